@@ -1,0 +1,1 @@
+"""The xlaplug command: arguments in, tables and JSON out."""

@@ -1,0 +1,3 @@
+from xlaplug_cli.app import main
+
+main()

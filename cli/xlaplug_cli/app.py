@@ -1,0 +1,172 @@
+"""The commands and their arguments. Each imports what it needs, to keep `list` quick."""
+
+import io
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import xlaplug
+from xlaplug.options.assignments import parse_assignments
+from xlaplug_cli.output import fail, print_json, working
+
+app = typer.Typer(
+    help="Find, configure, load and diagnose PJRT accelerator plugins.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _check_assignments(assignments: list[str] | None) -> list[str] | None:
+    try:
+        parse_assignments(assignments or ())
+    except xlaplug.Error as error:
+        raise typer.BadParameter(str(error)) from None
+    return assignments
+
+
+def _check_seconds(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds < 1e9:
+        raise typer.BadParameter("Give a number of seconds above 0.")
+    return seconds
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"xlaplug {xlaplug.__version__}")
+        raise typer.Exit
+
+
+_PLUGIN = "A plugin's name, or the path of its library."
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the plugin's own output.")]
+Options = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option",
+        "-o",
+        metavar="NAME=VALUE",
+        callback=_check_assignments,
+        help="Set a create option. NAME:TYPE=VALUE sends one that xlaplug does not know.",
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", callback=_check_seconds, help="Stop a plugin after this long."),
+]
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command("list")
+def list_command(as_json: Json = False) -> None:
+    """Show every plugin, and which is the default. Loads no library."""
+    with working(as_json):
+        plugins = xlaplug.list_plugins()
+    if as_json:
+        default = next((plugin.name for plugin in plugins if plugin.default), None)
+        print_json({"default": default, "plugins": [asdict(plugin) for plugin in plugins]})
+    else:
+        from xlaplug_cli.views.plugins import show_plugins
+
+        show_plugins(plugins)
+
+
+@app.command()
+def info(
+    plugin: Annotated[str | None, typer.Argument(help=_PLUGIN, show_default="the default")] = None,
+    options: Options = None,
+    timeout: Timeout = 120,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Show a plugin's version, attributes, extensions, options and devices."""
+    from xlaplug.tools.request import Request
+    from xlaplug_cli.views.info import show_info
+
+    with working(as_json):
+        outcome = Request(plugin, options or (), timeout, verbose).run(
+            "xlaplug.tools.info:describe"
+        )
+    if not as_json:
+        show_info(outcome.report)
+    if outcome.error:
+        fail(outcome.error, outcome.report if as_json else None)
+    if as_json:
+        print_json(outcome.report)
+
+
+@app.command()
+def doctor(
+    plugin: Annotated[str | None, typer.Argument(help=_PLUGIN, show_default="all")] = None,
+    options: Options = None,
+    timeout: Timeout = 120,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Try each plugin, from finding it to running a program, and say what to fix."""
+    from xlaplug.doctor.examine import diagnose
+    from xlaplug.tools.request import Request
+    from xlaplug_cli.views.doctor import show_diagnosis
+
+    with working(as_json):
+        diagnosis = diagnose(Request(plugin, options or (), timeout, verbose))
+    if as_json:
+        print_json(asdict(diagnosis))
+    else:
+        show_diagnosis(diagnosis)
+    raise typer.Exit(0 if diagnosis.healthy else 1)
+
+
+@app.command()
+def run(
+    program: Annotated[str, typer.Argument(help="A file of StableHLO text or bytecode.")],
+    inputs: Annotated[list[str] | None, typer.Argument(help="An .npy file per parameter.")] = None,
+    plugin: Annotated[str | None, typer.Option("--plugin", metavar="PLUGIN", help=_PLUGIN)] = None,
+    options: Options = None,
+    output: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Save the results: a folder, or an .npy file's name."),
+    ] = None,
+    timeout: Timeout = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Compile a StableHLO program and run it on .npy files."""
+    from xlaplug.tools.request import Request
+    from xlaplug_cli.views.results import show_results
+
+    with working(as_json):
+        results = (
+            Request(plugin, options or (), timeout, verbose)
+            .run(
+                "xlaplug.tools.run:run_files",
+                program=program,
+                inputs=inputs or [],
+                output=output,
+                as_json=as_json,
+            )
+            .checked()
+        )
+    if as_json:
+        print_json(results)
+    else:
+        show_results(results["outputs"])
+
+
+def main() -> None:
+    # A path or a plugin's message may hold what the terminal's encoding cannot.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    app(prog_name="xlaplug")

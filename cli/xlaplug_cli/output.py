@@ -1,0 +1,64 @@
+"""Standard output carries the report and nothing else."""
+
+import json
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, NoReturn
+
+import typer
+
+from xlaplug import Error
+
+
+@contextmanager
+def working(as_json: bool) -> Iterator[None]:
+    """Runs plugins' code: what it prints goes to standard error, and its errors end the command."""
+    try:
+        with _stdout_to_stderr(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _print_warning(message)
+            yield
+    except Error as error:
+        fail(error, {} if as_json else None)
+
+
+def fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
+    """With a document, the error is added to it and printed as JSON."""
+    if document is None:
+        print(f"error: {error}", file=sys.stderr)
+    else:
+        details = {"type": type(error).__name__, "code": error.code, "message": str(error)}
+        print_json({**document, "error": details})
+    raise typer.Exit(1)
+
+
+def _print_warning(message: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(_finite(document), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become strings."""
+    if isinstance(value, dict):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

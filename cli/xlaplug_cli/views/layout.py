@@ -1,0 +1,35 @@
+"""A console and tables that suit terminals of any width, and pipes."""
+
+import os
+import sys
+
+from rich.console import Console
+from rich.table import Column, Table
+
+# In a pipe nothing is wrapped, so that a path stays whole for grep.
+_PIPE_WIDTH = 4096
+
+
+def print_blocks(*blocks: Table | str) -> None:
+    """Markup is off throughout: paths and plugins' messages hold brackets."""
+    width = None if sys.stdout.isatty() or os.environ.get("COLUMNS") else _PIPE_WIDTH
+    plain = bool(os.environ.get("NO_COLOR"))
+    console = Console(
+        width=width,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        color_system=None if plain else "auto",
+    )
+    with console.capture() as capture:
+        for index, block in enumerate(blocks):
+            if index:
+                console.line()
+            console.print(block)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def table(*headings: str, show_header: bool = True) -> Table:
+    """Long cells fold onto further lines; nothing is cut off."""
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    return Table(*columns, box=None, pad_edge=False, show_header=show_header, header_style="bold")

@@ -1,0 +1,12 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def show_results(outputs: Sequence[Mapping[str, Any]]) -> None:
+    if not outputs:
+        print("The program ran and has no results.")
+    for index, output in enumerate(outputs):
+        heading = f"output {index}: {output['dtype']}[{','.join(map(str, output['shape']))}]"
+        print(f"{heading} saved to {output['file']}" if "file" in output else heading)
+        if "text" in output:
+            print(output["text"])

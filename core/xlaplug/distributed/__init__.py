@@ -1,0 +1,1 @@
+"""Where this process stands in a multi-process job."""

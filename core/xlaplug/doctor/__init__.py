@@ -1,0 +1,1 @@
+"""Takes each plugin through the stages from found to program run, and says what to do."""

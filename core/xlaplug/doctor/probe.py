@@ -1,0 +1,33 @@
+"""The live probe. It runs in a child and announces each step, so that a crash has a place."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xlaplug.errors import DataLossError
+from xlaplug.isolation.child import Report
+from xlaplug.plugins.selection import select
+from xlaplug.programs.self_test import SELF_TEST
+from xlaplug.runtime import startup
+from xlaplug.tools.request import command_line_layer
+
+
+def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
+    report(step="configure")
+    choice = select(plugin)
+    settings = startup.prepare(choice, command_line_layer(options))
+    report(step="load")
+    library = startup.load(choice, settings)
+    report(step="initialize", api_version="{}.{}".format(*library.api_version))
+    library.initialize()
+    report(step="client")
+    client = startup.connect_probe(choice, library, settings)
+    report(step="program", devices=len(client.devices), options=client.create_options)
+
+    x = np.arange(8, dtype=np.float32)
+    answer = [np.asarray(y).tolist() for y in client.compile(SELF_TEST)(client.put(x))]
+    if answer != [(x + x).tolist()]:
+        raise DataLossError(
+            f"It gave a wrong answer: x + x is {(x + x).tolist()}, not {answer}.\n"
+            "Do not use this plugin; report this to its vendor."
+        )

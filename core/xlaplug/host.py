@@ -1,0 +1,65 @@
+"""What a plugin may want to know about this machine, read without loading or importing anything."""
+
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from xlaplug.errors import NotFoundError
+
+__all__ = ["PciDevice", "find_installed", "getenv", "pci_devices", "read_text", "sysroot"]
+
+
+class PciDevice(NamedTuple):
+    address: str
+    vendor: int
+    device: int
+    device_class: int
+
+
+def getenv(name: str) -> str | None:
+    """A variable's value without surrounding spaces. An empty variable counts as unset."""
+    return os.environ.get(name, "").strip() or None
+
+
+def sysroot() -> Path:
+    """The folder whose `sys/`, `proc/` and `dev/` describe the hardware."""
+    root = Path(os.path.expanduser(getenv("XLAPLUG_SYSROOT") or "/"))
+    if not os.path.isdir(root):
+        raise NotFoundError(f"XLAPLUG_SYSROOT is {root}, which is no folder. Correct or unset it.")
+    return root
+
+
+def read_text(path: str | Path) -> str:
+    """A file under the sysroot, or the empty string if it cannot be read."""
+    try:
+        return (sysroot() / path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def pci_devices(vendor: int) -> list[PciDevice]:
+    """One vendor's devices on the PCI bus, in order of address."""
+    root = sysroot()
+    return [
+        PciDevice(folder.name, vendor, _read_id(folder / "device"), _read_id(folder / "class"))
+        for folder in (
+            path.relative_to(root) for path in sorted(root.glob("sys/bus/pci/devices/*"))
+        )
+        if _read_id(folder / "vendor") == vendor
+    ]
+
+
+def find_installed(pattern: str) -> list[Path]:
+    """The installed files that match a glob such as `acme/*.so`, in the order of `sys.path`."""
+    roots = dict.fromkeys(os.path.realpath(entry) for entry in sys.path)
+    return [
+        path for root in roots if os.path.isdir(root) for path in sorted(Path(root).glob(pattern))
+    ]
+
+
+def _read_id(path: Path) -> int:
+    try:
+        return int(read_text(path), 16)
+    except ValueError:
+        return 0

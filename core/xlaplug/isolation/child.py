@@ -1,0 +1,51 @@
+import json
+import os
+import signal
+import threading
+import time
+import traceback
+import warnings
+from pkgutil import resolve_name
+from typing import Any, Protocol
+
+from xlaplug import errors
+
+
+class Report(Protocol):
+    def __call__(self, **answers: object) -> None: ...
+
+
+def serve(request: dict[str, Any]) -> None:
+    # Python's own handler would wait for a native call that may never return.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_exit_when_orphaned, args=(request["parent"],), daemon=True).start()
+    os.set_inheritable(request["answers"], False)
+
+    with os.fdopen(request["answers"], "w") as file:
+
+        def report(**answers: object) -> None:
+            print(json.dumps(answers), file=file, flush=True)
+
+        def forward_warning(message: Warning | str, *_: object, **__: object) -> None:
+            raised_warnings.append(str(message))
+            report(_warnings=raised_warnings)
+
+        raised_warnings: list[str] = []
+        warnings.showwarning = forward_warning
+        try:
+            resolve_name(request["task"])(report, **request["arguments"])
+        except errors.Error as error:
+            kind = next(c for c in type(error).__mro__ if c.__module__ == errors.__name__)
+            report(_raised={"type": kind.__name__, "message": str(error)})
+        except Exception as failure:
+            traceback.print_exc()
+            message = f"Unexpected {failure!r}. Run again with --verbose for the traceback."
+            report(_raised={"type": "InternalError", "message": message})
+        else:
+            report(_finished=True)
+
+
+def _exit_when_orphaned(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)

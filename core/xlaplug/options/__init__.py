@@ -1,0 +1,1 @@
+"""Create options: their five types, a plugin's schema, and which source wins."""

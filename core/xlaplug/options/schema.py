@@ -1,0 +1,135 @@
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from xlaplug.errors import InvalidArgumentError
+from xlaplug.host import getenv
+from xlaplug.options import values
+from xlaplug.options.values import Kind, Value
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A value for an option, or a choice, that is newer than the plugin's schema."""
+
+    value: object
+
+
+@dataclass(frozen=True)
+class EnvVar:
+    """A variable that sets an option indirectly: read as `type`, then passed through `convert`.
+
+    When `convert` returns None, the variable says nothing about the option.
+    """
+
+    name: str
+    type: Kind
+    convert: Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class Option:
+    """One create option. `type` is str, int, float, bool or list (of integers).
+
+    `minimum` and `maximum` are inclusive, and bound each element of a list. Of the variables in
+    `env`, the first that is set counts.
+    """
+
+    name: str
+    type: Kind
+    help: str = ""
+    _: KW_ONLY
+    minimum: float | None = None
+    maximum: float | None = None
+    choices: Sequence[Value] = ()
+    env: Sequence[str | EnvVar] = ()
+
+    def __post_init__(self) -> None:
+        if self.type == list[int]:
+            object.__setattr__(self, "type", list)
+        if self.type not in values.KIND_NAMES:
+            raise InvalidArgumentError(
+                f"Option {self.name!r} has the type {self.type!r}. Use str, int, float, bool or "
+                "list."
+            )
+        if isinstance(self.env, str | EnvVar):
+            object.__setattr__(self, "env", (self.env,))
+
+    def from_env(self) -> Value | None:
+        """The checked value that the variables in `env` give, if any."""
+        found = self._read_env()
+        return found[0] if found else None
+
+    def _read_env(self) -> tuple[Value, str] | None:
+        for entry in self.env:
+            variable = entry if isinstance(entry, EnvVar) else EnvVar(entry, self.type, lambda x: x)
+            if text := getenv(variable.name):
+                value = variable.convert(read_text(self.name, text, variable.type, variable.name))
+                if value is not None:
+                    return self._check(value, variable.name), variable.name
+        return None
+
+    def _check(self, value: object, source: str) -> Value:
+        typed = self._check_type(value, source)
+        if self.choices:
+            return self._match_choice(typed, source)
+        for number in typed if isinstance(typed, list) else [typed]:
+            if not isinstance(number, str) and not self._in_range(number):
+                raise refusal(self.name, typed, source, f"must be {self._range_phrase()}")
+        return typed
+
+    def _check_type(self, value: object, source: str) -> Value:
+        plain = read_value(self.name, value, source)
+        if type(plain) is self.type:
+            return plain
+        if type(plain) is int and self.type is float:
+            return float(plain)
+        if type(plain) is int and self.type is list:
+            return [plain]
+        problem = f"must be {values.KIND_PHRASES[self.type]}, not {type(plain).__name__}"
+        try:
+            meant = values.parse(str(plain).removesuffix(".0"), self.type)
+        except ValueError:
+            raise refusal(self.name, plain, source, problem) from None
+        raise refusal(self.name, plain, source, problem, f"Pass {meant!r}.")
+
+    def _match_choice(self, value: Value, source: str) -> Value:
+        if value in self.choices:
+            return value
+        for choice in self.choices:
+            if str(choice).lower() == str(value).strip().lower():
+                return choice
+        listed = ", ".join(map(str, self.choices))
+        raise refusal(self.name, value, source, f"must be one of {listed}")
+
+    def _in_range(self, number: float) -> bool:
+        # Written so that NaN fails.
+        return (self.minimum is None or number >= self.minimum) and (
+            self.maximum is None or number <= self.maximum
+        )
+
+    def _range_phrase(self) -> str:
+        bounds = (("at least", self.minimum), ("at most", self.maximum))
+        return " and ".join(f"{words} {bound}" for words, bound in bounds if bound is not None)
+
+
+def read_text(name: str, text: str, kind: Kind, source: str) -> Value:
+    try:
+        return values.parse(text, kind)
+    except ValueError:
+        raise refusal(name, text, source, f"must be {values.KIND_PHRASES[kind]}") from None
+
+
+def read_value(name: str, value: object, source: str) -> Value:
+    try:
+        return values.normalize(value)
+    except ValueError as problem:
+        raise refusal(name, value, source, str(problem)) from None
+
+
+def refusal(
+    name: str, value: object, source: str, problem: str, advice: str = "Correct or remove it."
+) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"Option {name} is {value!r} (from {source}) but {problem}. {advice}"
+    )

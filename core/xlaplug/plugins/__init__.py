@@ -1,0 +1,1 @@
+"""Finding plugins and choosing one. Nothing here loads a library."""

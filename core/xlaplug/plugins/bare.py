@@ -1,0 +1,80 @@
+"""Plugins that are just a library, with no class written for them."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from xlaplug.errors import InvalidArgumentError, NotFoundError
+from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.hooks import absolute_path
+
+_JSON_FORM = 'Write {"library_path": "...", "create_options": {...}}.'
+
+
+class BareLibrary(DevicePlugin):
+    """A library that the user named, which therefore outranks what was merely found."""
+
+    priority = 400
+
+    def __init__(
+        self, library: Path, options: Mapping[str, Any] | None = None, file: Path | None = None
+    ) -> None:
+        self._library = library
+        self._options = dict(options or {})
+        self.file = file
+
+    def library_path(self) -> str:
+        return str(self._library)
+
+    def client_create_options(self) -> Mapping[str, Any]:
+        return dict(self._options)
+
+
+class WheelLibrary(BareLibrary):
+    """A library found in a wheel. Nothing says whether its hardware is present."""
+
+    priority = DevicePlugin.priority
+
+
+def plugin_at(path: Path) -> BareLibrary:
+    """A library, or a JSON file that names one and its options."""
+    if path.suffix.lower() != ".json":
+        return BareLibrary(path)
+    try:
+        config = json.loads(path.read_bytes())
+    except OSError as failure:
+        raise NotFoundError(f"Cannot read {path}: {failure.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise InvalidArgumentError(f"{path} is not in Unicode. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as failure:
+        raise InvalidArgumentError(f"{path} is not valid JSON: {failure}. {_JSON_FORM}") from None
+    library = config.get("library_path") if isinstance(config, dict) else None
+    if not isinstance(library, str) or not library.strip():
+        raise InvalidArgumentError(f"{path} has no library_path. {_JSON_FORM}")
+    if unknown := config.keys() - {"library_path", "create_options"}:
+        raise InvalidArgumentError(f"{path} has the unknown key {min(unknown)!r}. {_JSON_FORM}")
+    options = config.get("create_options") or {}
+    if not isinstance(options, dict):
+        raise InvalidArgumentError(f"create_options in {path} is not an object. {_JSON_FORM}")
+    return BareLibrary(_locate(library.strip(), path.parent), options, path)
+
+
+def short_name(long_name: str) -> str:
+    """`xla_rocm7` is rocm, `libpjrt_acme.so` is acme and `xla_cpu_pjrt` is cpu."""
+    stem = long_name.lower().partition(".")[0]
+    if stem.startswith("xla_"):
+        stem = stem.rstrip("0123456789")
+    if "." in long_name:
+        stem = stem.removeprefix("lib")
+    words = re.split(r"[-_]", stem)
+    filler = ("xla", "jax", "pjrt", "plugin", "c", "api")
+    return "_".join(word for word in words if word not in filler) or stem
+
+
+def _locate(library: str, folder: Path) -> Path:
+    # JAX reads a relative path from the working directory, so files written for it rely on that.
+    from_cwd = absolute_path(library)
+    beside = absolute_path(folder / library)
+    return beside if not library.startswith("~") and beside.exists() else from_cwd

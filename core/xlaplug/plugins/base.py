@@ -1,0 +1,84 @@
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xlaplug.distributed.world import World
+from xlaplug.errors import UnimplementedError
+from xlaplug.options.schema import Option
+
+
+class DevicePlugin:
+    """Describes a PJRT library. Only `library_path` is required; defaults mean one local device.
+
+    `library_path`, `library_candidates` and `physical_chip_count` run whenever plugins are listed,
+    so they should be quick and load nothing.
+    """
+
+    priority: int = 100
+    """Of the plugins that have chips, the highest is the default. CPU is 0, CUDA 200, TPU 300."""
+
+    option_schema: Sequence[Option] = ()
+    """The create options. Once any is declared, other names are refused."""
+
+    library_patterns: Sequence[str] = ()
+    """Globs for the library's file name. A match that arrives by path gets this class's checks."""
+
+    flag_variables: Sequence[str] = ("XLA_FLAGS",)
+    """Variables whose bad flags make the library exit. When set, a child tries them first."""
+
+    probe_topology: tuple[str, Mapping[str, Any]] | None = None
+    """A topology's name and options, to try flags by compiling for it and not on the hardware."""
+
+    def library_path(self) -> str | os.PathLike[str]:
+        """The PJRT library. Raise `errors.NotFoundError` with the remedy if it is not installed."""
+        raise UnimplementedError(
+            f"{type(self).__name__} does not say where its library is. Define library_path()."
+        )
+
+    def physical_chip_count(self) -> int:
+        """The chips on this host that a process can use."""
+        return 1
+
+    def client_create_options(self) -> Mapping[str, Any]:
+        """Called each time a client is created. An option whose value is None is left out."""
+        return {}
+
+    def requires_xla_coordinator(self) -> bool:
+        """Whether the job's coordinator must be running before the client is created."""
+        return False
+
+    def host_index(self) -> int:
+        """This host's position among the job's hosts."""
+        return 0
+
+    def configure_single_process(self) -> None:
+        """Prepare this process to be the job's only one."""
+
+    def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        """Prepare this process to take its share of the host's chips."""
+
+    def configure_process(self, world: World) -> None:
+        """Called before each client is created, to pick one of the two hooks above."""
+        if world.size > 1:
+            self.configure_multiprocess(world.local_rank, world.local_size)
+        else:
+            self.configure_single_process()
+
+    def library_candidates(self) -> Mapping[str, str | os.PathLike[str]]:
+        """Every library that `library_path` chooses among, by origin, so that `list` shows them."""
+        return {}
+
+    def validate_options(self, options: Mapping[str, Any]) -> None:
+        """Raise `errors.InvalidArgumentError` for options that are wrong together, or here."""
+
+    def probe_options(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Changes to `options` for a short-lived client, such as the doctor's."""
+        return {}
+
+    def before_load(self, library: Path) -> None:
+        """Called before each use of the library, the first included: preload, set variables."""
+
+    def compile_flags(self, library: Path) -> Mapping[str, str | bool | int | float]:
+        """XLA flags to set in every compile, named without the leading dashes."""
+        return {}

@@ -1,0 +1,28 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from xlaplug.errors import Error
+from xlaplug.plugins.base import DevicePlugin
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A plugin that was found. It is made only on demand, so a broken one harms no other."""
+
+    name: str
+    origin: str
+    make: Callable[[], DevicePlugin]
+    alias: str | None = None
+
+    @cached_property
+    def outcome(self) -> DevicePlugin | Error:
+        try:
+            return self.make()
+        except Error as error:
+            return error
+
+    def plugin(self) -> DevicePlugin:
+        if isinstance(self.outcome, Error):
+            raise self.outcome._explained(f"The plugin {self.name} ({self.origin}) is broken: ")
+        return self.outcome

@@ -1,0 +1,81 @@
+"""A plugin together with its library and whichever class knows that library."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+
+from xlaplug.options.assignments import SOURCE, Text
+from xlaplug.options.resolution import Given, Layer, Resolver, Setting, layer_of, values_of
+from xlaplug.options.schema import read_value
+from xlaplug.plugins.bare import BareLibrary, WheelLibrary
+from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.discovery import Catalog
+from xlaplug.plugins.hooks import call_hook, chip_count_of, library_of
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    name: str
+    origin: str
+    plugin: DevicePlugin
+    catalog: Catalog
+
+    @cached_property
+    def library(self) -> Path:
+        return library_of(self.plugin)
+
+    @cached_property
+    def owner(self) -> DevicePlugin | None:
+        """Another class that claims this library, whose guards hold however it was reached."""
+        names = {self.library.name, os.path.basename(os.path.realpath(self.library))}
+
+        def claims(plugin: DevicePlugin) -> bool:
+            return any(fnmatch(name, glob) for name in names for glob in plugin.library_patterns)
+
+        if claims(self.plugin):
+            return None
+        found = (candidate.outcome for group in self.catalog.values() for candidate in group)
+        return next((p for p in found if isinstance(p, DevicePlugin) and claims(p)), None)
+
+    @property
+    def guards(self) -> tuple[DevicePlugin, ...]:
+        """The classes whose checks and preparations apply to the library."""
+        return (self.owner, self.plugin) if self.owner else (self.plugin,)
+
+    @property
+    def driver(self) -> DevicePlugin:
+        """The class that speaks for the hardware. A bare library leaves that to its owner."""
+        return (isinstance(self.plugin, BareLibrary) and self.owner) or self.plugin
+
+    def chip_count(self) -> int | None:
+        return None if isinstance(self.driver, WheelLibrary) else chip_count_of(self.driver)
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        schema = {
+            option.name: option if guard is self.driver else replace(option, env=())
+            for guard in self.guards
+            for option in guard.option_schema
+        }
+        return Resolver(self.name, schema, bool(self.plugin.option_schema), list(self.catalog))
+
+    def resolve_options(self, call: Layer) -> dict[str, Setting]:
+        defaults = layer_of(call_hook(self.driver.client_create_options), "client_create_options()")
+        if isinstance(self.plugin, BareLibrary):
+            for name, value in self.plugin.client_create_options().items():
+                typed = isinstance(value, str) and name in self.resolver.schema
+                defaults[name] = Given(Text(value) if typed else value, str(self.plugin.file))
+        return self.resolver.resolve(call, defaults)
+
+    def for_probe(self, settings: Mapping[str, Setting]) -> dict[str, Setting]:
+        """The settings for a client that is only looked at. The command line has the last word."""
+        changed = dict(settings)
+        for guard in self.guards:
+            for name, value in call_hook(guard.probe_options, values_of(settings)).items():
+                if name not in settings or settings[name].source != SOURCE:
+                    source = "probe_options()"
+                    changed[name] = Setting(read_value(name, value, source), source)
+        return changed

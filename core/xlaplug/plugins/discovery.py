@@ -1,0 +1,43 @@
+"""Gathers the candidates from every source, in order of precedence."""
+
+import re
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from xlaplug.errors import InvalidArgumentError
+from xlaplug.plugins import entry_points, environment, wheels
+from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.candidate import Candidate
+from xlaplug.plugins.hooks import check_plugin
+
+# Under each name the first candidate is in force, and shadows the rest.
+Catalog: TypeAlias = dict[str, list[Candidate]]
+
+_registered: dict[str, Candidate] = {}
+
+
+def register_plugin(name: str, device_plugin: DevicePlugin) -> None:
+    """Make a plugin known under `name` in this process, ahead of any other of that name."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name.strip()):
+        raise InvalidArgumentError(
+            f"{name!r} cannot be a plugin's name. Use letters, digits, '_', '-' and '.'."
+        )
+    check_plugin(device_plugin)
+    name = name.strip().lower()
+    _registered[name] = Candidate(name, "register_plugin", lambda: device_plugin)
+
+
+def discover() -> Catalog:
+    catalog: Catalog = {}
+    for candidate in _in_order_of_precedence():
+        catalog.setdefault(candidate.name, []).append(candidate)
+    return catalog
+
+
+def _in_order_of_precedence() -> Iterator[Candidate]:
+    points = entry_points.read_entry_points((entry_points.GROUP, *wheels.GROUPS))
+    yield from list(_registered.values())
+    yield from environment.named_libraries()
+    yield from environment.single_library()
+    yield from entry_points.declared_classes(points)
+    yield from wheels.wheel_libraries(points)

@@ -1,0 +1,71 @@
+"""Plugin classes that installed packages declare."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.metadata import EntryPoint, distributions
+
+from xlaplug.errors import LoadError
+from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.candidate import Candidate
+from xlaplug.plugins.hooks import check_plugin
+
+GROUP = "xlaplug.plugins"
+
+_instances: dict[tuple[str, str], DevicePlugin] = {}
+
+
+def read_entry_points(groups: Sequence[str]) -> list[EntryPoint]:
+    """Package by package, since `entry_points()` gives up on all at one corrupt file."""
+    found: dict[tuple[str, str, str], EntryPoint] = {}
+    for distribution in distributions():
+        try:
+            text = distribution.read_text("entry_points.txt") or ""
+            points = distribution.entry_points if any(group in text for group in groups) else ()
+        except Exception as failure:
+            warnings.warn(
+                f"Skipped {getattr(distribution, '_path', 'a package')}: its entry points cannot "
+                f"be read ({failure}). Reinstall it.",
+                stacklevel=1,
+            )
+            continue
+        for point in points:
+            if point.group in groups:
+                found.setdefault((point.group, point.name, point.value), point)
+    return list(found.values())
+
+
+def package_name(point: EntryPoint) -> str:
+    # Just the one field: parsing the whole file costs more than the rest of discovery.
+    try:
+        metadata = (point.dist and point.dist.read_text("METADATA")) or ""
+    except (OSError, ValueError):
+        metadata = ""
+    match = re.search(r"^Name: *(\S+)", metadata, re.MULTILINE)
+    return match[1] if match else point.value.partition(":")[0]
+
+
+def declared_classes(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
+    # Ours come last, so that a vendor's own package can take a name over.
+    ranked = sorted(
+        ((package_name(point), point) for point in points if point.group == GROUP),
+        key=lambda pair: (pair[0] == "xlaplug", pair[0], pair[1].name),
+    )
+    for package, point in ranked:
+        yield Candidate(point.name.lower(), f"entry point of {package}", partial(_load, point))
+
+
+def _load(point: EntryPoint) -> DevicePlugin:
+    key = (point.name, point.value)
+    if key not in _instances:
+        try:
+            target = point.load()
+            made = target if isinstance(target, DevicePlugin) or not callable(target) else target()
+            _instances.setdefault(key, check_plugin(made))
+        except (Exception, SystemExit) as failure:
+            raise LoadError(
+                f"loading {point.value} raised {type(failure).__name__}: {failure}\n"
+                f"Reinstall or remove {package_name(point)}."
+            ) from failure
+    return _instances[key]

@@ -1,0 +1,34 @@
+"""Plugins that environment variables name."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from xlaplug.errors import InvalidArgumentError
+from xlaplug.host import getenv
+from xlaplug.plugins.bare import BareLibrary, plugin_at
+from xlaplug.plugins.candidate import Candidate
+from xlaplug.plugins.hooks import absolute_path
+
+NAMES_AND_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
+LIBRARY_PATH = "PJRT_LIBRARY_PATH"
+
+
+def named_libraries() -> Iterator[Candidate]:
+    for entry in filter(str.strip, (getenv(NAMES_AND_PATHS) or "").split(",")):
+        name, _, path = (part.strip() for part in entry.partition(":"))
+        make = partial(_read_entry, entry, name, path)
+        yield Candidate(name.lower() or entry.strip(), NAMES_AND_PATHS, make)
+
+
+def single_library() -> Iterator[Candidate]:
+    if path := getenv(LIBRARY_PATH):
+        # PyTorch/XLA calls it PJRT_DEVICE=LIBRARY.
+        yield Candidate("library", LIBRARY_PATH, partial(plugin_at, absolute_path(path)))
+
+
+def _read_entry(entry: str, name: str, path: str) -> BareLibrary:
+    if not (name and path):
+        raise InvalidArgumentError(
+            f"{entry.strip()!r} is not name:path. Write {NAMES_AND_PATHS}=name:path,name:path."
+        )
+    return plugin_at(absolute_path(path))

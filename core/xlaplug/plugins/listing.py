@@ -1,0 +1,132 @@
+"""What is known of each plugin without loading it, and which is the default."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xlaplug.errors import Error, NotFoundError
+from xlaplug.host import getenv
+from xlaplug.plugins.bare import WheelLibrary
+from xlaplug.plugins.candidate import Candidate
+from xlaplug.plugins.choice import Choice
+from xlaplug.plugins.discovery import Catalog, discover
+from xlaplug.plugins.hooks import absolute_path, call_hook, library_of
+from xlaplug.plugins.lookup import look_up
+
+SELECTOR = "PJRT_DEVICE"
+
+
+@dataclass(frozen=True)
+class Shadowed:
+    origin: str
+    library: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginInfo:
+    """One plugin. `reason` says why it is or is not the default; `problem`, why it cannot run."""
+
+    name: str
+    origin: str
+    library: str | None = None
+    library_origin: str | None = None
+    chips: int | None = None
+    priority: int | None = None
+    default: bool = False
+    reason: str = ""
+    problem: str | None = None
+    shadowed: tuple[Shadowed, ...] = ()
+
+
+def list_plugins() -> list[PluginInfo]:
+    """Every plugin, highest priority first. Loads no library and imports no framework."""
+    return list_catalog(discover())
+
+
+def list_catalog(catalog: Catalog) -> list[PluginInfo]:
+    ranked = sorted(
+        (_describe(catalog, *group) for group in catalog.values()),
+        key=lambda info: (info.priority is None, -(info.priority or 0)),
+    )
+    if wanted := getenv(SELECTOR):
+        return _mark_selected(ranked, describe_chosen(wanted, catalog))
+    best = next((info for info in ranked if info.chips and not info.problem), None)
+    return [replace(info, default=info is best, reason=_reason(info, best)) for info in ranked]
+
+
+def describe_chosen(wanted: str, catalog: Catalog) -> PluginInfo:
+    try:
+        candidate = look_up(wanted, catalog)
+    except Error as error:
+        return PluginInfo(name=wanted, origin="unknown", problem=str(error))
+    group = catalog.get(candidate.name, [])
+    return _describe(catalog, *(group if candidate in group[:1] else [candidate]))
+
+
+def _mark_selected(infos: list[PluginInfo], selected: PluginInfo) -> list[PluginInfo]:
+    if selected not in infos:
+        selected = replace(selected, origin=SELECTOR)
+    return [
+        replace(selected, default=True, reason=f"selected by {SELECTOR}"),
+        *(replace(info, reason=f"not {SELECTOR}'s choice") for info in infos if info != selected),
+    ]
+
+
+def _reason(info: PluginInfo, best: PluginInfo | None) -> str:
+    if info is best:
+        return "the highest priority of the plugins that have chips"
+    if info.chips == 0:
+        return "no chips"
+    if info.problem:
+        return "cannot be used"
+    if info.chips is None or best is None:
+        return "its chips cannot be counted, so it is used only by name"
+    return f"{best.name} " + (
+        "was found first" if best.priority == info.priority else "outranks it"
+    )
+
+
+def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> PluginInfo:
+    info = PluginInfo(name=candidate.name, origin=candidate.origin)
+    alternatives: dict[str, Path] = {}
+    if isinstance(candidate.outcome, Error):
+        info = replace(info, problem=str(candidate.outcome))
+    else:
+        choice = Choice(candidate.name, candidate.origin, candidate.outcome, catalog)
+        info = replace(info, priority=choice.plugin.priority)
+        # Apart, so that chips are counted for a library that is not installed.
+        try:
+            info = replace(info, chips=choice.chip_count())
+        except Error as error:
+            info = replace(info, problem=str(error))
+        try:
+            info = replace(info, library=str(choice.library))
+            alternatives = call_hook(_alternatives, choice)
+            if not os.path.isfile(choice.library):
+                raise NotFoundError(f"{choice.library} is not a file. Correct the path.")
+        except Error as error:
+            info = replace(info, problem=info.problem or str(error))
+
+    origin = next((o for o, path in alternatives.items() if str(path) == info.library), None)
+    losers = [Shadowed(o, str(path)) for o, path in alternatives.items() if o != origin]
+    known = [path for path in (info.library, *alternatives.values()) if path]
+    losers += _other_libraries(shadowed, set(map(os.path.realpath, known)))
+    return replace(info, library_origin=origin, shadowed=tuple(losers))
+
+
+def _alternatives(choice: Choice) -> dict[str, Path]:
+    found = call_hook(choice.plugin.library_candidates)
+    return {origin: absolute_path(path) for origin, path in found.items()}
+
+
+def _other_libraries(candidates: tuple[Candidate, ...], known: set[str]) -> Iterator[Shadowed]:
+    for candidate in candidates:
+        library = None
+        with suppress(Error):
+            library = str(library_of(candidate.plugin()))
+        # A wheel whose library the winner already accounts for is no rival to it.
+        is_wheel = isinstance(candidate.outcome, WheelLibrary)
+        if not (is_wheel and library and os.path.realpath(library) in known):
+            yield Shadowed(candidate.origin, library)

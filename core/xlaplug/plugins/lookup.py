@@ -1,0 +1,50 @@
+"""Turns what the caller gave, a name, a path or an instance, into a candidate."""
+
+import os
+import re
+from difflib import get_close_matches
+from functools import partial
+from typing import TypeAlias
+
+from xlaplug.errors import NotFoundError
+from xlaplug.plugins.bare import plugin_at, short_name
+from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.candidate import Candidate
+from xlaplug.plugins.discovery import Catalog
+from xlaplug.plugins.hooks import absolute_path, check_plugin
+
+PluginSpec: TypeAlias = str | os.PathLike[str] | DevicePlugin
+
+
+def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
+    if isinstance(spec, os.PathLike):
+        return _at_path(spec)
+    if not isinstance(spec, str):
+        return _for_instance(check_plugin(spec), catalog)
+
+    name = spec.strip().lower()
+    if name in catalog:
+        return catalog[name][0]
+    for candidate in (candidate for group in catalog.values() for candidate in group):
+        if candidate.alias == name:
+            return candidate
+    if re.search(r"/|\.so\b|\.json$", name):
+        return _at_path(spec.strip())
+    near = get_close_matches(name, catalog, 1)
+    raise NotFoundError(
+        f"No plugin is called {spec.strip()!r}. "
+        + (f"Did you mean {near[0]!r}? " if near else "")
+        + f"Give the path of a library, or one of: {', '.join(sorted(catalog))}."
+    )
+
+
+def _at_path(text: str | os.PathLike[str]) -> Candidate:
+    path = absolute_path(text)
+    return Candidate(short_name(path.name), "path", partial(plugin_at, path))
+
+
+def _for_instance(plugin: DevicePlugin, catalog: Catalog) -> Candidate:
+    # The name decides which XLAPLUG_<PLUGIN>_<OPTION> variables apply.
+    name = type(plugin).__name__.lower().removesuffix("plugin") or "plugin"
+    known = (group[0] for group in catalog.values() if group[0].outcome is plugin)
+    return next(known, Candidate(name, "instance", lambda: plugin))

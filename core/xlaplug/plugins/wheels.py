@@ -1,0 +1,78 @@
+"""PJRT libraries in wheels made for JAX or OpenXLA. Importing those would import jax."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+from xlaplug.errors import NotFoundError
+from xlaplug.host import find_installed
+from xlaplug.plugins.bare import WheelLibrary, short_name
+from xlaplug.plugins.candidate import Candidate
+from xlaplug.plugins.entry_points import package_name
+
+# Each is both an entry point group and a namespace package.
+GROUPS = ("jax_plugins", "xla_plugins")
+
+
+def wheel_libraries(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
+    declared = {
+        point.value.partition(":")[0].strip(): point for point in points if point.group in GROUPS
+    }
+    namespaced = [
+        f"{group}.{path.stem}"
+        for group in GROUPS
+        for path in find_installed(f"{group}/[!_.]*")
+        if path.suffix in ("", ".py")
+    ]
+    for module in sorted({*declared, *namespaced}):
+        point = declared.get(module)
+        name = point.name if point else module.partition(".")[2]
+        origin = f"wheel {package_name(point)}" if point else f"package {module}"
+        yield Candidate(short_name(name), origin, partial(_find, module, point), name.lower())
+
+
+def _find(module: str, point: EntryPoint | None) -> WheelLibrary:
+    folder = module.replace(".", "/")
+    for search in (partial(find_installed, f"{folder}/**/*.so*"), partial(_recorded_files, point)):
+        libraries = [path for path in search() if _is_library(path)]
+        # Reading ELF files is slow, and needless for the usual wheel with its one library.
+        if len(libraries) > 1 or (libraries and "cpython" in libraries[0].name):
+            libraries = [path for path in libraries if _exports_pjrt(path)]
+        if libraries:
+            # One wheel may hold the libraries of several modules.
+            hint = module.rpartition(".")[2].rpartition("_")[2]
+            return WheelLibrary(min(libraries, key=lambda path: hint not in path.name))
+    raise NotFoundError(
+        f"no PJRT library was found in {module}. Reinstall it, or name its library in "
+        "PJRT_NAMES_AND_LIBRARY_PATHS."
+    )
+
+
+def _recorded_files(point: EntryPoint | None) -> list[Path]:
+    try:
+        files = (point and point.dist and point.dist.files) or []
+    except Exception:
+        return []
+    return [Path(str(file.locate())) for file in files]
+
+
+def _is_library(path: Path) -> bool:
+    return ".so" in path.suffixes and os.path.isfile(path)
+
+
+def _exports_pjrt(path: Path) -> bool:
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.hash import ELFHashSection, GNUHashSection
+
+    try:
+        with path.open("rb") as file:
+            for section in ELFFile(file).iter_sections():
+                if isinstance(section, GNUHashSection | ELFHashSection):
+                    symbol = section.get_symbol("GetPjrtApi")
+                    return symbol is not None and symbol["st_shndx"] != "SHN_UNDEF"
+    except Exception:
+        # A damaged file can fail in the parser in any way at all.
+        return False
+    return False

@@ -1,0 +1,1 @@
+"""Programs as bytes: reading them, their signatures and versions, and compile options."""

@@ -1,0 +1,62 @@
+"""The element types under their three names, and an array's type."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# NumPy's or ml_dtypes' name: (MLIR's name, the number of XLA's PrimitiveType)
+_ELEMENT_TYPES = {
+    "bool": ("i1", 1),
+    "int1": (None, 30),
+    "int2": ("i2", 26),
+    "int4": ("i4", 21),
+    "int8": ("i8", 2),
+    "int16": ("i16", 3),
+    "int32": ("i32", 4),
+    "int64": ("i64", 5),
+    "uint1": ("ui1", 31),
+    "uint2": ("ui2", 27),
+    "uint4": ("ui4", 22),
+    "uint8": ("ui8", 6),
+    "uint16": ("ui16", 7),
+    "uint32": ("ui32", 8),
+    "uint64": ("ui64", 9),
+    "float4_e2m1fn": ("f4E2M1FN", 32),
+    "float6_e2m3fn": ("f6E2M3FN", 36),
+    "float6_e3m2fn": ("f6E3M2FN", 35),
+    "float8_e3m4": ("f8E3M4", 29),
+    "float8_e4m3": ("f8E4M3", 28),
+    "float8_e4m3b11fnuz": ("f8E4M3B11FNUZ", 23),
+    "float8_e4m3fn": ("f8E4M3FN", 20),
+    "float8_e4m3fnuz": ("f8E4M3FNUZ", 25),
+    "float8_e5m2": ("f8E5M2", 19),
+    "float8_e5m2fnuz": ("f8E5M2FNUZ", 24),
+    "float8_e8m0fnu": ("f8E8M0FNU", 33),
+    "bfloat16": ("bf16", 16),
+    "float16": ("f16", 10),
+    "float32": ("f32", 11),
+    "float64": ("f64", 12),
+    "complex64": ("complex<f32>", 15),
+    "complex128": ("complex<f64>", 18),
+}
+BY_MLIR_NAME = {mlir: name for name, (mlir, _) in _ELEMENT_TYPES.items() if mlir}
+BY_XLA_NUMBER = {number: name for name, (_, number) in _ELEMENT_TYPES.items()}
+
+
+class ArrayType(NamedTuple):
+    """The dtype and shape of a program's parameter."""
+
+    dtype_name: str
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if hasattr(np, self.dtype_name):
+            return np.dtype(self.dtype_name)
+        import ml_dtypes
+
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.dtype_name))
+        return dtype
+
+    def __str__(self) -> str:
+        return f"{self.dtype_name}[{','.join(map(str, self.shape))}]"

@@ -1,0 +1,71 @@
+"""The protobuf wire format. XLA publishes no Python classes for the few messages needed here."""
+
+import struct
+from collections.abc import Iterator
+
+_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+
+
+def field(number: int, value: int | float | str | bytes) -> bytes:
+    if isinstance(value, int):
+        return _varint(number << 3 | _VARINT) + _varint(value)
+    if isinstance(value, float):
+        return _varint(number << 3 | _FIXED64) + struct.pack("<d", value)
+    data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+    return _varint(number << 3 | _BYTES) + _varint(len(data)) + data
+
+
+def submessages(message: memoryview, number: int) -> list[memoryview]:
+    return [v for n, v in _fields(message) if n == number and isinstance(v, memoryview)]
+
+
+def integers(message: memoryview, number: int) -> list[int]:
+    """A repeated integer field, packed or not."""
+    found = []
+    for value in (v for n, v in _fields(message) if n == number):
+        if isinstance(value, int):
+            found.append(value)
+        else:
+            while value:
+                item, value = _take_varint(value)
+                found.append(item)
+    return found
+
+
+def _varint(value: int) -> bytes:
+    value %= 2**64
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    return bytes([*encoded, value])
+
+
+def _take_varint(data: memoryview) -> tuple[int, memoryview]:
+    value = 0
+    for index, byte in enumerate(data[:10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value % 2**64, data[index + 1 :]
+    raise ValueError("unfinished varint")
+
+
+def _fields(rest: memoryview) -> Iterator[tuple[int, int | memoryview]]:
+    while rest:
+        key, rest = _take_varint(rest)
+        number, wire_type = key >> 3, key & 7
+        if wire_type == _VARINT:
+            value, rest = _take_varint(rest)
+            yield number, value
+            continue
+        if wire_type == _BYTES:
+            size, rest = _take_varint(rest)
+        elif wire_type in (_FIXED32, _FIXED64):
+            size = 4 if wire_type == _FIXED32 else 8
+        else:
+            raise ValueError(f"wire type {wire_type}")
+        if size > len(rest):
+            raise ValueError("truncated field")
+        if wire_type == _BYTES:
+            yield number, rest[:size]
+        rest = rest[size:]

@@ -1,0 +1,62 @@
+"""Reads a program however it was saved."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import TypeAlias
+
+from xlaplug.errors import InvalidArgumentError, NotFoundError
+
+ProgramSource: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike[str]
+
+_BYTECODE_MAGIC = b"ML\xefR"
+_LOWERING = "jax.jit(f).lower(*args).as_text()"
+
+
+def is_bytecode(code: bytes) -> bool:
+    return code.startswith(_BYTECODE_MAGIC)
+
+
+def read_program(program: ProgramSource) -> bytes:
+    """Bytecode as it is, or text in UTF-8 with Unix line ends."""
+    # No program is one line without a brace, so such a string can only be a file's name.
+    if isinstance(program, str) and re.fullmatch(r"[^{\n\0]+\.\w+", program):
+        program = Path(program)
+    if isinstance(program, os.PathLike):
+        code = _read_file(Path(os.path.expanduser(program)))
+    elif isinstance(program, str):
+        code = program.encode(errors="backslashreplace")
+    elif isinstance(program, bytes | bytearray | memoryview):
+        code = bytes(program)
+    else:
+        raise InvalidArgumentError(
+            f"A {type(program).__name__} is not a program. Pass StableHLO text, bytecode or a "
+            f"Path; from JAX, {_LOWERING}."
+        )
+    return code if is_bytecode(code) else _clean_text(code)
+
+
+def _read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as failure:
+        raise NotFoundError(
+            f"Cannot read the program {path}: {failure.strerror}. Check the path."
+        ) from None
+
+
+def _clean_text(code: bytes) -> bytes:
+    # MLIR, like JSON, begins with ASCII, which is all that this detection relies on.
+    encoding = json.detect_encoding(code)
+    if encoding != "utf-8":
+        code = code.decode(encoding, errors="replace").encode()
+    code = code.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if not code or code.isspace():
+        raise InvalidArgumentError(f"The program is empty. Pass StableHLO, such as {_LOWERING}.")
+    if b"\0" in code or re.match(rb"\s*HloModule\b", code):
+        raise InvalidArgumentError(
+            f"The program is {'binary data' if 0 in code else 'HLO text'}, not StableHLO text or "
+            f"bytecode. From JAX, pass {_LOWERING} or an export's mlir_module_serialized."
+        )
+    return code

@@ -1,0 +1,26 @@
+"""What every command that loads a plugin is asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xlaplug.isolation.parent import Outcome, run_isolated
+from xlaplug.options import assignments
+from xlaplug.options.resolution import Layer, layer_of
+
+
+@dataclass(frozen=True)
+class Request:
+    plugin: str | None = None
+    options: Sequence[str] = ()
+    timeout: float | None = None
+    verbose: bool = False
+
+    def run(self, task: str, **arguments: Any) -> Outcome:
+        """Call `task(report, plugin, options, **arguments)` in a child."""
+        arguments |= {"plugin": self.plugin, "options": list(self.options)}
+        return run_isolated(task, arguments, timeout=self.timeout, verbose=self.verbose)
+
+
+def command_line_layer(options: Sequence[str]) -> Layer:
+    return layer_of(assignments.parse_assignments(options), assignments.SOURCE)

@@ -1,0 +1,58 @@
+"""Compiles a program file and runs it on .npy files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xlaplug.errors import InvalidArgumentError
+from xlaplug.isolation.child import Report
+from xlaplug.plugins.hooks import absolute_path
+from xlaplug.plugins.selection import select
+from xlaplug.programs.source import read_program
+from xlaplug.runtime import startup
+from xlaplug.tools import npy_files
+from xlaplug.tools.request import command_line_layer
+
+
+def run_files(
+    report: Report,
+    plugin: str | None,
+    options: Sequence[str],
+    program: str,
+    inputs: Sequence[str],
+    output: str | None,
+    as_json: bool,
+) -> None:
+    # The files first: a mistyped name should not cost a plugin's start-up.
+    code = read_program(Path(program))
+    arrays = [npy_files.read_array(absolute_path(path)) for path in inputs]
+
+    choice = select(plugin)
+    client = startup.start(choice, command_line_layer(options))
+    executable = client.compile(code)
+    arrays = [
+        npy_files.restore_dtype(a, executable._parameter_type(i)) for i, a in enumerate(arrays)
+    ]
+    try:
+        results = [np.asarray(buffer) for buffer in executable(*arrays)]
+    except InvalidArgumentError as error:
+        named = ", ".join(f"{index} is {path}" for index, path in enumerate(inputs))
+        raise error._explained(after=f"Argument {named}." if inputs else "") from None
+
+    paths = npy_files.output_paths(absolute_path(output), len(results)) if output else []
+    if paths:
+        npy_files.write_arrays(paths, results)
+    outputs: list[dict[str, Any]] = []
+    for index, array in enumerate(results):
+        outputs.append({"dtype": array.dtype.name, "shape": array.shape})
+        if paths:
+            outputs[-1]["file"] = str(paths[index])
+        elif as_json:
+            # JSON has no complex numbers, so each is a pair.
+            pairs = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+            outputs[-1]["values"] = pairs.tolist()
+        else:
+            outputs[-1]["text"] = np.array2string(array, max_line_width=78)
+    report(plugin=choice.name, outputs=outputs)

@@ -1,0 +1,155 @@
+// The call gate. Every call into a plugin goes through Api::Call.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <exception>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "pjrt/error.h"
+#include "pjrt_c_api.h"
+
+namespace xlaplug {
+
+// A PJRT struct, zeroed and sized. Plugins reject a struct that is shorter than they expect and
+// accept a longer one, so the tail lets this build drive plugins newer than its header.
+template <typename Struct>
+struct Padded {
+  Padded() {
+    std::memset(static_cast<void*>(this), 0, sizeof(*this));
+    fields.struct_size = sizeof(*this);
+  }
+
+  Struct fields;
+  unsigned char tail[256];
+};
+
+template <typename Args, typename Function>
+struct Slot {
+  size_t offset;
+  const char* name;
+};
+
+#define XLAPLUG_SLOT(function) \
+  (::xlaplug::Slot<function##_Args, function>{offsetof(PJRT_Api, function), #function})
+
+// A C enum field may hold values that are newer than the header, which C++ may not load or store.
+template <typename Enum>
+int ReadEnum(const Enum& field) {
+  static_assert(sizeof(Enum) == sizeof(int));
+  int value;
+  std::memcpy(&value, &field, sizeof(value));
+  return value;
+}
+
+template <typename Enum>
+void WriteEnum(Enum& field, int value) {
+  static_assert(sizeof(Enum) == sizeof(int));
+  std::memcpy(&field, &value, sizeof(value));
+}
+
+inline std::string CopyString(const char* data, size_t size) {
+  return data == nullptr ? std::string() : std::string(data, size);
+}
+
+class Api {
+ public:
+  // Throws LoadError unless `table` is a PJRT table of this build's major version.
+  Api(const PJRT_Api* table, std::string path);
+
+  const PJRT_Api& table() const { return *table_; }
+  const std::string& path() const { return path_; }
+  int minor_version() const { return table_->pjrt_api_version.minor_version; }
+  std::string version() const;
+
+  // Calls a function with the arguments that `fill` sets, and returns them with their outputs.
+  template <typename Args, typename Function, typename Fill>
+  Args Call(Slot<Args, Function> slot, Fill fill) const {
+    CheckProcess();
+    Function* function = Find(slot);
+    if (function == nullptr) ThrowAbsent(slot.name, slot.offset);
+    Padded<Args> args;
+    fill(args.fields);
+    PJRT_Error* error;
+    try {
+      error = function(&args.fields);
+    } catch (const std::exception& escaped) {
+      ThrowEscaped(slot.name, escaped);
+    }
+    if (error != nullptr) ThrowStatus(slot.name, error);
+    return args.fields;
+  }
+
+  // For what a plugin may leave out: empty when the function is absent or unimplemented.
+  template <typename Args, typename Function, typename Fill>
+  std::optional<Args> CallOptional(Slot<Args, Function> slot, Fill fill) const {
+    try {
+      return Call(slot, fill);
+    } catch (const Error& error) {
+      if (error.code() != PJRT_Error_Code_UNIMPLEMENTED) throw;
+      return std::nullopt;
+    }
+  }
+
+  // For destructors. A handle that cannot be freed is leaked, as all are in a forked child.
+  template <typename Args, typename Function, typename Fill>
+  void Release(Slot<Args, Function> slot, Fill fill) const noexcept {
+    try {
+      Call(slot, fill);
+    } catch (const std::exception&) {
+    }
+  }
+
+  // Throws in a forked child, where the plugin's threads no longer exist.
+  void CheckProcess() const {
+    if (fork_depth_at_load_ != fork_depth_) ThrowForked();
+  }
+
+  // An output that the plugin must set. A null one would crash in some later call.
+  template <typename T>
+  T* NotNull(T* output, const char* what) const {
+    if (output == nullptr) ThrowNull(what);
+    return output;
+  }
+
+  template <typename T>
+  std::vector<T*> CopyHandles(T* const* handles, size_t count, const char* what) const {
+    std::vector<T*> copy;
+    for (size_t i = 0; i < count; ++i) copy.push_back(NotNull(NotNull(handles, what)[i], what));
+    return copy;
+  }
+
+ private:
+  bool Reaches(size_t offset) const { return offset + sizeof(void*) <= table_->struct_size; }
+
+  template <typename Args, typename Function>
+  Function* Find(Slot<Args, Function> slot) const {
+    Function* function = nullptr;
+    if (Reaches(slot.offset)) {
+      std::memcpy(&function, reinterpret_cast<const char*>(table_) + slot.offset, sizeof(function));
+    }
+    return function;
+  }
+
+  // Calls one of the functions that read an error, which must not raise errors of their own.
+  template <typename Args, typename Function>
+  std::optional<Args> AskAbout(PJRT_Error* error, Slot<Args, Function> slot) const;
+
+  [[noreturn]] void ThrowAbsent(const char* function, size_t offset) const;
+  [[noreturn]] void ThrowEscaped(const char* function, const std::exception& escaped) const;
+  [[noreturn]] void ThrowStatus(const char* function, PJRT_Error* error) const;
+  [[noreturn]] void ThrowForked() const;
+  [[noreturn]] void ThrowNull(const char* what) const;
+
+  // Written only in a child that has just been forked, while it has one thread.
+  static inline unsigned fork_depth_ = 0;
+
+  const PJRT_Api* table_;
+  std::string path_;
+  unsigned fork_depth_at_load_ = fork_depth_;
+};
+
+}  // namespace xlaplug

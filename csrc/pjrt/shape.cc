@@ -1,0 +1,67 @@
+#include "pjrt/shape.h"
+
+#include "pjrt_c_api.h"
+
+namespace xlaplug {
+namespace {
+
+constexpr ElementType kElementTypes[] = {
+    {PJRT_Buffer_Type_PRED, "bool", 0},
+    {PJRT_Buffer_Type_S8, "int8", 0},
+    {PJRT_Buffer_Type_S16, "int16", 0},
+    {PJRT_Buffer_Type_S32, "int32", 0},
+    {PJRT_Buffer_Type_S64, "int64", 0},
+    {PJRT_Buffer_Type_U8, "uint8", 0},
+    {PJRT_Buffer_Type_U16, "uint16", 0},
+    {PJRT_Buffer_Type_U32, "uint32", 0},
+    {PJRT_Buffer_Type_U64, "uint64", 0},
+    {PJRT_Buffer_Type_F16, "float16", 0},
+    {PJRT_Buffer_Type_F32, "float32", 0},
+    {PJRT_Buffer_Type_F64, "float64", 0},
+    {PJRT_Buffer_Type_BF16, "bfloat16", 0},
+    {PJRT_Buffer_Type_C64, "complex64", 0},
+    {PJRT_Buffer_Type_C128, "complex128", 0},
+    {PJRT_Buffer_Type_F8E5M2, "float8_e5m2", 0},
+    {PJRT_Buffer_Type_F8E4M3FN, "float8_e4m3fn", 0},
+    {PJRT_Buffer_Type_F8E4M3B11FNUZ, "float8_e4m3b11fnuz", 0},
+    {PJRT_Buffer_Type_F8E5M2FNUZ, "float8_e5m2fnuz", 0},
+    {PJRT_Buffer_Type_F8E4M3FNUZ, "float8_e4m3fnuz", 0},
+    {PJRT_Buffer_Type_S4, "int4", 0},
+    {PJRT_Buffer_Type_U4, "uint4", 0},
+    {PJRT_Buffer_Type_S2, "int2", 54},
+    {PJRT_Buffer_Type_U2, "uint2", 54},
+    {PJRT_Buffer_Type_F8E4M3, "float8_e4m3", 55},
+    {PJRT_Buffer_Type_F8E3M4, "float8_e3m4", 55},
+    {PJRT_Buffer_Type_F8E8M0FNU, "float8_e8m0fnu", 63},
+    {PJRT_Buffer_Type_F4E2M1FN, "float4_e2m1fn", 63},
+    // These are newer than the oldest header that xlaplug builds with.
+    {30, "int1", 94},
+    {31, "uint1", 94},
+    // 0.114 is the earliest version known to have these two.
+    {32, "float6_e2m3fn", 114},
+    {33, "float6_e3m2fn", 114},
+};
+
+}  // namespace
+
+const ElementType* ElementTypeNamed(std::string_view name) {
+  for (const ElementType& type : kElementTypes) {
+    if (type.name == name) return &type;
+  }
+  return nullptr;
+}
+
+const ElementType* ElementTypeWithCode(int code) {
+  for (const ElementType& type : kElementTypes) {
+    if (type.code == code) return &type;
+  }
+  return nullptr;
+}
+
+std::string ShapeView::ToString() const {
+  std::string text = std::string(type->name) + "[";
+  for (size_t i = 0; i < rank; ++i) text += (i == 0 ? "" : ",") + std::to_string(dims[i]);
+  return text + "]";
+}
+
+}  // namespace xlaplug

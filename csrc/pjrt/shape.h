@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace xlaplug {
+
+// One row of a static table, so that types compare by address.
+struct ElementType {
+  int code;          // PJRT_Buffer_Type
+  const char* name;  // as NumPy or ml_dtypes calls it
+  int since_minor;   // an older plugin aborts on the code
+};
+
+// Null for a type that NumPy and PJRT do not share.
+const ElementType* ElementTypeNamed(std::string_view name);
+const ElementType* ElementTypeWithCode(int code);
+
+// A type and dimensions that someone else owns.
+struct ShapeView {
+  const ElementType* type;
+  const int64_t* dims;
+  size_t rank;
+
+  bool operator==(const ShapeView& other) const {
+    return type == other.type && std::equal(dims, dims + rank, other.dims, other.dims + other.rank);
+  }
+
+  // "float32[2,4]"
+  std::string ToString() const;
+};
+
+struct Shape {
+  const ElementType* type;
+  std::vector<int64_t> dims;
+
+  ShapeView view() const { return {type, dims.data(), dims.size()}; }
+};
+
+// Dense, row-major and in native byte order; a sub-byte type takes one byte per element.
+struct HostArray {
+  const void* data;
+  ShapeView shape;
+};
+
+}  // namespace xlaplug

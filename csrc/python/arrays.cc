@@ -1,0 +1,68 @@
+#include "python/arrays.h"
+
+#include <unordered_map>
+
+#include "pjrt/error.h"
+
+namespace py = pybind11;
+
+namespace xlaplug::python {
+namespace {
+
+constexpr int kAlignedFlag = 0x100;
+constexpr char kForeignByteOrder = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '>' : '<';
+
+// The GIL guards these. They are never freed, since they would be after Python is gone.
+PyObject* ndarray_type = nullptr;
+auto& types_by_dtype_class = *new std::unordered_map<PyTypeObject*, const ElementType*>;
+auto& dtypes_by_type = *new std::unordered_map<const ElementType*, py::dtype>;
+
+const ElementType* ToElementType(const py::dtype& dtype) {
+  auto known = types_by_dtype_class.find(Py_TYPE(dtype.ptr()));
+  if (known != types_by_dtype_class.end()) return known->second;
+  const auto name = dtype.attr("name").cast<std::string>();
+  const ElementType* type = ElementTypeNamed(name);
+  if (type == nullptr) {
+    throw InvalidArgument("PJRT has no element type for the dtype " + name +
+                          ". Convert the array to a boolean, integer, floating-point or complex "
+                          "type that it has, such as float32.");
+  }
+  return types_by_dtype_class[Py_TYPE(dtype.ptr())] = type;
+}
+
+}  // namespace
+
+bool IsPlainArray(py::handle object) {
+  if (ndarray_type == nullptr) {
+    ndarray_type = py::object(py::module_::import("numpy").attr("ndarray")).release().ptr();
+  }
+  return reinterpret_cast<PyObject*>(Py_TYPE(object.ptr())) == ndarray_type;
+}
+
+HostArray ToHostArray(py::array& array) {
+  const py::dtype dtype = array.dtype();
+  const ElementType* type = ToElementType(dtype);
+  // PJRT can take strides, but not every plugin honours negative, zero or odd ones.
+  constexpr int kDense = py::array::c_style | kAlignedFlag;
+  if ((array.flags() & kDense) != kDense || dtype.byteorder() == kForeignByteOrder) {
+    array = array.attr("astype")(ToDtype(*type), py::arg("order") = "C");
+  }
+  return {array.data(), {type, array.shape(), static_cast<size_t>(array.ndim())}};
+}
+
+py::dtype ToDtype(const ElementType& type) {
+  auto known = dtypes_by_type.find(&type);
+  if (known != dtypes_by_type.end()) return known->second;
+  // ml_dtypes is slow to import, so only its own types pay for it.
+  py::object scalar = py::getattr(py::module_::import("numpy"), type.name, py::none());
+  if (scalar.is_none()) {
+    scalar = py::getattr(py::module_::import("ml_dtypes"), type.name, py::none());
+  }
+  if (scalar.is_none()) {
+    throw FailedPrecondition(std::string("The installed ml_dtypes has no ") + type.name +
+                             ". Upgrade it: pip install -U ml_dtypes");
+  }
+  return dtypes_by_type[&type] = py::dtype::from_args(scalar);
+}
+
+}  // namespace xlaplug::python

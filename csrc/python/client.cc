@@ -1,0 +1,84 @@
+#include <pybind11/stl.h>
+
+#include "pjrt/device.h"
+#include "python/arrays.h"
+#include "python/bindings.h"
+#include "python/buffer.h"
+#include "python/gil.h"
+#include "python/values.h"
+
+namespace py = pybind11;
+
+namespace xlaplug::python {
+namespace {
+
+// A class of objects that a client owns, equal when their handles are.
+template <typename T>
+py::class_<T> BindOwned(py::module_& module, const char* name, const char* doc) {
+  py::class_<T> type(module, name, doc);
+  type.attr("__module__") = "xlaplug";
+  type.def_property_readonly("id", &T::Id)
+      .def_property_readonly("kind", [](const T& self) { return ToText(self.Kind()); })
+      .def(
+          "__eq__",
+          [](const T& self, const T& other) {
+            return self.client == other.client && self.handle == other.handle;
+          },
+          py::is_operator())
+      .def("__hash__", [](const T& self) { return reinterpret_cast<intptr_t>(self.handle); })
+      .def("__repr__", [name](const T& self) {
+        return py::str("<xlaplug.{} {} {}>").format(name, ToText(self.Kind()), self.Id());
+      });
+  return type;
+}
+
+py::object Put(py::array array, const Device& device) {
+  const HostArray host = ToHostArray(array);
+  return WrapBuffer([&] {
+    WithoutGil released;
+    return Buffer::FromHost(device, host);
+  }());
+}
+
+}  // namespace
+
+void BindClient(py::module_& module) {
+  BindOwned<Memory>(module, "Memory", "A memory space that a device can address.");
+
+  BindOwned<Device>(module, "Device", "A device that this process can address.")
+      .def_property_readonly("process_index", &Device::ProcessIndex)
+      .def_property_readonly("local_hardware_id", &Device::LocalHardwareId)
+      .def_property_readonly("attributes",
+                             [](const Device& self) { return ToDict(self.Attributes()); })
+      .def_property_readonly("memories", &Device::Memories)
+      .def_property_readonly("default_memory", &Device::DefaultMemory)
+      .def(
+          "memory_stats",
+          [](const Device& self) -> std::optional<py::dict> {
+            const std::optional<NamedValues> stats = [&] {
+              WithoutGil released;
+              return self.MemoryStats();
+            }();
+            return stats ? std::optional(ToDict(*stats)) : std::nullopt;
+          },
+          "The allocator's statistics, or None when the plugin keeps none.");
+
+  py::class_<Client, std::shared_ptr<Client>>(module, "Client")
+      .def(py::init([](Library& library, const py::dict& options) {
+        return MakeWithoutGil<Client>(library, ToNamedValues(options));
+      }))
+      .def("platform_name", [](const Client& self) { return ToText(self.PlatformName()); })
+      .def("platform_version", [](const Client& self) { return ToText(self.PlatformVersion()); })
+      .def("process_index", &Client::ProcessIndex)
+      .def("devices", [](const std::shared_ptr<Client>& self) {
+        std::vector<Device> devices;
+        for (PJRT_Device* handle : self->AddressableDevices()) {
+          devices.push_back({self, handle});
+        }
+        return devices;
+      });
+
+  module.def("put", &Put);
+}
+
+}  // namespace xlaplug::python

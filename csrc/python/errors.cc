@@ -1,0 +1,51 @@
+#include "python/errors.h"
+
+#include "pjrt/error.h"
+#include "python/values.h"
+
+namespace py = pybind11;
+
+namespace xlaplug::python {
+namespace {
+
+void RaiseError(const Error& error) {
+  try {
+    py::module_ errors = py::module_::import("xlaplug.errors");
+    py::object type = dynamic_cast<const LoadError*>(&error)
+                          ? py::object(errors.attr("LoadError"))
+                          : errors.attr("_BY_STATUS")[py::int_(static_cast<int>(error.code()))];
+    PyErr_SetObject(type.ptr(), ToText(error.what()).ptr());
+  } catch (py::error_already_set& failure) {
+    failure.restore();
+  }
+}
+
+}  // namespace
+
+void RegisterErrorTranslator() {
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      RaiseError(error);
+    }
+  });
+}
+
+void RaiseCurrentException() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    RaiseError(error);
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+}  // namespace xlaplug::python

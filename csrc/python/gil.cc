@@ -1,0 +1,55 @@
+#include "python/gil.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+namespace xlaplug::python {
+namespace {
+
+std::atomic<int> threads_in_plugins = 0;
+std::atomic<int> live_objects = 0;
+
+// Destructors nest: a buffer that is dropped without the GIL may drop its client.
+thread_local bool gil_is_released = false;
+
+void SkipStaticDestructors(int status, void*) {
+  std::fflush(nullptr);
+  _exit(status);
+}
+
+}  // namespace
+
+WithoutGil::WithoutGil() : state_(nullptr) {
+  if (std::exchange(gil_is_released, true)) return;
+  ++threads_in_plugins;
+  state_ = PyEval_SaveThread();
+}
+
+WithoutGil::~WithoutGil() {
+  if (state_ == nullptr) return;
+  gil_is_released = false;
+  --threads_in_plugins;
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // An exiting Python ends a daemon thread by unwinding its stack, which through a destructor
+    // aborts the process. Park the thread instead.
+    for (;;) pause();
+  }
+}
+
+void CountLiveObjects(int change) { live_objects += change; }
+
+void GuardProcessExit() {
+  pthread_atfork(nullptr, nullptr, [] { threads_in_plugins = 0; });
+  // Exit handlers run last in, first out, so one that is added this late precedes the plugins'.
+  Py_AtExit([] {
+    if (threads_in_plugins != 0 || live_objects != 0) on_exit(SkipStaticDestructors, nullptr);
+  });
+}
+
+}  // namespace xlaplug::python

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <memory>
+#include <utility>
+
+namespace xlaplug::python {
+
+// Releases the GIL around a call into a plugin. Unlike pybind11's guard, it survives the
+// interpreter's exit while a daemon thread is inside.
+class WithoutGil {
+ public:
+  WithoutGil();
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil();
+
+ private:
+  PyThreadState* state_;
+};
+
+// Keeps a plugin's static destructors from running while it may be at work: under a daemon thread
+// that is inside it, or under the threads of a client that the interpreter never freed.
+void GuardProcessExit();
+void CountLiveObjects(int change);
+
+// Makes an object whose constructor and destructor may wait on the plugin.
+template <typename T, typename... Args>
+std::shared_ptr<T> MakeWithoutGil(Args&&... args) {
+  WithoutGil released;
+  T* made = new T(std::forward<Args>(args)...);
+  CountLiveObjects(+1);
+  return std::shared_ptr<T>(made, [](T* object) {
+    WithoutGil released_again;
+    delete object;
+    CountLiveObjects(-1);
+  });
+}
+
+}  // namespace xlaplug::python

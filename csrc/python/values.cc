@@ -1,0 +1,44 @@
+#include "python/values.h"
+
+#include <pybind11/stl.h>
+
+namespace py = pybind11;
+
+namespace xlaplug::python {
+namespace {
+
+Value ToValue(py::handle value) {
+  if (py::isinstance<py::bool_>(value)) return value.cast<bool>();
+  if (py::isinstance<py::int_>(value)) return value.cast<int64_t>();
+  if (py::isinstance<py::float_>(value)) return value.cast<float>();
+  if (py::isinstance<py::str>(value)) {
+    // An environment variable may hold bytes that are not UTF-8; they arrive as they were.
+    return value.attr("encode")("utf-8", "surrogateescape").cast<std::string>();
+  }
+  return value.cast<std::vector<int64_t>>();
+}
+
+}  // namespace
+
+py::str ToText(std::string_view bytes) {
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "backslashreplace");
+  if (text == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::str>(text);
+}
+
+py::dict ToDict(const NamedValues& values) {
+  py::dict result;
+  for (const auto& [name, value] : values) {
+    const auto* text = std::get_if<std::string>(&value);
+    result[ToText(name)] = text ? ToText(*text) : py::cast(value);
+  }
+  return result;
+}
+
+NamedValues ToNamedValues(const py::dict& values) {
+  NamedValues result;
+  for (auto [name, value] : values) result.emplace_back(name.cast<std::string>(), ToValue(value));
+  return result;
+}
+
+}  // namespace xlaplug::python

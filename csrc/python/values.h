@@ -1,0 +1,20 @@
+// Strings and named values, between Python and C++.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <string_view>
+
+#include "pjrt/named_value.h"
+
+namespace xlaplug::python {
+
+// Never fails on a plugin's bytes, which need not be UTF-8.
+pybind11::str ToText(std::string_view bytes);
+
+pybind11::dict ToDict(const NamedValues& values);
+
+// Each value's Python type decides its PJRT type; nothing is converted.
+NamedValues ToNamedValues(const pybind11::dict& values);
+
+}  // namespace xlaplug::python

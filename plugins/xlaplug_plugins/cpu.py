@@ -1,0 +1,35 @@
+"""XLA's CPU backend, from the xla-cpu-pjrt wheel."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xlaplug import DevicePlugin, Option, errors, host
+
+__all__ = ["CpuPlugin"]
+
+
+class CpuPlugin(DevicePlugin):
+    priority = 0
+    library_patterns = ("xla_cpu_pjrt*.so", "*pjrt_c_api_cpu_plugin*.so")
+    option_schema = (
+        Option(
+            "cpu_device_count",
+            int,
+            "How many devices to split the processor into. The plugin's default is 4.",
+            minimum=1,
+            # Each device starts threads, and the plugin aborts when it can start no more.
+            maximum=2048,
+            env=("XLAPLUG_CPU_DEVICE_COUNT", "CPU_NUM_DEVICES"),
+        ),
+    )
+
+    def library_path(self) -> str:
+        for library in host.find_installed("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"):
+            return str(library)
+        raise errors.NotFoundError(
+            "The CPU plugin's library is not installed. Run: pip install xla-cpu-pjrt"
+        )
+
+    def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        # The default, but stated, so that the doctor also tries the way that options take.
+        return {} if options else {"cpu_device_count": 4}

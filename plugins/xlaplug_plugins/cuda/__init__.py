@@ -1,0 +1,5 @@
+"""NVIDIA GPUs, through the library in the jax-cuda12-pjrt or jax-cuda13-pjrt wheel."""
+
+from xlaplug_plugins.cuda.plugin import CudaPlugin
+
+__all__ = ["CudaPlugin"]

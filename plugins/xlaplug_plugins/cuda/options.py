@@ -1,0 +1,99 @@
+"""The create options of XLA's GPU client. It reads none of the variables itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xlaplug import EnvVar, Option, errors, host
+
+_ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm", "address")
+
+SCHEMA = (
+    Option(
+        "allocator",
+        str,
+        "The device memory allocator. vmm needs plugin 0.10.2, address 0.12.1.",
+        choices=_ALLOCATORS,
+        env=(
+            EnvVar("PJRT_ALLOCATOR_CUDA_ASYNC", bool, lambda on: "cuda_async" if on else None),
+            "XLA_PYTHON_CLIENT_ALLOCATOR",
+        ),
+    ),
+    Option(
+        "memory_fraction",
+        float,
+        "The share of each GPU's memory that the allocator may use. The plugin's default is 0.75.",
+        minimum=0,
+        env=(
+            "PJRT_ALLOCATOR_FRACTION",
+            "XLA_CLIENT_MEM_FRACTION",
+            "XLA_PYTHON_CLIENT_MEM_FRACTION",
+        ),
+    ),
+    Option(
+        "preallocate",
+        bool,
+        "Whether to take that share at once. The plugin's default is true.",
+        env=("PJRT_ALLOCATOR_PREALLOCATE", "XLA_PYTHON_CLIENT_PREALLOCATE"),
+    ),
+    Option(
+        "collective_memory_size",
+        int,
+        "Bytes to set aside for collectives. The XLA_ variable is in MiB.",
+        minimum=0,
+        env=(EnvVar("XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB", int, lambda mib: mib << 20),),
+    ),
+    Option("visible_devices", list, "The GPUs to use, among those that CUDA shows.", minimum=0),
+    Option("node_id", int, "This process's rank in the job.", minimum=0),
+    Option("num_nodes", int, "The number of processes in the job.", minimum=1, maximum=2**31 - 1),
+    Option("platform_name", str, "The platform that XLA looks up.", choices=("gpu", "cuda")),
+    Option("enable_mock_nccl", bool, "Imitate collectives without communicating."),
+    Option("mock_gpu_topology", str, "The slices x hosts x GPUs to imitate, such as 2x1x8."),
+    Option(
+        "should_stage_host_to_device_transfers",
+        bool,
+        "Copy through pinned host memory. Needs plugin 0.6.2.",
+    ),
+    Option("slice_index", int, "This process's slice. Plugin 0.6.2 only.", minimum=0),
+    Option("partition_index", int, "This process's partition. Needs plugin 0.10.2.", minimum=0),
+    Option(
+        "abort_collectives_on_failure", bool, "End collectives when a peer fails. Needs 0.10.2."
+    ),
+    Option("abort_collectives_timeout", str, "A duration such as 30s. Needs plugin 0.12.1."),
+    Option("use_tfrt_gpu_client", bool, "Use the TFRT client. Needs plugin 0.10.2."),
+    Option("memory_fraction_policy", str, "A fraction such as 0.75+ or 0.75-0.85. Needs 0.12.1."),
+    Option(
+        "max_inflight_computations",
+        int,
+        "How many programs may be queued on a GPU. Needs plugin 0.12.1.",
+        minimum=1,
+    ),
+)
+
+_UNIFIED_MEMORY = Option("TF_FORCE_UNIFIED_MEMORY", bool, env=("TF_FORCE_UNIFIED_MEMORY",))
+
+
+def validate(options: Mapping[str, Any], gpu_count: int) -> None:
+    """What the library leaves unchecked. `gpu_count` is 0 when it is not known."""
+    fraction = options.get("memory_fraction", 0.75)
+    if fraction == float("inf") or (fraction > 1 and not _UNIFIED_MEMORY.from_env()):
+        raise errors.InvalidArgumentError(
+            f"memory_fraction is {fraction:g}, more than all of a GPU's memory. Give a share "
+            "between 0 and 1, or set TF_FORCE_UNIFIED_MEMORY=true to spill into host memory."
+        )
+
+    node_id, num_nodes = options.get("node_id", 0), options.get("num_nodes", 1)
+    if node_id >= num_nodes:
+        raise errors.InvalidArgumentError(
+            f"node_id is {node_id} and num_nodes is {num_nodes}. Give a node_id below num_nodes."
+        )
+
+    devices = options.get("visible_devices")
+    if devices == []:
+        raise errors.InvalidArgumentError("visible_devices is empty. List a GPU, or leave it out.")
+    if devices and 0 < gpu_count <= max(devices):
+        hidden = host.getenv("CUDA_VISIBLE_DEVICES")
+        raise errors.InvalidArgumentError(
+            f"visible_devices is {devices} but this process sees {gpu_count} GPU(s), counted from 0"
+            + (f" (CUDA_VISIBLE_DEVICES={hidden})" if hidden else "")
+            + ". Use lower numbers, or start no more processes on this host than it has GPUs."
+        )

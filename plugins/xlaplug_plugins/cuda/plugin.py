@@ -1,0 +1,93 @@
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from xlaplug import DevicePlugin, World, errors, host
+from xlaplug_plugins.cuda import gpus
+from xlaplug_plugins.cuda.options import SCHEMA, validate
+
+_FIRST_DRIVER_FOR_CUDA_13 = 580
+_DATA_DIR_FLAG = "xla_gpu_cuda_data_dir"
+
+
+class CudaPlugin(DevicePlugin):
+    priority = 200
+    option_schema = SCHEMA
+    library_patterns = ("xla_cuda_plugin*.so",)
+    probe_topology = ("", MappingProxyType({"target_config": "", "topology": "1x1x1"}))
+
+    def library_candidates(self) -> Mapping[str, Path]:
+        """The newest CUDA that the driver can run comes first."""
+        found: dict[str, Path] = {}
+        for major in (12, 13) if _driver_predates_cuda_13() else (13, 12):
+            for library in host.find_installed(f"jax_plugins/xla_cuda{major}/xla_cuda_plugin.so"):
+                found.setdefault(f"wheel jax-cuda{major}-pjrt", library)
+        return found
+
+    def library_path(self) -> str:
+        for library in self.library_candidates().values():
+            return str(library)
+        major = 13 if gpus.driver_major_version() and not _driver_predates_cuda_13() else 12
+        raise errors.NotFoundError(
+            f'The CUDA plugin\'s library is not installed. Run: pip install "jax[cuda{major}]"'
+        )
+
+    def physical_chip_count(self) -> int:
+        return gpus.usable_count()
+
+    def client_create_options(self) -> dict[str, Any]:
+        world = World.from_env()
+        options = {option.name: option.from_env() for option in SCHEMA} | {
+            "platform_name": "gpu",
+            "node_id": world.rank,
+            "num_nodes": world.size,
+            "visible_devices": _own_devices(world),
+        }
+        return {name: value for name, value in options.items() if value is not None}
+
+    def validate_options(self, options: Mapping[str, Any]) -> None:
+        validate(options, 0 if gpus.is_wsl() else max(gpus.visible_count(), gpus.usable_count()))
+
+    def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        # A job that is running may need the memory.
+        return {"preallocate": False}
+
+    def requires_xla_coordinator(self) -> bool:
+        return World.from_env().size > 1
+
+    def host_index(self) -> int:
+        world = World.from_env()
+        return world.rank // world.local_size
+
+    def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        # The GPU is chosen by an option, so that the others stay visible for peer-to-peer copies.
+        os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(local_rank)
+        os.environ["PJRT_LOCAL_PROCESS_COUNT"] = str(local_world_size)
+
+    def before_load(self, library: Path) -> None:
+        from xlaplug_plugins.cuda.nvidia_wheels import preload
+
+        preload(library)
+
+    def compile_flags(self, library: Path) -> dict[str, str]:
+        from xlaplug_plugins.cuda.nvidia_wheels import toolkit_folder
+
+        if _DATA_DIR_FLAG in os.environ.get("XLA_FLAGS", ""):
+            return {}
+        # Left to itself, XLA prefers any system toolkit to the wheel, even of another version.
+        folder = toolkit_folder(library)
+        return {_DATA_DIR_FLAG: str(folder)} if folder else {}
+
+
+def _driver_predates_cuda_13() -> bool:
+    return (gpus.driver_major_version() or _FIRST_DRIVER_FOR_CUDA_13) < _FIRST_DRIVER_FOR_CUDA_13
+
+
+def _own_devices(world: World) -> list[int] | None:
+    if world.local_size == 1:
+        return None
+    # A scheduler that gives each task one GPU shows it to that task as number 0.
+    listed = gpus.visible_entries()
+    return [0 if listed and len(listed) == 1 else world.local_rank]

@@ -1,0 +1,57 @@
+"""Reads a TPU VM's place in its slice from the VM's metadata service."""
+
+import re
+
+from xlaplug import errors, host
+from xlaplug_plugins.tpu.chips import on_real_tpu_host
+
+SERVICE = "169.254.169.254"
+
+# The variable that each key of the tpu-env attribute stands for; a later key wins.
+_VARIABLES = {
+    "ACCELERATOR_TYPE": "TPU_ACCELERATOR_TYPE",
+    "WORKER_ID": "TPU_WORKER_ID",
+    "TPU_PROCESS_BOUNDS": "TPU_HOST_BOUNDS",
+    "HOST_BOUNDS": "TPU_HOST_BOUNDS",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS": "TPU_CHIPS_PER_HOST_BOUNDS",
+    "CHIPS_PER_HOST_BOUNDS": "TPU_CHIPS_PER_HOST_BOUNDS",
+}
+_SIZE_LIMIT = 1 << 20
+
+
+def may_ask() -> bool:
+    return host.getenv("TPU_SKIP_MDS_QUERY") is None and on_real_tpu_host()
+
+
+def read_variables(address: str, timeout: float = 2) -> dict[str, str]:
+    """What the service at `address` knows, under the names of the variables that say the same."""
+    settings = dict(
+        re.findall(r"^(\w+): *['\"]?([^'\"\r\n]*)", _get(address, "tpu-env", timeout), re.MULTILINE)
+    )
+    variables = {name: settings[key] for key, name in _VARIABLES.items() if settings.get(key)}
+    # Each endpoint is name:id:address.
+    endpoints = _get(address, "worker-network-endpoints", timeout).strip().split(",")
+    variables["TPU_WORKER_HOSTNAMES"] = ",".join(entry.split(":", 2)[-1] for entry in endpoints)
+    return variables
+
+
+def _get(address: str, attribute: str, timeout: float) -> str:
+    # Not urllib, which would use a proxy and follow redirects to other hosts.
+    from http.client import HTTPConnection, HTTPException
+
+    connection = HTTPConnection(address, timeout=timeout)
+    try:
+        path = f"/computeMetadata/v1/instance/attributes/{attribute}"
+        connection.request("GET", path, headers={"Metadata-Flavor": "Google"})
+        response = connection.getresponse()
+        if response.status != 200:
+            raise HTTPException(f"HTTP {response.status}")
+        return response.read(_SIZE_LIMIT).decode(errors="replace")
+    except (OSError, HTTPException) as failure:
+        raise errors.UnavailableError(
+            f"Cannot read {attribute} from the metadata service at {address}: {failure}. Set "
+            "TPU_HOST_BOUNDS, TPU_CHIPS_PER_HOST_BOUNDS, TPU_WORKER_ID and TPU_WORKER_HOSTNAMES "
+            "instead."
+        ) from None
+    finally:
+        connection.close()

@@ -1,0 +1,88 @@
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import xlaplug
+from xlaplug import DevicePlugin, Option, World, errors, host
+from xlaplug_plugins.tpu import chips, processes
+from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, bounds_in, parse_index
+
+_SCHEMA = (
+    Option("ml_framework_name", str, "The framework's name, for libtpu's own records."),
+    Option("ml_framework_version", str, "The framework's version, likewise."),
+    Option(
+        "max_inflight_computations",
+        int,
+        "How many programs may be queued on a device.",
+        minimum=1,
+        env=("XLA_TPU_MAX_INFLIGHT_COMPUTATIONS",),
+    ),
+    Option("pinned_host_allocation_mode", str),
+    Option("premapped_buffer_size", int, "Bytes of host memory to map for transfers.", minimum=0),
+    Option("maximum_premapped_buffer_size_for_transfers_in_bytes", int, minimum=0),
+    Option("num_premapped_partitions", int, minimum=0),
+    Option("use_tf_pjrt_client", int),
+    Option("use_global_tpu_system", bool),
+    Option("tpu_allow_async_allocations", bool),
+    Option("executable_compatibility_check_on_deserialization", bool),
+    Option("throttle_low_priority_host_transfers", bool),
+    Option("skip_megascale_pjrt_client", bool),
+)
+
+
+class TpuPlugin(DevicePlugin):
+    priority = 300
+    option_schema = _SCHEMA
+    library_patterns = ("libtpu*",)
+    flag_variables = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
+    probe_topology = ("v5e:2x2", MappingProxyType({}))
+
+    def library_candidates(self) -> Mapping[str, Path]:
+        found: dict[str, Path] = {}
+        if stated := host.getenv("TPU_LIBRARY_PATH"):
+            found["TPU_LIBRARY_PATH"] = Path(os.path.expanduser(stated))
+        # By its file: importing libtpu prints and changes TPU_LIBRARY_PATH.
+        for library in host.find_installed("libtpu/libtpu.so"):
+            found.setdefault("wheel libtpu", library)
+        return found
+
+    def library_path(self) -> str:
+        for origin, library in self.library_candidates().items():
+            if not os.path.isfile(library):
+                raise errors.NotFoundError(
+                    f"{origin} is {library}, which is not a file. Correct or unset it."
+                )
+            return str(library)
+        raise errors.NotFoundError('libtpu is not installed. Run: pip install "jax[tpu]"')
+
+    def physical_chip_count(self) -> int:
+        return chips.chip_count()
+
+    def host_index(self) -> int:
+        return Slice().worker_id()
+
+    def client_create_options(self) -> dict[str, Any]:
+        return {"ml_framework_name": "xlaplug", "ml_framework_version": xlaplug.__version__}
+
+    def configure_single_process(self) -> None:
+        """Confine this process to one chip, for debugging."""
+        os.environ.update({k: v for k, v in processes.SINGLE_CHIP.items() if not host.getenv(k)})
+
+    def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        os.environ.update(processes.one_chip_each(Slice(), local_rank, local_world_size))
+
+    def configure_process(self, world: World) -> None:
+        # A host's only process keeps all of its chips, which is libtpu's default.
+        if world.local_size > 1:
+            self.configure_multiprocess(world.local_rank, world.local_size)
+
+    def before_load(self, library: Path) -> None:
+        # Otherwise libtpu asks a cloud metadata address, and stalls where there is none.
+        if not chips.on_real_tpu_host():
+            os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+        # libtpu exits the process on any of these that it cannot parse.
+        for variable in BOUNDS_VARIABLES:
+            bounds_in(variable)
+        parse_index("TPU_PROCESS_PORT", host.getenv("TPU_PROCESS_PORT"))

@@ -1,0 +1,117 @@
+"""The shape of the slice and this host's place in it: from variables, else the metadata service."""
+
+import re
+from functools import cached_property
+from math import prod
+from typing import TypeAlias
+
+from xlaplug import errors, host
+from xlaplug_plugins.tpu import metadata
+from xlaplug_plugins.tpu.chips import chip_count
+
+Bounds: TypeAlias = tuple[int, ...]
+
+ONE = (1, 1, 1)
+BOUNDS_VARIABLES = (
+    "TPU_HOST_BOUNDS",
+    "TPU_CHIPS_PER_HOST_BOUNDS",
+    "TPU_PROCESS_BOUNDS",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS",
+)
+
+_USUAL_CHIPS_PER_HOST = {1: ONE, 4: (2, 2, 1), 8: (2, 4, 1)}
+# The metadata of v2 and v3 pods gives no bounds. The key is the number of cores.
+_V2_V3_HOST_BOUNDS = {
+    "32": (2, 2, 1),
+    "64": (2, 4, 1),
+    "128": (4, 4, 1),
+    "256": (4, 8, 1),
+    "512": (8, 8, 1),
+    "1024": (8, 16, 1),
+    "2048": (16, 16, 1),
+}
+
+
+def parse_bounds(variable: str, text: str | None) -> Bounds | None:
+    if text is None:
+        return None
+    # TPU7x has a fourth axis, for the cores of a chip.
+    if not re.fullmatch(r"[1-9][0-9]{0,8}( *, *[1-9][0-9]{0,8}){2,3}", text):
+        raise errors.InvalidArgumentError(
+            f"{variable} is {text!r}, which libtpu cannot use. Write three positive numbers with "
+            "commas, such as 2,2,1."
+        )
+    return tuple(map(int, text.split(",")))
+
+
+def bounds_in(variable: str) -> Bounds | None:
+    return parse_bounds(variable, host.getenv(variable))
+
+
+def parse_index(variable: str, text: str | None) -> int | None:
+    if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
+        raise errors.InvalidArgumentError(f"{variable} is {text!r}. Set it to a number from 0 up.")
+    return None if text is None else int(text)
+
+
+class Slice:
+    """Each part is looked up when it is needed, so that variables can spare the network."""
+
+    def worker_id(self) -> int:
+        worker = parse_index("TPU_WORKER_ID", self._get("TPU_WORKER_ID"))
+        if worker is None and len(self.hostnames()) > 1:
+            raise _missing("TPU_WORKER_ID", "this host's position in TPU_WORKER_HOSTNAMES")
+        return worker or 0
+
+    def hostnames(self) -> list[str]:
+        names = [name.strip() for name in (self._get("TPU_WORKER_HOSTNAMES") or "").split(",")]
+        names = [name for name in names if name]
+        return names if len(names) > 1 else ["localhost"]
+
+    def accelerator_type(self) -> str:
+        return (self._get("TPU_ACCELERATOR_TYPE") or "").lower()
+
+    def host_bounds(self) -> Bounds:
+        hosts = len(self.hostnames())
+        bounds = self._bounds("TPU_HOST_BOUNDS", "TPU_PROCESS_BOUNDS")
+        if bounds is None and hosts > 1:
+            generation, _, cores = self.accelerator_type().partition("-")
+            bounds = _V2_V3_HOST_BOUNDS.get(cores) if generation in ("v2", "v3") else None
+            if bounds is None:
+                raise _missing("TPU_HOST_BOUNDS", "the grid of hosts, such as 1,1,2")
+        if bounds and prod(bounds) != hosts:
+            raise errors.InvalidArgumentError(
+                f"TPU_HOST_BOUNDS describes {prod(bounds)} host(s) and TPU_WORKER_HOSTNAMES names "
+                f"{hosts}. Make them agree."
+            )
+        return bounds or ONE
+
+    def chips_per_host(self, assumed_count: int) -> Bounds:
+        bounds = self._bounds("TPU_CHIPS_PER_HOST_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS")
+        bounds = bounds or _USUAL_CHIPS_PER_HOST.get(chip_count() or assumed_count)
+        if bounds is None:
+            raise _missing(
+                "TPU_CHIPS_PER_HOST_BOUNDS", "the grid of this host's chips, such as 2,2,1"
+            )
+        return bounds
+
+    def _bounds(self, per_host: str, per_process: str) -> Bounds | None:
+        if stated := bounds_in(per_host):
+            return stated
+        # Some images describe the slice as one process for each host.
+        if bounds_in("TPU_CHIPS_PER_PROCESS_BOUNDS") not in (None, ONE) and bounds_in(per_process):
+            return bounds_in(per_process)
+        return parse_bounds(per_host, self._get(per_host))
+
+    def _get(self, variable: str) -> str | None:
+        return host.getenv(variable) or self._from_metadata.get(variable)
+
+    @cached_property
+    def _from_metadata(self) -> dict[str, str]:
+        return metadata.read_variables(metadata.SERVICE) if metadata.may_ask() else {}
+
+
+def _missing(variable: str, meaning: str) -> errors.Error:
+    return errors.FailedPreconditionError(
+        f"The TPU topology is incomplete: nothing gives {variable}. Set it to {meaning}."
+    )
