@@ -1,15 +1,19 @@
-"""The commands and their arguments. Each imports what it needs, to keep `list` quick."""
+"""The commands and their arguments."""
 
-import io
-import sys
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 import xlaplug
+from xlaplug.doctor.examine import diagnose
 from xlaplug.options.assignments import parse_assignments
+from xlaplug.tools.request import Request
+from xlaplug_cli.listing import print_plugins
 from xlaplug_cli.output import fail, print_json, working
+from xlaplug_cli.views.doctor import show_diagnosis
+from xlaplug_cli.views.info import show_info
+from xlaplug_cli.views.results import show_results
 
 app = typer.Typer(
     help="Find, configure, load and diagnose PJRT accelerator plugins.",
@@ -72,15 +76,7 @@ def _root(
 @app.command("list")
 def list_command(as_json: Json = False) -> None:
     """Show every plugin, and which is the default. Loads no library."""
-    with working(as_json):
-        plugins = xlaplug.list_plugins()
-    if as_json:
-        default = next((plugin.name for plugin in plugins if plugin.default), None)
-        print_json({"default": default, "plugins": [asdict(plugin) for plugin in plugins]})
-    else:
-        from xlaplug_cli.views.plugins import show_plugins
-
-        show_plugins(plugins)
+    print_plugins(as_json)
 
 
 @app.command()
@@ -92,9 +88,6 @@ def info(
     verbose: Verbose = False,
 ) -> None:
     """Show a plugin's version, attributes, extensions, options and devices."""
-    from xlaplug.tools.request import Request
-    from xlaplug_cli.views.info import show_info
-
     with working(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
             "xlaplug.tools.info:describe"
@@ -116,10 +109,6 @@ def doctor(
     verbose: Verbose = False,
 ) -> None:
     """Try each plugin, from finding it to running a program, and say what to fix."""
-    from xlaplug.doctor.examine import diagnose
-    from xlaplug.tools.request import Request
-    from xlaplug_cli.views.doctor import show_diagnosis
-
     with working(as_json):
         diagnosis = diagnose(Request(plugin, options or (), timeout, verbose))
     if as_json:
@@ -144,9 +133,6 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Compile a StableHLO program and run it on .npy files."""
-    from xlaplug.tools.request import Request
-    from xlaplug_cli.views.results import show_results
-
     with working(as_json):
         results = (
             Request(plugin, options or (), timeout, verbose)
@@ -163,10 +149,3 @@ def run(
         print_json(results)
     else:
         show_results(results["outputs"])
-
-
-def main() -> None:
-    # A path or a plugin's message may hold what the terminal's encoding cannot.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="xlaplug")

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
-import typer
-
 from xlaplug import Error
 
 
@@ -32,7 +30,7 @@ def fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
     else:
         details = {"type": type(error).__name__, "code": error.code, "message": str(error)}
         print_json({**document, "error": details})
-    raise typer.Exit(1)
+    sys.exit(1)
 
 
 def _print_warning(message: object) -> None:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from xlaplug.doctor.report import STAGES, Diagnosis, Examination, Finding, Severity, stages
+from xlaplug.host import getenv
 from xlaplug.isolation.parent import Outcome
 from xlaplug.plugins.discovery import discover
 from xlaplug.plugins.listing import SELECTOR, PluginInfo, describe_chosen, list_catalog
@@ -41,7 +42,7 @@ def _examine_listed(
     info: PluginInfo, default: PluginInfo | None, request: Request
 ) -> tuple[Finding, Examination]:
     if info.default:
-        return _examine(info, replace(request, plugin=None), chosen=True)
+        return _examine(info, replace(request, plugin=getenv(SELECTOR) or info.name), chosen=True)
     if info.chips == 0:
         found = info.library is not None and not info.problem
         message = f"{info.name}: no chips were found, so it was not started."

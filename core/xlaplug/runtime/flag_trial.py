@@ -48,9 +48,9 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
     # Any other failure is not the flags' doing, and will be met and reported here.
     complaint = " ".join(fatal_lines(outcome.log)) if outcome.died else ""
     if "flag" in complaint.lower():
-        settings = " and ".join(f"{name}={value!r}" for name, value in flags)
+        stated = " and ".join(f"{name}={value!r}" for name, value in flags)
         raise InvalidArgumentError(
-            f"{settings} would make this plugin exit the process: {complaint}\n"
+            f"{stated} would make this plugin exit the process: {complaint}\n"
             "Correct or remove that flag; each plugin and release has its own set."
         )
     _accepted.add((library, flags))

@@ -5,7 +5,7 @@ import re
 from xlaplug import errors, host
 from xlaplug_plugins.tpu.chips import on_real_tpu_host
 
-SERVICE = "169.254.169.254"
+_SERVICE = "169.254.169.254"
 
 # The variable that each key of the tpu-env attribute stands for; a later key wins.
 _VARIABLES = {
@@ -21,6 +21,10 @@ _SIZE_LIMIT = 1 << 20
 
 def may_ask() -> bool:
     return host.getenv("TPU_SKIP_MDS_QUERY") is None and on_real_tpu_host()
+
+
+def ask_if_allowed() -> dict[str, str]:
+    return read_variables(_SERVICE) if may_ask() else {}
 
 
 def read_variables(address: str, timeout: float = 2) -> dict[str, str]:

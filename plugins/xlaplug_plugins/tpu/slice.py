@@ -1,7 +1,8 @@
 """The shape of the slice and this host's place in it: from variables, else the metadata service."""
 
 import re
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache
 from math import prod
 from typing import TypeAlias
 
@@ -57,6 +58,9 @@ def parse_index(variable: str, text: str | None) -> int | None:
 class Slice:
     """Each part is looked up when it is needed, so that variables can spare the network."""
 
+    def __init__(self, ask_service: Callable[[], dict[str, str]] = metadata.ask_if_allowed) -> None:
+        self._ask_service = cache(ask_service)
+
     def worker_id(self) -> int:
         worker = parse_index("TPU_WORKER_ID", self._get("TPU_WORKER_ID"))
         if worker is None and len(self.hostnames()) > 1:
@@ -104,11 +108,7 @@ class Slice:
         return parse_bounds(per_host, self._get(per_host))
 
     def _get(self, variable: str) -> str | None:
-        return host.getenv(variable) or self._from_metadata.get(variable)
-
-    @cached_property
-    def _from_metadata(self) -> dict[str, str]:
-        return metadata.read_variables(metadata.SERVICE) if metadata.may_ask() else {}
+        return host.getenv(variable) or self._ask_service().get(variable)
 
 
 def _missing(variable: str, meaning: str) -> errors.Error:

@@ -1,0 +1,116 @@
+import os
+import select
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from support.processes import document_of, run_cli
+from xlaplug.doctor.report import STAGES
+
+
+def doctor(*arguments, **variables):
+    result = run_cli("doctor", "--json", *arguments, **variables)
+    document = document_of(result)
+    has_error = any(finding["severity"] == "error" for finding in document["findings"])
+    assert (result.returncode, result.stderr) == (int(has_error), "")
+    assert all(f["fix"] for f in document["findings"] if f["severity"] == "error")
+    return document
+
+
+def by_plugin(document):
+    return {
+        finding["plugin"]: (finding["id"], finding["severity"]) for finding in document["findings"]
+    }
+
+
+def test_a_healthy_machine():
+    document = doctor()
+    assert by_plugin(document).items() >= {
+        "cpu": ("plugin-works", "ok"),
+        "cuda": ("no-chips", "info"),
+        "tpu": ("no-chips", "info"),
+    }.items()  # fmt: skip
+    (cpu,) = [plugin for plugin in document["plugins"] if plugin["name"] == "cpu"]
+    assert cpu["stages"] == dict.fromkeys(STAGES, "passed")
+    assert "cpu_device_count=4" in document["findings"][0]["message"]
+
+
+def test_options_reach_the_probe():
+    assert "2 device(s)" in doctor("-o", "cpu_device_count=2")["findings"][0]["message"]
+    (finding,) = doctor("cpu", CPU_NUM_DEVICES="many")["findings"]
+    assert (finding["id"], "CPU_NUM_DEVICES" in finding["message"]) == (
+        "plugin-misconfigured",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "stage", "finding_id", "words"),
+    [
+        ("PJRT_Plugin_Initialize:13", "initialized", "initialize-failed", "failed on request"),
+        ("PJRT_Plugin_Initialize:exit", "initialized", "initialize-failed", "with status 0"),
+        ("PJRT_Client_Create:abort", "client", "client-failed", "SIGABRT: Check failed: the fake"),
+        ("PJRT_Client_Compile:12", "program", "program-failed", "PJRT_Client_Compile"),
+        # The fake returns its argument, which is not twice its argument.
+        ("PJRT_Client_Create:noisy", "program", "program-failed", "wrong answer"),
+    ],
+)
+def test_names_the_stage_that_failed(fake, fault, stage, finding_id, words):
+    document = doctor(fake, FAKE_PJRT_FAULT=fault)
+    ((finding,), (plugin,)) = document["findings"], document["plugins"]
+    assert (finding["id"], words in finding["message"]) == (finding_id, True), finding
+    before = STAGES.index(stage)
+    assert list(plugin["stages"].values())[: before + 1] == ["passed"] * before + ["failed"]
+
+
+def test_a_hang_is_stopped(fake):
+    document = doctor(fake, "--timeout", "4", FAKE_PJRT_FAULT="PJRT_Client_Create:block")
+    assert "no answer within 4 s" in document["findings"][0]["message"]
+
+
+def test_a_library_that_does_not_load(fake):
+    fake.path.write_bytes(fake.path.read_bytes()[:5000])
+    (finding,) = doctor(fake)["findings"]
+    assert (finding["id"], finding["fix"]) == ("load-failed", "Reinstall or download it again.")
+
+
+def test_one_plugins_crash_does_not_stop_the_rest(fake):
+    document = doctor(PJRT_LIBRARY_PATH=fake, FAKE_PJRT_FAULT="PJRT_Client_Create:abort")
+    assert by_plugin(document)["cpu"] == ("plugin-works", "ok")
+    assert document["findings"][0]["plugin"] == "library"
+
+
+def test_chips_without_their_library(machine):
+    machine.tpus(4)
+    finding = doctor(TPU_LIBRARY_PATH="/absent.so")["findings"][0]
+    assert (finding["id"], finding["severity"]) == ("plugin-unavailable", "error")
+    assert "tpu has 4 chip(s)" in finding["message"]
+
+
+def test_a_plugin_without_chips_is_started_only_by_name(site, fake):
+    site.library("libtpu/libtpu.so", fake)
+    fault = {"FAKE_PJRT_FAULT": "PJRT_Plugin_Initialize:abort"}
+    assert by_plugin(doctor(**fault))["tpu"] == ("no-chips", "info")
+    assert by_plugin(doctor("tpu", **fault))["tpu"] == ("initialize-failed", "error")
+    assert by_plugin(doctor(PJRT_DEVICE="TPU", **fault))["tpu"] == ("initialize-failed", "error")
+
+
+def test_an_unknown_name():
+    for document in (doctor("cpuu"), doctor(PJRT_DEVICE="cpuu")):
+        assert "Did you mean 'cpu'" in str(document["findings"][0])
+
+
+def test_the_probe_does_not_outlive_a_killed_doctor(fake):
+    env = {**os.environ, "FAKE_PJRT_FAULT": "PJRT_Client_Create:block"}
+    with subprocess.Popen([sys.executable, "-m", "xlaplug_cli", "doctor", fake], env=env) as parent:
+        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
+        while parent.poll() is None and not children.read_text():
+            time.sleep(0.01)
+        child = os.pidfd_open(int(children.read_text()))
+        parent.kill()
+    # Well short of the fake's own patience.
+    assert select.select([child], [], [], 15)[0]
+    os.close(child)

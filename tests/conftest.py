@@ -1,0 +1,92 @@
+import itertools
+import os
+import shutil
+
+# Before anything can load libtpu, JAX's start-up included.
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import hypothesis
+import pytest
+
+import xlaplug
+from support.fake import Fake, FakeBuilder
+from support.machine import Machine, Site
+from xlaplug.plugins import discovery
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+SETTINGS = ("PJRT_", "XLA", "TPU_", "CLOUD_TPU_", "LIBTPU_", "CUDA_VISIBLE", "GPU_NUM", "CPU_NUM")
+SETTINGS += (
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD",
+    "TF_",
+    "COLUMNS",
+    "FORCE_COLOR",
+)
+KEPT = ("TPU_SKIP_MDS_QUERY", "XLAPLUG_PJRT_INCLUDE_DIR")
+
+
+@pytest.fixture(autouse=True)
+def machine(request, tmp_path_factory, monkeypatch):
+    """Every test starts on a machine with no accelerator, no settings and nothing registered."""
+    saved = dict(os.environ)
+    staged = Machine(tmp_path_factory.mktemp("sysroot"))
+    on_hardware = request.node.get_closest_marker("gpu")
+    for name in saved:
+        if name.startswith(SETTINGS) and name not in KEPT and not (on_hardware and "CUDA" in name):
+            del os.environ[name]
+    if not on_hardware:
+        os.environ["XLAPLUG_SYSROOT"] = str(staged.root)
+    monkeypatch.setattr(discovery, "_registered", {})
+    yield staged
+    # Hooks write to the environment themselves, which monkeypatch would not undo.
+    for name in os.environ.keys() - saved.keys():
+        del os.environ[name]
+    os.environ.update(saved)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A folder of installed packages, for this process and its children."""
+    root = tmp_path / "site"
+    root.mkdir()
+    monkeypatch.syspath_prepend(root)
+    monkeypatch.setenv("PYTHONPATH", str(root), prepend=os.pathsep)
+    return Site(root)
+
+
+@pytest.fixture(scope="session")
+def fake_builder(tmp_path_factory):
+    return FakeBuilder(tmp_path_factory.mktemp("fake"))
+
+
+@pytest.fixture
+def make_fake(fake_builder, tmp_path):
+    numbers = itertools.count()
+
+    def make(**macros):
+        path = tmp_path / f"fake{next(numbers)}" / "libpjrt_fake.so"
+        path.parent.mkdir()
+        shutil.copy(fake_builder.variant(**macros), path)
+        return Fake(path)
+
+    return make
+
+
+@pytest.fixture
+def fake(make_fake):
+    return make_fake()
+
+
+@pytest.fixture(scope="session")
+def cpu_library():
+    return xlaplug.get_plugin("cpu").library_path()
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return xlaplug.create_client("cpu", {"cpu_device_count": 4})

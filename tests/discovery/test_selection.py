@@ -1,0 +1,163 @@
+import pytest
+
+import xlaplug
+from support.plugins import listed, plugin_for
+from xlaplug import World, errors
+
+
+def default():
+    (name,) = [info.name for info in xlaplug.list_plugins() if info.default]
+    return name
+
+
+def test_the_best_plugin_that_has_chips(fake):
+    assert default() == "cpu"
+    xlaplug.register_plugin("idle", plugin_for(fake, priority=900, physical_chip_count=lambda: 0))
+    xlaplug.register_plugin("low", plugin_for(fake, priority=-1))
+    assert default() == "cpu"
+    xlaplug.register_plugin("acme", plugin_for(fake))
+    assert default() == "acme"
+    assert xlaplug.get_plugin() is xlaplug.get_plugin("acme")
+    assert (listed()["idle"].reason, listed()["cpu"].reason) == ("no chips", "acme outranks it")
+
+
+@pytest.mark.parametrize(("value", "expected"), [("CPU", "cpu"), (" cpu ", "cpu"), ("", "acme")])
+def test_pjrt_device(fake, monkeypatch, value, expected):
+    xlaplug.register_plugin("acme", plugin_for(fake))
+    monkeypatch.setenv("PJRT_DEVICE", value)
+    assert default() == expected
+    assert xlaplug.create_client().plugin is xlaplug.get_plugin(expected)
+    assert xlaplug.create_client("acme").platform_name == "fake"
+
+
+def test_pjrt_device_may_be_a_path(fake, monkeypatch):
+    monkeypatch.setenv("PJRT_DEVICE", str(fake))
+    assert (default(), xlaplug.create_client().platform_name) == ("fake", "fake")
+
+
+def test_unknown_name(monkeypatch):
+    monkeypatch.setenv("PJRT_DEVICE", "CUDAA")
+    with pytest.raises(errors.NotFoundError, match=r"PJRT_DEVICE is 'CUDAA'.*mean 'cuda'.*cpu"):
+        xlaplug.create_client()
+    assert "Did you mean" in listed()[default()].problem
+
+
+def test_an_explicit_choice_is_tried_without_chips(fake):
+    xlaplug.register_plugin("acme", plugin_for(fake, physical_chip_count=lambda: 0))
+    assert xlaplug.create_client("acme").platform_name == "fake"
+
+
+@pytest.mark.parametrize("spec", ["acme", None])
+def test_a_failure_never_falls_back(fake, monkeypatch, spec):
+    xlaplug.register_plugin("acme", plugin_for(fake))
+    monkeypatch.setenv("FAKE_PJRT_FAULT", "PJRT_Client_Create:9")
+    with pytest.raises(
+        errors.FailedPreconditionError,
+        match=r"(?s)failed on request.*n=1 \(the call\).*xlaplug doctor acme",
+    ):
+        xlaplug.create_client(spec, {"n": 1})
+
+
+def test_passing_over_chips_that_lack_a_library_warns(tmp_path):
+    xlaplug.register_plugin("acme", plugin_for(tmp_path / "absent.so"))
+    with pytest.warns(UserWarning, match=r"Using cpu because acme .*absent\.so") as caught:
+        assert xlaplug.create_client().platform_name == "cpu"
+    assert caught[0].filename == __file__
+
+
+def test_no_usable_plugin(fake):
+    xlaplug.register_plugin("cpu", plugin_for(fake, physical_chip_count=lambda: 0))
+    with pytest.raises(errors.NotFoundError, match="cpu: no chips"):
+        xlaplug.create_client()
+
+
+def test_defaults_describe_one_local_device(fake):
+    plugin = plugin_for(fake)
+    assert plugin.physical_chip_count() == 1
+    assert plugin.client_create_options() == {}
+    assert (plugin.requires_xla_coordinator(), plugin.host_index()) == (False, 0)
+
+
+@pytest.mark.parametrize(
+    ("variables", "configured"),
+    [({}, "single"), ({"LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}, (1, 2))],
+)
+def test_the_process_is_prepared_before_the_load(fake, monkeypatch, variables, configured):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    calls = []
+    plugin = plugin_for(
+        fake,
+        configure_single_process=lambda: calls.append("single"),
+        configure_multiprocess=lambda *ranks: calls.append(ranks),
+        client_create_options=lambda: calls.append("options"),
+        before_load=lambda library: calls.append((library, fake.is_loaded)),
+    )
+    xlaplug.create_client(plugin)
+    assert calls == [configured, "options", (fake.path, False)]
+
+
+def test_a_plugin_that_needs_the_coordinator_is_not_started_without_it(fake):
+    with pytest.raises(errors.UnimplementedError, match="requires the XLA coordinator"):
+        xlaplug.create_client(plugin_for(fake, requires_xla_coordinator=lambda: True))
+    assert not fake.is_loaded
+
+
+@pytest.mark.parametrize("hook", ["client_create_options", "before_load", "validate_options"])
+def test_a_hook_that_raises(fake, hook):
+    with pytest.raises(xlaplug.Error, match="ZeroDivisionError") as caught:
+        xlaplug.create_client(plugin_for(fake, **{hook: lambda *_: 1 / 0}))
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+@pytest.mark.parametrize("count", [lambda: 1 / 0, lambda: "2", lambda: -1])
+def test_a_bad_chip_count_is_that_plugins_problem(fake, count):
+    xlaplug.register_plugin("acme", plugin_for(fake, physical_chip_count=count))
+    assert listed()["acme"].problem
+    assert default() == "cpu"
+
+
+def test_registration_is_validated(fake):
+    good = plugin_for(fake)
+    for name, plugin, message in [
+        ("a/b", good, "cannot be a plugin's name"),
+        ("", good, "cannot be a plugin's name"),
+        ("acme", type(good), r"Pass AcmePlugin\(\)"),
+        ("acme", str(fake), "not a plugin"),
+        ("acme", xlaplug.DevicePlugin(), "library_path"),
+        ("acme", plugin_for(fake, option_schema={"a": int}), "list of Option"),
+        ("acme", plugin_for(fake, priority="high"), "integer"),
+    ]:
+        with pytest.raises(errors.InvalidArgumentError, match=message):
+            xlaplug.register_plugin(name, plugin)
+    assert "acme" not in listed()
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"RANK": ""}, (0, 1, 0, 1)),
+        ({"LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}, (1, 2, 1, 2)),
+        (
+            {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"},
+            (5, 8, 1, 4),
+        ),
+        (
+            {"PJRT_LOCAL_PROCESS_RANK": "2", "PJRT_LOCAL_PROCESS_COUNT": "3", "LOCAL_RANK": "0"},
+            (2, 3, 2, 3),
+        ),
+    ],
+)
+def test_world(monkeypatch, variables, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    world = World.from_env()
+    assert (world.rank, world.size, world.local_rank, world.local_size) == expected
+
+
+@pytest.mark.parametrize(("name", "value"), [("RANK", "2"), ("RANK", "x"), ("WORLD_SIZE", "0")])
+def test_bad_rank_variables_stop_only_plugins_that_use_them(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(errors.InvalidArgumentError, match=name):
+        World.from_env()
+    assert xlaplug.create_client().platform_name == "cpu"

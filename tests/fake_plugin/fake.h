@@ -1,0 +1,47 @@
+// A PJRT plugin for what the real ones cannot be made to do. Its programs return their arguments.
+//
+// FAKE_PJRT_FAULT=<function>:<how> makes one function misbehave, where <how> is a status code,
+// abort, exit, throw, nothing (succeed without doing the work), noisy, or block (until
+// FakeRelease). variant.cc lists what is chosen when the plugin is built.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string>
+
+#include "pjrt_c_api.h"
+
+#define FAKE_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace fake {
+
+struct State {
+  std::atomic<int> live_handles = 0;
+  std::atomic<int> initialize_calls = 0;
+  std::atomic<int> blocked_calls = 0;
+  std::atomic<bool> released = false;
+  std::string recorded_options;
+  // Bytes beyond the header's size that every struct must have, zeroed, as for a newer plugin.
+  size_t required_tail = 0;
+};
+State& TheState();
+
+struct Handle {
+  Handle() { ++TheState().live_handles; }
+  Handle(const Handle&) : Handle() {}
+  ~Handle() { --TheState().live_handles; }
+};
+
+// Empty when `function` should do its work; otherwise, what it returns instead.
+std::optional<PJRT_Error*> Misbehave(const std::string& function);
+
+// `null_slot` names a function to leave out.
+void FillTable(PJRT_Api& table, const std::string& null_slot);
+
+}  // namespace fake
+
+struct PJRT_Error : fake::Handle {
+  PJRT_Error(int status, std::string text) : code(status), message(std::move(text)) {}
+  int code;
+  std::string message;
+};

@@ -1,0 +1,86 @@
+"""The reader is only ever given the address of a mock on loopback."""
+
+import os
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+import xlaplug
+from xlaplug import errors
+from xlaplug_plugins.tpu import chips, metadata, processes
+from xlaplug_plugins.tpu.slice import Slice
+
+ATTRIBUTES = {
+    "tpu-env": "ACCELERATOR_TYPE: 'v4-16'\nCHIPS_PER_HOST_BOUNDS: '2,2,1'\n"
+    "HOST_BOUNDS: '1,1,2'\nWORKER_ID: '1'\n",
+    "worker-network-endpoints": "w0:11:host-a,w1:22:host-b",
+}
+
+
+@pytest.fixture
+def service():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            name = self.path.removeprefix("/computeMetadata/v1/instance/attributes/")
+            allowed = self.headers["Metadata-Flavor"] == "Google" and name in server.attributes
+            self.send_response(200 if allowed else 404)
+            self.end_headers()
+            self.wfile.write(server.attributes.get(name, "").encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.attributes = dict(ATTRIBUTES)
+        server.address = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_service_gives_the_topology_past_any_proxy(service):
+    os.environ["http_proxy"] = "http://127.0.0.1:9"
+    found = processes.one_chip_each(Slice(lambda: metadata.read_variables(service.address)), 2, 4)
+    assert (found["TPU_PROCESS_BOUNDS"], found["CLOUD_TPU_TASK_ID"]) == ("2,2,2", "6")
+    assert found["TPU_PROCESS_ADDRESSES"].split(",")[3:5] == ["host-a:8479", "host-b:8476"]
+
+
+def test_variables_come_first_and_spare_the_request():
+    os.environ.update(
+        TPU_WORKER_HOSTNAMES="a,b",
+        TPU_WORKER_ID="0",
+        TPU_HOST_BOUNDS="1,1,2",
+        TPU_CHIPS_PER_HOST_BOUNDS="2,2,1",
+    )
+    found = processes.one_chip_each(Slice(lambda: pytest.fail("asked the service")), 2, 4)
+    assert found["CLOUD_TPU_TASK_ID"] == "2"
+
+
+def test_a_missing_attribute(service):
+    del service.attributes["tpu-env"]
+    with pytest.raises(errors.UnavailableError, match=r"HTTP 404\. Set TPU_HOST_BOUNDS"):
+        metadata.read_variables(service.address)
+
+
+def test_a_service_that_never_answers():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(errors.UnavailableError, match="timed out"),
+    ):
+        metadata.read_variables(f"127.0.0.1:{silent.getsockname()[1]}", timeout=0.05)
+
+
+@pytest.mark.parametrize(
+    ("chip_count", "variables", "allowed"),
+    [
+        (4, {}, True),
+        (0, {}, False),
+        (4, {"TPU_SKIP_MDS_QUERY": "1"}, False),
+        (4, {"XLAPLUG_SYSROOT": "/copy"}, False),
+    ],
+)
+def test_when_the_service_may_be_asked(monkeypatch, chip_count, variables, allowed):
+    # Only the predicate runs, on a stand-in for the environment.
+    with monkeypatch.context() as patch:
+        patch.setattr(chips, "chip_count", lambda: chip_count)
+        patch.setattr(xlaplug.host, "getenv", variables.get)
+        assert metadata.may_ask() is allowed

@@ -1,0 +1,41 @@
+import pytest
+
+from support.processes import run_python
+from support.programs import DOUBLE
+
+REFUSED_THEN_RUN = f"""
+try:
+    xlaplug.create_client("cpu").compile({DOUBLE!r})
+except xlaplug.errors.InvalidArgumentError as error:
+    print(error)
+del os.environ["XLA_FLAGS"]
+print(np.asarray(xlaplug.create_client("cpu").compile({DOUBLE!r})(np.ones(8, "f"))[0]).sum())
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--xla_cpu_enable_fast_math=false --xla_bogus", "Unknown flag in XLA_FLAGS: --xla_bogus"),
+        ("--xla_cpu_enable_fast_math=maybe", "usage: --xla_cpu_enable_fast_math=maybe"),
+        ("xla_no_dashes", 'did not start with a "--"'),
+    ],
+)
+def test_a_bad_flag_is_an_error_and_the_process_carries_on(flags, cause):
+    result = run_python(REFUSED_THEN_RUN, XLA_FLAGS=flags)
+    assert cause in result.stdout
+    assert result.stdout.endswith("16.0\n")
+
+
+def test_a_good_flag_takes_effect(tmp_path):
+    named = f"module @mine {{ {DOUBLE} }}"
+    result = run_python(
+        f"xlaplug.create_client('cpu').compile({named!r})", XLA_FLAGS=f"--xla_dump_to={tmp_path}"
+    )
+    assert result.returncode == 0, result.stderr
+    assert list(tmp_path.glob("*mine*"))
+
+
+def test_the_trial_can_be_skipped():
+    result = run_python(REFUSED_THEN_RUN, XLA_FLAGS="--xla_bogus", XLAPLUG_SKIP_FLAG_TRIAL="1")
+    assert (result.returncode, result.stdout) == (1, "")

@@ -1,0 +1,141 @@
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import transformer
+import xlaplug
+from support.processes import run_python
+from support.programs import DOUBLE, program
+from xlaplug import errors
+from xlaplug.programs import jaxlib_mlir
+
+X = np.arange(8, dtype=np.float32)
+
+
+def assert_doubles(client, source):
+    np.testing.assert_array_equal(client.compile(source)(X)[0], X + X)
+
+
+@pytest.mark.parametrize("form", ["text", "debug text", "export"])
+def test_a_transformer_block_gives_jaxs_answer(cpu, form):
+    function, inputs = jax.jit(transformer.block), transformer.inputs()
+    if form == "export":
+        source = jax.export.export(function)(*inputs).mlir_module_serialized
+    else:
+        source = function.lower(*inputs).as_text(debug_info=form == "debug text")
+    for ours, theirs in zip(cpu.compile(source)(*inputs), function(*inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_file_as_people_save_it(cpu, tmp_path, encoding, newline):
+    path = tmp_path / "my prögram.mlir"
+    path.write_text("// café\n" + DOUBLE, encoding, newline=newline)
+    assert_doubles(cpu, path)
+
+
+def test_other_ways_to_give_a_program(cpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    bytecode = jaxlib_mlir.serialize(DOUBLE.encode(), "1.0.0")
+    (tmp_path / "double.mlirbc").write_bytes(bytecode)
+    for source in ("\ufeff" + DOUBLE, DOUBLE.encode(), bytearray(bytecode), "~/double.mlirbc"):
+        assert_doubles(cpu, source)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (" \n", "empty"),
+        ("absent.mlir", "Cannot read the program absent.mlir"),
+        (b"\x93NUMPY\x01\x00", "binary data"),
+        ("HloModule m\nENTRY e {}", "HLO text"),
+        (5, "not a program"),
+        (DOUBLE.replace("stablehlo.add", "stablehlo.ad"), r"(?s):2:8: .*stablehlo\.ad.*Correct"),
+        (DOUBLE.replace("main", "other"), "`main`"),
+        (b"ML\xefR\x01", "Failed to parse"),
+    ],
+)
+def test_what_is_no_program(cpu, source, message):
+    with pytest.raises(xlaplug.Error, match=message):
+        cpu.compile(source)
+
+
+def test_results_of_every_form(cpu):
+    assert cpu.compile("func.func @main(%x: tensor<8xf32>) { return }")(X) == ()
+    (bounded,) = cpu.compile("""
+        !T = tensor<?xf32, #stablehlo.bounds<8>>
+        func.func @main(%x: tensor<8xf32>, %n: tensor<i32>) -> !T {
+          %0 = stablehlo.set_dimension_size %x, %n, dim = 0 : (tensor<8xf32>, tensor<i32>) -> !T
+          return %0 : !T
+        }""")(X, 3)
+    assert np.asarray(bounded).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "parameter", ["tensor<?xf32, #stablehlo.bounds<8>>", "tuple<tensor<f32>>", "!stablehlo.token"]
+)
+def test_parameters_that_the_host_cannot_pass(cpu, fake, parameter):
+    for client in (cpu, xlaplug.create_client(fake)):
+        with pytest.raises(errors.UnimplementedError, match="Parameter 0"):
+            client.compile(f"func.func @main(%x: {parameter}) {{ return }}")
+
+
+ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%x) ({ ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %s = stablehlo.add %a, %b : tensor<f32>
+    stablehlo.return %s : tensor<f32>
+  }) {replica_groups = dense<> : tensor<0x0xi64>} : (TYPE) -> TYPE"""
+
+
+@pytest.mark.parametrize("as_bytecode", [False, True])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}",
+            "2 replicas",
+        ),
+        (program("2x2xf32").replace("f32>)", 'f32> {mhlo.layout_mode = "{0,1}"})', 1), "layout"),
+    ],
+)
+def test_programs_that_would_give_a_wrong_answer(cpu, text, message, as_bytecode):
+    with pytest.raises(errors.UnimplementedError, match=message):
+        cpu.compile(jaxlib_mlir.serialize(text.encode(), "1.9.0") if as_bytecode else text)
+
+
+def test_the_main_job_imports_no_framework():
+    result = run_python(f"""
+        (y,) = xlaplug.create_client().compile({DOUBLE!r})(np.ones(8, np.float32))
+        print(np.asarray(y).sum(), {{"jax", "jaxlib", "ml_dtypes", "rich"}} & set(sys.modules))
+    """)
+    assert (result.stdout, result.stderr) == ("16.0 set()\n", "")
+
+
+class TestVersions:
+    @pytest.fixture
+    def too_new(self, cpu):
+        """StableHLO 1.15 revised the composite operation, so the CPU plugin cannot read this."""
+        text = program(
+            "8xf32",
+            '%0 = stablehlo.composite "my.double" %x {decomposition = @double} : (TYPE) -> TYPE',
+        ) + DOUBLE.replace("@main", "private @double")
+        code = jaxlib_mlir.serialize(text.encode(), "1.17.0")
+        assert cpu.attributes["stablehlo_current_version"] < [1, 15, 0]
+        return code
+
+    def test_converted_down(self, cpu, too_new):
+        assert_doubles(cpu, too_new)
+
+    def test_explained_without_jaxlib(self, too_new):
+        result = run_python(f"""
+            sys.modules["jaxlib"] = None
+            xlaplug.create_client().compile({too_new!r})
+        """)
+        assert re.search(r"StableHLO 1\.17\.0 .* up to 1\.13\.3.*jaxlib is missing", result.stderr)
+
+    def test_explained_when_newer_than_jaxlib_too(self, cpu, too_new):
+        future = too_new.replace(b"_v1.17.0", b"_v9.17.0").replace(b"add_v1", b"add_v9")
+        with pytest.raises(xlaplug.Error, match=r"(?s)9\.17\.0 .* up to 1\.13\.3.*newer plugin"):
+            cpu.compile(future)

@@ -1,0 +1,30 @@
+import json
+import os
+import subprocess
+import sys
+from textwrap import dedent
+
+
+def run_python(*parts, **variables):
+    """Run a script in a new process, for what a process can do only once or may not survive."""
+    script = "\n".join(["import os, sys, numpy as np, xlaplug", *map(dedent, parts)])
+    return _run(["-c", script], variables)
+
+
+def run_cli(*arguments, **variables):
+    return _run(["-m", "xlaplug_cli", *map(os.fspath, arguments)], variables)
+
+
+def document_of(result):
+    """Standard output as strict JSON."""
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(result.stdout, parse_constant=refuse)
+
+
+def _run(arguments, variables):
+    env = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=240)
