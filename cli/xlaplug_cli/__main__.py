@@ -1,4 +1,5 @@
 import io
+import os
 import signal
 import sys
 
@@ -12,6 +13,17 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
+    try:
+        try:
+            _run_command()
+        finally:
+            sys.stdout.flush()
+    except OSError as failure:
+        print(f"error: {failure}. Check where the output goes.", file=sys.stderr, flush=True)
+        os._exit(1)  # Python would try to flush it again.
+
+
+def _run_command() -> None:
     # Starting typer takes longer than all the rest of `list`.
     if sys.argv[1:] in (["list"], ["list", "--json"]):
         print_plugins(as_json="--json" in sys.argv)

@@ -33,8 +33,8 @@ def _check_assignments(assignments: list[str] | None) -> list[str] | None:
 
 
 def _check_seconds(seconds: float | None) -> float | None:
-    if seconds is not None and not 0 < seconds < 1e9:
-        raise typer.BadParameter("Give a number of seconds above 0.")
+    if seconds is not None and not 0 < seconds <= 1e6:
+        raise typer.BadParameter("Give a number of seconds above 0, up to a million.")
     return seconds
 
 

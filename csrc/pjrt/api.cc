@@ -72,7 +72,7 @@ void Api::ThrowAbsent(const char* function, size_t offset) const {
               path_ + " has no " + function + ": " +
                   (Reaches(offset) ? "the slot is null" : "its function table ends before it") +
                   " (the plugin implements PJRT API " + version() + ", xlaplug was built for " +
-                  HeaderVersion() + "). Use a newer build of the plugin.");
+                  HeaderVersion() + "). Use a build of the plugin that implements it.");
 }
 
 void Api::ThrowEscaped(const char* function, const std::exception& escaped) const {

@@ -92,9 +92,8 @@ void Buffer::CopyToHost(void* destination, size_t size) const {
 }
 
 void Buffer::Delete() {
-  if (IsDeleted()) return;
+  if (IsDeleted() || delete_was_called_.exchange(true)) return;
   api().Call(XLAPLUG_SLOT(PJRT_Buffer_Delete), [&](auto& args) { args.buffer = handle_; });
-  delete_was_called_ = true;
 }
 
 bool Buffer::IsDeleted() const {

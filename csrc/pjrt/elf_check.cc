@@ -79,6 +79,9 @@ void CheckElfFile(const std::string& path) {
     throw LoadError(path, "it was built for " + MachineName(header.e_machine) +
                               ". Use the plugin's build for " + MachineName(kThisMachine) + ".");
   }
+  if (header.e_type != ET_DYN) {
+    throw LoadError(path, "it is not a shared library. Link the plugin with -shared.");
+  }
   if (uint64_t promised = PromisedSize(file, header); promised > size) throw truncated(promised);
 }
 

@@ -73,7 +73,10 @@ void Executable::CheckArguments(const std::vector<Argument>& arguments) const {
     throw InvalidArgument("The program takes " + std::to_string(parameters_->size()) +
                           (parameters_->size() == 1 ? " argument " : " arguments ") +
                           Listed(*parameters_) + " but got " + std::to_string(arguments.size()) +
-                          ". Pass one array for each parameter, in order.");
+                          ". Pass one array for each parameter, in order" +
+                          (arguments.size() > parameters_->size()
+                               ? "; JAX drops unused ones unless jit has keep_unused=True."
+                               : "."));
   }
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Buffer* buffer = arguments[i].buffer;

@@ -41,8 +41,8 @@ const PJRT_Api* OpenTable(const std::string& path) {
   void* entry = dlsym(handle, "GetPjrtApi");
   if (entry == nullptr) {
     throw LoadError(path,
-                    "it does not export GetPjrtApi, so it is not a PJRT plugin. `xlaplug list` "
-                    "shows the plugins that are installed.");
+                    "it does not export GetPjrtApi, so it is not a PJRT plugin. Choose one from "
+                    "`xlaplug list`, or if it is yours, export that function as extern \"C\".");
   }
   return reinterpret_cast<const PJRT_Api* (*)()>(entry)();
 }

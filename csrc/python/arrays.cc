@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "pjrt/error.h"
+#include "python/calls.h"
 
 namespace py = pybind11;
 
@@ -20,7 +20,7 @@ auto& dtypes_by_type = *new std::unordered_map<const ElementType*, py::dtype>;
 const ElementType* ToElementType(const py::dtype& dtype) {
   auto known = types_by_dtype_class.find(Py_TYPE(dtype.ptr()));
   if (known != types_by_dtype_class.end()) return known->second;
-  const auto name = dtype.attr("name").cast<std::string>();
+  const auto name = GetAttribute(dtype, "name").cast<std::string>();
   const ElementType* type = ElementTypeNamed(name);
   if (type == nullptr) {
     throw InvalidArgument("PJRT has no element type for the dtype " + name +
@@ -30,11 +30,16 @@ const ElementType* ToElementType(const py::dtype& dtype) {
   return types_by_dtype_class[Py_TYPE(dtype.ptr())] = type;
 }
 
+// None when the module has no such member.
+py::object Member(const char* module, const char* name) {
+  return CallMethod(Import("builtins"), "getattr", Import(module), name, py::none());
+}
+
 }  // namespace
 
 bool IsPlainArray(py::handle object) {
   if (ndarray_type == nullptr) {
-    ndarray_type = py::object(py::module_::import("numpy").attr("ndarray")).release().ptr();
+    ndarray_type = GetAttribute(Import("numpy"), "ndarray").release().ptr();
   }
   return reinterpret_cast<PyObject*>(Py_TYPE(object.ptr())) == ndarray_type;
 }
@@ -45,7 +50,7 @@ HostArray ToHostArray(py::array& array) {
   // PJRT can take strides, but not every plugin honours negative, zero or odd ones.
   constexpr int kDense = py::array::c_style | kAlignedFlag;
   if ((array.flags() & kDense) != kDense || dtype.byteorder() == kForeignByteOrder) {
-    array = array.attr("astype")(ToDtype(*type), py::arg("order") = "C");
+    array = CallMethod(array, "astype", ToDtype(*type), "C");
   }
   return {array.data(), {type, array.shape(), static_cast<size_t>(array.ndim())}};
 }
@@ -54,9 +59,9 @@ py::dtype ToDtype(const ElementType& type) {
   auto known = dtypes_by_type.find(&type);
   if (known != dtypes_by_type.end()) return known->second;
   // ml_dtypes is slow to import, so only its own types pay for it.
-  py::object scalar = py::getattr(py::module_::import("numpy"), type.name, py::none());
+  py::object scalar = Member("numpy", type.name);
   if (scalar.is_none()) {
-    scalar = py::getattr(py::module_::import("ml_dtypes"), type.name, py::none());
+    scalar = Member("ml_dtypes", type.name);
   }
   if (scalar.is_none()) {
     throw FailedPrecondition(std::string("The installed ml_dtypes has no ") + type.name +

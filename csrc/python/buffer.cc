@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "python/arrays.h"
+#include "python/calls.h"
 #include "python/errors.h"
 #include "python/gil.h"
 
@@ -76,6 +77,38 @@ PyObject* BlockUntilReady(PyObject* self, PyObject*) {
   });
 }
 
+py::array ReadArray(const Buffer& buffer) {
+  py::array array(ToDtype(*buffer.shape().type), buffer.shape().dims);
+  void* data = array.mutable_data();
+  const size_t size = array.nbytes();
+  {
+    WithoutGil released;
+    buffer.CopyToHost(data, size);
+  }
+  return array;
+}
+
+// Serves bool(), int() and float(). Without it, `if done:` would hold for every buffer.
+template <PyObject* (*Convert)(PyObject*)>
+PyObject* ToScalar(PyObject* self) {
+  return Guarded([&] {
+    const Buffer& buffer = Unwrap(self);
+    if (ElementCount(buffer) != 1) {
+      throw InvalidArgument("A buffer of " + buffer.shape().view().ToString() +
+                            " is not one value. Read it with np.asarray.");
+    }
+    const py::object item = CallMethod(ReadArray(buffer), "item");
+    return Checked([&] { return Convert(item.ptr()); });
+  });
+}
+
+PyObject* ToBool(PyObject* number) { return PyBool_FromLong(PyObject_IsTrue(number)); }
+
+int IsTrue(PyObject* self) {
+  const auto truth = py::reinterpret_steal<py::object>(ToScalar<ToBool>(self));
+  return truth ? truth.ptr() == Py_True : -1;
+}
+
 PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
   static const char* names[] = {"dtype", "copy", nullptr};
   PyObject* dtype = Py_None;
@@ -88,16 +121,9 @@ PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
     if (copy == Py_False) {
       throw InvalidArgument("A buffer cannot be read without a copy. Leave copy=False out.");
     }
-    const Buffer& buffer = Unwrap(self);
-    py::array array(ToDtype(*buffer.shape().type), buffer.shape().dims);
-    void* data = array.mutable_data();
-    const size_t size = array.nbytes();
-    {
-      WithoutGil released;
-      buffer.CopyToHost(data, size);
-    }
-    if (dtype == Py_None) return std::move(array);
-    return array.attr("astype")(py::handle(dtype), py::arg("copy") = false);
+    py::object array = ReadArray(Unwrap(self));
+    return dtype == Py_None ? array
+                            : CallMethod(Import("numpy"), "asarray", array, py::handle(dtype));
   });
 }
 
@@ -135,6 +161,9 @@ void BindBuffer(py::module_& module) {
   static char doc[] = "An array on a device, from Client.put or a program. np.asarray reads it.";
   PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(DeallocateBuffer)},
                          {Py_tp_repr, reinterpret_cast<void*>(BufferRepr)},
+                         {Py_nb_bool, reinterpret_cast<void*>(IsTrue)},
+                         {Py_nb_int, reinterpret_cast<void*>(ToScalar<PyNumber_Long>)},
+                         {Py_nb_float, reinterpret_cast<void*>(ToScalar<PyNumber_Float>)},
                          {Py_tp_getset, buffer_properties},
                          {Py_tp_methods, buffer_methods},
                          {Py_tp_doc, doc},

@@ -1,6 +1,6 @@
 #include "python/errors.h"
 
-#include "pjrt/error.h"
+#include "python/calls.h"
 #include "python/values.h"
 
 namespace py = pybind11;
@@ -10,13 +10,15 @@ namespace {
 
 void RaiseError(const Error& error) {
   try {
-    py::module_ errors = py::module_::import("xlaplug.errors");
+    py::object errors = Import("xlaplug.errors");
     py::object type = dynamic_cast<const LoadError*>(&error)
                           ? py::object(errors.attr("LoadError"))
                           : errors.attr("_BY_STATUS")[py::int_(static_cast<int>(error.code()))];
     PyErr_SetObject(type.ptr(), ToText(error.what()).ptr());
   } catch (py::error_already_set& failure) {
     failure.restore();
+  } catch (const Error&) {
+    PyErr_NoMemory();
   }
 }
 

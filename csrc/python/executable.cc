@@ -5,6 +5,7 @@
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/buffer.h"
+#include "python/calls.h"
 #include "python/errors.h"
 #include "python/gil.h"
 #include "python/values.h"
@@ -44,7 +45,7 @@ py::object CallExecutable(py::handle self, py::handle args) {
       continue;
     }
     arrays.push_back(IsPlainArray(value) ? py::reinterpret_borrow<py::array>(value)
-                                         : py::array(self.attr("_to_array")(i, value)));
+                                         : py::array(CallMethod(self, "_to_array", i, value)));
     arguments[i].host = ToHostArray(arrays.back());
   }
 
@@ -52,7 +53,7 @@ py::object CallExecutable(py::handle self, py::handle args) {
   if (first_device != nullptr && first_device->handle != executable->device().handle &&
       first_device->client == executable->device().client) {
     on_other_device =
-        self.attr("_on_device")(Device(*first_device)).cast<std::shared_ptr<Executable>>();
+        CallMethod(self, "_on_device", Device(*first_device)).cast<std::shared_ptr<Executable>>();
     executable = on_other_device.get();
   }
 

@@ -33,13 +33,7 @@ WithoutGil::~WithoutGil() {
   if (state_ == nullptr) return;
   gil_is_released = false;
   --threads_in_plugins;
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {
-    // An exiting Python ends a daemon thread by unwinding its stack, which through a destructor
-    // aborts the process. Park the thread instead.
-    for (;;) pause();
-  }
+  ParkIfPythonExits([&] { PyEval_RestoreThread(state_); });
 }
 
 void CountLiveObjects(int change) { live_objects += change; }

@@ -1,11 +1,23 @@
 #pragma once
 
 #include <pybind11/pybind11.h>
+#include <unistd.h>
 
 #include <memory>
 #include <utility>
 
 namespace xlaplug::python {
+
+// An exiting Python ends a daemon thread by unwinding its stack as it waits for the GIL. Through
+// C++ frames that aborts, or frees Python objects without the GIL, so park the thread instead.
+template <typename Call>
+void ParkIfPythonExits(Call call) {
+  try {
+    call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
 
 // Releases the GIL around a call into a plugin. Unlike pybind11's guard, it survives the
 // interpreter's exit while a daemon thread is inside.

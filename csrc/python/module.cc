@@ -11,4 +11,16 @@ PYBIND11_MODULE(_native, module) {
   BindBuffer(module);
   BindClient(module);
   BindExecutable(module);
+
+  // Left to pickle's defaults, a pybind11 object can abort the process.
+  for (auto [name, member] : module.attr("__dict__").cast<pybind11::dict>()) {
+    if (!PyType_Check(member.ptr())) continue;
+    member.attr("__reduce__") = pybind11::cpp_function(
+        [](pybind11::handle) {
+          throw xlaplug::FailedPrecondition(
+              "Clients, devices, executables and buffers cannot be pickled or copied. Send NumPy "
+              "arrays, and create a client in each process.");
+        },
+        pybind11::is_method(member));
+  }
 }

@@ -7,14 +7,16 @@ namespace py = pybind11;
 namespace xlaplug::python {
 namespace {
 
+// An environment variable may hold bytes that are not UTF-8; they arrive as they were.
+std::string ToBytes(py::handle text) {
+  return text.attr("encode")("utf-8", "surrogateescape").cast<std::string>();
+}
+
 Value ToValue(py::handle value) {
   if (py::isinstance<py::bool_>(value)) return value.cast<bool>();
   if (py::isinstance<py::int_>(value)) return value.cast<int64_t>();
   if (py::isinstance<py::float_>(value)) return value.cast<float>();
-  if (py::isinstance<py::str>(value)) {
-    // An environment variable may hold bytes that are not UTF-8; they arrive as they were.
-    return value.attr("encode")("utf-8", "surrogateescape").cast<std::string>();
-  }
+  if (py::isinstance<py::str>(value)) return ToBytes(value);
   return value.cast<std::vector<int64_t>>();
 }
 
@@ -37,7 +39,7 @@ py::dict ToDict(const NamedValues& values) {
 
 NamedValues ToNamedValues(const py::dict& values) {
   NamedValues result;
-  for (auto [name, value] : values) result.emplace_back(name.cast<std::string>(), ToValue(value));
+  for (auto [name, value] : values) result.emplace_back(ToBytes(name), ToValue(value));
   return result;
 }
 

@@ -1,11 +1,18 @@
 """XLA's CPU backend, from the xla-cpu-pjrt wheel."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from xlaplug import DevicePlugin, Option, errors, host
+from xlaplug import DevicePlugin, EnvVar, Option, errors, host
 
 __all__ = ["CpuPlugin"]
+
+
+def _count_in_flags(flags: str) -> int | None:
+    """JAX's way to ask for CPU devices. The library accepts the flag, but ignores it."""
+    counts = re.findall(r"--xla_force_host_platform_device_count=(\d{1,9})", flags)
+    return int(counts[-1]) if counts else None
 
 
 class CpuPlugin(DevicePlugin):
@@ -19,7 +26,11 @@ class CpuPlugin(DevicePlugin):
             minimum=1,
             # Each device starts threads, and the plugin aborts when it can start no more.
             maximum=2048,
-            env=("XLAPLUG_CPU_DEVICE_COUNT", "CPU_NUM_DEVICES"),
+            env=(
+                "XLAPLUG_CPU_DEVICE_COUNT",
+                "CPU_NUM_DEVICES",
+                EnvVar("XLA_FLAGS", str, _count_in_flags),
+            ),
         ),
     )
 

@@ -114,3 +114,16 @@ def test_the_probe_does_not_outlive_a_killed_doctor(fake):
     # Well short of the fake's own patience.
     assert select.select([child], [], [], 15)[0]
     os.close(child)
+
+
+def test_a_wrong_path_is_reported_even_without_chips():
+    assert by_plugin(doctor(TPU_LIBRARY_PATH="/no.so"))["tpu"] == ("plugin-unavailable", "warning")
+    named = by_plugin(doctor(PJRT_LIBRARY_PATH="/no/libtpu.so"))
+    assert named["library"] == ("plugin-unavailable", "error")
+
+
+def test_the_fix_is_the_next_step(make_fake):
+    (finding,) = doctor("cpu", XLAPLUG_CPU_DEVICE_CONT=2)["findings"]
+    assert finding["fix"].startswith("Rename it to XLAPLUG_CPU_CPU_DEVICE_COUNT")
+    (finding,) = doctor(make_fake(ENTRY="Mangled"))["findings"]
+    assert 'extern "C"' in finding["fix"]

@@ -61,7 +61,21 @@ def test_a_path_is_text_and_not_markup():
     assert r"\xe9.so" in ascii_only.stdout
 
 
-@pytest.mark.parametrize("command", ["list", "info", "doctor"])
+def test_the_doctors_stages_stack_in_a_narrow_terminal():
+    lines = run_cli("doctor", COLUMNS=32).stdout.splitlines()
+    assert max(map(len, lines)) <= 32
+    assert "initialized ok" in map(str.strip, lines)
+
+
+def test_a_full_disk():
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "xlaplug_cli", "list"]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, timeout=60)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "No space left" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["list", "info"])
 def test_a_narrow_terminal_loses_nothing(command):
     wide, narrow = run_cli(command).stdout, run_cli(command, COLUMNS=40).stdout
     assert max(map(len, narrow.splitlines())) <= 40

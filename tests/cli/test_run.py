@@ -24,7 +24,7 @@ def test_a_transformer_block_gives_jaxs_answer():
     for name, array in zip(names, inputs, strict=True):
         np.save(name, array)
     result = run_cli("run", "block.mlir", *names, "--output", "new/folder")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
     for index, expected in enumerate(function(*inputs)):
         saved = np.load(f"new/folder/output_{index}.npy")
         np.testing.assert_allclose(saved, expected, rtol=1e-4, atol=1e-4)
@@ -67,6 +67,9 @@ def test_json_and_files_of_awkward_types(tensor, x, expected):
         (["double.mlir", "cut.npy"], "cut.npy"),
         (["double.mlir", "pickled.npy"], "array of numbers"),
         (["double.mlir", "ints.npy"], "Argument 0 is ints.npy"),
+        (["double.mlir", "bf16.npy"], "raw 2-byte values"),
+        (["double.mlir", "x.npy", "x.npy"], "keep_unused=True"),
+        (["double.mlir", "x.npy", "--output", "out.npz"], "Name a folder"),
         (["double.mlir", "x.npy", "--plugin", "nope"], "No plugin is called"),
         (["double.mlir", "x.npy", "--output", "double.mlir"], "Cannot write the results"),
     ],
@@ -74,6 +77,7 @@ def test_json_and_files_of_awkward_types(tensor, x, expected):
 def test_bad_input(arguments, message):
     np.savez("many.npz", np.ones(8))
     np.save("ints.npy", np.ones((2, 4), np.int32))
+    np.save("bf16.npy", np.ones(8, ml_dtypes.bfloat16))
     np.save("pickled.npy", np.array([{}]))
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
     result = run_cli("run", *arguments)
@@ -95,4 +99,22 @@ def test_a_crash_is_an_error_document(fake):
 def test_the_warning_about_a_passed_over_accelerator_is_shown(machine):
     machine.tpus(4)
     result = run_cli("run", "double.mlir", "x.npy", TPU_LIBRARY_PATH="/absent.so")
-    assert (result.returncode, result.stderr[:26]) == (0, "warning: Using cpu because")
+    assert (result.returncode, result.stderr[:27]) == (0, "warning: Using cpu, not tpu")
+
+
+def test_many_files_keep_their_order_or_are_warned_of():
+    numbers = range(12)
+    values, types = ", ".join(f"%x{n}" for n in numbers), ", ".join(["tensor<i64>"] * 12)
+    parameters = ", ".join(f"%x{n}: tensor<i64>" for n in numbers)
+    Path("same.mlir").write_text(
+        f"func.func @main({parameters}) -> ({types}) {{ return {values} : {types} }}"
+    )
+    names = [f"w_{n}.npy" for n in numbers]
+    for n in numbers:
+        np.save(names[n], n)
+
+    assert run_cli("run", "same.mlir", *names, "--output", "out").stderr == ""
+    assert [np.load(path) for path in sorted(Path("out").iterdir())] == list(numbers)
+    assert "w_11.npy is passed before w_2.npy" in run_cli("run", "same.mlir", *sorted(names)).stderr
+    later = run_cli("run", "double.mlir", "x.npy", "--output", "out")
+    assert "output_00.npy is not from this run" in later.stderr

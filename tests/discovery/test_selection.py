@@ -2,6 +2,7 @@ import pytest
 
 import xlaplug
 from support.plugins import listed, plugin_for
+from support.programs import DOUBLE
 from xlaplug import World, errors
 
 
@@ -60,7 +61,7 @@ def test_a_failure_never_falls_back(fake, monkeypatch, spec):
 
 def test_passing_over_chips_that_lack_a_library_warns(tmp_path):
     xlaplug.register_plugin("acme", plugin_for(tmp_path / "absent.so"))
-    with pytest.warns(UserWarning, match=r"Using cpu because acme .*absent\.so") as caught:
+    with pytest.warns(UserWarning, match=r"Using cpu, not acme: .*absent\.so") as caught:
         assert xlaplug.create_client().platform_name == "cpu"
     assert caught[0].filename == __file__
 
@@ -105,7 +106,9 @@ def test_a_plugin_that_needs_the_coordinator_is_not_started_without_it(fake):
 
 @pytest.mark.parametrize("hook", ["client_create_options", "before_load", "validate_options"])
 def test_a_hook_that_raises(fake, hook):
-    with pytest.raises(xlaplug.Error, match="ZeroDivisionError") as caught:
+    with pytest.raises(
+        xlaplug.Error, match=r"ZeroDivisionError.*test_selection\.py, line"
+    ) as caught:
         xlaplug.create_client(plugin_for(fake, **{hook: lambda *_: 1 / 0}))
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
@@ -126,9 +129,13 @@ def test_registration_is_validated(fake):
         ("acme", str(fake), "not a plugin"),
         ("acme", xlaplug.DevicePlugin(), "library_path"),
         ("acme", plugin_for(fake, option_schema={"a": int}), "list of Option"),
+        ("acme", plugin_for(fake, option_schema=[xlaplug.Option("a", int)] * 2), "once"),
+        ("acme", plugin_for(fake, probe_topology="2x2"), "a name and a dict"),
+        ("acme", plugin_for(fake, host_index=0), "Make it a method"),
+        ("acme", plugin_for(fake, priority=property(lambda _: 1 / 0)), "ZeroDivisionError"),
         ("acme", plugin_for(fake, priority="high"), "integer"),
     ]:
-        with pytest.raises(errors.InvalidArgumentError, match=message):
+        with pytest.raises(xlaplug.Error, match=message):
             xlaplug.register_plugin(name, plugin)
     assert "acme" not in listed()
 
@@ -161,3 +168,35 @@ def test_bad_rank_variables_stop_only_plugins_that_use_them(monkeypatch, name, v
     with pytest.raises(errors.InvalidArgumentError, match=name):
         World.from_env()
     assert xlaplug.create_client().platform_name == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("PJRT_LIBRARY_PATH", "/no/x.so", "No such file"),
+        ("PJRT_LIBRARY_PATH", "/no/libtpu.so", "No such file"),
+        ("PJRT_LIBRARY_PATH", "/no/x.json", "Cannot read"),
+        ("PJRT_NAMES_AND_LIBRARY_PATHS", "acme:/no/x.so", "No such file"),
+        ("PJRT_NAMES_AND_LIBRARY_PATHS", "/no/x.so", "name:path"),
+    ],
+)
+def test_a_named_library_that_is_broken_is_not_passed_over(monkeypatch, variable, value, message):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(xlaplug.Error, match=message):
+        xlaplug.create_client()
+    assert xlaplug.create_client("cpu").platform_name == "cpu"
+
+
+def test_a_named_library_without_chips_is_passed_over_with_a_warning(fake, monkeypatch):
+    monkeypatch.setenv("PJRT_LIBRARY_PATH", str(fake.path.rename(fake.path.with_name("libtpu.so"))))
+    with pytest.warns(UserWarning, match="not library: no chips"):
+        assert xlaplug.create_client().platform_name == "cpu"
+
+
+def test_gpu_means_cuda():
+    assert xlaplug.get_plugin("GPU") is xlaplug.get_plugin("cuda")
+
+
+def test_a_hook_that_returns_no_dict(fake):
+    with pytest.raises(errors.InvalidArgumentError, match="return a dict"):
+        xlaplug.create_client(plugin_for(fake, compile_flags=lambda _: None)).compile(DOUBLE)

@@ -63,7 +63,8 @@ def test_a_vendors_package_takes_a_built_in_name_over(site, fake):
 def test_a_broken_entry_point_harms_no_other(site, text, cause):
     site.plugin_package("broken", text)
     assert cause in listed()["broken"].problem
-    assert xlaplug.create_client().platform_name == "cpu"
+    with pytest.warns(UserWarning, match="Using cpu, not broken"):
+        assert xlaplug.create_client().platform_name == "cpu"
     with pytest.raises(errors.LoadError, match=f"(?s){cause}.*remove broken-plugin"):
         xlaplug.create_client("broken")
 
@@ -146,6 +147,9 @@ def test_json_options_are_read_by_the_librarys_schema(cpu_library, tmp_path):
     config = {"library_path": cpu_library, "create_options": {"cpu_device_count": "3"}}
     (tmp_path / "cpu.json").write_text(json.dumps(config))
     assert len(xlaplug.create_client(tmp_path / "cpu.json").devices) == 3
+    (tmp_path / "cpu.json").write_text(json.dumps(config).replace("cpu_device_count", "devices"))
+    with pytest.raises(errors.InvalidArgumentError, match=r"no option 'devices'.*cpu\.json"):
+        xlaplug.create_client(tmp_path / "cpu.json")
 
 
 @pytest.mark.parametrize(

@@ -102,10 +102,15 @@ def test_variables_of_a_plugin_with_a_longer_name_are_left_alone(acme, fake, mon
     assert xlaplug.create_client("acme_pro").create_options == {"turbo": True}
 
 
-def test_without_a_schema_the_hooks_value_gives_the_type(fake, monkeypatch):
-    monkeypatch.setenv("XLAPLUG_ACME_SHARE", "1")
-    plugin = plugin_for(fake, client_create_options=lambda: {"share": 0.5})
-    assert repr(xlaplug.create_client(plugin).create_options) == "{'share': 1.0}"
+@pytest.mark.parametrize(
+    ("default", "sent"), [(0.5, "1.0"), (np.float32(0.5), "1.0"), ((0, 1), "[1]"), ("a", "'1'")]
+)
+def test_without_a_schema_the_hooks_value_gives_the_type(fake, monkeypatch, default, sent):
+    monkeypatch.setenv("XLAPLUG_ACME_X", "1")
+    plugin = plugin_for(fake, client_create_options=lambda: {"x": default})
+    assert repr(xlaplug.create_client(plugin).create_options["x"]) == sent
+    if not isinstance(default, str):
+        assert repr(xlaplug.create_client(plugin, {"x": 1}).create_options["x"]) == sent
 
 
 def test_hook_runs_at_each_creation_and_never_earlier(fake):
@@ -168,7 +173,13 @@ def test_cpu_device_count_is_guarded_on_every_route(cpu_library, tmp_path, route
 def test_a_borrowed_schema_stops_typos_only(cpu_library):
     assert xlaplug.create_client(plugin_for(cpu_library), {"own": 1}).create_options == {"own": 1}
     with pytest.raises(errors.InvalidArgumentError, match="Did you mean 'cpu_device_count'"):
-        xlaplug.create_client(cpu_library, {"cpu_devices_count": 2})
+        xlaplug.create_client(plugin_for(cpu_library), {"cpu_devices_count": 2})
+
+
+@pytest.mark.parametrize("value", [2, None])
+def test_a_known_library_refuses_unknown_names_by_path_too(cpu_library, value):
+    with pytest.raises(errors.InvalidArgumentError, match="no option 'num_devices'"):
+        xlaplug.create_client(cpu_library, {"num_devices": value})
 
 
 @pytest.mark.parametrize(

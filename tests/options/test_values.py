@@ -100,3 +100,25 @@ def test_any_text_gives_the_type_or_a_value_error(text, kind):
         assert kind is not str
     else:
         assert type(value) is kind
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        {"minimum": "1"},
+        {"minimum": 5, "maximum": 1},
+        {"choices": ["1"]},
+        {"choices": "fast"},
+        {"env": [3]},
+        {"env": [xlaplug.EnvVar("A", dict, int)]},
+    ],
+)
+def test_a_wrong_declaration(declaration):
+    with pytest.raises(xlaplug.Error, match="declared wrongly"):
+        Option("x", int, **declaration)
+
+
+def test_a_conversion_that_raises(monkeypatch):
+    monkeypatch.setenv("SOME_VARIABLE", "0")
+    with pytest.raises(xlaplug.Error, match=r"SOME_VARIABLE.*ZeroDivisionError"):
+        Option("x", float, env=[xlaplug.EnvVar("SOME_VARIABLE", int, lambda n: 1 / n)]).from_env()

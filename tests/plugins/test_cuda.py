@@ -62,7 +62,7 @@ def test_arguments_outrank_variables(install):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"memory_fraction": 7.5}, "more than all"),
+        ({"memory_fraction": 7.5}, "memory_fraction from the call.*more than all"),
         ({"memory_fraction": -1}, "at least 0"),
         ({"memory_fraction": float("nan")}, "at least 0"),
         ({"memory_fracton": 0.5}, "Did you mean 'memory_fraction'"),
@@ -71,6 +71,7 @@ def test_arguments_outrank_variables(install):
         ({"visible_devices": [-1, 99]}, "at least 0"),
         ({"visible_devices": [0, 2]}, "sees 2 GPU"),
         ({"visible_devices": []}, "empty"),
+        ({"num_nodes": 2}, "needs the coordinator"),
         ({"node_id": 1}, "below num_nodes"),
     ],
 )
@@ -151,3 +152,22 @@ def test_points_at_the_wheels_ptxas_unless_the_user_has(cuda, install, site, maj
     }
     os.environ["XLA_FLAGS"] = "--xla_gpu_cuda_data_dir=/opt/cuda"
     assert cuda.compile_flags(library) == {}
+
+
+def test_an_argument_outranks_even_a_bad_variable(install):
+    install(13)
+    os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "newer"
+    assert xlaplug.create_client("cuda", {"allocator": "bfc"}).create_options["allocator"] == "bfc"
+    with pytest.raises(errors.InvalidArgumentError, match="XLA_PYTHON_CLIENT_ALLOCATOR"):
+        xlaplug.create_client("cuda")
+
+
+def test_the_advice_of_the_coordinator_refusal_works(install):
+    install(13)
+    job = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+    os.environ.update(job)
+    with pytest.raises(errors.UnimplementedError, match="without WORLD_SIZE, LOCAL_WORLD_SIZE and"):
+        xlaplug.create_client("cuda")
+    for name in job:
+        del os.environ[name]
+    assert xlaplug.create_client("cuda").create_options == ALONE

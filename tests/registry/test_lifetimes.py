@@ -1,4 +1,6 @@
+import gc
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -56,11 +58,23 @@ def test_exit_with_work_in_flight(ending):
 
 
 @pytest.mark.parametrize(
-    "work", [f"client.compile({DOUBLE!r})", "np.asarray(exe(x)[0])", "client.put(np.ones(4))"]
+    "work",
+    [
+        f"client.compile({DOUBLE!r})",
+        "np.asarray(exe(x)[0])",
+        "client.put(np.ones(4))",
+        # These call back into Python, which gives up the GIL by itself.
+        "client.put(big.T)",
+        "exe(big.T)",
+        "exe(rows)",
+        "np.asarray(x, np.float64)",
+    ],
 )
 def test_exit_while_daemon_threads_use_the_plugin(work):
     threads = f"""
         import threading, time
+        big = np.eye(1000, dtype=np.float32)
+        rows = big.tolist()
         def loop():
             for _ in range(10**7):
                 {work}
@@ -104,3 +118,23 @@ def test_a_child_forked_before_any_load_has_its_own_client():
         print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     """)
     assert result.stdout == "16\n", result.stderr
+
+
+def test_a_failed_compile_does_not_keep_the_client(fake, monkeypatch):
+    monkeypatch.setenv("FAKE_PJRT_FAULT", "PJRT_Client_Compile:3")
+    gc.disable()
+    try:
+        xlaplug.create_client(fake).compile(DOUBLE)
+    except xlaplug.Error:
+        pass
+    finally:
+        handles = fake.control.FakeLiveHandles()
+        gc.enable()
+    assert handles == 0
+
+
+@pytest.mark.parametrize("protocol", [0, 5])
+def test_nothing_native_can_be_pickled(cpu, protocol):
+    for thing in (cpu, cpu.devices[0], cpu.put(1), cpu.compile(DOUBLE)):
+        with pytest.raises(xlaplug.Error, match="cannot be pickled"):
+            pickle.dumps(thing, protocol)

@@ -135,3 +135,10 @@ def test_unusual_path(fake, tmp_path, folder):
     assert (
         xlaplug.create_client(fake.path.rename(tmp_path / folder / "a.so")).platform_name == "fake"
     )
+
+
+def test_object_file(tmp_path):
+    (tmp_path / "empty.cc").touch()
+    cxx("-c", tmp_path / "empty.cc", "-o", tmp_path / "empty.o")
+    with pytest.raises(errors.LoadError, match="-shared"):
+        xlaplug.create_client(tmp_path / "empty.o")

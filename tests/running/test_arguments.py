@@ -52,7 +52,19 @@ def test_arguments_are_checked_when_the_plugin_gives_no_program_back(fake):
 
 @pytest.mark.parametrize(
     ("tensor", "value", "expected"),
-    [("f32", 1.5, 3), ("f32", 2, 4), ("i8", 3, 6), ("bf16", 0.5, 1), ("2xi32", [1, 2], [2, 4])],
+    [
+        ("f32", 1.5, 3),
+        ("f32", 2, 4),
+        ("i8", 3, 6),
+        ("bf16", 0.5, 1),
+        ("2xi32", [1, 2], [2, 4]),
+        ("2xui64", [2**63 + 1, 1], [2, 2]),
+        ("f64", 10**20, 2e20),
+        ("complex<f32>", 1, 2),
+        ("i1", True, True),
+        ("0xi8", [], []),
+        ("f16", np.inf, np.inf),
+    ],
 )
 def test_python_numbers_take_the_parameters_width(cpu, tensor, value, expected):
     assert np.asarray(cpu.compile(program(tensor))(value)[0]).tolist() == expected
@@ -60,7 +72,22 @@ def test_python_numbers_take_the_parameters_width(cpu, tensor, value, expected):
 
 @pytest.mark.parametrize(
     ("tensor", "value"),
-    [("i32", 1.5), ("i8", 300), ("ui8", -1), ("i4", 9), ("f16", 1e9), ("f32", 1j), ("f32", "1")],
+    [
+        ("i32", 1.5),
+        ("i8", 300),
+        ("ui8", -1),
+        ("i4", 9),
+        ("f16", 1e9),
+        ("f32", 1j),
+        ("f32", "1"),
+        ("f4E2M1FN", 1e3),
+        ("f8E4M3FN", np.inf),
+        ("ui64", -1),
+        ("i64", 2**63),
+        ("i1", 2),
+        ("1x1xf32", [np.zeros(1)]),
+        ("2x1xf32", [[1], [2, 3]]),
+    ],
 )
 def test_python_numbers_are_not_mangled(cpu, tensor, value):
     with pytest.raises(errors.InvalidArgumentError, match="Argument 0"):
@@ -132,3 +159,8 @@ def test_devices_and_memories(cpu):
     assert device.default_memory in device.memories
     assert device.default_memory.kind == "device"
     assert len({*cpu.devices, *cpu.devices}) == 4
+
+
+def test_results_that_were_not_unpacked(double):
+    with pytest.raises(errors.InvalidArgumentError, match="tuple of buffers"):
+        double(double(X))

@@ -134,3 +134,15 @@ def test_a_dtype_newer_than_the_plugin(cpu, make_fake, name):
     with pytest.raises(errors.UnimplementedError, match=rf"{name} needs PJRT API .* 0\.81"):
         cpu.put(x)
     assert_same(xlaplug.create_client(make_fake(MINOR=120)).put(x), x)
+
+
+def test_a_buffer_of_one_value_is_that_value(cpu):
+    assert [bool(cpu.put(x)) for x in (False, True, 0.0, [2])] == [False, True, False, True]
+    assert (float(cpu.put(ml_dtypes.bfloat16(1.5))), int(cpu.put(7))) == (1.5, 7)
+    with pytest.raises(errors.InvalidArgumentError, match="not one value"):
+        bool(cpu.put([1, 2]))
+
+
+def test_an_array_too_large_for_the_host(cpu):
+    with pytest.raises(errors.ResourceExhaustedError, match="no memory"):
+        cpu.put(np.broadcast_to(np.float32(1), (2**30, 2**30)))

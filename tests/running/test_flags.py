@@ -39,3 +39,29 @@ def test_a_good_flag_takes_effect(tmp_path):
 def test_the_trial_can_be_skipped():
     result = run_python(REFUSED_THEN_RUN, XLA_FLAGS="--xla_bogus", XLAPLUG_SKIP_FLAG_TRIAL="1")
     assert (result.returncode, result.stdout) == (1, "")
+
+
+def test_blank_flags_are_no_flags():
+    assert run_python(f"xlaplug.create_client().compile({DOUBLE!r})", XLA_FLAGS=" ").returncode == 0
+
+
+def test_jaxs_flag_for_the_device_count():
+    flags = "--xla_force_host_platform_device_count=3"
+    result = run_python("print(len(xlaplug.create_client().devices))", XLA_FLAGS=flags)
+    assert result.stdout == "3\n"
+
+
+def test_a_trial_that_never_reached_the_flags_proves_nothing(fake):
+    result = run_python(
+        f"""
+        for fault in ("PJRT_Client_Create:3", "PJRT_Client_Create:noisy"):
+            os.environ["FAKE_PJRT_FAULT"] = fault
+            sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print("trial"))
+            try:
+                xlaplug.create_client("{fake}")
+            except xlaplug.Error:
+                print("refused")
+        """,
+        XLA_FLAGS="--any",
+    )
+    assert "trial" in result.stdout.partition("refused")[2]

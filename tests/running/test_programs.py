@@ -1,8 +1,10 @@
+import io
 import re
 
 import jax
 import numpy as np
 import pytest
+from jax.interpreters import mlir
 
 import transformer
 import xlaplug
@@ -18,6 +20,7 @@ def assert_doubles(client, source):
     np.testing.assert_array_equal(client.compile(source)(X)[0], X + X)
 
 
+@pytest.mark.filterwarnings("ignore:.*fused multiply-add")
 @pytest.mark.parametrize("form", ["text", "debug text", "export"])
 def test_a_transformer_block_gives_jaxs_answer(cpu, form):
     function, inputs = jax.jit(transformer.block), transformer.inputs()
@@ -55,6 +58,8 @@ def test_other_ways_to_give_a_program(cpu, tmp_path, monkeypatch):
         (5, "not a program"),
         (DOUBLE.replace("stablehlo.add", "stablehlo.ad"), r"(?s):2:8: .*stablehlo\.ad.*Correct"),
         (DOUBLE.replace("main", "other"), "`main`"),
+        ("func.func private @main(%x: tensor<f32>) -> tensor<f32>", "without a body"),
+        (program("?xf32"), "dynamic shapes"),
         (b"ML\xefR\x01", "Failed to parse"),
     ],
 )
@@ -89,7 +94,20 @@ ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%x) ({ ^bb0(%a: tensor<f32>, %b: ten
   }) {replica_groups = dense<> : tensor<0x0xi64>} : (TYPE) -> TYPE"""
 
 
-@pytest.mark.parametrize("as_bytecode", [False, True])
+def plain_bytecode(text):
+    with mlir.make_ir_context():
+        file = io.BytesIO()
+        mlir.ir.Module.parse(text).operation.write_bytecode(file)
+    return file.getvalue()
+
+
+def with_layout(layout):
+    return program("2x2xf32").replace("f32>)", f'f32> {{mhlo.layout_mode = "{layout}"}})', 1)
+
+
+@pytest.mark.parametrize(
+    "encode", [str, plain_bytecode, lambda text: jaxlib_mlir.serialize(text.encode(), "1.9.0")]
+)
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -97,12 +115,40 @@ ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%x) ({ ^bb0(%a: tensor<f32>, %b: ten
             f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}",
             "2 replicas",
         ),
-        (program("2x2xf32").replace("f32>)", 'f32> {mhlo.layout_mode = "{0,1}"})', 1), "layout"),
+        *((with_layout(layout), "layout") for layout in ("{0,1}", "{0, 1}", "auto")),
     ],
 )
-def test_programs_that_would_give_a_wrong_answer(cpu, text, message, as_bytecode):
+def test_programs_that_would_give_a_wrong_answer(cpu, text, message, encode):
     with pytest.raises(errors.UnimplementedError, match=message):
-        cpu.compile(jaxlib_mlir.serialize(text.encode(), "1.9.0") if as_bytecode else text)
+        cpu.compile(encode(text))
+
+
+@pytest.mark.parametrize("layout", ["default", "{1,0}"])
+def test_harmless_layouts_and_comments(cpu, layout):
+    x = X[:4].reshape(2, 2)
+    exe = cpu.compile("// mhlo.num_partitions = 2\n" + with_layout(layout))
+    np.testing.assert_array_equal(exe(x)[0], x + x)
+
+
+def test_a_program_that_needs_jaxlibs_own_code(cpu):
+    with pytest.raises(xlaplug.Error, match="calls code in jaxlib"):
+        cpu.compile(jax.jit(jax.numpy.linalg.inv).lower(np.eye(2, dtype=np.float32)).as_text())
+
+
+@pytest.mark.filterwarnings("ignore:.*fused multiply-add")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.random.normal(jax.random.key(0), x.shape) + x,
+        lambda x: jax.lax.scan(lambda total, item: (total + item, total), 0.0, x)[1],
+        lambda x: jax.numpy.exp2(x) + jax.numpy.log2(x + 1) + jax.scipy.special.erfc(x),
+        lambda x: jax.numpy.fft.fft(jax.numpy.sort(-x)),
+        jax.grad(lambda x: jax.nn.logsumexp(jax.nn.gelu(x))),
+    ],
+)
+def test_what_the_installed_jax_lowers(cpu, function):
+    (y,) = cpu.compile(jax.jit(function).lower(X).as_text())(X)
+    np.testing.assert_allclose(y, jax.jit(function)(X), rtol=1e-4, atol=1e-5)
 
 
 def test_the_main_job_imports_no_framework():
@@ -127,6 +173,10 @@ class TestVersions:
 
     def test_converted_down(self, cpu, too_new):
         assert_doubles(cpu, too_new)
+
+    def test_a_damaged_program_is_not_blamed_on_its_version(self, cpu, too_new):
+        with pytest.raises(xlaplug.Error, match="damaged or cut short"):
+            cpu.compile(too_new[: len(too_new) // 2])
 
     def test_explained_without_jaxlib(self, too_new):
         result = run_python(f"""

@@ -10,12 +10,15 @@ from rich.table import Column, Table
 _PIPE_WIDTH = 4096
 
 
+def output_width() -> int:
+    return Console().width if sys.stdout.isatty() or os.environ.get("COLUMNS") else _PIPE_WIDTH
+
+
 def print_blocks(*blocks: Table | str) -> None:
     """Markup is off throughout: paths and plugins' messages hold brackets."""
-    width = None if sys.stdout.isatty() or os.environ.get("COLUMNS") else _PIPE_WIDTH
     plain = bool(os.environ.get("NO_COLOR"))
     console = Console(
-        width=width,
+        width=output_width(),
         markup=False,
         emoji=False,
         highlight=False,

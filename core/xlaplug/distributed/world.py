@@ -5,6 +5,8 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options.values import parse_int
 
+SIZE_VARIABLES = ("WORLD_SIZE", "PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE")
+
 
 @dataclass(frozen=True, kw_only=True)
 class World:

@@ -7,6 +7,7 @@ from xlaplug.doctor.report import STAGES, Diagnosis, Examination, Finding, Sever
 from xlaplug.host import getenv
 from xlaplug.isolation.parent import Outcome
 from xlaplug.plugins.discovery import discover
+from xlaplug.plugins.environment import ORIGINS
 from xlaplug.plugins.listing import SELECTOR, PluginInfo, describe_chosen, list_catalog
 from xlaplug.tools.request import Request
 
@@ -17,6 +18,7 @@ _STEPS = {
     "initialize": (2, "initialize-failed", "does not initialize"),
     "client": (3, "client-failed", "cannot make a client"),
     "program": (4, "program-failed", "cannot run a program"),
+    "teardown": (4, "program-failed", "ran a program, but failed as its client was destroyed"),
 }
 _SEVERITY_ORDER = ("error", "warning", "ok", "info")
 
@@ -26,7 +28,7 @@ def diagnose(request: Request) -> Diagnosis:
     listed = list_catalog(catalog)
     default = next((info for info in listed if info.default), None)
     if request.plugin:
-        results = [_examine(describe_chosen(request.plugin, catalog), request, chosen=True)]
+        results = [_examine(describe_chosen(request.plugin, catalog), request, needed=True)]
     else:
         results = [_examine_listed(info, default, request) for info in listed]
 
@@ -42,27 +44,29 @@ def _examine_listed(
     info: PluginInfo, default: PluginInfo | None, request: Request
 ) -> tuple[Finding, Examination]:
     if info.default:
-        return _examine(info, replace(request, plugin=getenv(SELECTOR) or info.name), chosen=True)
-    if info.chips == 0:
-        found = info.library is not None and not info.problem
+        return _examine(info, replace(request, plugin=getenv(SELECTOR) or info.name), needed=True)
+    if info.chips == 0 and not (info.problem and info.library):
+        found = info.library is not None
         message = f"{info.name}: no chips were found, so it was not started."
         fix = f"To try it anyway: xlaplug doctor {info.name}" if found else ""
         finding = Finding("no-chips", "info", message, fix, info.name)
         return finding, Examination(info.name, info.library, stages(int(found), failed=False))
     # Nobody misses a plugin that is not installed while a better one works.
     outranked = default and info.priority is not None and info.priority < (default.priority or 0)
-    chosen = not (outranked and info.library is None)
-    return _examine(info, replace(request, plugin=info.name, options=()), chosen)
+    needed = info.chips != 0 and not (outranked and info.library is None)
+    return _examine(info, replace(request, plugin=info.name, options=()), needed)
 
 
-def _examine(info: PluginInfo, request: Request, chosen: bool) -> tuple[Finding, Examination]:
+def _examine(info: PluginInfo, request: Request, needed: bool) -> tuple[Finding, Examination]:
     if info.problem:
-        severity: Severity = "error" if chosen else "info"
-        chips = f" has {info.chips} chip(s) but" if info.chips else ""
+        severity: Severity = "error" if needed else "warning" if info.library else "info"
+        chips = (
+            f" has {info.chips} chip(s) but" if info.chips and info.origin not in ORIGINS else ""
+        )
         message, fix = _split_advice(info.problem, f"Correct it, or set {SELECTOR}.")
         message = f"{info.name}{chips} cannot be used: {message}"
         finding = Finding("plugin-unavailable", severity, message, fix, info.name)
-        return finding, Examination(info.name, info.library, stages(0, failed=chosen))
+        return finding, Examination(info.name, info.library, stages(0, failed=severity != "info"))
 
     outcome = request.run("xlaplug.doctor.probe:probe")
     if outcome.error is None:

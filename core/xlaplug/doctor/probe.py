@@ -31,3 +31,4 @@ def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
             f"It gave a wrong answer: x + x is {(x + x).tolist()}, not {answer}.\n"
             "Do not use this plugin; report this to its vendor."
         )
+    report(step="teardown")

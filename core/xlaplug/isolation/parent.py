@@ -24,7 +24,7 @@ _FATAL_LINE = re.compile(r"^F\d{4} |^[\d\-:. ]+ F |^ERROR: |^usage: |what\(\):")
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a child reported before it ended. `error` is its exception, or how it died."""
+    """What a child reported before it ended. `died` is for a crash or an exit, not a time-out."""
 
     report: dict[str, Any]
     error: errors.Error | None
@@ -72,7 +72,7 @@ def run_isolated(
         return Outcome(report, kind(raised["message"]), False, output)
     if report.pop("_finished", False):
         return Outcome(report, None, False, output)
-    return Outcome(report, _death(status, timeout, output), True, output)
+    return Outcome(report, _death(status, timeout, output), status is not None, output)
 
 
 def fatal_lines(log: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,8 +12,8 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options import values
 from xlaplug.options.assignments import Text
-from xlaplug.options.schema import Option, Unchecked, read_text, read_value
-from xlaplug.options.values import Value
+from xlaplug.options.schema import Option, Unchecked, outranked, read_text, read_value
+from xlaplug.options.values import Kind, Value
 
 
 class Given(NamedTuple):
@@ -56,52 +56,56 @@ class Resolver:
     closed: bool
     other_plugin_names: Sequence[str] = ()
 
-    def resolve(self, call: Layer, plugin: Layer) -> dict[str, Setting]:
-        call = {self._spelled(name, plugin): given for name, given in call.items()}
-        explicit = self._own_variables(plugin) | call
-        merged = plugin | self._declared_variables(skip=explicit) | explicit
+    def resolve(self, call: Layer, file: Layer, hook: Callable[[], Layer]) -> dict[str, Setting]:
+        """In order of precedence: the call, variables, the plugin's JSON file and its hook."""
+        token = outranked.set(self._explicit(call, {}).keys())
+        try:
+            defaults = hook()
+            declared = {
+                name: Given(*found)
+                for name, option in self.schema.items()
+                if (found := option._read_env())
+            }
+        finally:
+            outranked.reset(token)
+
+        merged = defaults | file | declared | self._explicit(call, defaults | file)
+        for name, (value, source) in merged.items():
+            from_hook = name in defaults and (value is None or not self.closed)
+            if not (name in self.schema or from_hook or isinstance(value, Unchecked)):
+                self._refuse_unknown(name, source)
         return {
-            name: Setting(self._read(name, given, plugin.get(name)), given.source)
+            name: Setting(self._read(name, given, (defaults | file).get(name)), given.source)
             for name, given in merged.items()
             if given.value is not None
         }
 
-    def _spelled(self, name: str, plugin: Layer) -> str:
+    def _explicit(self, call: Layer, defaults: Layer) -> Layer:
+        layer = self._own_variables(defaults)
+        return layer | {self._spelled(name, defaults): given for name, given in call.items()}
+
+    def _spelled(self, name: str, defaults: Layer) -> str:
         """The known option that `name` means, whatever its case and hyphens."""
-        known = [*self.schema, *plugin]
+        known = [*self.schema, *defaults]
         if name in known:
             return name
         return next((k for k in known if variable_name("", k) == variable_name("", name)), name)
 
-    def _own_variables(self, plugin: Layer) -> Layer:
+    def _own_variables(self, defaults: Layer) -> Layer:
         prefix = variable_name(self.plugin_name)
         # XLAPLUG_ACME_PRO_X belongs to the plugin acme_pro, where there is one.
-        foreign = tuple(
-            other
-            for other in map(variable_name, self.other_plugin_names)
-            if len(other) > len(prefix)
-        )
-        declared = {
-            entry if isinstance(entry, str) else entry.name
-            for option in self.schema.values()
-            for entry in option.env
-        }
+        others = map(variable_name, self.other_plugin_names)
+        foreign = tuple(other for other in others if len(other) > len(prefix))
+        declared = {name for option in self.schema.values() for name in option._variables}
         layer: Layer = {}
         for variable in sorted(os.environ):
             if variable.startswith(prefix) and (text := getenv(variable)):
-                name = self._spelled(variable.removeprefix(prefix).lower(), plugin)
+                name = self._spelled(variable.removeprefix(prefix).lower(), defaults)
                 if name in self.schema or not (
                     variable in declared or variable.startswith(foreign)
                 ):
                     layer[name] = Given(Text(text), variable)
         return layer
-
-    def _declared_variables(self, skip: Iterable[str]) -> Layer:
-        return {
-            name: Given(*found)
-            for name, option in self.schema.items()
-            if name not in skip and (found := option._read_env())
-        }
 
     def _read(self, name: str, given: Given, default: Given | None) -> Value:
         value, source = given
@@ -111,27 +115,38 @@ class Resolver:
             if option:
                 return option._check_type(value.value, source)
             return read_value(name, value.value, source)
-        if option:
-            if isinstance(value, Text):
-                value = read_text(name, value.text, option.type, source)
-            return option._check(value, source)
 
-        if self.closed or default is None:
-            self._refuse_unknown(name, source)
+        kind = option.type if option else _kind_of(name, default)
         if isinstance(value, Text):
-            if default and type(default.value) in values.KIND_NAMES:
-                kind = type(read_value(name, default.value, default.source))
-                value = read_text(name, value.text, kind, source)
-            else:
-                value = values.guess(value.text)
-        return read_value(name, value, source)
+            value = read_text(name, value.text, kind, source) if kind else values.guess(value.text)
+        if option:
+            return option._check(value, source)
+        return values.widen(read_value(name, value, source), kind or int)
 
     def _refuse_unknown(self, name: str, source: str) -> None:
         near = get_close_matches(name.lower(), self.schema, 1, 0.6 if self.closed else 0.85)
-        if near or self.closed:
-            raise InvalidArgumentError(
-                f"The plugin {self.plugin_name} has no option {name!r} (from {source}). "
-                + (f"Did you mean {near[0]!r}? " if near else "")
-                + f"Its options are {', '.join(self.schema)}. To send one that is newer than "
-                f"this list, pass xlaplug.Unchecked(value), or -o {name}:TYPE=VALUE."
+        if not (near or self.closed):
+            return
+        if source in os.environ:
+            rename = (
+                f"Rename it to {variable_name(self.plugin_name, near[0])}" if near else "Correct"
             )
+            advice = f"{rename} or unset {source}."
+        else:
+            advice = (
+                "Correct the name, or for an option newer than this list pass "
+                f"xlaplug.Unchecked(value) or -o {name}:TYPE=VALUE."
+            )
+        raise InvalidArgumentError(
+            f"The plugin {self.plugin_name} has no option {name!r} (from {source}). "
+            + (f"Did you mean {near[0]!r}? " if near else "")
+            + f"Its options are {', '.join(self.schema)}. {advice}"
+        )
+
+
+def _kind_of(name: str, default: Given | None) -> Kind | None:
+    """Where no schema gives an option's type, the plugin's own value for it does."""
+    if default is None or default.value is None:
+        return None
+    value = default.value.value if isinstance(default.value, Unchecked) else default.value
+    return type(read_value(name, value, default.source))

@@ -1,4 +1,5 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -6,6 +7,10 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options import values
 from xlaplug.options.values import Kind, Value
+
+# The options that the caller has set, while a client is being created. Their variables are not
+# read, even by a plugin's own hook, so a bad value in one is no obstacle.
+outranked: ContextVar[Collection[str]] = ContextVar("outranked", default=())
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,30 @@ class Option:
             )
         if isinstance(self.env, str | EnvVar):
             object.__setattr__(self, "env", (self.env,))
+        if flaw := self._declaration_flaw():
+            raise InvalidArgumentError(f"Option {self.name!r} is declared wrongly. {flaw}.")
+
+    def _declaration_flaw(self) -> str | None:
+        bounds = [bound for bound in (self.minimum, self.maximum) if bound is not None]
+        if not isinstance(self.name, str) or not self.name:
+            return "Give it a name"
+        if not all(isinstance(bound, int | float) for bound in bounds) or bounds != sorted(bounds):
+            return "Make minimum and maximum numbers, in that order"
+        if not isinstance(self.choices, list | tuple) or any(
+            type(choice) is not self.type for choice in self.choices
+        ):
+            return f"Make choices a list, each of them {values.KIND_PHRASES[self.type]}"
+        if not isinstance(self.env, list | tuple) or not all(
+            isinstance(entry, str)
+            or (isinstance(entry, EnvVar) and entry.type in values.KIND_NAMES)
+            for entry in self.env
+        ):
+            return "Make env a list of variables' names, or of EnvVars of an option's type"
+        return None
+
+    @property
+    def _variables(self) -> list[str]:
+        return [entry if isinstance(entry, str) else entry.name for entry in self.env]
 
     def from_env(self) -> Value | None:
         """The checked value that the variables in `env` give, if any."""
@@ -61,10 +90,15 @@ class Option:
         return found[0] if found else None
 
     def _read_env(self) -> tuple[Value, str] | None:
-        for entry in self.env:
+        for entry in () if self.name in outranked.get() else self.env:
             variable = entry if isinstance(entry, EnvVar) else EnvVar(entry, self.type, lambda x: x)
             if text := getenv(variable.name):
-                value = variable.convert(read_text(self.name, text, variable.type, variable.name))
+                read = read_text(self.name, text, variable.type, variable.name)
+                try:
+                    value = variable.convert(read)
+                except Exception as failure:
+                    problem = f"cannot be converted ({failure!r})"
+                    raise refusal(self.name, read, variable.name, problem) from failure
                 if value is not None:
                     return self._check(value, variable.name), variable.name
         return None
@@ -79,13 +113,9 @@ class Option:
         return typed
 
     def _check_type(self, value: object, source: str) -> Value:
-        plain = read_value(self.name, value, source)
+        plain = values.widen(read_value(self.name, value, source), self.type)
         if type(plain) is self.type:
             return plain
-        if type(plain) is int and self.type is float:
-            return float(plain)
-        if type(plain) is int and self.type is list:
-            return [plain]
         problem = f"must be {values.KIND_PHRASES[self.type]}, not {type(plain).__name__}"
         try:
             meant = values.parse(str(plain).removesuffix(".0"), self.type)

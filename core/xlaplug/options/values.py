@@ -68,6 +68,13 @@ def normalize(value: object) -> Value:
     raise ValueError("must be a string, an integer, a float, a bool or a list of integers")
 
 
+def widen(value: Value, kind: Kind) -> Value:
+    """An integer serves as a float, or as a list of one."""
+    if type(value) is int and kind is float:
+        return float(value)
+    return [value] if type(value) is int and kind is list else value
+
+
 def _as_int64(value: int) -> int:
     if not -(2**63) <= value < 2**63:
         raise ValueError("does not fit in 64 bits")

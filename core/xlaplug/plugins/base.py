@@ -21,6 +21,9 @@ class DevicePlugin:
     option_schema: Sequence[Option] = ()
     """The create options. Once any is declared, other names are refused."""
 
+    aliases: Sequence[str] = ()
+    """Further names, in lower case, by which the plugin can be chosen."""
+
     library_patterns: Sequence[str] = ()
     """Globs for the library's file name. A match that arrives by path gets this class's checks."""
 

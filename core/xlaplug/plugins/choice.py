@@ -13,7 +13,7 @@ from xlaplug.options.schema import read_value
 from xlaplug.plugins.bare import BareLibrary, WheelLibrary
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.discovery import Catalog
-from xlaplug.plugins.hooks import call_hook, chip_count_of, library_of
+from xlaplug.plugins.hooks import call_dict_hook, call_hook, chip_count_of, library_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,21 +60,27 @@ class Choice:
             for guard in self.guards
             for option in guard.option_schema
         }
-        return Resolver(self.name, schema, bool(self.plugin.option_schema), list(self.catalog))
+        return Resolver(self.name, schema, bool(self.driver.option_schema), list(self.catalog))
 
     def resolve_options(self, call: Layer) -> dict[str, Setting]:
-        defaults = layer_of(call_hook(self.driver.client_create_options), "client_create_options()")
+        file: Layer = {}
         if isinstance(self.plugin, BareLibrary):
             for name, value in self.plugin.client_create_options().items():
                 typed = isinstance(value, str) and name in self.resolver.schema
-                defaults[name] = Given(Text(value) if typed else value, str(self.plugin.file))
-        return self.resolver.resolve(call, defaults)
+                file[name] = Given(Text(value) if typed else value, str(self.plugin.file))
+
+        def hook() -> Layer:
+            if isinstance(self.driver, BareLibrary):
+                return {}
+            return layer_of(call_hook(self.driver.client_create_options), "client_create_options()")
+
+        return self.resolver.resolve(call, file, hook)
 
     def for_probe(self, settings: Mapping[str, Setting]) -> dict[str, Setting]:
         """The settings for a client that is only looked at. The command line has the last word."""
         changed = dict(settings)
         for guard in self.guards:
-            for name, value in call_hook(guard.probe_options, values_of(settings)).items():
+            for name, value in call_dict_hook(guard.probe_options, values_of(settings)).items():
                 if name not in settings or settings[name].source != SOURCE:
                     source = "probe_options()"
                     changed[name] = Setting(read_value(name, value, source), source)

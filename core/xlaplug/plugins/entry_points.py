@@ -12,6 +12,7 @@ from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import check_plugin
 
 GROUP = "xlaplug.plugins"
+ORIGIN_PREFIX = "entry point of "
 
 _instances: dict[tuple[str, str], DevicePlugin] = {}
 
@@ -53,7 +54,7 @@ def declared_classes(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
         key=lambda pair: (pair[0] == "xlaplug", pair[0], pair[1].name),
     )
     for package, point in ranked:
-        yield Candidate(point.name.lower(), f"entry point of {package}", partial(_load, point))
+        yield Candidate(point.name.lower(), ORIGIN_PREFIX + package, partial(_load, point))
 
 
 def _load(point: EntryPoint) -> DevicePlugin:

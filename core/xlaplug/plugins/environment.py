@@ -11,6 +11,7 @@ from xlaplug.plugins.hooks import absolute_path
 
 NAMES_AND_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 LIBRARY_PATH = "PJRT_LIBRARY_PATH"
+ORIGINS = (NAMES_AND_PATHS, LIBRARY_PATH)
 
 
 def named_libraries() -> Iterator[Candidate]:

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -20,10 +20,27 @@ def call_hook(hook: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T
     except Error:
         raise
     except (Exception, SystemExit) as failure:
+        import traceback
+
+        place = traceback.extract_tb(failure.__traceback__)[-1]
         raise InternalError(
-            f"{getattr(hook, '__qualname__', hook)}() raised {type(failure).__name__}: {failure}\n"
+            f"{_name(hook)}() raised {type(failure).__name__}: {failure} "
+            f"({place.filename}, line {place.lineno})\n"
             "If that does not say what to change, report it to the plugin's author."
         ) from failure
+
+
+def call_dict_hook(
+    hook: Callable[_P, Mapping[str, _T]], *args: _P.args, **kwargs: _P.kwargs
+) -> Mapping[str, _T]:
+    result = call_hook(hook, *args, **kwargs)
+    if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
+        raise InvalidArgumentError(f"{_name(hook)}() returned {result!r}. Make it return a dict.")
+    return result
+
+
+def _name(hook: object) -> str:
+    return str(getattr(hook, "__qualname__", hook))
 
 
 def overrides(plugin: DevicePlugin, *hooks: str) -> bool:
@@ -40,22 +57,37 @@ def check_plugin(plugin: object) -> DevicePlugin:
         raise InvalidArgumentError(
             f"{plugin!r} is not a plugin. Give an instance of a subclass of xlaplug.DevicePlugin."
         )
-    name = type(plugin).__name__
-    if not overrides(plugin, "library_path"):
-        raise InvalidArgumentError(f"{name} names no library. Define its library_path().")
-    if not isinstance(plugin.priority, int):
-        raise InvalidArgumentError(f"{name}.priority is {plugin.priority!r}. Make it an integer.")
-    for attribute, kind in (
-        ("option_schema", Option),
-        ("library_patterns", str),
-        ("flag_variables", str),
-    ):
-        items = getattr(plugin, attribute)
-        if not isinstance(items, list | tuple) or not all(isinstance(x, kind) for x in items):
-            raise InvalidArgumentError(
-                f"{name}.{attribute} is {items!r}. Make it a list of {kind.__name__}."
-            )
+    # Any attribute may be a property, and so anyone's code too.
+    call_hook(_check_members, plugin)
     return plugin
+
+
+def _check_members(plugin: DevicePlugin) -> None:
+    def require(holds: bool, member: str, form: str) -> None:
+        if not holds:
+            raise InvalidArgumentError(
+                f"{type(plugin).__name__}.{member} is {getattr(plugin, member)!r}. Make it {form}."
+            )
+
+    if not overrides(plugin, "library_path"):
+        raise InvalidArgumentError(
+            f"{type(plugin).__name__} names no library. Define its library_path()."
+        )
+    for member, default in vars(DevicePlugin).items():
+        if callable(default):
+            require(callable(getattr(plugin, member)), member, "a method")
+    require(isinstance(plugin.priority, int), "priority", "an integer")
+    for member in ("option_schema", "aliases", "library_patterns", "flag_variables"):
+        items, kind = getattr(plugin, member), Option if member == "option_schema" else str
+        is_list = isinstance(items, list | tuple) and all(isinstance(x, kind) for x in items)
+        require(is_list, member, f"a list of {kind.__name__}")
+    names = [option.name for option in plugin.option_schema]
+    require(len(set(names)) == len(names), "option_schema", "name each option once")
+    match plugin.probe_topology:
+        case None | (str(), Mapping()):
+            pass
+        case _:
+            require(False, "probe_topology", "a name and a dict of options")
 
 
 def absolute_path(path: str | os.PathLike[str]) -> Path:

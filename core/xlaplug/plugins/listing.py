@@ -8,11 +8,12 @@ from pathlib import Path
 
 from xlaplug.errors import Error, NotFoundError
 from xlaplug.host import getenv
-from xlaplug.plugins.bare import WheelLibrary
+from xlaplug.plugins import environment
+from xlaplug.plugins.bare import BareLibrary, WheelLibrary
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog, discover
-from xlaplug.plugins.hooks import absolute_path, call_hook, library_of
+from xlaplug.plugins.hooks import absolute_path, call_dict_hook, call_hook, library_of
 from xlaplug.plugins.lookup import look_up
 
 SELECTOR = "PJRT_DEVICE"
@@ -52,8 +53,17 @@ def list_catalog(catalog: Catalog) -> list[PluginInfo]:
     )
     if wanted := getenv(SELECTOR):
         return _mark_selected(ranked, describe_chosen(wanted, catalog))
-    best = next((info for info in ranked if info.chips and not info.problem), None)
+    best = _best(ranked)
     return [replace(info, default=info is best, reason=_reason(info, best)) for info in ranked]
+
+
+def _best(ranked: list[PluginInfo]) -> PluginInfo | None:
+    usable = next((info for info in ranked if info.chips and not info.problem), None)
+    if usable and (usable.priority or 0) >= BareLibrary.priority:
+        return usable
+    # A library that the user named is not passed over for being broken: using it is the error.
+    named = (info for info in ranked if info.origin in environment.ORIGINS)
+    return next((info for info in named if info.problem), usable)
 
 
 def describe_chosen(wanted: str, catalog: Catalog) -> PluginInfo:
@@ -75,12 +85,16 @@ def _mark_selected(infos: list[PluginInfo], selected: PluginInfo) -> list[Plugin
 
 
 def _reason(info: PluginInfo, best: PluginInfo | None) -> str:
+    if info is best and info.problem:
+        return f"named in {info.origin}"
     if info is best:
         return "the highest priority of the plugins that have chips"
     if info.chips == 0:
         return "no chips"
     if info.problem:
         return "cannot be used"
+    if best and best.problem:
+        return f"{best.name} was named"
     if info.chips is None or best is None:
         return "its chips cannot be counted, so it is used only by name"
     return f"{best.name} " + (
@@ -102,8 +116,10 @@ def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> P
         except Error as error:
             info = replace(info, problem=str(error))
         try:
-            info = replace(info, library=str(choice.library))
             alternatives = call_hook(_alternatives, choice)
+            # The first stands as the library that was meant, should the plugin refuse it.
+            info = replace(info, library=next(map(str, alternatives.values()), None))
+            info = replace(info, library=str(choice.library))
             if not os.path.isfile(choice.library):
                 raise NotFoundError(f"{choice.library} is not a file. Correct the path.")
         except Error as error:
@@ -117,7 +133,7 @@ def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> P
 
 
 def _alternatives(choice: Choice) -> dict[str, Path]:
-    found = call_hook(choice.plugin.library_candidates)
+    found = call_dict_hook(choice.plugin.library_candidates)
     return {origin: absolute_path(path) for origin, path in found.items()}
 
 

@@ -30,6 +30,9 @@ def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
             return candidate
     if re.search(r"/|\.so\b|\.json$", name):
         return _at_path(spec.strip())
+    for candidate, *_ in catalog.values():
+        if isinstance(candidate.outcome, DevicePlugin) and name in candidate.outcome.aliases:
+            return candidate
     near = get_close_matches(name, catalog, 1)
     raise NotFoundError(
         f"No plugin is called {spec.strip()!r}. "

@@ -2,10 +2,11 @@ import warnings
 
 from xlaplug.errors import Error, NotFoundError
 from xlaplug.host import getenv
+from xlaplug.plugins import entry_points, environment
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog, discover
-from xlaplug.plugins.listing import SELECTOR, list_catalog
+from xlaplug.plugins.listing import SELECTOR, PluginInfo, list_catalog
 from xlaplug.plugins.lookup import PluginSpec, look_up
 
 
@@ -31,18 +32,25 @@ def select(spec: PluginSpec | None) -> Choice:
 
 def _best(catalog: Catalog) -> str:
     infos = list_catalog(catalog)
-    for position, info in enumerate(infos):
-        if info.default:
-            for passed_over in infos[:position]:
-                if passed_over.problem and passed_over.chips != 0:
-                    warnings.warn(
-                        f"Using {info.name} because {passed_over.name} cannot be used: "
-                        f"{passed_over.problem} Set {SELECTOR}={info.name} if that is intended.",
-                        stacklevel=4,
-                    )
-            return info.name
+    if best := next((info for info in infos if info.default), None):
+        for info in infos:
+            if not best.problem and _would_be_missed(info, best):
+                warnings.warn(
+                    f"Using {best.name}, not {info.name}: {info.problem or info.reason}\n"
+                    f"Set {SELECTOR}={best.name} if that is intended.",
+                    stacklevel=4,
+                )
+        return best.name
     raise NotFoundError(
         "No plugin has both a library and a chip."
         + "".join(f"\n  {info.name}: {info.problem or info.reason}" for info in infos)
         + f"\nInstall one, or choose one with {SELECTOR}."
     )
+
+
+def _would_be_missed(info: PluginInfo, best: PluginInfo) -> bool:
+    if info.origin in environment.ORIGINS:
+        return bool(info.problem) or (not info.chips and best.origin not in environment.ORIGINS)
+    if info.priority is None:
+        return info.origin.startswith(entry_points.ORIGIN_PREFIX)
+    return bool(info.problem) and info.chips != 0 and info.priority >= (best.priority or 0)

@@ -1,5 +1,6 @@
 """Every use of jaxlib. It is slow to import, so these are for programs that cannot do without."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -8,19 +9,66 @@ from typing import Any
 from xlaplug.errors import FailedPreconditionError
 from xlaplug.programs.source import is_bytecode
 
+# jaxlib takes a version beyond its own to mean its own.
+_NEWEST = "9999.0.0"
+
 
 def to_text(code: bytes) -> str:
     if not is_bytecode(code):
         return code.decode(errors="replace")
-    with _converters() as mlir, import_module("jaxlib.mlir.ir").Context() as context:
-        module = mlir.deserialize_portable_artifact(code, context)
+    with _parsed(code) as module:
         return str(module.operation.get_asm(large_elements_limit=16))
 
 
 def serialize(code: bytes, version: str) -> bytes:
     """A portable artifact of that StableHLO version, with newer operations expanded."""
+    try:
+        return _serialize(code, version)
+    except FailedPreconditionError as failure:
+        if "vhlo.fma_v1" not in str(failure).partition("explicitly marked illegal")[0]:
+            raise
+    converted = _serialize(_split_fused_multiply_adds(code), version)
+    warnings.warn(
+        f"StableHLO {version} has no fused multiply-add, so each became a multiply and an add, "
+        "which may round twice. A program from jax.export does the same without this warning.",
+        stacklevel=1,
+    )
+    return converted
+
+
+def _serialize(code: bytes, version: str) -> bytes:
     with _converters() as mlir:
         return bytes(mlir.serialize_portable_artifact(code, version))
+
+
+def _split_fused_multiply_adds(code: bytes) -> bytes:
+    """JAX emits these for erf and normal samples, and jaxlib has no expansion for them."""
+    with _parsed(code) as module:
+        ir = import_module("jaxlib.mlir.ir")
+        for fused in [op for op in _operations(module.operation) if op.name == "stablehlo.fma"]:
+            a, b, c = fused.operands
+            with ir.InsertionPoint(fused), fused.location:
+                product = ir.Operation.create("stablehlo.multiply", [c.type], [a, b])
+                total = ir.Operation.create("stablehlo.add", [c.type], [product.result, c])
+            fused.result.replace_all_uses_with(total.result)
+            fused.erase()
+        return bytes(module.operation.get_asm().encode())
+
+
+def _operations(parent: Any) -> Iterator[Any]:
+    for region in parent.regions:
+        for block in region.blocks:
+            for child in block.operations:
+                yield child.operation
+                yield from _operations(child.operation)
+
+
+@contextmanager
+def _parsed(code: bytes) -> Iterator[Any]:
+    # By way of a portable artifact, the one form that jaxlib reads without jax's set of dialects.
+    portable = _serialize(code, _NEWEST)
+    with _converters() as mlir, import_module("jaxlib.mlir.ir").Context() as context:
+        yield mlir.deserialize_portable_artifact(portable, context)
 
 
 @contextmanager

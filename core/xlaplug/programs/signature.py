@@ -9,9 +9,9 @@ from xlaplug.programs.array_type import BY_MLIR_NAME, BY_XLA_NUMBER, ArrayType
 from xlaplug.programs.protobuf import integers, submessages
 
 _TUPLE, _TOKEN = 13, 17
-_STRING_OR_COMMENT = r'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*'
-_MAIN = re.compile(rf'(func\.func\s+(?:\w+\s+)?@"?main"?\s*\()|{_STRING_OR_COMMENT}')
-_PUNCTUATION = re.compile(rf"{_STRING_OR_COMMENT}|->|[(\[{{<>}}\]),]")
+STRING_OR_COMMENT = r'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*'
+_MAIN = re.compile(rf'(func\.func\s+(?:\w+\s+)?@"?main"?\s*\()|{STRING_OR_COMMENT}')
+_PUNCTUATION = re.compile(rf"{STRING_OR_COMMENT}|->|[(\[{{<>}}\]),]")
 _TENSOR = re.compile(r"tensor<((?:[\d?*]+x)*)(complex<\w+>|\w+)[>,]")
 
 
@@ -71,7 +71,7 @@ def _declarations(text: str, start: int) -> Iterator[str]:
         if token[0] in "([{<":
             depth += 1
         elif depth == 0 and token[0] in (",", ")"):
-            if declaration := re.sub(rf"{_STRING_OR_COMMENT}|\s", "", text[start : token.start()]):
+            if declaration := re.sub(rf"{STRING_OR_COMMENT}|\s", "", text[start : token.start()]):
                 yield declaration
             if token[0] == ")":
                 return

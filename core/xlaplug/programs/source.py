@@ -40,6 +40,8 @@ def read_program(program: ProgramSource) -> bytes:
 def _read_file(path: Path) -> bytes:
     try:
         return path.read_bytes()
+    except ValueError as failure:
+        raise InvalidArgumentError(f"{path!r} is no path: {failure}. Correct it.") from None
     except OSError as failure:
         raise NotFoundError(
             f"Cannot read the program {path}: {failure.strerror}. Check the path."

@@ -6,11 +6,14 @@ from typing import TypeAlias, TypeVar
 
 from xlaplug.errors import Error, FailedPreconditionError
 from xlaplug.programs import jaxlib_mlir
+from xlaplug.programs.diagnostics import explain, without_dumps
 
 _T = TypeVar("_T")
 Version: TypeAlias = tuple[int, ...]
 
-_PRODUCER = re.compile(rb"ML\xefR.StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
+_DOTTED = r"v(\d{1,9})\.(\d{1,9})\.(\d{1,9})"
+_PRODUCER = re.compile(rb"ML\xefR.StableHLO_" + _DOTTED.encode(), re.DOTALL)
+_PARSER = re.compile(r"Failed to parse using StableHLO " + _DOTTED)
 # XLA gives parse failures no status code of their own.
 _UNREADABLE = re.compile(r"Failed to parse|error: .*(unknown|unregistered|expected)", re.I)
 
@@ -21,36 +24,46 @@ def compile_compatibly(
     """Compile as it is, and convert only a program that the plugin cannot read."""
     try:
         return compile_code(code)
-    except Error as error:
-        refusal = error
+    except Error as refusal:
+        converted = _convert(code, attributes, refusal)
+    try:
+        return compile_code(converted)
+    except Error as refusal:
+        raise explain(refusal) from None
 
+
+def _convert(code: bytes, attributes: Mapping[str, object], refusal: Error) -> bytes:
+    """Raises `refusal`, explained, where converting cannot help."""
     newest = _version(attributes.get("stablehlo_current_version"))
     oldest = _version(attributes.get("stablehlo_minimum_version"))
     producer = _PRODUCER.match(code)
     declared = tuple(map(int, producer.groups())) if producer else None
     if declared and oldest and declared < oldest:
-        raise refusal._explained(
-            after=f"The program is StableHLO {_dotted(declared)}, and the oldest that this plugin "
-            f"reads is {_dotted(oldest)}. Export it again with a current framework."
+        raise explain(
+            refusal,
+            f"The program is StableHLO {_dotted(declared)}, and the oldest that this plugin reads "
+            f"is {_dotted(oldest)}. Export it again with a current framework.",
         ) from None
-    too_new = declared and newest and declared > newest
-    if not newest or not (too_new or _UNREADABLE.search(str(refusal))):
-        raise refusal
-
+    if not newest or not (_UNREADABLE.search(str(refusal)) or (declared and declared > newest)):
+        raise explain(refusal) from None
     try:
-        converted = jaxlib_mlir.serialize(code, _dotted(newest))
+        return jaxlib_mlir.serialize(code, _dotted(newest))
     except FailedPreconditionError as failure:
-        if "Failed to parse" in str(failure) and not too_new:
-            advice = "jaxlib cannot read it either. Correct the program, or export it again."
-        else:
-            age = f"is StableHLO {_dotted(declared)}" if declared else "may be too new"
-            advice = (
-                f"The program {age} and this plugin reads up to {_dotted(newest)}. Converting it "
-                f"down failed: {failure}\nUse a newer plugin or jaxlib, or export the program for "
-                f"version {_dotted(newest)}."
-            )
-        raise refusal._explained(after=advice) from None
-    return compile_code(converted)
+        raise explain(refusal, _why_not_converted(str(failure), declared, newest)) from None
+
+
+def _why_not_converted(failure: str, declared: Version | None, newest: Version) -> str:
+    if parser := _PARSER.search(failure):
+        if declared is None:
+            return "jaxlib cannot read it either. Correct it, or upgrade jaxlib if it is newer."
+        if declared <= tuple(map(int, parser.groups())):
+            return "The program is damaged or cut short. Copy or export it again."
+    age = f"is StableHLO {_dotted(declared)}" if declared else "may be too new"
+    return (
+        f"The program {age} and this plugin reads up to {_dotted(newest)}. Converting it down "
+        f"failed: {without_dumps(failure)}\nUse a newer plugin or jaxlib, or export the program "
+        f"for version {_dotted(newest)}."
+    )
 
 
 def _version(attribute: object) -> Version | None:

@@ -8,7 +8,7 @@ from xlaplug import _native
 from xlaplug.errors import Error
 from xlaplug.options.resolution import Setting
 from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.hooks import call_hook
+from xlaplug.plugins.hooks import call_dict_hook
 from xlaplug.programs import signature
 from xlaplug.programs.compile_options import for_one_device
 from xlaplug.programs.jaxlib_mlir import to_text
@@ -33,7 +33,7 @@ def compile_for(
     flags = {
         name: value
         for guard in choice.guards
-        for name, value in call_hook(guard.compile_flags, choice.library).items()
+        for name, value in call_dict_hook(guard.compile_flags, choice.library).items()
     }
     options = for_one_device(device.id, flags)
     loaded = compile_compatibly(

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from xlaplug import _native
 from xlaplug.programs.array_type import ArrayType
 from xlaplug.runtime.compiler import Compiled
-from xlaplug.runtime.host_arrays import as_array, as_parameter
+from xlaplug.runtime.host_arrays import as_argument
 
 
 class Executable(_native.Callable):
@@ -35,10 +35,7 @@ class Executable(_native.Callable):
 
     def _to_array(self, index: int, value: object) -> NDArray[Any]:
         """Called from C++ for an argument that is neither a buffer nor a plain array."""
-        wanted = self._parameter_type(index)
-        if wanted and type(value) in (bool, int, float, complex, list, tuple):
-            return as_parameter(value, wanted, f"Argument {index}")
-        return as_array(value, f"Argument {index}")
+        return as_argument(value, self._parameter_type(index), f"Argument {index}")
 
     def _on_device(self, device: _native.Device) -> _native.LoadedExecutable:
         """Called from C++ when the buffers are on another device than was compiled for."""

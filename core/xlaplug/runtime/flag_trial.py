@@ -1,7 +1,8 @@
 """XLA exits the process on a bad flag, and only the library knows its flags, so a child asks it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from xlaplug import _native
@@ -15,6 +16,7 @@ from xlaplug.programs.self_test import SELF_TEST
 
 if TYPE_CHECKING:
     from xlaplug.isolation.child import Report
+    from xlaplug.isolation.parent import Outcome
 
 _TIME_LIMIT = 60
 
@@ -25,6 +27,10 @@ _libraries_past_reading_flags: set[str] = set()
 def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
     library = os.path.realpath(choice.library)
     variables = dict.fromkeys(name for guard in choice.guards for name in guard.flag_variables)
+    for name in variables:
+        # As from XLA_FLAGS="$A $B" with both empty. XLA would take the blank for a file's name.
+        if os.environ.get(name, "").isspace():
+            del os.environ[name]
     flags = tuple((name, os.environ[name]) for name in variables if getenv(name))
     if not flags or library in _libraries_past_reading_flags or (library, flags) in _accepted:
         return
@@ -34,26 +40,31 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
     from xlaplug.isolation.parent import fatal_lines, run_isolated
 
     topology = next((g.probe_topology for g in reversed(choice.guards) if g.probe_topology), None)
-    arguments = {
-        "path": library,
-        "topology": topology and (topology[0], dict(topology[1])),
-        "options": values_of(choice.for_probe(settings)),
-    }
+
+    def attempt(without: Iterable[str]) -> "Outcome":
+        arguments = {
+            "path": library,
+            "topology": topology and (topology[0], dict(topology[1])),
+            "options": values_of(choice.for_probe(settings)),
+            "without": list(without),
+        }
+        return run_isolated(f"{__name__}:_make_library_read_flags", arguments, timeout=_TIME_LIMIT)
+
     try:
-        outcome = run_isolated(
-            f"{__name__}:_make_library_read_flags", arguments, timeout=_TIME_LIMIT
-        )
+        outcome = attempt(without=())
+        complaint = " ".join(fatal_lines(outcome.log))
+        # Any other failure is not the flags' doing, and will be met and reported in this process.
+        blamed = outcome.died and ("flag" in complaint.lower() or not attempt(variables).died)
     except UnavailableError:
         return
-    # Any other failure is not the flags' doing, and will be met and reported here.
-    complaint = " ".join(fatal_lines(outcome.log)) if outcome.died else ""
-    if "flag" in complaint.lower():
+    if blamed:
         stated = " and ".join(f"{name}={value!r}" for name, value in flags)
         raise InvalidArgumentError(
-            f"{stated} would make this plugin exit the process: {complaint}\n"
+            f"{stated} would make this plugin exit the process: {complaint or 'no reason given'}\n"
             "Correct or remove that flag; each plugin and release has its own set."
         )
-    _accepted.add((library, flags))
+    if outcome.report.get("compiling"):
+        _accepted.add((library, flags))
 
 
 def note_flags_were_read(choice: Choice) -> None:
@@ -61,12 +72,21 @@ def note_flags_were_read(choice: Choice) -> None:
 
 
 def _make_library_read_flags(
-    _: "Report", path: str, topology: tuple[str, Any] | None, options: Mapping[str, Value]
+    report: "Report",
+    path: str,
+    topology: tuple[str, Any] | None,
+    options: Mapping[str, Value],
+    without: Iterable[str],
 ) -> None:
+    for name in without:
+        os.environ.pop(name, None)
     library = _native.load_library(os.fsencode(path))
-    compile_options = for_one_device(None, {})
+    compile_program: Callable[[bytes, bytes], object]
     if topology:
-        _native.Topology(library, *topology).check_compiles(SELF_TEST, compile_options)
+        compile_program = _native.Topology(library, *topology).check_compiles
     else:
-        device = _native.Client(library, options).devices()[0]
-        _native.LoadedExecutable(device, SELF_TEST, compile_options)
+        compile_program = partial(
+            _native.LoadedExecutable, _native.Client(library, options).devices()[0]
+        )
+    report(compiling=True)
+    compile_program(SELF_TEST, for_one_device(None, {}))

@@ -1,15 +1,20 @@
 """Turns what is not yet a NumPy array into one."""
 
 import reprlib
+from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xlaplug._native import Buffer
 from xlaplug.errors import Error, InvalidArgumentError
 from xlaplug.programs.array_type import ArrayType
 
-_BOOL, _INTEGER, _FLOAT, _COMPLEX = range(4)
+# Each can stand for those after it.
+_KINDS = (bool, int, float, complex)
+_MAX_RANK = 64
 
 
 def as_array(value: object, subject: str) -> NDArray[Any]:
@@ -17,10 +22,8 @@ def as_array(value: object, subject: str) -> NDArray[Any]:
         array = np.asarray(value)
     except Error:
         raise
-    except (TypeError, ValueError, RuntimeError) as failure:
-        raise InvalidArgumentError(
-            f"{subject} cannot be made a NumPy array: {failure}"
-        ) from failure
+    except (TypeError, ValueError, RuntimeError, MemoryError) as failure:
+        raise InvalidArgumentError(f"{subject} cannot be made an array: {failure}") from failure
     if array.dtype.kind in "OUS":
         raise InvalidArgumentError(
             f"{subject} is {reprlib.repr(value)}. Pass a buffer, an array or numbers."
@@ -28,27 +31,52 @@ def as_array(value: object, subject: str) -> NDArray[Any]:
     return array
 
 
-def as_parameter(numbers: object, wanted: ArrayType, subject: str) -> NDArray[Any]:
+def as_argument(value: object, wanted: ArrayType | None, subject: str) -> NDArray[Any]:
     """Python's numbers have no width, so they take the parameter's if that keeps their kind."""
-    array = as_array(numbers, subject)
-    if array.size and _kind(array.dtype.name) > _kind(wanted.dtype_name):
-        return array  # The call refuses it, naming both types.
-    with np.errstate(over="ignore"):
-        converted = array.astype(wanted.dtype)
-    if _kind(wanted.dtype_name) == _INTEGER:
-        fits = converted.tolist() == array.tolist()
-    else:
-        fits = np.array_equal(np.isfinite(converted), np.isfinite(array))
-    if not fits:
+    types = set(map(type, _leaves(value)))
+    if Buffer in types:
         raise InvalidArgumentError(
-            f"{subject} is {reprlib.repr(numbers)}, which does not fit {wanted.dtype_name}. Pass "
-            "values in that type's range."
+            f"{subject} is a {type(value).__name__} of buffers. Unpack it, as in exe(*results)."
         )
+    if wanted is None or not types <= set(_KINDS[: _KINDS.index(_kind(wanted)) + 1]):
+        return as_array(value, subject)
+
+    try:
+        return _convert(value, wanted)
+    except ValueError:
+        return as_array(value, subject)  # which says how it is ragged
+    except OverflowError:
+        raise InvalidArgumentError(
+            f"{subject} is {reprlib.repr(value)}, which does not fit {wanted.dtype_name}. Pass "
+            "values in that type's range."
+        ) from None
+
+
+def _convert(numbers: object, wanted: ArrayType) -> NDArray[Any]:
+    """Raises OverflowError where a cast would wrap or saturate."""
+    kind = _kind(wanted)
+    exact: NDArray[Any] = np.array(numbers, np.uint64 if wanted.dtype_name == "uint64" else kind)
+    if kind is not bool:
+        module = np if hasattr(np, wanted.dtype_name) else import_module("ml_dtypes")
+        limits = (module.iinfo if kind is int else module.finfo)(wanted.dtype)
+        lowest, highest = ((int if kind is int else float)(x) for x in (limits.min, limits.max))
+        for part in (exact.real, exact.imag) if kind is complex else (exact,):
+            if (np.isfinite(part) & ((part < lowest) | (part > highest))).any():
+                raise OverflowError
+    converted = exact.astype(wanted.dtype)
+    # Several narrow floats have no infinity, or no NaN.
+    if any(not np.array_equal(test(converted), test(exact)) for test in (np.isinf, np.isnan)):
+        raise OverflowError
     return converted
 
 
-def _kind(dtype_name: str) -> int:
-    for word, kind in (("bool", _BOOL), ("int", _INTEGER), ("complex", _COMPLEX)):
-        if word in dtype_name:
-            return kind
-    return _FLOAT
+def _leaves(value: object, depth: int = 0) -> Iterator[object]:
+    if isinstance(value, list | tuple) and depth < _MAX_RANK:
+        for item in value:
+            yield from _leaves(item, depth + 1)
+    else:
+        yield value
+
+
+def _kind(array_type: ArrayType) -> type:
+    return next(kind for kind in _KINDS if kind.__name__ in array_type.dtype_name)

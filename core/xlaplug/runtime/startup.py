@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from xlaplug import _native
-from xlaplug.distributed.world import World
-from xlaplug.errors import Error, FailedPreconditionError, UnimplementedError
+from xlaplug.distributed.world import SIZE_VARIABLES, World
+from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from xlaplug.host import getenv
 from xlaplug.options.resolution import Layer, Setting, layer_of, values_of
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.hooks import call_hook, overrides
@@ -49,8 +50,12 @@ def prepare(choice: Choice, call: Layer) -> dict[str, Setting]:
     if overrides(driver, "configure_process", "configure_single_process", "configure_multiprocess"):
         call_hook(driver.configure_process, World.from_env())
     settings = choice.resolve_options(call)
-    for guard in choice.guards:
-        call_hook(guard.validate_options, values_of(settings))
+    try:
+        for guard in choice.guards:
+            call_hook(guard.validate_options, values_of(settings))
+    except InvalidArgumentError as error:
+        blamed = [f"{name} from {s.source}" for name, s in settings.items() if name in str(error)]
+        raise error._explained(f"With {' and '.join(blamed)}: " if blamed else "") from None
     for guard in choice.guards:
         call_hook(guard.before_load, library)
     return settings
@@ -58,9 +63,15 @@ def prepare(choice: Choice, call: Layer) -> dict[str, Setting]:
 
 def check_coordinator(choice: Choice) -> None:
     if call_hook(choice.driver.requires_xla_coordinator):
+        sizes = ", ".join(name for name in SIZE_VARIABLES if getenv(name))
         raise UnimplementedError(
             f"The plugin {choice.name} requires the XLA coordinator, which this version of xlaplug "
-            "does not start. Run it as a single process: unset WORLD_SIZE and LOCAL_WORLD_SIZE."
+            "does not start. "
+            + (
+                f"Run it as a single process, without {sizes} and the ranks."
+                if sizes
+                else "Use it where its requires_xla_coordinator() is false."
+            )
         )
 
 

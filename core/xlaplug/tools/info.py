@@ -71,7 +71,7 @@ def _options(choice: Choice, settings: Mapping[str, Setting]) -> list[dict[str, 
     rows = []
     for name in dict.fromkeys([*schema, *settings]):
         option, setting = schema.get(name), settings.get(name)
-        declared = [e if isinstance(e, str) else e.name for e in option.env] if option else []
+        declared = option._variables if option else []
         rows.append(
             {
                 "name": name,

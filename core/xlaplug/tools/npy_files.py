@@ -1,8 +1,12 @@
 """Reads and writes .npy files, a format that has no name for ml_dtypes' types."""
 
+import glob
 import io
 import os
+import re
+import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -32,26 +36,49 @@ def read_array(path: Path) -> NDArray[Any]:
         ) from None
 
 
-def restore_dtype(array: NDArray[Any], wanted: ArrayType | None) -> NDArray[Any]:
+def restore_dtype(path: str, array: NDArray[Any], wanted: ArrayType | None) -> NDArray[Any]:
     """numpy.save stores bfloat16 and its kin as raw bytes; the parameter says what they were."""
-    is_raw = array.dtype.kind == "V" and array.dtype.names is None
-    if (
-        is_raw
-        and wanted
-        and _lacks_npy_name(wanted.dtype)
-        and wanted.dtype.itemsize == array.itemsize
-    ):
-        return array.view(wanted.dtype)
-    return array
+    if array.dtype.kind != "V" or array.dtype.names or wanted is None:
+        return array
+    if not _lacks_npy_name(wanted.dtype) or wanted.dtype.itemsize != array.itemsize:
+        raise InvalidArgumentError(
+            f"{path} holds raw {array.itemsize}-byte values, as ml_dtypes' types are saved, but "
+            f"the program takes {wanted}. Save it as {wanted.dtype_name}."
+        )
+    return array.view(wanted.dtype)
+
+
+def warn_of_glob_order(paths: Sequence[str]) -> None:
+    """A shell puts x_10.npy before x_2.npy, and arrays of one shape would be swapped unnoticed."""
+    numbered = [re.fullmatch(r"(.*?)(\d{1,9})\.npy", path) for path in paths]
+    for this, following in pairwise(numbered):
+        if not (this and following and this[1] == following[1]):
+            continue
+        if this[0] < following[0] and int(this[2]) > int(following[2]):
+            warnings.warn(
+                f"{this[0]} is passed before {following[0]}, as a shell sorts them. If that is "
+                "not intended, pad the numbers with zeros or list the files in order.",
+                stacklevel=1,
+            )
+            return
+
+
+def check_target(target: Path) -> None:
+    if target.suffix == ".npz":
+        raise InvalidArgumentError(f"{target} would be an archive. Name a folder or an .npy file.")
 
 
 def output_paths(target: Path, count: int) -> list[Path]:
-    """`target` is a folder, or the .npy file for a program's only result."""
+    """`target` is a folder or an .npy file. Numbers are padded, so that the names sort in order."""
     if target.suffix != ".npy" or target.is_dir():
-        return [target / f"output_{index}.npy" for index in range(count)]
-    if count == 1:
+        target /= "output.npy"
+    elif count == 1:
         return [target]
-    return [target.with_stem(f"{target.stem}_{index}") for index in range(count)]
+    digits = len(str(count - 1))
+    paths = [target.with_stem(f"{target.stem}_{index:0{digits}}") for index in range(count)]
+    if stale := set(target.parent.glob(f"{glob.escape(target.stem)}_[0-9]*.npy")) - set(paths):
+        warnings.warn(f"{min(stale)} is not from this run, and was left as it is.", stacklevel=1)
+    return paths
 
 
 def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:

@@ -28,13 +28,17 @@ def run_files(
     # The files first: a mistyped name should not cost a plugin's start-up.
     code = read_program(Path(program))
     arrays = [npy_files.read_array(absolute_path(path)) for path in inputs]
+    npy_files.warn_of_glob_order(inputs)
+    if output:
+        npy_files.check_target(Path(output))
 
     choice = select(plugin)
     client = startup.start(choice, command_line_layer(options))
     executable = client.compile(code)
-    arrays = [
-        npy_files.restore_dtype(a, executable._parameter_type(i)) for i, a in enumerate(arrays)
-    ]
+    for index, path in enumerate(inputs):
+        arrays[index] = npy_files.restore_dtype(
+            path, arrays[index], executable._parameter_type(index)
+        )
     try:
         results = [np.asarray(buffer) for buffer in executable(*arrays)]
     except InvalidArgumentError as error:

@@ -78,7 +78,7 @@ def validate(options: Mapping[str, Any], gpu_count: int) -> None:
     if fraction == float("inf") or (fraction > 1 and not _UNIFIED_MEMORY.from_env()):
         raise errors.InvalidArgumentError(
             f"memory_fraction is {fraction:g}, more than all of a GPU's memory. Give a share "
-            "between 0 and 1, or set TF_FORCE_UNIFIED_MEMORY=true to spill into host memory."
+            "such as 0.8 or 80%, or set TF_FORCE_UNIFIED_MEMORY=true to spill into host memory."
         )
 
     node_id, num_nodes = options.get("node_id", 0), options.get("num_nodes", 1)

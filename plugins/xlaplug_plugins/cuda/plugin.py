@@ -15,6 +15,7 @@ _DATA_DIR_FLAG = "xla_gpu_cuda_data_dir"
 class CudaPlugin(DevicePlugin):
     priority = 200
     option_schema = SCHEMA
+    aliases = ("gpu",)
     library_patterns = ("xla_cuda_plugin*.so",)
     probe_topology = ("", MappingProxyType({"target_config": "", "topology": "1x1x1"}))
 
@@ -48,6 +49,12 @@ class CudaPlugin(DevicePlugin):
         return {name: value for name, value in options.items() if value is not None}
 
     def validate_options(self, options: Mapping[str, Any]) -> None:
+        imitated = options.get("enable_mock_nccl")
+        if options.get("num_nodes", 1) > 1 and not (imitated or self.requires_xla_coordinator()):
+            raise errors.InvalidArgumentError(
+                "num_nodes is above 1, which needs the coordinator, but this process is in no job. "
+                "Leave num_nodes out; it follows WORLD_SIZE."
+            )
         validate(options, 0 if gpus.is_wsl() else max(gpus.visible_count(), gpus.usable_count()))
 
     def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,8 +70,13 @@ class CudaPlugin(DevicePlugin):
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
         # The GPU is chosen by an option, so that the others stay visible for peer-to-peer copies.
-        os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(local_rank)
-        os.environ["PJRT_LOCAL_PROCESS_COUNT"] = str(local_world_size)
+        for own, general, default, value in (
+            ("PJRT_LOCAL_PROCESS_RANK", "LOCAL_RANK", "0", str(local_rank)),
+            ("PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE", "1", str(local_world_size)),
+        ):
+            # Only where it says something new, since it would outrank a child's own variables.
+            if (host.getenv(own) or host.getenv(general) or default) != value:
+                os.environ[own] = value
 
     def before_load(self, library: Path) -> None:
         from xlaplug_plugins.cuda.nvidia_wheels import preload

@@ -1,0 +1,29 @@
+"""Makes a compiler's refusal short, and adds the next step where the cause is known."""
+
+import re
+
+from xlaplug.errors import Error
+
+# MLIR follows each error with the whole operation, which may be the whole program.
+_OPERATION_DUMP = re.compile(r"^.*note: see current operation:.*\n?(?:[ \"^}%#!].*\n?)*", re.M)
+_ADVICE = (
+    (
+        r"No FFI handler registered",
+        "The program calls code in jaxlib, such as LAPACK or a Python callback, which the plugin "
+        "does not have. Avoid that operation, or run the program with JAX.",
+    ),
+    (
+        r"Unbounded dynamism|dynamic_\w+' op can't be translated|shape_assertion",
+        "The program has dynamic shapes. Lower it for arrays of fixed shape.",
+    ),
+    (r"requires module with `main`", "Name the program's entry function @main."),
+)
+
+
+def without_dumps(message: str) -> str:
+    return _OPERATION_DUMP.sub("", message).strip()
+
+
+def explain(refusal: Error, advice: str = "") -> Error:
+    known = next((text for pattern, text in _ADVICE if re.search(pattern, str(refusal))), "")
+    return type(refusal)(without_dumps(str(refusal)))._explained(after=advice or known)
