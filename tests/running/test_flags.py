@@ -54,9 +54,9 @@ def test_jaxs_flag_for_the_device_count():
 def test_a_trial_that_never_reached_the_flags_proves_nothing(fake):
     result = run_python(
         f"""
+        sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print("trial"))
         for fault in ("PJRT_Client_Create:3", "PJRT_Client_Create:noisy"):
             os.environ["FAKE_PJRT_FAULT"] = fault
-            sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print("trial"))
             try:
                 xlaplug.create_client("{fake}")
             except xlaplug.Error:
