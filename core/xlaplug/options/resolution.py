@@ -69,13 +69,14 @@ class Resolver:
         finally:
             outranked.reset(token)
 
-        merged = defaults | file | declared | self._explicit(call, defaults | file)
+        plugins_own = defaults | file
+        merged = plugins_own | declared | self._explicit(call, plugins_own)
         for name, (value, source) in merged.items():
             from_hook = name in defaults and (value is None or not self.closed)
             if not (name in self.schema or from_hook or isinstance(value, Unchecked)):
                 self._refuse_unknown(name, source)
         return {
-            name: Setting(self._read(name, given, (defaults | file).get(name)), given.source)
+            name: Setting(self._read(name, given, plugins_own.get(name)), given.source)
             for name, given in merged.items()
             if given.value is not None
         }
@@ -121,7 +122,8 @@ class Resolver:
             value = read_text(name, value.text, kind, source) if kind else values.guess(value.text)
         if option:
             return option._check(value, source)
-        return values.widen(read_value(name, value, source), kind or int)
+        plain = read_value(name, value, source)
+        return values.widen(plain, kind) if kind else plain
 
     def _refuse_unknown(self, name: str, source: str) -> None:
         near = get_close_matches(name.lower(), self.schema, 1, 0.6 if self.closed else 0.85)

@@ -1,5 +1,7 @@
 """The element types under their three names, and an array's type."""
 
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +45,11 @@ BY_MLIR_NAME = {mlir: name for name, (mlir, _) in _ELEMENT_TYPES.items() if mlir
 BY_XLA_NUMBER = {number: name for name, (_, number) in _ELEMENT_TYPES.items()}
 
 
+def module_of(dtype_name: str) -> ModuleType:
+    """NumPy, or else ml_dtypes, which is slow to import."""
+    return np if hasattr(np, dtype_name) else import_module("ml_dtypes")
+
+
 class ArrayType(NamedTuple):
     """The dtype and shape of a program's parameter."""
 
@@ -51,11 +58,7 @@ class ArrayType(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        if hasattr(np, self.dtype_name):
-            return np.dtype(self.dtype_name)
-        import ml_dtypes
-
-        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.dtype_name))
+        dtype: np.dtype[Any] = np.dtype(getattr(module_of(self.dtype_name), self.dtype_name))
         return dtype
 
     def __str__(self) -> str:

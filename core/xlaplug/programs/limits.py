@@ -20,7 +20,7 @@ _ATTRIBUTE = re.compile(
 )
 
 
-def check_runs_on_one_device(code: bytes) -> None:
+def check_supported(code: bytes) -> None:
     if is_bytecode(code) and not _SUSPECT_NAMES.search(code):
         return
     try:

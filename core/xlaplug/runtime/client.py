@@ -11,7 +11,7 @@ from xlaplug.options.resolution import Setting, values_of
 from xlaplug.options.values import Value
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
-from xlaplug.programs.limits import check_runs_on_one_device
+from xlaplug.programs.limits import check_supported
 from xlaplug.programs.source import ProgramSource, read_program
 from xlaplug.runtime.compiler import compile_for
 from xlaplug.runtime.executable import Executable
@@ -90,7 +90,7 @@ class Client:
         """
         target = self._devices[0] if device is None else self._own(device)
         code = read_program(program)
-        check_runs_on_one_device(code)
+        check_supported(code)
         compile_on = partial(compile_for, self._choice, self._library, self._settings, code)
         return Executable(compile_on(target), compile_on if device is None else None)
 

@@ -2,7 +2,6 @@
 
 import reprlib
 from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from xlaplug._native import Buffer
 from xlaplug.errors import Error, InvalidArgumentError
-from xlaplug.programs.array_type import ArrayType
+from xlaplug.programs.array_type import ArrayType, module_of
 
 # Each can stand for those after it.
 _KINDS = (bool, int, float, complex)
@@ -57,7 +56,7 @@ def _convert(numbers: object, wanted: ArrayType) -> NDArray[Any]:
     kind = _kind(wanted)
     exact: NDArray[Any] = np.array(numbers, np.uint64 if wanted.dtype_name == "uint64" else kind)
     if kind is not bool:
-        module = np if hasattr(np, wanted.dtype_name) else import_module("ml_dtypes")
+        module = module_of(wanted.dtype_name)
         limits = (module.iinfo if kind is int else module.finfo)(wanted.dtype)
         lowest, highest = ((int if kind is int else float)(x) for x in (limits.min, limits.max))
         for part in (exact.real, exact.imag) if kind is complex else (exact,):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from xlaplug.programs.array_type import ArrayType
+from xlaplug.programs.array_type import ArrayType, module_of
 
 
 def read_array(path: Path) -> NDArray[Any]:
@@ -102,4 +102,4 @@ def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:
 
 
 def _lacks_npy_name(dtype: np.dtype[Any]) -> bool:
-    return not hasattr(np, dtype.name)
+    return module_of(dtype.name) is not np
