@@ -40,6 +40,7 @@ add_library(xlaplug_pjrt STATIC
   pjrt/device.cc
   pjrt/elf_check.cc
   pjrt/executable.cc
+  pjrt/key_value_store.cc
   pjrt/library.cc
   pjrt/memory.cc
   pjrt/named_value.cc
@@ -50,6 +51,10 @@ target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(xlaplug_pjrt SYSTEM PUBLIC "${pjrt_include_dir}")
 target_link_libraries(xlaplug_pjrt PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
+add_library(xlaplug_net STATIC net/farewell.cc net/relay.cc)
+target_include_directories(xlaplug_net PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(xlaplug_net PUBLIC Threads::Threads)
+
 pybind11_add_module(_native NO_EXTRAS
   python/arrays.cc
   python/buffer.cc
@@ -59,8 +64,10 @@ pybind11_add_module(_native NO_EXTRAS
   python/gil.cc
   python/library.cc
   python/module.cc
+  python/net.cc
+  python/store.cc
   python/values.cc)
-target_link_libraries(_native PRIVATE xlaplug_pjrt)
+target_link_libraries(_native PRIVATE xlaplug_net xlaplug_pjrt)
 # Parsing pybind11 is most of the build's time, so do it once.
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS _native LIBRARY DESTINATION xlaplug)

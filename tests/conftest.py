@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from contextlib import closing
 
 # Before anything can load libtpu, JAX's start-up included.
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
@@ -11,7 +12,9 @@ import pytest
 
 import xlaplug
 from support.fake import Fake, FakeBuilder
+from support.jobs import Job
 from support.machine import Machine, Site
+from support.network import Network
 from xlaplug.plugins import discovery
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -27,6 +30,7 @@ SETTINGS += (
     "COLUMNS",
     "FORCE_COLOR",
 )
+SETTINGS += ("MASTER_", "SLURM_", "OMPI_", "PMIX_", "TORCHELASTIC_", "JAX_MTLS_")
 KEPT = ("TPU_SKIP_MDS_QUERY", "XLAPLUG_PJRT_INCLUDE_DIR")
 
 
@@ -57,6 +61,18 @@ def site(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(root)
     monkeypatch.setenv("PYTHONPATH", str(root), prepend=os.pathsep)
     return Site(root)
+
+
+@pytest.fixture
+def job():
+    with closing(Job()) as started:
+        yield started
+
+
+@pytest.fixture
+def network():
+    with closing(Network()) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Find, configure, load and diagnose PJRT plugins.
 
-The public API is what `__all__` lists here, in `xlaplug.errors` and in `xlaplug.host`.
+The public API is what `__all__` lists here, and in `xlaplug.errors`, `.host` and `.torch`.
 """
 
 from importlib import import_module
@@ -21,12 +21,14 @@ __all__ = [
     "ArrayType",
     "Buffer",
     "Client",
+    "Coordinator",
     "Device",
     "DevicePlugin",
     "EnvVar",
     "Error",
     "Executable",
     "Memory",
+    "MutualTls",
     "Option",
     "PluginInfo",
     "Unchecked",
@@ -37,9 +39,13 @@ __all__ = [
     "host",
     "list_plugins",
     "register_plugin",
+    "spawn",
 ]
 
 if TYPE_CHECKING:
+    from xlaplug.coordinator.api import Coordinator
+    from xlaplug.coordinator.tls import MutualTls
+    from xlaplug.launch.spawning import spawn
     from xlaplug.runtime import (
         ArrayType,
         Buffer,
@@ -50,12 +56,18 @@ if TYPE_CHECKING:
         create_client,
     )
 else:
+    _HOMES = {
+        "Coordinator": "coordinator.api",
+        "MutualTls": "coordinator.tls",
+        "spawn": "launch.spawning",
+    }
 
     def __getattr__(name: str) -> object:
-        # The runtime needs NumPy, which takes longer to import than listing plugins does.
+        # These take longer to import than listing plugins does, the runtime's NumPy above all.
         if name not in __all__:
             raise AttributeError(f"module 'xlaplug' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(import_module("xlaplug.runtime"), name))
+        module = import_module(f"xlaplug.{_HOMES.get(name, 'runtime')}")
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -16,6 +16,7 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "PermissionDeniedError",
+    "RankFailedError",
     "ResourceExhaustedError",
     "UnauthenticatedError",
     "UnavailableError",
@@ -31,7 +32,9 @@ class Error(Exception):
 
     def _explained(self, before: str = "", after: str = "") -> Self:
         """An error of the same class, with its words kept between ours."""
-        return type(self)("\n".join(filter(None, (before + str(self).rstrip(), after))))
+        error = type(self)("\n".join(filter(None, (before + str(self).rstrip(), after))))
+        vars(error).update(vars(self))
+        return error
 
 
 class CancelledError(Error):
@@ -100,6 +103,14 @@ class UnauthenticatedError(Error):
 
 class LoadError(FailedPreconditionError):
     """A plugin's library, or its Python class, cannot be loaded."""
+
+
+class RankFailedError(AbortedError):
+    """A process of the job died, failed, or left while it was needed. `rank` says which."""
+
+    def __init__(self, message: str, rank: int | None = None) -> None:
+        super().__init__(message)
+        self.rank = rank
 
 
 _BY_STATUS = {kind.code: kind for kind in Error.__subclasses__()}

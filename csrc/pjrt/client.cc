@@ -2,11 +2,13 @@
 
 namespace xlaplug {
 
-Client::Client(Library& library, const NamedValues& options) : api_(library.Initialized()) {
+Client::Client(Library& library, const NamedValues& options, std::shared_ptr<KeyValueStore> store)
+    : api_(library.Initialized()), callbacks_(std::move(store)) {
   const std::vector<PJRT_NamedValue> values = ToPjrt(options);
   auto created = api_.Call(XLAPLUG_SLOT(PJRT_Client_Create), [&](auto& args) {
     args.create_options = values.data();
     args.num_options = values.size();
+    callbacks_.Fill(args);
   });
   handle_ = api_.NotNull(created.client, "client");
 }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "pjrt/key_value_store.h"
 #include "pjrt/library.h"
 
 namespace xlaplug {
@@ -11,7 +12,7 @@ namespace xlaplug {
 // destroyed last whatever the order in which they are dropped.
 class Client {
  public:
-  Client(Library& library, const NamedValues& options);
+  Client(Library& library, const NamedValues& options, std::shared_ptr<KeyValueStore> store);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client();
@@ -26,6 +27,7 @@ class Client {
 
  private:
   const Api& api_;
+  KeyValueCallbacks callbacks_;
   PJRT_Client* handle_;
 };
 

@@ -5,6 +5,7 @@
 namespace xlaplug::python {
 
 void BindLibrary(pybind11::module_& module);
+void BindNet(pybind11::module_& module);
 void BindClient(pybind11::module_& module);
 void BindExecutable(pybind11::module_& module);
 

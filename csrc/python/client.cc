@@ -5,6 +5,7 @@
 #include "python/bindings.h"
 #include "python/buffer.h"
 #include "python/gil.h"
+#include "python/store.h"
 #include "python/values.h"
 
 namespace py = pybind11;
@@ -64,8 +65,8 @@ void BindClient(py::module_& module) {
           "The allocator's statistics, or None when the plugin keeps none.");
 
   py::class_<Client, std::shared_ptr<Client>>(module, "Client")
-      .def(py::init([](Library& library, const py::dict& options) {
-        return MakeWithoutGil<Client>(library, ToNamedValues(options));
+      .def(py::init([](Library& library, const py::dict& options, py::object bridge) {
+        return MakeWithoutGil<Client>(library, ToNamedValues(options), ToStore(std::move(bridge)));
       }))
       .def("platform_name", [](const Client& self) { return ToText(self.PlatformName()); })
       .def("platform_version", [](const Client& self) { return ToText(self.PlatformVersion()); })

@@ -7,18 +7,22 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "net/farewell.h"
+
 namespace xlaplug::python {
 namespace {
 
 std::atomic<int> threads_in_plugins = 0;
+std::atomic<int> threads_in_callbacks = 0;
 std::atomic<int> live_objects = 0;
 
 // Destructors nest: a buffer that is dropped without the GIL may drop its client.
 thread_local bool gil_is_released = false;
 
-void SkipStaticDestructors(int status, void*) {
+void OnExit(int status, void*) {
   std::fflush(nullptr);
-  _exit(status);
+  SayFarewells(status);
+  if (threads_in_plugins != 0 || live_objects != 0) _exit(status);
 }
 
 }  // namespace
@@ -36,14 +40,30 @@ WithoutGil::~WithoutGil() {
   ParkIfPythonExits([&] { PyEval_RestoreThread(state_); });
 }
 
+WithGil::WithGil() {
+  ++threads_in_callbacks;
+  held_ = Py_IsInitialized();
+  if (!held_) return;
+  ParkIfPythonExits([&] { state_ = PyGILState_Ensure(); });
+  was_released_ = std::exchange(gil_is_released, false);
+}
+
+WithGil::~WithGil() {
+  if (held_) {
+    gil_is_released = was_released_;
+    ParkIfPythonExits([&] { PyGILState_Release(state_); });
+  }
+  --threads_in_callbacks;
+}
+
+bool CallbackIsStranded() { return threads_in_callbacks != 0 && !Py_IsInitialized(); }
+
 void CountLiveObjects(int change) { live_objects += change; }
 
 void GuardProcessExit() {
-  pthread_atfork(nullptr, nullptr, [] { threads_in_plugins = 0; });
+  pthread_atfork(nullptr, nullptr, [] { threads_in_plugins = threads_in_callbacks = 0; });
   // Exit handlers run last in, first out, so one that is added this late precedes the plugins'.
-  Py_AtExit([] {
-    if (threads_in_plugins != 0 || live_objects != 0) on_exit(SkipStaticDestructors, nullptr);
-  });
+  Py_AtExit([] { on_exit(OnExit, nullptr); });
 }
 
 }  // namespace xlaplug::python

@@ -32,8 +32,29 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+// Takes the GIL in a callback, on any thread. It is false, and takes nothing, once Python exits.
+class WithGil {
+ public:
+  WithGil();
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil();
+
+  explicit operator bool() const { return held_; }
+
+ private:
+  bool held_;
+  bool was_released_ = false;
+  PyGILState_STATE state_ = PyGILState_UNLOCKED;
+};
+
+// Whether Python's exit has trapped a plugin's thread in a callback. A destructor might wait for
+// it.
+bool CallbackIsStranded();
+
 // Keeps a plugin's static destructors from running while it may be at work: under a daemon thread
 // that is inside it, or under the threads of a client that the interpreter never freed.
+// Also says farewell to coordinators, which must come first.
 void GuardProcessExit();
 void CountLiveObjects(int change);
 
@@ -44,6 +65,7 @@ std::shared_ptr<T> MakeWithoutGil(Args&&... args) {
   T* made = new T(std::forward<Args>(args)...);
   CountLiveObjects(+1);
   return std::shared_ptr<T>(made, [](T* object) {
+    if (CallbackIsStranded()) return;
     WithoutGil released_again;
     delete object;
     CountLiveObjects(-1);

@@ -11,6 +11,7 @@ PYBIND11_MODULE(_native, module) {
   BindBuffer(module);
   BindClient(module);
   BindExecutable(module);
+  BindNet(module);
 
   // Left to pickle's defaults, a pybind11 object can abort the process.
   for (auto [name, member] : module.attr("__dict__").cast<pybind11::dict>()) {

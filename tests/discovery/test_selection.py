@@ -98,12 +98,6 @@ def test_the_process_is_prepared_before_the_load(fake, monkeypatch, variables, c
     assert calls == [configured, "options", (fake.path, False)]
 
 
-def test_a_plugin_that_needs_the_coordinator_is_not_started_without_it(fake):
-    with pytest.raises(errors.UnimplementedError, match="requires the XLA coordinator"):
-        xlaplug.create_client(plugin_for(fake, requires_xla_coordinator=lambda: True))
-    assert not fake.is_loaded
-
-
 @pytest.mark.parametrize("hook", ["client_create_options", "before_load", "validate_options"])
 def test_a_hook_that_raises(fake, hook):
     with pytest.raises(
@@ -138,28 +132,6 @@ def test_registration_is_validated(fake):
         with pytest.raises(xlaplug.Error, match=message):
             xlaplug.register_plugin(name, plugin)
     assert "acme" not in listed()
-
-
-@pytest.mark.parametrize(
-    ("variables", "expected"),
-    [
-        ({"RANK": ""}, (0, 1, 0, 1)),
-        ({"LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}, (1, 2, 1, 2)),
-        (
-            {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"},
-            (5, 8, 1, 4),
-        ),
-        (
-            {"PJRT_LOCAL_PROCESS_RANK": "2", "PJRT_LOCAL_PROCESS_COUNT": "3", "LOCAL_RANK": "0"},
-            (2, 3, 2, 3),
-        ),
-    ],
-)
-def test_world(monkeypatch, variables, expected):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    world = World.from_env()
-    assert (world.rank, world.size, world.local_rank, world.local_size) == expected
 
 
 @pytest.mark.parametrize(("name", "value"), [("RANK", "2"), ("RANK", "x"), ("WORLD_SIZE", "0")])

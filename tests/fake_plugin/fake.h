@@ -21,6 +21,7 @@ struct State {
   std::atomic<int> blocked_calls = 0;
   std::atomic<bool> released = false;
   std::string recorded_options;
+  std::string exchanged;
   // Bytes beyond the header's size that every struct must have, zeroed, as for a newer plugin.
   size_t required_tail = 0;
 };
@@ -34,6 +35,9 @@ struct Handle {
 
 // Empty when `function` should do its work; otherwise, what it returns instead.
 std::optional<PJRT_Error*> Misbehave(const std::string& function);
+
+// With a store and the option num_nodes, trades the option tag with every other node.
+PJRT_Error* Exchange(const PJRT_Client_Create_Args& client);
 
 // `null_slot` names a function to leave out.
 void FillTable(PJRT_Api& table, const std::string& null_slot);

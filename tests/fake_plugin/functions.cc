@@ -152,7 +152,7 @@ void FillTable(PJRT_Api& table, const std::string& null_slot) {
   FAKE_FUNCTION(PJRT_Event_Destroy, delete a.event);
   FAKE_FUNCTION(PJRT_Event_IsReady, a.is_ready = true);
   FAKE_FUNCTION(PJRT_Event_Await, {});
-  FAKE_FUNCTION(PJRT_Client_Create, CreateClient(a));
+  FAKE_FUNCTION(PJRT_Client_Create, if (auto error = Exchange(a)) return error; CreateClient(a));
   FAKE_FUNCTION(PJRT_Client_Destroy, DestroyClient(a));
   FAKE_FUNCTION(PJRT_Client_PlatformName, SetText(a.platform_name, a.platform_name_size, "fake"));
   FAKE_FUNCTION(PJRT_Client_AddressableDevices, a.addressable_devices = a.client->device_list,

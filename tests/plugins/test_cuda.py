@@ -160,14 +160,3 @@ def test_an_argument_outranks_even_a_bad_variable(install):
     assert xlaplug.create_client("cuda", {"allocator": "bfc"}).create_options["allocator"] == "bfc"
     with pytest.raises(errors.InvalidArgumentError, match="XLA_PYTHON_CLIENT_ALLOCATOR"):
         xlaplug.create_client("cuda")
-
-
-def test_the_advice_of_the_coordinator_refusal_works(install):
-    install(13)
-    job = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
-    os.environ.update(job)
-    with pytest.raises(errors.UnimplementedError, match="without WORLD_SIZE, LOCAL_WORLD_SIZE and"):
-        xlaplug.create_client("cuda")
-    for name in job:
-        del os.environ[name]
-    assert xlaplug.create_client("cuda").create_options == ALONE

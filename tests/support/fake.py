@@ -28,7 +28,7 @@ class FakeBuilder:
     def __init__(self, folder):
         self._folder = folder
         self._built = {}
-        self._objects = [folder / "faults.o", folder / "functions.o"]
+        self._objects = [folder / f"{name}.o" for name in ("exchange", "faults", "functions")]
         for path in self._objects:
             cxx("-fvisibility=hidden", "-c", SOURCES / f"{path.stem}.cc", "-o", path)
 
@@ -56,12 +56,15 @@ class Fake(os.PathLike):
     @property
     def control(self):
         library = ctypes.CDLL(str(self.path))
-        library.FakeRecordedOptions.restype = ctypes.c_char_p
+        library.FakeRecordedOptions.restype = library.FakeExchanged.restype = ctypes.c_char_p
         return library
 
     @property
     def is_loaded(self):
         return str(self.path) in Path("/proc/self/maps").read_text()
+
+    def exchanged(self):
+        return self.control.FakeExchanged().decode()
 
     def recorded_options(self):
         """By name: PJRT's number for the type, the size, and the value as text."""

@@ -1,62 +1,119 @@
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
+from xlaplug.distributed.schedulers import Placement, scheduler_placement
+from xlaplug.distributed.variables import DEFAULT, Stated, read_int, read_text
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.host import getenv
-from xlaplug.options.values import parse_int
 
-SIZE_VARIABLES = ("WORLD_SIZE", "PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE")
+DEFAULT_PORT = 8547
 
 
 @dataclass(frozen=True, kw_only=True)
 class World:
-    """This process's rank among all of the job's processes, and among those on its host."""
+    """This process's rank among all of the job's processes, and among those on its host.
+
+    `address` and `port` are the coordinator's, and `job_id` keeps other jobs' ranks out of it.
+    `sources` gives, for each field, the variable that `from_env` took it from, or "default".
+    Two worlds are equal when their four counts are.
+    """
 
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
+    address: str = field(default="localhost", compare=False)
+    port: int = field(default=DEFAULT_PORT, compare=False)
+    job_id: str = field(default="", compare=False, repr=False)
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def from_env(cls) -> Self:
-        """Read torchrun's and PyTorch/XLA's variables. With none, this process is alone."""
-        local_rank = _read("PJRT_LOCAL_PROCESS_RANK", "LOCAL_RANK") or _Count(0, "no LOCAL_RANK")
-        local_size = _read("PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE") or _Count(
-            1, "no LOCAL_WORLD_SIZE"
-        )
-        rank = _read("RANK") or local_rank
-        size = _read("WORLD_SIZE") or local_size
-        for index, count in ((local_rank, local_size), (rank, size)):
-            if not 0 <= index.value < count.value:
-                raise _contradiction(f"rank {index} is outside a group of {count}")
-        if local_size.value > size.value:
-            raise _contradiction(f"this host runs {local_size} of only {size} processes")
-        return cls(
-            rank=rank.value,
-            size=size.value,
-            local_rank=local_rank.value,
-            local_size=local_size.value,
-        )
+        """Read torchrun's and PyTorch/XLA's variables, else Open MPI's, else Slurm's."""
+        stated = _placement()
+        local_rank = stated.local_rank or Stated(0, DEFAULT)
+        local_size = stated.local_size or Stated(1, DEFAULT)
+        fields: dict[str, Stated[Any]] = {
+            "rank": stated.rank or local_rank,
+            "size": stated.size or local_size,
+            "local_rank": local_rank,
+            "local_size": local_size,
+            "address": stated.address or Stated("localhost", DEFAULT),
+            "port": read_int("XLA_COORDINATOR_PORT") or Stated(DEFAULT_PORT, DEFAULT),
+            "job_id": stated.job_id or Stated("", DEFAULT),
+        }
+        values: dict[str, Any] = {name: value for name, (value, _) in fields.items()}
+        world = cls(**values, sources={name: source for name, (_, source) in fields.items()})
+        world._check()
+        return world
+
+    def _check(self) -> None:
+        for name in ("rank", "size", "local_rank", "local_size", "port"):
+            if type(getattr(self, name)) is not int:
+                raise InvalidArgumentError(f"{name} is {getattr(self, name)!r}. Give an int.")
+        for index, count in (("local_rank", "local_size"), ("rank", "size")):
+            if not 0 <= getattr(self, index) < getattr(self, count):
+                raise _contradiction(
+                    f"rank {self._shown(index)} is outside a group of {self._shown(count)}"
+                )
+        if self.local_size > self.size:
+            raise _contradiction(
+                f"this host runs {self._shown('local_size')} of only {self._shown('size')} "
+                "processes"
+            )
+        if not 0 < self.port < 65536:
+            raise InvalidArgumentError(
+                f"The coordinator's port is {self._shown('port')}. Give one from 1 to 65535."
+            )
+
+    def _is_stated(self, name: str) -> bool:
+        return self.sources.get(name, DEFAULT) != DEFAULT
+
+    def _shown(self, name: str) -> str:
+        source = self.sources.get(name)
+        if source == DEFAULT:
+            source = f"no {_USUAL_VARIABLES[name]}"
+        return f"{getattr(self, name)} ({source})" if source else str(getattr(self, name))
 
 
-class _Count(NamedTuple):
-    value: int
-    source: str
+_USUAL_VARIABLES = {
+    "rank": "RANK",
+    "size": "WORLD_SIZE",
+    "local_rank": "LOCAL_RANK",
+    "local_size": "LOCAL_WORLD_SIZE",
+    "address": "MASTER_ADDR",
+    "port": "XLA_COORDINATOR_PORT",
+}
 
-    def __str__(self) -> str:
-        return f"{self.value} ({self.source})"
+
+def _placement() -> Placement:
+    own = Placement(
+        read_int("RANK"),
+        read_int("WORLD_SIZE"),
+        read_int("PJRT_LOCAL_PROCESS_RANK", "LOCAL_RANK"),
+        read_int("PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE"),
+        read_text("MASTER_ADDR"),
+        read_text("XLAPLUG_JOB_ID") or _torchrun_job(),
+    )
+    size = own.size or own.local_size
+    if (own.size and own.size.value == 1) or not (scheduler := scheduler_placement()):
+        return own
+    for mine, theirs in zip(own[:4], scheduler[:4], strict=True):
+        if mine and theirs and mine.value != theirs.value:
+            # A launcher that the scheduler started, such as torchrun, has ranks of its own.
+            if size and (own.rank or own.local_rank):
+                return own
+            raise _contradiction(f"{mine} is not {theirs}")
+    merged: list[Any] = [mine or theirs for mine, theirs in zip(own, scheduler, strict=True)]
+    return Placement(*merged)
 
 
-def _read(*variables: str) -> _Count | None:
-    for variable in variables:
-        if text := getenv(variable):
-            try:
-                return _Count(parse_int(text), variable)
-            except ValueError:
-                raise InvalidArgumentError(
-                    f"{variable} is {text!r}, which is not an integer. Correct or unset it."
-                ) from None
-    return None
+def _torchrun_job() -> Stated[str] | None:
+    if not (run := read_text("TORCHELASTIC_RUN_ID")):
+        return None
+    # The id is "none" unless the user chose one, but two jobs on a host cannot share the port.
+    port = read_text("MASTER_PORT")
+    return Stated(f"{run.value}:{port.value}", run.source) if port else run
 
 
 def _contradiction(problem: str) -> InvalidArgumentError:

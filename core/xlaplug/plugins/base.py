@@ -68,12 +68,21 @@ class DevicePlugin:
         else:
             self.configure_single_process()
 
+    def assigned_chip(self, world: World) -> int | str | None:
+        """The chip that this process has been configured to use, for display. None means all."""
+        if world.local_size == 1:
+            return None
+        return world.local_rank % (self.physical_chip_count() or world.local_size)
+
     def library_candidates(self) -> Mapping[str, str | os.PathLike[str]]:
         """Every library that `library_path` chooses among, by origin, so that `list` shows them."""
         return {}
 
     def validate_options(self, options: Mapping[str, Any]) -> None:
         """Raise `errors.InvalidArgumentError` for options that are wrong together, or here."""
+
+    def validate_without_store(self, options: Mapping[str, Any]) -> None:
+        """Likewise for options that need a key-value store. Called when the client gets none."""
 
     def probe_options(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
         """Changes to `options` for a short-lived client, such as the doctor's."""

@@ -7,13 +7,15 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
+from xlaplug.distributed.world import World
+from xlaplug.errors import Error, InvalidArgumentError
 from xlaplug.options.assignments import SOURCE, Text
 from xlaplug.options.resolution import Given, Layer, Resolver, Setting, layer_of, values_of
 from xlaplug.options.schema import read_value
 from xlaplug.plugins.bare import BareLibrary, WheelLibrary
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.discovery import Catalog
-from xlaplug.plugins.hooks import call_dict_hook, call_hook, chip_count_of, library_of
+from xlaplug.plugins.hooks import call_dict_hook, call_hook, chip_count_of, library_of, overrides
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,10 @@ class Choice:
     @cached_property
     def owner(self) -> DevicePlugin | None:
         """Another class that claims this library, whose guards hold however it was reached."""
-        names = {self.library.name, os.path.basename(os.path.realpath(self.library))}
+        try:
+            names = {self.library.name, os.path.basename(os.path.realpath(self.library))}
+        except Error:
+            return None
 
         def claims(plugin: DevicePlugin) -> bool:
             return any(fnmatch(name, glob) for name in names for glob in plugin.library_patterns)
@@ -61,6 +66,26 @@ class Choice:
             for option in guard.option_schema
         }
         return Resolver(self.name, schema, bool(self.driver.option_schema), list(self.catalog))
+
+    def configure(self, call: Layer) -> dict[str, Setting]:
+        """Configure the process, then resolve the options, which may depend on how it was."""
+        hooks = ("configure_process", "configure_single_process", "configure_multiprocess")
+        # Stray rank variables are no concern of a plugin that does nothing with them.
+        if overrides(self.driver, *hooks):
+            call_hook(self.driver.configure_process, World.from_env())
+        settings = self.resolve_options(call)
+        self.validate("validate_options", settings)
+        return settings
+
+    def validate(self, hook: str, settings: Mapping[str, Setting]) -> None:
+        try:
+            for guard in self.guards:
+                call_hook(getattr(guard, hook), values_of(settings))
+        except InvalidArgumentError as error:
+            blamed = [
+                f"{name} from {s.source}" for name, s in settings.items() if name in str(error)
+            ]
+            raise error._explained(f"With {' and '.join(blamed)}: " if blamed else "") from None
 
     def resolve_options(self, call: Layer) -> dict[str, Setting]:
         file: Layer = {}

@@ -86,7 +86,7 @@ def _make_library_read_flags(
         compile_program = _native.Topology(library, *topology).check_compiles
     else:
         compile_program = partial(
-            _native.LoadedExecutable, _native.Client(library, options).devices()[0]
+            _native.LoadedExecutable, _native.Client(library, options, None).devices()[0]
         )
     report(compiling=True)
     compile_program(SELF_TEST, for_one_device(None, {}))

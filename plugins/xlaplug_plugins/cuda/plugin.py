@@ -1,5 +1,6 @@
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -49,17 +50,19 @@ class CudaPlugin(DevicePlugin):
         return {name: value for name, value in options.items() if value is not None}
 
     def validate_options(self, options: Mapping[str, Any]) -> None:
-        imitated = options.get("enable_mock_nccl")
-        if options.get("num_nodes", 1) > 1 and not (imitated or self.requires_xla_coordinator()):
+        validate(options, 0 if gpus.is_wsl() else max(gpus.visible_count(), gpus.usable_count()))
+
+    def validate_without_store(self, options: Mapping[str, Any]) -> None:
+        if options.get("num_nodes", 1) > 1 and not options.get("enable_mock_nccl"):
             raise errors.InvalidArgumentError(
                 "num_nodes is above 1, which needs the coordinator, but this process is in no job. "
                 "Leave num_nodes out; it follows WORLD_SIZE."
             )
-        validate(options, 0 if gpus.is_wsl() else max(gpus.visible_count(), gpus.usable_count()))
 
     def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        alone = {"node_id": 0, "num_nodes": 1} if self.requires_xla_coordinator() else {}
         # A job that is running may need the memory.
-        return {"preallocate": False}
+        return {"preallocate": False, **alone}
 
     def requires_xla_coordinator(self) -> bool:
         return World.from_env().size > 1
@@ -70,13 +73,20 @@ class CudaPlugin(DevicePlugin):
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
         # The GPU is chosen by an option, so that the others stay visible for peer-to-peer copies.
-        for own, general, default, value in (
-            ("PJRT_LOCAL_PROCESS_RANK", "LOCAL_RANK", "0", str(local_rank)),
-            ("PJRT_LOCAL_PROCESS_COUNT", "LOCAL_WORLD_SIZE", "1", str(local_world_size)),
-        ):
-            # Only where it says something new, since it would outrank a child's own variables.
-            if (host.getenv(own) or host.getenv(general) or default) != value:
-                os.environ[own] = value
+        with suppress(errors.InvalidArgumentError):
+            world = World.from_env()
+            # Only if they say something new, since they would outrank a child's own variables.
+            if (world.local_rank, world.local_size) == (local_rank, local_world_size):
+                return
+        os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(local_rank)
+        os.environ["PJRT_LOCAL_PROCESS_COUNT"] = str(local_world_size)
+
+    def assigned_chip(self, world: World) -> str | None:
+        stated = host.getenv("XLAPLUG_CUDA_VISIBLE_DEVICES")
+        if stated or not (own := _own_devices(world)):
+            return stated
+        listed = gpus.visible_entries() or []
+        return listed[own[0]] if own[0] < len(listed) else str(own[0])
 
     def before_load(self, library: Path) -> None:
         from xlaplug_plugins.cuda.nvidia_wheels import preload

@@ -78,6 +78,9 @@ class TpuPlugin(DevicePlugin):
         if world.local_size > 1:
             self.configure_multiprocess(world.local_rank, world.local_size)
 
+    def assigned_chip(self, world: World) -> str | None:
+        return host.getenv("TPU_VISIBLE_CHIPS")
+
     def before_load(self, library: Path) -> None:
         # Otherwise libtpu asks a cloud metadata address, and stalls where there is none.
         if not chips.on_real_tpu_host():

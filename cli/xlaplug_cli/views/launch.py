@@ -1,0 +1,33 @@
+import shlex
+from collections.abc import Mapping, Sequence
+
+from xlaplug.launch.plan import Plan, RankPlan
+from xlaplug_cli.views.layout import print_blocks, table
+
+
+def show_plan(plan: Plan, command: Sequence[str]) -> None:
+    settings = [_settings(rank) for rank in plan.ranks]
+    common = [setting for setting in settings[0] if all(setting in other for other in settings)]
+    rows = table("Rank", "Device", "Settings")
+    for rank, own in zip(plan.ranks, settings, strict=True):
+        distinct = " ".join(setting for setting in own if setting not in common)
+        rows.add_row(str(rank.rank), f"{plan.plugin}:{rank.device or 'all'}", distinct)
+    rows.add_row("all", "", " ".join(common))
+    print_blocks(
+        rows,
+        f"{len(plan.ranks)} of the job's {plan.size} process(es) would run here"
+        + (f": {shlex.join(command)}" if command else "."),
+    )
+
+
+def _settings(rank: RankPlan) -> list[str]:
+    """Variables, then create options."""
+    values: Mapping[str, object] = {**rank.variables, **rank.options}
+    return [
+        f"{name} (unset)" if value is None else f"{name}={_shown(value)}"
+        for name, value in values.items()
+    ]
+
+
+def _shown(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else shlex.quote(str(value))

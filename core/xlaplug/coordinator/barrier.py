@@ -1,0 +1,72 @@
+"""Barriers on the store. jaxlib's own names two absentees at most, and outwaits a dead rank."""
+
+import threading
+from collections import Counter
+
+from xlaplug import errors
+from xlaplug.coordinator.joining import PATIENCE
+from xlaplug.coordinator.keys import Keys
+from xlaplug.distributed.ranks import name_ranks
+
+_PASSED = b"passed"
+
+
+class Barriers:
+    """Each rank signs in and counts itself. The last, or the first to time out, gives a verdict."""
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self._membership = keys.membership
+        self._uses = Counter[bytes]()
+        self._lock = threading.Lock()
+
+    def wait(self, name: bytes, timeout: float) -> None:
+        with self._lock:
+            self._uses[name] += 1
+            use = self._uses[name]
+        label = f"the barrier {name.decode(errors='backslashreplace')!r}" if name else "the barrier"
+        uses = self._keys.folder(name)
+        keys = uses.folder(b"%d" % use)
+        world = self._membership.terms.world
+
+        keys.folder(b"present").put(b"%d" % world.rank, b"")
+        if keys.add(b"count", 1) == world.size and keys.put(b"verdict", _PASSED):
+            # Every rank is here, so none still needs the verdict of the last use.
+            uses.delete(b"%d" % (use - 1))
+            keys.delete(b"present")
+            return
+
+        verdict = self._await_verdict(keys, timeout, label)
+        if verdict is None and keys.put(b"judge", b""):
+            keys.put(b"verdict", self._judge(keys, timeout, label))
+        verdict = verdict or self._await_verdict(keys, PATIENCE, label)
+        if verdict != _PASSED:
+            problem = verdict.decode() if verdict else f"No verdict came for {label}."
+            raise errors.DeadlineExceededError(
+                f"{problem} See what holds them up, or allow a longer time-out."
+            )
+
+    def _await_verdict(self, keys: Keys, timeout: float, label: str) -> bytes | None:
+        membership = self._membership
+        # Read first: only a rank that left before the last look can be known not to have passed.
+        while True:
+            leaver = membership.first_to_leave
+            verdict = keys.wait_for(b"verdict", timeout, self._someone_left)
+            if verdict or not self._someone_left():
+                return verdict
+            if leaver is not None:
+                raise errors.RankFailedError(
+                    f"Rank {leaver} left the job without coming to {label}. Make every rank call "
+                    "the same barriers.",
+                    leaver,
+                )
+
+    def _someone_left(self) -> bool:
+        return self._membership.first_to_leave is not None
+
+    def _judge(self, keys: Keys, timeout: float, label: str) -> bytes:
+        present = map(int, keys.folder(b"present").items())
+        absent = set(range(self._membership.terms.world.size)).difference(present)
+        if not absent:
+            return _PASSED
+        return f"After {timeout:g} s, {name_ranks(absent)} had not come to {label}.".encode()

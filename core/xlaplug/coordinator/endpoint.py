@@ -1,0 +1,134 @@
+"""Where the coordinator listens, and where a rank finds it."""
+
+import errno
+import ipaddress
+import re
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+
+from xlaplug.distributed.variables import DEFAULT
+from xlaplug.distributed.world import DEFAULT_PORT, World
+from xlaplug.errors import Error, InvalidArgumentError, UnavailableError
+
+_Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """`name` is what a certificate must state, and `host` is where to connect."""
+
+    name: str
+    host: str
+    port: int
+    spans_hosts: bool
+
+    def __str__(self) -> str:
+        return host_and_port(self.host, self.port) if self.port else self.host
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def endpoint_of(world: World) -> Endpoint:
+    """Refuses a world that could never assemble. Opens no socket."""
+    world._check()
+    _check_ranks_differ(world)
+    name = host_name(world.address, world._shown("address"))
+    ip = _as_ip(name)
+    has_remote_ranks = world._is_stated("local_size") and world.local_size < world.size
+    if has_remote_ranks and world.sources.get("address") == DEFAULT:
+        raise InvalidArgumentError(
+            f"This host runs {world._shown('local_size')} of {world._shown('size')} processes, but "
+            "nothing says where rank 0 is. Set MASTER_ADDR to its host, on every rank."
+        )
+    # A lone process has nobody to tell its port, and need not compete for the usual one.
+    alone = world.size == 1 and world.port == DEFAULT_PORT and not world._is_stated("port")
+    port = 0 if alone else world.port
+    if ip and ip.is_loopback:
+        return Endpoint(name, name, port, has_remote_ranks)
+    if name.lower() == "localhost" or world.local_size == world.size:
+        return Endpoint(name, "127.0.0.1", port, has_remote_ranks)
+    return Endpoint(name, name, port, spans_hosts=True)
+
+
+def host_name(address: object, shown: str) -> str:
+    name = str(address).strip().removeprefix("[").removesuffix("]")
+    if not (_as_ip(name) or re.fullmatch(r"(?:[\w-]{1,63}\.)*+[\w-]{0,63}", name)) or not name:
+        raise InvalidArgumentError(
+            f"The coordinator's address is {shown}. Give a host's name or IP address alone; the "
+            "port goes in XLA_COORDINATOR_PORT."
+        )
+    return name
+
+
+def _check_ranks_differ(world: World) -> None:
+    source = world.sources.get("rank")
+    if source and source == world.sources.get("local_rank") and world.size > world.local_size:
+        missing = "RANK"
+    elif world.sources.get("local_rank") == DEFAULT and world.local_size > 1:
+        missing = "LOCAL_RANK"
+    else:
+        return
+    raise InvalidArgumentError(
+        f"The job has {world._shown('size')} processes, but nothing says which one this is. Set "
+        f"{missing}, or start the job with `xlaplug launch`."
+    )
+
+
+def _as_ip(name: str) -> _Address | None:
+    try:
+        return ipaddress.ip_address(name)
+    except ValueError:
+        return None
+
+
+def listen(endpoint: Endpoint) -> socket.socket:
+    try:
+        if ip := _as_ip(endpoint.host):
+            try:
+                return _bind(endpoint.host, endpoint.port)
+            except OSError as failure:
+                # Behind NAT, the address that the others use is not one of this host's.
+                if ip.is_loopback or failure.errno != errno.EADDRNOTAVAIL:
+                    raise
+        # A host often resolves its own name to loopback, so a name means every interface.
+        return _bind("::" if socket.has_dualstack_ipv6() else "0.0.0.0", endpoint.port)
+    except OSError as failure:
+        raise _cannot_listen(endpoint, failure) from None
+
+
+def own_address(listener: socket.socket) -> tuple[str, int]:
+    host, port = listener.getsockname()[:2]
+    return "127.0.0.1" if host in ("::", "0.0.0.0") else host, port
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family, *_, address = socket.getaddrinfo(host, port, flags=socket.AI_NUMERICHOST)[0]
+    return socket.create_server(address, family=family, backlog=65535, dualstack_ipv6=host == "::")
+
+
+def _cannot_listen(endpoint: Endpoint, failure: OSError) -> Error:
+    if failure.errno != errno.EADDRINUSE:
+        return UnavailableError(
+            f"Rank 0 cannot listen on {endpoint}: {failure.strerror}. Check MASTER_ADDR and "
+            "XLA_COORDINATOR_PORT."
+        )
+    return UnavailableError(
+        f"Rank 0 cannot listen on port {endpoint.port}: it is in use by "
+        f"{port_holder(endpoint.port) or 'another process'}. That may be another job, or a second "
+        "rank 0 of this one. End it, or set XLA_COORDINATOR_PORT to a free port on every rank."
+    )
+
+
+def port_holder(port: int) -> str | None:
+    with suppress(Exception):
+        import psutil
+
+        for use in psutil.net_connections("tcp"):
+            if use.pid and use.status == psutil.CONN_LISTEN and use.laddr and use.laddr[1] == port:
+                process = psutil.Process(use.pid)
+                ours = any("xlaplug.coordinator.server" in word for word in process.cmdline())
+                return f"process {use.pid} ({'an xlaplug coordinator' if ours else process.name()})"
+    return None

@@ -1,0 +1,79 @@
+"""Rank 0 starts the server, in a process of its own so that the job can outlast rank 0."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import threading
+from typing import Self
+
+from xlaplug.coordinator.endpoint import listen, own_address
+from xlaplug.coordinator.terms import Terms
+from xlaplug.errors import ResourceExhaustedError, UnavailableError
+
+_BOOTSTRAP = (
+    "import sys, json; request = json.loads(input()); sys.path[:] = request.pop('path'); "
+    "from xlaplug.coordinator.server.main import main; main(**request)"
+)
+_DESCRIPTORS_PER_RANK = 4
+_SPARE_DESCRIPTORS = 64
+
+
+class Hosting:
+    """Lasts until rank 0 has joined. If it ends sooner, so does the server."""
+
+    def __init__(self, terms: Terms) -> None:
+        _check_descriptors(terms.world.size)
+        with listen(terms.endpoint) as listener:
+            self.address = own_address(listener)
+            request = {
+                "path": [entry for entry in sys.path if isinstance(entry, str)],
+                "listener": listener.fileno(),
+                "size": terms.world.size,
+                "job_id": str(terms.world.job_id),
+                "link_timeout": terms.link_timeout,
+                "preemption_sync": terms.preemption_sync,
+                "tls": terms.tls and terms.tls._fields(),
+            }
+            # It holds none of this process's pipes, and is out of reach of the terminal's Ctrl-C.
+            self._log = open(os.memfd_create("coordinator"), "w+b")  # noqa: SIM115
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[listener.fileno()],
+                start_new_session=True,
+                bufsize=0,
+            )
+        assert self._process.stdin
+        self._lifeline = self._process.stdin
+        threading.Thread(target=self._process.wait, name="xlaplug-reaper", daemon=True).start()
+        self._lifeline.write(json.dumps(request).encode() + b"\n")
+
+    def check_alive(self) -> None:
+        if (status := self._process.returncode) is not None:
+            self._log.seek(0)
+            last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise UnavailableError(
+                f"The coordinator's process ended with status {status} before rank 0 could join. "
+                f"{last_words}\nStart the job again, and see whether another rank failed first."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lifeline.close()
+        self._log.close()
+
+
+def _check_descriptors(size: int) -> None:
+    needed = size * _DESCRIPTORS_PER_RANK + _SPARE_DESCRIPTORS
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if 0 <= limit < needed:
+        raise ResourceExhaustedError(
+            f"A coordinator for {size} ranks needs {needed} open files, and the hard limit is "
+            f"{limit}. Raise it for rank 0: ulimit -Hn {needed}"
+        )

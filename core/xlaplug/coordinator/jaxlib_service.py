@@ -1,0 +1,107 @@
+"""Every use of jaxlib's private functions, with the arguments under which they do not abort."""
+
+import os
+import secrets
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from xlaplug import errors
+from xlaplug.coordinator.tls import MutualTls
+
+# Each of jaxlib's own time limits ends in an abort, so none may be reached.
+FOREVER = 10**9
+
+_environment_lock = threading.RLock()
+
+
+@cache
+def load() -> Any:
+    # JAX does the same. Without it, every step of the service is logged.
+    with _variables(TF_CPP_MIN_LOG_LEVEL=os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1")):
+        try:
+            module = import_module("jaxlib._jax")
+            if "recoverable" not in module.get_distributed_runtime_service.__doc__:
+                raise ImportError("this release is not one that xlaplug knows")
+        except (ImportError, AttributeError) as failure:
+            if isinstance(failure.__cause__, KeyboardInterrupt):
+                raise KeyboardInterrupt from None
+            raise errors.FailedPreconditionError(
+                f"The coordinator needs jaxlib 0.10 or later: {failure}. Run: pip install -U jax"
+            ) from None
+    return module
+
+
+def check_supports_tls() -> None:
+    if "mtls_cert_file" not in load().get_distributed_runtime_service.__doc__:
+        raise errors.UnimplementedError(
+            "Mutual TLS is asked for, but this jaxlib lacks it, and the job would run "
+            'unprotected. Run, on Python 3.12 or later: pip install "jax>=0.12.1"'
+        )
+
+
+def start_service(socket_path: str, size: int, tls: MutualTls | None) -> object:
+    return load().get_distributed_runtime_service(
+        f"unix:{socket_path}",
+        size,
+        heartbeat_timeout=FOREVER,
+        cluster_register_timeout=FOREVER,
+        recoverable=True,
+        **_tls_arguments(tls),
+    )
+
+
+def make_client(target: str, rank: int, tls: MutualTls | None, proxy: str | None) -> Any:
+    variables = {"grpc_proxy": proxy, "no_grpc_proxy": "nowhere.invalid"} if proxy else {}
+    with _variables(**variables):
+        return load().get_distributed_runtime_client(
+            target,
+            rank,
+            init_timeout=FOREVER,
+            heartbeat_timeout=FOREVER,
+            # This also makes shutdown() a local matter, which works when the service is gone.
+            shutdown_on_destruction=False,
+            **_tls_arguments(tls),
+        )
+
+
+def error_of(failure: Exception) -> errors.Error:
+    status, _, text = str(failure).partition("\n")[0].partition(": ")
+    name = status.title().replace("_", "") + "Error"
+    kind: type[errors.Error] = getattr(errors, name, errors.InternalError)
+    return kind(f"The coordination service failed: {text or status}")
+
+
+@contextmanager
+def private_socket_path() -> Iterator[str]:
+    """gRPC sends any other kind of address through a proxy, and other users could reach it."""
+    with tempfile.TemporaryDirectory(prefix="xlaplug-") as folder:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            # By descriptor, since a socket's path may have only 107 bytes.
+            yield f"/proc/self/fd/{descriptor}/{secrets.token_hex(8)}"
+        finally:
+            os.close(descriptor)
+
+
+def _tls_arguments(tls: MutualTls | None) -> dict[str, Any]:
+    return {f"mtls_{name}": value for name, value in tls._fields().items()} if tls else {}
+
+
+@contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    with _environment_lock:
+        saved = {name: os.environ.get(name) for name in values}
+        os.environ.update(values)
+        try:
+            yield
+        finally:
+            for name, value in saved.items():
+                if value is None:
+                    del os.environ[name]
+                else:
+                    os.environ[name] = value

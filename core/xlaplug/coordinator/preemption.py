@@ -1,0 +1,92 @@
+"""After a SIGTERM to any rank, all ranks agree on a step that none has reached yet.
+
+jaxlib's manager is not used: it keeps SIGTERM for good, and holds the GIL while it waits for a
+rank that may be dead.
+"""
+
+import queue
+import signal
+import threading
+from contextlib import suppress
+
+from xlaplug import errors
+from xlaplug.coordinator.jaxlib_service import FOREVER
+from xlaplug.coordinator.keys import Keys
+
+
+def check_can_take_sigterm() -> None:
+    if threading.current_thread() is not threading.main_thread():
+        raise errors.FailedPreconditionError(
+            "Only the main thread can handle SIGTERM. Ask for preemption_sync there."
+        )
+
+
+class PreemptionSync:
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self._last_step = -(2**63)
+        self._agreed_step: int | None = None
+        self._failure: errors.Error | None = None
+        self._steps_may_advance = threading.Lock()
+        self._signals: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._previous_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
+        for work in (self._announce, self._agree):
+            threading.Thread(target=work, name="xlaplug-preemption", daemon=True).start()
+
+    def reached(self, step: int) -> bool:
+        if signal.getsignal(signal.SIGTERM) != self._on_sigterm:
+            raise errors.FailedPreconditionError(
+                "Another handler has replaced that of preemption sync for SIGTERM. Remove that "
+                "call of signal.signal, or make it before Coordinator.start."
+            )
+        with self._steps_may_advance:
+            self._last_step = step
+            if self._agreed_step is not None and step >= self._agreed_step:
+                self._agreed_step = None
+                return True
+        if self._failure:
+            raise self._failure
+        self._keys.membership.check()
+        return False
+
+    def stop(self) -> None:
+        self._signals.put(False)
+        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
+            with suppress(ValueError):  # Off the main thread.
+                signal.signal(signal.SIGTERM, self._previous_handler or signal.SIG_DFL)
+
+    def _on_sigterm(self, *_: object) -> None:
+        # The handler may interrupt a holder of any lock, and this queue is safe even so.
+        self._signals.put(True)
+
+    def _announce(self) -> None:
+        if self._signals.get():
+            with suppress(errors.Error):
+                self._keys.put(b"notice", b"")
+
+    def _agree(self) -> None:
+        keys, membership = self._keys, self._keys.membership
+        world = membership.terms.world
+        with suppress(errors.Error):
+            keys.wait_for(b"notice", FOREVER)
+        with self._steps_may_advance:
+            try:
+                membership.check()
+                keys.folder(b"steps").put(b"%d" % world.rank, b"%d" % self._last_step)
+                if keys.add(b"count", 1) == world.size:
+                    furthest = max(map(int, keys.folder(b"steps").items().values()))
+                    keys.put(b"agreed", b"%d" % (furthest + 1))
+                agreed = keys.wait_for(
+                    b"agreed",
+                    membership.terms.timeout,
+                    lambda: membership.first_to_leave is not None,
+                )
+                if agreed:
+                    self._agreed_step = int(agreed)
+                elif membership.first_to_leave is None:
+                    raise errors.DeadlineExceededError(
+                        "A rank got SIGTERM, but not all ranks stated their step in time. Check "
+                        "whether one is paused."
+                    )
+            except errors.Error as failure:
+                self._failure = failure

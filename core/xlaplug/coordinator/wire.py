@@ -1,0 +1,98 @@
+"""The guard's protocol: lines of JSON, each an object with a "type".
+
+server: greeting -> rank: join, attach or authenticate -> server: welcome or error.
+After a join, the server sends complete, left, error and farewell, and the rank sends timeout,
+leave, exiting and exit. After an attach, the connection carries jaxlib's bytes. After an
+authenticate, it turns to TLS and the server sends the key with which to join.
+"""
+
+import hmac
+import json
+import socket
+from typing import Any, TypeAlias
+
+from xlaplug import errors
+
+Message: TypeAlias = dict[str, Any]
+
+VERSION = 1
+
+
+class GarbledError(OSError):
+    """The peer does not speak this protocol."""
+
+
+class Lines:
+    """Splits a stream into messages."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._pending = b""
+
+    def feed(self, data: bytes) -> None:
+        if not data:
+            raise ConnectionResetError("the connection was closed")
+        self._pending += data
+
+    def take(self) -> Message | None:
+        line, newline, rest = self._pending.partition(b"\n")
+        if len(line) > self._limit or (self._pending and not line.startswith(b"{")):
+            raise GarbledError
+        if not newline:
+            return None
+        self._pending = rest
+        try:
+            message: Message = json.loads(line)
+        except (ValueError, RecursionError):
+            raise GarbledError from None
+        field(message, "type", str)
+        return message
+
+
+def encode(kind: str, **fields: object) -> bytes:
+    return json.dumps({"type": kind, **fields}).encode() + b"\n"
+
+
+def field(message: Message, name: str, kind: type) -> Any:
+    if type(message.get(name)) is not kind:
+        raise GarbledError
+    return message[name]
+
+
+def encode_error(error: errors.Error) -> bytes:
+    return encode("error", code=error.code, message=str(error), rank=getattr(error, "rank", None))
+
+
+def error_in(message: Message) -> errors.Error:
+    text = field(message, "message", str)
+    if message.get("rank") is not None:
+        return errors.RankFailedError(text, field(message, "rank", int))
+    return errors._BY_STATUS.get(field(message, "code", int), errors.UnknownError)(text)
+
+
+def prove(key: str, side: str, nonce: str) -> str:
+    """Shows that `side` knows the job's key, without sending it."""
+    secret, text = (x.encode(errors="backslashreplace") for x in (key, f"{side}:{nonce}"))
+    return hmac.new(secret, text, "sha256").hexdigest()
+
+
+def is_proven(message: Message, key: str, side: str, nonce: str) -> bool:
+    proof = field(message, "proof", str)
+    return proof.isascii() and hmac.compare_digest(proof, prove(key, side, nonce))
+
+
+def tune(connection: socket.socket, link_timeout: float | None) -> None:
+    """The kernel does the probing, so a rank that is busy or paused is not taken for dead.
+
+    Without a time-out, probes only keep a firewall from forgetting the connection.
+    """
+    interval = min(max(1, int(link_timeout // 5)), 60) if link_timeout else 60
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in (
+        (socket.TCP_NODELAY, 1),
+        (socket.TCP_KEEPIDLE, interval),
+        (socket.TCP_KEEPINTVL, interval),
+        (socket.TCP_KEEPCNT, 127),
+        (socket.TCP_USER_TIMEOUT, int(min(link_timeout or 0, 2e6) * 1000)),
+    ):
+        connection.setsockopt(socket.IPPROTO_TCP, option, value)

@@ -1,0 +1,89 @@
+"""What Open MPI and Slurm tell a process about its job. Only variables are read."""
+
+import re
+from typing import NamedTuple
+
+from xlaplug.distributed.node_list import parse_nodes, tasks_on_node
+from xlaplug.distributed.variables import Stated, malformed, read_int, read_text
+
+# Slurm numbers the batch script and an interactive shell from here up.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
+
+
+class Placement(NamedTuple):
+    """Whatever one kind of launcher states."""
+
+    rank: Stated[int] | None = None
+    size: Stated[int] | None = None
+    local_rank: Stated[int] | None = None
+    local_size: Stated[int] | None = None
+    address: Stated[str] | None = None
+    job_id: Stated[str] | None = None
+
+
+def scheduler_placement() -> Placement | None:
+    # Under Slurm, mpirun's ranks inherit the Slurm variables of the daemon that started them.
+    return _open_mpi() or _slurm()
+
+
+def _open_mpi() -> Placement | None:
+    if not (rank := read_int("OMPI_COMM_WORLD_RANK")):
+        return None
+    size, local_size = read_int("OMPI_COMM_WORLD_SIZE"), read_int("OMPI_COMM_WORLD_LOCAL_SIZE")
+    on_one_host = size and local_size and size.value == local_size.value
+    return Placement(
+        rank,
+        size,
+        read_int("OMPI_COMM_WORLD_LOCAL_RANK"),
+        local_size,
+        None if on_one_host else _host_of_mpirun(),
+        read_text("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+    )
+
+
+def _host_of_mpirun() -> Stated[str] | None:
+    """Open MPI does not say where rank 0 is, but that is usually where mpirun runs."""
+    for variable, pattern in (
+        ("OMPI_MCA_orte_hnp_uri", r"tcp://([^,:;]+)"),
+        ("OMPI_MCA_orte_hnp_uri", r"tcp6://\[(?:fe80[^,\]]*,)*([^,\]]+)"),
+        ("PMIX_NAMESPACE", r"^(?:prterun|mpirun|mpiexec)-(.+)-[0-9]+@[0-9]+$"),
+    ):
+        if (stated := read_text(variable)) and (match := re.search(pattern, stated.value)):
+            return Stated(match[1], variable)
+    return None
+
+
+def _slurm() -> Placement | None:
+    rank = read_int("SLURM_PROCID")
+    step = read_int("SLURM_STEP_ID", "SLURM_STEPID")
+    if not rank or (step and not 0 <= step.value < _FIRST_SPECIAL_STEP):
+        return None
+    # A batch script is task 0 of SLURM_NTASKS too, but no others exist until it calls srun.
+    if not (rank.value or step or read_text("SLURM_STEP_NODELIST", "SLURM_STEP_NUM_TASKS")):
+        return None
+
+    size = read_int("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS")
+    address = even_share = job_id = None
+    if listed := read_text("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"):
+        try:
+            nodes = parse_nodes(listed.value)
+        except ValueError:
+            raise malformed(listed, "a list of nodes such as gpu[01-04,09]") from None
+        address = Stated(nodes.first, listed.source)
+        if size:
+            even_share = Stated(-(-size.value // nodes.total), listed.source)
+    if job := read_text("SLURM_JOB_ID", "SLURM_JOBID"):
+        job_id = Stated(f"{job.value}.{step.value}" if step else job.value, job.source)
+    local_size = _slurm_tasks_here() or even_share
+    return Placement(rank, size, read_int("SLURM_LOCALID"), local_size, address, job_id)
+
+
+def _slurm_tasks_here() -> Stated[int] | None:
+    counts = read_text("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
+    if not counts:
+        return None
+    node = None if counts.source == "SLURM_NTASKS_PER_NODE" else read_int("SLURM_NODEID")
+    try:
+        return Stated(tasks_on_node(counts.value, node.value if node else 0), counts.source)
+    except ValueError:
+        raise malformed(counts, "a count for each node, such as 4(x2),3") from None

@@ -1,0 +1,39 @@
+"""A value of the job's environment, together with the variable that gave it."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from xlaplug.errors import InvalidArgumentError
+from xlaplug.host import getenv
+from xlaplug.options.values import parse_int
+
+DEFAULT = "default"
+
+_T = TypeVar("_T")
+
+
+class Stated(NamedTuple, Generic[_T]):
+    value: _T
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.value} ({self.source})"
+
+
+def read_text(*variables: str) -> Stated[str] | None:
+    """The first of these that is set."""
+    return next((Stated(text, name) for name in variables if (text := getenv(name))), None)
+
+
+def read_int(*variables: str) -> Stated[int] | None:
+    if (stated := read_text(*variables)) is None:
+        return None
+    try:
+        return Stated(parse_int(stated.value), stated.source)
+    except ValueError:
+        raise malformed(stated, "an integer") from None
+
+
+def malformed(stated: Stated[str], form: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{stated.source} is {stated.value[:200]!r}, which is not {form}. Correct or unset it."
+    )

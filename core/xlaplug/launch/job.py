@@ -1,0 +1,113 @@
+"""The launcher's side: it starts the supervisor, passes signals on, and waits for the outcome."""
+
+import errno
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from xlaplug import errors
+from xlaplug.coordinator.terms import seconds
+from xlaplug.launch.outcome import Outcome, describe_status
+from xlaplug.launch.plan import Plan
+
+DEFAULT_GRACE = 5.0
+
+# Unbuffered, so that a signal's byte is not read together with the request.
+_BOOTSTRAP = (
+    "import sys, json, socket; launcher = socket.socket(fileno=int(sys.argv[1])); "
+    "request = json.loads(launcher.recv(int(sys.argv[2]), socket.MSG_WAITALL)); "
+    "sys.path[:] = request.pop('path'); "
+    "from xlaplug.launch.supervisor import main; main(launcher, **request)"
+)
+
+
+def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1) -> Outcome:
+    request = {
+        "path": [entry for entry in sys.path if isinstance(entry, str)],
+        "command": list(command),
+        "first_rank": plan.ranks[0].rank,
+        "variables": [rank.variables for rank in plan.ranks],
+        "grace": seconds(grace, DEFAULT_GRACE),
+        "stdout": stdout,
+    }
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    try:
+        answers, status = _supervise(json.dumps(request).encode())
+    except OSError as failure:
+        raise errors.UnavailableError(
+            f"Cannot start the job: {failure}. Check the limits on processes and open files."
+        ) from failure
+
+    if "outcome" in answers:
+        return Outcome(**answers["outcome"])
+    if "cannot_start" in answers:
+        raise _cannot_start(command[0], answers["errno"], answers["cannot_start"])
+    # The ranks died with their parent, but what they had started did not.
+    for pid in answers.get("pids", ()):
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+    raise errors.AbortedError(
+        f"The process that supervises the ranks {describe_status(status)}, which ended them. See "
+        "the output above, or the system's log for a lack of memory."
+    )
+
+
+def _supervise(request: bytes) -> tuple[dict[str, Any], int]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        supervisor = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno()), str(len(request))],
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+
+    def forward(number: int, _: object) -> None:
+        with suppress(OSError):
+            ours.send(bytes([number]), socket.MSG_NOSIGNAL)
+
+    answers: dict[str, Any] = {}
+    try:
+        with ours, ours.makefile("rb") as lines, suppress(ConnectionError):
+            ours.sendall(request, socket.MSG_NOSIGNAL)
+            with _handling_signals(forward):
+                for line in lines:
+                    answers |= json.loads(line)
+    finally:
+        status = supervisor.wait()
+    return answers, status
+
+
+@contextmanager
+def _handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
+        numbers.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, restored in previous.items():
+            signal.signal(number, signal.SIG_DFL if restored is None else restored)
+
+
+def _cannot_start(program: str, number: int, reason: str) -> errors.Error:
+    if number not in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
+        return errors.UnavailableError(
+            f"Cannot start {program}: {reason}. Check the limits on processes and open files."
+        )
+    advice = "Check its name, its permissions and PATH."
+    if program.endswith(".py"):
+        advice = f"Put the interpreter first: python {program}"
+    elif " " in program:
+        advice = "Give the command and its arguments as separate words, without quotes around all."
+    return errors.NotFoundError(f"Cannot run {program!r}: {reason}. {advice}")

@@ -1,0 +1,96 @@
+"""Passes the ranks' output on, a line at a time, with the rank in front."""
+
+import os
+import re
+import select
+import selectors
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO
+
+# A prompt or a progress bar has no newline, so an unfinished line is shown after this long.
+_PAUSE = 0.5
+_LINE_LIMIT = 1 << 20
+_PIECE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+
+
+@dataclass(eq=False)
+class _Stream:
+    prefix: bytes
+    target: int
+    pending: bytes = b""
+    since: float = 0
+
+
+class Output:
+    """On a thread of its own, so that a reader who stalls cannot keep ranks from being stopped."""
+
+    def __init__(self, on_failure: Callable[[OSError], None]) -> None:
+        self._on_failure = on_failure
+        self._selector = selectors.DefaultSelector()
+        self._streams: list[_Stream] = []
+        self._mid_line: _Stream | None = None
+        self._ranks_are_gone = False
+        self.thread = threading.Thread(target=self._run, daemon=True)
+
+    def add(self, pipe: IO[bytes], rank: int, target: int) -> None:
+        self._streams.append(_Stream(b"[rank %d] " % rank, target))
+        self._selector.register(pipe, selectors.EVENT_READ, self._streams[-1])
+
+    def finish(self) -> None:
+        self._ranks_are_gone = True
+
+    def _run(self) -> None:
+        while self._selector.get_map():
+            is_last = self._ranks_are_gone
+            if not (ready := self._selector.select(0.1)) and is_last:
+                break
+            for key, _ in ready:
+                if data := os.read(key.fd, 1 << 16):
+                    self._take(key.data, data)
+                else:
+                    self._selector.unregister(key.fileobj)
+            for stream in self._streams:
+                if stream.pending and time.monotonic() - stream.since > _PAUSE:
+                    self._show(stream, len(stream.pending))
+        for stream in self._streams:
+            self._show(stream, len(stream.pending))
+        self._end_line()
+
+    def _take(self, stream: _Stream, data: bytes) -> None:
+        if not stream.pending or b"\n" in data:
+            stream.since = time.monotonic()
+        stream.pending += data
+        is_too_long = len(stream.pending) > _LINE_LIMIT
+        self._show(stream, len(stream.pending) if is_too_long else stream.pending.rfind(b"\n") + 1)
+
+    def _show(self, stream: _Stream, count: int) -> None:
+        text, stream.pending = stream.pending[:count], stream.pending[count:]
+        if not text:
+            return
+        continues = self._mid_line is stream
+        if not continues:
+            self._end_line()
+        shown = []
+        for piece in _PIECE.findall(text):
+            shown.append(piece if continues or piece == b"\r" else stream.prefix + piece)
+            continues = False
+        self._write(stream.target, b"".join(shown))
+        self._mid_line = None if text.endswith((b"\n", b"\r")) else stream
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._write(self._mid_line.target, b"\n")
+            self._mid_line = None
+
+    def _write(self, target: int, data: bytes) -> None:
+        while data:
+            try:
+                data = data[os.write(target, data) :]
+            except BlockingIOError:
+                select.select([], [target], [])
+            except OSError as failure:
+                self._on_failure(failure)
+                return

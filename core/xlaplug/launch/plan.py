@@ -1,0 +1,175 @@
+"""What each rank of this host is given. Planning starts no process and loads no library."""
+
+import os
+import re
+import secrets
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from xlaplug.coordinator.endpoint import host_name
+from xlaplug.distributed.variables import read_int
+from xlaplug.distributed.world import DEFAULT_PORT, World
+from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnavailableError
+from xlaplug.host import getenv
+from xlaplug.options.assignments import Text
+from xlaplug.options.resolution import values_of, variable_name
+from xlaplug.options.values import Value
+from xlaplug.plugins.choice import Choice
+from xlaplug.plugins.hooks import call_hook
+
+_MAX_PROCESSES = 4096
+_TORCH_PORT = 29500
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The job as it was asked for. `nprocs` is per host."""
+
+    nprocs: int | None = None
+    nnodes: int = 1
+    node_rank: int | None = None
+    address: str | None = None
+    port: int | None = None
+    job_id: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_range("The number of processes", self.nprocs, 1, _MAX_PROCESSES)
+        _check_range("The number of nodes", self.nnodes, 1, 2**19)
+        _check_range("The node rank", self.node_rank, 0, self.nnodes - 1)
+        if self.nnodes > 1 and self.node_rank is None:
+            raise InvalidArgumentError(
+                f"A job of {self.nnodes} nodes needs this one's node rank. Give each its own, from "
+                f"0 to {self.nnodes - 1}."
+            )
+        _check_range("The port", self.rendezvous()[1], 1, 65535)
+
+    def rendezvous(self) -> tuple[str, int | None]:
+        address = self.address or (getenv("MASTER_ADDR") if self.nnodes > 1 else "127.0.0.1")
+        if not address:
+            raise InvalidArgumentError(
+                f"A job of {self.nnodes} nodes needs an address. Give that of node 0 on each."
+            )
+        port = self.port
+        if match := re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,9})", str(address).strip()):
+            address = match[1]
+            if port not in (None, int(match[2])):
+                raise InvalidArgumentError(f"The port is both {port} and {match[2]}. Give one.")
+            port = int(match[2])
+        return host_name(address, repr(address)), port
+
+
+@dataclass(frozen=True)
+class RankPlan:
+    """`device` is None for all of the host's. A variable that is None is removed."""
+
+    rank: int
+    local_rank: int
+    device: str | None
+    variables: dict[str, str | None]
+    options: dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Plan:
+    plugin: str
+    size: int
+    ranks: list[RankPlan]
+
+
+@contextmanager
+def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iterator[Plan]:
+    """The plan's ports stay reserved while it is in use."""
+    count = shape.nprocs or _one_per_chip(choice)
+    size, node = count * shape.nnodes, shape.node_rank or 0
+    address, port = shape.rendezvous()
+    with ExitStack() as reservations:
+        if shape.nnodes == 1:
+            port = port or _reserve_port(reservations)
+            torch_port, job_id = _reserve_port(reservations), secrets.token_hex(16)
+        else:
+            port = port or _port_in("XLA_COORDINATOR_PORT", DEFAULT_PORT)
+            torch_port = _port_in("MASTER_PORT", _TORCH_PORT)
+            job_id = getenv("XLAPLUG_JOB_ID") or f"launch-{shape.nnodes}"
+        shared = {
+            "WORLD_SIZE": size,
+            "LOCAL_WORLD_SIZE": count,
+            "PJRT_LOCAL_PROCESS_COUNT": count,
+            "GROUP_RANK": node,
+            "MASTER_ADDR": address,
+            "MASTER_PORT": torch_port,
+            "XLA_COORDINATOR_PORT": port,
+            "XLAPLUG_JOB_ID": shape.job_id or job_id,
+            "PJRT_DEVICE": choice.library if choice.origin == "path" else choice.name.upper(),
+            "PYTHONUNBUFFERED": os.environ.get("PYTHONUNBUFFERED", "1"),
+            **dict(_as_variables(choice, options)),
+        }
+        ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
+        yield Plan(choice.name, size, ranks)
+
+
+def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, object]) -> RankPlan:
+    own = {"RANK": rank, "LOCAL_RANK": local, "PJRT_LOCAL_PROCESS_RANK": local}
+    given = {name: str(value) for name, value in {**own, **shared}.items()}
+    before = dict(os.environ)
+    # A plugin's hooks read and write this process's environment.
+    try:
+        os.environ.update(given)
+        settings = choice.configure({})
+        device = call_hook(choice.driver.assigned_chip, World.from_env())
+        changed = {
+            name: os.environ.get(name)
+            for name in (*given, *sorted(before.keys() | os.environ.keys()))
+            if name in given or os.environ.get(name) != before.get(name)
+        }
+    except Error as error:
+        raise error._explained(f"Rank {rank} cannot be set up. ") from error.__cause__
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update({k: v for k, v in before.items() if os.environ.get(k) != v})
+    label = None if device is None else str(device)
+    return RankPlan(rank, local, label, changed, values_of(settings))
+
+
+def _one_per_chip(choice: Choice) -> int:
+    if count := choice.chip_count():
+        return count
+    problem = "cannot count its chips" if count is None else "has no chips on this host"
+    raise FailedPreconditionError(
+        f"The plugin {choice.name} {problem}. Give a number of processes, or run `xlaplug doctor`."
+    )
+
+
+def _as_variables(choice: Choice, options: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    for name, value in options.items():
+        if not isinstance(value, Text):
+            raise InvalidArgumentError(
+                f"Ranks get options through variables, which cannot give {name} a type or leave "
+                f"it out. Write {name}=VALUE, or pass it to create_client in the program."
+            )
+        yield variable_name(choice.name, name), value.text
+
+
+def _reserve_port(reservations: ExitStack) -> int:
+    """Bound but not listening: the kernel gives it to nobody else, and rank 0 can still take it."""
+    try:
+        holder = reservations.enter_context(socket.socket())
+        holder.bind(("127.0.0.1", 0))
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    except OSError as failure:
+        raise UnavailableError(
+            f"Cannot get a port on 127.0.0.1: {failure}. Check that the loopback interface is up."
+        ) from None
+    return int(holder.getsockname()[1])
+
+
+def _port_in(variable: str, default: int) -> int:
+    stated = read_int(variable)
+    return stated.value if stated else default
+
+
+def _check_range(what: str, value: object, lowest: int, highest: int) -> None:
+    if value is not None and not (type(value) is int and lowest <= value <= highest):
+        raise InvalidArgumentError(f"{what} is {value!r}. Give one from {lowest} to {highest}.")

@@ -1,0 +1,77 @@
+"""The ranks' processes, and everything that they start."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import psutil
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+
+_prctl = ctypes.CDLL(None).prctl
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.ranks: list[subprocess.Popen[bytes]] = []
+        self.first_failed: int | None = None
+        self._running: dict[int, int] = {}
+        # An orphan of a rank then becomes this process's child, where it can be found.
+        _prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def start(
+        self, command: Sequence[str], variables: Mapping[str, str | None], *, reads_input: bool
+    ) -> "subprocess.Popen[bytes]":
+        """Call it while this process has one thread."""
+        process = subprocess.Popen(
+            command,
+            env={k: v for k, v in {**os.environ, **variables}.items() if v is not None},
+            stdin=None if reads_input else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            preexec_fn=lambda: _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0),
+        )
+        self._running[process.pid] = len(self.ranks)
+        self.ranks.append(process)
+        return process
+
+    @property
+    def any_rank_runs(self) -> bool:
+        return bool(self._running)
+
+    def reap(self) -> bool:
+        """Notes who has ended. False when no child is left, of a rank or otherwise."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if (index := self._running.pop(pid, None)) is not None:
+                self.ranks[index].returncode = os.waitstatus_to_exitcode(status)
+                if status and self.first_failed is None:
+                    self.first_failed = index
+
+    def signal_ranks(self, number: int) -> None:
+        for pid in self._running:
+            with suppress(OSError):
+                os.killpg(pid, number)
+                os.killpg(pid, signal.SIGCONT)
+
+    def end_all(self) -> None:
+        for number, seconds in ((signal.SIGTERM, 0.3), *[(signal.SIGKILL, 0.1)] * 100):
+            if not self.reap():
+                return
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+            end = time.monotonic() + seconds
+            while self.reap() and time.monotonic() < end:
+                time.sleep(0.005)

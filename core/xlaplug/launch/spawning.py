@@ -1,0 +1,165 @@
+"""Runs a Python function in one process per chip."""
+
+import inspect
+import json
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from xlaplug import errors
+from xlaplug.distributed.world import World
+from xlaplug.launch.job import DEFAULT_GRACE, run_job
+from xlaplug.launch.outcome import Outcome
+from xlaplug.launch.plan import Shape, planned
+from xlaplug.plugins.choice import Choice
+from xlaplug.plugins.discovery import register_plugin
+from xlaplug.plugins.lookup import PluginSpec
+from xlaplug.plugins.selection import select
+
+_T = TypeVar("_T")
+
+_BOOTSTRAP = (
+    "import sys, json; request = json.loads(sys.argv[1]); sys.path[:] = request.pop('path'); "
+    "sys.argv[:] = request.pop('argv'); "
+    "from xlaplug.launch.spawning import _run_rank; _run_rank(**request)"
+)
+
+_is_unpickling = False
+
+
+def spawn(
+    fn: Callable[..., _T],
+    args: Sequence[Any] = (),
+    *,
+    nprocs: int | None = None,
+    plugin: PluginSpec | None = None,
+    nnodes: int = 1,
+    node_rank: int | None = None,
+    address: str | None = None,
+    port: int | None = None,
+    job_id: str | None = None,
+    grace: float = DEFAULT_GRACE,
+) -> list[_T]:
+    """Call `fn(rank, *args)` in one new process per chip, and return this host's results in order.
+
+    The rank is left out if `fn` has no parameter for it. When a rank fails, the others are
+    stopped, and `errors.RankFailedError` is raised with that rank's exception as its cause.
+    """
+    if _is_unpickling:
+        raise errors.FailedPreconditionError(
+            "spawn() was called while a rank imported the function's module. Move the call into a "
+            'function, or under `if __name__ == "__main__":`.'
+        )
+    shape = Shape(nprocs, nnodes, node_rank, address, port, job_id)
+    choice = select(plugin)
+    work = _pickled((fn, args, _takes_rank(fn, args), _plugins_to_send(choice)))
+    with planned(choice, shape, {}) as plan, ExitStack() as stack:
+        task, *answers = (_shared_file(stack) for _ in range(len(plan.ranks) + 1))
+        task.write_bytes(work)
+        request = {
+            "path": [entry for entry in sys.path if isinstance(entry, str)],
+            "argv": sys.argv,
+            "task": str(task),
+            "answers": list(map(str, answers)),
+        }
+        outcome = run_job(
+            plan, [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(request)], grace
+        )
+        by_rank = {rank.rank: answer for rank, answer in zip(plan.ranks, answers, strict=True)}
+        if outcome.exit_status:
+            _raise_for(outcome, by_rank)
+        return [_result_in(answer, rank) for rank, answer in by_rank.items()]
+
+
+def _takes_rank(fn: object, args: object) -> bool:
+    if not callable(fn) or not isinstance(args, tuple | list):
+        raise errors.InvalidArgumentError(
+            f"Cannot spawn {fn!r} with {args!r}. Give a function, and its arguments as a tuple."
+        )
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:
+        return True
+    for leading in ((0,), ()):
+        with suppress(TypeError):
+            signature.bind(*leading, *args)
+            return bool(leading)
+    raise errors.InvalidArgumentError(
+        f"A function of {signature} cannot take the rank and {len(args)} argument(s). Correct args."
+    )
+
+
+def _plugins_to_send(choice: Choice) -> dict[str, object]:
+    """Those that a new process would not find."""
+    firsts = (group[0] for group in choice.catalog.values())
+    plugins: dict[str, object] = {
+        c.name: c.outcome for c in firsts if c.origin == "register_plugin"
+    }
+    return plugins | ({choice.name: choice.plugin} if choice.origin == "instance" else {})
+
+
+def _pickled(value: object, what: str = "the function and its arguments to the ranks") -> bytes:
+    try:
+        return bytes(import_module("cloudpickle").dumps(value))
+    except Exception as failure:
+        raise errors.InvalidArgumentError(
+            f"Cannot send {what}: {failure}\nUse only values that can be pickled, and make the "
+            "others inside the function."
+        ) from failure
+
+
+def _shared_file(stack: ExitStack) -> Path:
+    """In memory, so that nothing is left behind however this process ends."""
+    descriptor = os.memfd_create("spawn")
+    stack.callback(os.close, descriptor)
+    return Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+
+
+def _raise_for(outcome: Outcome, answers: dict[int, Path]) -> None:
+    if outcome.stopped_by:
+        signal.raise_signal(outcome.stopped_by)
+    if outcome.failed_rank is None:
+        raise errors.CancelledError(outcome.message)
+    description, cause = "", None
+    with suppress(Exception):
+        succeeded, answer = pickle.loads(answers[outcome.failed_rank].read_bytes())
+        if not succeeded:
+            description = f"\nIt raised {answer[0]}"
+            cause = pickle.loads(answer[1])
+    raise errors.RankFailedError(f"{outcome.message}{description}", outcome.failed_rank) from cause
+
+
+def _result_in(answer: Path, rank: int) -> Any:
+    try:
+        # It is empty after sys.exit(0).
+        return pickle.loads(data)[1] if (data := answer.read_bytes()) else None
+    except Exception as failure:
+        raise errors.DataLossError(
+            f"Cannot read what rank {rank} returned: {failure!r}. Return plainer values."
+        ) from failure
+
+
+def _run_rank(task: str, answers: Sequence[str]) -> None:
+    global _is_unpickling
+    world = World.from_env()
+    answer = Path(answers[world.local_rank])
+    try:
+        _is_unpickling = True
+        fn, args, takes_rank, plugins = pickle.loads(Path(task).read_bytes())
+        _is_unpickling = False
+        for name, plugin in plugins.items():
+            register_plugin(name, plugin)
+        result = fn(world.rank, *args) if takes_rank else fn(*args)
+        answer.write_bytes(_pickled((True, result), "the function's result back"))
+    except Exception as failure:
+        copy = b""
+        with suppress(errors.Error):
+            copy = _pickled(failure)
+        answer.write_bytes(pickle.dumps((False, (f"{type(failure).__name__}: {failure}", copy))))
+        raise

@@ -1,0 +1,184 @@
+"""The ranks' parent. It is a process of its own, so that it can clean up if the launcher is killed.
+
+Its request arrives on a socket, followed by a byte for each signal that the launcher gets.
+"""
+
+import json
+import math
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from xlaplug.distributed import blame
+from xlaplug.launch.outcome import Outcome, as_exit_status, describe_status, signal_name
+from xlaplug.launch.output import Output
+from xlaplug.launch.processes import Processes
+
+# Time for the survivors to report a failure in their own words.
+_SETTLING = 1
+
+
+def main(
+    launcher: socket.socket,
+    command: Sequence[str],
+    first_rank: int,
+    variables: Sequence[Mapping[str, str | None]],
+    grace: float,
+    stdout: int,
+) -> None:
+    supervisor = _Supervisor(launcher, first_rank, grace)
+    try:
+        supervisor.start(command, variables, stdout)
+    except OSError as failure:
+        supervisor.processes.end_all()
+        supervisor.tell(cannot_start=failure.strerror, errno=failure.errno)
+    else:
+        supervisor.tell(outcome=asdict(supervisor.see_through()))
+    os._exit(0)
+
+
+class _Supervisor:
+    def __init__(self, launcher: socket.socket, first_rank: int, grace: float) -> None:
+        self.processes = Processes()
+        self._launcher = launcher
+        self._first_rank = first_rank
+        self._grace = grace
+        self._output = Output(self._on_output_failure)
+        self._output_failure: OSError | None = None
+        self._blame_file = f"/proc/{os.getpid()}/fd/{os.memfd_create('blame')}"
+        self._signals: list[int] = []
+        self._is_orphaned = False
+
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda received, _: self._signals.append(received))
+
+    def start(
+        self, command: Sequence[str], variables: Sequence[Mapping[str, str | None]], stdout: int
+    ) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft < (needed := 2 * len(variables) + 64) <= hard:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+        for rank, own in enumerate(variables, self._first_rank):
+            process = self.processes.start(
+                command, {**own, blame.VARIABLE: self._blame_file}, reads_input=rank == 0
+            )
+            assert process.stdout and process.stderr
+            self._output.add(process.stdout, rank, stdout)
+            self._output.add(process.stderr, rank, 2)
+        self.tell(pids=[process.pid for process in self.processes.ranks])
+        self._output.thread.start()
+
+    def see_through(self) -> Outcome:
+        processes = self.processes
+        self._wait(lambda: self._signals or processes.first_failed is not None or self._remote())
+        failure = None
+        if not self._signals:
+            self._wait(lambda: self._signals, self._grace if self._remote() else _SETTLING)
+            self._wait(lambda: self._signals or self._blamed_has_ended(), self._grace)
+            failure = self._failure()
+
+        interrupted = self._signals[:1] == [signal.SIGINT]
+        processes.signal_ranks(signal.SIGINT if interrupted else signal.SIGTERM)
+        self._wait(lambda: self._signals.count(signal.SIGINT) > 1 or self._is_orphaned, self._grace)
+        if self._is_orphaned:
+            self._wait(bool, min(self._grace, 1))
+        processes.signal_ranks(signal.SIGKILL)
+        processes.end_all()
+        self._drain_output()
+        return self._outcome(failure)
+
+    def tell(self, **answers: Any) -> None:
+        with suppress(OSError):
+            self._launcher.sendall(json.dumps(answers).encode() + b"\n")
+
+    def _outcome(self, failure: tuple[int, int, str] | None) -> Outcome:
+        statuses = [
+            -signal.SIGKILL if process.returncode is None else process.returncode
+            for process in self.processes.ranks
+        ]
+        if failure:
+            rank, status, message = failure
+            return Outcome(statuses, failed_rank=rank, message=message, exit_status=status)
+        if self._output_failure and not isinstance(self._output_failure, BrokenPipeError):
+            message = (
+                f"Cannot pass on the ranks' output: {self._output_failure}. Check where it goes."
+            )
+            return Outcome(statuses, message=message, exit_status=1)
+        if self._signals:
+            number = int(self._signals[0])
+            message = f"Stopped by {signal_name(number)}."
+            return Outcome(statuses, stopped_by=number, message=message, exit_status=128 + number)
+        return Outcome(statuses)
+
+    def _failure(self) -> tuple[int, int, str] | None:
+        """The rank that failed first, the status to exit with, and what to say."""
+        ranks, index, remote = self.processes.ranks, self.processes.first_failed, self._remote()
+        if remote and (index is not None or self.processes.any_rank_runs):
+            status = 1 if index is None else as_exit_status(ranks[index].returncode)
+            return remote.rank, status, f"The job failed on another host. {remote.message}"
+        if index is None:
+            return None
+        if (blamed := self._blamed_index()) is not None and ranks[blamed].returncode:
+            index = blamed
+        rank, status = self._first_rank + index, ranks[index].returncode
+        others = " The other ranks were stopped." if self.processes.any_rank_runs else ""
+        return rank, as_exit_status(status), f"Rank {rank} {describe_status(status)}.{others}"
+
+    def _blamed_index(self) -> int | None:
+        first = blame.first_in(self._blame_file)
+        is_here = first and 0 <= first.rank - self._first_rank < len(self.processes.ranks)
+        return first.rank - self._first_rank if first and is_here else None
+
+    def _blamed_has_ended(self) -> bool:
+        index = self._blamed_index()
+        return index is None or self.processes.ranks[index].returncode is not None
+
+    def _remote(self) -> blame.Blame | None:
+        first = blame.first_in(self._blame_file)
+        return first if first and self._blamed_index() is None else None
+
+    def _wait(self, holds: Callable[[], object], seconds: float = math.inf) -> None:
+        """Also ends when the last rank has."""
+        end = time.monotonic() + seconds
+        while True:
+            self.processes.reap()
+            left = end - time.monotonic()
+            if not self.processes.any_rank_runs or holds() or left <= 0:
+                return
+            self._listen(min(left, 0.5))
+
+    def _listen(self, seconds: float) -> None:
+        sources = [self._alarm] if self._is_orphaned else [self._alarm, self._launcher]
+        ready = select.select(sources, [], [], seconds)[0]
+        if self._alarm in ready:
+            self._alarm.recv(4096)
+        if self._launcher in ready:
+            forwarded = b""
+            with suppress(OSError):
+                forwarded = self._launcher.recv(64)
+            self._signals += forwarded or [signal.SIGHUP]
+            self._is_orphaned = not forwarded
+
+    def _drain_output(self) -> None:
+        """A slow reader gets everything, unless the user has asked for an end."""
+        self._output.finish()
+        while self._output.thread.is_alive() and not self._signals:
+            self._output.thread.join(0.05)
+            self._listen(0)
+        self._output.thread.join(1)
+
+    def _on_output_failure(self, failure: OSError) -> None:
+        if not self._output_failure:
+            self._output_failure = failure
+            self._signals.append(signal.SIGPIPE)

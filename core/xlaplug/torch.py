@@ -1,0 +1,99 @@
+"""xlaplug for PyTorch programs. Importing this imports torch."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from importlib import import_module
+
+from xlaplug import errors
+from xlaplug.coordinator.api import Coordinator
+
+__all__ = ["CoordinatorStore"]
+
+try:
+    _distributed = import_module("torch.distributed")
+except ImportError as failure:
+    raise ImportError("xlaplug.torch needs PyTorch. Run: pip install torch") from failure
+
+# torch keeps only a store's C++ half alive, and its methods are in the Python half.
+_kept: list["CoordinatorStore"] = []
+
+
+class CoordinatorStore(_distributed.Store):  # type: ignore[name-defined, misc]
+    """The coordinator as a `torch.distributed.Store`, for `init_process_group(store=...)`."""
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        super().__init__()
+        if not isinstance(coordinator, Coordinator):
+            raise errors.InvalidArgumentError(f"{coordinator!r} will not do. Give a Coordinator.")
+        self._coordinator = coordinator
+        self._keys = coordinator._root.folder(b"torch")
+        self._locks = coordinator._root.folder(b"torch-locks")
+        self.set_timeout(timedelta(seconds=coordinator._seconds(None)))
+        _kept.append(self)
+
+    def set(self, key: str, value: str | bytes) -> None:
+        self._keys.put(key.encode(), _bytes(value), overwrite=True)
+
+    def get(self, key: str) -> bytes:
+        return self._get(key, self.timeout.total_seconds())
+
+    def add(self, key: str, amount: int) -> int:
+        return self._keys.add(key.encode(), amount)
+
+    def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
+        end = time.monotonic() + (timeout or self.timeout).total_seconds()
+        for key in keys:
+            self._get(key, max(0, end - time.monotonic()))
+
+    def check(self, keys: Sequence[str]) -> bool:
+        if not (found := all(self._keys.try_get(key.encode()) is not None for key in keys)):
+            self._coordinator.check()
+        return found
+
+    def compare_set(self, key: str, expected: str | bytes, desired: str | bytes) -> bytes:
+        with self._locked(key):
+            current = self._keys.try_get(key.encode())
+            if (current or b"") != _bytes(expected):
+                return _bytes(expected) if current is None else current
+            self.set(key, desired)
+            return _bytes(desired)
+
+    def delete_key(self, key: str) -> bool:
+        existed = self._keys.try_get(key.encode()) is not None
+        self._keys.delete(key.encode())
+        return existed
+
+    def num_keys(self) -> int:
+        return len(self._keys.items())
+
+    # The names by which torch's C++ looks for these two.
+    deleteKey = delete_key
+    getNumKeys = num_keys
+
+    def clone(self) -> "CoordinatorStore":
+        return self
+
+    def _get(self, key: str, timeout: float) -> bytes:
+        if (
+            value := self._keys.wait_for(key.encode(), self._coordinator._seconds(timeout))
+        ) is None:
+            raise errors.DeadlineExceededError(
+                f"No rank set the key {key!r} in time. Check that every rank makes the same calls."
+            )
+        return value
+
+    @contextmanager
+    def _locked(self, key: str) -> Iterator[None]:
+        while not self._locks.put(key.encode(), b""):
+            self._coordinator.check()
+            time.sleep(0.002)
+        try:
+            yield
+        finally:
+            self._locks.delete(key.encode())
+
+
+def _bytes(value: str | bytes) -> bytes:
+    return value.encode() if isinstance(value, str) else bytes(value)

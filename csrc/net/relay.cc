@@ -1,0 +1,99 @@
+#include "net/relay.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+namespace xlaplug {
+namespace {
+
+constexpr size_t kChunk = 256 << 10;
+
+int OrThrow(int result) {
+  if (result < 0) throw std::system_error(errno, std::generic_category());
+  return result;
+}
+
+// Returns what must wait for room. What a broken socket cannot take is dropped.
+std::string_view Send(int socket, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t sent = send(socket, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent < 0) return errno == EAGAIN ? bytes : std::string_view();
+    bytes.remove_prefix(sent);
+  }
+  return bytes;
+}
+
+// Events are edge-triggered, so go on until one side would block.
+void Pump(int from, int to, std::string& unsent, std::vector<char>& scratch) {
+  unsent = std::string(Send(to, unsent));
+  while (unsent.empty()) {
+    const ssize_t received = recv(from, scratch.data(), scratch.size(), MSG_DONTWAIT);
+    if (received <= 0) return;
+    unsent = Send(to, std::string_view(scratch.data(), received));
+  }
+}
+
+}  // namespace
+
+Relay::Relay() : epoll_(OrThrow(epoll_create1(EPOLL_CLOEXEC))), stop_event_(-1) {
+  try {
+    stop_event_ = OrThrow(eventfd(0, EFD_CLOEXEC));
+    Watch(stop_event_, nullptr);
+    thread_ = std::thread(&Relay::Run, this);
+  } catch (...) {
+    close(epoll_);
+    close(stop_event_);
+    throw;
+  }
+}
+
+Relay::~Relay() { Stop(); }
+
+void Relay::Join(int one, int other) {
+  const std::lock_guard lock(mutex_);
+  if (!thread_.joinable()) return;
+  Pair& pair = pairs_.emplace_back(Pair{{one, other, {}}, {other, one, {}}});
+  Watch(one, &pair);
+  Watch(other, &pair);
+}
+
+void Relay::Stop() {
+  const std::lock_guard lock(mutex_);
+  if (!thread_.joinable()) return;
+  eventfd_write(stop_event_, 1);
+  thread_.join();
+  close(epoll_);
+  close(stop_event_);
+}
+
+void Relay::Watch(int descriptor, Pair* pair) {
+  epoll_event event{};
+  event.events = pair ? EPOLLIN | EPOLLOUT | EPOLLET : EPOLLIN;
+  event.data.ptr = pair;
+  OrThrow(epoll_ctl(epoll_, EPOLL_CTL_ADD, descriptor, &event));
+}
+
+void Relay::Run() {
+  std::vector<char> scratch(kChunk);
+  epoll_event events[64];
+  for (;;) {
+    const int count = epoll_wait(epoll_, events, std::size(events), -1);
+    if (count < 0 && errno != EINTR) return;
+    for (int i = 0; i < count; ++i) {
+      auto* pair = static_cast<Pair*>(events[i].data.ptr);
+      if (pair == nullptr) return;
+      for (Direction* way : {&pair->forth, &pair->back}) {
+        Pump(way->from, way->to, way->unsent, scratch);
+      }
+    }
+  }
+}
+
+}  // namespace xlaplug

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <string>
+#include <thread>
+
+namespace xlaplug {
+
+// Copies bytes both ways between pairs of sockets, on a thread that needs no interpreter lock.
+// It never closes a socket or passes on the end of one: jaxlib's client aborts the process when
+// its connection ends, so the owner must shut that client down first.
+class Relay {
+ public:
+  Relay();
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay();
+
+  // Both sockets must stay open until Stop.
+  void Join(int one, int other);
+  void Stop();
+
+ private:
+  struct Direction {
+    int from;
+    int to;
+    std::string unsent;
+  };
+  struct Pair {
+    Direction forth;
+    Direction back;
+  };
+
+  void Run();
+  void Watch(int descriptor, Pair* pair);
+
+  int epoll_;
+  int stop_event_;
+  std::mutex mutex_;
+  std::list<Pair> pairs_;
+  std::thread thread_;
+};
+
+}  // namespace xlaplug

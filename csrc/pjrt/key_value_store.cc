@@ -1,0 +1,66 @@
+#include "pjrt/key_value_store.h"
+
+#include <cstring>
+
+#include "pjrt/error.h"
+
+namespace xlaplug {
+namespace {
+
+template <typename Args, typename Body>
+PJRT_Error* Serve(Args* args, Body body) {
+  auto fail = [&](PJRT_Error_Code code, const char* message) {
+    return (*args->callback_error)(code, message, std::strlen(message));
+  };
+  try {
+    const auto store = static_cast<std::weak_ptr<KeyValueStore>*>(args->user_arg)->lock();
+    if (store == nullptr) throw FailedPrecondition("The key-value store's client is gone.");
+    body(*store, std::string_view(args->key, args->key_size));
+    return nullptr;
+  } catch (const Error& error) {
+    return fail(error.code(), error.what());
+  } catch (const std::exception& failure) {
+    return fail(PJRT_Error_Code_INTERNAL, failure.what());
+  }
+}
+
+template <typename Args>
+void HandOver(const std::string& value, Args* args) {
+  args->value = new char[value.size() + 1];
+  std::memcpy(args->value, value.c_str(), value.size() + 1);
+  args->value_size = value.size();
+  args->value_deleter_callback = [](char* copy) { delete[] copy; };
+}
+
+PJRT_Error* Get(PJRT_KeyValueGetCallback_Args* args) {
+  return Serve(args, [&](KeyValueStore& store, std::string_view key) {
+    HandOver(store.Get(key, args->timeout_in_ms), args);
+  });
+}
+
+PJRT_Error* TryGet(PJRT_KeyValueTryGetCallback_Args* args) {
+  return Serve(
+      args, [&](KeyValueStore& store, std::string_view key) { HandOver(store.TryGet(key), args); });
+}
+
+PJRT_Error* Put(PJRT_KeyValuePutCallback_Args* args) {
+  return Serve(args, [&](KeyValueStore& store, std::string_view key) {
+    store.Put(key, std::string_view(args->value, args->value_size));
+  });
+}
+
+}  // namespace
+
+KeyValueCallbacks::KeyValueCallbacks(std::shared_ptr<KeyValueStore> store)
+    : store_(std::move(store)),
+      user_arg_(store_ ? new std::weak_ptr<KeyValueStore>(store_) : nullptr) {}
+
+void KeyValueCallbacks::Fill(PJRT_Client_Create_Args& args) const {
+  if (store_ == nullptr) return;
+  args.kv_get_callback = Get;
+  args.kv_try_get_callback = TryGet;
+  args.kv_put_callback = Put;
+  args.kv_get_user_arg = args.kv_try_get_user_arg = args.kv_put_user_arg = user_arg_;
+}
+
+}  // namespace xlaplug

@@ -1,0 +1,198 @@
+"""A healthy job. Its ranks are threads here, and processes where that matters."""
+
+import os
+import pickle
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.jobs import Job, eventually, is_gone
+from xlaplug import Coordinator, World, errors
+
+
+def on_each(ranks, function):
+    with ThreadPoolExecutor(len(ranks)) as pool:
+        return list(pool.map(function, ranks))
+
+
+@pytest.fixture(scope="module")
+def trio():
+    job = Job()
+    ranks = on_each(range(3), lambda r: Coordinator.start(World(rank=r, size=3, port=job.port), 60))
+    yield ranks
+    on_each(ranks, Coordinator.close)
+    job.close()
+
+
+def test_keys_that_the_service_would_confuse(trio):
+    keys = [b"", b"a", b"a/", b"/a", b"a//b", b"a/b", b"a\0", b"a\0b", b"\xff", b"%FF", b"."]
+    for key in keys:
+        trio[0].put(key, key + b"\0\xff")
+    assert [trio[1].get(key) for key in keys] == [key + b"\0\xff" for key in keys]
+
+
+def test_any_key_and_value(trio):
+    @given(st.binary(), st.binary())
+    def round_trip(key, value):
+        trio[1].put(b"any" + key, value, overwrite=True)
+        assert trio[2].get(b"any" + key, timeout=0) == value
+
+    round_trip()
+
+
+def test_a_large_value_and_text(trio):
+    value = os.urandom(1 << 20) * 24
+    trio[1].put("größe", memoryview(value))
+    assert trio[2].get("größe".encode(), timedelta(minutes=1)) == value
+
+
+def test_absent_taken_and_wrong(trio):
+    assert trio[0].try_get("absent") is None
+    with pytest.raises(errors.DeadlineExceededError, match=r"'absent' within 0\.05 s"):
+        trio[0].get("absent", timeout=0.05)
+    trio[0].put("taken", "first")
+    with pytest.raises(errors.AlreadyExistsError, match="overwrite=True"):
+        trio[1].put("taken", "second")
+    assert trio[1].try_get("taken") == b"first"
+    with pytest.raises(errors.InvalidArgumentError, match="value is of type int"):
+        trio[0].put("number", 3)
+    with pytest.raises(errors.FailedPreconditionError, match="pickled"):
+        pickle.dumps(trio[0])
+
+
+def test_a_get_waits_while_other_threads_work(trio):
+    with ThreadPoolExecutor(8) as pool:
+        gets = [pool.submit(trio[0].get, f"late{i}", float("inf")) for i in range(8)]
+        for i in range(8):
+            trio[i % 3].put(f"late{i}", str(i))
+        assert [int(get.result(60)) for get in gets] == list(range(8))
+
+
+def test_nobody_passes_a_barrier_early(trio):
+    arrivals = []
+
+    def loop(coordinator):
+        for step in range(20):
+            arrivals.append(step)
+            coordinator.barrier("step")
+            assert arrivals.count(step) == 3
+
+    on_each(trio, loop)
+    # Earlier uses leave nothing behind.
+    left = trio[0]._root.folder(b"barriers").folder(b"step").items()
+    assert set(left) == {b"count", b"verdict"}
+
+
+def test_a_barrier_costs_each_rank_a_fixed_number_of_calls(trio, monkeypatch):
+    calls = []
+    membership = type(trio[0]._membership)
+    call = membership.call
+    monkeypatch.setattr(membership, "call", lambda *a: calls.append(a) or call(*a))
+    on_each(trio, lambda coordinator: coordinator.barrier("counted"))
+    assert len(calls) == 3 * 3 + 2
+
+
+def test_a_barrier_that_times_out_does_so_for_all_and_can_be_used_again(trio):
+    for coordinator in (trio[1], trio[0], trio[2]):
+        with pytest.raises(errors.DeadlineExceededError, match=r"ranks 0, 2 had not come.*'slow'"):
+            coordinator.barrier("slow", timeout=0.1)
+    on_each(trio, lambda coordinator: coordinator.barrier("slow"))
+
+
+def test_one_job_after_another_on_one_port(job):
+    code = """
+        for turn in range(2):
+            with Coordinator.start() as c:
+                assert Coordinator.current() is c
+                c.put(f"rank{rank}", str(turn))
+                assert int(c.get(f"rank{1 - rank}")) == turn
+        assert Coordinator.current() is None
+        c.close()
+        c.get("key")
+    """
+    for process in job.ranks(2, code):
+        assert "is closed" in process.raises("FailedPreconditionError")
+
+
+def test_the_job_outlasts_rank_0_and_the_server_ends_with_it(job):
+    zero, one = job.ranks(
+        2,
+        """
+        c = Coordinator.start()
+        c.put(f"from{rank}", "hello")
+        say("joined"), input()
+        say(c.get("from0"))
+        """,
+    )
+    zero.hear("joined")
+    server = zero.server()
+    zero.go_on()
+    zero.succeeds()
+    one.go_on()
+    assert one.succeeds() == "joined\nb'hello'\n"
+    eventually(lambda: is_gone(server))
+
+
+def test_ipv6_loopback_and_a_long_tmpdir(job, tmp_path):
+    folder = tmp_path / ("é " * 60 + "x")
+    folder.mkdir()
+    code = "c = Coordinator.start(); c.barrier(); say(c)"
+    for process in job.ranks(2, code, MASTER_ADDR="[::1]", TMPDIR=folder):
+        assert f"at [::1]:{job.port}" in process.succeeds()
+    assert not list(folder.iterdir())
+
+
+TRAINING = """
+    with Coordinator.start(preemption_sync=True) as c:
+        say("training")
+        for step in range(0, 10**6, 10):
+            time.sleep(0.002 * (rank + 1))
+            if c.reached_sync_point(step):
+                say(step)
+                break
+        c.barrier("saved")
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+"""
+
+
+def test_after_a_sigterm_all_ranks_stop_at_one_step(job):
+    ranks = job.ranks(3, TRAINING)
+    for process in ranks:
+        process.hear("training")
+    ranks[0].server().terminate()
+    ranks[2].handle.terminate()
+    (output,) = {process.succeeds() for process in ranks}
+    assert output.split()[1].isdigit()
+
+
+def test_preemption_sync_does_not_outwait_a_dead_rank(job):
+    zero, one = job.ranks(2, TRAINING)
+    zero.hear("training")
+    one.handle.suspend()
+    zero.handle.terminate()
+    one.handle.kill()
+    zero.raises("RankFailedError", 1)
+
+
+def test_sigterm_is_taken_only_on_request(job):
+    code = "c = Coordinator.start(); say('joined'); input()"
+    (alone,) = job.ranks(1, code)
+    alone.hear("joined")
+    alone.handle.terminate()
+    assert alone.end() == -signal.SIGTERM
+
+
+def test_a_replaced_handler_is_an_error(job):
+    (alone,) = job.ranks(
+        1,
+        """
+        c = Coordinator.start(preemption_sync=True)
+        signal.signal(signal.SIGTERM, print)
+        c.reached_sync_point(0)
+        """,
+    )
+    assert "signal.signal" in alone.raises("FailedPreconditionError")

@@ -1,0 +1,187 @@
+import json
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+
+from support.jobs import eventually, is_gone
+from support.processes import document_of, run_cli
+
+WITH_OFFSPRING = """
+    import subprocess
+    c = Coordinator.start()
+    sleep = [sys.executable, "-c", "import time; time.sleep(300)"]
+    subprocess.Popen(sleep), subprocess.Popen(sleep, start_new_session=True)
+    if rank == 1:
+        for number in (signal.SIGINT, signal.SIGTERM): signal.signal(number, signal.SIG_IGN)
+    say("running")
+    time.sleep(300)
+"""
+
+
+def test_one_configured_process_per_chip(job, site, cpu_library):
+    site.plugin_package(
+        "acme",
+        f"""
+import os, xlaplug
+class Plugin(xlaplug.DevicePlugin):
+    library_path = lambda self: {cpu_library!r}
+    physical_chip_count = lambda self: 3
+    def configure_multiprocess(self, local_rank, local_world_size):
+        os.environ["ACME_CHIP"] = f"{{local_rank}}/{{local_world_size}}"
+""",
+    )
+    code = "Coordinator.start().barrier(); print(os.environ['ACME_CHIP'])"
+    lines = job.launch(code=code, RANK=7, PJRT_LOCAL_PROCESS_RANK=5).succeeds().splitlines()
+    assert sorted(lines) == ["[rank 0] 0/3", "[rank 1] 1/3", "[rank 2] 2/3"]
+
+
+def test_two_jobs_at_once_with_options(job):
+    code = "Coordinator.start().barrier(); print(len(xlaplug.create_client().devices))"
+    jobs = {n: job.launch("-n", 2, "-o", f"cpu_device_count={n}", code=code) for n in (1, 3)}
+    for count, launcher in jobs.items():
+        assert launcher.end() == 0
+        assert sorted(launcher.out.splitlines()) == [f"[rank {r}] {count}" for r in (0, 1)]
+
+
+def test_output_keeps_its_lines_and_streams(job):
+    code = """
+        for i in range(300): say(rank, str(rank) * 9000)
+        os.write(2, b"warning\\n")
+        os.write(1, b"no newline")
+    """
+    launcher = job.launch("-n", 2, code=code)
+    assert launcher.end() == 0
+    for rank in (0, 1):
+        lines = [line for line in launcher.out.splitlines() if line.startswith(f"[rank {rank}] ")]
+        expected = [f"{rank} {str(rank) * 9000}"] * 300 + ["no newline"]
+        assert [line[9:] for line in lines] == expected
+    assert sorted(launcher.err.splitlines()) == ["[rank 0] warning", "[rank 1] warning"]
+
+
+def test_only_rank_0_reads_the_input_and_the_commands_flags_are_its_own(job):
+    launcher = job.launch("-n", 2, sys.executable, "-c", "print(len(open(0).readline()))", "-n")
+    launcher.go_on()
+    assert sorted(launcher.succeeds().splitlines()) == ["[rank 0] 1", "[rank 1] 0"]
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "told"),
+    [
+        ("sys.exit(7)", 7, "exited with status 7"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "was killed by SIGKILL"),
+    ],
+)
+def test_a_failure_stops_the_rest(job, failure, status, told):
+    launcher = job.launch("-n", 3, code=f"{failure} if rank == 2 else time.sleep(300)")
+    assert launcher.end() == status
+    assert launcher.err == f"error: Rank 2 {told}. The other ranks were stopped.\n"
+
+
+def test_the_rank_that_failed_first_is_blamed_though_it_exits_last(job):
+    code = """
+        import atexit
+        if rank == 1: atexit.register(time.sleep, 1.5)
+        with Coordinator.start() as c:
+            sys.exit(7) if rank == 1 else c.barrier()
+    """
+    launcher = job.launch("-n", 2, "--json", "--grace", 30, code=code)
+    assert launcher.end() == 7
+    outcome = json.loads(launcher.out)
+    assert (outcome["failed_rank"], outcome["statuses"]) == (1, [1, 7])
+    assert "[rank 0] raised RankFailedError 1" in launcher.err
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+)
+def test_no_process_is_left_behind(job, number, status):
+    launcher = job.launch("-n", 2, "--grace", 0.3, code=WITH_OFFSPRING)
+    launcher.hear("running", times=2)
+    family = launcher.handle.children(recursive=True)
+    assert len(family) == 8
+    os.killpg(launcher.popen.pid, number)
+    assert launcher.end() == status
+    eventually(lambda: all(map(is_gone, family)))
+
+
+def test_the_supervisors_death_ends_the_ranks(job):
+    launcher = job.launch("-n", 2, "--", "sh", "-c", "sleep 300 & echo running; wait")
+    launcher.hear("running", times=2)
+    family = launcher.handle.children(recursive=True)
+    launcher.handle.children()[0].kill()
+    assert launcher.end() == 1
+    assert "supervises the ranks was killed by SIGKILL" in launcher.err
+    eventually(lambda: all(map(is_gone, family)))
+
+
+def test_success_leaves_nothing_either(job):
+    output = job.launch("--", "sh", "-c", "setsid sleep 300 & echo $!").succeeds()
+    assert not psutil.pid_exists(int(output.split()[-1]))
+
+
+def test_a_reader_that_goes_away_ends_the_job(job):
+    pipeline = job.run(
+        "sh", "-c", '"$0" -m xlaplug_cli launch -n 2 yes | head -n 1', sys.executable
+    )
+    assert pipeline.succeeds().endswith("] y\n")
+
+
+def test_sigterm_lets_ranks_checkpoint(job):
+    code = """
+        c = Coordinator.start(preemption_sync=True)
+        say("training")
+        step = next(step for step in range(10**9) if c.reached_sync_point(step))
+        say("saved", step)
+    """
+    launcher = job.launch("-n", 2, "--grace", 60, code=code)
+    launcher.hear("training", times=2)
+    launcher.handle.terminate()
+    assert launcher.end() == 143
+    first, second = (line.split()[-1] for line in launcher.out.splitlines() if "saved" in line)
+    assert first == second
+
+
+def test_dry_run_of_a_second_node(machine, tmp_path):
+    machine.gpus(4)
+    marker = tmp_path / "ran"
+    arguments = ["launch", "--plugin", "cuda", "--nnodes", "2", "--node-rank", "1", "--dry-run"]
+    arguments += ["--address", "[fd00::1]:9000"]
+    plan = document_of(run_cli(*arguments, "--json", "touch", marker, CUDA_VISIBLE_DEVICES="3,1"))
+    assert [(rank["rank"], rank["device"]) for rank in plan["ranks"]] == [(2, "3"), (3, "1")]
+    last = plan["ranks"][1]
+    assert (last["options"]["visible_devices"], last["options"]["num_nodes"]) == ([1], 4)
+    assert last["variables"]["MASTER_ADDR"] == "fd00::1"
+    assert last["variables"]["XLA_COORDINATOR_PORT"] == "9000"
+    rows = run_cli(*arguments, "touch", marker).stdout.splitlines()
+    assert rows[4].split()[:3] == ["7", "cuda:3", "RANK=7"]
+    assert not marker.exists()
+
+
+def test_dry_run_of_tpus(machine):
+    machine.tpus(4)
+    plan = document_of(run_cli("launch", "--plugin", "tpu", "--dry-run", "--json"))
+    assert [rank["device"] for rank in plan["ranks"]] == list("0123")
+    assert plan["ranks"][3]["variables"]["TPU_PROCESS_PORT"] == "8479"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "told"),
+    [
+        ("", 2, "Give a command"),
+        ("-n 0 true", 2, "number of processes is 0"),
+        ("--nnodes 2 --address a true", 2, "node rank"),
+        ("--nnodes 2 --node-rank 2 --address a true", 2, "node rank is 2"),
+        ("--nnodes 2 --node-rank 1 true", 2, "needs an address"),
+        ("--plugin tpu true", 1, "has no chips"),
+        ("--plugin cuda -n 3 true", 1, "Rank 2 cannot be set up"),
+        ("-o cpu_device_cont=2 true", 1, "Did you mean"),
+        ("train.py", 1, "python train.py"),
+    ],
+)
+def test_refusals(machine, arguments, status, told):
+    machine.gpus(2)
+    result = run_cli("launch", *arguments.split(), COLUMNS=200)
+    assert (result.returncode, told in result.stderr) == (status, True), result.stderr

@@ -1,0 +1,138 @@
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+from importlib.metadata import version
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from xlaplug import Coordinator, MutualTls, errors
+from xlaplug.coordinator import wire
+
+MEET = "c = Coordinator.start(); c.barrier(); say('met')"
+HAS_TLS = tuple(map(int, version("jaxlib").split(".")[:3])) >= (0, 12, 1)
+with_tls = pytest.mark.skipif(not HAS_TLS, reason="mutual TLS needs jaxlib 0.12.1")
+
+
+@pytest.mark.parametrize(
+    "variables", [{}, {"MASTER_ADDR": "head.invalid", "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}]
+)
+def test_a_single_host_job_listens_on_loopback_only(job, variables):
+    (zero,) = job.ranks(1, MEET, "input()", **variables)
+    zero.hear("met")
+    uses = [*zero.handle.net_connections(), *zero.server().net_connections()]
+    listening = [tuple(use.laddr) for use in uses if use.status == psutil.CONN_LISTEN]
+    assert listening == [("127.0.0.1", job.port)]
+
+
+GARBAGE = [
+    b"",
+    b"GET / HTTP/1.1\r\n\r\n",
+    b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+    b"{" * 100_000,
+    b'{"a":' + b"[" * 10_000 + b"\n",
+    b'{"type": "leave", "failure": "forged"}\n',
+    b'{"type": "join", "proof": "\\ud800", "nonce": "", "rank": 1, "size": 2}\n',
+]
+
+
+def test_strays_disturb_neither_the_roll_call_nor_the_job(job):
+    def pester(stack):
+        for garbage in [*GARBAGE, *[None] * 200]:
+            stray = stack.enter_context(socket.create_connection(("127.0.0.1", job.port), 60))
+            if garbage is not None:
+                with suppress(ConnectionError):
+                    stray.sendall(garbage)
+                stray.close()
+
+    few_files = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))"
+    zero = job.rank(0, 2, few_files, MEET, "input(); c.barrier()")
+    job.wait_for_roll(zero.server(), 1)
+    with ExitStack() as stack:
+        pester(stack)
+        one = job.rank(1, 2, MEET, "c.barrier()")
+        one.hear("met")
+        pester(stack)
+        zero.go_on()
+        assert zero.succeeds() == one.succeeds() == "met\n"
+
+
+@given(st.lists(st.binary(min_size=1) | st.sampled_from([b"{", b'"type":', b'"a"', b"}\n"])))
+def test_any_bytes_are_a_message_or_garbled(pieces):
+    lines = wire.Lines(100)
+    with suppress(wire.GarbledError):
+        for piece in pieces:
+            lines.feed(piece)
+            while message := lines.take():
+                assert isinstance(message["type"], str)
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+
+    def make(name, *arguments):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
+        command = ["openssl", "req", "-x509", "-days", "2", *key, *files, *arguments]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    make("ca"), make("other-ca")
+    for name, issuer, names in (
+        ("good", "ca", "DNS:head.invalid,URI:spiffe://ours/rank"),
+        ("neighbour", "ca", "URI:spiffe://theirs/rank"),
+        ("forged", "other-ca", "DNS:head.invalid,URI:spiffe://ours/rank"),
+    ):
+        signed = ["-CA", f"{issuer}.pem", "-CAkey", f"{issuer}.key"]
+        make(name, *signed, "-addext", f"subjectAltName={names}")
+
+    def variables(name):
+        return {
+            "JAX_MTLS_CERT_FILE": folder / f"{name}.pem",
+            "JAX_MTLS_KEY_FILE": folder / f"{name}.key",
+            "JAX_MTLS_CA_FILE": folder / "ca.pem",
+        }
+
+    return variables
+
+
+@with_tls
+@pytest.mark.parametrize("prefix", ["", "spiffe://ours/"])
+def test_mutual_tls(job, certificates, prefix):
+    def start(rank, name):
+        # All ranks are local, so the address is only the name that the certificate must have.
+        local = {"LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": 2, "MASTER_ADDR": "head.invalid"}
+        tls = certificates(name) | {"JAX_MTLS_PEER_URI_PREFIX": prefix} if name else {}
+        return job.rank(rank, 2, MEET, "c.get('never')", **local, **tls)
+
+    zero = start(0, "good")
+    assert "requires mutual TLS" in start(1, None).raises("UnauthenticatedError")
+    for name in ["forged", "neighbour"] if prefix else ["forged"]:
+        assert "Mutual TLS with the coordinator" in start(1, name).raises("UnauthenticatedError")
+    one = start(1, "good")
+    zero.hear("met"), one.hear("met")
+    zero.server().kill()
+    one.raises("RankFailedError", 0)
+
+
+@with_tls
+def test_a_certificate_for_another_name(job, certificates):
+    text = job.rank(0, 2, MEET, **certificates("good")).raises("UnauthenticatedError")
+    assert "names localhost" in text
+
+
+@pytest.mark.skipif(HAS_TLS, reason="this jaxlib has mutual TLS")
+def test_tls_is_never_silently_dropped(certificates):
+    with pytest.raises(errors.UnimplementedError, match="would run unprotected"):
+        Coordinator.start(tls=MutualTls(*certificates("good").values()))
+
+
+def test_files_that_do_not_fit(certificates):
+    cert, _, authorities = certificates("good").values()
+    other_key = certificates("forged")["JAX_MTLS_KEY_FILE"]
+    with pytest.raises(errors.InvalidArgumentError, match=r"with the key .*forged\.key"):
+        Coordinator.start(tls=MutualTls(cert, other_key, authorities))
+    with pytest.raises(errors.InvalidArgumentError, match=r"absent\.pem: No such file"):
+        Coordinator.start(tls=MutualTls(cert, other_key, "absent.pem"))
