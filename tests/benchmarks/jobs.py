@@ -37,6 +37,7 @@ jax.distributed.shutdown()
 )
 # jax.distributed.initialize works once in a process, so its side makes the calls that it makes.
 THREADS = """
+sys.setswitchinterval(1)  # Or each thread that waits for the GIL wakes 200 times a second.
 start = time.perf_counter()
 with ThreadPoolExecutor(size) as pool:
     members = list(pool.map(join, range(size)))

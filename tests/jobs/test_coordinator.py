@@ -137,6 +137,19 @@ def test_the_job_outlasts_rank_0_and_the_server_ends_with_it(job):
     eventually(lambda: is_gone(server))
 
 
+def test_a_rank_that_is_slow_to_read_its_welcome(job):
+    slow = """
+        from xlaplug.coordinator.joining import Connection
+        send = Connection.send
+        def send_and_stall(self, kind, **fields):
+            send(self, kind, **fields)
+            if kind == "attach": time.sleep(1.5)
+        Connection.send = send_and_stall
+    """
+    (alone,) = job.ranks(1, "import jaxlib._jax", slow, "Coordinator.start().barrier()")
+    alone.succeeds()
+
+
 def test_ipv6_loopback_and_a_long_tmpdir(job, tmp_path):
     folder = tmp_path / ("é " * 60 + "x")
     folder.mkdir()

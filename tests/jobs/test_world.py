@@ -121,7 +121,7 @@ def test_refused_before_any_socket_or_library(stated, message, monkeypatch, fake
     ],
 )
 def test_bad_arguments(arguments):
-    with pytest.raises(errors.InvalidArgumentError, match="Give|outside"):
+    with pytest.raises(errors.InvalidArgumentError, match=r"Give|outside"):
         Coordinator.start(**arguments)
 
 

@@ -7,32 +7,32 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from xlaplug import errors
 from xlaplug.coordinator.tls import MutualTls
+from xlaplug.imports import import_jaxlib
 
 # Each of jaxlib's own time limits ends in an abort, so none may be reached.
 FOREVER = 10**9
 
-_environment_lock = threading.RLock()
+_WARNING = 1
+_environment_lock = threading.Lock()
 
 
 @cache
 def load() -> Any:
-    # JAX does the same. Without it, every step of the service is logged.
-    with _variables(TF_CPP_MIN_LOG_LEVEL=os.environ.get("TF_CPP_MIN_LOG_LEVEL", "1")):
-        try:
-            module = import_module("jaxlib._jax")
-            if "recoverable" not in module.get_distributed_runtime_service.__doc__:
-                raise ImportError("this release is not one that xlaplug knows")
-        except (ImportError, AttributeError) as failure:
-            if isinstance(failure.__cause__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
-            raise errors.FailedPreconditionError(
-                f"The coordinator needs jaxlib 0.10 or later: {failure}. Run: pip install -U jax"
-            ) from None
+    try:
+        module = import_jaxlib("jaxlib._jax")
+        if "recoverable" not in module.get_distributed_runtime_service.__doc__:
+            raise ImportError("this release is not one that xlaplug knows")
+        # JAX does the same. Otherwise every step of the service is logged.
+        if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+            import_jaxlib("jaxlib.utils").absl_set_min_log_level(_WARNING)
+    except (ImportError, AttributeError) as failure:
+        raise errors.FailedPreconditionError(
+            f"The coordinator needs jaxlib 0.10 or later: {failure}. Run: pip install -U jax"
+        ) from None
     return module
 
 

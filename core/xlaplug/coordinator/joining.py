@@ -6,11 +6,11 @@ import socket
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from xlaplug import errors
-from xlaplug.coordinator import wire
+from xlaplug.coordinator import jaxlib_service, wire
 from xlaplug.coordinator.hosting import Hosting
 from xlaplug.coordinator.terms import Deadline, Terms
 
@@ -24,6 +24,7 @@ class Connection:
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         self.lines = wire.Lines(_LINE_LIMIT)
+        self._can_peek = type(connected) is socket.socket
 
     def send(self, kind: str, **fields: object) -> None:
         self.socket.sendall(wire.encode(kind, **fields), socket.MSG_NOSIGNAL)
@@ -31,7 +32,9 @@ class Connection:
     def receive(self, kind: str, deadline: Deadline) -> wire.Message:
         while (message := self.lines.take()) is None:
             self.socket.settimeout(max(deadline.left(), 0.2))
-            self.lines.feed(self.socket.recv(65536))
+            # Not beyond the line, since what follows a welcome may be jaxlib's.
+            ahead = self.socket.recv(65536, socket.MSG_PEEK) if self._can_peek else b""
+            self.lines.feed(self.socket.recv(ahead.find(b"\n") + 1 or len(ahead) or 65536))
         if message["type"] == "error":
             raise wire.error_in(message)
         if message["type"] != kind:
@@ -41,10 +44,12 @@ class Connection:
 
 def join(terms: Terms, deadline: Deadline) -> tuple[Connection, socket.socket]:
     """The connection that shows this rank to be alive, and the one for jaxlib's traffic."""
-    if terms.world.rank != 0:
-        return _Applicant(terms, None).join(deadline)
-    with Hosting(terms) as hosting:
-        return _Applicant(terms, hosting).join(Deadline(max(deadline.left(), PATIENCE)))
+    with Hosting(terms) if terms.world.rank == 0 else nullcontext() as hosting:
+        # Before the roll call: the service drops a connection on which a client is slow to speak.
+        jaxlib_service.load()
+        if hosting:
+            deadline = Deadline(max(deadline.left(), PATIENCE))
+        return _Applicant(terms, hosting).join(deadline)
 
 
 class _Applicant:

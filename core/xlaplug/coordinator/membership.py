@@ -55,7 +55,6 @@ class Membership:
             ) from failure
 
     def _assemble(self, deadline: Deadline) -> None:
-        jaxlib_service.load()
         if not self._wait(lambda: self._is_complete or self.fault, deadline):
             self._tell("timeout", seconds=self.terms.timeout)
             self._wait(lambda: self._is_complete or self.fault, Deadline(joining.PATIENCE))

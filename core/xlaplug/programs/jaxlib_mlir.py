@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
 from xlaplug.errors import FailedPreconditionError
+from xlaplug.imports import import_jaxlib
 from xlaplug.programs.source import is_bytecode
 
 # jaxlib takes a version beyond its own to mean its own.
@@ -44,7 +44,7 @@ def _serialize(code: bytes, version: str) -> bytes:
 def _split_fused_multiply_adds(code: bytes) -> bytes:
     """JAX emits these for erf and normal samples, and jaxlib has no expansion for them."""
     with _parsed(code) as module:
-        ir = import_module("jaxlib.mlir.ir")
+        ir = import_jaxlib("jaxlib.mlir.ir")
         for fused in [op for op in _operations(module.operation) if op.name == "stablehlo.fma"]:
             a, b, c = fused.operands
             with ir.InsertionPoint(fused), fused.location:
@@ -67,14 +67,14 @@ def _operations(parent: Any) -> Iterator[Any]:
 def _parsed(code: bytes) -> Iterator[Any]:
     # By way of a portable artifact, the one form that jaxlib reads without jax's set of dialects.
     portable = _serialize(code, _NEWEST)
-    with _converters() as mlir, import_module("jaxlib.mlir.ir").Context() as context:
+    with _converters() as mlir, import_jaxlib("jaxlib.mlir.ir").Context() as context:
         yield mlir.deserialize_portable_artifact(portable, context)
 
 
 @contextmanager
 def _converters() -> Iterator[Any]:
     try:
-        yield import_module("jaxlib._jax").mlir
+        yield import_jaxlib("jaxlib._jax").mlir
     except (ImportError, AttributeError) as failure:
         raise FailedPreconditionError(f"jaxlib is missing or unusable ({failure})") from None
     except (RuntimeError, ValueError, TypeError) as failure:
