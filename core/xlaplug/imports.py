@@ -8,10 +8,9 @@ def import_jaxlib(name: str) -> ModuleType:
     """On another thread: jaxlib crashes if Ctrl-C interrupts the start of its compiled modules."""
     if name in sys.modules:
         return import_module(name)
-    pool = ThreadPoolExecutor(1, "xlaplug-import")
-    try:
-        importing = pool.submit(import_module, name)
-    except RuntimeError:  # Python is exiting, and starts no more threads.
-        return import_module(name)
-    pool.shutdown(wait=False)
-    return importing.result()
+    with ThreadPoolExecutor(1, "xlaplug-import") as pool:
+        try:
+            importing = pool.submit(import_module, name)
+        except RuntimeError:  # Python is exiting, and starts no more threads.
+            return import_module(name)
+        return importing.result()
