@@ -39,6 +39,19 @@ def test_several_clients_in_one_job(job, cuda):
         assert process.succeeds() == "10 11 12 \n20 21 22 \n"
 
 
+def test_a_later_start_keeps_its_time_out_and_reports_a_failure(job, cuda):
+    code = """
+        xlaplug.create_client()
+        try:
+            with Coordinator.start(timeout=0.1) as c:
+                c.get("never", None if rank else 600)
+        except errors.DeadlineExceededError:
+            input()
+    """
+    zero, _ = job.ranks(2, cuda, code)
+    assert "failed: xlaplug.errors.DeadlineExceededError" in zero.raises("RankFailedError", 1)
+
+
 def test_an_open_coordinator_is_used_until_it_is_closed(job, cuda):
     code = """
         with Coordinator.start():

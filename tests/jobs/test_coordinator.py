@@ -87,6 +87,20 @@ def test_nobody_passes_a_barrier_early(trio):
     assert set(left) == {b"count", b"verdict"}
 
 
+def test_threads_share_a_barriers_name(trio):
+    on_each(trio * 6, lambda coordinator: [coordinator.barrier(timeout=20) for _ in range(20)])
+    assert trio[0]._barriers._uses[b""] == 120
+
+
+def test_a_second_start(trio):
+    with pytest.raises(errors.AlreadyExistsError, match=r"Coordinator\.current"):
+        Coordinator.start(trio[1].world)
+
+
+def test_with_standard_input_closed(job):
+    job.rank(0, 1, "os.close(0); Coordinator.start().barrier()").succeeds()
+
+
 def test_a_barrier_costs_each_rank_a_fixed_number_of_calls(trio, monkeypatch):
     calls = []
     membership = type(trio[0]._membership)
@@ -189,6 +203,14 @@ def test_preemption_sync_does_not_outwait_a_dead_rank(job):
     zero.handle.terminate()
     one.handle.kill()
     zero.raises("RankFailedError", 1)
+
+
+def test_a_sigterm_after_a_rank_has_finished_is_not_swallowed(job):
+    zero = job.rank(0, 2, TRAINING)
+    job.rank(1, 2, "Coordinator.start(preemption_sync=True)").succeeds()
+    zero.hear("training")
+    zero.handle.terminate()
+    assert "no step can be agreed" in zero.raises("RankFailedError", 1)
 
 
 def test_sigterm_is_taken_only_on_request(job):

@@ -69,6 +69,16 @@ def test_an_address_that_is_not_rank_0s_own(job, network):
     zero.succeeds()
 
 
+def test_open_mpi_4_lists_an_address_that_leads_nowhere_first(job, network):
+    def start(rank):
+        own = {"RANK": rank, "SIZE": 2, "LOCAL_RANK": 0, "LOCAL_SIZE": 1}
+        variables = {f"OMPI_COMM_WORLD_{name}": value for name, value in own.items()}
+        uri = f"1.0;tcp://172.17.0.1,{network.ipv4[0]}:4000"
+        return job.rank("", "", MEET, on=network.host(rank), OMPI_MCA_orte_hnp_uri=uri, **variables)
+
+    assert [process.succeeds() for process in [start(0), start(1)]] == ["met\n"] * 2
+
+
 def test_a_name_that_does_not_resolve(job, network):
     code = "Coordinator.start(timeout=0.2)"
     process = job.rank(1, 2, code, on=network.host(1), MASTER_ADDR="head.invalid")

@@ -80,11 +80,13 @@ def test_a_failure_stops_the_rest(job, failure, status, told):
     assert launcher.err == f"error: Rank 2 {told}. The other ranks were stopped.\n"
 
 
-def test_the_rank_that_failed_first_is_blamed_though_it_exits_last(job):
-    code = """
+@pytest.mark.parametrize("manager", ["", "closing"])
+def test_the_rank_that_failed_first_is_blamed_though_it_exits_last(job, manager):
+    code = f"""
         import atexit
+        from contextlib import closing
         if rank == 1: atexit.register(time.sleep, 1.5)
-        with Coordinator.start() as c:
+        with {manager}(Coordinator.start()) as c:
             sys.exit(7) if rank == 1 else c.barrier()
     """
     launcher = job.launch("-n", 2, "--json", "--grace", 30, code=code)
@@ -92,6 +94,40 @@ def test_the_rank_that_failed_first_is_blamed_though_it_exits_last(job):
     outcome = json.loads(launcher.out)
     assert (outcome["failed_rank"], outcome["statuses"]) == (1, [1, 7])
     assert "[rank 0] raised RankFailedError 1" in launcher.err
+
+
+def test_a_failed_rank_that_cannot_exit_is_blamed(job):
+    code = """
+        import threading
+        with Coordinator.start() as c:
+            if rank: threading.Thread(target=time.sleep, args=[300]).start(), 1 / 0
+            c.barrier()
+    """
+    launcher = job.launch("-n", 2, "--grace", 0.2, code=code)
+    assert launcher.end() == 1
+    assert "error: Rank 1 (process" in launcher.err
+
+
+def test_a_fault_that_the_job_recovered_from_is_not_blamed(job):
+    code = """
+        try:
+            with Coordinator.start() as c: 1 / 0 if rank else c.barrier()
+        except Exception:
+            Coordinator.start().barrier()
+        time.sleep(300) if rank else sys.exit(7)
+    """
+    assert job.launch("-n", 2, code=code).end() == 7
+
+
+def test_a_slow_reader_gets_whole_lines(job):
+    writer = "print(('x' * 96 + 'END' + chr(10)) * 1500, end='')"
+    pipeline = '"$0" -m xlaplug_cli launch -n 2 "$0" -c "$1" | (sleep 2; cat)'
+    lines = job.run("sh", "-c", pipeline, sys.executable, writer).succeeds().splitlines()
+    assert (len(lines), {line[9:] for line in lines}) == (3000, {"x" * 96 + "END"})
+
+
+def test_with_standard_output_closed(job):
+    job.run("sh", "-c", '"$0" -m xlaplug_cli launch echo lost >&- <&-', sys.executable).succeeds()
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,15 @@ def test_a_module_that_spawns_as_it_is_imported(job, site):
     assert "spawn() was called while a rank imported" in process.err
 
 
+def test_a_rank_can_pickle_what_the_script_defines(job):
+    code = """
+        import pickle
+        class Config: pass
+        say(xlaplug.spawn(lambda: type(pickle.loads(pickle.dumps(Config()))).__name__))
+    """
+    assert job.run(sys.executable, "-c", script(code)).succeeds() == "['Config']\n"
+
+
 def test_ctrl_c(job):
     code = script("xlaplug.spawn(lambda: (print('running'), time.sleep(300)), nprocs=2)")
     parent = job.run(sys.executable, "-c", code)

@@ -44,6 +44,8 @@ ALONE = (0, 1, 0, 1, "localhost")
         (SRUN, (9, 11, 1, 3, "gpu07")),
         (SRUN + "MASTER_ADDR=head WORLD_SIZE=11", (9, 11, 1, 3, "head")),
         (SRUN + "RANK=9 WORLD_SIZE=11", (9, 11, 1, 3, "gpu07")),
+        (SRUN + "RANK=9 WORLD_SIZE=11 LOCAL_RANK=0", (9, 11, 0, 3, "gpu07")),
+        (SRUN + "PJRT_LOCAL_PROCESS_RANK=1 PJRT_LOCAL_PROCESS_COUNT=2", (1, 2, 1, 2, "localhost")),
         (SRUN + "LOCAL_RANK=1", (9, 11, 1, 3, "gpu07")),
         (SRUN + TORCHRUN + "MASTER_ADDR=head", (5, 8, 1, 4, "head")),
         (SRUN + "WORLD_SIZE=1", ALONE),
@@ -60,6 +62,13 @@ def test_world(stated, expected):
     os.environ.update(variables(stated))
     world = World.from_env()
     assert (world.rank, world.size, world.local_rank, world.local_size, world.address) == expected
+
+
+def test_the_shell_of_srun_is_alone(monkeypatch):
+    os.environ.update(variables(BATCH + "SLURM_STEP_ID=0 SLURM_PTY_PORT=4000"))
+    for has_terminal, size in ((True, 1), (False, 8)):
+        monkeypatch.setattr(os, "isatty", lambda _, answer=has_terminal: answer)
+        assert World.from_env().size == size
 
 
 def test_each_value_knows_its_variable():

@@ -1,6 +1,7 @@
 import operator
 import os
 import threading
+from dataclasses import replace
 from types import TracebackType
 from typing import Self, TypeAlias
 
@@ -57,13 +58,8 @@ class Coordinator:
         if preemption_sync:
             check_can_take_sigterm()
         for joined in _open:
-            if joined._lasts_until_exit and joined._is_for(terms):
-                if preemption_sync or terms.tls != joined._membership.terms.tls:
-                    raise errors.FailedPreconditionError(
-                        "create_client has already joined this job, on other terms. Call "
-                        "Coordinator.start before it."
-                    )
-                return joined
+            if joined._is_for(terms) and (joined._lasts_until_exit or terms.endpoint.port):
+                return joined._shared_on(terms)
         coordinator = cls(terms)
         _open.append(coordinator)
         return coordinator
@@ -140,7 +136,7 @@ class Coordinator:
         self._close(None if succeeded else failure)
 
     def _close(self, failure: BaseException | None) -> None:
-        if self._lasts_until_exit:
+        if self._lasts_until_exit and failure is None:
             return
         _open[:] = [other for other in _open if other is not self]
         try:
@@ -148,6 +144,21 @@ class Coordinator:
         finally:
             if self._preemption:
                 self._preemption.stop()
+
+    def _shared_on(self, terms: Terms) -> "Coordinator":
+        if not self._lasts_until_exit:
+            raise errors.AlreadyExistsError(
+                f"This process has already joined the job as rank {self.world.rank}. Use "
+                "Coordinator.current(), or close that first."
+            )
+        wanted = replace(self._membership.terms, timeout=terms.timeout)
+        if terms != wanted:
+            raise errors.FailedPreconditionError(
+                "create_client has already joined this job, on other terms. Call "
+                "Coordinator.start before it."
+            )
+        self._membership.terms = wanted
+        return self
 
     def _is_for(self, terms: Terms) -> bool:
         return (self.world, self._membership.terms.endpoint) == (terms.world, terms.endpoint)

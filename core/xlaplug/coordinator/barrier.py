@@ -1,11 +1,12 @@
 """Barriers on the store. jaxlib's own names two absentees at most, and outwaits a dead rank."""
 
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 
 from xlaplug import errors
 from xlaplug.coordinator.joining import PATIENCE
 from xlaplug.coordinator.keys import Keys
+from xlaplug.distributed import blame
 from xlaplug.distributed.ranks import name_ranks
 
 _PASSED = b"passed"
@@ -18,12 +19,15 @@ class Barriers:
         self._keys = keys
         self._membership = keys.membership
         self._uses = Counter[bytes]()
-        self._lock = threading.Lock()
+        self._turns = defaultdict[bytes, threading.Lock](threading.Lock)
 
     def wait(self, name: bytes, timeout: float) -> None:
-        with self._lock:
+        # One use at a time, since each clears away the one before.
+        with self._turns[name]:
             self._uses[name] += 1
-            use = self._uses[name]
+            self._wait(name, self._uses[name], timeout)
+
+    def _wait(self, name: bytes, use: int, timeout: float) -> None:
         label = f"the barrier {name.decode(errors='backslashreplace')!r}" if name else "the barrier"
         uses = self._keys.folder(name)
         keys = uses.folder(b"%d" % use)
@@ -55,9 +59,10 @@ class Barriers:
             if verdict or not self._someone_left():
                 return verdict
             if leaver is not None:
+                problem = f"Rank {leaver} left the job without coming to {label}."
+                blame.record(blame.Blame(leaver, problem, is_certain=False))
                 raise errors.RankFailedError(
-                    f"Rank {leaver} left the job without coming to {label}. Make every rank call "
-                    "the same barriers.",
+                    f"{problem} See whether it failed, and make every rank call the same barriers.",
                     leaver,
                 )
 

@@ -7,6 +7,7 @@ import socket
 from contextlib import suppress
 from dataclasses import dataclass
 
+from xlaplug.distributed.schedulers import MPIRUN_ADDRESSES, addresses_of_mpirun
 from xlaplug.distributed.variables import DEFAULT
 from xlaplug.distributed.world import DEFAULT_PORT, World
 from xlaplug.errors import Error, InvalidArgumentError, UnavailableError
@@ -16,12 +17,13 @@ _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`name` is what a certificate must state, and `host` is where to connect."""
+    """`name` is what a certificate must state, and `host` and `other_hosts` are where to try."""
 
     name: str
     host: str
     port: int
     spans_hosts: bool
+    other_hosts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return host_and_port(self.host, self.port) if self.port else self.host
@@ -50,7 +52,8 @@ def endpoint_of(world: World) -> Endpoint:
         return Endpoint(name, name, port, has_remote_ranks)
     if name.lower() == "localhost" or world.local_size == world.size:
         return Endpoint(name, "127.0.0.1", port, has_remote_ranks)
-    return Endpoint(name, name, port, spans_hosts=True)
+    others = addresses_of_mpirun()[1:] if world.sources.get("address") == MPIRUN_ADDRESSES else ()
+    return Endpoint(name, name, port, spans_hosts=True, other_hosts=tuple(others))
 
 
 def host_name(address: object, shown: str) -> str:
@@ -86,7 +89,7 @@ def _as_ip(name: str) -> _Address | None:
 
 def listen(endpoint: Endpoint) -> socket.socket:
     try:
-        if ip := _as_ip(endpoint.host):
+        if (ip := _as_ip(endpoint.host)) and not endpoint.other_hosts:
             try:
                 return _bind(endpoint.host, endpoint.port)
             except OSError as failure:
@@ -123,11 +126,14 @@ def _cannot_listen(endpoint: Endpoint, failure: OSError) -> Error:
 
 
 def port_holder(port: int) -> str | None:
+    """None if nothing listens on it."""
     with suppress(Exception):
         import psutil
 
         for use in psutil.net_connections("tcp"):
-            if use.pid and use.status == psutil.CONN_LISTEN and use.laddr and use.laddr[1] == port:
+            if use.status == psutil.CONN_LISTEN and use.laddr and use.laddr[1] == port:
+                if not use.pid:
+                    return "a process of another user or container"
                 process = psutil.Process(use.pid)
                 ours = any("xlaplug.coordinator.server" in word for word in process.cmdline())
                 return f"process {use.pid} ({'an xlaplug coordinator' if ours else process.name()})"

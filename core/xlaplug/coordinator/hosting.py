@@ -1,8 +1,10 @@
 """Rank 0 starts the server, in a process of its own so that the job can outlast rank 0."""
 
+import fcntl
 import json
 import os
 import resource
+import socket
 import subprocess
 import sys
 import threading
@@ -25,7 +27,7 @@ class Hosting:
 
     def __init__(self, terms: Terms) -> None:
         _check_descriptors(terms.world.size)
-        with listen(terms.endpoint) as listener:
+        with listen(terms.endpoint) as bound, _above_standard_streams(bound) as listener:
             self.address = own_address(listener)
             request = {
                 "path": [entry for entry in sys.path if isinstance(entry, str)],
@@ -67,6 +69,11 @@ class Hosting:
     def __exit__(self, *_: object) -> None:
         self._lifeline.close()
         self._log.close()
+
+
+def _above_standard_streams(listener: socket.socket) -> socket.socket:
+    """With one of those closed, it gets that number, which the server's own stream would take."""
+    return socket.socket(fileno=fcntl.fcntl(listener, fcntl.F_DUPFD_CLOEXEC, 3))
 
 
 def _check_descriptors(size: int) -> None:

@@ -3,15 +3,13 @@
 import os
 import secrets
 import socket
-import threading
 import time
-from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext
-from typing import Any
 
 from xlaplug import errors
 from xlaplug.coordinator import jaxlib_service, wire
 from xlaplug.coordinator.hosting import Hosting
+from xlaplug.coordinator.resolver import resolve
 from xlaplug.coordinator.terms import Deadline, Terms
 
 # For a step that only a machine's load can delay, however short the caller's time-out is.
@@ -56,7 +54,8 @@ class _Applicant:
     def __init__(self, terms: Terms, hosting: Hosting | None) -> None:
         self._terms = terms
         self._hosting = hosting
-        self._address = hosting.address if hosting else (terms.endpoint.host, terms.endpoint.port)
+        hosts, port = (terms.endpoint.host, *terms.endpoint.other_hosts), terms.endpoint.port
+        self._addresses = [hosting.address] if hosting else [(host, port) for host in hosts]
         self._key = str(terms.world.job_id)
         self._obstacle = ""
 
@@ -114,7 +113,9 @@ class _Applicant:
     ) -> Connection:
         self._obstacle = "its name does not resolve"
         failure = OSError()
-        for family, *_, target in _resolve(*(address or self._address), deadline):
+        addresses = [address] if address else self._addresses
+        targets = [x for each in addresses for x in resolve(*each, max(deadline.left(), 1))]
+        for family, *_, target in targets:
             self._obstacle = "nothing answers there"
             try:
                 with ExitStack() as on_failure:
@@ -199,22 +200,6 @@ class _Applicant:
             f"Rank {world.rank} waited {self._terms.timeout:g} s for the coordinator of rank 0 at "
             f"{self._terms.endpoint}, but {self._obstacle} ({failure.strerror or failure}).\n"
             f"Check that rank 0 started and has not failed, that its host is "
-            f"{world._shown('address')}, and that no firewall blocks port {world._shown('port')}."
+            f"{world._shown('address')} or else set MASTER_ADDR, and that no firewall blocks port "
+            f"{world._shown('port')}."
         )
-
-
-def _resolve(host: str, port: int, deadline: Deadline) -> Any:
-    try:
-        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-    except socket.gaierror:
-        answer: Future[Any] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        except (OSError, UnicodeError) as failure:
-            answer.set_exception(OSError(getattr(failure, "strerror", failure)))
-
-    # The resolver heeds neither Ctrl-C nor a time limit.
-    threading.Thread(target=ask, name="xlaplug-resolver", daemon=True).start()
-    return answer.result(max(deadline.left(), 1))

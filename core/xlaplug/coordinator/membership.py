@@ -19,6 +19,7 @@ from xlaplug.coordinator import jaxlib_service, joining, wire
 from xlaplug.coordinator.engine import Engine
 from xlaplug.coordinator.terms import Deadline, Terms
 from xlaplug.distributed import blame
+from xlaplug.host import getenv
 
 _T = TypeVar("_T")
 
@@ -37,6 +38,7 @@ class Membership:
         self._calls: set[threading.Thread] = set()
 
         deadline = Deadline(terms.timeout)
+        blame.record(None)
         try:
             self._control, self._data = joining.join(terms, deadline)
             self._engine = Engine(terms, self._data)
@@ -137,7 +139,10 @@ class Membership:
     def _linger(self) -> float:
         """A scheduler ends what a host's ranks leave behind, and others may need the server."""
         hosts_others = self.terms.world.rank == 0 and self.terms.endpoint.spans_hosts
-        return self.terms.timeout if hosts_others and not (self.fault or self.ending) else 0
+        if not hosts_others or self.fault or self.ending:
+            return 0
+        # Under `launch`, a failure on any host ends the job, so no limit is needed.
+        return jaxlib_service.FOREVER if getenv(blame.VARIABLE) else self.terms.timeout
 
     def _begin_closing(self) -> bool:
         with self._changed:
@@ -213,9 +218,10 @@ class Membership:
     def _lost(self, failure: OSError) -> errors.Error:
         where = f"The coordinator at {self.terms.endpoint}, which rank 0 started,"
         if isinstance(failure, ConnectionError | wire.GarbledError):
-            return errors.RankFailedError(
-                f"{where} is gone. See what ended rank 0 or its host, then restart the job.", 0
-            )
+            advice = "See what ended rank 0 or its host, then restart the job."
+            if self.first_to_leave is not None:
+                advice = "If rank 0 finished long before this one, end the job with a barrier."
+            return errors.RankFailedError(f"{where} is gone. {advice}", 0)
         return errors.RankFailedError(
             f"{where} has been unreachable for {self.terms.link_timeout:g} s. Check its host and "
             "the network, or raise XLAPLUG_COORDINATOR_LINK_TIMEOUT.",

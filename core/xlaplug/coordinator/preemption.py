@@ -83,7 +83,13 @@ class PreemptionSync:
                 )
                 if agreed:
                     self._agreed_step = int(agreed)
-                elif membership.first_to_leave is None:
+                elif (leaver := membership.first_to_leave) is not None:
+                    raise errors.RankFailedError(
+                        f"A rank got SIGTERM, but rank {leaver} has left, so no step can be "
+                        "agreed. Catch this to save what this rank has.",
+                        leaver,
+                    )
+                else:
                     raise errors.DeadlineExceededError(
                         "A rank got SIGTERM, but not all ranks stated their step in time. Check "
                         "whether one is paused."

@@ -1,11 +1,13 @@
 """What Open MPI and Slurm tell a process about its job. Only variables are read."""
 
+import os
 import re
 from typing import NamedTuple
 
 from xlaplug.distributed.node_list import parse_nodes, tasks_on_node
 from xlaplug.distributed.variables import Stated, malformed, read_int, read_text
 
+MPIRUN_ADDRESSES = "OMPI_MCA_orte_hnp_uri"
 # Slurm numbers the batch script and an interactive shell from here up.
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 
@@ -43,20 +45,27 @@ def _open_mpi() -> Placement | None:
 
 def _host_of_mpirun() -> Stated[str] | None:
     """Open MPI does not say where rank 0 is, but that is usually where mpirun runs."""
-    for variable, pattern in (
-        ("OMPI_MCA_orte_hnp_uri", r"tcp://([^,:;]+)"),
-        ("OMPI_MCA_orte_hnp_uri", r"tcp6://\[(?:fe80[^,\]]*,)*([^,\]]+)"),
-        ("PMIX_NAMESPACE", r"^(?:prterun|mpirun|mpiexec)-(.+)-[0-9]+@[0-9]+$"),
-    ):
-        if (stated := read_text(variable)) and (match := re.search(pattern, stated.value)):
-            return Stated(match[1], variable)
-    return None
+    if addresses := addresses_of_mpirun():
+        return Stated(addresses[0], MPIRUN_ADDRESSES)
+    job = read_text("PMIX_NAMESPACE")
+    match = job and re.fullmatch(r"(?:prterun|mpirun|mpiexec)-(.+)-[0-9]+@[0-9]+", job.value)
+    return Stated(match[1], "PMIX_NAMESPACE") if match else None
+
+
+def addresses_of_mpirun() -> list[str]:
+    """Open MPI 4 lists every interface, those that lead nowhere included."""
+    lists = re.findall(r"tcp://([^:;]+)|tcp6://\[([^\]]+)", os.environ.get(MPIRUN_ADDRESSES, ""))
+    addresses = (address for ipv4, ipv6 in lists for address in (ipv4 or ipv6).split(","))
+    return [address for address in addresses if address and not address.startswith("fe80")]
 
 
 def _slurm() -> Placement | None:
     rank = read_int("SLURM_PROCID")
     step = read_int("SLURM_STEP_ID", "SLURM_STEPID")
     if not rank or (step and not 0 <= step.value < _FIRST_SPECIAL_STEP):
+        return None
+    # The shell of `srun --pty`. Tasks that it starts inherit the variable, but no terminal.
+    if rank.value == 0 and read_text("SLURM_PTY_PORT") and os.isatty(0):
         return None
     # A batch script is task 0 of SLURM_NTASKS too, but no others exist until it calls srun.
     if not (rank.value or step or read_text("SLURM_STEP_NODELIST", "SLURM_STEP_NUM_TASKS")):

@@ -98,7 +98,11 @@ def _placement() -> Placement:
     size = own.size or own.local_size
     if (own.size and own.size.value == 1) or not (scheduler := scheduler_placement()):
         return own
-    for mine, theirs in zip(own[:4], scheduler[:4], strict=True):
+    # Local ranks are not compared: a script may set each to 0, and all ranks must decide alike.
+    pairs = [(own.rank, scheduler.rank), (own.size, scheduler.size)]
+    if own.local_rank and not own.rank:
+        pairs.append((own.local_size, scheduler.local_size))
+    for mine, theirs in pairs:
         if mine and theirs and mine.value != theirs.value:
             # A launcher that the scheduler started, such as torchrun, has ranks of its own.
             if size and (own.rank or own.local_rank):

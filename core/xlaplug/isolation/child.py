@@ -15,7 +15,12 @@ class Report(Protocol):
     def __call__(self, **answers: object) -> None: ...
 
 
+answers_descriptor = -1
+
+
 def serve(request: dict[str, Any]) -> None:
+    global answers_descriptor
+    answers_descriptor = request["answers"]
     # Python's own handler would wait for a native call that may never return.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_exit_when_orphaned, args=(request["parent"],), daemon=True).start()

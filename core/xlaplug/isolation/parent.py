@@ -5,8 +5,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -19,6 +21,7 @@ _BOOTSTRAP = (
 )
 _LOG_LIMIT = 1 << 20
 _LOG_PREFIX = re.compile(r"^(?:[IWEF]\d{4} |\d{4}-\d\d-\d\d ).*?:\d+\] ")
+_ERROR_LINE = re.compile(r"^E\d{4} |^[\d\-:. ]+ E ")
 _FATAL_LINE = re.compile(r"^F\d{4} |^[\d\-:. ]+ F |^ERROR: |^usage: |what\(\):")
 
 
@@ -30,6 +33,7 @@ class Outcome:
     error: errors.Error | None
     died: bool
     log: str
+    status: int | None
 
     def checked(self) -> dict[str, Any]:
         if self.error:
@@ -43,10 +47,13 @@ def run_isolated(
     *,
     timeout: float | None,
     verbose: bool = False,
+    variables: Mapping[str, str] | None = None,
+    on_report: Callable[[dict[str, Any]], None] | None = None,
 ) -> Outcome:
     """Call `task(report, **arguments)` in a child. Each `report(name=value)` outlives a crash.
 
-    `task` is "module:function", so that only the child pays for importing it.
+    `task` is "module:function", so that only the child pays for importing it. `on_report`
+    gets the reports so far, many times a second.
     """
     try:
         with tempfile.TemporaryFile() as answers, tempfile.TemporaryFile() as log:
@@ -58,8 +65,12 @@ def run_isolated(
                 "parent": os.getpid(),
             }
             os.set_inheritable(answers.fileno(), True)
-            status = _run(json.dumps(request), 2 if verbose else log.fileno(), timeout)
-            report, output = _read_answers(answers), _read_tail(log)
+            with _start(request, 2 if verbose else log.fileno(), variables or {}) as child:
+                try:
+                    status = _wait(child, timeout, answers, on_report)
+                finally:
+                    child.kill()
+            report, output = read_answers(answers), read_tail(log)
     except OSError as failure:
         raise errors.UnavailableError(
             f"Cannot run a child process: {failure}. Check that TMPDIR is writable and has room."
@@ -69,10 +80,10 @@ def run_isolated(
         warnings.warn(warning, stacklevel=2)
     if raised := report.pop("_raised", None):
         kind = getattr(errors, raised["type"], errors.Error)
-        return Outcome(report, kind(raised["message"]), False, output)
+        return Outcome(report, kind(raised["message"]), False, output, status)
     if report.pop("_finished", False):
-        return Outcome(report, None, False, output)
-    return Outcome(report, _death(status, timeout, output), status is not None, output)
+        return Outcome(report, None, False, output, status)
+    return Outcome(report, _death(status, timeout, output), status is not None, output, status)
 
 
 def fatal_lines(log: str) -> list[str]:
@@ -80,28 +91,50 @@ def fatal_lines(log: str) -> list[str]:
     return [_LOG_PREFIX.sub("", x).strip() for x in log.splitlines() if _FATAL_LINE.search(x)][:3]
 
 
-def _run(request: str, output: int, timeout: float | None) -> int | None:
+def error_lines(log: str) -> list[str]:
+    return [_LOG_PREFIX.sub("", x).strip() for x in log.splitlines() if _ERROR_LINE.search(x)][:3]
+
+
+def signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+
+
+def describe_status(status: int) -> str:
+    return f"was killed by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
+
+
+def _start(
+    request: dict[str, Any], output: int, variables: Mapping[str, str]
+) -> "subprocess.Popen[bytes]":
     # Descriptors stay open so that a shell's <(...) can be an input file.
-    command = [sys.executable, "-P", "-c", _BOOTSTRAP, request]
-    with subprocess.Popen(command, stdout=output, stderr=output, close_fds=False) as child:
-        try:
-            return child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            return None
-        finally:
-            child.kill()
+    command = [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(request)]
+    env = {**os.environ, **variables}
+    return subprocess.Popen(command, env=env, stdout=output, stderr=output, close_fds=False)
 
 
-def _read_answers(file: IO[bytes]) -> dict[str, Any]:
-    file.seek(0)
-    report: dict[str, Any] = {}
-    for line in file:
-        if line.endswith(b"\n"):
-            report |= json.loads(line)
-    return report
+def _wait(
+    child: "subprocess.Popen[bytes]",
+    timeout: float | None,
+    answers: IO[bytes],
+    on_report: Callable[[dict[str, Any]], None] | None,
+) -> int | None:
+    """The child's status, or None at the time-out."""
+    end = time.monotonic() + (timeout or float("inf"))
+    while child.poll() is None and time.monotonic() < end:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(0.02)
+        if on_report:
+            on_report(read_answers(answers))
+    return child.returncode
 
 
-def _read_tail(file: IO[bytes]) -> str:
+def read_answers(file: IO[bytes]) -> dict[str, Any]:
+    # Without moving the position, which the child shares.
+    *lines, _ = os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).split(b"\n")
+    return {name: value for line in lines for name, value in json.loads(line).items()}
+
+
+def read_tail(file: IO[bytes]) -> str:
     file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_LIMIT))
     return file.read().decode(errors="replace")
 
@@ -112,11 +145,7 @@ def _death(status: int | None, timeout: float | None, log: str) -> errors.Error:
             f"The plugin gave no answer within {timeout:g} s and was stopped. Allow it longer with "
             "--timeout, or see its output with --verbose."
         )
-    if status < 0:
-        name = next((s.name for s in signal.Signals if s == -status), f"signal {-status}")
-        ending = f"was killed by {name}"
-    else:
-        ending = f"exited with status {status}"
+    ending = describe_status(status)
     last_words = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])[:1000]
     return errors.AbortedError(
         f"The plugin's process {ending}" + (f": {last_words}" if last_words else ".") + "\n"

@@ -14,7 +14,8 @@ from typing import Any
 
 from xlaplug import errors
 from xlaplug.coordinator.terms import seconds
-from xlaplug.launch.outcome import Outcome, describe_status
+from xlaplug.isolation.parent import describe_status
+from xlaplug.launch.outcome import Outcome
 from xlaplug.launch.plan import Plan
 
 DEFAULT_GRACE = 5.0

@@ -52,12 +52,17 @@ class Output:
                     self._take(key.data, data)
                 else:
                     self._selector.unregister(key.fileobj)
-            for stream in self._streams:
-                if stream.pending and time.monotonic() - stream.since > _PAUSE:
-                    self._show(stream, len(stream.pending))
+            self._show_unfinished_lines()
         for stream in self._streams:
             self._show(stream, len(stream.pending))
         self._end_line()
+
+    def _show_unfinished_lines(self) -> None:
+        now = time.monotonic()
+        for stream in (x for x in self._streams if x.pending and now - x.since > _PAUSE):
+            # The delay may have been our reader's, with the rest of the line already in the pipe.
+            if all(key.data is not stream for key, _ in self._selector.select(0)):
+                self._show(stream, len(stream.pending))
 
     def _take(self, stream: _Stream, data: bytes) -> None:
         if not stream.pending or b"\n" in data:

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import socket
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from xlaplug.plugins.hooks import call_hook
 
 _MAX_PROCESSES = 4096
 _TORCH_PORT = 29500
+
+_environment_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
             "PYTHONUNBUFFERED": os.environ.get("PYTHONUNBUFFERED", "1"),
             **dict(_as_variables(choice, options)),
         }
-        ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
+        with _environment_lock:
+            ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
         yield Plan(choice.name, size, ranks)
 
 

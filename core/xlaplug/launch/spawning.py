@@ -68,8 +68,9 @@ def spawn(
             "task": str(task),
             "answers": list(map(str, answers)),
         }
+        flags = ["-P", *["-O"] * sys.flags.optimize, *(f"-W{x}" for x in sys.warnoptions)]
         outcome = run_job(
-            plan, [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(request)], grace
+            plan, [sys.executable, *flags, "-c", _BOOTSTRAP, json.dumps(request)], grace
         )
         by_rank = {rank.rank: answer for rank, answer in zip(plan.ranks, answers, strict=True)}
         if outcome.exit_status:
@@ -145,6 +146,15 @@ def _result_in(answer: Path, rank: int) -> Any:
         ) from failure
 
 
+def _restore_main(fn: Any, args: Sequence[Any]) -> None:
+    """Pickle finds a class by its name in `__main__`, and this process did not run that script."""
+    for item in (fn, *getattr(fn, "__globals__", {}).values(), *args):
+        for known in (item, type(item)):
+            is_named = inspect.isclass(known) or inspect.isfunction(known)
+            if is_named and known.__module__ == "__main__":
+                setattr(sys.modules["__main__"], known.__name__, known)
+
+
 def _run_rank(task: str, answers: Sequence[str]) -> None:
     global _is_unpickling
     world = World.from_env()
@@ -153,6 +163,7 @@ def _run_rank(task: str, answers: Sequence[str]) -> None:
         _is_unpickling = True
         fn, args, takes_rank, plugins = pickle.loads(Path(task).read_bytes())
         _is_unpickling = False
+        _restore_main(fn, args)
         for name, plugin in plugins.items():
             register_plugin(name, plugin)
         result = fn(world.rank, *args) if takes_rank else fn(*args)

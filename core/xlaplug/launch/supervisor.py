@@ -17,7 +17,8 @@ from dataclasses import asdict
 from typing import Any
 
 from xlaplug.distributed import blame
-from xlaplug.launch.outcome import Outcome, as_exit_status, describe_status, signal_name
+from xlaplug.isolation.parent import describe_status, signal_name
+from xlaplug.launch.outcome import Outcome, as_exit_status
 from xlaplug.launch.output import Output
 from xlaplug.launch.processes import Processes
 
@@ -81,12 +82,7 @@ class _Supervisor:
 
     def see_through(self) -> Outcome:
         processes = self.processes
-        self._wait(lambda: self._signals or processes.first_failed is not None or self._remote())
-        failure = None
-        if not self._signals:
-            self._wait(lambda: self._signals, self._grace if self._remote() else _SETTLING)
-            self._wait(lambda: self._signals or self._blamed_has_ended(), self._grace)
-            failure = self._failure()
+        failure = self._await_failure()
 
         interrupted = self._signals[:1] == [signal.SIGINT]
         processes.signal_ranks(signal.SIGINT if interrupted else signal.SIGTERM)
@@ -97,6 +93,20 @@ class _Supervisor:
         processes.end_all()
         self._drain_output()
         return self._outcome(failure)
+
+    def _await_failure(self) -> tuple[int, int, str] | None:
+        processes = self.processes
+        while True:
+            self._wait(
+                lambda: self._signals or processes.first_failed is not None or self._remote()
+            )
+            if self._signals:
+                return None
+            self._wait(lambda: self._signals, self._grace if self._remote() else _SETTLING)
+            self._wait(lambda: self._signals or self._blamed_has_ended(), self._grace)
+            # The ranks may have recovered from another host's fault meanwhile.
+            if (failure := self._failure()) or not processes.any_rank_runs:
+                return failure
 
     def tell(self, **answers: Any) -> None:
         with suppress(OSError):
@@ -129,8 +139,11 @@ class _Supervisor:
             return remote.rank, status, f"The job failed on another host. {remote.message}"
         if index is None:
             return None
-        if (blamed := self._blamed_index()) is not None and ranks[blamed].returncode:
+        first, blamed = blame.first_in(self._blame_file), self._blamed_index()
+        if blamed is not None and ranks[blamed].returncode:
             index = blamed
+        elif first and first.is_certain and blamed is not None and ranks[blamed].returncode is None:
+            return first.rank, 1, f"{first.message}\nIt did not exit by itself, and was stopped."
         rank, status = self._first_rank + index, ranks[index].returncode
         others = " The other ranks were stopped." if self.processes.any_rank_runs else ""
         return rank, as_exit_status(status), f"Rank {rank} {describe_status(status)}.{others}"
@@ -146,7 +159,7 @@ class _Supervisor:
 
     def _remote(self) -> blame.Blame | None:
         first = blame.first_in(self._blame_file)
-        return first if first and self._blamed_index() is None else None
+        return first if first and first.is_certain and self._blamed_index() is None else None
 
     def _wait(self, holds: Callable[[], object], seconds: float = math.inf) -> None:
         """Also ends when the last rank has."""
