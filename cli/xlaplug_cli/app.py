@@ -17,7 +17,9 @@ from xlaplug.plugins.selection import select
 from xlaplug.tools.request import Request
 from xlaplug_cli.listing import print_plugins
 from xlaplug_cli.output import fail, print_json, working
+from xlaplug_cli.progress import showing_progress
 from xlaplug_cli.views.doctor import show_diagnosis
+from xlaplug_cli.views.doctor_markdown import show_markdown
 from xlaplug_cli.views.info import show_info
 from xlaplug_cli.views.launch import show_plan
 from xlaplug_cli.views.results import show_results
@@ -111,15 +113,28 @@ def info(
 def doctor(
     plugin: Annotated[str | None, typer.Argument(help=_PLUGIN, show_default="all")] = None,
     options: Options = None,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Examine this interpreter's environment instead."),
+    ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Run on every rank, to compare them.")
+    ] = False,
     timeout: Timeout = 120,
     as_json: Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a bug report.")] = False,
     verbose: Verbose = False,
 ) -> None:
-    """Try each plugin, from finding it to running a program, and say what to fix."""
-    with working(as_json):
-        diagnosis = diagnose(Request(plugin, options or (), timeout, verbose))
+    """Find why an accelerator does not work, and say what to do."""
+    if as_json and markdown:
+        raise typer.BadParameter("Give --json or --markdown, not both.")
+    request = Request(plugin, options or (), timeout, verbose)
+    with working(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
+        diagnosis = diagnose(request, python=python, distributed=distributed, on_step=on_step)
     if as_json:
-        print_json(asdict(diagnosis))
+        print_json(diagnosis.as_document())
+    elif markdown:
+        show_markdown(diagnosis)
     else:
         show_diagnosis(diagnosis)
     raise typer.Exit(0 if diagnosis.healthy else 1)

@@ -1,6 +1,6 @@
 """Find, configure, load and diagnose PJRT plugins.
 
-The public API is what `__all__` lists here, and in `xlaplug.errors`, `.host` and `.torch`.
+The public API is what `__all__` lists here, and in `checks`, `errors`, `host` and `torch`.
 """
 
 from importlib import import_module

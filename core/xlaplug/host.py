@@ -1,6 +1,8 @@
 """What a plugin may want to know about this machine, read without loading or importing anything."""
 
+import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +10,10 @@ from typing import NamedTuple
 from xlaplug.errors import NotFoundError
 
 __all__ = ["PciDevice", "find_installed", "getenv", "pci_devices", "read_text", "sysroot"]
+
+
+# Set for the children of `xlaplug doctor --python`.
+_OTHER_PATH = "_XLAPLUG_SEARCH_PATH"
 
 
 class PciDevice(NamedTuple):
@@ -52,9 +58,22 @@ def pci_devices(vendor: int) -> list[PciDevice]:
 
 def find_installed(pattern: str) -> list[Path]:
     """The installed files that match a glob such as `acme/*.so`, in the order of `sys.path`."""
-    roots = dict.fromkeys(os.path.realpath(entry) for entry in sys.path)
+    roots = dict.fromkeys(os.path.realpath(entry) for entry in _search_path())
     return [
         path for root in roots if os.path.isdir(root) for path in sorted(Path(root).glob(pattern))
+    ]
+
+
+def _search_path() -> list[str]:
+    return list(json.loads(stated)) if (stated := getenv(_OTHER_PATH)) else sys.path
+
+
+def _look_in(path: list[str]) -> None:
+    """Find plugins in another environment's folders instead of this one's."""
+    os.environ[_OTHER_PATH] = json.dumps(path)
+    # Last, so that they supply only that environment's own plugin classes.
+    sys.path += [
+        entry for entry in path if not re.search(r"/python[0-9.t]+(\.zip|/lib-dynload)?$", entry)
     ]
 
 

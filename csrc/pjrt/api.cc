@@ -1,6 +1,7 @@
 #include "pjrt/api.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 #include <utility>
 
@@ -65,6 +66,10 @@ void Api::ThrowStatus(const char* function, PJRT_Error* error) const {
                                : "the plugin has no PJRT_Error_Message to say why";
   AskAbout(error, XLAPLUG_SLOT(PJRT_Error_Destroy));
   throw Error(code, std::string(function) + " failed: " + message);
+}
+
+void Api::Announce(const char* function) {
+  dprintf(announcements_, "{\"function\": \"%s\"}\n", function);
 }
 
 void Api::ThrowAbsent(const char* function, size_t offset) const {

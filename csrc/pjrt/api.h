@@ -71,6 +71,7 @@ class Api {
     CheckProcess();
     Function* function = Find(slot);
     if (function == nullptr) ThrowAbsent(slot.name, slot.offset);
+    if (announcements_ >= 0) Announce(slot.name);
     Padded<Args> args;
     fill(args.fields);
     PJRT_Error* error;
@@ -102,6 +103,9 @@ class Api {
     } catch (const std::exception&) {
     }
   }
+
+  // From now on, writes a line of JSON before each call, so that a crash can be placed.
+  static void AnnounceCallsOn(int descriptor) { announcements_ = descriptor; }
 
   // Throws in a forked child, where the plugin's threads no longer exist.
   void CheckProcess() const {
@@ -138,6 +142,8 @@ class Api {
   template <typename Args, typename Function>
   std::optional<Args> AskAbout(PJRT_Error* error, Slot<Args, Function> slot) const;
 
+  static void Announce(const char* function);
+
   [[noreturn]] void ThrowAbsent(const char* function, size_t offset) const;
   [[noreturn]] void ThrowEscaped(const char* function, const std::exception& escaped) const;
   [[noreturn]] void ThrowStatus(const char* function, PJRT_Error* error) const;
@@ -146,6 +152,7 @@ class Api {
 
   // Written only in a child that has just been forked, while it has one thread.
   static inline unsigned fork_depth_ = 0;
+  static inline int announcements_ = -1;
 
   const PJRT_Api* table_;
   std::string path_;

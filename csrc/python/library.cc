@@ -33,6 +33,9 @@ void BindLibrary(py::module_& module) {
   module.def("load_library", &LoadLibrary, py::return_value_policy::reference,
              py::call_guard<WithoutGil>());
 
+  module.def("api_version", [] { return std::pair(PJRT_API_MAJOR, PJRT_API_MINOR); });
+  module.def("announce_calls", &Api::AnnounceCallsOn);
+
   py::class_<Topology, std::shared_ptr<Topology>>(module, "Topology")
       .def(py::init([](Library& library, const std::string& name, const py::dict& options) {
         return MakeWithoutGil<Topology>(library, name, ToNamedValues(options));

@@ -2,14 +2,14 @@
 
 import argparse
 import os
-import platform
 import signal
 import socket
 import statistics
 import subprocess
 import sys
 import time
-from importlib.metadata import version
+
+from startup import describe_machine
 
 TARGET = 1.5
 
@@ -130,9 +130,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
 
-    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "ml_dtypes"))
-    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    print(f"{packages}; medians of {rounds} rounds\n")
+    describe_machine(rounds)
     print(f"{'':30}{'xlaplug':>9}{'JAX':>9}{'ratio':>7}")
     for size in (2, 8, 32):
         show(f"{size} processes", *race(PROCESSES, range(size), size, rounds)[0])

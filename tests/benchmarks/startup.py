@@ -41,18 +41,27 @@ def seconds(command):
     return time.perf_counter() - start
 
 
+def medians(commands, rounds):
+    """Taking turns, after one round to warm the caches."""
+    turns = [[seconds(command) for command in commands] for _ in range(rounds + 1)][1:]
+    return list(map(statistics.median, zip(*turns, strict=True)))
+
+
+def describe_machine(rounds):
+    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "ml_dtypes", "numpy"))
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    print(f"{packages}; medians of {rounds} rounds\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
 
-    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "ml_dtypes", "numpy"))
-    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    print(f"{packages}; medians of {rounds} rounds after one to warm the caches\n")
+    describe_machine(rounds)
     print(f"{'':24}{'xlaplug':>9}{'JAX':>9}{'ratio':>7}")
     for name, commands in RACES.items():
-        turns = [[seconds(command) for command in commands] for _ in range(rounds + 1)][1:]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        ours, theirs = medians(commands, rounds)
         verdict = "within" if ours / theirs <= TARGET else "MISSES"
         print(f"{name:24}{ours:8.3f}s{theirs:8.3f}s{ours / theirs:7.2f}  {verdict} {TARGET}")
 

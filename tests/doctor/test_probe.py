@@ -2,11 +2,12 @@ import os
 import select
 import subprocess
 import sys
-import time
-from pathlib import Path
+from contextlib import suppress
 
+import psutil
 import pytest
 
+from support.jobs import eventually
 from support.processes import document_of, run_cli
 from xlaplug.doctor.report import STAGES
 
@@ -40,7 +41,7 @@ def test_a_healthy_machine():
 
 def test_options_reach_the_probe():
     assert "2 device(s)" in doctor("-o", "cpu_device_count=2")["findings"][0]["message"]
-    (finding,) = doctor("cpu", CPU_NUM_DEVICES="many")["findings"]
+    _, finding = doctor("cpu", CPU_NUM_DEVICES="many")["findings"]
     assert (finding["id"], "CPU_NUM_DEVICES" in finding["message"]) == (
         "plugin-misconfigured",
         True,
@@ -53,6 +54,7 @@ def test_options_reach_the_probe():
         ("PJRT_Plugin_Initialize:13", "initialized", "initialize-failed", "failed on request"),
         ("PJRT_Plugin_Initialize:exit", "initialized", "initialize-failed", "with status 0"),
         ("PJRT_Client_Create:abort", "client", "client-failed", "SIGABRT: Check failed: the fake"),
+        ("PJRT_Buffer_ToHostBuffer:abort", "program", "program-failed", "PJRT_Buffer_ToHostBuffer"),
         ("PJRT_Client_Compile:12", "program", "program-failed", "PJRT_Client_Compile"),
         # The fake returns its argument, which is not twice its argument.
         ("PJRT_Client_Create:noisy", "program", "program-failed", "wrong answer"),
@@ -73,8 +75,9 @@ def test_a_hang_is_stopped(fake):
 
 def test_a_library_that_does_not_load(fake):
     fake.path.write_bytes(fake.path.read_bytes()[:5000])
-    (finding,) = doctor(fake)["findings"]
-    assert (finding["id"], finding["fix"]) == ("load-failed", "Reinstall or download it again.")
+    cause, effect = doctor(fake)["findings"]
+    assert (cause["id"], cause["fix"]) == ("library-corrupt", "Reinstall or download it again.")
+    assert (effect["id"], effect["caused_by"]) == ("load-failed", "library-corrupt")
 
 
 def test_one_plugins_crash_does_not_stop_the_rest(fake):
@@ -86,6 +89,7 @@ def test_one_plugins_crash_does_not_stop_the_rest(fake):
 def test_chips_without_their_library(machine):
     machine.tpus(4)
     finding = doctor(TPU_LIBRARY_PATH="/absent.so")["findings"][0]
+    assert finding["command"] == "unset TPU_LIBRARY_PATH"
     assert (finding["id"], finding["severity"]) == ("plugin-unavailable", "error")
     assert "tpu has 4 chip(s)" in finding["message"]
 
@@ -103,13 +107,17 @@ def test_an_unknown_name():
         assert "Did you mean 'cpu'" in str(document["findings"][0])
 
 
+def probes_of(parent):
+    with suppress(psutil.Error):
+        family = psutil.Process(parent.pid).children(recursive=True)
+        return [process for process in family if "doctor.probe" in str(process.cmdline())]
+    return []
+
+
 def test_the_probe_does_not_outlive_a_killed_doctor(fake):
     env = {**os.environ, "FAKE_PJRT_FAULT": "PJRT_Client_Create:block"}
     with subprocess.Popen([sys.executable, "-m", "xlaplug_cli", "doctor", fake], env=env) as parent:
-        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
-        while parent.poll() is None and not children.read_text():
-            time.sleep(0.01)
-        child = os.pidfd_open(int(children.read_text()))
+        child = os.pidfd_open(eventually(lambda: probes_of(parent))[0].pid)
         parent.kill()
     # Well short of the fake's own patience.
     assert select.select([child], [], [], 15)[0]

@@ -12,6 +12,9 @@ _CUDA_12_TOOLS = ["nvidia-cuda-nvcc-cu12==12.9.86", "nvidia-cuda-runtime-cu12==1
 WHEELS = {
     "cuda12-old": ["jax-cuda12-pjrt==0.4.38", *_CUDA_12_TOOLS],
     "cuda12-new": ["jax-cuda12-pjrt==0.12.1", *_CUDA_12_TOOLS],
+    "old-jax": ["jax==0.4.38", "jax-cuda12-plugin==0.4.38"],
+    "nvjitlink-old": ["nvidia-nvjitlink-cu12==12.1.105"],
+    "nvjitlink-new": ["nvidia-nvjitlink-cu12==12.9.86"],
     "cuda13": ["jax-cuda13-pjrt==0.12.1", "nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88"],
 }
 if platform.machine() == "x86_64":

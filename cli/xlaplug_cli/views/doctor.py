@@ -1,19 +1,26 @@
+import textwrap
+from collections.abc import Iterator
+
 from rich.table import Table
 from rich.text import Text
 
+from xlaplug.checks.finding import Finding
+from xlaplug.distributed.ranks import name_ranks
 from xlaplug.doctor.report import STAGES, Diagnosis
-from xlaplug_cli.views.layout import output_width, print_blocks, table
+from xlaplug_cli.views.layout import output_width, print_blocks, printable, table
 
 _VERDICTS = {"passed": ("ok", "green"), "failed": ("FAILED", "bold red"), "skipped": ("-", "dim")}
 _SEVERITY_STYLES = {"ok": "green", "info": "dim", "warning": "yellow", "error": "bold red"}
 _WIDTH_FOR_STAGE_COLUMNS = 60
+_INDENT = " " * len("warning ")
+_GIST = 240
 
 
 def _stages(diagnosis: Diagnosis) -> Table:
     narrow = output_width() < _WIDTH_FOR_STAGE_COLUMNS
     rows = table("Plugin", *(["Stages"] if narrow else map(str.capitalize, STAGES)))
     for plugin in diagnosis.plugins:
-        name = plugin.name + (" (default)" if plugin.name == diagnosis.default else "")
+        name = printable(plugin.name) + (" (default)" if plugin.name == diagnosis.default else "")
         cells = [Text(*_VERDICTS[plugin.stages[stage]]) for stage in STAGES]
         if narrow:
             reached = [
@@ -24,13 +31,58 @@ def _stages(diagnosis: Diagnosis) -> Table:
     return rows
 
 
-def show_diagnosis(diagnosis: Diagnosis) -> None:
-    findings = table("", "", show_header=False)
-    findings.columns[0].no_wrap = True
-    for finding in diagnosis.findings:
-        lead = "Fix: " if finding.severity in ("warning", "error") else ""
-        findings.add_row(
-            Text(finding.severity, _SEVERITY_STYLES[finding.severity]),
-            finding.message + (f"\n{lead}{finding.fix}" if finding.fix else ""),
+def _agreement(diagnosis: Diagnosis) -> Table:
+    rows = table("Subject", "Value", "Ranks", "")
+    subjects = [row.subject for row in diagnosis.agreement]
+    for index, row in enumerate(diagnosis.agreement):
+        rows.add_row(
+            printable(row.subject) if subjects.index(row.subject) == index else "",
+            printable(row.value),
+            name_ranks(row.ranks).partition(" ")[2],
+            Text("<- odd" if row.is_odd else "", "bold red"),
         )
-    print_blocks(_stages(diagnosis), findings)
+    return rows
+
+
+def _finding(finding: Finding) -> Iterator[Text]:
+    if finding.caused_by:
+        if finding.severity != "info":
+            gist = textwrap.shorten(finding.message, _GIST, placeholder=" ...")
+            yield from _wrapped(Text(_INDENT + "So: "), gist, "dim")
+        return
+    is_fault = finding.severity in ("warning", "error")
+    label = Text(finding.severity.ljust(len(_INDENT)), _SEVERITY_STYLES[finding.severity])
+    yield from _wrapped(label, (f"[{finding.id}] " if is_fault else "") + finding.message)
+    if finding.fix:
+        yield from _wrapped(Text(_INDENT), ("Fix: " if is_fault else "") + finding.fix)
+    if finding.command:
+        # Never wrapped, so that it can be pasted.
+        yield Text(f"{_INDENT}  {printable(finding.command)}", "bold")
+
+
+def _wrapped(lead: Text, text: str, style: str = "") -> Iterator[Text]:
+    width = max(output_width() - len(lead), 20)
+    for paragraph in printable(text).splitlines():
+        hanging = "    " if paragraph.startswith(" ") else ""
+        for line in textwrap.wrap(
+            paragraph,
+            width,
+            subsequent_indent=hanging,
+            break_long_words=False,
+            break_on_hyphens=False,
+        ):
+            yield Text.assemble(lead, (line, style))
+            lead = Text(" " * len(lead))
+
+
+def show_diagnosis(diagnosis: Diagnosis) -> None:
+    lines: list[Text] = []
+    after_fault = False
+    for finding in diagnosis.findings:
+        if not finding.caused_by:
+            lines += [Text()] * after_fault
+            after_fault = finding.severity in ("warning", "error")
+        lines += _finding(finding)
+    tables = [_stages(diagnosis)] if diagnosis.plugins else []
+    tables += [_agreement(diagnosis)] if diagnosis.agreement else []
+    print_blocks(*tables, Text("\n").join(lines))

@@ -1,10 +1,12 @@
 """A console and tables that suit terminals of any width, and pipes."""
 
 import os
+import re
 import sys
 
 from rich.console import Console
 from rich.table import Column, Table
+from rich.text import Text
 
 # In a pipe nothing is wrapped, so that a path stays whole for grep.
 _PIPE_WIDTH = 4096
@@ -14,8 +16,13 @@ def output_width() -> int:
     return Console().width if sys.stdout.isatty() or os.environ.get("COLUMNS") else _PIPE_WIDTH
 
 
-def print_blocks(*blocks: Table | str) -> None:
-    """Markup is off throughout: paths and plugins' messages hold brackets."""
+def printable(text: str) -> str:
+    """Control characters in a path or a message are shown, not obeyed."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def print_blocks(*blocks: Table | Text | str) -> None:
+    """Markup is off throughout: paths and messages hold brackets. A Text is not wrapped."""
     plain = bool(os.environ.get("NO_COLOR"))
     console = Console(
         width=output_width(),
@@ -28,7 +35,7 @@ def print_blocks(*blocks: Table | str) -> None:
         for index, block in enumerate(blocks):
             if index:
                 console.line()
-            console.print(block)
+            console.print(block, soft_wrap=isinstance(block, Text))
     print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from xlaplug import _native
 from xlaplug.errors import DataLossError
+from xlaplug.isolation import child
 from xlaplug.isolation.child import Report
 from xlaplug.plugins.selection import select
 from xlaplug.programs.self_test import SELF_TEST
@@ -13,7 +15,8 @@ from xlaplug.tools.request import command_line_layer
 
 
 def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
-    report(step="configure")
+    _native.announce_calls(child.answers_descriptor)
+    report(step="configure", own_api_version="{}.{}".format(*_native.api_version()))
     choice = select(plugin)
     settings = startup.prepare(choice, command_line_layer(options))
     report(step="load")

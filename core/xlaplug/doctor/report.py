@@ -1,19 +1,11 @@
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, TypeAlias
 
-Severity: TypeAlias = Literal["ok", "info", "warning", "error"]
+from xlaplug.checks.finding import Finding
+
 Verdict: TypeAlias = Literal["passed", "failed", "skipped"]
 
 STAGES = ("found", "loaded", "initialized", "client", "program")
-
-
-@dataclass(frozen=True)
-class Finding:
-    id: str
-    severity: Severity
-    message: str
-    fix: str = ""
-    plugin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -21,17 +13,37 @@ class Examination:
     name: str
     library: str | None
     stages: dict[str, Verdict]
+    libraries: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """One value of one thing that the ranks of a job should agree on."""
+
+    subject: str
+    value: str
+    ranks: list[int]
+    is_odd: bool
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     findings: list[Finding]
-    plugins: list[Examination]
-    default: str | None
+    plugins: list[Examination] = field(default_factory=list)
+    default: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    agreement: list[Agreement] = field(default_factory=list)
 
     @property
     def healthy(self) -> bool:
         return all(finding.severity != "error" for finding in self.findings)
+
+    def as_document(self) -> dict[str, Any]:
+        document = asdict(self)
+        for finding in document["findings"]:
+            del finding["explains"]
+            finding["fix"] = "\n".join(filter(None, (finding["fix"], finding["command"])))
+        return document
 
 
 def stages(passed: int, failed: bool) -> dict[str, Verdict]:

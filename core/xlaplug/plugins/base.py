@@ -1,11 +1,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xlaplug.distributed.world import World
 from xlaplug.errors import UnimplementedError
 from xlaplug.options.schema import Option
+
+if TYPE_CHECKING:
+    from xlaplug.checks import Check
 
 
 class DevicePlugin:
@@ -32,6 +35,12 @@ class DevicePlugin:
 
     probe_topology: tuple[str, Mapping[str, Any]] | None = None
     """A topology's name and options, to try flags by compiling for it and not on the hardware."""
+
+    package_patterns: Sequence[str] = ()
+    """Globs for the packages of its runtime, whose versions and files the doctor then checks."""
+
+    other_variables: Sequence[str] = ()
+    """Variables that it reads beside its options', so that the doctor can spot a misspelling."""
 
     def library_path(self) -> str | os.PathLike[str]:
         """The PJRT library. Raise `errors.NotFoundError` with the remedy if it is not installed."""
@@ -87,6 +96,14 @@ class DevicePlugin:
     def probe_options(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
         """Changes to `options` for a short-lived client, such as the doctor's."""
         return {}
+
+    def probe_variables(self) -> Mapping[str, str]:
+        """Variables for the doctor's children, JAX among them, that keep those harmless."""
+        return {}
+
+    def doctor_checks(self) -> "Sequence[Check]":
+        """Functions from a `checks.Checkup` to `checks.Finding`s. They run even without chips."""
+        return ()
 
     def before_load(self, library: Path) -> None:
         """Called before each use of the library, the first included: preload, set variables."""

@@ -1,9 +1,11 @@
 """Gathers the candidates from every source, in order of precedence."""
 
 import re
+import sys
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from xlaplug import host
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.plugins import entry_points, environment, wheels
 from xlaplug.plugins.base import DevicePlugin
@@ -35,7 +37,13 @@ def discover() -> Catalog:
 
 
 def _in_order_of_precedence() -> Iterator[Candidate]:
-    points = entry_points.read_entry_points((entry_points.GROUP, *wheels.GROUPS))
+    path = host._search_path()
+    points = entry_points.read_entry_points((entry_points.GROUP, *wheels.GROUPS), path)
+    if path is not sys.path:
+        # In another environment, our own classes serve where it has none.
+        declared = {(point.name, point.value) for point in points}
+        own = entry_points.read_entry_points([entry_points.GROUP], sys.path)
+        points += [point for point in own if (point.name, point.value) not in declared]
     yield from list(_registered.values())
     yield from environment.named_libraries()
     yield from environment.single_library()

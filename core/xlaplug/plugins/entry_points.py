@@ -17,10 +17,10 @@ ORIGIN_PREFIX = "entry point of "
 _instances: dict[tuple[str, str], DevicePlugin] = {}
 
 
-def read_entry_points(groups: Sequence[str]) -> list[EntryPoint]:
+def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint]:
     """Package by package, since `entry_points()` gives up on all at one corrupt file."""
     found: dict[tuple[str, str, str], EntryPoint] = {}
-    for distribution in distributions():
+    for distribution in distributions(path=path):
         try:
             text = distribution.read_text("entry_points.txt") or ""
             points = distribution.entry_points if any(group in text for group in groups) else ()

@@ -77,7 +77,7 @@ def _check_members(plugin: DevicePlugin) -> None:
         if callable(default):
             require(callable(getattr(plugin, member)), member, "a method")
     require(isinstance(plugin.priority, int), "priority", "an integer")
-    for member in ("option_schema", "aliases", "library_patterns", "flag_variables"):
+    for member in (name for name, default in vars(DevicePlugin).items() if type(default) is tuple):
         items, kind = getattr(plugin, member), Option if member == "option_schema" else str
         is_list = isinstance(items, list | tuple) and all(isinstance(x, kind) for x in items)
         require(is_list, member, f"a list of {kind.__name__}")

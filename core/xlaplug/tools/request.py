@@ -1,6 +1,6 @@
 """What every command that loads a plugin is asked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,14 @@ class Request:
     timeout: float | None = None
     verbose: bool = False
 
-    def run(self, task: str, **arguments: Any) -> Outcome:
+    def run(
+        self, task: str, variables: Mapping[str, str] | None = None, **arguments: Any
+    ) -> Outcome:
         """Call `task(report, plugin, options, **arguments)` in a child."""
         arguments |= {"plugin": self.plugin, "options": list(self.options)}
-        return run_isolated(task, arguments, timeout=self.timeout, verbose=self.verbose)
+        return run_isolated(
+            task, arguments, timeout=self.timeout, verbose=self.verbose, variables=variables
+        )
 
 
 def command_line_layer(options: Sequence[str]) -> Layer:

@@ -5,16 +5,19 @@ import re
 
 from xlaplug import Option, host
 
+# The oldest driver that runs each major version of CUDA.
+FIRST_DRIVERS = {12: 525, 13: 580}
+
 _NVIDIA = 0x10DE
 # VGA and 3D controllers; an NVSwitch is a bridge, and a card's audio function is neither.
 _GPU_CLASSES = (0x0300, 0x0302)
 _CONTAINER_FILES = (".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io")
-_STATED_COUNT = Option("GPU_NUM_DEVICES", int, minimum=0, env=("GPU_NUM_DEVICES",))
+STATED_COUNT = Option("GPU_NUM_DEVICES", int, minimum=0, env=("GPU_NUM_DEVICES",))
 
 
 def usable_count() -> int:
     """GPU_NUM_DEVICES replaces the count, but cannot show what CUDA_VISIBLE_DEVICES hides."""
-    stated = _STATED_COUNT.from_env()
+    stated = STATED_COUNT.from_env()
     if not isinstance(stated, int):
         return visible_count()
     listed = visible_entries()
@@ -23,7 +26,7 @@ def usable_count() -> int:
 
 def visible_count() -> int:
     """How many GPUs CUDA would show this process."""
-    gpus, listed = _attached(), visible_entries()
+    gpus, listed = attached(), visible_entries()
     if listed is None:
         return len(gpus)
     return _count_selected(listed, None if is_wsl() else gpus)
@@ -40,12 +43,25 @@ def is_wsl() -> bool:
     return os.path.exists(host.sysroot() / "dev/dxg")
 
 
+def in_container() -> bool:
+    return any(os.path.exists(host.sysroot() / name) for name in _CONTAINER_FILES)
+
+
+def on_the_bus() -> list[host.PciDevice]:
+    return [pci for pci in host.pci_devices(_NVIDIA) if pci.device_class >> 8 in _GPU_CLASSES]
+
+
+def driver_version() -> str | None:
+    """The kernel module's."""
+    match = re.search(r"\s(\d+(?:\.\d+)+)", host.read_text("proc/driver/nvidia/version"))
+    return match[1] if match else None
+
+
 def driver_major_version() -> int | None:
-    match = re.search(r"\s(\d+)\.\d+", host.read_text("proc/driver/nvidia/version"))
-    return int(match[1]) if match else None
+    return int(version.partition(".")[0]) if (version := driver_version()) else None
 
 
-def _attached() -> list[str | None]:
+def attached() -> list[str | None]:
     """The UUID, where known, of each GPU that this process could open."""
     root = host.sysroot()
     nodes = {path.name.removeprefix("nvidia") for path in root.glob("dev/nvidia[0-9]*")}
@@ -66,9 +82,7 @@ def _attached() -> list[str | None]:
     if details:
         # The driver makes missing nodes on first use, but only in the kernel's own /dev.
         return uuids if re.search(r" /dev devtmpfs ", host.read_text("proc/self/mounts")) else []
-    if any(os.path.exists(root / name) for name in _CONTAINER_FILES):
-        return []
-    return [None for pci in host.pci_devices(_NVIDIA) if pci.device_class >> 8 in _GPU_CLASSES]
+    return [] if in_container() else [None for _ in on_the_bus()]
 
 
 def _field(text: str, name: str) -> str | None:

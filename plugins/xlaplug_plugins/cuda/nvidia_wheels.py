@@ -28,31 +28,35 @@ _OWN_FOLDER = ("nccl", "nvshmem", "cudnn")
 
 
 def preload(plugin_library: Path) -> None:
-    major = _cuda_major(plugin_library)
-    if major is None:
-        return
-    for folder, name in _LIBRARIES:
-        if major >= 13 and folder not in _OWN_FOLDER:
-            folder = f"cu{major}"
-        found = _find(plugin_library, f"{folder}/lib/lib{name}.so.*")
+    for _, name in _LIBRARIES:
         try:
-            if found:
-                ctypes.CDLL(str(found[0]))
+            if found := wheel_library(plugin_library, name):
+                ctypes.CDLL(str(found))
         except OSError as failure:
             # Most programs need few of these, and the system may have its own copy.
             warnings.warn(f"Cannot preload {failure}. Reinstall its wheel.", stacklevel=1)
 
 
+def wheel_library(plugin_library: Path, name: str) -> Path | None:
+    """`name` is such as cudnn."""
+    if (major := cuda_major(plugin_library)) is None:
+        return None
+    folder = next(folder for folder, library in _LIBRARIES if library == name)
+    if major >= 13 and folder not in _OWN_FOLDER:
+        folder = f"cu{major}"
+    return next(iter(_find(plugin_library, f"{folder}/lib/lib{name}.so.*")), None)
+
+
 def toolkit_folder(plugin_library: Path) -> Path | None:
     """The folder of the wheel's bin/ptxas and nvvm/libdevice."""
-    major = _cuda_major(plugin_library)
+    major = cuda_major(plugin_library)
     if major is None:
         return None
     found = _find(plugin_library, f"{'cuda_nvcc' if major < 13 else f'cu{major}'}/bin/ptxas")
     return found[0].parents[1] if found else None
 
 
-def _cuda_major(plugin_library: Path) -> int | None:
+def cuda_major(plugin_library: Path) -> int | None:
     """None for a build from outside a wheel, which is left to the system's CUDA."""
     match = re.fullmatch(r"xla_cuda(\d+)", plugin_library.resolve().parent.name)
     return int(match[1]) if match else None

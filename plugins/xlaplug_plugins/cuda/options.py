@@ -69,13 +69,13 @@ SCHEMA = (
     ),
 )
 
-_UNIFIED_MEMORY = Option("TF_FORCE_UNIFIED_MEMORY", bool, env=("TF_FORCE_UNIFIED_MEMORY",))
+UNIFIED_MEMORY = Option("TF_FORCE_UNIFIED_MEMORY", bool, env=("TF_FORCE_UNIFIED_MEMORY",))
 
 
 def validate(options: Mapping[str, Any], gpu_count: int) -> None:
     """What the library leaves unchecked. `gpu_count` is 0 when it is not known."""
     fraction = options.get("memory_fraction", 0.75)
-    if fraction == float("inf") or (fraction > 1 and not _UNIFIED_MEMORY.from_env()):
+    if fraction == float("inf") or (fraction > 1 and not UNIFIED_MEMORY.from_env()):
         raise errors.InvalidArgumentError(
             f"memory_fraction is {fraction:g}, more than all of a GPU's memory. Give a share "
             "such as 0.8 or 80%, or set TF_FORCE_UNIFIED_MEMORY=true to spill into host memory."

@@ -1,15 +1,17 @@
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xlaplug import DevicePlugin, World, errors, host
 from xlaplug_plugins.cuda import gpus
 from xlaplug_plugins.cuda.options import SCHEMA, validate
 
-_FIRST_DRIVER_FOR_CUDA_13 = 580
+if TYPE_CHECKING:
+    from xlaplug.checks import Check
+
 _DATA_DIR_FLAG = "xla_gpu_cuda_data_dir"
 
 
@@ -18,6 +20,8 @@ class CudaPlugin(DevicePlugin):
     option_schema = SCHEMA
     aliases = ("gpu",)
     library_patterns = ("xla_cuda_plugin*.so",)
+    package_patterns = ("nvidia-cu[bdfrs]*", "nvidia-nccl*", "nvidia-nv[jsv]*")
+    other_variables = ("CUDA_VISIBLE_DEVICES", "GPU_NUM_DEVICES", "TF_FORCE_UNIFIED_MEMORY")
     probe_topology = ("", MappingProxyType({"target_config": "", "topology": "1x1x1"}))
 
     def library_candidates(self) -> Mapping[str, Path]:
@@ -64,6 +68,14 @@ class CudaPlugin(DevicePlugin):
         # A job that is running may need the memory.
         return {"preallocate": False, **alone}
 
+    def probe_variables(self) -> dict[str, str]:
+        return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "CUDA_CACHE_DISABLE": "1"}
+
+    def doctor_checks(self) -> "Sequence[Check]":
+        from xlaplug_plugins.cuda.checks import CHECKS
+
+        return CHECKS
+
     def requires_xla_coordinator(self) -> bool:
         return World.from_env().size > 1
 
@@ -104,7 +116,7 @@ class CudaPlugin(DevicePlugin):
 
 
 def _driver_predates_cuda_13() -> bool:
-    return (gpus.driver_major_version() or _FIRST_DRIVER_FOR_CUDA_13) < _FIRST_DRIVER_FOR_CUDA_13
+    return 0 < (gpus.driver_major_version() or 0) < gpus.FIRST_DRIVERS[13]
 
 
 def _own_devices(world: World) -> list[int] | None:

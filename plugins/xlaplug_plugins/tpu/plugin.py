@@ -1,13 +1,16 @@
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xlaplug
 from xlaplug import DevicePlugin, Option, World, errors, host
 from xlaplug_plugins.tpu import chips, processes
 from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, bounds_in, parse_index
+
+if TYPE_CHECKING:
+    from xlaplug.checks import Check
 
 _SCHEMA = (
     Option("ml_framework_name", str, "The framework's name, for libtpu's own records."),
@@ -37,6 +40,13 @@ class TpuPlugin(DevicePlugin):
     option_schema = _SCHEMA
     library_patterns = ("libtpu*",)
     flag_variables = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
+    package_patterns = ("libtpu*",)
+    other_variables = (
+        *BOUNDS_VARIABLES,
+        "TPU_LIBRARY_PATH",
+        "TPU_VISIBLE_CHIPS",
+        "TPU_SKIP_MDS_QUERY",
+    )
     probe_topology = ("v5e:2x2", MappingProxyType({}))
 
     def library_candidates(self) -> Mapping[str, Path]:
@@ -80,6 +90,15 @@ class TpuPlugin(DevicePlugin):
 
     def assigned_chip(self, world: World) -> str | None:
         return host.getenv("TPU_VISIBLE_CHIPS")
+
+    def probe_variables(self) -> dict[str, str]:
+        skip = {} if chips.on_real_tpu_host() else {"TPU_SKIP_MDS_QUERY": "1"}
+        return {"TPU_LOG_DIR": "disabled", **skip}
+
+    def doctor_checks(self) -> "Sequence[Check]":
+        from xlaplug_plugins.tpu.checks import CHECKS
+
+        return CHECKS
 
     def before_load(self, library: Path) -> None:
         # Otherwise libtpu asks a cloud metadata address, and stalls where there is none.

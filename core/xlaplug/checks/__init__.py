@@ -1,0 +1,21 @@
+"""What a plugin's own checks for `xlaplug doctor` are written with. See `doctor_checks`."""
+
+from xlaplug.checks import shell
+from xlaplug.checks.checkup import Check, Checkup
+from xlaplug.checks.finding import Finding
+from xlaplug.checks.holders import describe_process, holders_of, may_open
+from xlaplug.checks.loader import LoadedLibrary, Loader
+from xlaplug.checks.packages import Package
+
+__all__ = [
+    "Check",
+    "Checkup",
+    "Finding",
+    "LoadedLibrary",
+    "Loader",
+    "Package",
+    "describe_process",
+    "holders_of",
+    "may_open",
+    "shell",
+]

@@ -1,0 +1,128 @@
+"""What the dynamic loader reads in a shared library."""
+
+import ctypes
+import os
+import struct
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+_SYMBOL = struct.Struct("<IBBHQQ")
+_GLOBAL = 1
+_MACHINES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_386": "32-bit x86"}
+
+
+@dataclass(eq=False)
+class Elf:
+    """`damage` says why it cannot be loaded at all."""
+
+    damage: str | None = None
+    machine: str = ""
+    soname: str | None = None
+    needed: list[str] = field(default_factory=list)
+    rpath: list[str] = field(default_factory=list)
+    runpath: list[str] | None = None
+    versions_defined: set[str] = field(default_factory=set)
+    versions_needed: dict[str, list[str]] = field(default_factory=dict)
+    _file_by_version: dict[int, str] = field(default_factory=dict)
+    _tables: tuple[bytes, bytes, bytes] = (b"", b"", b"")
+
+    @property
+    def defined(self) -> set[str]:
+        return self._symbols[0]
+
+    @property
+    def undefined(self) -> dict[str, str | None]:
+        """Each symbol that it must find elsewhere, with the library that it names for it."""
+        return self._symbols[1]
+
+    @cached_property
+    def _symbols(self) -> tuple[set[str], dict[str, str | None]]:
+        # Unpacked here: pyelftools takes a hundred times as long over a large table.
+        table, names, versions = self._tables
+        defined: set[str] = set()
+        undefined: dict[str, str | None] = {}
+        entries = _SYMBOL.iter_unpack(table[: len(table) - len(table) % _SYMBOL.size])
+        for index, (start, kind, _, section, _, _) in enumerate(entries):
+            name = names[start : names.find(b"\0", start)].decode(errors="replace")
+            if section and kind >> 4:
+                defined.add(name)
+            elif name and kind >> 4 == _GLOBAL:
+                version = int.from_bytes(versions[2 * index : 2 * index + 2], "little") & 0x7FFF
+                undefined[name] = self._file_by_version.get(version)
+        return defined, undefined
+
+
+def read_elf(path: Path) -> Elf:
+    return _read(os.path.realpath(path))
+
+
+@cache
+def _read(path: str) -> Elf:
+    try:
+        with open(path, "rb") as file:
+            if (start := file.read(4)) != b"\x7fELF":
+                return Elf("it is not an ELF file" if start else "it is empty")
+            return _parse(ELFFile(file), os.path.getsize(path))
+    except OSError as failure:
+        return Elf(f"it cannot be read ({failure.strerror})")
+    except Exception:
+        # A damaged file can fail in the parser in any way at all.
+        return Elf("it is truncated or corrupt")
+
+
+def _parse(file: Any, size: int) -> Elf:
+    machine = str(file["e_machine"])
+    elf = Elf(machine=_MACHINES.get(machine, machine.removeprefix("EM_").lower()))
+    if file.elfclass != 64:
+        elf.machine = elf.machine if "32" in elf.machine else f"32-bit {elf.machine}"
+        return elf
+    segments = list(file.iter_segments())
+    if any(segment["p_offset"] + segment["p_filesz"] > size for segment in segments):
+        return Elf("it is truncated")
+    for segment in segments:
+        for tag in segment.iter_tags() if segment["p_type"] == "PT_DYNAMIC" else ():
+            match tag["d_tag"]:
+                case "DT_NEEDED":
+                    elf.needed.append(tag.needed)
+                case "DT_SONAME":
+                    elf.soname = tag.soname
+                case "DT_RPATH":
+                    elf.rpath = tag.rpath.split(":")
+                case "DT_RUNPATH":
+                    elf.runpath = tag.runpath.split(":")
+    _parse_sections(file, elf, size)
+    return elf
+
+
+def _parse_sections(file: Any, elf: Elf, size: int) -> None:
+    table = names = versions = b""
+    for section in file.iter_sections():
+        if section["sh_type"] != "SHT_NOBITS" and section["sh_size"] > size:
+            raise ValueError("a section is larger than its file")
+        match section["sh_type"]:
+            case "SHT_DYNSYM":
+                table, names = section.data(), section.stringtable.data()
+            case "SHT_GNU_versym":
+                versions = section.data()
+            case "SHT_GNU_verdef":
+                elf.versions_defined = {next(aux).name for _, aux in section.iter_versions()}
+            case "SHT_GNU_verneed":
+                for library, wanted in section.iter_versions():
+                    for version in wanted:
+                        elf.versions_needed.setdefault(library.name, []).append(version.name)
+                        elf._file_by_version[version["vna_other"]] = library.name
+    elf._tables = (table, names, versions)
+
+
+def demangle(symbol: str) -> str:
+    with suppress(OSError, AttributeError):
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+        function.restype = ctypes.c_char_p
+        if symbol.startswith("_Z") and (plain := function(symbol.encode(), None, None, None)):
+            return str(plain.decode(errors="replace"))
+    return symbol

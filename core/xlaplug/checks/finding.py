@@ -1,0 +1,44 @@
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, TypeAlias, get_args
+
+from xlaplug.errors import InvalidArgumentError
+
+Severity: TypeAlias = Literal["ok", "info", "warning", "error"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What was seen, and what to do about it: `fix` in words, `command` for a POSIX shell.
+
+    `explains` has the ids of the findings that this fault would cause, which then fold under it.
+    The doctor fills in `plugin` and `caused_by`.
+    """
+
+    id: str
+    severity: Severity
+    message: str
+    fix: str = ""
+    _: KW_ONLY
+    command: str = ""
+    explains: Sequence[str] = ()
+    plugin: str | None = None
+    caused_by: str | None = None
+
+    def __post_init__(self) -> None:
+        texts = (self.id, self.message, self.fix, self.command, *self.explains)
+        if self.severity not in get_args(Severity) or not all(type(x) is str for x in texts):
+            raise InvalidArgumentError(
+                f"The finding {self.id!r} is malformed. Give texts, and one of the severities "
+                f"{', '.join(get_args(Severity))}."
+            )
+
+    @property
+    def _is_fault(self) -> bool:
+        return self.severity in ("warning", "error")
+
+
+def some_of(items: Iterable[object], limit: int = 5) -> str:
+    texts = list(dict.fromkeys(map(str, items)))
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest

@@ -1,0 +1,39 @@
+"""A plugin and its caller that disagree on the PJRT C API. Different minor versions need not."""
+
+import re
+from collections.abc import Iterator
+
+from xlaplug.checks.checkup import Checkup
+from xlaplug.checks.finding import Finding
+from xlaplug.checks.packages import Package
+
+_REFUSAL = re.compile(r"Unexpected (PJRT_\w+) size|Mismatched PJRT plugin|PJRT API version.*older")
+
+
+def api_mismatch(
+    failure: str,
+    checkup: Checkup,
+    plugin_version: str | None,
+    caller: Package | str,
+    caller_version: str | None,
+) -> Iterator[Finding]:
+    if not (refusal := _REFUSAL.search(failure)):
+        return
+    stated = re.search(r"framework PJRT API version \(?([0-9]+\.[0-9]+)", failure)
+    caller_version = caller_version or (stated and stated[1])
+    owner = checkup._packages.owner_of(checkup.library) if checkup.library else None
+    names = [package.name for package in (owner, caller) if isinstance(package, Package)]
+    names += ["jax"] * ("jaxlib" in names)
+    yield Finding(
+        "api-mismatch",
+        "error",
+        f"{owner or checkup.library} implements PJRT API {plugin_version or 'of another version'}, "
+        f"and {caller} calls it with {caller_version or 'another'}"
+        + (f". They disagree on the size of {refusal[1]}." if refusal[1] else "."),
+        "Use releases of the two from the same time.",
+        command=checkup.installer(owner).install(*names, upgrade=True) if names else "",
+        explains=(
+            *("initialize-failed", "client-failed", "program-failed"),
+            *("jax-failed", "jax-not-on-accelerator"),
+        ),
+    )

@@ -1,0 +1,46 @@
+"""Puts root causes first, each followed by its consequences."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from xlaplug.checks.finding import Finding
+
+_SEVERITY_ORDER = ("error", "warning", "ok", "info")
+
+
+def arrange(findings: Iterable[Finding]) -> list[Finding]:
+    """Findings of one severity keep their order, which is that of the checks."""
+    distinct: dict[tuple[str, str], Finding] = {}
+    for finding in findings:
+        distinct.setdefault((finding.id, finding.message), finding)
+    ranked = sorted(distinct.values(), key=lambda x: _SEVERITY_ORDER.index(x.severity))
+    faults = [
+        index for index, finding in enumerate(ranked) if finding._is_fault and finding.explains
+    ]
+
+    def root_of(index: int) -> int:
+        chain = [index]
+        while causes := [
+            i for i in faults if i not in chain and _explains(ranked[i], ranked[index])
+        ]:
+            chain.append(index := causes[0])
+        return index
+
+    families: dict[int, list[int]] = {}
+    for index in range(len(ranked)):
+        families.setdefault(root_of(index), []).append(index)
+    arranged: dict[int, Finding] = {}
+    for root, members in families.items():
+        cause = ranked[root]
+        # What causes an error is one.
+        if any(ranked[member].severity == "error" for member in members):
+            cause = replace(cause, severity="error")
+        arranged.setdefault(root, cause)
+        for member in members:
+            arranged.setdefault(member, replace(ranked[member], caused_by=cause.id))
+    return list(arranged.values())
+
+
+def _explains(cause: Finding, effect: Finding) -> bool:
+    related = cause.plugin == effect.plugin or None in (cause.plugin, effect.plugin)
+    return related and effect.id in cause.explains

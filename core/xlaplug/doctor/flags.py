@@ -1,0 +1,82 @@
+"""XLA_FLAGS and its like. Only a library knows its flags, so most is learned from its refusal."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from xlaplug.checks import shell
+from xlaplug.checks.finding import Finding
+
+_BREAKS = ("load-failed", "initialize-failed", "client-failed", "program-failed", "jax-failed")
+
+
+def flag_syntax(variables: Iterable[str]) -> Iterator[Finding]:
+    for variable in variables:
+        text = os.environ.get(variable, "").strip()
+        words = shell.split_flags(text)
+        # A value that starts with no dash names a file of flags.
+        if len(words) == 1 and os.path.isfile(text):
+            continue
+        mended = _mend(text)
+        if (words and not words[0].startswith("--")) or (mended != words and _has_bad_dash(words)):
+            yield Finding(
+                "setting-malformed",
+                "error",
+                f"{variable} is {text!r}, but each flag must be written --name=value.",
+                "Write it so.",
+                command=shell.export(variable, " ".join(mended))
+                if mended
+                else shell.unset(variable),
+                explains=(*_BREAKS, "flag-refused"),
+            )
+            continue
+        values: dict[str, set[str]] = {}
+        for word in words:
+            values.setdefault(shell.flag_name(word), set()).add(word)
+        for flag in (flag for flag, spellings in values.items() if len(spellings) > 1):
+            if last := shell.flag_value(variable, flag):
+                yield Finding(
+                    "settings-contradict",
+                    "warning",
+                    f"{variable} sets {flag} more than once: {' and '.join(sorted(values[flag]))}.",
+                    "Keep the last, which is the one that counts.",
+                    command=shell.set_flag(variable, flag, last),
+                )
+
+
+def _has_bad_dash(words: list[str]) -> bool:
+    return any(re.match(r"(?!--)\W*xla_", word) for word in words)
+
+
+def _mend(text: str) -> list[str]:
+    """Mends quotes around the whole, and dashes that are missing or were typeset."""
+    if text[:1] in ("'", '"') and text[-1] == text[0]:
+        text = text[1:-1]
+    words = (re.sub(r"^\W*(?=xla_)", "--", word) for word in shell.split_flags(text))
+    return [word for word in words if word.startswith("-")]
+
+
+def refused_flags(variables: Iterable[str], complaint: str, by: str) -> Iterator[Finding]:
+    """The flags that a dying library's last words name."""
+    if not re.search(r"flag|Couldn't interpret", complaint, re.IGNORECASE):
+        return
+    for variable in variables:
+        words = shell.split_flags(os.environ.get(variable, ""))
+        named = [w for w in words if re.search(rf"\b{re.escape(shell.flag_name(w))}\b", complaint)]
+        if named := [word for word in named if shell.flag_name(word)]:
+            kept = " ".join(word for word in words if word not in named)
+            yield Finding(
+                "flag-refused",
+                "error",
+                f"{by} exits on {' and '.join(named)} in {variable}.",
+                "Correct or remove it. Each plugin and release has its own flags.",
+                command=shell.export(variable, kept) if kept else shell.unset(variable),
+                explains=_BREAKS,
+            )
+
+
+def without_dumps() -> dict[str, str]:
+    """So that a probe leaves no files."""
+    words = shell.split_flags(os.environ.get("XLA_FLAGS", ""))
+    kept = [word for word in words if shell.flag_name(word) != "xla_dump_to"]
+    return {"XLA_FLAGS": " ".join(kept)} if kept != words else {}

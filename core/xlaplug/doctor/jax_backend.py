@@ -1,0 +1,116 @@
+"""Which backend JAX really picks, and why if that is not the accelerator."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from xlaplug.checks import shell
+from xlaplug.checks.finding import Finding
+from xlaplug.checks.interpreter import Interpreter, script_command
+from xlaplug.doctor import jax_script
+from xlaplug.doctor.flags import refused_flags
+from xlaplug.host import getenv
+from xlaplug.isolation.parent import describe_status, fatal_lines, read_answers, read_tail
+
+_CHOOSERS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
+_LIMIT = 600
+
+
+class JaxProbe:
+    """Starts importing JAX at once, since that takes longer than all the other checks."""
+
+    def __init__(self, python: Interpreter, variables: Mapping[str, str], stack: ExitStack) -> None:
+        self._answers = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [*script_command(python.executable, jax_script), str(self._answers.fileno())],
+            env={**os.environ, **variables, "JAX_ENABLE_COMPILATION_CACHE": "false"},
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            pass_fds=[self._answers.fileno()],
+            bufsize=0,
+        )
+        stack.enter_context(self._process)
+        stack.callback(self._process.kill)
+        self.failure = ""
+
+    def release(self, *, may_start_backends: bool) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError), self._process.stdin as pipe:
+            pipe.write(b"\n" if may_start_backends else b"")
+
+    def findings(
+        self, accelerators: Sequence[str], timeout: float | None, verbose: bool
+    ) -> Iterator[Finding]:
+        """`accelerators` are the plugins that have chips."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout)
+        answers, log = read_answers(self._answers), read_tail(self._log)
+        if verbose:
+            sys.stderr.write(log)
+        if not answers.get("finished"):
+            yield from self._failed(answers, log, timeout)
+        elif "backend" in answers:
+            yield _chosen(answers, log, accelerators)
+
+    def _failed(
+        self, answers: dict[str, Any], log: str, timeout: float | None
+    ) -> Iterator[Finding]:
+        status = self._process.returncode
+        last_words = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])
+        if raised := answers.get("raised"):
+            # What a plugin raised as it registered is only logged, and is often the real cause.
+            self.failure = "\n".join([raised[:_LIMIT], *_logged_errors(log)])
+        elif status is None:
+            self.failure = f"no answer within {timeout:g} s"
+        else:
+            self.failure = f"it {describe_status(status)}" + (
+                last_words and f": {last_words[:_LIMIT]}"
+            )
+        yield from refused_flags(["XLA_FLAGS"], last_words if not raised else "", "jaxlib")
+
+        fix, command = "Run `python -c 'import jax; jax.devices()'` for all of its output.", ""
+        chooser = next(filter(getenv, _CHOOSERS), None)
+        if chooser and answers.get("step") == "jax.devices()":
+            fix = f"{chooser} is {getenv(chooser)!r}. To let JAX choose:"
+            command = shell.unset(chooser)
+        message = f"JAX fails at {answers.get('step', 'its start')}: {self.failure}"
+        yield Finding("jax-failed", "error", message, fix, command=command)
+
+
+def _chosen(answers: dict[str, Any], log: str, accelerators: Sequence[str]) -> Finding:
+    picked = (
+        f"JAX {answers['version']} picks {answers['backend']}, with {answers['devices']} device(s)"
+    )
+    if answers["backend"] != "cpu":
+        return Finding("jax-backend", "ok", f"{picked}: {answers['kind']}.")
+    if not accelerators:
+        return Finding("jax-backend", "ok", f"{picked}.")
+
+    passed_over = f"{picked}, and not {' or '.join(accelerators)}"
+    if choosers := [name for name in _CHOOSERS if (getenv(name) or "").lower().startswith("cpu")]:
+        return Finding(
+            "jax-forced-to-cpu",
+            "warning",
+            f"{passed_over}, because {choosers[0]} is {getenv(choosers[0])!r}.",
+            "Let JAX choose.",
+            command=shell.unset(*choosers),
+        )
+    reasons = [error[:_LIMIT] for name, error in answers["errors"].items() if name in accelerators]
+    reasons += _logged_errors(log) or re.findall(r"^.*Falling back to.*$", log, re.MULTILINE)[:1]
+    if reasons:
+        fix = "Run `python -c 'import jax; jax.devices()'` for all of its output."
+        return Finding("jax-not-on-accelerator", "warning", f"{passed_over}: {reasons[0]}", fix)
+    why = "JAX does not read XLAPLUG_SYSROOT" if getenv("XLAPLUG_SYSROOT") else "none is registered"
+    return Finding("jax-not-on-accelerator", "info", f"{passed_over}: {why}.")
+
+
+def _logged_errors(log: str) -> list[str]:
+    lines = re.findall(r"^[\w.]*(?:Error|Exception): .*", log, re.MULTILINE)
+    return [line[:_LIMIT] for line in dict.fromkeys(lines)][:3]

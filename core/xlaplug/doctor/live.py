@@ -1,0 +1,122 @@
+"""Starts a plugin in a child, and turns what happens into findings."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+import xlaplug
+from xlaplug.checks import shell
+from xlaplug.checks.finding import Finding, Severity
+from xlaplug.doctor.advice import split_advice
+from xlaplug.doctor.api_mismatch import api_mismatch
+from xlaplug.doctor.flags import refused_flags
+from xlaplug.doctor.report import STAGES, Verdict, stages
+from xlaplug.doctor.subjects import Subject
+from xlaplug.errors import DeadlineExceededError
+from xlaplug.host import getenv
+from xlaplug.isolation.parent import Outcome, error_lines
+from xlaplug.plugins.environment import ORIGINS
+from xlaplug.plugins.listing import SELECTOR
+
+# For each step of the probe: the stages passed before it, its finding, and what did not happen.
+_STEPS = {
+    "configure": (1, "plugin-misconfigured", "cannot be configured"),
+    "load": (1, "load-failed", "does not load"),
+    "initialize": (2, "initialize-failed", "does not initialize"),
+    "client": (3, "client-failed", "cannot make a client"),
+    "program": (4, "program-failed", "cannot run a program"),
+    "teardown": (4, "program-failed", "ran a program, but failed as its client was destroyed"),
+}
+_BREAKS_JAX = ("jax-failed", "jax-not-on-accelerator")
+
+
+def will_start(subject: Subject) -> bool:
+    is_ready = not subject.info.problem and not subject.checkup._reason_not_to_probe
+    return is_ready and (subject.is_wanted or subject.info.chips != 0)
+
+
+def try_plugin(
+    subject: Subject, variables: Mapping[str, str]
+) -> tuple[list[Finding], dict[str, Verdict]]:
+    info = subject.info
+    if not subject.is_wanted and info.chips == 0 and not (info.problem and info.library):
+        found = info.library is not None
+        message = f"{info.name}: no chips were found, so it was not started."
+        fix = f"To try it anyway: xlaplug doctor {info.name}" if found else ""
+        return [Finding("no-chips", "info", message, fix)], stages(int(found), failed=False)
+    if info.problem:
+        finding = _unavailable(subject, info.problem)
+        return [finding], stages(0, failed=finding.severity != "info")
+    if reason := subject.checkup._reason_not_to_probe:
+        message = f"{info.name} was not started, since {reason}."
+        return [Finding("probe-skipped", "info", message)], stages(1, failed=False)
+
+    outcome = subject.request.run("xlaplug.doctor.probe:probe", variables=variables)
+    subject.probed = outcome.report
+    if outcome.error is None:
+        return [_success(subject)], stages(len(STAGES), failed=False)
+    return list(_failure(subject, outcome)), stages(_step_of(outcome)[0], failed=True)
+
+
+def _unavailable(subject: Subject, problem: str) -> Finding:
+    info = subject.info
+    severity: Severity = (
+        "error" if subject.checkup.needed else "warning" if info.library else "info"
+    )
+    has_chips = info.chips and info.origin not in ORIGINS and severity != "info"
+    chips = f" has {info.chips} chip(s) but" if has_chips else ""
+    message, fix = split_advice(problem, f"Correct it, or set {SELECTOR}.")
+    message, command = f"{info.name}{chips} cannot be used: {message}", ""
+    if severity == "info":
+        return Finding("plugin-unavailable", severity, message)
+    if wanted := re.fullmatch(r'Run: pip install "?([^" ]+)"?', fix):
+        fix, command = "Install it.", subject.checkup.installer().install(wanted[1])
+    elif variable := next(filter(getenv, (info.library_origin or "", info.origin)), None):
+        command = shell.unset(variable)
+    explains = _BREAKS_JAX if subject.is_accelerator else ()
+    return Finding("plugin-unavailable", severity, message, fix, command=command, explains=explains)
+
+
+def _success(subject: Subject) -> Finding:
+    report = subject.probed
+    options = ", ".join(f"{name}={value}" for name, value in report["options"].items())
+    return Finding(
+        "plugin-works",
+        "ok",
+        f"{subject.info.name} ran a program and gave the right answer (PJRT API "
+        f"{report['api_version']}, {report['devices']} device(s){options and ', '}{options}).",
+    )
+
+
+def _step_of(outcome: Outcome) -> tuple[int, str, str]:
+    # Without a step, not even xlaplug's own compiled module loaded.
+    return _STEPS[outcome.report.get("step", "load")]
+
+
+def _failure(subject: Subject, outcome: Outcome) -> Iterator[Finding]:
+    name, text, report = subject.info.name, str(outcome.error), outcome.report
+    _, finding_id, failure = _step_of(outcome)
+    variables = dict.fromkeys(x for guard in subject.guards for x in guard.flag_variables)
+    complaint = text.partition("exit the process:")[2].partition("\n")[0]
+    yield from refused_flags(variables, complaint or (text.partition("\n")[0] * outcome.died), name)
+    caller = f"xlaplug {xlaplug.__version__}"
+    versions = report.get("api_version"), report.get("own_api_version")
+    yield from api_mismatch(text, subject.checkup, versions[0], caller, versions[1])
+
+    fallback = "Check its driver, hardware and options; --verbose shows all of the plugin's output."
+    message, fix = split_advice(text, fallback)
+    if outcome.died or isinstance(outcome.error, DeadlineExceededError):
+        failure += f", in or just after {report['function']}" if "function" in report else ""
+    elif logged := [line for line in error_lines(outcome.log) if line not in text]:
+        message += f"\nIt logged: {logged[0]}"
+    command = ""
+    if finding_id == "plugin-misconfigured":
+        blamed = [x for x in re.findall(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b", message) if getenv(x)]
+        command = shell.unset(blamed[0]) if blamed else ""
+    yield Finding(
+        finding_id,
+        "error",
+        f"{name} {failure}: {message}",
+        fix,
+        command=command,
+        explains=_BREAKS_JAX if subject.is_accelerator else (),
+    )

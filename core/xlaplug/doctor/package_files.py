@@ -1,0 +1,155 @@
+"""Packages that are damaged, doubled or half removed."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from xlaplug.checks import shell
+from xlaplug.checks.finding import Finding, some_of
+from xlaplug.checks.installer import Installer
+from xlaplug.checks.interpreter import Interpreter
+from xlaplug.checks.packages import Package, Packages
+from xlaplug.doctor.pins import JAX_FAMILY, Scope
+
+# Images are often stripped of headers, tests and bytecode, to no harm.
+_ESSENTIAL = re.compile(
+    r"(?!\.\./|/|.*/tests?/)(?:.*(?:\.py|\.so(?:\.[0-9.]+)?|\.bc)|.*/bin/[^/]+)"
+)
+_BREAKS_JAX = ("jax-failed", "jax-not-on-accelerator")
+_BREAKS_RUNTIME = (
+    "tool-missing",
+    "library-missing",
+    "plugin-not-installed",
+    "plugin-unavailable",
+)
+
+
+class FileCheck:
+    def __init__(self, python: Interpreter, packages: Packages, scope: Scope) -> None:
+        self._python = python
+        self._packages = packages
+        self._scope = scope
+        self._related = [package for package in packages if scope.includes(package.name)]
+
+    def __call__(self) -> Iterator[Finding]:
+        yield from self._leftovers()
+        for package in self._related:
+            yield from self._duplicates(self._packages.copies[package.name])
+            yield from self._missing_files(package)
+        yield from self._overlaps()
+        yield from self._unreadable()
+
+    def _leftovers(self) -> Iterator[Finding]:
+        if not (paths := self._packages.leftovers):
+            return
+        # pip moves a folder aside by putting ~ in place of its first letter.
+        tails = [path.name.lstrip("~-.=%").partition("-")[0].replace("_", "-") for path in paths]
+        names = {letter + tail for tail in tails for letter in "abcdefghijklmnopqrstuvwxyz"}
+        tops = {package.name.partition("-")[0] for package in self._related}
+        is_related = bool(names & tops) or any(map(self._scope.includes, names))
+        yield Finding(
+            "install-leftovers",
+            "warning" if is_related else "info",
+            f"An install or uninstall was interrupted, and left {some_of(paths)}.",
+            "Remove that, then repeat the install.",
+            command=shlex.join(["rm", "-r", "--", *map(str, paths)]),
+        )
+
+    def _duplicates(self, copies: list[Package]) -> Iterator[Finding]:
+        winner, *others = copies
+        if beside := [x for x in others if x.site == winner.site and x.version != winner.version]:
+            stale = shlex.join(["rm", "-r", "--", *(str(x.folder) for x in beside)])
+            yield Finding(
+                "package-duplicate",
+                "warning",
+                f"{winner.site} has records of both {winner} and {some_of(beside)}, so its files "
+                "may be of either.",
+                "Drop the older record and reinstall.",
+                command=f"{stale} && {self._installer(winner).reinstall(winner)}",
+                explains=_BREAKS_JAX,
+            )
+        elif hidden := [x for x in others if x.version != winner.version]:
+            entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+            route, command = "it comes first in sys.path", ""
+            if str(winner.site) in map(os.path.realpath, entries):
+                route, command = (
+                    "PYTHONPATH names it",
+                    shell.remove_entry("PYTHONPATH", winner.site),
+                )
+            elif str(winner.site) == os.path.realpath(self._python.user_site):
+                route, command = "it is the user's own folder", shell.export("PYTHONNOUSERSITE", 1)
+            yield Finding(
+                "package-duplicate",
+                # A virtual environment is meant to outrank the system that it is made on.
+                "warning" if command else "info",
+                f"{winner} in {winner.site} hides {hidden[0]} in {hidden[0].site}, since {route}.",
+                "Use the environment's own." if command else "",
+                command=command,
+                explains=("version-skew", "python-mismatch", *_BREAKS_JAX),
+            )
+
+    def _missing_files(self, package: Package) -> Iterator[Finding]:
+        site = str(package.site)
+        gone = [
+            f
+            for f in package.files
+            if _ESSENTIAL.fullmatch(f) and not os.path.exists(f"{site}/{f}")
+        ]
+        # Wheels that share a namespace each record its __init__.py, which it does not need.
+        if gone := [
+            name
+            for name in gone
+            if not re.fullmatch(r"[^/]+/__init__\.py", name)
+            or self._scope.is_framework(package.name)
+        ]:
+            is_jax = JAX_FAMILY.fullmatch(package.name)
+            is_runtime = not self._scope.is_framework(package.name) or "pjrt" in package.name
+            yield Finding(
+                "package-files-missing",
+                "error",
+                f"{package} has lost {len(gone)} of its files in {site}: {some_of(gone, 3)}.",
+                "Reinstall it.",
+                command=self._installer(package).reinstall(package),
+                explains=(
+                    *(_BREAKS_JAX if is_jax or is_runtime else ()),
+                    *(_BREAKS_RUNTIME if is_runtime else ()),
+                ),
+            )
+
+    def _overlaps(self) -> Iterator[Finding]:
+        owners: dict[tuple[Path, str], Package] = {}
+        shared: dict[tuple[Package, Package], str] = {}
+        for package in self._related:
+            for name in (name for name in package.files if re.search(r"\.so(\.|$)", name)):
+                if (first := owners.setdefault((package.site, name), package)) is not package:
+                    shared.setdefault((first, package), name)
+        for (first, second), name in shared.items():
+            older, newer = sorted((first, second), key=lambda x: x.folder.stat().st_mtime)
+            installer = self._installer(newer)
+            yield Finding(
+                "packages-overlap",
+                "warning",
+                f"{older} and {newer} both own {name}, so the later has overwritten the other.",
+                f"Keep one and reinstall it, since removing either removes both. For {newer.name}:",
+                command=f"{installer.uninstall(older)} && {installer.reinstall(newer)}",
+            )
+
+    def _unreadable(self) -> Iterator[Finding]:
+        # Reading requirements and records finds more, so this comes last.
+        late = (package for package in self._related if package._problem)
+        for package in dict.fromkeys((*self._packages.unreadable, *late)):
+            command = shlex.join(["rm", "-r", "--", str(package.folder)])
+            if self._packages.get(package.name) is package:
+                command += f" && {self._installer(package).reinstall(package)}"
+            yield Finding(
+                "metadata-corrupt",
+                "warning",
+                f"The metadata in {package.folder} is damaged: {package._problem}.",
+                "Remove it, and reinstall the package.",
+                command=command,
+            )
+
+    def _installer(self, like: Package) -> Installer:
+        return Installer(self._python, self._packages, like)

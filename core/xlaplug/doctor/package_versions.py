@@ -1,0 +1,179 @@
+"""Packages whose versions do not fit together."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from xlaplug.checks.finding import Finding, Severity
+from xlaplug.checks.installer import Installer, pinned
+from xlaplug.checks.interpreter import Interpreter
+from xlaplug.checks.packages import Package, Packages
+from xlaplug.doctor.pins import JAX_FAMILY, Pin, Scope, can_all_hold, pins_of
+
+_BREAKS = ("jax-failed", "jax-not-on-accelerator", "api-mismatch")
+
+
+class VersionCheck:
+    def __init__(self, python: Interpreter, packages: Packages, scope: Scope) -> None:
+        self._python = python
+        self._packages = packages
+        self._scope = scope
+        self._pins: list[Pin] = []
+
+    def __call__(self) -> Iterator[Finding]:
+        self._pins = pins_of(self._packages, self._scope)
+        broken = [pin for pin in self._pins if self._is_broken(pin)]
+        within_jax = [pin for pin in broken if _is_within_jax(pin)]
+        if within_jax:
+            yield self._jax_skew(within_jax)
+
+        others = [pin for pin in broken if not _is_within_jax(pin)]
+        by_owner: dict[Package, list[Pin]] = {}
+        for pin in others:
+            if rival := self._rival_of(pin):
+                yield self._conflict(pin, rival)
+            else:
+                by_owner.setdefault(pin.owner, []).append(pin)
+        yield from map(self._skew, by_owner.values())
+        yield from self._missing()
+        yield from self._wrong_python()
+
+    def _is_broken(self, pin: Pin) -> bool:
+        target = self._packages.get(pin.target)
+        return bool(target and not pin.allows(target.version))
+
+    def _rival_of(self, pin: Pin) -> Pin | None:
+        if self._severity(pin) == "info":
+            return None
+        rivals = (p for p in self._pins if p.target == pin.target and p.owner is not pin.owner)
+        binding = (rival for rival in rivals if self._severity(rival) != "info")
+        return next((rival for rival in binding if not can_all_hold([pin, rival])), None)
+
+    def _severity(self, pin: Pin) -> Severity:
+        if pin.extra and pin.target in ("jax", "jaxlib", "torch") and not _is_within_jax(pin):
+            return "info"  # Such an extra is for a feature that may well not be in use.
+        # PyTorch pins its runtime exactly, and usually runs on a later one.
+        is_binding = self._scope.is_framework(pin.owner.name) and pin.owner.name != "torch"
+        return "error" if is_binding else "warning"
+
+    def _jax_skew(self, broken: Sequence[Pin]) -> Finding:
+        family = [p for p in self._packages if JAX_FAMILY.fullmatch(p.name)]
+        anchor = self._packages.get("jax") or self._packages.get("jaxlib") or broken[0].owner
+        release = self._jaxlib_for(anchor)
+        involved = {
+            name
+            for pin in self._pins
+            if _is_within_jax(pin)
+            for name in (pin.owner.name, pin.target)
+        }
+        wanted = []
+        for package in (p for p in family if p.name in involved):
+            extras = {
+                pin.extra.replace("_", "-")
+                for pin in self._pins
+                if pin.owner is package and pin.extra
+            }
+            brings = f"[{','.join(sorted(extras))}]" if extras and package.name != "jax" else ""
+            version = anchor.version.public if package is anchor else release
+            wanted.append(f"{package.name}{brings}=={version}")
+        installer = self._installer(anchor)
+        if installer.name == "conda":  # There the plugins are part of jaxlib.
+            wanted = [requirement for requirement in wanted if not requirement.startswith("jax-")]
+        lines = "".join(f"\n  {pin}" for pin in broken)
+        return Finding(
+            "version-skew",
+            "error",
+            f"JAX's packages are of different releases: {', '.join(map(str, family))}.{lines}",
+            f"Bring them all to the release of {anchor}.",
+            command=installer.install(*wanted),
+            explains=_BREAKS,
+        )
+
+    def _jaxlib_for(self, anchor: Package) -> str:
+        pins = [pin for pin in self._pins if pin.owner is anchor and pin.target == "jaxlib"]
+        candidates = [p.version for p in self._packages.matching("jaxlib")]
+        if not candidates or not all(pin.allows(candidates[0]) for pin in pins):
+            bounds = (bound.version.removesuffix(".*") for pin in pins for bound in pin.versions)
+            candidates = [anchor.version, *sorted(map(Version, bounds), reverse=True)]
+        fitting = (x for x in candidates if all(pin.allows(x) for pin in pins))
+        return next(fitting, anchor.version).public
+
+    def _skew(self, pins: Sequence[Pin]) -> Finding:
+        owner = pins[0].owner
+        targets = [self._packages.copies[pin.target][0] for pin in pins]
+        severity = min(map(self._severity, pins), key=("error", "warning", "info").index)
+        lines = (f"{pin}, but {x} is installed." for pin, x in zip(pins, targets, strict=True))
+        wanted = [f"{pin.target}{pin.versions}" for pin in pins]
+        # JAX's packages move together.
+        if "jax" in (pin.target for pin in pins):
+            wanted += [
+                p.name for p in self._packages if JAX_FAMILY.fullmatch(p.name) and p.name != "jax"
+            ]
+        return Finding(
+            "version-skew",
+            severity,
+            "\n".join(lines),
+            f"Install what {owner.name} asks for.",
+            command=self._installer(targets[0]).install(pinned(owner), *wanted),
+            explains=_BREAKS if JAX_FAMILY.fullmatch(owner.name) else (),
+        )
+
+    def _conflict(self, pin: Pin, rival: Pin) -> Finding:
+        first, second = sorted((pin, rival), key=str)
+        names = [first.owner.name, second.owner.name]
+        if any(map(JAX_FAMILY.fullmatch, names)):
+            names += [p.name for p in self._packages if JAX_FAMILY.fullmatch(p.name)]
+        return Finding(
+            "pins-conflict",
+            self._severity(pin),
+            f"No version of {pin.target} suits both: {first}, and {second}. "
+            f"{self._packages.get(pin.target)} is installed.",
+            "Give each its own environment, or look for later releases that agree.",
+            command=self._installer(pin.owner).install(*names, upgrade=True),
+            explains=_BREAKS if JAX_FAMILY.fullmatch(pin.owner.name) else (),
+        )
+
+    def _missing(self) -> Iterator[Finding]:
+        damaged = {package.name for package in self._packages.unreadable}
+        by_owner: dict[Package, list[Pin]] = {}
+        for pin in self._pins:
+            is_absent = not self._packages.get(pin.target) and pin.target not in damaged
+            if is_absent and self._scope.is_framework(pin.owner.name):
+                by_owner.setdefault(pin.owner, []).append(pin)
+        for owner, pins in by_owner.items():
+            wanted = [f"{pin.target}{pin.versions}" for pin in pins]
+            is_jax = bool(JAX_FAMILY.fullmatch(owner.name))
+            yield Finding(
+                "package-missing",
+                self._severity(pins[0]),
+                f"{owner} needs what is not installed: {' and '.join(wanted)}.",
+                "Install it.",
+                command=self._installer(owner).install(pinned(owner), *wanted),
+                explains=(*_BREAKS, "plugin-not-installed") if is_jax else (),
+            )
+
+    def _wrong_python(self) -> Iterator[Finding]:
+        version = self._python.version.rstrip("+")
+        for package in self._packages:
+            if not self._scope.is_framework(package.name):
+                continue
+            with suppress(InvalidSpecifier):
+                if not SpecifierSet(package._requires_python).contains(version, prereleases=True):
+                    yield Finding(
+                        "python-mismatch",
+                        "error",
+                        f"{package} in {package.site} needs Python{package._requires_python}, but "
+                        f"this is {version}.",
+                        "Check PYTHONPATH for another Python's packages, or install it afresh.",
+                        command=self._installer(package).install(package.name, upgrade=True),
+                        explains=_BREAKS,
+                    )
+
+    def _installer(self, like: Package) -> Installer:
+        return Installer(self._python, self._packages, like)
+
+
+def _is_within_jax(pin: Pin) -> bool:
+    return bool(JAX_FAMILY.fullmatch(pin.owner.name) and JAX_FAMILY.fullmatch(pin.target))

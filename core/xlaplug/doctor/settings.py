@@ -1,0 +1,106 @@
+"""Variables that are malformed, misspelled or at odds, whichever plugin they are for."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from xlaplug.checks import shell
+from xlaplug.checks.finding import Finding
+from xlaplug.doctor.advice import split_advice
+from xlaplug.errors import Error
+from xlaplug.host import getenv
+from xlaplug.options.resolution import variable_name
+from xlaplug.options.schema import Option
+from xlaplug.plugins.base import DevicePlugin
+
+_JAX_OPTIONS = "JAX_PJRT_CLIENT_CREATE_OPTIONS"
+_KNOWN = (
+    *("JAX_PLATFORMS", "JAX_PLATFORM_NAME", _JAX_OPTIONS, "XLA_FLAGS", "PJRT_DEVICE"),
+    *("PJRT_LIBRARY_PATH", "PJRT_NAMES_AND_LIBRARY_PATHS", "XLA_COORDINATOR_PORT"),
+    *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT", "XLAPLUG_SYSROOT", "XLAPLUG_JOB_ID"),
+    *("XLAPLUG_COORDINATOR_TIMEOUT", "XLAPLUG_COORDINATOR_LINK_TIMEOUT"),
+    *("XLAPLUG_SKIP_FLAG_TRIAL", "XLAPLUG_PJRT_INCLUDE_DIR"),
+)
+_BREAKS = ("plugin-misconfigured", "jax-failed", "jax-not-on-accelerator")
+
+
+def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
+    """Each variable on its own, since a framework may read one that xlaplug passes over."""
+    for option in plugin.option_schema:
+        values = {}
+        for entry, name in zip(option.env, option._variables, strict=True):
+            try:
+                if (value := replace(option, env=[entry]).from_env()) is not None:
+                    values[name] = value
+            except Error as error:
+                yield Finding(
+                    "setting-malformed",
+                    "error" if needed else "warning",
+                    split_advice(str(error), "")[0],
+                    "Correct it, or go back to the default.",
+                    command=shell.unset(name),
+                    explains=_BREAKS,
+                )
+        winner, *losers = values or [""]
+        # A variable of flags holds other settings too.
+        losers = [
+            x for x in losers if values[x] != values[winner] and x not in plugin.flag_variables
+        ]
+        if losers:
+            stated = " and ".join(f"{name} gives {values[name]}" for name in (winner, *losers))
+            yield Finding(
+                "settings-contradict",
+                "warning",
+                f"For {option.name}, {stated}. Frameworks differ in which they take.",
+                "Keep one.",
+                command=shell.unset(*losers),
+                explains=_BREAKS[1:],
+            )
+
+
+def options_for_every_plugin(name: str, schema: Sequence[Option]) -> Iterator[Finding]:
+    entries = [entry for entry in (getenv(_JAX_OPTIONS) or "").split(";") if entry]
+    accepted = [option.name for option in schema]
+    refused = [x for x in entries if x.count(":") != 1 or x.partition(":")[0] not in accepted]
+    if accepted and refused:
+        kept = ";".join(entry for entry in entries if entry not in refused)
+        names = ", ".join(entry.partition(":")[0] for entry in refused)
+        yield Finding(
+            "option-refused",
+            "error",
+            f"JAX sends {_JAX_OPTIONS} to every plugin, and {name} does not take {names}. It takes "
+            f"name:value pairs of {', '.join(accepted)}.",
+            "Leave that out, or start only the plugin that it is for with JAX_PLATFORMS.",
+            command=shell.export(_JAX_OPTIONS, kept) if kept else shell.unset(_JAX_OPTIONS),
+            explains=_BREAKS[1:],
+        )
+
+
+def misspellings(plugins: dict[str, DevicePlugin | None]) -> Iterator[Finding]:
+    known = set(_KNOWN)
+    for plugin in filter(None, plugins.values()):
+        known |= {*plugin.flag_variables, *plugin.other_variables}
+        known |= {name for option in plugin.option_schema for name in option._variables}
+    prefixes = tuple(map(variable_name, plugins))
+    for name in sorted(os.environ.keys() - known):
+        if name.startswith(prefixes) or not re.fullmatch(r"[A-Za-z]\w*", name) or not getenv(name):
+            continue
+        # Schedulers and scripts keep copies under longer names.
+        is_longer = any(name.startswith(f"{x}_") or name.endswith(f"_{x}") for x in known)
+        near = [] if is_longer else get_close_matches(name.upper(), known, 1, 0.92)
+        if near and near[0] not in os.environ:
+            yield Finding(
+                "setting-misspelled",
+                "warning",
+                f"Nothing reads {name}. It looks like {near[0]}.",
+                "Rename it.",
+                command=f'export {near[0]}="${name}"; {shell.unset(name)}',
+            )
+        elif name.startswith("XLAPLUG_"):
+            yield Finding(
+                "setting-misspelled",
+                "info",
+                f"{name} is for none of the plugins here: {', '.join(plugins)}.",
+            )

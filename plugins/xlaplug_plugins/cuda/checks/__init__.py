@@ -1,0 +1,23 @@
+"""What `xlaplug doctor` checks for CUDA, from the hardware up."""
+
+from xlaplug_plugins.cuda.checks import (
+    compiler,
+    driver,
+    install,
+    libraries,
+    machine,
+    memory,
+    settings,
+)
+
+CHECKS = (
+    machine.access_to_gpus,
+    machine.visibility,
+    install.plugin_wheels,
+    driver.the_driver,
+    libraries.nvidia_libraries,
+    compiler.ptxas_and_libdevice,
+    settings.allocator_settings,
+    settings.ranks_and_gpus,
+    memory.free_memory,
+)

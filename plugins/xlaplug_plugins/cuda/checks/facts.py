@@ -1,0 +1,85 @@
+"""What several checks need to know."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from xlaplug.checks import Checkup, LoadedLibrary, Package
+from xlaplug_plugins.cuda import gpus, nvidia_wheels
+
+Release: TypeAlias = tuple[int, ...]
+
+NATIVE = "xlaplug_plugins.cuda.checks.native"
+
+
+def release_in(text: str) -> Release:
+    match = re.search(r"[0-9]{1,9}(?:\.[0-9]{1,9})*", text)
+    return tuple(map(int, match[0].split("."))) if match else ()
+
+
+def dotted(release: Release) -> str:
+    return ".".join(map(str, release)) or "an unknown version"
+
+
+def is_older(release: Release, other: Release) -> bool:
+    """As far as both are known."""
+    length = min(len(release), len(other))
+    return release[:length] < other[:length]
+
+
+def cuda_major(checkup: Checkup) -> int | None:
+    return nvidia_wheels.cuda_major(checkup.library) if checkup.library else None
+
+
+def plugin_package(checkup: Checkup) -> Package | None:
+    return checkup.package(f"jax-cuda{cuda_major(checkup)}-plugin")
+
+
+def declared(checkup: Checkup, component: str) -> tuple[str, Release]:
+    """The requirement by which the plugin names a component such as cudnn, and its floor."""
+    major, lines = cuda_major(checkup), []
+    name = f"nvidia-{component}" + (f"-cu{major}" if major == 12 or "cudnn" in component else "")
+    if package := plugin_package(checkup):
+        pattern = re.compile(rf"nvidia-{component}(-cu[0-9]+)?")
+        lines = [str(r) for r, _ in package.requirements(lambda x: bool(pattern.fullmatch(x)))]
+    in_conda = []
+    for record in checkup.prefix.glob("conda-meta/jaxlib-*.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            needs = json.loads(record.read_bytes())["depends"]
+            in_conda += [line for line in needs if line.split()[0] == component]
+    floors = (re.findall(r"(?:>=|==|~=) *([0-9.]+)", line) for line in (*lines, *in_conda))
+    floor = max((release_in(text) for found in floors for text in found), default=())
+    return (lines[0] if lines else name), floor
+
+
+def driver_library(checkup: Checkup) -> LoadedLibrary | None:
+    loader = checkup.loader()
+    plugin = loader.load(os.path.realpath(checkup.library)) if checkup.library else None
+    return loader.load("libcuda.so.1", plugin)
+
+
+def driver_answers(checkup: Checkup) -> dict[str, Any]:
+    library = driver_library(checkup) if checkup.needed else None
+    return checkup.ask_child(f"{NATIVE}:ask_driver", path=str(library.path)) if library else {}
+
+
+def newest_cuda_of_driver(checkup: Checkup) -> int | None:
+    """A forward-compatible libcuda may offer more than the kernel module's release would."""
+    answers = driver_answers(checkup)
+    if answers.get("status") == 0 and answers.get("cuda_version"):
+        return int(answers["cuda_version"]) // 1000
+    if release := gpus.driver_major_version():
+        return max((m for m, first in gpus.FIRST_DRIVERS.items() if release >= first), default=11)
+    return None
+
+
+def version_of_file(checkup: Checkup, path: Path) -> Release:
+    """Its own word where it gives one, since metadata may be of a copy that it overwrote."""
+    answer = {}
+    if path.name.startswith(("libcudnn.", "libnvJitLink.", "libnvrtc.")):
+        answer = checkup.ask_child(f"{NATIVE}:ask_version", path=str(path))
+    in_name = release_in(path.resolve().name.partition(".so")[2])
+    return tuple(answer.get("version", ())) or (in_name if len(in_name) > 1 else ())

@@ -1,0 +1,159 @@
+"""What `xlaplug doctor` checks for TPUs."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from xlaplug import World, errors, host
+from xlaplug.checks import Checkup, Finding, describe_process, holders_of, may_open, shell
+from xlaplug_plugins.tpu import chips, lock
+from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, bounds_in, parse_index
+
+_ON_JAX = ("jax-failed", "jax-not-on-accelerator")
+_WITHOUT_A_CLIENT = ("initialize-failed", "client-failed", "probe-skipped", *_ON_JAX)
+
+
+def which_libtpu(checkup: Checkup) -> Iterator[Finding]:
+    stated, wheels = host.getenv("TPU_LIBRARY_PATH"), host.find_installed("libtpu/libtpu.so")
+    if stated and wheels and checkup.library and not checkup.library.samefile(wheels[0]):
+        package = checkup.package("libtpu") or checkup.package("libtpu-nightly") or "the wheel"
+        yield Finding(
+            "library-overridden",
+            "warning",
+            f"TPU_LIBRARY_PATH makes {stated} the library, since it outranks {wheels[0]} of "
+            f"{package}. Only the wheel's version can be checked.",
+            "To use the wheel:",
+            command=shell.unset("TPU_LIBRARY_PATH"),
+            explains=("api-mismatch",),
+        )
+    elif not (stated or wheels or checkup.library) and checkup.needed:
+        framework = checkup.package("torch-xla") or checkup.package("jax")
+        wanted = f"{framework.name}[tpu]=={framework.version.public}" if framework else "jax[tpu]"
+        seen = f"There are {checkup.chips} TPU chip(s), but " if checkup.chips else ""
+        yield Finding(
+            "plugin-not-installed",
+            "error",
+            f"{seen}libtpu is not installed.",
+            "Install the one that your framework asks for.",
+            command=checkup.installer().install(wanted),
+            explains=("plugin-unavailable", *_ON_JAX),
+        )
+
+
+def who_has_the_chips(checkup: Checkup) -> Iterator[Finding]:
+    if not checkup.needed:
+        return
+    holders: dict[int, str] = {}
+    for path in lock.lock_files():
+        if (pid := lock.lock_holder(path)) is not None:
+            holders[pid] = f"the lock {path}"
+        elif not may_open(path):
+            yield _denied([path], "libtpu's lock file, which another user left")
+        else:
+            message = (
+                f"{path} is left from an earlier run. No process holds it, so it does no harm."
+            )
+            yield Finding("tpu-lock-free", "info", message)
+    for node in _nodes() if holders_of(_nodes()) else ():
+        for pid in holders_of([node]):
+            holders.setdefault(pid, str(node))
+    if holders:
+        checkup.skip_probe("another process has the TPU")
+        pids = [str(pid) for pid in holders if pid]
+        yield Finding(
+            "tpu-busy",
+            "error",
+            "The TPU serves one process at a time, and is taken:"
+            + "".join(f"\n  {describe_process(pid)} holds {what}" for pid, what in holders.items()),
+            "Wait for it, or end it if it is yours. Deleting the lock file would not free it.",
+            command=shlex.join(["kill", *pids]) if pids else "",
+            explains=_WITHOUT_A_CLIENT,
+        )
+
+
+def access_to_chips(checkup: Checkup) -> Iterator[Finding]:
+    if not (count := chips.chip_count()):
+        if checkup.needed:
+            message, fix = "This machine has no TPU.", "Run this on the TPU VM itself."
+            yield Finding("no-hardware", "warning", message, fix, explains=_WITHOUT_A_CLIENT)
+    elif not (nodes := _nodes()):
+        yield Finding(
+            "tpu-nodes-missing",
+            "warning",
+            f"There are {count} TPU chip(s), but no /dev/accel* or /dev/vfio/* to open them by, as "
+            "in a container that was not given them.",
+            "Start it with `docker run --privileged`, or a Kubernetes limit of google.com/tpu.",
+            explains=_WITHOUT_A_CLIENT,
+        )
+    elif denied := [node for node in nodes if not may_open(node)]:
+        yield _denied(denied, "the TPU's nodes")
+
+
+def tpu_settings(checkup: Checkup) -> Iterator[Finding]:
+    if not (checkup.needed or checkup.library):
+        return
+    count = chips.chip_count()
+    for name in (*BOUNDS_VARIABLES, "TPU_PROCESS_PORT", "TPU_WORKER_ID", "TPU_VISIBLE_CHIPS"):
+        try:
+            if name in BOUNDS_VARIABLES:
+                bounds_in(name)
+            elif text := host.getenv(name):
+                numbers = [parse_index(name, entry.strip()) or 0 for entry in text.split(",")]
+                if name == "TPU_VISIBLE_CHIPS" and 0 < count <= max(numbers):
+                    problem = f"{name} is {text!r}, but the {count} chip(s) are numbered from 0."
+                    yield _setting(checkup, "setting-unfit", name, problem)
+        except errors.Error as error:
+            yield _setting(checkup, "setting-malformed", name, str(error))
+
+
+def other_processes(checkup: Checkup) -> Iterator[Finding]:
+    """A client of one part of a slice waits for all the other parts."""
+    if not chips.chip_count():
+        return
+    try:
+        world, hosts = World.from_env(), Slice().hostnames()
+    except errors.Error:
+        return
+    if world.local_size > 2 * chips.chip_count():
+        yield Finding(
+            "ranks-clash",
+            "error",
+            f"This host runs {world.local_size} ranks on {chips.chip_count()} TPU chip(s).",
+            "Start one for each chip:",
+            command="xlaplug launch -- python YOUR_SCRIPT",
+            explains=("plugin-misconfigured",),
+        )
+    elif world.local_size > 1 or (len(hosts) > 1 and host.getenv("TPU_PROCESS_BOUNDS") != "1,1,1"):
+        checkup.skip_probe("it would wait for the other processes of the slice")
+
+
+def _nodes() -> list[Path]:
+    root = host.sysroot()
+    found = (*root.glob("dev/accel[0-9]*"), *root.glob("dev/vfio/[0-9]*"))
+    return sorted(filter(os.path.exists, found)) if chips.chip_count() else []
+
+
+def _denied(paths: list[Path], what: str) -> Finding:
+    return Finding(
+        "node-permissions",
+        "error",
+        f"This user may not open {what}: {', '.join(map(str, paths))}.",
+        "Give access.",
+        command=shlex.join(["sudo", "chmod", "a+rw", *map(str, paths)]),
+        explains=_WITHOUT_A_CLIENT,
+    )
+
+
+def _setting(checkup: Checkup, kind: str, name: str, problem: str) -> Finding:
+    return Finding(
+        kind,
+        "error" if checkup.needed else "warning",
+        problem,
+        "Correct it, or go back to the default.",
+        command=shell.unset(name),
+        explains=("plugin-misconfigured", *_WITHOUT_A_CLIENT),
+    )
+
+
+CHECKS = (which_libtpu, access_to_chips, who_has_the_chips, tpu_settings, other_processes)

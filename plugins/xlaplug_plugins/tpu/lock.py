@@ -1,0 +1,35 @@
+"""libtpu's lock file. It is only looked at: never made, locked or removed."""
+
+import fcntl
+import os
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+from xlaplug import host
+
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+def lock_files() -> list[Path]:
+    folders = [host.sysroot() / "tmp"]
+    if (stated := host.getenv("TMPDIR")) and not host.getenv("XLAPLUG_SYSROOT"):
+        folders.append(Path(stated))
+    paths = dict.fromkeys(folder / "libtpu_lockfile" for folder in folders)
+    return [path for path in paths if os.path.isfile(path)]
+
+
+def lock_holder(path: Path) -> int | None:
+    """0 for a holder in another container."""
+    with suppress(OSError), path.open("rb") as file:
+        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))
+        if kind != fcntl.F_UNLCK:
+            return max(int(pid), 0)
+    # For a file that this user may not read, and for the other kind of lock.
+    status = path.stat()
+    name = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
+    for line in (host.read_text("proc/locks") + host.read_text("/proc/locks")).splitlines():
+        if name in (words := line.split()) and "->" not in words:
+            return max(int(words[words.index(name) - 1]), 0)
+    return None

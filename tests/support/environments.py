@@ -1,0 +1,136 @@
+"""Python environments with invented packages and tiny libraries, and the doctor's view of them."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+from support.machine import write
+from xlaplug.doctor.examine import diagnose
+from xlaplug.tools.request import Request
+
+# Answers as JAX would on a machine without an accelerator.
+PLAIN_JAX = """
+import types
+__version__ = "0.0"
+def devices(): return [types.SimpleNamespace(platform="cpu", device_kind="cpu")]
+"""
+
+
+def build_library(path, source="", *, needs=(), versions=None, flags=()):
+    """`versions` maps each symbol version to its symbols. The soname ends at the major version."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    stem, _, suffix = path.name.partition(".so")
+    soname = f"{stem}.so" + ".".join(suffix.split(".")[:2])
+    command = [*shlex.split(os.environ.get("CC", "cc")), "-shared", "-fPIC", "-w", "-o", path]
+    command += ["-xc", "-", "-xnone", f"-Wl,-soname,{soname},--no-as-needed", *needs, *flags]
+    if versions:
+        text = "".join(f"{name} {{ global: {symbols}; }};" for name, symbols in versions.items())
+        command.append(f"-Wl,--version-script={write(path.with_name('versions.map'), text)}")
+    subprocess.run(command, input=source, text=True, check=True)
+    if soname != path.name:
+        path.with_name(soname).unlink(missing_ok=True)
+        path.with_name(soname).symlink_to(path.name)
+    return path.with_name(soname)
+
+
+def forwarding_to(library):
+    """The source of a plugin that works, by being the real CPU plugin."""
+    return f"""
+        #include <dlfcn.h>
+        void* GetPjrtApi() {{
+          return ((void* (*)())dlsym(dlopen({json.dumps(str(library))}, RTLD_NOW), "GetPjrtApi"))();
+        }}
+    """
+
+
+class Report:
+    def __init__(self, diagnosis):
+        self.diagnosis = diagnosis
+        self.findings = diagnosis.findings
+        assert all(x.fix for x in self.findings if x.severity in ("warning", "error"))
+
+    @property
+    def faults(self):
+        """The ids of the root causes."""
+        return [
+            x.id for x in self.findings if x.severity in ("warning", "error") and not x.caused_by
+        ]
+
+    def __getitem__(self, name):
+        found = [finding for finding in self.findings if finding.id == name]
+        assert found, self.findings
+        return found[0]
+
+    def only(self, name, *words):
+        """The one root cause, whose message must hold these."""
+        assert self.faults == [name], self.findings
+        assert all(str(word) in self[name].message for word in words), self[name].message
+        return self[name]
+
+
+def examine(plugin=None, options=(), python=None, timeout=60):
+    request = Request(plugin and str(plugin), options, timeout)
+    return Report(diagnose(request, python=python, on_step=lambda _: None))
+
+
+def paste(command):
+    """Runs a command in a shell, and takes on the variables that it leaves."""
+    show = shlex.join([sys.executable, "-c", "import os, json; print(json.dumps({**os.environ}))"])
+    result = subprocess.run(["sh", "-ec", f"{command}\n{show}"], capture_output=True, check=True)
+    variables = json.loads(result.stdout)
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)
+
+
+class Environment:
+    def __init__(self, root):
+        venv.create(root, symlinks=True)
+        self.root = root
+        self.python = str(root / "bin/python")
+        (self.site,) = root.glob("lib/python*/site-packages")
+
+    def package(self, name, version, *requires, files=(), installer="pip", site=None):
+        """`files` are recorded, and made if they are not there."""
+        site = site or self.site
+        folder = site / f"{name.replace('-', '_')}-{version}.dist-info"
+        lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {x}" for x in requires)]
+        write(folder / "METADATA", "\n".join(["Metadata-Version: 2.1", *lines, ""]))
+        write(folder / "INSTALLER", installer)
+        paths = [site / file for file in files]
+        write(folder / "RECORD", "".join(f"{path.relative_to(site)},,\n" for path in paths))
+        for path in paths:
+            path.exists() or write(path)
+        return folder
+
+    def jax(self, version, jaxlib=None, module=PLAIN_JAX, installer="pip"):
+        write(self.site / "jax/__init__.py", module)
+        self.package(
+            "jax",
+            version,
+            f"jaxlib<={version},>={version}",
+            'jaxlib==0.0.1; extra == "minimum-jaxlib"',
+            'libtpu==0.0.42.*; extra == "tpu"',
+            *(
+                f'jax-cuda{major}-plugin[with-cuda]<={version},>={version}; extra == "cuda{major}"'
+                for major in (12, 13)
+            ),
+            installer=installer,
+        )
+        self.package("jaxlib", jaxlib or version, installer=installer)
+
+    def make_conda(self):
+        Path(self.root, "conda-meta").mkdir()
+
+    def examine(self, plugin=None, **arguments):
+        return examine(plugin, python=self.python, **arguments)
+
+    def cure(self, finding, plugin=None):
+        """Pastes the printed fix, after which nothing may be wrong."""
+        paste(finding.command)
+        report = self.examine(plugin)
+        assert report.faults == [], report.findings
