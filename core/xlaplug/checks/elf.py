@@ -9,8 +9,6 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from elftools.elf.elffile import ELFFile
-
 _SYMBOL = struct.Struct("<IBBHQQ")
 _GLOBAL = 1
 _MACHINES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_386": "32-bit x86"}
@@ -63,6 +61,8 @@ def read_elf(path: Path) -> Elf:
 
 @cache
 def _read(path: str) -> Elf:
+    from elftools.elf.elffile import ELFFile
+
     try:
         with open(path, "rb") as file:
             if (start := file.read(4)) != b"\x7fELF":

@@ -18,6 +18,7 @@ CHECKS = (
     libraries.nvidia_libraries,
     compiler.ptxas_and_libdevice,
     settings.allocator_settings,
+    settings.choice_of_gpus,
     settings.ranks_and_gpus,
     memory.free_memory,
 )

@@ -17,13 +17,15 @@ def access_to_gpus(checkup: Checkup) -> Iterator[Finding]:
     on_host = max(len(gpus.on_the_bus()), len(list(root.glob("proc/driver/nvidia/gpus/*"))))
     is_meant = checkup.needed or bool(checkup.library)
     if not gpus.attached():
+        asked = host.getenv("NVIDIA_VISIBLE_DEVICES")
         if on_host or (checkup.needed and gpus.in_container()):
             yield Finding(
                 "container-lacks-gpus",
                 # A container that has no use for the host's GPUs is in good health.
                 "error" if is_meant else "info",
                 (f"The host has {on_host} NVIDIA GPU(s), but this" if on_host else "This")
-                + " container was started without access to GPUs. Reinstalling will not help.",
+                + " container was started without access to GPUs. Reinstalling will not help."
+                + (f" NVIDIA_VISIBLE_DEVICES is {asked}." if asked in ("void", "none") else ""),
                 "Start it with `docker run --gpus all`, `apptainer run --nv`, or a Kubernetes "
                 "limit of nvidia.com/gpu.",
                 explains=WITHOUT_A_GPU,

@@ -68,6 +68,28 @@ def _fraction(checkup: Checkup, name: str) -> Iterator[Finding]:
     )
 
 
+def choice_of_gpus(checkup: Checkup) -> Iterator[Finding]:
+    if not (count := gpus.visible_count()):
+        return
+    valid = {
+        "CUDA_DEVICE_ORDER": ["FASTEST_FIRST", "PCI_BUS_ID"],
+        "JAX_CUDA_VISIBLE_DEVICES": ["all", *map(str, range(count))],
+        "JAX_LOCAL_DEVICE_IDS": [*map(str, range(count))],
+    }
+    for name, choices in valid.items():
+        entries = [entry.strip() for entry in (host.getenv(name) or choices[0]).split(",")]
+        # Under WSL the count is only a guess.
+        if not set(entries) <= set(choices) and not (gpus.is_wsl() and "JAX" in name):
+            yield Finding(
+                "setting-unfit",
+                "error",
+                f"{name} is {host.getenv(name)!r}, but here it can hold only {', '.join(choices)}.",
+                "Correct it, or go back to the default.",
+                command=shell.unset(name),
+                explains=ON_JAX if "JAX" in name else ("driver-init-failed", *WITHOUT_A_CLIENT),
+            )
+
+
 def ranks_and_gpus(checkup: Checkup) -> Iterator[Finding]:
     try:
         world, count = World.from_env(), gpus.usable_count()
