@@ -121,6 +121,8 @@ def test_the_plugin_on_a_machine_without_gpus_is_no_fault(gpu, machine):
     shutil.rmtree(machine.root)
     machine.root.mkdir()
     assert gpu.examine().faults == []
+    shutil.rmtree(gpu.site / "nvidia")
+    assert gpu.examine().faults == []
 
 
 def test_an_old_nvjitlink_comes_first(gpu, tmp_path):
@@ -208,12 +210,45 @@ def test_the_wrong_ptxas_wins(gpu, tmp_path, version, capability, words):
 def test_the_kernel_module_and_libcuda_differ(gpu, machine):
     machine.driver("575.51.03")
     os.environ["STAGED_STATUS"] = "803"
-    gpu.examine().only("driver-mismatch", "575.51.03", "libcuda.so.570.86.15")
+    finding = gpu.examine().only("driver-mismatch", "575.51.03", "libcuda.so.570.86.15")
+    assert (finding.fix.split()[0], finding.command) == ("Reboot", "")
 
 
 def test_a_forward_compatible_libcuda_is_no_mismatch(gpu, machine):
-    machine.driver("470.57.02")
+    machine.driver("535.57.02")
     assert gpu.examine().faults == []
+    os.environ["STAGED_STATUS"] = "802"
+    gpu.examine().only("fabric-manager-stopped")
+
+
+def test_a_driver_too_old_for_any_plugin(env, machine):
+    machine.gpus(1)
+    machine.driver("470.57.02")
+    assert "needs 525" in env.examine()["driver-too-old"].message
+
+
+def test_wsl_with_another_make_of_gpu(env, machine):
+    machine.file("dev/dxg")
+    machine.file("usr/lib/wsl/lib/libd3d12.so")
+    env.jax("0.10.2")
+    assert env.examine().faults == []
+
+
+@pytest.mark.parametrize("has_both", [False, True])
+def test_jax_follows_the_cuda_of_torch(gpu, working_plugin, has_both):
+    if has_both:
+        install(gpu, working_plugin, 13)
+    gpu.package("torch", "2.13.0", "nvidia-cudnn-cu13==9.9.1")
+    for major in (13, 12):
+        gpu.package(f"nvidia-cudnn-cu{major}", "9.9.1", files=["nvidia/cudnn/lib/libcudnn.so.9"])
+    removal, *_, repair = gpu.examine().only("plugins-clash").command.split(" && ")
+    assert removal.endswith("nvidia-cudnn-cu12") and repair.endswith("nvidia-cudnn-cu13==9.9.1")
+
+
+def test_a_fault_of_cuda_is_not_blamed_for_all_that_jax_raises(gpu, tmp_path):
+    put_first(cudnn(tmp_path / "system", 91000).parent)
+    gpu.jax("0.10.2", module="__version__ = '0'\ndef devices(): import absent")
+    assert gpu.examine().faults == ["jax-failed", "library-shadowed"]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_ranks_that_agree(job):
 def test_the_odd_rank_out(job):
     ranks = [
         start(job, 0, 3, "--json", CPU_NUM_DEVICES=1),
-        start(job, 1, 3, CPU_NUM_DEVICES=2),
+        start(job, 1, 3, CPU_NUM_DEVICES=2, XLA_FLAGS="--xla_dump_to=rank1"),
         start(job, 2, 3, "--markdown", CPU_NUM_DEVICES=2),
     ]
     assert [process.end() for process in ranks] == [1, 1, 1]

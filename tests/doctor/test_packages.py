@@ -51,8 +51,8 @@ def test_jax_was_downgraded_and_its_plugin_was_not(env, installer, start):
     assert (
         finding.command == f"{start.format(python=shlex.quote(env.python))} {wanted} jaxlib==0.4.31"
     )
-    assert report["jax-failed"].caused_by == "version-skew"
-    assert "SIGSEGV" in report["jax-failed"].message
+    assert report["jax-import-failed"].caused_by == "version-skew"
+    assert "SIGSEGV" in report["jax-import-failed"].message
 
 
 @pytest.mark.parametrize("declared", [True, False])
@@ -114,6 +114,46 @@ def test_a_copy_on_pythonpath_hides_the_environments_own(env, tmp_path):
     assert report["version-skew"].caused_by == "package-duplicate"
     env.cure(report.only("package-duplicate", "jaxlib 0.4.1", "PYTHONPATH"))
     assert os.environ["PYTHONPATH"] == str(tmp_path)
+
+
+def test_a_duplicate_does_not_hide_another_packages_skew(env, tmp_path):
+    env.jax("0.10.2", jaxlib="0.9.0")
+    env.package("torch", "2.9.0")
+    env.package("torch", "2.8.0", site=tmp_path / "old")
+    os.environ["PYTHONPATH"] = str(tmp_path / "old")
+    assert env.examine().faults == ["version-skew", "package-duplicate"]
+
+
+def test_each_package_is_aligned_by_its_own_installer(env):
+    env.jax("0.10.2", installer="conda")
+    env.package("jax-cuda12-plugin", "0.9.0", "jax-cuda12-pjrt==0.9.0", installer="uv")
+    by_conda, by_uv = env.examine().only("version-skew").command.split(" && ")
+    assert by_conda.startswith("conda") and by_uv.startswith("uv")
+    assert by_uv.endswith("jax-cuda12-plugin==0.10.2")
+
+
+def test_a_reinstall_keeps_the_build(env):
+    env.package("torch", "2.9.0+rocm6.4", files=["torch/a.so"])
+    (env.site / "torch/a.so").unlink()
+    assert "torch==2.9.0+rocm6.4  # " in env.examine().only("package-files-missing").command
+
+
+def test_the_users_own_files_are_no_leftovers(env, tmp_path):
+    write(tmp_path / "project/~drafts/thesis.tex")
+    os.environ["PYTHONPATH"] = str(tmp_path / "project")
+    assert "drafts" not in str(env.examine().findings)
+
+
+def test_a_script_called_jax(env, tmp_path):
+    env.jax("0.10.2")
+    os.environ["PYTHONPATH"] = str(write(tmp_path / "project/jax.py").parent)
+    env.cure(env.examine().only("jax-import-failed", "project/jax.py, which hides"))
+
+
+def test_a_jaxlib_from_before_numpy_2(env):
+    env.jax("0.4.23", module="print('AttributeError: _ARRAY_API not found', flush=True); 1 / 0")
+    env.package("numpy", "2.4.0")
+    assert env.examine().only("jax-import-failed", "numpy 2.4.0").command.endswith("'numpy<2'")
 
 
 def test_two_records_in_one_folder(env):

@@ -85,6 +85,12 @@ def test_odd_text_stays_text_and_secrets_stay_out(with_checks):
     assert document_of(as_json)["findings"][0]["fix"] == f"Set it.\n{line.strip()}"
 
 
+def test_a_password_that_is_a_common_word_spoils_no_command(env):
+    env.jax("0.10.2", jaxlib="0.9.0")
+    os.environ["DB_PASSWORD"] = "python"
+    assert "/bin/python" in env.examine().only("version-skew").command
+
+
 def test_a_long_step_shows_on_a_terminal(with_checks):
     with_checks("time.sleep(1.5)")
     ours, theirs = pty.openpty()
@@ -112,6 +118,11 @@ def test_a_long_step_shows_on_a_terminal(with_checks):
             "setting-malformed",
             "--xla_cpu_enable_fast_math=true",
         ),
+        (
+            "--xla_backend_optimization_level 1",
+            "setting-malformed",
+            "--xla_backend_optimization_level=1",
+        ),
         ("--xla_cpu_enable_fast_math=maybe", "flag-refused", None),
         (
             "--xla_backend_optimization_level=1 --xla_backend_optimization_level=2",
@@ -126,8 +137,11 @@ def test_flags_and_their_printed_fix(flags, name, kept):
     assert (examine("cpu").faults, os.environ.get("XLA_FLAGS")) == ([], kept)
 
 
-def test_the_probe_leaves_no_dump(tmp_path):
-    os.environ["XLA_FLAGS"] = f"--xla_dump_to={tmp_path}/dump"
+@pytest.mark.parametrize("in_file", [False, True])
+def test_the_probe_leaves_no_dump(tmp_path, in_file):
+    flags = f"--xla_dump_to={tmp_path}/dump"
+    (tmp_path / "flags").write_text(flags)
+    os.environ["XLA_FLAGS"] = str(tmp_path / "flags") if in_file else flags
     assert examine("cpu").faults == []
     assert not (tmp_path / "dump").exists()
 
@@ -151,7 +165,7 @@ def test_a_struct_size_that_jax_and_the_plugin_disagree_on(env, working_plugin):
 
 def test_a_jax_that_hangs(env):
     env.jax("0.10.2", module="import time; time.sleep(600)")
-    env.examine(timeout=1).only("jax-failed", "import jax", "no answer within 1 s")
+    env.examine(timeout=1).only("jax-import-failed", "import jax", "no answer within 1 s")
 
 
 def test_the_table_of_ids_is_complete():

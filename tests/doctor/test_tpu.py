@@ -44,7 +44,8 @@ def test_a_busy_tpu_is_left_alone(tpu, machine, job, tmp_path, path, action):
 
     report = tpu.examine()
     finding = report.only("tpu-busy", f"process {holder.popen.pid} ({sys.executable}", path)
-    assert finding.command == f"kill {holder.popen.pid}"
+    assert finding.command == f"ps -fp {holder.popen.pid}"
+    assert tpu.examine("cuda")["plugin-not-installed"].plugin == "cuda"
     assert report.diagnosis.plugins[0].stages["loaded"] == "skipped"
     assert (machine.root / path).exists() and not (tmp_path / "taken").exists()
 
@@ -54,6 +55,8 @@ def test_a_holder_in_a_copied_tree(tpu, machine):
     (machine.root / "proc/77777/fd").mkdir()
     (machine.root / "proc/77777/fd/5").symlink_to("/dev/accel0")
     tpu.examine().only("tpu-busy", "process 77777 (python -m train)")
+    os.environ["TPU_VISIBLE_CHIPS"] = "1"
+    assert tpu.examine().faults == []
 
 
 def test_a_node_that_may_not_be_opened(tpu, machine):

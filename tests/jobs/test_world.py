@@ -35,6 +35,7 @@ ALONE = (0, 1, 0, 1, "localhost")
     ("stated", "expected"),
     [
         ("RANK=", ALONE),
+        ("LOCAL_RANK=-1", ALONE),
         ("LOCAL_RANK=1 LOCAL_WORLD_SIZE=2", (1, 2, 1, 2, "localhost")),
         (TORCHRUN + "MASTER_ADDR=head", (5, 8, 1, 4, "head")),
         (

@@ -29,6 +29,7 @@ class Checkup:
     _timeout: float | None
     _reason_not_to_probe: str | None = None
     _answers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _notes: dict[str, str] = field(default_factory=dict)
     _loaders: list[Loader] = field(default_factory=list)
 
     @property
@@ -70,6 +71,10 @@ class Checkup:
             failure = {"error": str(outcome.error).partition("\n")[0]} if outcome.error else {}
             self._answers[key] = outcome.report | failure
         return self._answers[key]
+
+    def note(self, name: str, value: object) -> None:
+        """Add a fact such as a driver's version to the report, and to what ranks must agree on."""
+        self._notes[name] = str(value)
 
     def skip_probe(self, reason: str) -> None:
         """Keep the doctor and JAX from starting the plugin. `reason` follows the word "since"."""

@@ -12,6 +12,7 @@ class Finding:
     """What was seen, and what to do about it: `fix` in words, `command` for a POSIX shell.
 
     `explains` has the ids of the findings that this fault would cause, which then fold under it.
+    An entry such as "client-failed:busy" holds only if the message has what follows the colon.
     The doctor fills in `plugin` and `caused_by`.
     """
 

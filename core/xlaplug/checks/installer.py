@@ -42,22 +42,25 @@ class Installer:
 
     def _command(self, verb: str, *arguments: object) -> str:
         words = list(dict.fromkeys(map(str, arguments)))
+        is_special = any(re.search(r"==.*(\+|\.dev)", word) for word in words)
+        remark = "  # may need the index that it came from" if is_special else ""
         if self.name == "pip":
-            return shlex.join([self._python.executable, "-m", "pip", verb, *words])
+            return shlex.join([self._python.executable, "-m", "pip", verb, *words]) + remark
         if self.name == "uv":
-            return shlex.join(["uv", "pip", verb, "--python", self._python.executable, *words])
+            target = ["--python", self._python.executable]
+            return shlex.join(["uv", "pip", verb, *target, *words]) + remark
         channel = ["--channel", "conda-forge"] if verb != "remove" else []
         specs = map(_for_conda, words)
         return shlex.join(["conda", verb, "--prefix", self._python.prefix, *channel, *specs])
 
 
 def pinned(package: Package) -> str:
-    # No general index has a local version such as 2.9.0+cpu.
-    return f"{package.name}=={package.version.public}"
+    """With its label, such as +rocm6.4: better to fail than to fetch another build."""
+    return f"{package.name}=={package.version}"
 
 
 def _for_conda(word: str) -> str:
-    name, rest = re.split(r"(?<=\w)(?=[^\w.-]|$)", re.sub(r"\[.*?\]", "", word), maxsplit=1)
+    name, rest = re.split(r"(?<=\w)(?=[^\w.-]|$)", re.sub(r"\[.*?\]|\+.*", "", word), maxsplit=1)
     return _CONDA_NAMES.get(name, name) + re.sub(r"==([\d.]+)\.\*", r"=\1", rest)
 
 

@@ -44,7 +44,9 @@ def interpreter_at(stated: str, timeout: float | None) -> Interpreter:
         problem = "is no program"
         if os.path.islink(path) and not os.path.exists(path):
             problem = f"links to {os.path.realpath(path)}, which is gone"
-        raise NotFoundError(f"{path} {problem}. Give a working interpreter, or remake it.")
+        raise NotFoundError(
+            f"{path or repr(path)} {problem}. Give a working interpreter, or remake it."
+        )
 
     with tempfile.TemporaryFile() as answer:
         try:

@@ -96,6 +96,9 @@ def _placement() -> Placement:
         read_text("XLAPLUG_JOB_ID") or _torchrun_job(),
     )
     size = own.size or own.local_size
+    # Hugging Face's scripts write this for "not distributed".
+    if own.local_rank == (-1, "LOCAL_RANK") and not size:
+        own = own._replace(local_rank=None)
     if (own.size and own.size.value == 1) or not (scheduler := scheduler_placement()):
         return own
     # Local ranks are not compared: a script may set each to 0, and all ranks must decide alike.

@@ -1,5 +1,6 @@
 """Puts root causes first, each followed by its consequences."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -42,5 +43,17 @@ def arrange(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _explains(cause: Finding, effect: Finding) -> bool:
-    related = cause.plugin == effect.plugin or None in (cause.plugin, effect.plugin)
-    return related and effect.id in cause.explains
+    if cause.plugin and effect.plugin not in (cause.plugin, None):
+        return False
+    if cause.plugin and effect.id.startswith("jax-") and not _points_at(effect, cause):
+        return False
+    claims = (claim.partition(":") for claim in cause.explains)
+    return any(name == effect.id and words in effect.message for name, _, words in claims)
+
+
+def _points_at(effect: Finding, cause: Finding) -> bool:
+    """JAX fails for many reasons, so a plugin's fault needs some trace in what JAX said."""
+    variables = re.findall(r"\b[A-Z]+_[A-Z_]+\b", cause.message)
+    has_no_words = re.search("was killed by|no answer within", effect.message)
+    names_it = str(cause.plugin) in effect.message.lower()
+    return bool(has_no_words or names_it or any(name in effect.message for name in variables))

@@ -25,7 +25,9 @@ def diagnose(
 ) -> Diagnosis:
     host.sysroot()
     try:
-        interpreter = interpreter_at(python, request.timeout) if python else own_interpreter()
+        interpreter = (
+            own_interpreter() if python is None else interpreter_at(python, request.timeout)
+        )
     except Error as error:
         finding = Finding("python-unusable", "error", *split_advice(str(error), ""))
         return redacted(Diagnosis([finding]))

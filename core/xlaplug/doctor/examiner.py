@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import resource
 import signal
 import sys
@@ -36,6 +37,9 @@ from xlaplug.plugins.discovery import discover
 from xlaplug.plugins.hooks import call_dict_hook
 from xlaplug.plugins.listing import list_catalog
 from xlaplug.tools.request import Request
+
+# Not those that name a rank's own devices or files.
+_SHARED_JAX_SETTING = re.compile(r"JAX_(?!.*(?:DEVICE|PROCESS_ID|INDEX|MTLS|BIND|DIR|DUMP))\w+")
 
 
 def examine(
@@ -82,6 +86,11 @@ class _Examiner:
         outcomes = (candidate.outcome for group in self._catalog.values() for candidate in group)
         self._classes = [outcome for outcome in outcomes if isinstance(outcome, DevicePlugin)]
         self._scope = self._scope_of()
+        # JAX starts every backend, and nothing has checked whether those chips are free.
+        examined = {subject.info.name for subject in self._subjects}
+        self._has_unexamined_chips = any(
+            x.chips and x.priority and x.name not in examined for x in listed
+        )
         self._stop_clock()
 
     def run(self, has_joined: bool, stack: ExitStack) -> Diagnosis:
@@ -90,8 +99,9 @@ class _Examiner:
         variables = self._probe_variables()
         jax = None
         if with_frameworks and self._packages.get("jax"):
-            jax = JaxProbe(self._python, variables, stack)
-        if jax and not any(s.info.priority != 0 and s.checkup.needed for s in self._subjects):
+            jax = JaxProbe(self._python, self._packages, variables, stack)
+        is_plain = not any(s.info.priority != 0 and s.checkup.needed for s in self._subjects)
+        if jax and is_plain and not self._has_unexamined_chips:
             jax.release(may_start_backends=True)
 
         if with_frameworks:
@@ -158,12 +168,15 @@ class _Examiner:
 
     def _ask_jax(self, jax: JaxProbe) -> None:
         is_free = not any(subject.checkup._reason_not_to_probe for subject in self._subjects)
-        jax.release(may_start_backends=is_free)
+        jax.release(may_start_backends=is_free and not self._has_unexamined_chips)
         with_chips = [s for s in self._subjects if s.is_accelerator and s.info.chips]
         self._report(step="asking JAX")
         names = [subject.info.name for subject in with_chips]
         findings = list(jax.findings(names, self._request.timeout, self._request.verbose))
-        self._findings += findings
+        refused = {x.command for x in self._findings if x.id == "flag-refused" and x._is_fault}
+        self._findings += [
+            x for x in findings if x.id != "flag-refused" or x.command not in refused
+        ]
         installed = (s for s in self._subjects if s.is_accelerator and s.checkup.library)
         if suspect := max(installed, key=lambda s: s.checkup.needed, default=None):
             said = "\n".join(finding.message for finding in findings)
@@ -246,9 +259,13 @@ class _Examiner:
             # What the plugin chose itself, such as a rank's number, is meant to differ.
             stated = {k: v for k, v in subject.settings.items() if not v.source.endswith("()")}
             facts |= {f"option {name}": str(value) for name, (value, _) in stated.items()}
-        for name in (*self._flag_variables(), "JAX_PLATFORMS"):
-            if words := shell.split_flags(os.environ.get(name, "")):
+        for subject in self._subjects:
+            facts |= subject.checkup._notes
+        for name in self._flag_variables():
+            if words := [x for x in shell.split_flags(os.environ.get(name, "")) if "dump" not in x]:
                 facts[name] = " ".join(words)
+        for name in sorted(filter(_SHARED_JAX_SETTING.fullmatch, os.environ)):
+            facts[name] = os.environ[name]
         return facts
 
 

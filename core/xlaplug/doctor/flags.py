@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
@@ -18,7 +20,9 @@ def flag_syntax(variables: Iterable[str]) -> Iterator[Finding]:
         if len(words) == 1 and os.path.isfile(text):
             continue
         mended = _mend(text)
-        if (words and not words[0].startswith("--")) or (mended != words and _has_bad_dash(words)):
+        # libtpu's parser, unlike XLA's, takes `-name` and `--name value`.
+        strict = words if variable == "XLA_FLAGS" else [x.replace("-", "--", 1) for x in words[:1]]
+        if any(not word.startswith("--") for word in strict):
             yield Finding(
                 "setting-malformed",
                 "error",
@@ -44,16 +48,17 @@ def flag_syntax(variables: Iterable[str]) -> Iterator[Finding]:
                 )
 
 
-def _has_bad_dash(words: list[str]) -> bool:
-    return any(re.match(r"(?!--)\W*xla_", word) for word in words)
-
-
 def _mend(text: str) -> list[str]:
-    """Mends quotes around the whole, and dashes that are missing or were typeset."""
+    """Mends quotes around the whole, dashes that are missing or typeset, and `--name value`."""
     if text[:1] in ("'", '"') and text[-1] == text[0]:
         text = text[1:-1]
-    words = (re.sub(r"^\W*(?=xla_)", "--", word) for word in shell.split_flags(text))
-    return [word for word in words if word.startswith("-")]
+    mended: list[str] = []
+    for word in (re.sub(r"^[^\w/.]*(?=xla_)", "--", word) for word in shell.split_flags(text)):
+        if word.startswith("--"):
+            mended.append(word)
+        elif word != "=" and mended and not mended[-1].partition("=")[2]:
+            mended[-1] = f"{mended[-1].removesuffix('=')}={word.removeprefix('=')}"
+    return mended
 
 
 def refused_flags(variables: Iterable[str], complaint: str, by: str) -> Iterator[Finding]:
@@ -77,6 +82,10 @@ def refused_flags(variables: Iterable[str], complaint: str, by: str) -> Iterator
 
 def without_dumps() -> dict[str, str]:
     """So that a probe leaves no files."""
-    words = shell.split_flags(os.environ.get("XLA_FLAGS", ""))
-    kept = [word for word in words if shell.flag_name(word) != "xla_dump_to"]
+    text = os.environ.get("XLA_FLAGS", "")
+    if os.path.isfile(text):
+        with suppress(OSError):
+            text = Path(text).read_text(errors="replace")
+    words = shell.split_flags(text)
+    kept = [word for word in words if not word.startswith("--xla_dump_to=")]
     return {"XLA_FLAGS": " ".join(kept)} if kept != words else {}

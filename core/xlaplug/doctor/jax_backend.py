@@ -2,16 +2,20 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
+from xlaplug.checks.installer import Installer
 from xlaplug.checks.interpreter import Interpreter, script_command
+from xlaplug.checks.packages import Packages
 from xlaplug.doctor import jax_script
 from xlaplug.doctor.flags import refused_flags
 from xlaplug.host import getenv
@@ -24,7 +28,15 @@ _LIMIT = 600
 class JaxProbe:
     """Starts importing JAX at once, since that takes longer than all the other checks."""
 
-    def __init__(self, python: Interpreter, variables: Mapping[str, str], stack: ExitStack) -> None:
+    def __init__(
+        self,
+        python: Interpreter,
+        packages: Packages,
+        variables: Mapping[str, str],
+        stack: ExitStack,
+    ) -> None:
+        self._python = python
+        self._packages = packages
         self._answers = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -38,7 +50,6 @@ class JaxProbe:
         )
         stack.enter_context(self._process)
         stack.callback(self._process.kill)
-        self.failure = ""
 
     def release(self, *, may_start_backends: bool) -> None:
         assert self._process.stdin
@@ -66,13 +77,11 @@ class JaxProbe:
         last_words = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])
         if raised := answers.get("raised"):
             # What a plugin raised as it registered is only logged, and is often the real cause.
-            self.failure = "\n".join([raised[:_LIMIT], *_logged_errors(log)])
+            failure = "\n".join([raised[:_LIMIT], *_logged_errors(log)])
         elif status is None:
-            self.failure = f"no answer within {timeout:g} s"
+            failure = f"no answer within {timeout:g} s"
         else:
-            self.failure = f"it {describe_status(status)}" + (
-                last_words and f": {last_words[:_LIMIT]}"
-            )
+            failure = f"it {describe_status(status)}" + (last_words and f": {last_words[:_LIMIT]}")
         yield from refused_flags(["XLA_FLAGS"], last_words if not raised else "", "jaxlib")
 
         fix, command = "Run `python -c 'import jax; jax.devices()'` for all of its output.", ""
@@ -80,8 +89,29 @@ class JaxProbe:
         if chooser and answers.get("step") == "jax.devices()":
             fix = f"{chooser} is {getenv(chooser)!r}. To let JAX choose:"
             command = shell.unset(chooser)
-        message = f"JAX fails at {answers.get('step', 'its start')}: {self.failure}"
+        message = f"JAX fails at {answers.get('step', 'its start')}: {failure}"
+        if "version" not in answers:
+            yield self._import_failed(message, answers.get("origin"), log)
+            return
         yield Finding("jax-failed", "error", message, fix, command=command)
+
+    def _import_failed(self, message: str, origin: str | None, log: str) -> Finding:
+        installer = Installer(self._python, self._packages, None)
+        own = [package for package in self._packages if package.name in ("jax", "jaxlib")]
+        fix, command = "If that names no other package, reinstall JAX.", installer.reinstall(*own)
+        is_installed = origin and self._packages.owner_of(Path(origin))
+        if origin and not is_installed and not origin.endswith("__init__.py"):
+            message += f"\n`import jax` takes {origin}, which hides the package."
+            fix, command = (
+                "Rename that file.",
+                shlex.join(["mv", "-n", origin, f"{origin[:-3]}_.py"]),
+            )
+        elif re.search("compiled using NumPy 1|_ARRAY_API not found", log):
+            message += (
+                f"\n{own[-1]} was built for NumPy 1, and {self._packages.get('numpy')} is here."
+            )
+            fix, command = "Upgrade JAX, or go back to NumPy 1:", installer.install("numpy<2")
+        return Finding("jax-import-failed", "error", message, fix, command=command)
 
 
 def _chosen(answers: dict[str, Any], log: str, accelerators: Sequence[str]) -> Finding:

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -18,7 +19,7 @@ def report(**answers: object) -> None:
 
 def main() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
-    report(step="import jax")
+    report(step="import jax", origin=getattr(find_spec("jax"), "origin", None))
     jax = import_module("jax")
     report(step="jax.devices()", version=jax.__version__)
     # The hardware is touched only once the doctor's own probes have let go of it.

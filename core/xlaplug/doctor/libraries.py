@@ -50,7 +50,7 @@ def processor() -> Iterator[Finding]:
             "This processor does not offer AVX, which the builds of jaxlib and XLA need.",
             "In a virtual machine, pass the host's processor through; under emulation on Arm, use "
             "an aarch64 image. Otherwise build from source without AVX.",
-            explains=("jax-failed", "load-failed", "initialize-failed", "program-failed"),
+            explains=("jax-import-failed", "load-failed", "initialize-failed", "program-failed"),
         )
 
 

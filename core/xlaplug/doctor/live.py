@@ -54,7 +54,12 @@ def try_plugin(
     subject.probed = outcome.report
     if outcome.error is None:
         return [_success(subject)], stages(len(STAGES), failed=False)
-    return list(_failure(subject, outcome)), stages(_step_of(outcome)[0], failed=True)
+    findings = list(_failure(subject, outcome))
+    # Flags are for the accelerator's XLA, which may be newer than that of the spare plugin.
+    if findings[0].id == "flag-refused" and info.priority == 0 and not subject.is_wanted:
+        message = f"{info.name} was not started, since it does not know all of the flags."
+        return [Finding("probe-skipped", "info", message)], stages(1, failed=False)
+    return findings, stages(_step_of(outcome)[0], failed=True)
 
 
 def _unavailable(subject: Subject, problem: str) -> Finding:

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import string
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from xlaplug.doctor.pins import JAX_FAMILY, Scope
 _ESSENTIAL = re.compile(
     r"(?!\.\./|/|.*/tests?/)(?:.*(?:\.py|\.so(?:\.[0-9.]+)?|\.bc)|.*/bin/[^/]+)"
 )
-_BREAKS_JAX = ("jax-failed", "jax-not-on-accelerator")
+_BREAKS_JAX = ("jax-import-failed", "jax-failed", "jax-not-on-accelerator")
 _BREAKS_RUNTIME = (
     "tool-missing",
     "library-missing",
@@ -42,20 +43,34 @@ class FileCheck:
         yield from self._unreadable()
 
     def _leftovers(self) -> Iterator[Finding]:
-        if not (paths := self._packages.leftovers):
+        related = [path for path in self._packages.leftovers if self._was_related(path)]
+        # Elsewhere on the path, a name with a tilde may be the user's own.
+        paths = [
+            path
+            for path in self._packages.leftovers
+            if path in related
+            or path.suffix == ".dist-info"
+            or path.parent.name.endswith("-packages")
+        ]
+        if not paths:
             return
-        # pip moves a folder aside by putting ~ in place of its first letter.
-        tails = [path.name.lstrip("~-.=%").partition("-")[0].replace("_", "-") for path in paths]
-        names = {letter + tail for tail in tails for letter in "abcdefghijklmnopqrstuvwxyz"}
-        tops = {package.name.partition("-")[0] for package in self._related}
-        is_related = bool(names & tops) or any(map(self._scope.includes, names))
         yield Finding(
             "install-leftovers",
-            "warning" if is_related else "info",
+            "warning" if related else "info",
             f"An install or uninstall was interrupted, and left {some_of(paths)}.",
             "Remove that, then repeat the install.",
             command=shlex.join(["rm", "-r", "--", *map(str, paths)]),
         )
+
+    def _was_related(self, leftover: Path) -> bool:
+        # pip moves a folder aside by putting ~ in place of its first letter.
+        tail = leftover.name.lstrip("~-.=%").partition("-")[0].replace("_", "-")
+        beside = [package for package in self._related if package.site == leftover.parent]
+        if not (beside or leftover.parent.name.endswith("-packages")) or not leftover.is_dir():
+            return False
+        names = {letter + tail for letter in string.ascii_lowercase}
+        tops = {package.name.partition("-")[0] for package in beside}
+        return bool(names & tops) or any(map(self._scope.includes, names))
 
     def _duplicates(self, copies: list[Package]) -> Iterator[Finding]:
         winner, *others = copies
@@ -68,7 +83,7 @@ class FileCheck:
                 "may be of either.",
                 "Drop the older record and reinstall.",
                 command=f"{stale} && {self._installer(winner).reinstall(winner)}",
-                explains=_BREAKS_JAX,
+                explains=_BREAKS_JAX if JAX_FAMILY.fullmatch(winner.name) else (),
             )
         elif hidden := [x for x in others if x.version != winner.version]:
             entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -87,7 +102,7 @@ class FileCheck:
                 f"{winner} in {winner.site} hides {hidden[0]} in {hidden[0].site}, since {route}.",
                 "Use the environment's own." if command else "",
                 command=command,
-                explains=("version-skew", "python-mismatch", *_BREAKS_JAX),
+                explains=(f"version-skew:{winner}", f"python-mismatch:{winner}"),
             )
 
     def _missing_files(self, package: Package) -> Iterator[Finding]:
@@ -113,7 +128,7 @@ class FileCheck:
                 "Reinstall it.",
                 command=self._installer(package).reinstall(package),
                 explains=(
-                    *(_BREAKS_JAX if is_jax or is_runtime else ()),
+                    *(_BREAKS_JAX if is_jax else ()),
                     *(_BREAKS_RUNTIME if is_runtime else ()),
                 ),
             )
@@ -126,28 +141,32 @@ class FileCheck:
                 if (first := owners.setdefault((package.site, name), package)) is not package:
                     shared.setdefault((first, package), name)
         for (first, second), name in shared.items():
-            older, newer = sorted((first, second), key=lambda x: x.folder.stat().st_mtime)
+            older, newer = sorted((first, second), key=self._claim_to_stay)
             installer = self._installer(newer)
             yield Finding(
                 "packages-overlap",
                 "warning",
-                f"{older} and {newer} both own {name}, so the later has overwritten the other.",
+                f"{older} and {newer} both own {name}, so one has overwritten the other.",
                 f"Keep one and reinstall it, since removing either removes both. For {newer.name}:",
                 command=f"{installer.uninstall(older)} && {installer.reinstall(newer)}",
             )
+
+    def _claim_to_stay(self, package: Package) -> tuple[bool, float]:
+        needs = (need for x in self._related for need in x.requirements(package.name.__eq__))
+        return any(extra is None for _, extra in needs), package.folder.stat().st_mtime
 
     def _unreadable(self) -> Iterator[Finding]:
         # Reading requirements and records finds more, so this comes last.
         late = (package for package in self._related if package._problem)
         for package in dict.fromkeys((*self._packages.unreadable, *late)):
-            command = shlex.join(["rm", "-r", "--", str(package.folder)])
+            command = shlex.join(["mv", "--", str(package.folder), f"{package.folder}.damaged"])
             if self._packages.get(package.name) is package:
                 command += f" && {self._installer(package).reinstall(package)}"
             yield Finding(
                 "metadata-corrupt",
                 "warning",
                 f"The metadata in {package.folder} is damaged: {package._problem}.",
-                "Remove it, and reinstall the package.",
+                "Move it aside, and reinstall the package.",
                 command=command,
             )
 

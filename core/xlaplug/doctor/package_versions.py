@@ -12,7 +12,7 @@ from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Package, Packages
 from xlaplug.doctor.pins import JAX_FAMILY, Pin, Scope, can_all_hold, pins_of
 
-_BREAKS = ("jax-failed", "jax-not-on-accelerator", "api-mismatch")
+_BREAKS = ("jax-import-failed", "jax-failed", "jax-not-on-accelerator", "api-mismatch")
 
 
 class VersionCheck:
@@ -68,28 +68,34 @@ class VersionCheck:
             if _is_within_jax(pin)
             for name in (pin.owner.name, pin.target)
         }
-        wanted = []
+        wanted: dict[bool, list[tuple[Package, str]]] = {}
         for package in (p for p in family if p.name in involved):
-            extras = {
-                pin.extra.replace("_", "-")
-                for pin in self._pins
-                if pin.owner is package and pin.extra
-            }
-            brings = f"[{','.join(sorted(extras))}]" if extras and package.name != "jax" else ""
-            version = anchor.version.public if package is anchor else release
-            wanted.append(f"{package.name}{brings}=={version}")
-        installer = self._installer(anchor)
-        if installer.name == "conda":  # There the plugins are part of jaxlib.
-            wanted = [requirement for requirement in wanted if not requirement.startswith("jax-")]
+            is_conda = self._installer(package).name == "conda"
+            if not (is_conda and package.name.startswith("jax-")):  # There it is part of jaxlib.
+                version = anchor.version.public if package is anchor else release
+                wanted.setdefault(is_conda, []).append((package, self._at(package, version)))
+        commands = (
+            self._installer(anchor if anchor in dict(group) else group[0][0]).install(
+                *dict(group).values()
+            )
+            for _, group in sorted(wanted.items(), reverse=True)
+        )
         lines = "".join(f"\n  {pin}" for pin in broken)
         return Finding(
             "version-skew",
             "error",
             f"JAX's packages are of different releases: {', '.join(map(str, family))}.{lines}",
             f"Bring them all to the release of {anchor}.",
-            command=installer.install(*wanted),
-            explains=_BREAKS,
+            command=" && ".join(commands),
+            explains=(*_BREAKS, "package-missing:jax-"),
         )
+
+    def _at(self, package: Package, version: str) -> str:
+        """With its extras, and with a label such as +cuda12, lest another build replace it."""
+        extras = {p.extra.replace("_", "-") for p in self._pins if p.owner is package and p.extra}
+        brings = f"[{','.join(sorted(extras))}]" if extras and package.name != "jax" else ""
+        label = f"+{package.version.local}" if package.version.local else ""
+        return f"{package.name}{brings}=={version}{label}"
 
     def _jaxlib_for(self, anchor: Package) -> str:
         pins = [pin for pin in self._pins if pin.owner is anchor and pin.target == "jaxlib"]
@@ -122,8 +128,10 @@ class VersionCheck:
 
     def _conflict(self, pin: Pin, rival: Pin) -> Finding:
         first, second = sorted((pin, rival), key=str)
-        names = [first.owner.name, second.owner.name]
-        if any(map(JAX_FAMILY.fullmatch, names)):
+        owners = [first.owner.name, second.owner.name]
+        names = [f"{p.owner.name}[{p.extra}]" if p.extra else p.owner.name for p in (first, second)]
+        names += [pin.target, *["torch"] * ("torch-xla" in owners)]
+        if any(map(JAX_FAMILY.fullmatch, owners)):
             names += [p.name for p in self._packages if JAX_FAMILY.fullmatch(p.name)]
         return Finding(
             "pins-conflict",

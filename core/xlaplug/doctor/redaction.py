@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -23,11 +24,13 @@ _IN_TEXT = (
 
 
 def redacted(value: _T) -> _T:
+    # A password such as "ubuntu" is part of every path, and hiding it there would reveal it.
+    everywhere = f"{sys.executable} {os.path.expanduser('~')} python3 site-packages xlaplug"
     secrets = {
         spelling
         for name, text in os.environ.items()
         if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name)
-        if len(secret := text.strip()) >= _SHORTEST_SECRET
+        if len(secret := text.strip()) >= _SHORTEST_SECRET and secret not in everywhere
         for spelling in (secret, repr(secret)[1:-1], secret.replace("'", "'\"'\"'"))
     }
     cleaned: _T = _clean(value, sorted(secrets, key=len, reverse=True))
@@ -47,5 +50,8 @@ def _clean(value: Any, secrets: list[str]) -> Any:
         return [_clean(item, secrets) for item in value]
     if is_dataclass(value) and not isinstance(value, type):
         names = {field.name for field in fields(value)} - {"id", "severity", "caused_by", "stages"}
-        return replace(value, **{name: _clean(getattr(value, name), secrets) for name in names})
+        cleaned = {name: _clean(getattr(value, name), secrets) for name in names}
+        if HIDDEN in cleaned.get("command", ""):
+            cleaned["command"] = ""
+        return replace(value, **cleaned)
     return value

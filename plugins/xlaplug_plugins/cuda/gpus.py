@@ -11,7 +11,12 @@ FIRST_DRIVERS = {12: 525, 13: 580}
 _NVIDIA = 0x10DE
 # VGA and 3D controllers; an NVSwitch is a bridge, and a card's audio function is neither.
 _GPU_CLASSES = (0x0300, 0x0302)
-_CONTAINER_FILES = (".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io")
+_CONTAINER_FILES = (
+    ".dockerenv",
+    "run/.containerenv",
+    "run/secrets/kubernetes.io",
+    ".singularity.d",
+)
 STATED_COUNT = Option("GPU_NUM_DEVICES", int, minimum=0, env=("GPU_NUM_DEVICES",))
 
 
@@ -78,7 +83,9 @@ def attached() -> list[str | None]:
     if nodes:
         return uuids if 0 < len(details) <= len(nodes) else [None] * len(nodes)
     if is_wsl():
-        return [None]
+        # The node is there for any make of GPU, and Windows supplies the maker's libraries.
+        libraries = root / "usr/lib/wsl/lib"
+        return [] if os.path.isdir(libraries) and not any(libraries.glob("libcuda.so*")) else [None]
     if details:
         # The driver makes missing nodes on first use, but only in the kernel's own /dev.
         return uuids if re.search(r" /dev devtmpfs ", host.read_text("proc/self/mounts")) else []

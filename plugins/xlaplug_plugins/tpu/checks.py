@@ -45,7 +45,11 @@ def who_has_the_chips(checkup: Checkup) -> Iterator[Finding]:
     if not checkup.needed:
         return
     holders: dict[int, str] = {}
-    for path in lock.lock_files():
+    nodes, chosen = _nodes(), (host.getenv("TPU_VISIBLE_CHIPS") or "").replace(" ", "").split(",")
+    own = [node for index, node in enumerate(nodes) if str(index) in chosen] or nodes
+    # libtpu takes no lock when it is given only some of the chips, or is told not to.
+    takes_lock = own == nodes and host.getenv("ALLOW_MULTIPLE_LIBTPU_LOAD") not in ("1", "true")
+    for path in lock.lock_files() if takes_lock else ():
         if (pid := lock.lock_holder(path)) is not None:
             holders[pid] = f"the lock {path}"
         elif not may_open(path):
@@ -55,7 +59,7 @@ def who_has_the_chips(checkup: Checkup) -> Iterator[Finding]:
                 f"{path} is left from an earlier run. No process holds it, so it does no harm."
             )
             yield Finding("tpu-lock-free", "info", message)
-    for node in _nodes() if holders_of(_nodes()) else ():
+    for node in own if holders_of(own) else ():
         for pid in holders_of([node]):
             holders.setdefault(pid, str(node))
     if holders:
@@ -66,8 +70,8 @@ def who_has_the_chips(checkup: Checkup) -> Iterator[Finding]:
             "error",
             "The TPU serves one process at a time, and is taken:"
             + "".join(f"\n  {describe_process(pid)} holds {what}" for pid, what in holders.items()),
-            "Wait for it, or end it if it is yours. Deleting the lock file would not free it.",
-            command=shlex.join(["kill", *pids]) if pids else "",
+            "Wait for it, or kill it if it is yours. Deleting the lock file would not free it.",
+            command=shlex.join(["ps", "-fp", ",".join(pids)]) if pids else "",
             explains=_WITHOUT_A_CLIENT,
         )
 
@@ -131,7 +135,8 @@ def other_processes(checkup: Checkup) -> Iterator[Finding]:
 def _nodes() -> list[Path]:
     root = host.sysroot()
     found = (*root.glob("dev/accel[0-9]*"), *root.glob("dev/vfio/[0-9]*"))
-    return sorted(filter(os.path.exists, found)) if chips.chip_count() else []
+    ordered = sorted(filter(os.path.exists, found), key=lambda node: (len(node.name), node.name))
+    return ordered if chips.chip_count() else []
 
 
 def _denied(paths: list[Path], what: str) -> Finding:

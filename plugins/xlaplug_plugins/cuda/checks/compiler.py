@@ -113,7 +113,7 @@ def _missing(checkup: Checkup, lacking: list[str], searched: list[Path], install
             break
     return Finding(
         "tool-missing",
-        "error" if checkup.needed else "warning",
+        "error" if checkup.needed else "info",
         f"XLA needs {' and '.join(lacking)} to compile, and finds none. Searched: "
         f"{', '.join(dict.fromkeys(map(str, searched)))}"
         + (" and PATH." if "ptxas" in lacking else "."),

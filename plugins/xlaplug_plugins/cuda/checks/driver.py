@@ -38,6 +38,8 @@ _BY_STATUS = {
 
 
 def the_driver(checkup: Checkup) -> Iterator[Finding]:
+    if version := gpus.driver_version():
+        checkup.note("NVIDIA driver", version)
     if not checkup.needed:
         return
     if not (library := facts.driver_library(checkup)):
@@ -58,7 +60,8 @@ def _missing(checkup: Checkup) -> Finding:
         )
     elif gpus.in_container():
         fix = (
-            "Start the container with `--gpus all` and NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+            "Start the container with `apptainer run --nv`, or with `docker run --gpus all` and "
+            "NVIDIA_DRIVER_CAPABILITIES=compute,utility."
         )
     else:
         fix = (
@@ -96,7 +99,8 @@ def _wrong_library(checkup: Checkup, library: LoadedLibrary) -> Finding | None:
     else:
         return None
     command = ""
-    if library.found_by == "LD_LIBRARY_PATH":
+    has_better = any(_release_of(path) in (module, None) for path in library.shadows)
+    if library.found_by == "LD_LIBRARY_PATH" and (has_better or kind == "libcuda-stub"):
         fix = f"Drop {library.path.parent} from LD_LIBRARY_PATH."
         command = shell.remove_entry("LD_LIBRARY_PATH", library.path.parent)
     explains = ("libcuda-missing", *WITHOUT_A_CLIENT)
@@ -133,7 +137,8 @@ def _does_not_start(checkup: Checkup, library: LoadedLibrary) -> Finding | None:
 
 
 def _too_old(checkup: Checkup) -> Iterator[Finding]:
-    if (major := facts.cuda_major(checkup)) is None:
+    major = facts.cuda_major(checkup) if checkup.library else min(gpus.FIRST_DRIVERS)
+    if major is None:
         return
     newest = facts.newest_cuda_of_driver(checkup)
     capabilities = [gpu["capability"] for gpu in facts.driver_answers(checkup).get("gpus", ())]
@@ -142,7 +147,7 @@ def _too_old(checkup: Checkup) -> Iterator[Finding]:
         kind, fix = "driver-too-old", "Upgrade the driver"
         message = (
             f"The driver, {gpus.driver_version() or 'as installed'}, runs CUDA up to {newest}. "
-            f"{checkup.library} is for CUDA {major}"
+            f"{checkup.library or 'The oldest plugin'} is for CUDA {major}"
             + (
                 f", which needs {first} or later."
                 if (first := gpus.FIRST_DRIVERS.get(major))
@@ -177,7 +182,7 @@ def _release_of(path: Path) -> str | None:
 def _is_compat(library: LoadedLibrary, status: int | None) -> bool:
     """NVIDIA's forward-compatible library is newer than the module by design."""
     newer = facts.release_in(_release_of(library.path) or "") > (gpus.driver_major_version() or 0,)
-    return status == 0 and newer
+    return status is not None and newer
 
 
 def _is_real(path: Path) -> bool:

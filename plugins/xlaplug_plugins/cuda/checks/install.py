@@ -1,6 +1,5 @@
 """Whether the right CUDA plugin, and only that, is installed."""
 
-import re
 from collections.abc import Iterator
 
 from xlaplug.checks import Checkup, Finding, Package
@@ -8,12 +7,17 @@ from xlaplug_plugins.cuda import gpus
 from xlaplug_plugins.cuda.checks import facts
 from xlaplug_plugins.cuda.checks.effects import ON_JAX
 
+# These have one folder for every CUDA release, so removing one release's removes the other's.
+_SHARING_FOLDERS = ("nvidia-cudnn-cu1?", "nvidia-nccl-cu1?", "nvidia-nvshmem-cu1?")
+
 
 def plugin_wheels(checkup: Checkup) -> Iterator[Finding]:
     by_major: dict[int, list[Package]] = {}
     for package in checkup.packages("jax-cuda[0-9]*-plugin", "jax-cuda[0-9]*-pjrt"):
         by_major.setdefault(facts.release_in(package.name)[0], []).append(package)
-    if len(by_major) > 1:
+    shared = {facts.release_in(package.name)[0] for package in checkup.packages(*_SHARING_FOLDERS)}
+    others = gpus.FIRST_DRIVERS.keys() - by_major.keys()
+    if len(by_major) > 1 or (by_major and len(shared) > 1 and _major_of_torch(checkup) in others):
         yield _keep_one(checkup, by_major)
     elif not checkup.library and checkup.needed:
         major = _best_major(checkup)
@@ -49,21 +53,36 @@ def _best_major(checkup: Checkup) -> int:
     return max((major for major in offered if major <= newest), default=min(offered))
 
 
+def _major_of_torch(checkup: Checkup) -> int | None:
+    torch = checkup.package("torch")
+    needs = torch.requirements(lambda name: name.startswith("nvidia-cudnn-cu")) if torch else ()
+    return next((facts.release_in(need.name)[0] for need, _ in needs), None)
+
+
 def _keep_one(checkup: Checkup, by_major: dict[int, list[Package]]) -> Finding:
     newest = facts.newest_cuda_of_driver(checkup) or max(by_major)
     keep = max((major for major in by_major if major <= newest), default=min(by_major))
+    if (of_torch := _major_of_torch(checkup)) in gpus.FIRST_DRIVERS:
+        keep = of_torch
     doomed = [package for major in by_major if major != keep for package in by_major[major]]
-    survivors = list(by_major[keep])
-    # These have one folder for every CUDA release, so removing one's removes the other's.
-    for package in checkup.packages("nvidia-cudnn-cu*", "nvidia-nccl-cu*", "nvidia-nvshmem-cu*"):
-        (survivors if re.search(rf"-cu{keep}$", package.name) else doomed).append(package)
-    installer = checkup.installer(survivors[0])
+    survivors = list(by_major.get(keep, ()))
+    for package in checkup.packages(*_SHARING_FOLDERS):
+        (survivors if package.name.endswith(f"-cu{keep}") else doomed).append(package)
+    installer = checkup.installer(doomed[0])
+    commands = [installer.uninstall(*doomed), installer.reinstall(*survivors)]
+    if len(by_major) > 1:
+        problem = (
+            f"The plugins for CUDA {' and '.join(map(str, sorted(by_major)))} are both installed. "
+            "JAX registers them under one name"
+        )
+    else:
+        problem = f"JAX's plugin is for CUDA {min(by_major)}, and torch is for CUDA {keep}"
+        commands.insert(1, install_command(checkup, keep))
     return Finding(
         "plugins-clash",
-        "error",
-        f"The plugins for CUDA {' and '.join(map(str, sorted(by_major)))} are both installed. JAX "
-        "registers them under one name, and their NVIDIA wheels share folders.",
+        "error" if len(by_major) > 1 else "warning",
+        f"{problem}, and their NVIDIA wheels share folders.",
         f"Keep CUDA {keep}, and reinstall it afterwards.",
-        command=f"{installer.uninstall(*doomed)} && {installer.reinstall(*survivors)}",
+        command=" && ".join(commands),
         explains=("packages-overlap", *ON_JAX),
     )

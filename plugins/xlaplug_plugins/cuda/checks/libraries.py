@@ -186,7 +186,8 @@ def _missing(checkup: Checkup, major: int, names: list[str]) -> Finding:
         command = shell.prepend("LD_LIBRARY_PATH", (path.parent for path in exact if path))
     return Finding(
         "library-missing",
-        "error" if checkup.needed else "warning",
+        # A login node has no GPU, and often no CUDA until a module is loaded.
+        "error" if checkup.needed else "info",
         f"The CUDA {major} plugin opens these later, and they are in no wheel, on no path of "
         f"LD_LIBRARY_PATH and not in the cache of ldconfig:{''.join(lines)}",
         fix,

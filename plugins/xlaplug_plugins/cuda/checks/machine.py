@@ -52,7 +52,7 @@ def access_to_gpus(checkup: Checkup) -> Iterator[Finding]:
             "Install the driver from your distribution. If it is there, loading it shows why it "
             "did not start, such as Secure Boot or a new kernel:",
             command="sudo modprobe nvidia",
-            explains=WITHOUT_A_CLIENT,
+            explains=("libcuda-missing", "driver-init-failed", *WITHOUT_A_CLIENT),
         )
     elif denied := [str(node) for node in nodes if node.exists() and not may_open(node)]:
         yield Finding(
@@ -69,9 +69,13 @@ def visibility(checkup: Checkup) -> Iterator[Finding]:
     attached, visible, listed = len(gpus.attached()), gpus.visible_count(), gpus.visible_entries()
     stated = f"{_VISIBLE} is {os.environ.get(_VISIBLE)!r}"
     if attached and listed is not None and not visible:
+        is_meant = "cpu" in (
+            host.getenv("JAX_PLATFORMS"),
+            (host.getenv("PJRT_DEVICE") or "").lower(),
+        )
         yield Finding(
             "gpus-hidden",
-            "error" if checkup.needed else "warning",
+            "error" if checkup.needed else "info" if is_meant else "warning",
             f"{stated}, which hides all {attached} GPU(s). They are numbered from 0.",
             "If a scheduler set it, ask that for a GPU. Otherwise:",
             command=shell.unset(_VISIBLE),
