@@ -88,6 +88,14 @@ def test_pins_that_cannot_all_hold(env):
     env.examine().only("pins-conflict", "torch 2.5.1", "jax-cuda12-plugin[with-cuda]", ">=9.8")
 
 
+def test_many_unmet_requirements_are_summed_up(env):
+    env.jax("0.4.1")
+    for index in range(100):
+        env.package(f"user{index}", "1", "jax>=0.5")
+    report = env.examine()
+    assert (len(report.faults), "and 70 more" in str(report.findings)) == (25, True)
+
+
 RELEASES = [Version(f"{a}.{b}.{c}") for a in range(4) for b in range(4) for c in range(4)]
 BOUNDS = st.tuples(
     st.sampled_from(["==", "!=", "<", "<=", ">", ">=", "~="]), st.integers(0, 2), st.integers(0, 2)

@@ -6,13 +6,15 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from xlaplug.checks.finding import Finding, Severity
+from xlaplug.checks.finding import Finding, Severity, some_of
 from xlaplug.checks.installer import Installer, pinned
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Package, Packages
 from xlaplug.doctor.pins import JAX_FAMILY, Pin, Scope, can_all_hold, pins_of
 
 _BREAKS = ("jax-import-failed", "jax-failed", "jax-not-on-accelerator", "api-mismatch")
+# One old framework can disappoint hundreds of packages.
+_PINS_TOLD = 25
 
 
 class VersionCheck:
@@ -30,8 +32,12 @@ class VersionCheck:
             yield self._jax_skew(within_jax)
 
         others = [pin for pin in broken if not _is_within_jax(pin)]
+        others.sort(key=lambda pin: not self._scope.includes(pin.owner.name))
+        if untold := others[_PINS_TOLD:]:
+            owners = some_of(pin.owner.name for pin in untold)
+            yield Finding("version-skew", "info", f"Further requirements are unmet, of {owners}.")
         by_owner: dict[Package, list[Pin]] = {}
-        for pin in others:
+        for pin in others[:_PINS_TOLD]:
             if rival := self._rival_of(pin):
                 yield self._conflict(pin, rival)
             else:
