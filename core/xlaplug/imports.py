@@ -1,16 +1,23 @@
+import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from importlib import import_module
 from types import ModuleType
 
 
 def import_jaxlib(name: str) -> ModuleType:
-    """On another thread: jaxlib crashes if Ctrl-C interrupts the start of its compiled modules."""
-    if name in sys.modules:
+    """Signals wait for it: jaxlib crashes if a handler raises while its compiled modules start."""
+    if name in sys.modules or threading.current_thread() is not threading.main_thread():
         return import_module(name)
-    with ThreadPoolExecutor(1, "xlaplug-import") as pool:
-        try:
-            importing = pool.submit(import_module, name)
-        except RuntimeError:  # Python is exiting, and starts no more threads.
-            return import_module(name)
-        return importing.result()
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+    held: list[int] = []
+    try:
+        for number in handlers:
+            signal.signal(number, lambda received, _: held.append(received))
+        return import_module(name)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for received in held:
+            signal.raise_signal(received)
