@@ -33,20 +33,31 @@ endif()
 
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${XLAPLUG_WERROR}>:-Werror>)
 
+# Each call zeroes a struct, for which GCC would pick an x86 instruction that is slow to start.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-mstringop-strategy=libcall has_stringop_strategy)
+add_compile_options($<$<BOOL:${has_stringop_strategy}>:-mstringop-strategy=libcall>)
+
 add_library(xlaplug_pjrt STATIC
   pjrt/api.cc
   pjrt/buffer.cc
   pjrt/client.cc
+  pjrt/compiled.cc
   pjrt/device.cc
   pjrt/elf_check.cc
+  pjrt/event.cc
   pjrt/executable.cc
+  pjrt/exhaustion.cc
+  pjrt/ffi.cc
   pjrt/key_value_store.cc
   pjrt/library.cc
   pjrt/memory.cc
   pjrt/named_value.cc
   pjrt/registry.cc
   pjrt/shape.cc
-  pjrt/topology.cc)
+  pjrt/signature.cc
+  pjrt/topology.cc
+  pjrt/upload.cc)
 target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(xlaplug_pjrt SYSTEM PUBLIC "${pjrt_include_dir}")
 target_link_libraries(xlaplug_pjrt PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -59,15 +70,21 @@ pybind11_add_module(_native NO_EXTRAS
   python/arrays.cc
   python/buffer.cc
   python/client.cc
+  python/compiled.cc
+  python/deferred.cc
+  python/dlpack.cc
   python/errors.cc
   python/executable.cc
   python/gil.cc
   python/library.cc
   python/module.cc
   python/net.cc
+  python/reading.cc
   python/store.cc
-  python/values.cc)
+  python/transfers.cc
+  python/values.cc
+  python/waiting.cc)
 target_link_libraries(_native PRIVATE xlaplug_net xlaplug_pjrt)
-# Parsing pybind11 is most of the build's time, so do it once.
-set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Parsing headers is most of the build's time, so do it once.
+set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS _native LIBRARY DESTINATION xlaplug)

@@ -12,6 +12,7 @@ import pytest
 
 import xlaplug
 from support.fake import Fake, FakeBuilder
+from support.gate import Gate, build_handlers
 from support.jobs import Job
 from support.machine import Machine, Site
 from support.network import Network
@@ -96,6 +97,18 @@ def make_fake(fake_builder, tmp_path):
 @pytest.fixture
 def fake(make_fake):
     return make_fake()
+
+
+@pytest.fixture(scope="session")
+def handlers(tmp_path_factory):
+    return build_handlers(tmp_path_factory.mktemp("handlers"))
+
+
+@pytest.fixture
+def gate(cpu, handlers):
+    closed = Gate(cpu, handlers)
+    yield closed
+    closed.open()
 
 
 @pytest.fixture(scope="session")

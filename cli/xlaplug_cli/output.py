@@ -5,11 +5,14 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from xlaplug import Error
+
+if TYPE_CHECKING:
+    from xlaplug.isolation.parent import Outcome
 
 
 @contextmanager
@@ -21,6 +24,16 @@ def working(as_json: bool) -> Iterator[None]:
             yield
     except Error as error:
         fail(error, {} if as_json else None)
+
+
+def finish(outcome: "Outcome", show: Callable[[dict[str, Any]], None], as_json: bool) -> None:
+    """Reports what a child had learned, even if it then failed."""
+    if not as_json:
+        show(outcome.report)
+    if outcome.error:
+        fail(outcome.error, outcome.report if as_json else None)
+    if as_json:
+        print_json(outcome.report)
 
 
 def fail(error: Error, document: dict[str, Any] | None) -> NoReturn:

@@ -10,7 +10,7 @@ from xlaplug import errors, host
 from xlaplug.distributed.world import World
 from xlaplug.errors import Error
 from xlaplug.options.schema import EnvVar, Option, Unchecked
-from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.base import DevicePlugin, TopologySpec
 from xlaplug.plugins.discovery import register_plugin
 from xlaplug.plugins.listing import PluginInfo, list_plugins
 from xlaplug.plugins.selection import get_plugin
@@ -21,6 +21,8 @@ __all__ = [
     "ArrayType",
     "Buffer",
     "Client",
+    "CompileCache",
+    "CompiledProgram",
     "Coordinator",
     "Device",
     "DevicePlugin",
@@ -28,12 +30,16 @@ __all__ = [
     "Error",
     "Executable",
     "Memory",
+    "MemoryUse",
     "MutualTls",
     "Option",
     "PluginInfo",
+    "Topology",
+    "TopologySpec",
     "Unchecked",
     "World",
     "create_client",
+    "empty",
     "errors",
     "get_plugin",
     "host",
@@ -50,10 +56,15 @@ if TYPE_CHECKING:
         ArrayType,
         Buffer,
         Client,
+        CompileCache,
+        CompiledProgram,
         Device,
         Executable,
         Memory,
+        MemoryUse,
+        Topology,
         create_client,
+        empty,
     )
 else:
     _HOMES = {

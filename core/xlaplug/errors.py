@@ -18,6 +18,7 @@ __all__ = [
     "PermissionDeniedError",
     "RankFailedError",
     "ResourceExhaustedError",
+    "SharingError",
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
@@ -103,6 +104,10 @@ class UnauthenticatedError(Error):
 
 class LoadError(FailedPreconditionError):
     """A plugin's library, or its Python class, cannot be loaded."""
+
+
+class SharingError(InvalidArgumentError, BufferError):
+    """Memory cannot be handed over without a copy."""
 
 
 class RankFailedError(AbortedError):

@@ -3,10 +3,14 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace xlaplug {
 namespace {
+
+// Before this version an extension did not begin with its size.
+constexpr int kFirstMinorWithSizedExtensions = 45;
 
 std::string HeaderVersion() {
   return std::to_string(PJRT_API_MAJOR) + "." + std::to_string(PJRT_API_MINOR);
@@ -40,6 +44,25 @@ std::string Api::version() const {
          std::to_string(minor_version());
 }
 
+std::vector<const PJRT_Extension_Base*> Api::Extensions() const {
+  std::vector<const PJRT_Extension_Base*> chain;
+  if (minor_version() < kFirstMinorWithSizedExtensions) return chain;
+  for (const PJRT_Extension_Base* link = table_->extension_start;
+       link != nullptr && link->struct_size >= sizeof(*link) &&
+       std::find(chain.begin(), chain.end(), link) == chain.end();
+       link = link->next) {
+    chain.push_back(link);
+  }
+  return chain;
+}
+
+const PJRT_Extension_Base* Api::FindExtension(int id) const {
+  for (const PJRT_Extension_Base* extension : Extensions()) {
+    if (ReadEnum(extension->type) == id) return extension;
+  }
+  return nullptr;
+}
+
 template <typename Args, typename Function>
 std::optional<Args> Api::AskAbout(PJRT_Error* error, Slot<Args, Function> slot) const {
   Function* function = Find(slot);
@@ -55,6 +78,10 @@ std::optional<Args> Api::AskAbout(PJRT_Error* error, Slot<Args, Function> slot) 
   return args.fields;
 }
 
+void Api::Discard(PJRT_Error* error) const {
+  if (error != nullptr) AskAbout(error, XLAPLUG_SLOT(PJRT_Error_Destroy));
+}
+
 void Api::ThrowStatus(const char* function, PJRT_Error* error) const {
   PJRT_Error_Code code = PJRT_Error_Code_UNKNOWN;
   if (auto answer = AskAbout(error, XLAPLUG_SLOT(PJRT_Error_GetCode))) {
@@ -64,7 +91,7 @@ void Api::ThrowStatus(const char* function, PJRT_Error* error) const {
   auto answer = AskAbout(error, XLAPLUG_SLOT(PJRT_Error_Message));
   std::string message = answer ? CopyString(answer->message, answer->message_size)
                                : "the plugin has no PJRT_Error_Message to say why";
-  AskAbout(error, XLAPLUG_SLOT(PJRT_Error_Destroy));
+  Discard(error);
   throw Error(code, std::string(function) + " failed: " + message);
 }
 
@@ -72,12 +99,14 @@ void Api::Announce(const char* function) {
   dprintf(announcements_, "{\"function\": \"%s\"}\n", function);
 }
 
-void Api::ThrowAbsent(const char* function, size_t offset) const {
+void Api::ThrowAbsent(const char* function, int extension, size_t offset) const {
+  const char* reason = AddressOf(extension, offset) ? "the slot is null"
+                       : extension == kMainTable    ? "its function table ends before it"
+                                                    : "that extension is absent or too old";
   throw Error(PJRT_Error_Code_UNIMPLEMENTED,
-              path_ + " has no " + function + ": " +
-                  (Reaches(offset) ? "the slot is null" : "its function table ends before it") +
-                  " (the plugin implements PJRT API " + version() + ", xlaplug was built for " +
-                  HeaderVersion() + "). Use a build of the plugin that implements it.");
+              path_ + " has no " + function + ": " + reason + " (the plugin implements PJRT API " +
+                  version() + ", xlaplug was built for " + HeaderVersion() +
+                  "). Use a build of the plugin that implements it.");
 }
 
 void Api::ThrowEscaped(const char* function, const std::exception& escaped) const {

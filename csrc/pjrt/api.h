@@ -27,10 +27,13 @@ struct Padded {
   unsigned char tail[256];
 };
 
+inline constexpr int kMainTable = -1;
+
 template <typename Args, typename Function>
 struct Slot {
   size_t offset;
   const char* name;
+  int extension = kMainTable;
 };
 
 #define XLAPLUG_SLOT(function) \
@@ -64,13 +67,25 @@ class Api {
   const std::string& path() const { return path_; }
   int minor_version() const { return table_->pjrt_api_version.minor_version; }
   std::string version() const;
+  std::vector<const PJRT_Extension_Base*> Extensions() const;
+
+  template <typename Args, typename Function>
+  bool Has(Slot<Args, Function> slot) const {
+    return Find(slot) != nullptr;
+  }
+
+  // Throws what a call would, if the function is absent.
+  template <typename Args, typename Function>
+  void Require(Slot<Args, Function> slot) const {
+    if (!Has(slot)) ThrowAbsent(slot.name, slot.extension, slot.offset);
+  }
 
   // Calls a function with the arguments that `fill` sets, and returns them with their outputs.
   template <typename Args, typename Function, typename Fill>
   Args Call(Slot<Args, Function> slot, Fill fill) const {
     CheckProcess();
     Function* function = Find(slot);
-    if (function == nullptr) ThrowAbsent(slot.name, slot.offset);
+    if (function == nullptr) ThrowAbsent(slot.name, slot.extension, slot.offset);
     if (announcements_ >= 0) Announce(slot.name);
     Padded<Args> args;
     fill(args.fields);
@@ -87,6 +102,8 @@ class Api {
   // For what a plugin may leave out: empty when the function is absent or unimplemented.
   template <typename Args, typename Function, typename Fill>
   std::optional<Args> CallOptional(Slot<Args, Function> slot, Fill fill) const {
+    CheckProcess();
+    if (!Has(slot)) return std::nullopt;
     try {
       return Call(slot, fill);
     } catch (const Error& error) {
@@ -103,6 +120,8 @@ class Api {
     } catch (const std::exception&) {
     }
   }
+
+  void Discard(PJRT_Error* error) const;
 
   // From now on, writes a line of JSON before each call, so that a crash can be placed.
   static void AnnounceCallsOn(int descriptor) { announcements_ = descriptor; }
@@ -127,13 +146,24 @@ class Api {
   }
 
  private:
-  bool Reaches(size_t offset) const { return offset + sizeof(void*) <= table_->struct_size; }
+  const PJRT_Extension_Base* FindExtension(int id) const;
+
+  // Null when there is no such table, or it ends before the slot does.
+  const void* AddressOf(int extension, size_t offset) const {
+    const void* table = table_;
+    if (extension != kMainTable) table = FindExtension(extension);
+    // Every table begins with its size.
+    if (table == nullptr || offset + sizeof(void*) > *static_cast<const size_t*>(table)) {
+      return nullptr;
+    }
+    return static_cast<const char*>(table) + offset;
+  }
 
   template <typename Args, typename Function>
   Function* Find(Slot<Args, Function> slot) const {
     Function* function = nullptr;
-    if (Reaches(slot.offset)) {
-      std::memcpy(&function, reinterpret_cast<const char*>(table_) + slot.offset, sizeof(function));
+    if (const void* address = AddressOf(slot.extension, slot.offset)) {
+      std::memcpy(&function, address, sizeof(function));
     }
     return function;
   }
@@ -144,7 +174,7 @@ class Api {
 
   static void Announce(const char* function);
 
-  [[noreturn]] void ThrowAbsent(const char* function, size_t offset) const;
+  [[noreturn]] void ThrowAbsent(const char* function, int extension, size_t offset) const;
   [[noreturn]] void ThrowEscaped(const char* function, const std::exception& escaped) const;
   [[noreturn]] void ThrowStatus(const char* function, PJRT_Error* error) const;
   [[noreturn]] void ThrowForked() const;

@@ -1,45 +1,14 @@
 #include "pjrt/buffer.h"
 
-#include <numeric>
 #include <utility>
+
+#include "pjrt/exhaustion.h"
+#include "pjrt/layout.h"
 
 namespace xlaplug {
 
-Buffer::Buffer(Device device, PJRT_Buffer* handle, std::shared_ptr<const Shape> shape) noexcept
-    : device_(std::move(device)), handle_(handle), shape_(std::move(shape)) {}
-
-Buffer::Buffer(Buffer&& other) noexcept
-    : device_(std::move(other.device_)),
-      handle_(std::exchange(other.handle_, nullptr)),
-      shape_(std::move(other.shape_)),
-      delete_was_called_(other.delete_was_called()) {}
-
-Buffer::~Buffer() {
-  if (handle_ == nullptr) return;
+void Buffer::Destroy() const noexcept {
   api().Release(XLAPLUG_SLOT(PJRT_Buffer_Destroy), [&](auto& args) { args.buffer = handle_; });
-}
-
-Buffer Buffer::FromHost(const Device& device, const HostArray& array) {
-  const Api& api = device.client->api();
-  const ShapeView& view = array.shape;
-  if (api.minor_version() < view.type->since_minor) {
-    throw Error(PJRT_Error_Code_UNIMPLEMENTED,
-                std::string(view.type->name) + " needs PJRT API 0." +
-                    std::to_string(view.type->since_minor) + " and this plugin implements " +
-                    api.version() + ". Convert the array to a wider type, or use a newer plugin.");
-  }
-  auto shape = std::make_shared<const Shape>(Shape{view.type, {view.dims, view.dims + view.rank}});
-  auto answer = api.Call(XLAPLUG_SLOT(PJRT_Client_BufferFromHostBuffer), [&](auto& args) {
-    args.client = device.client->handle();
-    args.data = array.data;
-    WriteEnum(args.type, view.type->code);
-    args.dims = view.dims;
-    args.num_dims = view.rank;
-    args.host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall;
-    args.device = device.handle;
-  });
-  Event unneeded_with_these_semantics(api, answer.done_with_host_buffer);
-  return {device, api.NotNull(answer.buffer, "buffer"), std::move(shape)};
 }
 
 void Buffer::AskForShape() {
@@ -52,18 +21,43 @@ void Buffer::AskForShape() {
                     ", which NumPy does not have. Make it return arrays of numbers only.");
   }
   // The two differ only for a dynamic dimension, where the plain one is the bound.
-  std::vector<int64_t> dims;
+  auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), about_this);
+  std::vector<int64_t> dims(plain.dims, plain.dims + plain.num_dims);
   if (auto exact = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_UnpaddedDimensions), about_this)) {
+    const std::vector<int64_t> bounds = dims;
     dims.assign(exact->unpadded_dims, exact->unpadded_dims + exact->num_dims);
-  } else {
-    auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), about_this);
-    dims.assign(plain.dims, plain.dims + plain.num_dims);
+    has_padding_ = dims != bounds;
   }
-  shape_ = std::make_shared<const Shape>(Shape{type, std::move(dims)});
+  spec_ = MakeSpec(device(), {type, std::move(dims)});
+}
+
+Memory Buffer::InMemory() const {
+  auto answer =
+      api().Call(XLAPLUG_SLOT(PJRT_Buffer_Memory), [&](auto& args) { args.buffer = handle_; });
+  return {device().client, api().NotNull(answer.memory, "memory")};
+}
+
+bool Buffer::IsOnCpu() const {
+  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsOnCpu),
+                                   [&](auto& args) { args.buffer = handle_; });
+  return answer && answer->is_on_cpu;
+}
+
+bool Buffer::IsDense() const {
+  if (has_padding_ || shape().type->bits < 8) return false;
+  const size_t rank = shape().dims.size();
+  if (rank <= 1) return true;
+  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_GetMemoryLayout),
+                                   [&](auto& args) { args.buffer = handle_; });
+  if (!answer || ReadEnum(answer->layout.type) != PJRT_Buffer_MemoryLayout_Type_Tiled) return false;
+  const auto& layout = answer->layout.tiled;
+  const int64_t* order = layout.minor_to_major;
+  return layout.num_tiles == 0 && layout.minor_to_major_size == rank &&
+         std::is_sorted(order, order + rank, std::greater<>());
 }
 
 Event Buffer::ReadyEvent() const {
-  CheckNotDeleted();
+  if (delete_was_called()) CheckNotDeleted();
   auto answer =
       api().Call(XLAPLUG_SLOT(PJRT_Buffer_ReadyEvent), [&](auto& args) { args.buffer = handle_; });
   return {api(), answer.event};
@@ -72,23 +66,35 @@ Event Buffer::ReadyEvent() const {
 void Buffer::CopyToHost(void* destination, size_t size) const {
   if (size == 0) return ReadyEvent().Await();
   CheckNotDeleted();
-
-  // Left unsaid, the host layout would be the device's, which need not be row-major.
-  std::vector<int64_t> minor_to_major(shape_->dims.size());
-  std::iota(minor_to_major.rbegin(), minor_to_major.rend(), 0);
-  Padded<PJRT_Buffer_MemoryLayout> layout;
-  layout.fields.type = PJRT_Buffer_MemoryLayout_Type_Tiled;
-  layout.fields.tiled.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE;
-  layout.fields.tiled.minor_to_major = minor_to_major.data();
-  layout.fields.tiled.minor_to_major_size = minor_to_major.size();
-
+  RowMajorLayout layout(shape().dims.size());
   auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ToHostBuffer), [&](auto& args) {
     args.src = handle_;
-    args.host_layout = &layout.fields;
+    args.host_layout = layout.get();
     args.dst = destination;
     args.dst_size = size;
   });
   Event(api(), answer.event).Await();
+}
+
+Buffer Buffer::CopyTo(const Place& place) const {
+  CheckNotDeleted();
+  PJRT_Buffer* copy = ExplainingExhaustion(place.device, [&] {
+    if (place.memory == nullptr) {
+      auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_CopyToDevice), [&](auto& args) {
+        args.buffer = handle_;
+        args.dst_device = place.device.handle;
+      });
+      return answer.dst_buffer;
+    }
+    auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_CopyToMemory), [&](auto& args) {
+      args.buffer = handle_;
+      args.dst_memory = place.memory;
+    });
+    return answer.dst_buffer;
+  });
+  Buffer result(MakeSpec(place.device, shape()), api().NotNull(copy, "buffer"));
+  result.has_padding_ = has_padding_;
+  return result;
 }
 
 void Buffer::Delete() {
@@ -105,6 +111,29 @@ bool Buffer::IsDeleted() const {
 
 void Buffer::CheckNotDeleted() const {
   if (IsDeleted()) throw DeletedBufferError("This buffer", *this);
+}
+
+bool Buffer::Pin::IsOffered(const Api& api) {
+  return api.Has(XLAPLUG_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount)) &&
+         api.Has(XLAPLUG_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer));
+}
+
+Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer) {
+  auto about_it = [&](auto& args) { args.buffer = buffer.handle_; };
+  buffer.api().Call(XLAPLUG_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount), about_it);
+  try {
+    data_ = buffer.api()
+                .Call(XLAPLUG_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer), about_it)
+                .device_memory_ptr;
+  } catch (const Error&) {
+    Unpin();
+    throw;
+  }
+}
+
+void Buffer::Pin::Unpin() const {
+  buffer_.api().Release(XLAPLUG_SLOT(PJRT_Buffer_DecreaseExternalReferenceCount),
+                        [&](auto& args) { args.buffer = buffer_.handle_; });
 }
 
 Error DeletedBufferError(const std::string& subject, const Buffer& buffer) {

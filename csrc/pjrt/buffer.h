@@ -10,41 +10,84 @@
 
 namespace xlaplug {
 
+// Where an array is, and its shape, whose type is null while unknown. Buffers share one, so that
+// making each costs a single reference count.
+struct BufferSpec {
+  Device device;
+  Shape shape;
+};
+using SharedSpec = std::shared_ptr<const BufferSpec>;
+
+inline SharedSpec MakeSpec(const Device& device, Shape shape) {
+  return std::make_shared<const BufferSpec>(BufferSpec{device, std::move(shape)});
+}
+
 // An array on a device. Delete frees the memory but keeps the handle, so a thread that is still
 // using the buffer gets an error and not a dangling pointer.
 class Buffer {
  public:
   // Takes ownership of `handle`.
-  Buffer(Device device, PJRT_Buffer* handle, std::shared_ptr<const Shape> shape) noexcept;
-  Buffer(Buffer&& other) noexcept;
-  ~Buffer();
+  Buffer(SharedSpec spec, PJRT_Buffer* handle) noexcept : spec_(std::move(spec)), handle_(handle) {}
+  Buffer(Buffer&& other) noexcept
+      : spec_(std::move(other.spec_)),
+        handle_(std::exchange(other.handle_, nullptr)),
+        has_padding_(other.has_padding_),
+        delete_was_called_(other.delete_was_called()) {}
+  ~Buffer() {
+    if (handle_ != nullptr) Destroy();
+  }
 
-  // Copies `array`, which the caller may change as soon as this returns.
-  static Buffer FromHost(const Device& device, const HostArray& array);
-
-  const Device& device() const { return device_; }
+  const Api& api() const { return device().client->api(); }
+  const Device& device() const { return spec_->device; }
   PJRT_Buffer* handle() const { return handle_; }
-  const Shape& shape() const { return *shape_; }
+  const Shape& shape() const { return spec_->shape; }
 
-  // For a buffer that was made without its shape.
+  // For a buffer that was made without its shape. It waits if a dimension is dynamic.
   void AskForShape();
 
+  Memory InMemory() const;
+  bool IsOnCpu() const;
+  // Whether a Pin's memory holds the elements as a HostArray would.
+  bool IsDense() const;
+
+  // For a buffer that was donated, it fails at once.
   Event ReadyEvent() const;
   // Waits for the value and writes it in HostArray's layout.
   void CopyToHost(void* destination, size_t size) const;
+  // To a place of the same client, without waiting.
+  Buffer CopyTo(const Place& place) const;
 
   void Delete();
   bool delete_was_called() const { return delete_was_called_.load(std::memory_order_relaxed); }
   // Also true once a program has consumed the buffer by donation.
   bool IsDeleted() const;
-
- private:
-  const Api& api() const { return device_.client->api(); }
   void CheckNotDeleted() const;
 
-  Device device_;
+  // Keeps the memory alive and in place, even through Delete. The buffer must outlive it.
+  // Only one thread at a time may make or drop pins of a buffer: XLA counts them without a lock.
+  class Pin {
+   public:
+    explicit Pin(const Buffer& buffer);
+    Pin(const Pin&) = delete;
+    Pin& operator=(const Pin&) = delete;
+    ~Pin() { Unpin(); }
+
+    static bool IsOffered(const Api& api);
+    void* data() const { return data_; }
+
+   private:
+    void Unpin() const;
+
+    const Buffer& buffer_;
+    void* data_;
+  };
+
+ private:
+  void Destroy() const noexcept;
+
+  SharedSpec spec_;
   PJRT_Buffer* handle_;
-  std::shared_ptr<const Shape> shape_;
+  bool has_padding_ = false;
   std::atomic<bool> delete_was_called_ = false;
 };
 

@@ -2,8 +2,9 @@
 
 namespace xlaplug {
 
-Client::Client(Library& library, const NamedValues& options, std::shared_ptr<KeyValueStore> store)
-    : api_(library.Initialized()), callbacks_(std::move(store)) {
+Client::Client(Library& library, const NamedValues& options, std::shared_ptr<KeyValueStore> store,
+               ClientTraits traits)
+    : api_(library.Initialized()), callbacks_(std::move(store)), traits_(std::move(traits)) {
   const std::vector<PJRT_NamedValue> values = ToPjrt(options);
   auto created = api_.Call(XLAPLUG_SLOT(PJRT_Client_Create), [&](auto& args) {
     args.create_options = values.data();
@@ -39,6 +40,12 @@ std::vector<PJRT_Device*> Client::AddressableDevices() const {
   auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_AddressableDevices),
                           [&](auto& args) { args.client = handle_; });
   return api_.CopyHandles(answer.addressable_devices, answer.num_addressable_devices, "device");
+}
+
+size_t Client::GlobalDeviceCount() const {
+  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Client_Devices),
+                                  [&](auto& args) { args.client = handle_; });
+  return answer ? answer->num_devices : AddressableDevices().size();
 }
 
 }  // namespace xlaplug

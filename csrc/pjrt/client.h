@@ -8,26 +8,39 @@
 
 namespace xlaplug {
 
+// What the plugin's class knows and its library cannot be asked.
+struct ClientTraits {
+  // The options in force, for an out-of-memory error.
+  std::string allocator_options;
+  // DLPack's number for this kind of device, or 0.
+  int dlpack_device_type = 0;
+};
+
 // Devices, memories, buffers and executables each hold a shared_ptr to their client, so it is
 // destroyed last whatever the order in which they are dropped.
 class Client {
  public:
-  Client(Library& library, const NamedValues& options, std::shared_ptr<KeyValueStore> store);
+  Client(Library& library, const NamedValues& options, std::shared_ptr<KeyValueStore> store,
+         ClientTraits traits);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client();
 
   const Api& api() const { return api_; }
   PJRT_Client* handle() const { return handle_; }
+  const ClientTraits& traits() const { return traits_; }
 
   std::string PlatformName() const;
   std::string PlatformVersion() const;
   int ProcessIndex() const;
   std::vector<PJRT_Device*> AddressableDevices() const;
+  // Those of all processes.
+  size_t GlobalDeviceCount() const;
 
  private:
   const Api& api_;
   KeyValueCallbacks callbacks_;
+  ClientTraits traits_;
   PJRT_Client* handle_;
 };
 

@@ -1,5 +1,7 @@
 #include "pjrt/device.h"
 
+#include "pjrt/extensions.h"
+
 namespace xlaplug {
 namespace {
 
@@ -72,6 +74,11 @@ std::optional<NamedValues> Device::MemoryStats() const {
   XLAPLUG_ADD_IF_SET(peak_pool_bytes);
 #undef XLAPLUG_ADD_IF_SET
   return values;
+}
+
+std::optional<intptr_t> Device::ExternalStream() const {
+  auto answer = client->api().CallOptional(kGetStream, [&](auto& args) { args.device = handle; });
+  return answer ? std::optional(answer->stream) : std::nullopt;
 }
 
 }  // namespace xlaplug

@@ -21,9 +21,17 @@ struct Device {
   Memory DefaultMemory() const;
   // Empty when the plugin keeps no statistics.
   std::optional<NamedValues> MemoryStats() const;
+  // A stream on which another library can signal that its array is ready. Empty if there is none.
+  std::optional<intptr_t> ExternalStream() const;
 
   std::shared_ptr<Client> client;
   PJRT_Device* handle;
+};
+
+// A device, and one of its memory spaces or null for the default one.
+struct Place {
+  const Device& device;
+  PJRT_Memory* memory = nullptr;
 };
 
 }  // namespace xlaplug

@@ -26,6 +26,13 @@ class LoadError : public Error {
       : Error(PJRT_Error_Code_FAILED_PRECONDITION, "Cannot load " + path + ": " + problem) {}
 };
 
+// Memory that cannot be handed over without a copy.
+class SharingError : public Error {
+ public:
+  explicit SharingError(const std::string& message)
+      : Error(PJRT_Error_Code_INVALID_ARGUMENT, message) {}
+};
+
 inline Error InvalidArgument(const std::string& message) {
   return {PJRT_Error_Code_INVALID_ARGUMENT, message};
 }

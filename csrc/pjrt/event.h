@@ -1,5 +1,10 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <utility>
+
 #include "pjrt/api.h"
 
 namespace xlaplug {
@@ -8,8 +13,8 @@ class Event {
  public:
   // A null handle stands for work that is already done.
   Event(const Api& api, PJRT_Event* handle) : api_(api), handle_(handle) {}
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
+  Event(Event&& other) noexcept
+      : api_(other.api_), handle_(std::exchange(other.handle_, nullptr)) {}
 
   ~Event() {
     if (handle_ == nullptr) return;
@@ -29,9 +34,30 @@ class Event {
     api_.Call(XLAPLUG_SLOT(PJRT_Event_Await), [&](auto& args) { args.event = handle_; });
   }
 
+  // Calls `callback` once the work has ended, on any thread and perhaps before this returns.
+  // False, and never calls it, when the plugin has no callbacks.
+  static bool WhenReady(std::shared_ptr<const Event> event, std::function<void()> callback);
+
  private:
   const Api& api_;
   PJRT_Event* handle_;
+};
+
+// Waits for an event in slices of time, which PJRT_Event_Await cannot.
+class Waiter {
+ public:
+  explicit Waiter(Event event);
+
+  // Whether the work has ended.
+  bool WaitFor(std::chrono::duration<double> limit);
+  const Event& event() const { return *event_; }
+
+ private:
+  struct Signal;
+
+  std::shared_ptr<const Event> event_;
+  // Null when the plugin has to be polled.
+  std::shared_ptr<Signal> signal_;
 };
 
 }  // namespace xlaplug

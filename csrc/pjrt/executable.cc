@@ -1,156 +1,184 @@
 #include "pjrt/executable.h"
 
+#include <algorithm>
+
+#include "pjrt/exhaustion.h"
+#include "pjrt/upload.h"
+
 namespace xlaplug {
 namespace {
 
-std::string ArgumentName(size_t index) { return "Argument " + std::to_string(index); }
-
-std::string Listed(const Executable::Shapes& shapes) {
-  std::string text;
-  for (const auto& shape : shapes) {
-    text += (text.empty() ? "" : ", ") + (shape ? shape->view().ToString() : "?");
+// A buffer that fills two parameters cannot be donated to either, so the plugin is told to copy.
+std::vector<int64_t> ParametersThatShare(const Scratch::List<PJRT_Buffer*>& inputs, size_t count) {
+  std::vector<PJRT_Buffer*> sorted(inputs.begin(), inputs.end());
+  std::sort(sorted.begin(), sorted.end());
+  std::vector<int64_t> sharing;
+  if (std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end()) return sharing;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto [first, last] = std::equal_range(sorted.begin(), sorted.end(), inputs[i]);
+    if (last - first > 1) sharing.push_back(i % count);
   }
-  return "(" + text + ")";
+  return sharing;
 }
 
-Error Mismatch(size_t index, const ShapeView& given, const ShapeView& wanted) {
-  return InvalidArgument(ArgumentName(index) + " is " + given.ToString() +
-                         " but the program takes " + wanted.ToString() + ". " +
-                         (given.type != wanted.type
-                              ? std::string("Convert it to ") + wanted.type->name
-                              : std::string("Reshape it")) +
-                         ", or compile the program for " + given.ToString() + ".");
-}
+// PJRT takes a list for each device. One device's needs no allocation.
+template <typename Handle>
+class Rows {
+ public:
+  Rows(Handle* handles, size_t rows, size_t width) : only_(handles) {
+    for (size_t row = 0; rows > 1 && row < rows; ++row) several_.push_back(handles + row * width);
+  }
+  Handle* const* get() const { return several_.empty() ? &only_ : several_.data(); }
+
+ private:
+  Handle* only_;
+  std::vector<Handle*> several_;
+};
 
 }  // namespace
 
-Executable::Executable(Device device, const Program& program) : device_(std::move(device)) {
-  const Api* gate = &api();
+Executable::Executable(std::vector<Device> devices, const Program& program)
+    : devices_(std::move(devices)) {
   Padded<PJRT_Program> storage;
-  auto loaded = gate->Call(XLAPLUG_SLOT(PJRT_Client_Compile), [&](auto& args) {
-    args.client = device_.client->handle();
+  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Client_Compile), [&](auto& args) {
+    args.client = devices_.front().client->handle();
     program.Fill(args, storage);
   });
-  loaded_.reset(gate->NotNull(loaded.executable, "executable"), [gate](auto* handle) {
+  Adopt(answer.executable);
+}
+
+Executable::Executable(std::vector<Device> devices, const Serialized& serialized)
+    : devices_(std::move(devices)) {
+  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Executable_DeserializeAndLoad), [&](auto& args) {
+    args.client = devices_.front().client->handle();
+    args.serialized_executable = serialized.bytes.data();
+    args.serialized_executable_size = serialized.bytes.size();
+    if (serialized.compile_options.empty()) return;
+    args.overridden_serialized_compile_options = serialized.compile_options.data();
+    args.overridden_serialized_compile_options_size = serialized.compile_options.size();
+  });
+  Adopt(answer.loaded_executable);
+}
+
+void Executable::Adopt(PJRT_LoadedExecutable* handle) {
+  const Api* gate = &api();
+  loaded_.reset(gate->NotNull(handle, "executable"), [gate](auto* loaded) {
     gate->Release(XLAPLUG_SLOT(PJRT_LoadedExecutable_Destroy),
-                  [&](auto& args) { args.executable = handle; });
+                  [&](auto& args) { args.executable = loaded; });
   });
-
-  auto compiled = gate->Call(XLAPLUG_SLOT(PJRT_LoadedExecutable_GetExecutable),
-                             [&](auto& args) { args.loaded_executable = loaded_.get(); });
-  compiled_.reset(gate->NotNull(compiled.executable, "executable"), [gate](auto* handle) {
-    gate->Release(XLAPLUG_SLOT(PJRT_Executable_Destroy),
-                  [&](auto& args) { args.executable = handle; });
-  });
-
-  auto outputs = gate->Call(XLAPLUG_SLOT(PJRT_Executable_NumOutputs),
-                            [&](auto& args) { args.executable = compiled_.get(); });
-  results_.resize(outputs.num_outputs);
+  auto inner = gate->Call(XLAPLUG_SLOT(PJRT_LoadedExecutable_GetExecutable),
+                          [&](auto& args) { args.loaded_executable = handle; });
+  compiled_.emplace(*gate, inner.executable);
+  AskForDevices();
+  SetSignature({});
 }
 
-std::optional<std::pair<std::string, std::string>> Executable::OptimizedProgram() const {
-  Padded<PJRT_Program> program;
-  auto fill = [&](auto& args) {
-    args.executable = compiled_.get();
-    args.program = &program.fields;
-  };
-  // The first call gives the size, the second the code.
-  if (!api().CallOptional(XLAPLUG_SLOT(PJRT_Executable_OptimizedProgram), fill)) return {};
-  std::string code(program.fields.code_size, '\0');
-  program.fields.code = code.data();
-  api().Call(XLAPLUG_SLOT(PJRT_Executable_OptimizedProgram), fill);
-  return std::pair(CopyString(program.fields.format, program.fields.format_size), std::move(code));
+void Executable::AskForDevices() {
+  auto placed = api().CallOptional(XLAPLUG_SLOT(PJRT_LoadedExecutable_AddressableDevices),
+                                   [&](auto& args) { args.executable = loaded_.get(); });
+  if (!placed) return;
+  std::vector<Device> actual;
+  for (PJRT_Device* device :
+       api().CopyHandles(placed->addressable_devices, placed->num_addressable_devices, "device")) {
+    actual.push_back({devices_.front().client, device});
+  }
+  if (actual.empty()) {
+    throw FailedPrecondition(
+        "The program was placed on other processes' devices alone. Compile it for more devices, "
+        "or name this process's own.");
+  }
+  devices_ = std::move(actual);
 }
 
-void Executable::SetSignature(Shapes parameters, Shapes results) {
-  parameters_ = std::move(parameters);
+void Executable::SetSignature(Signature signature) {
   // The plugin's count sizes the output list. Where it differs, ask each buffer for its shape.
-  if (results.size() == results_.size()) results_ = std::move(results);
+  const size_t count = compiled_->OutputCount();
+  if (signature.results.size() != count) signature.results.assign(count, {});
+  signature_ = std::move(signature);
+  parameter_specs_.clear();
+  result_specs_.clear();
+  for (const Device& device : devices_) {
+    for (const Shape& shape : signature_.parameters.value_or(Shapes())) {
+      parameter_specs_.push_back(shape.type ? MakeSpec(device, shape) : nullptr);
+    }
+    for (const Shape& shape : signature_.results) result_specs_.push_back(MakeSpec(device, shape));
+  }
 }
 
-void Executable::CheckArguments(const std::vector<Argument>& arguments) const {
-  if (parameters_ && arguments.size() != parameters_->size()) {
-    throw InvalidArgument("The program takes " + std::to_string(parameters_->size()) +
-                          (parameters_->size() == 1 ? " argument " : " arguments ") +
-                          Listed(*parameters_) + " but got " + std::to_string(arguments.size()) +
-                          ". Pass one array for each parameter, in order" +
-                          (arguments.size() > parameters_->size()
-                               ? "; JAX drops unused ones unless jit has keep_unused=True."
-                               : "."));
+Executable::Launched Executable::Execute(const Scratch::List<Argument>& arguments,
+                                         Scratch& scratch) const {
+  const size_t count = arguments.size() / devices_.size();
+  signature_.CheckCount(count);
+  const Argument* next = arguments.data();
+  for (const Device& device : devices_) {
+    for (size_t i = 0; i < count; ++i) signature_.Check(i, *next++, device);
   }
+  // If one device refused its arguments, the others would wait for it in a collective.
+  if (devices_.size() > 1) CheckNoneWasDonated(arguments);
+
+  auto uploads = scratch.Reserve<Buffer>(0);
+  auto inputs = scratch.Make<PJRT_Buffer*>(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const Buffer* buffer = arguments[i].buffer;
-    if (buffer != nullptr) {
-      if (buffer->device().client != device_.client) {
-        throw InvalidArgument(ArgumentName(i) +
-                              " belongs to another client. Copy it with "
-                              "client.put(np.asarray(buffer)).");
-      }
-      if (buffer->delete_was_called()) throw DeletedBufferError(ArgumentName(i), *buffer);
-      if (buffer->device().handle != device_.handle) {
-        throw InvalidArgument(ArgumentName(i) + " is on device " +
-                              std::to_string(buffer->device().Id()) +
-                              " but the program runs on device " + std::to_string(device_.Id()) +
-                              ". Put all of its arguments on that device.");
-      }
+    if (arguments[i].buffer == nullptr) {
+      uploads.push_back(CopyFromHost({devices_[i / count]}, arguments[i].host,
+                                     signature_.parameters ? parameter_specs_[i] : nullptr));
     }
-    if (const Shape* wanted = parameters_ ? (*parameters_)[i].get() : nullptr) {
-      const ShapeView given = buffer ? buffer->shape().view() : arguments[i].host.shape;
-      if (!(given == wanted->view())) throw Mismatch(i, given, wanted->view());
-    }
-  }
-}
-
-std::vector<Buffer> Executable::Execute(const std::vector<Argument>& arguments) const {
-  CheckArguments(arguments);
-  std::vector<Buffer> uploads;
-  std::vector<PJRT_Buffer*> inputs;
-  inputs.reserve(arguments.size());
-  for (const Argument& argument : arguments) {
-    if (argument.buffer == nullptr) uploads.push_back(Buffer::FromHost(device_, argument.host));
-    inputs.push_back((argument.buffer ? *argument.buffer : uploads.back()).handle());
+    inputs[i] = (arguments[i].buffer ? *arguments[i].buffer : uploads.back()).handle();
   }
   try {
-    return Launch(inputs);
+    return ExplainingExhaustion(devices_.front(), [&] { return Launch(inputs, scratch); });
   } catch (const Error& error) {
     // Only the plugin knows of donation. Asking it after a refusal keeps good calls cheap.
-    if (error.code() != PJRT_Error_Code_INVALID_ARGUMENT) throw;
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      const Buffer* buffer = arguments[i].buffer;
-      if (buffer && buffer->IsDeleted()) throw DeletedBufferError(ArgumentName(i), *buffer);
-    }
+    if (error.code() == PJRT_Error_Code_INVALID_ARGUMENT) CheckNoneWasDonated(arguments);
     throw;
   }
 }
 
-std::vector<Buffer> Executable::Launch(const std::vector<PJRT_Buffer*>& inputs) const {
-  std::vector<PJRT_Buffer*> handles(results_.size());
-  std::vector<Buffer> outputs;
-  outputs.reserve(handles.size());
+void Executable::CheckNoneWasDonated(const Scratch::List<Argument>& arguments) const {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Buffer* buffer = arguments[i].buffer;
+    if (buffer == nullptr || !buffer->IsDeleted()) continue;
+    throw DeletedBufferError(ArgumentName(i % (arguments.size() / devices_.size())), *buffer);
+  }
+}
+
+Executable::Launched Executable::Launch(const Scratch::List<PJRT_Buffer*>& inputs,
+                                        Scratch& scratch) const {
+  const size_t rows = devices_.size(), count = inputs.size() / rows;
+  auto outputs = scratch.Make<PJRT_Buffer*>(result_specs_.size());
+  auto endings = scratch.Make<PJRT_Event*>(outputs.empty() ? rows : 0);
+  Launched launched = {scratch.Reserve<Buffer>(outputs.size()),
+                       scratch.Reserve<Event>(endings.size())};
 
   Padded<PJRT_ExecuteOptions> options;
-  PJRT_Buffer* const* input_list = inputs.data();
-  PJRT_Buffer** output_list = handles.data();
-  PJRT_Event* done = nullptr;
+  std::vector<int64_t> kept;
+  if (signature_.donates) {
+    kept = ParametersThatShare(inputs, count);
+    options.fields.non_donatable_input_indices = kept.data();
+    options.fields.num_non_donatable_input_indices = kept.size();
+  }
+  const Rows input_rows(inputs.data(), rows, count);
+  const Rows output_rows(outputs.data(), rows, signature_.results.size());
   api().Call(XLAPLUG_SLOT(PJRT_LoadedExecutable_Execute), [&](auto& args) {
     args.executable = loaded_.get();
     args.options = &options.fields;
-    args.argument_lists = &input_list;
-    args.num_devices = 1;
-    args.num_args = inputs.size();
-    args.output_lists = &output_list;
-    if (handles.empty()) args.device_complete_events = &done;
+    args.argument_lists = input_rows.get();
+    args.num_devices = rows;
+    args.num_args = count;
+    args.output_lists = output_rows.get();
+    if (!endings.empty()) args.device_complete_events = endings.data();
   });
 
   // Every handle gets an owner before anything can throw.
-  for (size_t i = 0; i < handles.size(); ++i)
-    outputs.emplace_back(device_, handles[i], results_[i]);
-  for (size_t i = 0; i < handles.size(); ++i) {
-    api().NotNull(handles[i], "output buffer");
-    if (results_[i] == nullptr) outputs[i].AskForShape();
+  for (PJRT_Event* ending : endings) launched.endings.emplace_back(api(), ending);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    launched.results.emplace_back(result_specs_[i], outputs[i]);
   }
-  Event(api(), done).Await();
-  return outputs;
+  for (Buffer& result : launched.results) {
+    api().NotNull(result.handle(), "output buffer");
+    if (result.shape().type == nullptr) result.AskForShape();
+  }
+  return launched;
 }
 
 }  // namespace xlaplug

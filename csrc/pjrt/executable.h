@@ -2,54 +2,61 @@
 
 #include <memory>
 #include <optional>
-#include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
-#include "pjrt/buffer.h"
-#include "pjrt/program.h"
+#include "pjrt/compiled.h"
+#include "pjrt/scratch.h"
+#include "pjrt/signature.h"
 
 namespace xlaplug {
 
-// A buffer, or when that is null an array to copy to the device first.
-struct Argument {
-  const Buffer* buffer;
-  HostArray host;
+// What Compiled::Serialize gave, and compile options to replace its own, unless empty.
+struct Serialized {
+  std::string_view bytes;
+  std::string_view compile_options;
 };
 
-// A program compiled for one device.
+// A program loaded on one device or several.
 class Executable {
  public:
-  // A null entry is a shape that is not known before the program runs.
-  using Shapes = std::vector<std::shared_ptr<const Shape>>;
-
-  Executable(Device device, const Program& program);
+  // `devices` are those that the options name. The plugin has the last word, if it says.
+  Executable(std::vector<Device> devices, const Program& program);
+  Executable(std::vector<Device> devices, const Serialized& serialized);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
 
-  const Device& device() const { return device_; }
+  const std::vector<Device>& devices() const { return devices_; }
+  const Compiled& compiled() const { return *compiled_; }
 
-  // The format and the code, where the plugin gives them.
-  std::optional<std::pair<std::string, std::string>> OptimizedProgram() const;
+  // Call it before the first Execute.
+  void SetSignature(Signature signature);
 
-  // PJRT does not report parameter types and plugins compare only byte sizes, so the caller reads
-  // them from the program. Call it before the first Execute.
-  void SetSignature(Shapes parameters, Shapes results);
+  struct Launched {
+    // The first device's, then the second's, and so on.
+    Scratch::List<Buffer> results;
+    // One for each device, but only when there is no result to carry an error.
+    Scratch::List<Event> endings;
+  };
 
-  // Returns before the device has finished, unless there is no result to wait on later.
-  std::vector<Buffer> Execute(const std::vector<Argument>& arguments) const;
+  // Takes the arguments in the order of Launched::results, and does not wait for any of them.
+  Launched Execute(const Scratch::List<Argument>& arguments, Scratch& scratch) const;
 
  private:
-  const Api& api() const { return device_.client->api(); }
-  void CheckArguments(const std::vector<Argument>& arguments) const;
-  std::vector<Buffer> Launch(const std::vector<PJRT_Buffer*>& inputs) const;
+  const Api& api() const { return devices_.front().client->api(); }
+  void Adopt(PJRT_LoadedExecutable* handle);
+  void AskForDevices();
+  void CheckNoneWasDonated(const Scratch::List<Argument>& arguments) const;
+  Launched Launch(const Scratch::List<PJRT_Buffer*>& inputs, Scratch& scratch) const;
 
   // In this order, so that the handles are freed before the client can be.
-  Device device_;
+  std::vector<Device> devices_;
   std::shared_ptr<PJRT_LoadedExecutable> loaded_;
-  std::shared_ptr<PJRT_Executable> compiled_;
-  std::optional<Shapes> parameters_;
-  Shapes results_;
+  std::optional<Compiled> compiled_;
+  Signature signature_;
+  // Device by device. A parameter's is null when its shape is unknown.
+  std::vector<SharedSpec> parameter_specs_;
+  std::vector<SharedSpec> result_specs_;
 };
 
 }  // namespace xlaplug

@@ -1,14 +1,6 @@
 #include "pjrt/library.h"
 
-#include <set>
-
 namespace xlaplug {
-namespace {
-
-// Before this version an extension did not begin with its size.
-constexpr int kFirstMinorWithSizedExtensions = 45;
-
-}  // namespace
 
 const Api& Library::Initialized() {
   api_.CheckProcess();
@@ -27,18 +19,6 @@ const Api& Library::Initialized() {
 NamedValues Library::Attributes() {
   auto answer = Initialized().CallOptional(XLAPLUG_SLOT(PJRT_Plugin_Attributes), [](auto&) {});
   return answer ? FromPjrt(answer->attributes, answer->num_attributes) : NamedValues();
-}
-
-std::vector<Extension> Library::Extensions() const {
-  std::vector<Extension> extensions;
-  if (api_.minor_version() < kFirstMinorWithSizedExtensions) return extensions;
-  std::set<const PJRT_Extension_Base*> seen;
-  for (const PJRT_Extension_Base* link = api_.table().extension_start;
-       link != nullptr && link->struct_size >= sizeof(*link) && seen.insert(link).second;
-       link = link->next) {
-    extensions.push_back({ReadEnum(link->type), link->struct_size});
-  }
-  return extensions;
 }
 
 }  // namespace xlaplug

@@ -1,20 +1,13 @@
 #pragma once
 
-#include <cstddef>
 #include <mutex>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "pjrt/api.h"
 #include "pjrt/named_value.h"
 
 namespace xlaplug {
-
-struct Extension {
-  int id;
-  size_t size;
-};
 
 // A loaded plugin. It lives as long as the process.
 class Library {
@@ -27,7 +20,6 @@ class Library {
   const Api& Initialized();
 
   NamedValues Attributes();
-  std::vector<Extension> Extensions() const;
 
  private:
   const Api api_;

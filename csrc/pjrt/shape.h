@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@ namespace xlaplug {
 struct ElementType {
   int code;          // PJRT_Buffer_Type
   const char* name;  // as NumPy or ml_dtypes calls it
+  int bits;          // on a device; the host gives a narrower type a whole byte
   int since_minor;   // an older plugin aborts on the code
 };
 
@@ -27,7 +29,9 @@ struct ShapeView {
   size_t rank;
 
   bool operator==(const ShapeView& other) const {
-    return type == other.type && std::equal(dims, dims + rank, other.dims, other.dims + other.rank);
+    // With a predicate, so that a few numbers do not cost a call of memcmp.
+    return type == other.type &&
+           std::equal(dims, dims + rank, other.dims, other.dims + other.rank, std::equal_to<>());
   }
 
   // "float32[2,4]"
@@ -39,6 +43,14 @@ struct Shape {
   std::vector<int64_t> dims;
 
   ShapeView view() const { return {type, dims.data(), dims.size()}; }
+
+  int64_t ElementCount() const {
+    int64_t count = 1;
+    for (int64_t dim : dims) count *= dim;
+    return count;
+  }
+
+  size_t HostBytes() const { return ElementCount() * ((type->bits + 7) / 8); }
 };
 
 // Dense, row-major and in native byte order; a sub-byte type takes one byte per element.

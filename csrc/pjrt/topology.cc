@@ -19,14 +19,16 @@ Topology::~Topology() {
                [&](auto& args) { args.topology = handle_; });
 }
 
-void Topology::CheckCompiles(const Program& program) const {
-  Padded<PJRT_Program> storage;
-  auto compiled = api_.Call(XLAPLUG_SLOT(PJRT_Compile), [&](auto& args) {
-    args.topology = handle_;
-    program.Fill(args, storage);
-  });
-  api_.Release(XLAPLUG_SLOT(PJRT_Executable_Destroy),
-               [&](auto& args) { args.executable = compiled.executable; });
+std::vector<std::string> Topology::DeviceKinds() const {
+  auto all = api_.Call(XLAPLUG_SLOT(PJRT_TopologyDescription_GetDeviceDescriptions),
+                       [&](auto& args) { args.topology = handle_; });
+  std::vector<std::string> kinds;
+  for (auto* one : api_.CopyHandles(all.descriptions, all.num_descriptions, "description")) {
+    auto answer = api_.Call(XLAPLUG_SLOT(PJRT_DeviceDescription_Kind),
+                            [&](auto& args) { args.device_description = one; });
+    kinds.push_back(CopyString(answer.device_kind, answer.device_kind_size));
+  }
+  return kinds;
 }
 
 }  // namespace xlaplug

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "pjrt/library.h"
-#include "pjrt/program.h"
 
 namespace xlaplug {
 
@@ -15,8 +15,11 @@ class Topology {
   Topology& operator=(const Topology&) = delete;
   ~Topology();
 
-  // Compiles `program` for this hardware and drops the result; throws what the compiler reports.
-  void CheckCompiles(const Program& program) const;
+  const Api& api() const { return api_; }
+  PJRT_TopologyDescription* handle() const { return handle_; }
+
+  // One for each device.
+  std::vector<std::string> DeviceKinds() const;
 
  private:
   const Api& api_;

@@ -55,6 +55,16 @@ HostArray ToHostArray(py::array& array) {
   return {array.data(), {type, array.shape(), static_cast<size_t>(array.ndim())}};
 }
 
+py::array NewArray(const ShapeView& shape) {
+  // pybind11's constructor allocates twice more, which shows in a small program's round trip.
+  const auto& numpy = py::detail::npy_api::get();
+  PyObject* dtype = ToDtype(*shape.type).release().ptr();
+  return Checked([&] {
+    return numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, dtype, shape.rank, shape.dims, nullptr,
+                                       nullptr, 0, nullptr);
+  });
+}
+
 py::dtype ToDtype(const ElementType& type) {
   auto known = dtypes_by_type.find(&type);
   if (known != dtypes_by_type.end()) return known->second;

@@ -2,22 +2,20 @@
 
 #include <pybind11/stl.h>
 
-#include <functional>
 #include <new>
-#include <numeric>
 
 #include "python/arrays.h"
 #include "python/calls.h"
+#include "python/deferred.h"
 #include "python/errors.h"
 #include "python/gil.h"
+#include "python/reading.h"
+#include "python/waiting.h"
 
 namespace py = pybind11;
 
 namespace xlaplug::python {
 namespace {
-
-// Freeing a smaller buffer is quicker than handing the GIL over.
-constexpr int64_t kElementsWorthReleasingTheGil = 1 << 16;
 
 struct BufferObject {
   PyObject base;
@@ -28,14 +26,9 @@ PyTypeObject* buffer_type = nullptr;
 
 Buffer& Unwrap(PyObject* self) { return reinterpret_cast<BufferObject*>(self)->buffer; }
 
-int64_t ElementCount(const Buffer& buffer) {
-  const std::vector<int64_t>& dims = buffer.shape().dims;
-  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies<>());
-}
-
 void DeallocateBuffer(PyObject* self) {
   Buffer& buffer = Unwrap(self);
-  if (ElementCount(buffer) >= kElementsWorthReleasingTheGil) {
+  if (buffer.shape().HostBytes() >= kBytesWorthReleasingTheGil) {
     WithoutGil released;
     buffer.~Buffer();
   } else {
@@ -43,21 +36,25 @@ void DeallocateBuffer(PyObject* self) {
   }
   PyObject_Free(self);
   Py_DECREF(buffer_type);
+  ReleaseDropped();
 }
 
 py::object ShapeOf(Buffer& buffer) { return py::tuple(py::cast(buffer.shape().dims)); }
 py::object DtypeOf(Buffer& buffer) { return ToDtype(*buffer.shape().type); }
 py::object RankOf(Buffer& buffer) { return py::int_(buffer.shape().dims.size()); }
-py::object SizeOf(Buffer& buffer) { return py::int_(ElementCount(buffer)); }
+py::object SizeOf(Buffer& buffer) { return py::int_(buffer.shape().ElementCount()); }
 py::object DeviceOf(Buffer& buffer) { return py::cast(Device(buffer.device())); }
+py::object BytesOf(Buffer& buffer) { return py::int_(buffer.shape().HostBytes()); }
+py::object MemoryOf(Buffer& buffer) { return py::cast(buffer.InMemory()); }
 py::object IsDeleted(Buffer& buffer) { return py::bool_(buffer.IsDeleted()); }
-py::object IsReady(Buffer& buffer) { return py::bool_(buffer.ReadyEvent().IsReady()); }
+py::object IsReady(Buffer& buffer) {
+  buffer.CheckNotDeleted();
+  return py::bool_(buffer.ReadyEvent().IsReady());
+}
 
 py::object Delete(Buffer& buffer) {
-  {
-    WithoutGil released;
-    buffer.Delete();
-  }
+  Unlocked([&] { buffer.Delete(); });
+  ReleaseDropped();
   return py::none();
 }
 
@@ -67,25 +64,57 @@ PyObject* Adapted(PyObject* self, Unused) {
   return Guarded([&] { return Function(Unwrap(self)); });
 }
 
-PyObject* BlockUntilReady(PyObject* self, PyObject*) {
+// The value of a method's only parameter, or None.
+py::handle OnlyArgument(const char* method, const char* name, PyObject* const* args,
+                        Py_ssize_t count, PyObject* names) {
+  const Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
+  if (count + named > 1 ||
+      (named == 1 && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), name) != 0)) {
+    throw py::type_error(std::string(method) + "() takes one optional argument, " + name);
+  }
+  return count + named == 0 ? Py_None : args[0];
+}
+
+double ToSeconds(py::handle timeout) {
+  if (timeout.is_none()) return kForever;
+  const double seconds = PyFloat_AsDouble(timeout.ptr());
+  if (seconds >= 0) return seconds;
+  PyErr_Clear();
+  throw InvalidArgument("The timeout is " + py::repr(timeout).cast<std::string>() +
+                        ". Give a number of seconds from 0, or None to wait without limit.");
+}
+
+PyObject* BlockUntilReady(PyObject* self, PyObject* const* args, Py_ssize_t count,
+                          PyObject* names) {
   return Guarded([&] {
-    {
-      WithoutGil released;
-      Unwrap(self).ReadyEvent().Await();
-    }
+    const Buffer& buffer = Unwrap(self);
+    const double seconds =
+        ToSeconds(OnlyArgument("block_until_ready", "timeout", args, count, names));
+    Wait(buffer, seconds);
     return py::reinterpret_borrow<py::object>(self);
   });
 }
 
-py::array ReadArray(const Buffer& buffer) {
-  py::array array(ToDtype(*buffer.shape().type), buffer.shape().dims);
-  void* data = array.mutable_data();
-  const size_t size = array.nbytes();
-  {
-    WithoutGil released;
-    buffer.CopyToHost(data, size);
-  }
-  return array;
+// For the protocols that are better written in Python.
+PyObject* Delegate(const char* module, const char* function, PyObject* self, PyObject* keywords) {
+  return Guarded([&] {
+    const py::object callee = GetAttribute(Import(module), function);
+    const py::tuple arguments = py::make_tuple(py::handle(self));
+    return Checked([&] { return PyObject_Call(callee.ptr(), arguments.ptr(), keywords); });
+  });
+}
+
+PyObject* Await(PyObject* self) {
+  return Delegate("xlaplug.runtime.awaiting", "until_ready", self, nullptr);
+}
+
+PyObject* ToDlpack(PyObject* self, PyObject* args, PyObject* keywords) {
+  if (!PyArg_ParseTuple(args, ":__dlpack__")) return nullptr;
+  return Delegate("xlaplug.runtime.dlpack", "export", self, keywords);
+}
+
+PyObject* DlpackDevice(PyObject* self, PyObject*) {
+  return Delegate("xlaplug._native", "dlpack_device", self, nullptr);
 }
 
 // Serves bool(), int() and float(). Without it, `if done:` would hold for every buffer.
@@ -93,11 +122,11 @@ template <PyObject* (*Convert)(PyObject*)>
 PyObject* ToScalar(PyObject* self) {
   return Guarded([&] {
     const Buffer& buffer = Unwrap(self);
-    if (ElementCount(buffer) != 1) {
+    if (buffer.shape().ElementCount() != 1) {
       throw InvalidArgument("A buffer of " + buffer.shape().view().ToString() +
                             " is not one value. Read it with np.asarray.");
     }
-    const py::object item = CallMethod(ReadArray(buffer), "item");
+    const py::object item = CallMethod(CopyToArray(buffer), "item");
     return Checked([&] { return Convert(item.ptr()); });
   });
 }
@@ -118,10 +147,7 @@ PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
     return nullptr;
   }
   return Guarded([&]() -> py::object {
-    if (copy == Py_False) {
-      throw InvalidArgument("A buffer cannot be read without a copy. Leave copy=False out.");
-    }
-    py::object array = ReadArray(Unwrap(self));
+    py::object array = copy == Py_False ? ViewAsArray(self) : CopyToArray(Unwrap(self));
     return dtype == Py_None ? array
                             : CallMethod(Import("numpy"), "asarray", array, py::handle(dtype));
   });
@@ -140,19 +166,30 @@ PyGetSetDef buffer_properties[] = {
     {"dtype", Adapted<DtypeOf, void*>, nullptr, "The NumPy dtype of the elements.", nullptr},
     {"ndim", Adapted<RankOf, void*>, nullptr, "The number of dimensions.", nullptr},
     {"size", Adapted<SizeOf, void*>, nullptr, "The number of elements.", nullptr},
+    {"nbytes", Adapted<BytesOf, void*>, nullptr, "The size of the array on the host.", nullptr},
+    {"memory", Adapted<MemoryOf, void*>, nullptr, "The memory space that holds it.", nullptr},
     {"device", Adapted<DeviceOf, void*>, nullptr, "The device that holds the array.", nullptr},
     {}};
+
+template <typename Function>
+PyCFunction AsMethod(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
 
 PyMethodDef buffer_methods[] = {
     {"is_ready", Adapted<IsReady, PyObject*>, METH_NOARGS,
      "Whether the work that makes the value has ended, in success or failure."},
-    {"block_until_ready", BlockUntilReady, METH_NOARGS,
+    {"block_until_ready", AsMethod(BlockUntilReady), METH_FASTCALL | METH_KEYWORDS,
+     "block_until_ready($self, /, timeout=None)\n--\n\n"
      "Wait for the value and return this buffer, or raise the error of the work that made it."},
     {"delete", Adapted<Delete, PyObject*>, METH_NOARGS, "Free the device memory now."},
     {"is_deleted", Adapted<IsDeleted, PyObject*>, METH_NOARGS,
      "Whether the buffer was deleted, or donated to a program."},
-    {"__array__", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(ToArray)),
-     METH_VARARGS | METH_KEYWORDS, "Wait for the value and copy it to the host."},
+    {"__array__", AsMethod(ToArray), METH_VARARGS | METH_KEYWORDS,
+     "Wait for the value and copy it to the host, or with copy=False view it there."},
+    {"__dlpack__", AsMethod(ToDlpack), METH_VARARGS | METH_KEYWORDS,
+     "Wait for the value and lend its memory to another library."},
+    {"__dlpack_device__", DlpackDevice, METH_NOARGS, "DLPack's type and number of the device."},
     {}};
 
 }  // namespace
@@ -161,6 +198,7 @@ void BindBuffer(py::module_& module) {
   static char doc[] = "An array on a device, from Client.put or a program. np.asarray reads it.";
   PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(DeallocateBuffer)},
                          {Py_tp_repr, reinterpret_cast<void*>(BufferRepr)},
+                         {Py_am_await, reinterpret_cast<void*>(Await)},
                          {Py_nb_bool, reinterpret_cast<void*>(IsTrue)},
                          {Py_nb_int, reinterpret_cast<void*>(ToScalar<PyNumber_Long>)},
                          {Py_nb_float, reinterpret_cast<void*>(ToScalar<PyNumber_Float>)},
@@ -185,6 +223,11 @@ py::object WrapBuffer(Buffer buffer) {
 
 Buffer* AsBuffer(py::handle object) {
   return Py_IS_TYPE(object.ptr(), buffer_type) ? &Unwrap(object.ptr()) : nullptr;
+}
+
+Buffer& ToBuffer(py::handle object) {
+  if (Buffer* buffer = AsBuffer(object)) return *buffer;
+  throw py::type_error("Expected an xlaplug.Buffer");
 }
 
 }  // namespace xlaplug::python

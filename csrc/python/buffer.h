@@ -14,5 +14,7 @@ pybind11::object WrapBuffer(Buffer buffer);
 
 // Null unless `object` is an xlaplug.Buffer.
 Buffer* AsBuffer(pybind11::handle object);
+// Throws unless it is.
+Buffer& ToBuffer(pybind11::handle object);
 
 }  // namespace xlaplug::python

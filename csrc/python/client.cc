@@ -1,9 +1,9 @@
 #include <pybind11/stl.h>
 
 #include "pjrt/device.h"
-#include "python/arrays.h"
+#include "pjrt/extensions.h"
+#include "pjrt/ffi.h"
 #include "python/bindings.h"
-#include "python/buffer.h"
 #include "python/gil.h"
 #include "python/store.h"
 #include "python/values.h"
@@ -33,14 +33,6 @@ py::class_<T> BindOwned(py::module_& module, const char* name, const char* doc) 
   return type;
 }
 
-py::object Put(py::array array, const Device& device) {
-  const HostArray host = ToHostArray(array);
-  return WrapBuffer([&] {
-    WithoutGil released;
-    return Buffer::FromHost(device, host);
-  }());
-}
-
 }  // namespace
 
 void BindClient(py::module_& module) {
@@ -55,22 +47,37 @@ void BindClient(py::module_& module) {
       .def_property_readonly("default_memory", &Device::DefaultMemory)
       .def(
           "memory_stats",
-          [](const Device& self) -> std::optional<py::dict> {
-            const std::optional<NamedValues> stats = [&] {
-              WithoutGil released;
-              return self.MemoryStats();
-            }();
-            return stats ? std::optional(ToDict(*stats)) : std::nullopt;
-          },
+          [](const Device& self) { return ToDict(Unlocked([&] { return self.MemoryStats(); })); },
           "The allocator's statistics, or None when the plugin keeps none.");
 
   py::class_<Client, std::shared_ptr<Client>>(module, "Client")
-      .def(py::init([](Library& library, const py::dict& options, py::object bridge) {
-        return MakeWithoutGil<Client>(library, ToNamedValues(options), ToStore(std::move(bridge)));
-      }))
+      .def(py::init([](Library& library, const py::dict& options, py::object bridge,
+                       std::string allocator_options, int dlpack_device_type) {
+             return MakeWithoutGil<Client>(
+                 library, ToNamedValues(options), ToStore(std::move(bridge)),
+                 ClientTraits{std::move(allocator_options), dlpack_device_type});
+           }),
+           py::arg("library"), py::arg("options"), py::arg("bridge"),
+           py::arg("allocator_options") = "", py::arg("dlpack_device_type") = 0)
       .def("platform_name", [](const Client& self) { return ToText(self.PlatformName()); })
       .def("platform_version", [](const Client& self) { return ToText(self.PlatformVersion()); })
       .def("process_index", &Client::ProcessIndex)
+      .def("global_device_count", &Client::GlobalDeviceCount)
+      .def("check_takes_ffi_handlers",
+           [](const Client& self) { self.api().Require(kRegisterHandler); })
+      .def(
+          "register_ffi_handler",
+          [](const Client& self, std::string_view name, uintptr_t handler) {
+            RegisterFfiHandler(self, name, reinterpret_cast<void*>(handler));
+          },
+          py::call_guard<WithoutGil>())
+      .def(
+          "ffi_versions",
+          [](const Client& self, uintptr_t handler) {
+            const FfiVersions versions = AskFfiVersions(self, reinterpret_cast<void*>(handler));
+            return std::pair(versions.handler, versions.plugin);
+          },
+          py::call_guard<WithoutGil>())
       .def("devices", [](const std::shared_ptr<Client>& self) {
         std::vector<Device> devices;
         for (PJRT_Device* handle : self->AddressableDevices()) {
@@ -79,7 +86,9 @@ void BindClient(py::module_& module) {
         return devices;
       });
 
-  module.def("put", &Put);
+  module.def("capsule_address", [](const py::capsule& capsule) {
+    return reinterpret_cast<uintptr_t>(capsule.get_pointer());
+  });
 }
 
 }  // namespace xlaplug::python

@@ -11,9 +11,9 @@ namespace {
 void RaiseError(const Error& error) {
   try {
     py::object errors = Import("xlaplug.errors");
-    py::object type = dynamic_cast<const LoadError*>(&error)
-                          ? py::object(errors.attr("LoadError"))
-                          : errors.attr("_BY_STATUS")[py::int_(static_cast<int>(error.code()))];
+    py::object type = errors.attr("_BY_STATUS")[py::int_(static_cast<int>(error.code()))];
+    if (dynamic_cast<const LoadError*>(&error)) type = errors.attr("LoadError");
+    if (dynamic_cast<const SharingError*>(&error)) type = errors.attr("SharingError");
     PyErr_SetObject(type.ptr(), ToText(error.what()).ptr());
   } catch (py::error_already_set& failure) {
     failure.restore();

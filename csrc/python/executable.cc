@@ -8,7 +8,7 @@
 #include "python/calls.h"
 #include "python/errors.h"
 #include "python/gil.h"
-#include "python/values.h"
+#include "python/waiting.h"
 
 namespace py = pybind11;
 
@@ -23,49 +23,75 @@ struct Callable {
   std::shared_ptr<Executable> executable;
 };
 
-Executable::Shapes ToShapes(const DescribedShapes& described) {
-  Executable::Shapes shapes;
+// What self.cast would give, without its three lookups in tables of types.
+const Executable& ExecutableOf(py::handle self) {
+  const auto slot = reinterpret_cast<py::detail::instance*>(self.ptr())->get_value_and_holder();
+  if (!slot.holder_constructed()) throw py::type_error("Executables come from Client.compile");
+  return *slot.value_ptr<Callable>()->executable;
+}
+
+Shapes ToShapes(const DescribedShapes& described) {
+  Shapes shapes;
   for (const auto& entry : described) {
     const ElementType* type = entry ? ElementTypeNamed(entry->first) : nullptr;
-    shapes.push_back(type ? std::make_shared<const Shape>(Shape{type, entry->second}) : nullptr);
+    shapes.push_back(type ? Shape{type, entry->second} : Shape{});
   }
   return shapes;
 }
 
-py::object CallExecutable(py::handle self, py::handle args) {
-  const Executable* executable = self.cast<Callable&>().executable.get();
-  const size_t count = PyTuple_GET_SIZE(args.ptr());
-  std::vector<Argument> arguments(count);
-  std::vector<py::array> arrays;
-  const Device* first_device = nullptr;
+// `arrays` keeps alive what the argument points into.
+Argument Gather(py::handle self, size_t index, py::handle value, Scratch::List<py::array>& arrays) {
+  if (const Buffer* buffer = AsBuffer(value)) return {buffer, {}};
+  arrays.push_back(IsPlainArray(value) ? py::reinterpret_borrow<py::array>(value)
+                                       : py::array(CallMethod(self, "_to_array", index, value)));
+  return {nullptr, ToHostArray(arrays.back())};
+}
+
+Scratch::List<Buffer> Run(const Executable& executable, const Scratch::List<Argument>& arguments,
+                          Scratch& scratch) {
+  Executable::Launched launched = Unlocked([&] { return executable.Execute(arguments, scratch); });
+  for (size_t i = 0; i < launched.endings.size(); ++i) {
+    Wait(std::move(launched.endings[i]), executable.devices()[i]);
+  }
+  return std::move(launched.results);
+}
+
+py::tuple WrapBuffers(Buffer* first, size_t count, size_t stride) {
+  py::tuple wrapped(count);
   for (size_t i = 0; i < count; ++i) {
-    py::handle value = PyTuple_GET_ITEM(args.ptr(), i);
-    if (const Buffer* buffer = arguments[i].buffer = AsBuffer(value)) {
-      if (first_device == nullptr) first_device = &buffer->device();
-      continue;
-    }
-    arrays.push_back(IsPlainArray(value) ? py::reinterpret_borrow<py::array>(value)
-                                         : py::array(CallMethod(self, "_to_array", i, value)));
-    arguments[i].host = ToHostArray(arrays.back());
+    PyTuple_SET_ITEM(wrapped.ptr(), i, WrapBuffer(std::move(first[i * stride])).release().ptr());
+  }
+  return wrapped;
+}
+
+py::object CallExecutable(py::handle self, py::handle args) {
+  const Executable* executable = &ExecutableOf(self);
+  if (const size_t devices = executable->devices().size(); devices > 1) {
+    throw InvalidArgument("The program runs on " + std::to_string(devices) +
+                          " devices. Call exe.run_per_device, with one array for each device in "
+                          "each argument.");
+  }
+  const size_t count = PyTuple_GET_SIZE(args.ptr());
+  Scratch scratch;
+  auto arguments = scratch.Reserve<Argument>(count);
+  auto arrays = scratch.Reserve<py::array>(0);
+  const Buffer* first_buffer = nullptr;
+  for (size_t i = 0; i < count; ++i) {
+    arguments.push_back(Gather(self, i, PyTuple_GET_ITEM(args.ptr(), i), arrays));
+    if (first_buffer == nullptr) first_buffer = arguments.back().buffer;
   }
 
   std::shared_ptr<Executable> on_other_device;
-  if (first_device != nullptr && first_device->handle != executable->device().handle &&
-      first_device->client == executable->device().client) {
-    on_other_device =
-        CallMethod(self, "_on_device", Device(*first_device)).cast<std::shared_ptr<Executable>>();
+  const Device& home = executable->devices().front();
+  if (first_buffer != nullptr && first_buffer->device().handle != home.handle &&
+      first_buffer->device().client == home.client) {
+    on_other_device = CallMethod(self, "_on_device", Device(first_buffer->device()))
+                          .cast<std::shared_ptr<Executable>>();
     executable = on_other_device.get();
   }
 
-  std::vector<Buffer> outputs = [&] {
-    WithoutGil released;
-    return executable->Execute(arguments);
-  }();
-  py::tuple results(outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    PyTuple_SET_ITEM(results.ptr(), i, WrapBuffer(std::move(outputs[i])).release().ptr());
-  }
-  return std::move(results);
+  auto results = Run(*executable, arguments, scratch);
+  return WrapBuffers(results.data(), results.size(), 1);
 }
 
 PyObject* CallSlot(PyObject* self, PyObject* args, PyObject* keywords) {
@@ -77,31 +103,62 @@ PyObject* CallSlot(PyObject* self, PyObject* args, PyObject* keywords) {
   });
 }
 
+py::tuple RunPerDevice(py::handle self, const py::args& args) {
+  const Executable& executable = *self.cast<Callable&>().executable;
+  const size_t devices = executable.devices().size(), count = args.size();
+  Scratch scratch;
+  auto arguments = scratch.Make<Argument>(devices * count);
+  auto arrays = scratch.Reserve<py::array>(0);
+  // Tuples, because another thread could change a list while the GIL is released.
+  auto held = scratch.Reserve<py::tuple>(count);
+  for (size_t i = 0; i < count; ++i) {
+    const py::handle given = PyTuple_GET_ITEM(args.ptr(), i);
+    if (PyTuple_Check(given.ptr()) || PyList_Check(given.ptr())) {
+      held.emplace_back(py::reinterpret_borrow<py::object>(given));
+    }
+    if (held.size() != i + 1 || held.back().size() != devices) {
+      throw InvalidArgument(ArgumentName(i) + " is not a list of " + std::to_string(devices) +
+                            " arrays. Pass one for each of exe.devices, in that order.");
+    }
+    for (size_t device = 0; device < devices; ++device) {
+      arguments[device * count + i] =
+          Gather(self, i, PyTuple_GET_ITEM(held.back().ptr(), device), arrays);
+    }
+  }
+
+  auto results = Run(executable, arguments, scratch);
+  const size_t width = results.size() / devices;
+  py::tuple by_result(width);
+  for (size_t i = 0; i < width; ++i) by_result[i] = WrapBuffers(&results[i], devices, width);
+  return by_result;
+}
+
 }  // namespace
 
 void BindExecutable(py::module_& module) {
   py::class_<Executable, std::shared_ptr<Executable>>(module, "LoadedExecutable")
-      .def(py::init([](const Device& device, std::string_view code, std::string_view options) {
-        return MakeWithoutGil<Executable>(device, Program{code, options});
-      }))
-      .def("optimized_program",
-           [](const Executable& self) -> std::optional<py::tuple> {
-             auto program = [&] {
-               WithoutGil released;
-               return self.OptimizedProgram();
-             }();
-             if (!program) return std::nullopt;
-             return py::make_tuple(ToText(program->first), py::bytes(program->second));
-           })
-      .def("set_signature",
-           [](Executable& self, const DescribedShapes& parameters, const DescribedShapes& results) {
-             self.SetSignature(ToShapes(parameters), ToShapes(results));
-           });
+      .def("devices", [](const Executable& self) { return self.devices(); })
+      .def("compiled", &Executable::compiled, py::return_value_policy::reference_internal)
+      .def("set_signature", [](Executable& self, const DescribedShapes& parameters,
+                               const DescribedShapes& results, bool donates) {
+        self.SetSignature({ToShapes(parameters), ToShapes(results), donates});
+      });
+
+  module.def("compile", [](std::vector<Device> devices, std::string_view format,
+                           std::string_view code, std::string_view options) {
+    return MakeWithoutGil<Executable>(std::move(devices), Program{format, code, options});
+  });
+  module.def("deserialize",
+             [](std::vector<Device> devices, std::string_view bytes, std::string_view options) {
+               return MakeWithoutGil<Executable>(std::move(devices), Serialized{bytes, options});
+             });
 
   py::class_<Callable>(module, "Callable", py::custom_type_setup([](PyHeapTypeObject* type) {
                          type->ht_type.tp_call = CallSlot;
                        }))
-      .def(py::init<std::shared_ptr<Executable>>(), py::arg("loaded").none(false));
+      .def(py::init<std::shared_ptr<Executable>>(), py::arg("loaded").none(false))
+      .def("run_per_device", RunPerDevice,
+           "Run on all of `devices`. Each argument and each result holds one array per device.");
 }
 
 }  // namespace xlaplug::python

@@ -8,6 +8,9 @@
 
 namespace xlaplug::python {
 
+// Copying or freeing less is quicker than handing the GIL over.
+inline constexpr size_t kBytesWorthReleasingTheGil = 1 << 18;
+
 // An exiting Python ends a daemon thread by unwinding its stack as it waits for the GIL. Through
 // C++ frames that aborts, or frees Python objects without the GIL, so park the thread instead.
 template <typename Call>
@@ -31,6 +34,12 @@ class WithoutGil {
  private:
   PyThreadState* state_;
 };
+
+template <typename Work>
+auto Unlocked(Work work) {
+  WithoutGil released;
+  return work();
+}
 
 // Takes the GIL in a callback, on any thread. It is false, and takes nothing, once Python exits.
 class WithGil {

@@ -1,7 +1,6 @@
 #include <pybind11/stl.h>
 
 #include "pjrt/registry.h"
-#include "pjrt/topology.h"
 #include "python/bindings.h"
 #include "python/gil.h"
 #include "python/values.h"
@@ -18,15 +17,12 @@ void BindLibrary(py::module_& module) {
       .def(
           "initialize", [](Library& self) { self.Initialized(); }, py::call_guard<WithoutGil>())
       .def("attributes",
-           [](Library& self) {
-             return ToDict([&] {
-               WithoutGil released;
-               return self.Attributes();
-             }());
-           })
+           [](Library& self) { return ToDict(Unlocked([&] { return self.Attributes(); })); })
       .def("extensions", [](Library& self) {
         std::vector<std::pair<int, size_t>> extensions;
-        for (auto [id, size] : self.Extensions()) extensions.emplace_back(id, size);
+        for (const PJRT_Extension_Base* link : self.api().Extensions()) {
+          extensions.emplace_back(ReadEnum(link->type), link->struct_size);
+        }
         return extensions;
       });
 
@@ -35,17 +31,6 @@ void BindLibrary(py::module_& module) {
 
   module.def("api_version", [] { return std::pair(PJRT_API_MAJOR, PJRT_API_MINOR); });
   module.def("announce_calls", &Api::AnnounceCallsOn);
-
-  py::class_<Topology, std::shared_ptr<Topology>>(module, "Topology")
-      .def(py::init([](Library& library, const std::string& name, const py::dict& options) {
-        return MakeWithoutGil<Topology>(library, name, ToNamedValues(options));
-      }))
-      .def(
-          "check_compiles",
-          [](Topology& self, std::string_view code, std::string_view compile_options) {
-            self.CheckCompiles({code, compile_options});
-          },
-          py::call_guard<WithoutGil>());
 }
 
 }  // namespace xlaplug::python

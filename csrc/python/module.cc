@@ -1,5 +1,6 @@
 #include "python/bindings.h"
 #include "python/buffer.h"
+#include "python/deferred.h"
 #include "python/errors.h"
 #include "python/gil.h"
 
@@ -7,9 +8,14 @@ PYBIND11_MODULE(_native, module) {
   using namespace xlaplug::python;
   RegisterErrorTranslator();
   GuardProcessExit();
+  StopDeferringAtExit();
   BindLibrary(module);
   BindBuffer(module);
   BindClient(module);
+  BindTransfers(module);
+  BindDlpack(module);
+  BindWaiting(module);
+  BindCompiled(module);
   BindExecutable(module);
   BindNet(module);
 

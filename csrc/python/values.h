@@ -3,6 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <optional>
 #include <string_view>
 
 #include "pjrt/named_value.h"
@@ -13,6 +14,10 @@ namespace xlaplug::python {
 pybind11::str ToText(std::string_view bytes);
 
 pybind11::dict ToDict(const NamedValues& values);
+
+inline std::optional<pybind11::dict> ToDict(const std::optional<NamedValues>& values) {
+  return values ? std::optional(ToDict(*values)) : std::nullopt;
+}
 
 // Each value's Python type decides its PJRT type; nothing is converted.
 NamedValues ToNamedValues(const pybind11::dict& values);

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from xlaplug import DevicePlugin, EnvVar, Option, errors, host
 
 __all__ = ["CpuPlugin"]
+
+# x86 lists much else beside instructions, which differs between machines that can share code.
+_X86_INSTRUCTIONS = re.compile(r"ss+e|avx|amx|bmi|fma|f16c|gfni|vaes|vpclmul|popcnt|movbe|abm|adx")
 
 
 def _count_in_flags(flags: str) -> int | None:
@@ -44,3 +48,11 @@ class CpuPlugin(DevicePlugin):
     def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
         # The default, but stated, so that the doctor also tries the way that options take.
         return {} if options else {"cpu_device_count": 4}
+
+    def machine_features(self) -> list[str]:
+        # The real processor's, not the sysroot's: it is the one that would run the code.
+        about = Path("/proc/cpuinfo").read_text(errors="replace")
+        listed = re.search(r"^(flags|Features)\s*:(.*)", about, re.MULTILINE)
+        if listed is None:
+            return []
+        return [x for x in listed[2].split() if listed[1] != "flags" or _X86_INSTRUCTIONS.match(x)]

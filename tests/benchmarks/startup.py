@@ -53,6 +53,10 @@ def describe_machine(rounds):
     print(f"{packages}; medians of {rounds} rounds\n")
 
 
+def verdict(ratio, aim):
+    return f"{ratio:.3f}, {'within' if ratio <= aim else 'MISSES'} {aim:.2f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
@@ -62,8 +66,7 @@ def main():
     print(f"{'':24}{'xlaplug':>9}{'JAX':>9}{'ratio':>7}")
     for name, commands in RACES.items():
         ours, theirs = medians(commands, rounds)
-        verdict = "within" if ours / theirs <= TARGET else "MISSES"
-        print(f"{name:24}{ours:8.3f}s{theirs:8.3f}s{ours / theirs:7.2f}  {verdict} {TARGET}")
+        print(f"{name:24}{ours:8.3f}s{theirs:8.3f}s  {verdict(ours / theirs, TARGET)}")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ struct State {
   std::atomic<int> initialize_calls = 0;
   std::atomic<int> blocked_calls = 0;
   std::atomic<bool> released = false;
+  // What every event reports. There are no callbacks.
+  std::atomic<bool> ready = true;
   std::string recorded_options;
   std::string exchanged;
   // Bytes beyond the header's size that every struct must have, zeroed, as for a newer plugin.

@@ -47,4 +47,5 @@ FAKE_EXPORT int FakeLiveHandles() { return fake::TheState().live_handles; }
 FAKE_EXPORT int FakeInitializeCalls() { return fake::TheState().initialize_calls; }
 FAKE_EXPORT int FakeBlockedCalls() { return fake::TheState().blocked_calls; }
 FAKE_EXPORT void FakeRelease() { fake::TheState().released = true; }
+FAKE_EXPORT void FakeSetReady(bool ready) { fake::TheState().ready = ready; }
 FAKE_EXPORT const char* FakeRecordedOptions() { return fake::TheState().recorded_options.c_str(); }

@@ -150,7 +150,7 @@ void FillTable(PJRT_Api& table, const std::string& null_slot) {
   FAKE_FUNCTION(PJRT_Error_GetCode, std::memcpy(&a.code, &a.error->code, sizeof(a.code)));
   FAKE_FUNCTION(PJRT_Plugin_Initialize, ++TheState().initialize_calls);
   FAKE_FUNCTION(PJRT_Event_Destroy, delete a.event);
-  FAKE_FUNCTION(PJRT_Event_IsReady, a.is_ready = true);
+  FAKE_FUNCTION(PJRT_Event_IsReady, a.is_ready = TheState().ready);
   FAKE_FUNCTION(PJRT_Event_Await, {});
   FAKE_FUNCTION(PJRT_Client_Create, if (auto error = Exchange(a)) return error; CreateClient(a));
   FAKE_FUNCTION(PJRT_Client_Destroy, DestroyClient(a));

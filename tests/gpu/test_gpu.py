@@ -2,11 +2,13 @@
 
 import functools
 import json
+import re
 
 import pytest
 
 import xlaplug
 from support.processes import document_of, run_cli, run_python
+from support.programs import program
 
 pytestmark = pytest.mark.gpu
 
@@ -102,3 +104,23 @@ def test_matrix_product_and_libdevice():
         np.testing.assert_allclose(exe(x)[0], np.sin(x @ x), atol=1e-4)
     """)
     assert result.returncode == 0, result.stderr
+
+
+def test_dlpack_donation_saving_and_running_out_of_memory():
+    huge = program("400000000000xf32", "%0 = stablehlo.iota dim = 0 : TYPE")
+    result = run_python(
+        f"""
+        import jax
+        client, x = xlaplug.create_client("cuda", {{"preallocate": False}}), np.ones(8, np.float32)
+        exe = client.load(client.compile({program("8xf32")!r}, donate=0).serialize())
+        theirs = jax.dlpack.from_dlpack(exe(x)[0], copy=False) + 1
+        print(np.asarray(client.from_dlpack(theirs, copy=False))[0])
+        try:
+            np.asarray(client.compile({re.sub(r"%x: [^)]*", "", huge)!r})()[0])
+        except xlaplug.errors.ResourceExhaustedError as error:
+            print("bytes_in_use" in str(error), "preallocate=False" in str(error))
+        """,
+        JAX_PLATFORMS="cuda",
+        XLA_PYTHON_CLIENT_PREALLOCATE="false",
+    )
+    assert result.stdout == "3.0\nTrue True\n", result.stderr

@@ -106,8 +106,6 @@ def test_buffer_describes_itself(cpu):
     assert buffer.is_ready()
     assert repr(buffer) == "<xlaplug.Buffer int64[1,3]>"
     assert np.asarray(buffer, np.float32).dtype == np.float32
-    with pytest.raises(ValueError, match="without a copy"):
-        np.asarray(buffer, copy=False)
 
 
 @pytest.mark.parametrize(

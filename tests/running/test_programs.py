@@ -54,7 +54,7 @@ def test_other_ways_to_give_a_program(cpu, tmp_path, monkeypatch):
         (" \n", "empty"),
         ("absent.mlir", "Cannot read the program absent.mlir"),
         (b"\x93NUMPY\x01\x00", "binary data"),
-        ("HloModule m\nENTRY e {}", "HLO text"),
+        ("HloModule m\nENTRY e {}", "not valid HLO"),
         (5, "not a program"),
         (DOUBLE.replace("stablehlo.add", "stablehlo.ad"), r"(?s):2:8: .*stablehlo\.ad.*Correct"),
         (DOUBLE.replace("main", "other"), "`main`"),
@@ -108,19 +108,17 @@ def with_layout(layout):
 @pytest.mark.parametrize(
     "encode", [str, plain_bytecode, lambda text: jaxlib_mlir.serialize(text.encode(), "1.9.0")]
 )
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (
-            f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}",
-            "2 replicas",
-        ),
-        *((with_layout(layout), "layout") for layout in ("{0,1}", "{0, 1}", "auto")),
-    ],
-)
-def test_programs_that_would_give_a_wrong_answer(cpu, text, message, encode):
-    with pytest.raises(errors.UnimplementedError, match=message):
-        cpu.compile(encode(text))
+@pytest.mark.parametrize("layout", ["{0,1}", "{0, 1}", "auto", None])
+def test_what_only_attributes_say(cpu, layout, encode):
+    if layout:
+        with pytest.raises(errors.UnimplementedError, match="layout"):
+            cpu.compile(encode(with_layout(layout)))
+    else:
+        text = (
+            f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}"
+        )
+        (sums,) = cpu.compile(encode(text)).run_per_device([1, 2])
+        assert list(map(float, sums)) == [3, 3]
 
 
 @pytest.mark.parametrize("layout", ["default", "{1,0}"])
@@ -131,7 +129,7 @@ def test_harmless_layouts_and_comments(cpu, layout):
 
 
 def test_a_program_that_needs_jaxlibs_own_code(cpu):
-    with pytest.raises(xlaplug.Error, match="calls code in jaxlib"):
+    with pytest.raises(xlaplug.Error, match="code in jaxlib"):
         cpu.compile(jax.jit(jax.numpy.linalg.inv).lower(np.eye(2, dtype=np.float32)).as_text())
 
 

@@ -4,4 +4,9 @@ def program(tensor, body="%0 = stablehlo.add %x, %x : TYPE"):
     return text.replace("TYPE", f"tensor<{tensor}>")
 
 
+def custom_call(name, width=8):
+    call = f"stablehlo.custom_call @{name}(%x) {{api_version = 4 : i32, backend_config = {{}}}}"
+    return program(f"{width}xf32", f"%0 = {call} : (TYPE) -> TYPE")
+
+
 DOUBLE = program("8xf32")

@@ -21,6 +21,14 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
+def in_bytes(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(size) < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:.4g} TiB"
+
+
 def print_blocks(*blocks: Table | Text | str) -> None:
     """Markup is off throughout: paths and messages hold brackets. A Text is not wrapped."""
     plain = bool(os.environ.get("NO_COLOR"))

@@ -28,7 +28,7 @@ def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
     report(step="program", devices=len(client.devices), options=client.create_options)
 
     x = np.arange(8, dtype=np.float32)
-    answer = [np.asarray(y).tolist() for y in client.compile(SELF_TEST)(client.put(x))]
+    answer = [np.asarray(y).tolist() for y in client.compile(SELF_TEST, cache=False)(client.put(x))]
     if answer != [(x + x).tolist()]:
         raise DataLossError(
             f"It gave a wrong answer: x + x is {(x + x).tolist()}, not {answer}.\n"

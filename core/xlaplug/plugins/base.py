@@ -1,7 +1,8 @@
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlaplug.distributed.world import World
 from xlaplug.errors import UnimplementedError
@@ -9,6 +10,14 @@ from xlaplug.options.schema import Option
 
 if TYPE_CHECKING:
     from xlaplug.checks import Check
+
+
+class TopologySpec(NamedTuple):
+    """The name and options that a library makes a topology from, and each device's bytes."""
+
+    name: str
+    options: Mapping[str, Any] = MappingProxyType({})
+    device_memory: int | None = None
 
 
 class DevicePlugin:
@@ -41,6 +50,12 @@ class DevicePlugin:
 
     other_variables: Sequence[str] = ()
     """Variables that it reads beside its options', so that the doctor can spot a misspelling."""
+
+    allocator_defaults: Mapping[str, Any] = MappingProxyType({})
+    """The options that govern memory, with the library's defaults, for out-of-memory errors."""
+
+    dlpack_device_type: int | None = None
+    """DLPack's number for this kind of device. Buffers in host memory need none."""
 
     def library_path(self) -> str | os.PathLike[str]:
         """The PJRT library. Raise `errors.NotFoundError` with the remedy if it is not installed."""
@@ -111,3 +126,11 @@ class DevicePlugin:
     def compile_flags(self, library: Path) -> Mapping[str, str | bool | int | float]:
         """XLA flags to set in every compile, named without the leading dashes."""
         return {}
+
+    def describe_topology(self, name: str) -> TopologySpec:
+        """Translates the name that a user gives to hardware that is absent."""
+        return TopologySpec(name)
+
+    def machine_features(self) -> Collection[str]:
+        """What compiled code may rely on here and the library does not check when it loads any."""
+        return ()

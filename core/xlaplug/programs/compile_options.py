@@ -1,29 +1,79 @@
 """Builds XLA's CompileOptionsProto."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.programs.protobuf import field
 
-Flags: TypeAlias = Mapping[str, str | bool | int | float]
+Flag: TypeAlias = str | bool | int | float
+Flags: TypeAlias = Mapping[str, Flag]
 
 _OVERRIDE_FIELDS = {str: 1, bool: 2, int: 3, float: 4}
 
 
-def for_one_device(device_id: int | None, flags: Flags) -> bytes:
-    """Without an id, the plugin picks the device."""
-    device_ordinal, replicas, partitions = field(1, -1), field(4, 1), field(5, 1)
-    build_options = device_ordinal + replicas + partitions
-    if device_id is not None:
-        replica_count, computation_count, device_ids = field(1, 1), field(2, 1), field(1, device_id)
-        build_options += field(9, replica_count + computation_count + field(3, device_ids))
-    return field(3, build_options) + b"".join(field(7, _override(*flag)) for flag in flags.items())
+class Spread(NamedTuple):
+    """How a program is spread over devices. `shardy` says that its shardings are Shardy's."""
+
+    replicas: int = 1
+    partitions: int = 1
+    shardy: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.replicas * self.partitions
+
+    def __str__(self) -> str:
+        return f"{self.replicas} replica(s) of {self.partitions} partition(s)"
 
 
-def _override(name: str, value: str | bool | int | float) -> bytes:
-    if type(value) not in _OVERRIDE_FIELDS:
+def serialize(spread: Spread, device_ids: Sequence[int], flags: Flags) -> bytes:
+    """The ids run replica by replica. Without any, the plugin picks the devices."""
+    replicas, partitions, shardy = spread
+    device_ordinal = field(1, -1)
+    build_options = device_ordinal + field(4, replicas) + field(5, partitions)
+    if partitions > 1:
+        use_spmd, use_shardy = field(6, True), field(19, shardy)
+        build_options += use_spmd + use_shardy
+    if device_ids:
+        assignment = field(1, replicas) + field(2, partitions)
+        for partition in range(partitions):
+            ids = device_ids[partition::partitions]
+            assignment += field(3, b"".join(field(1, number) for number in ids))
+        build_options += field(9, assignment)
+    overrides = (
+        field(7, field(1, name) + field(2, field(_OVERRIDE_FIELDS[type(value)], value)))
+        for name, value in flags.items()
+    )
+    return field(3, build_options) + b"".join(overrides)
+
+
+def read_flags(flags: object) -> dict[str, Flag]:
+    """Names may keep their dashes, and values be paths or NumPy scalars."""
+    if not isinstance(flags, Mapping) or not all(isinstance(name, str) for name in flags):
         raise InvalidArgumentError(
-            f"The compile flag {name} is {value!r}. Give a str, a bool, an int or a float."
+            f"The compile flags are {flags!r}. Give a dict, as in {{'xla_dump_to': 'dump'}}."
         )
-    return field(1, name) + field(2, field(_OVERRIDE_FIELDS[type(value)], value))
+    return {name.strip().lstrip("-"): _read_flag(name, value) for name, value in flags.items()}
+
+
+def _read_flag(name: str, value: object) -> Flag:
+    if isinstance(value, os.PathLike):
+        value = os.fsdecode(value)
+    elif isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        # XLA reads numbers from text, but these two only with a capital letter.
+        return {"true": True, "false": False}.get(value.strip().lower(), str(value))
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    raise InvalidArgumentError(
+        f"The compile flag {name} is {value!r}. Give a str, a bool, a 64-bit int or a float."
+    )

@@ -9,12 +9,17 @@ _OPERATION_DUMP = re.compile(r"^.*note: see current operation:.*\n?(?:[ \"^}%#!]
 _ADVICE = (
     (
         r"No FFI handler registered",
-        "The program calls code in jaxlib, such as LAPACK or a Python callback, which the plugin "
-        "does not have. Avoid that operation, or run the program with JAX.",
+        "If the handler is yours, call client.register_ffi_handler first. Otherwise it is code in "
+        "jaxlib, such as LAPACK or a Python callback, which the plugin does not have: avoid that "
+        "operation, or run the program with JAX.",
     ),
     (
         r"Unbounded dynamism|dynamic_\w+' op can't be translated|shape_assertion",
         "The program has dynamic shapes. Lower it for arrays of fixed shape.",
+    ),
+    (
+        r"No such compile option|While setting option",
+        "Correct or remove that flag; each plugin and release has its own set.",
     ),
     (r"requires module with `main`", "Name the program's entry function @main."),
 )

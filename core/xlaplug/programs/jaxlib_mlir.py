@@ -1,23 +1,27 @@
-"""Every use of jaxlib. It is slow to import, so these are for programs that cannot do without."""
+"""StableHLO through jaxlib, which is slow to import, for programs that cannot do without."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from xlaplug.errors import FailedPreconditionError
+from xlaplug.errors import Error, FailedPreconditionError
 from xlaplug.imports import import_jaxlib
-from xlaplug.programs.source import is_bytecode
 
 # jaxlib takes a version beyond its own to mean its own.
 _NEWEST = "9999.0.0"
 
 
-def to_text(code: bytes) -> str:
+def is_bytecode(code: bytes) -> bool:
+    return code.startswith(b"ML\xefR")
+
+
+def to_text(code: bytes, *, whole: bool = False) -> str:
+    """Unless `whole`, large constants are left out."""
     if not is_bytecode(code):
         return code.decode(errors="replace")
     with _parsed(code) as module:
-        return str(module.operation.get_asm(large_elements_limit=16))
+        return str(module.operation.get_asm(large_elements_limit=None if whole else 16))
 
 
 def serialize(code: bytes, version: str) -> bytes:
@@ -73,8 +77,16 @@ def _parsed(code: bytes) -> Iterator[Any]:
 
 @contextmanager
 def _converters() -> Iterator[Any]:
-    try:
+    with using_jaxlib():
         yield import_jaxlib("jaxlib._jax").mlir
+
+
+@contextmanager
+def using_jaxlib() -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
     except (ImportError, AttributeError) as failure:
         raise FailedPreconditionError(f"jaxlib is missing or unusable ({failure})") from None
     except (RuntimeError, ValueError, TypeError) as failure:

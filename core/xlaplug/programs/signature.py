@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlaplug.errors import UnimplementedError
+from xlaplug.programs import hlo
 from xlaplug.programs.array_type import BY_MLIR_NAME, BY_XLA_NUMBER, ArrayType
-from xlaplug.programs.protobuf import integers, submessages
+from xlaplug.programs.protobuf import integers
 
-_TUPLE, _TOKEN = 13, 17
+DONATED = re.compile(r"tf\.aliasing_output|jax\.buffer_donor\W*true")
 STRING_OR_COMMENT = r'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*'
 _MAIN = re.compile(rf'(func\.func\s+(?:\w+\s+)?@"?main"?\s*\()|{STRING_OR_COMMENT}')
 _PUNCTUATION = re.compile(rf"{STRING_OR_COMMENT}|->|[(\[{{<>}}\]),]")
@@ -20,23 +21,20 @@ class Signature(NamedTuple):
 
     parameters: tuple[ArrayType | None, ...]
     results: tuple[ArrayType | None, ...] = ()
+    donated: tuple[int, ...] = ()
 
 
 def from_hlo(program_format: str, code: bytes) -> Signature | None:
     """From the program shape in an HloModuleProto."""
-    if program_format not in ("hlo", "hlo_with_config"):
-        return None
     try:
-        module = memoryview(code)
-        if program_format == "hlo_with_config":
-            (module,) = submessages(module, 1)
-        (program_shape,) = submessages(module, 4)
-        (result,) = submessages(program_shape, 2)
-        results = submessages(result, 4) if integers(result, 2) == [_TUPLE] else [result]
-        parameters = submessages(program_shape, 1)
+        module = hlo.module_in(program_format, code)
+        if module is None:
+            return None
+        parameters, results = hlo.boundary(module)
         return Signature(
             tuple(_hlo_parameter(index, shape) for index, shape in enumerate(parameters)),
             tuple(map(_hlo_array, results)),
+            hlo.donated(module),
         )
     except ValueError:
         return None
@@ -44,11 +42,45 @@ def from_hlo(program_format: str, code: bytes) -> Signature | None:
 
 def from_text(text: str) -> Signature | None:
     """From the declaration of `main` in StableHLO text."""
+    spans = parameter_spans(text)
+    if spans is None:
+        return None
+    declarations = [_bare(text[span]) for span in spans]
+    return Signature(
+        tuple(_text_parameter(*pair) for pair in enumerate(declarations)),
+        donated=tuple(index for index, span in enumerate(spans) if DONATED.search(text[span])),
+    )
+
+
+def parameter_spans(text: str) -> list[slice] | None:
+    """Where `main` declares each parameter."""
     main = next((match for match in _MAIN.finditer(text) if match[1]), None)
     if main is None:
         return None
-    declarations = _declarations(text, main.end())
-    return Signature(tuple(_text_parameter(*pair) for pair in enumerate(declarations)))
+    spans, start = [], main.end()
+    for token in outer_punctuation(text, start):
+        if token[0] in (",", ")"):
+            spans.append(slice(start, token.start()))
+            start = token.end()
+    return [span for span in spans if _bare(text[span])]
+
+
+def outer_punctuation(text: str, start: int) -> Iterator[re.Match[str]]:
+    """The commas and outermost brackets of a list that is open at `start`, and its end."""
+    depth = 0
+    for token in _PUNCTUATION.finditer(text, start):
+        if token[0] in (")", "]", "}", ">"):
+            depth -= 1
+        if depth < 0 or (depth == 0 and len(token[0]) == 1):
+            yield token
+        if depth < 0:
+            return
+        if token[0] in ("(", "[", "{", "<"):
+            depth += 1
+
+
+def _bare(declaration: str) -> str:
+    return re.sub(rf"{STRING_OR_COMMENT}|\s", "", declaration)
 
 
 def _hlo_array(shape: memoryview) -> ArrayType | None:
@@ -59,25 +91,9 @@ def _hlo_array(shape: memoryview) -> ArrayType | None:
 
 
 def _hlo_parameter(index: int, shape: memoryview) -> ArrayType | None:
-    if integers(shape, 2) in ([_TUPLE], [_TOKEN]) or any(integers(shape, 6)):
+    if integers(shape, 2) in ([hlo.TUPLE], [hlo.TOKEN]) or any(integers(shape, 6)):
         raise _not_an_array(index)
     return _hlo_array(shape)
-
-
-def _declarations(text: str, start: int) -> Iterator[str]:
-    """Each parameter's text, without its strings, comments and spaces."""
-    depth = 0
-    for token in _PUNCTUATION.finditer(text, start):
-        if token[0] in "([{<":
-            depth += 1
-        elif depth == 0 and token[0] in (",", ")"):
-            if declaration := re.sub(rf"{STRING_OR_COMMENT}|\s", "", text[start : token.start()]):
-                yield declaration
-            if token[0] == ")":
-                return
-            start = token.end()
-        elif token[0] in (")", "]", "}", ">"):
-            depth -= 1
 
 
 def _text_parameter(index: int, declaration: str) -> ArrayType | None:

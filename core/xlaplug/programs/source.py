@@ -7,24 +7,21 @@ from pathlib import Path
 from typing import TypeAlias
 
 from xlaplug.errors import InvalidArgumentError, NotFoundError
+from xlaplug.programs import hlo
+from xlaplug.programs.jaxlib_mlir import is_bytecode
 
 ProgramSource: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike[str]
 
-_BYTECODE_MAGIC = b"ML\xefR"
 _LOWERING = "jax.jit(f).lower(*args).as_text()"
 
 
-def is_bytecode(code: bytes) -> bool:
-    return code.startswith(_BYTECODE_MAGIC)
-
-
 def read_program(program: ProgramSource) -> bytes:
-    """Bytecode as it is, or text in UTF-8 with Unix line ends."""
+    """Bytecode or an HLO proto as it is, or text in UTF-8 with Unix line ends."""
     # No program is one line without a brace, so such a string can only be a file's name.
     if isinstance(program, str) and re.fullmatch(r"[^{\n\0]+\.\w+", program):
         program = Path(program)
     if isinstance(program, os.PathLike):
-        code = _read_file(Path(os.path.expanduser(program)))
+        code = read_file(program)
     elif isinstance(program, str):
         code = program.encode(errors="backslashreplace")
     elif isinstance(program, bytes | bytearray | memoryview):
@@ -34,10 +31,11 @@ def read_program(program: ProgramSource) -> bytes:
             f"A {type(program).__name__} is not a program. Pass StableHLO text, bytecode or a "
             f"Path; from JAX, {_LOWERING}."
         )
-    return code if is_bytecode(code) else _clean_text(code)
+    return code if is_bytecode(code) or hlo.is_proto(code) else _clean_text(code)
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(name: str | os.PathLike[str]) -> bytes:
+    path = Path(os.path.expanduser(name))
     try:
         return path.read_bytes()
     except ValueError as failure:
@@ -56,9 +54,10 @@ def _clean_text(code: bytes) -> bytes:
     code = code.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not code or code.isspace():
         raise InvalidArgumentError(f"The program is empty. Pass StableHLO, such as {_LOWERING}.")
-    if b"\0" in code or re.match(rb"\s*HloModule\b", code):
+    if b"\0" in code:
         raise InvalidArgumentError(
-            f"The program is {'binary data' if 0 in code else 'HLO text'}, not StableHLO text or "
-            f"bytecode. From JAX, pass {_LOWERING} or an export's mlir_module_serialized."
+            "The program is binary data, but not StableHLO bytecode or a whole HloModuleProto. "
+            f"From JAX, pass {_LOWERING} or an export's mlir_module_serialized. A saved executable "
+            "goes to client.load."
         )
     return code

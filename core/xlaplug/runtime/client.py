@@ -1,43 +1,44 @@
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xlaplug import _native
-from xlaplug._native import Buffer, Device
+from xlaplug._native import Buffer, Device, Memory
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.options.resolution import Setting, values_of
+from xlaplug.options.resolution import values_of
 from xlaplug.options.values import Value
 from xlaplug.plugins.base import DevicePlugin
-from xlaplug.plugins.choice import Choice
-from xlaplug.programs.limits import check_supported
-from xlaplug.programs.source import ProgramSource, read_program
-from xlaplug.runtime.compiler import compile_for
+from xlaplug.programs.compile_options import Flags
+from xlaplug.programs.request import read_request
+from xlaplug.programs.source import ProgramSource, read_file
+from xlaplug.runtime import custom_calls, dlpack, transfers
+from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.executable import Executable
-from xlaplug.runtime.host_arrays import as_array
+from xlaplug.runtime.places import Places
+from xlaplug.runtime.program_loader import ProgramLoader
+from xlaplug.storage import container
+from xlaplug.storage.cache import CacheSpec, cache_for
+from xlaplug.storage.manifest import read_manifest
 
 
 class Client:
     """A PJRT client, from `create_client`. It lives until it and all that it made are dropped."""
 
-    def __init__(
-        self,
-        choice: Choice,
-        library: _native.Library,
-        native: _native.Client,
-        settings: Mapping[str, Setting],
-    ) -> None:
-        self._choice = choice
-        self._library = library
+    def __init__(self, compiler: Compiler, native: _native.Client) -> None:
+        self._compiler = compiler
         self._native = native
-        self._settings = settings
-        self._devices = tuple(native.devices())
-        self._device_set = frozenset(self._devices)
+        self._places = Places(native.devices())
+        # By identity, since hashing a device would take a tenth of a small transfer's time.
+        self._targets = {id(device): device for device in self._places.devices}
+        self._targets[id(None)] = self._places.devices[0]
+        self._loader = ProgramLoader(compiler, native)
 
     @property
     def plugin(self) -> DevicePlugin:
-        return self._choice.plugin
+        return self._compiler.choice.plugin
 
     @property
     def platform_name(self) -> str:
@@ -54,54 +55,102 @@ class Client:
     @property
     def api_version(self) -> tuple[int, int]:
         """The version of the PJRT C API that the plugin implements."""
-        return self._library.api_version
+        return self._compiler.library.api_version
 
     @property
     def attributes(self) -> dict[str, Value]:
         """The plugin's attributes, such as `stablehlo_current_version`."""
-        return self._library.attributes()
+        return self._compiler.library.attributes()
 
     @property
     def devices(self) -> list[Device]:
         """The devices that this process can address."""
-        return list(self._devices)
+        return list(self._places.devices)
 
     @property
     def create_options(self) -> dict[str, Value]:
         """The options that were sent to the plugin."""
-        return values_of(self._settings)
+        return values_of(self._compiler.settings)
 
     @property
     def create_option_sources(self) -> dict[str, str]:
         """Where each of `create_options` came from."""
-        return {name: setting.source for name, setting in self._settings.items()}
+        return {name: setting.source for name, setting in self._compiler.settings.items()}
 
-    def put(self, array: ArrayLike, device: Device | None = None) -> Buffer:
-        """Copy an array to a device, by default the first. The array may be changed afterwards."""
-        return _native.put(
-            array if type(array) is np.ndarray else as_array(array, "The value"),
-            self._devices[0] if device is None else self._own(device),
-        )
+    def put(
+        self, array: ArrayLike, device: Device | Memory | None = None, *, copy: bool | None = True
+    ) -> Buffer:
+        """Copy an array or a buffer to a device, by default the first, or to a memory space.
 
-    def compile(self, program: ProgramSource, *, device: Device | None = None) -> Executable:
-        """Compile StableHLO: text, bytecode, or the path of either.
+        The array may be changed afterwards. With `copy=False` the buffer uses the array's own
+        memory, and with `copy=None` it does where it can; then leave the array unchanged.
+        """
+        if type(array) is np.ndarray and copy and (target := self._targets.get(id(device))):
+            return _native.put(array, target, None)
+        return transfers.put(array, self._places, device, copy)
+
+    def from_dlpack(
+        self, array: object, device: Device | None = None, *, copy: bool | None = None
+    ) -> Buffer:
+        """Take another library's array, without a copy where possible. `copy` is as for `put`."""
+        device_type = self._compiler.choice.driver.dlpack_device_type
+        return dlpack.consume(array, self._places, device_type, device, copy)
+
+    def compile(
+        self,
+        program: ProgramSource,
+        *,
+        device: Device | None = None,
+        devices: Iterable[Device] | None = None,
+        replicas: int | None = None,
+        partitions: int | None = None,
+        donate: int | Iterable[int] = (),
+        flags: Flags | None = None,
+        cache: CacheSpec = None,
+    ) -> Executable:
+        """Compile StableHLO or HLO: text, bytes, or the path of either.
 
         With `device`, the program runs there only. Without, it runs where its buffers are.
+        `replicas` and `partitions` are by default the program's own, and run on `devices` or the
+        first ones. `donate` numbers parameters whose memory the results may take. `flags`
+        overrides XLA flags. `cache` is a folder, a CompileCache, True or False.
         """
-        target = self._devices[0] if device is None else self._own(device)
-        code = read_program(program)
-        check_supported(code)
-        compile_on = partial(compile_for, self._choice, self._library, self._settings, code)
-        return Executable(compile_on(target), compile_on if device is None else None)
+        wanted = self._places.chosen(device, devices)
+        request = read_request(program, replicas, partitions, donate, flags)
+        load_on = partial(self._loader.compile, request, cache_for(cache))
+        return Executable(self._compiler, load_on(wanted), None if wanted else load_on)
 
-    def _own(self, device: Device) -> Device:
-        if not isinstance(device, Device):
-            raise InvalidArgumentError(f"{device!r} is not a device. Use one of client.devices.")
-        if device not in self._device_set:
+    def load(
+        self,
+        saved: str | os.PathLike[str] | bytes | bytearray | memoryview,
+        *,
+        device: Device | None = None,
+        devices: Iterable[Device] | None = None,
+    ) -> Executable:
+        """Load what `save` or `serialize` gave. It is machine code: trust it as you would a .so."""
+        wanted = self._places.chosen(device, devices)
+        if isinstance(saved, str | os.PathLike):
+            saved = read_file(saved)
+        elif not isinstance(saved, bytes | bytearray | memoryview):
             raise InvalidArgumentError(
-                f"{device!r} belongs to another client. Use one of this client's devices."
+                f"A {type(saved).__name__} is no saved executable. Pass a path or bytes."
             )
-        return device
+        header, payload = container.unpack(bytes(saved))
+        manifest = read_manifest(header)
+        self._compiler.maker.check_can_load(header)
+        load_on = partial(self._loader.load, manifest, payload)
+        return Executable(self._compiler, load_on(wanted), None if wanted else load_on)
+
+    def register_ffi_handler(self, name: str, handler: object) -> None:
+        """Let programs call a native XLA FFI handler as the custom call `name`.
+
+        `handler` is a ctypes function, a PyCapsule or an address. It holds for every client of
+        this plugin until the process ends.
+        """
+        compile_text = partial(self.compile, cache=False)
+        custom_calls.register(self._compiler.library, self._native, compile_text, name, handler)
 
     def __repr__(self) -> str:
-        return f"<xlaplug.Client {self._choice.name}, {len(self._devices)} device(s)>"
+        return (
+            f"<xlaplug.Client {self._compiler.choice.name}, {len(self._places.devices)} device(s)>"
+        )

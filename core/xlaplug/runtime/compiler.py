@@ -1,61 +1,84 @@
-"""Compiles a program for one device and teaches the executable its signature."""
+"""Drives a plugin's compiler, for a client's devices or for a topology."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from functools import cached_property
+from typing import TypeVar
 
 from xlaplug import _native
 from xlaplug.errors import Error
 from xlaplug.options.resolution import Setting
 from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.hooks import call_dict_hook
+from xlaplug.plugins.hooks import call_dict_hook, call_hook
 from xlaplug.programs import signature
-from xlaplug.programs.compile_options import for_one_device
+from xlaplug.programs.compile_options import Flags, read_flags
+from xlaplug.programs.diagnostics import explain
 from xlaplug.programs.jaxlib_mlir import to_text
+from xlaplug.programs.request import Prepared
 from xlaplug.programs.versions import compile_compatibly
 from xlaplug.runtime.flag_trial import check_flags, note_flags_were_read
+from xlaplug.storage.builds import build_of
+from xlaplug.storage.manifest import Maker
+
+_T = TypeVar("_T")
 
 
-class Compiled(NamedTuple):
-    loaded: _native.LoadedExecutable
-    signature: signature.Signature | None
+class Compiler:
+    def __init__(
+        self, choice: Choice, library: _native.Library, settings: Mapping[str, Setting]
+    ) -> None:
+        self.choice = choice
+        self.library = library
+        self.settings = settings
+        self._build = build_of(choice.library)
+
+    @cached_property
+    def maker(self) -> Maker:
+        features = (x for guard in self.choice.guards for x in call_hook(guard.machine_features))
+        version = "{}.{}".format(*self.library.api_version)
+        return Maker(self.choice.name, version, self._build, frozenset(map(str, features)))
+
+    def flags(self, given: Flags) -> Flags:
+        """The caller's over the plugin's own. Call it before each compile or load."""
+        # Again, because some plugins read their flags only now.
+        check_flags(self.choice, self.settings)
+        own = {
+            name: value
+            for guard in self.choice.guards
+            for name, value in call_dict_hook(guard.compile_flags, self.choice.library).items()
+        }
+        return {**read_flags(own), **given}
+
+    def compile(self, program: Prepared, compile_code: Callable[[bytes], _T]) -> _T:
+        if program.format == "mlir":
+            made = compile_compatibly(program.code, self.library.attributes(), compile_code)
+        else:
+            try:
+                made = compile_code(program.code)
+            except Error as refusal:
+                raise explain(refusal) from None
+        note_flags_were_read(self.choice)
+        return made
 
 
-def compile_for(
-    choice: Choice,
-    library: _native.Library,
-    settings: Mapping[str, Setting],
-    code: bytes,
-    device: _native.Device,
-) -> Compiled:
-    # Again, because some plugins read their flags only now.
-    check_flags(choice, settings)
-    flags = {
-        name: value
-        for guard in choice.guards
-        for name, value in call_dict_hook(guard.compile_flags, choice.library).items()
-    }
-    options = for_one_device(device.id, flags)
-    loaded = compile_compatibly(
-        code, library.attributes(), lambda code: _native.LoadedExecutable(device, code, options)
-    )
-    note_flags_were_read(choice)
-
-    found = _signature_from_plugin(loaded) or _signature_from_source(code)
-    if found:
-        loaded.set_signature(found.parameters, found.results)
-    return Compiled(loaded, found)
-
-
-def _signature_from_plugin(loaded: _native.LoadedExecutable) -> signature.Signature | None:
+def signature_of(compiled: _native.Compiled, program: Prepared) -> signature.Signature | None:
+    """From the plugin's optimized program, else from the source."""
     optimized = None
     with suppress(Error):
-        optimized = loaded.optimized_program()
-    return signature.from_hlo(*optimized) if optimized else None
+        optimized = compiled.optimized_program()
+    if found := optimized and signature.from_hlo(*optimized):
+        return found
+    found = _signature_in_source(program)
+    if found and program.spread.partitions > 1:
+        # The source has the whole arrays' shapes, and each device takes a part.
+        return signature.Signature((None,) * len(found.parameters), donated=found.donated)
+    return found
 
 
-def _signature_from_source(code: bytes) -> signature.Signature | None:
+def _signature_in_source(program: Prepared) -> signature.Signature | None:
+    if program.format == "hlo":
+        return signature.from_hlo(program.format, program.code)
     text = ""
     with suppress(Error):
-        text = to_text(code)
+        text = to_text(program.code)
     return signature.from_text(text)

@@ -1,33 +1,55 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from xlaplug import _native
 from xlaplug.programs.array_type import ArrayType
-from xlaplug.runtime.compiler import Compiled
+from xlaplug.runtime.compiled import CompiledProgram
+from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.host_arrays import as_argument
+from xlaplug.storage.manifest import Manifest
 
 
-class Executable(_native.Callable):
-    """A compiled program, from `Client.compile`.
+class Loaded(NamedTuple):
+    native: _native.LoadedExecutable
+    manifest: Manifest
+    from_cache: bool = False
+    # What it was loaded from. XLA's CPU plugin leaves the code out if asked to serialize it again.
+    payload: bytes | None = None
+
+
+class Executable(_native.Callable, CompiledProgram):
+    """A program that is ready to run, from `Client.compile` or `Client.load`.
 
     Call it with one buffer or array for each parameter. It returns a tuple of buffers, which may
     be before the device has finished.
     """
 
     def __init__(
-        self, compiled: Compiled, compile_on: Callable[[_native.Device], Compiled] | None
+        self,
+        compiler: Compiler,
+        loaded: Loaded,
+        load_on: Callable[[tuple[_native.Device, ...]], Loaded] | None,
     ) -> None:
-        super().__init__(compiled.loaded)
-        self._compiled = compiled
-        self._compile_on = compile_on
+        _native.Callable.__init__(self, loaded.native)
+        CompiledProgram.__init__(self, compiler, loaded.native.compiled(), loaded.manifest)
+        self._loaded = loaded
+        self._load_on = load_on
         self._other_devices: dict[_native.Device, _native.LoadedExecutable] = {}
 
     @property
-    def parameter_types(self) -> tuple[ArrayType | None, ...] | None:
-        """What arguments are checked against. None is what neither plugin nor program revealed."""
-        return self._compiled.signature and self._compiled.signature.parameters
+    def devices(self) -> list[_native.Device]:
+        """This process's devices that run it, replica by replica."""
+        return self._loaded.native.devices()
+
+    @property
+    def from_cache(self) -> bool:
+        """Whether the compile cache had it."""
+        return self._loaded.from_cache
+
+    def _payload(self) -> bytes:
+        return self._loaded.payload or super()._payload()
 
     def _parameter_type(self, index: int) -> ArrayType | None:
         types = self.parameter_types or ()
@@ -39,12 +61,8 @@ class Executable(_native.Callable):
 
     def _on_device(self, device: _native.Device) -> _native.LoadedExecutable:
         """Called from C++ when the buffers are on another device than was compiled for."""
-        if self._compile_on is None:
-            return self._compiled.loaded  # which refuses them, naming both devices
+        if self._load_on is None:
+            return self._loaded.native  # which refuses them, naming both devices
         if device not in self._other_devices:
-            self._other_devices[device] = self._compile_on(device).loaded
+            self._other_devices[device] = self._load_on((device,)).native
         return self._other_devices[device]
-
-    def __repr__(self) -> str:
-        types = self.parameter_types
-        return f"<xlaplug.Executable ({'...' if types is None else ', '.join(map(str, types))})>"

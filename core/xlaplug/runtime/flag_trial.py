@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaplug import _native
@@ -11,7 +12,7 @@ from xlaplug.host import getenv
 from xlaplug.options.resolution import Setting, values_of
 from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
-from xlaplug.programs.compile_options import for_one_device
+from xlaplug.programs import compile_options
 from xlaplug.programs.self_test import SELF_TEST
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ _TIME_LIMIT = 60
 
 _accepted: set[tuple[str, tuple[tuple[str, str], ...]]] = set()
 _libraries_past_reading_flags: set[str] = set()
+# A library reads its flags once, at some point between its load and its first compile.
+_flags_seen: dict[str, dict[tuple[tuple[str, str], ...], None]] = {}
 
 
 def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
@@ -32,7 +35,10 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
         if os.environ.get(name, "").isspace():
             del os.environ[name]
     flags = tuple((name, os.environ[name]) for name in variables if getenv(name))
-    if not flags or library in _libraries_past_reading_flags or (library, flags) in _accepted:
+    if library in _libraries_past_reading_flags:
+        return
+    _flags_seen.setdefault(library, {})[flags] = None
+    if not flags or (library, flags) in _accepted:
         return
     if getenv("XLAPLUG_SKIP_FLAG_TRIAL") not in (None, "0"):
         return
@@ -67,6 +73,21 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
         _accepted.add((library, flags))
 
 
+def flags_in_force(choice: Choice) -> list[tuple[str, str, bytes]]:
+    """Every setting that the library may have read, with the contents of a file that it names."""
+    return [
+        (
+            name,
+            value,
+            Path(value).read_bytes()
+            if os.access(value, os.R_OK) and os.path.isfile(value)
+            else b"",
+        )
+        for flags in _flags_seen.get(os.path.realpath(choice.library), ())
+        for name, value in flags or [("", "")]
+    ]
+
+
 def note_flags_were_read(choice: Choice) -> None:
     _libraries_past_reading_flags.add(os.path.realpath(choice.library))
 
@@ -81,12 +102,11 @@ def _make_library_read_flags(
     for name in without:
         os.environ.pop(name, None)
     library = _native.load_library(os.fsencode(path))
-    compile_program: Callable[[bytes, bytes], object]
+    compile_program: Callable[[str, bytes, bytes], object]
     if topology:
-        compile_program = _native.Topology(library, *topology).check_compiles
+        compile_program = _native.Topology(library, *topology).compile
     else:
-        compile_program = partial(
-            _native.LoadedExecutable, _native.Client(library, options, None).devices()[0]
-        )
+        devices = _native.Client(library, options, None).devices()
+        compile_program = partial(_native.compile, devices[:1])
     report(compiling=True)
-    compile_program(SELF_TEST, for_one_device(None, {}))
+    compile_program("mlir", SELF_TEST, compile_options.serialize(compile_options.Spread(), (), {}))

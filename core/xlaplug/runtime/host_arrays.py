@@ -1,27 +1,41 @@
-"""Turns what is not yet a NumPy array into one."""
+"""Makes NumPy arrays: from what is not yet one, and for a device to share."""
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from xlaplug._native import Buffer
-from xlaplug.errors import Error, InvalidArgumentError
+from xlaplug.errors import Error, InvalidArgumentError, SharingError
 from xlaplug.programs.array_type import ArrayType, module_of
 
 # Each can stand for those after it.
 _KINDS = (bool, int, float, complex)
 _MAX_RANK = 64
+# XLA's CPU code assumes it, and NumPy promises only 16.
+ALIGNMENT = 64
 
 
-def as_array(value: object, subject: str) -> NDArray[Any]:
+def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Like `np.empty`, but aligned so that `Client.put(array, copy=False)` can share it."""
+    like = np.broadcast_to(np.empty((), dtype), shape)
+    raw = np.empty(like.nbytes + ALIGNMENT, np.uint8)
+    return np.ndarray(like.shape, like.dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
+
+
+def as_array(value: object, subject: str, copy: bool | None = None) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        array = np.asarray(value, copy=copy)
     except Error:
         raise
     except (TypeError, ValueError, RuntimeError, MemoryError) as failure:
+        if copy is False:
+            raise SharingError(
+                f"{subject} is a {type(value).__name__}, which has no memory to share. Pass an "
+                "array, or let it be copied."
+            ) from failure
         raise InvalidArgumentError(f"{subject} cannot be made an array: {failure}") from failure
     if array.dtype.kind in "OUS":
         raise InvalidArgumentError(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from xlaplug import _native
@@ -13,6 +14,7 @@ from xlaplug.plugins.hooks import call_hook
 from xlaplug.plugins.lookup import PluginSpec
 from xlaplug.plugins.selection import select
 from xlaplug.runtime.client import Client
+from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.flag_trial import check_flags
 
 
@@ -75,25 +77,29 @@ def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
 def connect(
     choice: Choice, library: _native.Library, settings: Mapping[str, Setting], store: object
 ) -> Client:
-    options = values_of(settings)
+    create = partial(
+        _native.Client,
+        library,
+        values_of(settings),
+        allocator_options=_allocator_options(choice, settings),
+        dlpack_device_type=choice.driver.dlpack_device_type or 0,
+    )
     try:
         if store is None:
-            native = _native.Client(library, options, None)
+            native = create(None)
         else:
             from xlaplug.runtime.store_bridge import StoreBridge
 
             bridge = StoreBridge(store, choice.name)
-            native = bridge.create(lambda: _native.Client(library, options, bridge))
+            native = bridge.create(lambda: create(bridge))
         if not native.devices():
             raise FailedPreconditionError(
                 "The client has no devices. Check the options that choose them."
             )
     except Error as error:
-        sent = ", ".join(
-            f"{name}={value!r} ({source})" for name, (value, source) in settings.items()
-        )
+        sent = _listed(settings)
         raise error._explained(after=sent and f"Options sent: {sent}.") from error.__cause__
-    return Client(choice, library, native, settings)
+    return Client(Compiler(choice, library, settings), native)
 
 
 def connect_probe(
@@ -104,3 +110,16 @@ def connect_probe(
         return connect(choice, library, settings, LoneStore())
     choice.validate("validate_without_store", settings)
     return connect(choice, library, settings, None)
+
+
+def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:
+    in_force = {
+        name: settings.get(name, Setting(default, "the plugin's default"))
+        for guard in choice.guards
+        for name, default in guard.allocator_defaults.items()
+    }
+    return _listed(in_force or settings).encode(errors="backslashreplace").decode() or "none"
+
+
+def _listed(settings: Mapping[str, Setting]) -> str:
+    return ", ".join(f"{name}={value!r} ({source})" for name, (value, source) in settings.items())

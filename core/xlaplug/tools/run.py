@@ -1,4 +1,4 @@
-"""Compiles a program file and runs it on .npy files."""
+"""Runs a program file, or a saved executable, on .npy files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +10,9 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.isolation.child import Report
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.plugins.selection import select
-from xlaplug.programs.source import read_program
+from xlaplug.programs.source import read_file, read_program
 from xlaplug.runtime import startup
+from xlaplug.storage import container
 from xlaplug.tools import npy_files
 from xlaplug.tools.request import command_line_layer
 
@@ -26,7 +27,8 @@ def run_files(
     as_json: bool,
 ) -> None:
     # The files first: a mistyped name should not cost a plugin's start-up.
-    code = read_program(Path(program))
+    data = read_file(program)
+    code = None if container.is_container(data) else read_program(data)
     arrays = [npy_files.read_array(absolute_path(path)) for path in inputs]
     npy_files.warn_of_glob_order(inputs)
     if output:
@@ -34,7 +36,7 @@ def run_files(
 
     choice = select(plugin)
     client = startup.start(choice, command_line_layer(options))
-    executable = client.compile(code)
+    executable = client.load(data) if code is None else client.compile(code)
     for index, path in enumerate(inputs):
         arrays[index] = npy_files.restore_dtype(
             path, arrays[index], executable._parameter_type(index)

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from xlaplug import DevicePlugin, World, errors, host
+from xlaplug import DevicePlugin, TopologySpec, World, errors, host
 from xlaplug_plugins.cuda import gpus
 from xlaplug_plugins.cuda.options import SCHEMA, validate
 
@@ -23,6 +23,10 @@ class CudaPlugin(DevicePlugin):
     package_patterns = ("nvidia-cu[bdfrs]*", "nvidia-nccl*", "nvidia-nv[jsv]*")
     other_variables = ("CUDA_VISIBLE_DEVICES", "GPU_NUM_DEVICES", "TF_FORCE_UNIFIED_MEMORY")
     probe_topology = ("", MappingProxyType({"target_config": "", "topology": "1x1x1"}))
+    allocator_defaults = MappingProxyType(
+        {"allocator": "default", "memory_fraction": 0.75, "preallocate": True}
+    )
+    dlpack_device_type = 2
 
     def library_candidates(self) -> Mapping[str, Path]:
         """The newest CUDA that the driver can run comes first."""
@@ -113,6 +117,11 @@ class CudaPlugin(DevicePlugin):
         # Left to itself, XLA prefers any system toolkit to the wheel, even of another version.
         folder = toolkit_folder(library)
         return {_DATA_DIR_FLAG: str(folder)} if folder else {}
+
+    def describe_topology(self, name: str) -> TopologySpec:
+        from xlaplug_plugins.cuda.topologies import describe
+
+        return describe(name)
 
 
 def _driver_predates_cuda_13() -> bool:

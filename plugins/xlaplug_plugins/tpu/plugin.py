@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import xlaplug
-from xlaplug import DevicePlugin, Option, World, errors, host
+from xlaplug import DevicePlugin, Option, TopologySpec, World, errors, host
 from xlaplug_plugins.tpu import chips, processes
 from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, bounds_in, parse_index
 
@@ -99,6 +99,11 @@ class TpuPlugin(DevicePlugin):
         from xlaplug_plugins.tpu.checks import CHECKS
 
         return CHECKS
+
+    def describe_topology(self, name: str) -> TopologySpec:
+        from xlaplug_plugins.tpu.topologies import describe
+
+        return describe(name)
 
     def before_load(self, library: Path) -> None:
         # Otherwise libtpu asks a cloud metadata address, and stalls where there is none.

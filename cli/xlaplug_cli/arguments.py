@@ -1,0 +1,42 @@
+"""The flags that commands share."""
+
+from typing import Annotated
+
+import typer
+
+import xlaplug
+from xlaplug.options.assignments import parse_assignments
+
+
+def _check_assignments(assignments: list[str] | None) -> list[str] | None:
+    try:
+        parse_assignments(assignments or ())
+    except xlaplug.Error as error:
+        raise typer.BadParameter(str(error)) from None
+    return assignments
+
+
+def _check_seconds(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds <= 1e6:
+        raise typer.BadParameter("Give a number of seconds above 0, up to a million.")
+    return seconds
+
+
+PLUGIN_HELP = "A plugin's name, or the path of its library."
+Plugin = Annotated[str | None, typer.Option("--plugin", metavar="PLUGIN", help=PLUGIN_HELP)]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the plugin's own output.")]
+Options = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option",
+        "-o",
+        metavar="NAME=VALUE",
+        callback=_check_assignments,
+        help="Set a create option. NAME:TYPE=VALUE sends one that xlaplug does not know.",
+    ),
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", callback=_check_seconds, help="Stop a plugin after this long."),
+]

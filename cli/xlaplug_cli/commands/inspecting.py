@@ -1,0 +1,65 @@
+from typing import Annotated
+
+import typer
+
+from xlaplug.doctor.examine import diagnose
+from xlaplug.tools.request import Request
+from xlaplug_cli.arguments import PLUGIN_HELP, Json, Options, Timeout, Verbose
+from xlaplug_cli.listing import print_plugins
+from xlaplug_cli.output import finish, print_json, working
+from xlaplug_cli.progress import showing_progress
+from xlaplug_cli.views.doctor import show_diagnosis
+from xlaplug_cli.views.doctor_markdown import show_markdown
+from xlaplug_cli.views.info import show_info
+
+
+def list_command(as_json: Json = False) -> None:
+    """Show every plugin, and which is the default. Loads no library."""
+    print_plugins(as_json)
+
+
+def info(
+    plugin: Annotated[
+        str | None, typer.Argument(help=PLUGIN_HELP, show_default="the default")
+    ] = None,
+    options: Options = None,
+    timeout: Timeout = 120,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Show a plugin's version, attributes, extensions, options and devices."""
+    with working(as_json):
+        outcome = Request(plugin, options or (), timeout, verbose).run(
+            "xlaplug.tools.info:describe"
+        )
+    finish(outcome, show_info, as_json)
+
+
+def doctor(
+    plugin: Annotated[str | None, typer.Argument(help=PLUGIN_HELP, show_default="all")] = None,
+    options: Options = None,
+    python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Examine this interpreter's environment instead."),
+    ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Run on every rank, to compare them.")
+    ] = False,
+    timeout: Timeout = 120,
+    as_json: Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a bug report.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Find why an accelerator does not work, and say what to do."""
+    if as_json and markdown:
+        raise typer.BadParameter("Give --json or --markdown, not both.")
+    request = Request(plugin, options or (), timeout, verbose)
+    with working(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
+        diagnosis = diagnose(request, python=python, distributed=distributed, on_step=on_step)
+    if as_json:
+        print_json(diagnosis.as_document())
+    elif markdown:
+        show_markdown(diagnosis)
+    else:
+        show_diagnosis(diagnosis)
+    raise typer.Exit(0 if diagnosis.healthy else 1)

@@ -1,0 +1,78 @@
+import signal
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import xlaplug
+from xlaplug.launch.job import DEFAULT_GRACE, run_job
+from xlaplug.launch.plan import Shape, planned
+from xlaplug.options.assignments import parse_assignments
+from xlaplug.plugins.selection import select
+from xlaplug_cli.arguments import Json, Options, Plugin
+from xlaplug_cli.output import fail, print_json, working
+from xlaplug_cli.views.launch import show_plan
+
+
+def launch(
+    command: Annotated[list[str] | None, typer.Argument(help="What each rank runs.")] = None,
+    nprocs: Annotated[
+        int | None,
+        typer.Option(
+            "--nprocs",
+            "-n",
+            metavar="N",
+            help="Processes on this host.",
+            show_default="one per chip",
+        ),
+    ] = None,
+    plugin: Plugin = None,
+    options: Options = None,
+    nnodes: Annotated[int, typer.Option(metavar="N", help="Hosts in the job.")] = 1,
+    node_rank: Annotated[
+        int | None, typer.Option(metavar="N", help="This host's number, from 0.")
+    ] = None,
+    address: Annotated[str | None, typer.Option(metavar="HOST", help="Where node 0 is.")] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="The coordinator's port.",
+            show_default="a free one; 8547 across hosts",
+        ),
+    ] = None,
+    job_id: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Keeps other jobs' ranks out.")
+    ] = None,
+    grace: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="How long a rank may take to stop.")
+    ] = DEFAULT_GRACE,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what each rank would get.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a command once for each chip, as the ranks of one job."""
+    if not (command or dry_run):
+        raise typer.BadParameter("Give a command, as in: xlaplug launch -- python train.py")
+    try:
+        shape = Shape(nprocs, nnodes, node_rank, address, port, job_id)
+    except xlaplug.Error as error:
+        raise typer.BadParameter(str(error)) from None
+    with ExitStack() as reservations:
+        with working(as_json):
+            assignments = parse_assignments(options or ())
+            plan = reservations.enter_context(planned(select(plugin), shape, assignments))
+        if dry_run:
+            return print_json(asdict(plan)) if as_json else show_plan(plan, command or ())
+        try:
+            outcome = run_job(plan, command or (), grace, stdout=2 if as_json else 1)
+        except xlaplug.Error as error:
+            fail(error, {} if as_json else None)
+    if as_json:
+        print_json(asdict(outcome))
+    elif outcome.message and outcome.stopped_by != signal.SIGPIPE:
+        print(f"error: {outcome.message}", file=sys.stderr)
+    raise typer.Exit(outcome.exit_status)

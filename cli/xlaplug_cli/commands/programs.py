@@ -1,0 +1,89 @@
+from typing import Annotated
+
+import typer
+
+from xlaplug.tools.request import Request
+from xlaplug_cli.arguments import Json, Options, Plugin, Timeout, Verbose
+from xlaplug_cli.output import finish, print_json, working
+from xlaplug_cli.views.compiled import show_compiled
+from xlaplug_cli.views.results import show_results
+
+
+def run(
+    program: Annotated[str, typer.Argument(help="A StableHLO or HLO file, or a saved executable.")],
+    inputs: Annotated[list[str] | None, typer.Argument(help="An .npy file per parameter.")] = None,
+    plugin: Plugin = None,
+    options: Options = None,
+    output: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Save the results: a folder, or an .npy file's name."),
+    ] = None,
+    timeout: Timeout = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Compile a program and run it on .npy files."""
+    with working(as_json):
+        results = (
+            Request(plugin, options or (), timeout, verbose)
+            .run(
+                "xlaplug.tools.run:run_files",
+                program=program,
+                inputs=inputs or [],
+                output=output,
+                as_json=as_json,
+            )
+            .checked()
+        )
+    if as_json:
+        print_json(results)
+    else:
+        show_results(results["outputs"])
+
+
+def compile_command(
+    program: Annotated[str, typer.Argument(help="A StableHLO or HLO file.")],
+    plugin: Plugin = None,
+    topology: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Hardware that may be absent, such as v5e:2x2 or h100:8.",
+            show_default="this machine's",
+        ),
+    ] = None,
+    options: Options = None,
+    replicas: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Copies that run side by side.")
+    ] = None,
+    partitions: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Devices that each copy is split over.")
+    ] = None,
+    donate: Annotated[
+        list[int] | None, typer.Option(metavar="N", min=0, help="Let results reuse parameter N.")
+    ] = None,
+    flags: Annotated[
+        list[str] | None, typer.Option("--flag", metavar="NAME=VALUE", help="Set an XLA flag.")
+    ] = None,
+    output: Annotated[str | None, typer.Option(metavar="FILE", help="Save the executable.")] = None,
+    timeout: Timeout = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Compile a program, and report its memory use and cost."""
+    pairs = (flag.partition("=") for flag in flags or ())
+    settings = {
+        "replicas": replicas,
+        "partitions": partitions,
+        "donate": donate or [],
+        "flags": {name: value if equals else True for name, equals, value in pairs},
+    }
+    with working(as_json):
+        outcome = Request(plugin, options or (), timeout, verbose).run(
+            "xlaplug.tools.compile:compile_file",
+            program=program,
+            topology=topology,
+            settings=settings,
+            output=output,
+        )
+    finish(outcome, show_compiled, as_json)

@@ -1,0 +1,95 @@
+"""Registers XLA FFI handlers. A plugin turns one down in silence, so a compile checks each."""
+
+import ctypes
+import re
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from xlaplug import _native
+from xlaplug.errors import (
+    AlreadyExistsError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+)
+
+_CALLER = """\
+func.func @main() -> tensor<f32> {
+  %0 = stablehlo.custom_call @"NAME"() {api_version = 4 : i32, backend_config = {},
+      has_side_effect = true} : () -> tensor<f32>
+  return %0 : tensor<f32>
+}"""
+
+# A plugin keeps a handler for the life of the process, so its owner is kept too.
+_registered: dict[tuple[_native.Library, str], tuple[int, object]] = {}
+_lock = threading.Lock()
+
+
+def register(
+    library: _native.Library,
+    client: _native.Client,
+    compile_text: Callable[[str], object],
+    name: str,
+    handler: object,
+) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:$/@-]*", name, re.ASCII):
+        raise InvalidArgumentError(
+            f"{name!r} cannot name a custom call. Use letters, digits and underscores."
+        )
+    address = _address_of(handler)
+
+    def refusal() -> Error | None:
+        try:
+            compile_text(_CALLER.replace("NAME", name))
+        except Error as error:
+            return error
+        return None
+
+    with _lock:
+        client.check_takes_ffi_handlers()
+        known = _registered.get((library, name))
+        if known and known[0] == address:
+            return
+        if known or refusal() is None:
+            raise AlreadyExistsError(
+                f"The plugin has another handler named {name}, and cannot replace it. Choose "
+                "another name."
+            )
+        try:
+            client.register_ffi_handler(name, address)
+        except Error as error:
+            raise _turned_down(name, client.ffi_versions(address), error) from None
+        if error_after := refusal():
+            raise _turned_down(name, client.ffi_versions(address), error_after)
+        _registered[library, name] = address, handler
+
+
+def _address_of(handler: object) -> int:
+    address = 0
+    if type(handler).__name__ == "PyCapsule":
+        address = _native.capsule_address(handler)
+    elif isinstance(handler, ctypes._CFuncPtr | ctypes.c_void_p):  # type: ignore[attr-defined]
+        address = ctypes.cast(handler, ctypes.c_void_p).value or 0
+    elif isinstance(handler, int):
+        address = handler
+    code = re.findall(rb"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
+    if not any(int(start, 16) <= address < int(end, 16) for start, end in code):
+        raise InvalidArgumentError(
+            f"{handler!r} is not a native function. Pass a ctypes function or a PyCapsule for a "
+            "symbol that XLA_FFI_DEFINE_HANDLER_SYMBOL made."
+        )
+    return address
+
+
+def _turned_down(
+    name: str, versions: tuple[tuple[int, int] | None, tuple[int, int] | None], error: Error
+) -> Error:
+    handler, plugin = ("{}.{}".format(*version) if version else "unstated" for version in versions)
+    if handler == plugin:
+        return error._explained(f"The plugin did not accept the handler {name}. ")
+    return FailedPreconditionError(
+        f"The plugin did not accept the handler {name}: it was built for XLA FFI version "
+        f"{handler}, and the plugin's is {plugin}. Build it with the FFI headers of a jaxlib as "
+        "old as the plugin, or use a plugin as new as the handler."
+    )

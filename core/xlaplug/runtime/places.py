@@ -1,0 +1,53 @@
+"""A client's devices and memory spaces, as the targets of a transfer or a compile."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from xlaplug._native import Device, Memory
+from xlaplug.errors import InvalidArgumentError
+
+
+class Places:
+    def __init__(self, devices: Sequence[Device]) -> None:
+        self.devices = tuple(devices)
+        self._device_set = frozenset(devices)
+
+    def __contains__(self, device: Device) -> bool:
+        return device in self._device_set
+
+    def device(self, device: object) -> Device:
+        if not isinstance(device, Device):
+            raise InvalidArgumentError(f"{device!r} is not a device. Use one of client.devices.")
+        if device not in self._device_set:
+            raise _foreign(device)
+        return device
+
+    def place(self, target: Device | Memory | None) -> tuple[Device, Memory | None]:
+        if target is None:
+            return self.devices[0], None
+        if not isinstance(target, Memory):
+            return self.device(target), None
+        if target not in self._owners:
+            raise _foreign(target)
+        return self._owners[target], target
+
+    def chosen(self, device: Device | None, devices: Iterable[Device] | None) -> tuple[Device, ...]:
+        """Empty when the caller named none."""
+        if devices is None:
+            return () if device is None else (self.device(device),)
+        if device is not None or not isinstance(devices, Iterable):
+            raise InvalidArgumentError("Give either one device as device, or a list as devices.")
+        listed = tuple(map(self.device, devices))
+        if not listed or len(set(listed)) != len(listed):
+            raise InvalidArgumentError(
+                f"devices is {list(listed)}. Name at least one device, and each only once."
+            )
+        return listed
+
+    @cached_property
+    def _owners(self) -> dict[Memory, Device]:
+        return {memory: device for device in self.devices[::-1] for memory in device.memories}
+
+
+def _foreign(place: Device | Memory) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{place!r} belongs to another client. Use one of this client's.")

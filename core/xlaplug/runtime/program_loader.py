@@ -1,0 +1,129 @@
+"""Gets a program onto a client's devices: by compiling it, from the cache, or from saved bytes."""
+
+import hashlib
+from contextlib import suppress
+
+import xlaplug
+from xlaplug import _native
+from xlaplug._native import Device
+from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from xlaplug.options.resolution import values_of
+from xlaplug.programs import compile_options
+from xlaplug.programs.compile_options import Spread
+from xlaplug.programs.diagnostics import explain
+from xlaplug.programs.request import Request, prepare
+from xlaplug.runtime.compiler import Compiler, signature_of
+from xlaplug.runtime.executable import Loaded
+from xlaplug.runtime.flag_trial import flags_in_force, note_flags_were_read
+from xlaplug.storage.cache import CompileCache
+from xlaplug.storage.manifest import Manifest, read_manifest
+
+
+class ProgramLoader:
+    """In its methods, an empty `wanted` leaves the choice of devices open."""
+
+    def __init__(self, compiler: Compiler, client: _native.Client) -> None:
+        self._compiler = compiler
+        self._client = client
+
+    def compile(
+        self, request: Request, cache: CompileCache | None, wanted: tuple[Device, ...]
+    ) -> Loaded:
+        if cache is None:
+            return self._compile(request, wanted)
+        try:
+            key = self._key(request, cache, wanted)
+        except (FailedPreconditionError, UnimplementedError) as failure:
+            cache._warn(str(failure).rstrip("."))
+            return self._compile(request, wanted)
+        if entry := cache._get(key):
+            with suppress(Error):
+                return self.load(read_manifest(entry[0]), entry[1], wanted)._replace(
+                    from_cache=True
+                )
+        loaded = self._compile(request, wanted)
+        try:
+            cache._put(key, loaded.manifest.as_header(), loaded.native.compiled().serialize())
+        except Error as failure:
+            cache._warn(str(failure).rstrip("."))
+        return loaded
+
+    def load(self, manifest: Manifest, payload: bytes, wanted: tuple[Device, ...]) -> Loaded:
+        devices, options = self._options(manifest.spread, manifest.flags, wanted)
+        try:
+            native = _native.deserialize(devices, payload, options)
+        except Error as refusal:
+            raise explain(refusal) from None
+        note_flags_were_read(self._compiler.choice)
+        if wanted and tuple(native.devices()) != wanted:
+            raise UnimplementedError(
+                f"This plugin loads the executable only on {native.devices()}, which it was "
+                "compiled for. Use those, or compile the program again."
+            )
+        return _signed(native, manifest)._replace(payload=payload)
+
+    def _compile(self, request: Request, wanted: tuple[Device, ...]) -> Loaded:
+        program = prepare(request)
+        devices, options = self._options(program.spread, request.flags, wanted)
+        native = self._compiler.compile(
+            program, lambda code: _native.compile(devices, program.format, code, options)
+        )
+        signature = signature_of(native.compiled(), program)
+        return _signed(native, Manifest(program.spread, request.flags, signature))
+
+    def _options(
+        self, spread: Spread, flags: compile_options.Flags, wanted: tuple[Device, ...]
+    ) -> tuple[list[Device], bytes]:
+        devices = list(wanted or self._client.devices()[: spread.size])
+        ids = [device.id for device in devices]
+        if len(devices) != spread.size:
+            if wanted or spread.size > self._client.global_device_count():
+                raise _wrong_count(spread, len(wanted), self._client.global_device_count())
+            ids = []  # It spans processes, so the plugin's own assignment decides.
+        return devices, compile_options.serialize(spread, ids, self._compiler.flags(flags))
+
+    def _key(self, request: Request, cache: CompileCache, wanted: tuple[Device, ...]) -> str:
+        compiler = self._compiler
+        flags = compiler.flags(request.flags)
+        facts = (
+            xlaplug.__version__,
+            compiler.maker.build.digest(cache),
+            sorted(compiler.maker.features),
+            # A library may be a thin shell around a compiler that is upgraded by itself.
+            _platform_version(self._client),
+            sorted(compiler.library.attributes().items()),
+            sorted(values_of(compiler.settings).items()),
+            [(device.id, device.kind) for device in self._client.devices()],
+            self._client.global_device_count(),
+            [device.id for device in wanted],
+            sorted(request.counts.items()),
+            request.donate,
+            sorted(flags.items()),
+            flags_in_force(compiler.choice),
+            hashlib.sha256(request.code).hexdigest(),
+        )
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _platform_version(client: _native.Client) -> str:
+    try:
+        return client.platform_version()
+    except UnimplementedError:
+        return ""
+
+
+def _signed(native: _native.LoadedExecutable, manifest: Manifest) -> Loaded:
+    if signature := manifest.signature:
+        native.set_signature(signature.parameters, signature.results, bool(signature.donated))
+    return Loaded(native, manifest)
+
+
+def _wrong_count(spread: Spread, given: int, present: int) -> InvalidArgumentError:
+    needs = f"The program has {spread}, so it needs {spread.size} device(s)"
+    if given:
+        return InvalidArgumentError(
+            f"{needs}, but {given} were given. Give that many, or set replicas and partitions."
+        )
+    return InvalidArgumentError(
+        f"{needs}, and the client has {present}. Lower it for fewer, or create a client with more."
+    )

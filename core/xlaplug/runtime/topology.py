@@ -1,0 +1,100 @@
+"""Compiling ahead of time, for hardware that need not be present."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from xlaplug import _native
+from xlaplug.errors import Error, InvalidArgumentError, UnimplementedError
+from xlaplug.options.resolution import Resolver, layer_of, values_of
+from xlaplug.plugins.base import TopologySpec
+from xlaplug.plugins.hooks import call_hook
+from xlaplug.plugins.lookup import PluginSpec
+from xlaplug.plugins.selection import select
+from xlaplug.programs import compile_options
+from xlaplug.programs.compile_options import Flags
+from xlaplug.programs.request import prepare, read_request
+from xlaplug.programs.source import ProgramSource
+from xlaplug.runtime import startup
+from xlaplug.runtime.compiled import CompiledProgram
+from xlaplug.runtime.compiler import Compiler, signature_of
+from xlaplug.storage.manifest import Manifest
+
+
+class Topology:
+    """Hardware by name, as in `Topology("tpu", "v5e:2x2")`. `options` go to the plugin with it."""
+
+    def __init__(
+        self, plugin: PluginSpec | None, name: str, options: Mapping[str, Any] | None = None
+    ) -> None:
+        if not isinstance(name, str) or not name.isprintable():
+            raise InvalidArgumentError(f"{name!r} cannot name a topology. Give text.")
+        choice = select(plugin)
+        spec = call_hook(choice.driver.describe_topology, name.strip())
+        if not isinstance(spec, TopologySpec):
+            raise InvalidArgumentError(
+                f"describe_topology() returned {spec!r}. Make it return an xlaplug.TopologySpec."
+            )
+        settings = Resolver(f"{choice.name} topology", {}, closed=False).resolve(
+            layer_of(options, "the call"), {}, lambda: layer_of(spec.options, "describe_topology()")
+        )
+        for guard in choice.guards:
+            call_hook(guard.before_load, choice.library)
+        library = startup.load(choice, {})
+        try:
+            self._native = _native.Topology(library, spec.name, values_of(settings))
+        except UnimplementedError as error:
+            raise error._explained(
+                f"The plugin {choice.name} cannot compile for absent hardware. ",
+                "Compile on the hardware itself, without a topology.",
+            ) from None
+        except Error as error:
+            raise error._explained(
+                f"The plugin {choice.name} cannot make the topology {name}. ",
+                "Check the name and its options.",
+            ) from None
+        self._name = name
+        self._memory = spec.device_memory
+        self._kinds = self._native.device_kinds()
+        self._compiler = Compiler(choice, library, {})
+
+    @property
+    def device_count(self) -> int:
+        return len(self._kinds)
+
+    @property
+    def device_kind(self) -> str:
+        return self._kinds[0] if self._kinds else ""
+
+    @property
+    def device_memory(self) -> int | None:
+        """The bytes on each device, if the plugin's class knows."""
+        return self._memory
+
+    def compile(
+        self,
+        program: ProgramSource,
+        *,
+        replicas: int | None = None,
+        partitions: int | None = None,
+        donate: int | Iterable[int] = (),
+        flags: Flags | None = None,
+    ) -> CompiledProgram:
+        """As `Client.compile`. The result can be inspected, and saved for `Client.load`."""
+        request = read_request(program, replicas, partitions, donate, flags)
+        prepared = prepare(request)
+        spread = prepared.spread
+        if spread.size > self.device_count:
+            raise InvalidArgumentError(
+                f"The program has {spread}, so it needs {spread.size} devices, and {self._name} "
+                f"has {self.device_count}. Choose a larger topology."
+            )
+        all_flags = self._compiler.flags(request.flags)
+        options = compile_options.serialize(spread, range(spread.size), all_flags)
+        native = self._compiler.compile(
+            prepared, lambda code: self._native.compile(prepared.format, code, options)
+        )
+        manifest = Manifest(spread, request.flags, signature_of(native, prepared))
+        return CompiledProgram(self._compiler, native, manifest)
+
+    def __repr__(self) -> str:
+        return f"<xlaplug.Topology {self._name}, {self.device_count} device(s)>"

@@ -1,0 +1,52 @@
+"""Every way onto a device but the plain copy of a plain array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlaplug import _native
+from xlaplug._native import Buffer, Device, Memory
+from xlaplug.errors import SharingError
+from xlaplug.runtime.host_arrays import ALIGNMENT, as_array
+from xlaplug.runtime.places import Places
+
+
+def put(value: object, places: Places, target: Device | Memory | None, copy: bool | None) -> Buffer:
+    device, memory = places.place(target)
+    if isinstance(value, Buffer) and value.device in places:
+        if not copy and _is_at(value, device, memory):
+            return value
+        if copy is False:
+            raise SharingError("The buffer is somewhere else. Leave copy=False out to move it.")
+        return _native.copy(value, device, memory)
+    if copy:
+        return _native.put(as_array(value, "The value"), device, memory)
+    if copy is None:
+        return _native.share(as_array(value, "The value"), device, memory)
+    array = as_array(value, "The value", copy=False)
+    buffer = _native.share(array, device, memory)
+    if array.size and not _shares(buffer, array):
+        raise SharingError(
+            f"The array cannot be used in place: {_obstacle(array)}, or let it be copied."
+        )
+    return buffer
+
+
+def _is_at(buffer: Buffer, device: Device, memory: Memory | None) -> bool:
+    return buffer.memory == memory if memory else buffer.device == device
+
+
+def _shares(buffer: Buffer, array: NDArray[Any]) -> bool:
+    try:
+        return bool(np.asarray(buffer, copy=False).ctypes.data == array.ctypes.data)
+    except SharingError:
+        return False
+
+
+def _obstacle(array: NDArray[Any]) -> str:
+    if not array.flags.c_contiguous or not array.dtype.isnative:
+        return "it is not in row-major order and native byte order. Make it so"
+    if array.ctypes.data % ALIGNMENT:
+        return f"it does not start at a multiple of {ALIGNMENT} bytes. Make it with xlaplug.empty"
+    return "this device does not compute on such arrays in host memory. Use a CPU device"

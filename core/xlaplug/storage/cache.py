@@ -1,0 +1,130 @@
+"""A folder of compiled programs. Whatever goes wrong with it costs only a compile."""
+
+import os
+import re
+import stat
+import time
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from xlaplug.errors import Error, InvalidArgumentError
+from xlaplug.host import getenv
+from xlaplug.storage import container
+
+_DEFAULT_SIZE = "2GiB"
+_ABANDONED_AFTER = 3600
+
+
+class CompileCache:
+    """Pass it to `Client.compile` as `cache`.
+
+    `folder` is by default XLAPLUG_CACHE_DIR, else `xlaplug` in the user's cache folder. `size` is
+    bytes, or text such as "500MB"; by default XLAPLUG_CACHE_SIZE, else 2 GiB.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] | None = None, size: int | str | None = None
+    ) -> None:
+        if folder is None:
+            home = Path(getenv("XDG_CACHE_HOME") or "~/.cache")
+            folder = getenv("XLAPLUG_CACHE_DIR") or home / "xlaplug"
+        if not isinstance(folder, str | os.PathLike) or not re.fullmatch(r"[^\0]+", str(folder)):
+            raise InvalidArgumentError(
+                f"The cache is {folder!r}. Give True, False, a folder or a CompileCache."
+            )
+        self._top = Path(os.path.abspath(os.path.expanduser(folder)))
+        if size is None:
+            self._size = _read_size(
+                getenv("XLAPLUG_CACHE_SIZE") or _DEFAULT_SIZE, "XLAPLUG_CACHE_SIZE"
+            )
+        else:
+            self._size = _read_size(str(size), "The cache's size")
+
+    @property
+    def folder(self) -> Path:
+        """This user's own, inside the one that was given, which may hold other things too."""
+        return self._top / f"compiled-{os.geteuid()}"
+
+    @property
+    def size(self) -> int:
+        """The most bytes that are kept."""
+        return self._size
+
+    def _get(self, key: str) -> tuple[dict[str, Any], bytes] | None:
+        path = self.folder / f"{key}.entry"
+        try:
+            self._check_private()
+            header, payload = container.unpack(path.read_bytes())
+        except (OSError, Error):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return (header, payload) if header.get("key") == key else None
+
+    def _put(self, key: str, header: Mapping[str, Any], payload: bytes) -> None:
+        data = container.pack({**header, "key": key}, payload)
+        if len(data) > self._size:
+            self._warn(f"a program takes {len(data)} bytes, and the cache's size is {self._size}")
+            return
+        try:
+            for folder in (self._top, self.folder):
+                folder.mkdir(0o700, parents=True, exist_ok=True)
+            self._check_private()
+            container.write_atomically(self.folder / f"{key}.entry", data, 0o600)
+            self._trim()
+        except OSError as failure:
+            self._warn(failure.strerror or str(failure))
+
+    def _check_private(self) -> None:
+        """An entry is machine code, so whoever can write one can run code as this user."""
+        found = self.folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
+            raise PermissionError("it is not private to this user, so remove it")
+
+    def _trim(self) -> None:
+        """Drops what was used longest ago. Other processes may be doing the same."""
+        entries = []
+        for path in self.folder.iterdir():
+            with suppress(FileNotFoundError):
+                found = path.stat()
+                if path.suffix == ".entry":
+                    entries.append((found.st_mtime_ns, found.st_size, path))
+                elif path.suffix == ".partial" and time.time() - found.st_mtime > _ABANDONED_AFTER:
+                    path.unlink()
+        kept = 0
+        for _, size, path in sorted(entries, reverse=True):
+            kept += size
+            if kept > self._size:
+                path.unlink(missing_ok=True)
+
+    def _warn(self, reason: str) -> None:
+        warnings.warn(
+            f"Nothing was stored in the compile cache {self.folder}: {reason}. The program will be "
+            "compiled again next time.",
+            stacklevel=1,
+        )
+
+    def __repr__(self) -> str:
+        return f"CompileCache({str(self._top)!r}, size={self._size})"
+
+
+CacheSpec: TypeAlias = CompileCache | str | os.PathLike[str] | bool | None
+
+
+def cache_for(spec: CacheSpec) -> CompileCache | None:
+    if spec is None:
+        spec = getenv("XLAPLUG_CACHE_DIR") is not None
+    if isinstance(spec, bool):
+        return CompileCache() if spec else None
+    return spec if isinstance(spec, CompileCache) else CompileCache(spec)
+
+
+def _read_size(text: str, subject: str) -> int:
+    size = re.fullmatch(r"([\d_]{1,30}(?:\.\d*)?)\s*([kmgt]?)(i?)b?", text.strip().lower())
+    with suppress(ValueError):
+        if size and (number := float(size[1])):
+            return int(number * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
+    raise InvalidArgumentError(f"{subject} is {text!r}. Give bytes above 0, as in 500MB or 2GiB.")

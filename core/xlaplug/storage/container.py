@@ -1,0 +1,74 @@
+"""The file format of saved executables and cache entries. docs/compiling.md describes it."""
+
+import hashlib
+import json
+import os
+import secrets
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+
+FORMAT_VERSION = 1
+_MAGIC = b"\x89xlaplug"
+_PREFIX = struct.Struct("<8sIIQ32s")  # magic, version, the two sizes, SHA-256 of the rest
+
+
+def is_container(data: bytes) -> bool:
+    return data.startswith(_MAGIC)
+
+
+def pack(header: Mapping[str, Any], payload: bytes) -> bytes:
+    text = json.dumps(header).encode()
+    digest = _digest(text, payload)
+    return _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(text), len(payload), digest) + text + payload
+
+
+def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
+    if not is_container(data):
+        raise InvalidArgumentError(
+            "This is not an executable saved by xlaplug. Give a program to client.compile instead."
+        )
+    if len(data) < _PREFIX.size:
+        raise damaged()
+    _, version, header_size, payload_size, digest = _PREFIX.unpack_from(data)
+    if version != FORMAT_VERSION:
+        raise FailedPreconditionError(
+            f"The executable is saved in format {version}, and this xlaplug reads format "
+            f"{FORMAT_VERSION}. Upgrade xlaplug, or compile the program again."
+        )
+    middle = _PREFIX.size + header_size
+    text, payload = data[_PREFIX.size : middle], data[middle:]
+    if (len(text), len(payload), _digest(text, payload)) != (header_size, payload_size, digest):
+        raise damaged()
+    try:
+        return dict(json.loads(text)), payload
+    except (TypeError, ValueError, RecursionError):
+        raise damaged() from None
+
+
+def damaged() -> DataLossError:
+    return DataLossError(
+        "The saved executable is damaged or cut short. Copy it again, or compile the program again."
+    )
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        if os.path.lexists(partial):
+            partial.unlink()
+
+
+def _digest(text: bytes, payload: bytes) -> bytes:
+    digest = hashlib.sha256(text)
+    digest.update(payload)
+    return digest.digest()

@@ -1,0 +1,79 @@
+"""Compiles a program file and reports what it would need."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from xlaplug.errors import Error, ResourceExhaustedError
+from xlaplug.isolation.child import Report
+from xlaplug.options.assignments import parse_assignments
+from xlaplug.plugins.selection import select
+from xlaplug.programs.cost import estimate_flops
+from xlaplug.programs.request import Request, prepare, read_request
+from xlaplug.runtime import Client, CompiledProgram, Topology, startup
+from xlaplug.tools.request import command_line_layer
+
+_TOO_LARGE = "Shard it over more devices, donate arguments, or choose a larger device."
+
+
+def compile_file(
+    report: Report,
+    plugin: str | None,
+    options: Sequence[str],
+    program: str,
+    topology: str | None,
+    settings: Mapping[str, Any],
+    output: str | None,
+) -> None:
+    request = read_request(Path(program), **settings)
+    choice = select(plugin)
+    report(plugin=choice.name, topology=topology)
+    target: Client | Topology
+    if topology is None:
+        target = startup.start(choice, command_line_layer(options))
+        first = target.devices[0]
+        kind, count = first.kind, len(target.devices)
+        capacity = (first.memory_stats() or {}).get("bytes_limit")
+    else:
+        target = Topology(plugin, topology, parse_assignments(options))
+        kind, count, capacity = target.device_kind, target.device_count, target.device_memory
+    report(device_kind=kind, device_count=count, device_memory=capacity)
+
+    start = time.monotonic()
+    try:
+        compiled = target.compile(request.code, **settings)
+    except ResourceExhaustedError as error:
+        report(fits=False)
+        raise error._explained("The program does not fit. ", _TOO_LARGE) from None
+    use = compiled.memory_use()
+    fits = use.total <= capacity if use and capacity else None
+    report(
+        seconds=round(time.monotonic() - start, 3),
+        replicas=compiled.replicas,
+        partitions=compiled.partitions,
+        memory=use and {**use._asdict(), "total": use.total},
+        cost=_cost(compiled, request),
+        fits=fits,
+    )
+    if output:
+        compiled.save(output)
+        report(file=os.path.abspath(os.path.expanduser(output)))
+    if fits is False:
+        raise ResourceExhaustedError(f"The program does not fit. {_TOO_LARGE}")
+
+
+def _cost(compiled: CompiledProgram, request: Request) -> dict[str, Any] | None:
+    if analysis := compiled.cost_analysis():
+        return {
+            "flops": analysis.get("flops"),
+            "bytes_accessed": analysis.get("bytes accessed"),
+            "optimal_seconds": analysis.get("optimal_seconds"),
+            "source": "plugin",
+        }
+    with suppress(Error):
+        flops = estimate_flops(prepare(request))
+        return {"flops": flops, "bytes_accessed": None, "optimal_seconds": None, "source": "jaxlib"}
+    return None

@@ -1,0 +1,79 @@
+#include "pjrt/compiled.h"
+
+#include <memory>
+
+namespace xlaplug {
+namespace {
+
+PJRT_Executable* CompileAhead(const Topology& topology, const Program& program) {
+  Padded<PJRT_Program> storage;
+  auto answer = topology.api().Call(XLAPLUG_SLOT(PJRT_Compile), [&](auto& args) {
+    args.topology = topology.handle();
+    program.Fill(args, storage);
+  });
+  return answer.executable;
+}
+
+}  // namespace
+
+Compiled::Compiled(const Api& api, PJRT_Executable* handle)
+    : api_(api), handle_(api.NotNull(handle, "executable")) {}
+
+Compiled::Compiled(const Topology& topology, const Program& program)
+    : Compiled(topology.api(), CompileAhead(topology, program)) {}
+
+Compiled::~Compiled() {
+  api_.Release(XLAPLUG_SLOT(PJRT_Executable_Destroy),
+               [&](auto& args) { args.executable = handle_; });
+}
+
+size_t Compiled::OutputCount() const {
+  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Executable_NumOutputs),
+                          [&](auto& args) { args.executable = handle_; });
+  return answer.num_outputs;
+}
+
+std::optional<std::pair<std::string, std::string>> Compiled::OptimizedProgram() const {
+  Padded<PJRT_Program> program;
+  auto fill = [&](auto& args) {
+    args.executable = handle_;
+    args.program = &program.fields;
+  };
+  // The first call gives the size, the second the code.
+  if (!api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_OptimizedProgram), fill)) return {};
+  std::string code(program.fields.code_size, '\0');
+  program.fields.code = code.data();
+  api_.Call(XLAPLUG_SLOT(PJRT_Executable_OptimizedProgram), fill);
+  return std::pair(CopyString(program.fields.format, program.fields.format_size), std::move(code));
+}
+
+std::optional<NamedValues> Compiled::CostAnalysis() const {
+  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCostAnalysis),
+                                  [&](auto& args) { args.executable = handle_; });
+  if (!answer) return std::nullopt;
+  return FromPjrt(answer->properties, answer->num_properties);
+}
+
+std::optional<NamedValues> Compiled::MemoryUse() const {
+  auto use = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCompiledMemoryStats),
+                               [&](auto& args) { args.executable = handle_; });
+  if (!use) return std::nullopt;
+  return NamedValues{{"arguments", use->argument_size_in_bytes},
+                     {"results", use->output_size_in_bytes},
+                     {"aliased", use->alias_size_in_bytes},
+                     {"temporaries", use->temp_size_in_bytes},
+                     {"code", use->generated_code_size_in_bytes},
+                     {"host", use->host_argument_size_in_bytes + use->host_output_size_in_bytes -
+                                  use->host_alias_size_in_bytes + use->host_temp_size_in_bytes}};
+}
+
+std::string Compiled::Serialize() const {
+  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Executable_Serialize),
+                          [&](auto& args) { args.executable = handle_; });
+  auto* deleter = answer.serialized_executable_deleter;
+  const std::unique_ptr<PJRT_SerializedExecutable, decltype(deleter)> storage(
+      deleter ? answer.serialized_executable : nullptr, deleter);
+  return {api_.NotNull(answer.serialized_bytes, "serialization"), answer.serialized_bytes_size};
+}
+
+}  // namespace xlaplug

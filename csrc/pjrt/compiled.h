@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "pjrt/api.h"
+#include "pjrt/named_value.h"
+#include "pjrt/program.h"
+#include "pjrt/topology.h"
+
+namespace xlaplug {
+
+// A compiler's output, which can be inspected and saved but not run. An empty answer means that
+// the plugin does not give it.
+class Compiled {
+ public:
+  // Takes ownership of `handle`.
+  Compiled(const Api& api, PJRT_Executable* handle);
+  // Compiles for hardware that need not be present.
+  Compiled(const Topology& topology, const Program& program);
+  Compiled(const Compiled&) = delete;
+  Compiled& operator=(const Compiled&) = delete;
+  ~Compiled();
+
+  size_t OutputCount() const;
+  // The format and the code.
+  std::optional<std::pair<std::string, std::string>> OptimizedProgram() const;
+  std::optional<NamedValues> CostAnalysis() const;
+  std::optional<NamedValues> MemoryUse() const;
+  std::string Serialize() const;
+
+ private:
+  const Api& api_;
+  PJRT_Executable* handle_;
+};
+
+}  // namespace xlaplug

@@ -1,0 +1,54 @@
+#include "pjrt/exhaustion.h"
+
+#include <cstdio>
+#include <iterator>
+
+namespace xlaplug {
+namespace {
+
+std::string InBinaryUnits(int64_t bytes) {
+  static constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+  double amount = bytes;
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < std::size(kUnits); ++unit) amount /= 1024;
+  char text[32];
+  std::snprintf(text, sizeof(text), "%.4g %s", amount, kUnits[unit]);
+  return text;
+}
+
+std::string DescribeMemory(const Device& device) {
+  const std::string subject = "Memory of device " + std::to_string(device.Id()) + ": ";
+  const std::optional<NamedValues> stats = device.MemoryStats();
+  if (!stats) return subject + "the plugin keeps no statistics.";
+  std::string listed;
+  for (const auto& [name, value] : *stats) {
+    const int64_t number = std::get<int64_t>(value);
+    listed += (listed.empty() ? "" : ", ") + name + "=" +
+              (name == "num_allocs" ? std::to_string(number) : InBinaryUnits(number));
+  }
+  return subject + listed + ".";
+}
+
+}  // namespace
+
+bool IsExhaustion(const Error& error) {
+  // On its way through asynchronous work, XLA turns the status into INTERNAL.
+  return error.code() == PJRT_Error_Code_RESOURCE_EXHAUSTED ||
+         (error.code() == PJRT_Error_Code_INTERNAL && std::strstr(error.what(), "Out of memory"));
+}
+
+Error ExplainExhaustion(const Error& error, const Device& device) {
+  std::string memory;
+  try {
+    memory = DescribeMemory(device);
+  } catch (const Error& failure) {
+    memory = std::string("There are no memory statistics: ") + failure.what();
+  }
+  return {PJRT_Error_Code_RESOURCE_EXHAUSTED,
+          error.what() + ("\n" + memory) +
+              "\nAllocator options: " + device.client->traits().allocator_options +
+              ".\nDelete or donate buffers that are no longer needed, or use smaller arrays; "
+              "exe.memory_use() gives what a program needs."};
+}
+
+}  // namespace xlaplug

@@ -1,0 +1,89 @@
+#include "pjrt/upload.h"
+
+#include "pjrt/exhaustion.h"
+#include "pjrt/layout.h"
+
+namespace xlaplug {
+namespace {
+
+void CheckTypeIsKnown(const Api& api, const ElementType& type) {
+  if (api.minor_version() >= type.since_minor) return;
+  throw Error(PJRT_Error_Code_UNIMPLEMENTED,
+              std::string(type.name) + " needs PJRT API 0." + std::to_string(type.since_minor) +
+                  " and this plugin implements " + api.version() +
+                  ". Convert the array to a wider type, or use a newer plugin.");
+}
+
+SharedSpec SpecOf(const Device& device, const ShapeView& view) {
+  return MakeSpec(device, {view.type, {view.dims, view.dims + view.rank}});
+}
+
+// The buffer, and the event at which the plugin is done with the array.
+std::pair<Buffer, Event> Upload(const Place& place, const HostArray& array, SharedSpec spec,
+                                PJRT_HostBufferSemantics semantics) {
+  const Device& device = place.device;
+  const Api& api = device.client->api();
+  CheckTypeIsKnown(api, *array.shape.type);
+  if (spec == nullptr) spec = SpecOf(device, array.shape);
+  auto answer = ExplainingExhaustion(device, [&] {
+    return api.Call(XLAPLUG_SLOT(PJRT_Client_BufferFromHostBuffer), [&](auto& args) {
+      args.client = device.client->handle();
+      args.data = array.data;
+      WriteEnum(args.type, array.shape.type->code);
+      args.dims = array.shape.dims;
+      args.num_dims = array.shape.rank;
+      args.host_buffer_semantics = semantics;
+      args.device = device.handle;
+      args.memory = place.memory;
+    });
+  });
+  Event done(api, answer.done_with_host_buffer);
+  return {Buffer(std::move(spec), api.NotNull(answer.buffer, "buffer")), std::move(done)};
+}
+
+}  // namespace
+
+Buffer CopyFromHost(const Place& place, const HostArray& array, SharedSpec spec) {
+  return Upload(place, array, std::move(spec), PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
+      .first;
+}
+
+Buffer ShareFromHost(const Place& place, const HostArray& array, std::shared_ptr<void> owner) {
+  // Without a callback, nothing would say when the owner may go.
+  if (!place.device.client->api().Has(XLAPLUG_SLOT(PJRT_Event_OnReady))) {
+    return CopyFromHost(place, array);
+  }
+  auto [buffer, done] = Upload(place, array, nullptr, PJRT_HostBufferSemantics_kImmutableZeroCopy);
+  if (Event::WhenReady(std::make_shared<const Event>(std::move(done)), [owner] {})) {
+    return std::move(buffer);
+  }
+  buffer.ReadyEvent().Await();
+  return CopyFromHost(place, array);
+}
+
+Buffer ViewOnDevice(const Device& device, const HostArray& array, intptr_t stream,
+                    std::shared_ptr<void> owner) {
+  const Api& api = device.client->api();
+  CheckTypeIsKnown(api, *array.shape.type);
+  SharedSpec spec = SpecOf(device, array.shape);
+  RowMajorLayout layout(array.shape.rank);
+  auto held = std::make_unique<std::shared_ptr<void>>(std::move(owner));
+  auto answer = api.Call(XLAPLUG_SLOT(PJRT_Client_CreateViewOfDeviceBuffer), [&](auto& args) {
+    args.client = device.client->handle();
+    args.device_buffer_ptr = const_cast<void*>(array.data);
+    args.dims = array.shape.dims;
+    args.num_dims = array.shape.rank;
+    WriteEnum(args.element_type, array.shape.type->code);
+    args.layout = layout.get();
+    args.device = device.handle;
+    args.stream = stream;
+    args.on_delete_callback_arg = held.get();
+    args.on_delete_callback = [](void*, void* user_arg) {
+      delete static_cast<std::shared_ptr<void>*>(user_arg);
+    };
+  });
+  static_cast<void>(held.release());
+  return {std::move(spec), api.NotNull(answer.buffer, "buffer")};
+}
+
+}  // namespace xlaplug

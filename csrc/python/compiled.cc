@@ -1,0 +1,45 @@
+#include "pjrt/compiled.h"
+
+#include <pybind11/stl.h>
+
+#include "python/bindings.h"
+#include "python/gil.h"
+#include "python/values.h"
+
+namespace py = pybind11;
+
+namespace xlaplug::python {
+
+void BindCompiled(py::module_& module) {
+  py::class_<Topology, std::shared_ptr<Topology>>(module, "Topology")
+      .def(py::init([](Library& library, const std::string& name, const py::dict& options) {
+        return MakeWithoutGil<Topology>(library, name, ToNamedValues(options));
+      }))
+      .def("device_kinds", &Topology::DeviceKinds)
+      .def(
+          "compile",
+          [](const Topology& self, std::string_view format, std::string_view code,
+             std::string_view options) {
+            return MakeWithoutGil<Compiled>(self, Program{format, code, options});
+          },
+          py::keep_alive<0, 1>());
+
+  py::class_<Compiled, std::shared_ptr<Compiled>>(module, "Compiled")
+      .def("optimized_program",
+           [](const Compiled& self) -> std::optional<py::tuple> {
+             const auto program = Unlocked([&] { return self.OptimizedProgram(); });
+             if (!program) return std::nullopt;
+             return py::make_tuple(ToText(program->first), py::bytes(program->second));
+           })
+      .def("cost_analysis",
+           [](const Compiled& self) {
+             return ToDict(Unlocked([&] { return self.CostAnalysis(); }));
+           })
+      .def("memory_use",
+           [](const Compiled& self) { return ToDict(Unlocked([&] { return self.MemoryUse(); })); })
+      .def("serialize", [](const Compiled& self) {
+        return py::bytes(Unlocked([&] { return self.Serialize(); }));
+      });
+}
+
+}  // namespace xlaplug::python

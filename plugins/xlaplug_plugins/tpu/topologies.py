@@ -1,0 +1,53 @@
+"""Slices to compile for when no TPU is present."""
+
+import re
+
+from xlaplug import TopologySpec, errors
+
+# What libtpu lets a program use on a device: a core up to v3 and on TPU7x, and otherwise a chip.
+_GIBIBYTES = {
+    "v2": 7.48,
+    "v3": 15.48,
+    "v4": 30.75,
+    "v5e": 15.75,
+    "v5p": 95.73,
+    "v6e": 31.24,
+    "tpu7x": 94.74,
+}
+_OTHER_NAMES = {"v5litepod": "v5e", "v7x": "tpu7x"}
+_FLAT = {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+_CUBIC = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8", 256: "4x8x8"}
+
+
+def describe(name: str) -> TopologySpec:
+    """`name` is libtpu's, as in v5e:2x2, or an accelerator type, as in v5litepod-4."""
+    parts = re.fullmatch(r"(\w+)(?::(\d+(?:x\d+){1,2})|-(\d{1,6}))", name.lower())
+    if parts is None:
+        raise _unknown(name)
+    generation = _OTHER_NAMES.get(parts[1], parts[1])
+    shape = parts[2] or _shape_of(generation, int(parts[3]))
+    if shape is None:
+        raise _unknown(name)
+    options: dict[str, object] = {}
+    if shape in ("1x1", "1x1x1"):
+        options["chips_per_host_bounds"] = [1, 1, 1]
+    if generation == "v4":
+        # As on the real hardware, where a chip's two cores are one device.
+        options["chip_config_name"] = "megacore"
+    memory = int(_GIBIBYTES[generation] * 2**30) if generation in _GIBIBYTES else None
+    return TopologySpec(f"{generation}:{shape}", options, memory)
+
+
+def _shape_of(generation: str, count: int) -> str | None:
+    if generation in ("v5e", "v6e"):
+        return _FLAT.get(count)
+    # The others' types count cores, two to a chip.
+    chips, odd = divmod(count, 2)
+    return None if odd else (_FLAT if generation in ("v2", "v3") else _CUBIC).get(chips)
+
+
+def _unknown(name: str) -> errors.Error:
+    return errors.InvalidArgumentError(
+        f"{name!r} is no TPU topology. Give a generation ({', '.join(_GIBIBYTES)}) and its chips, "
+        "as in v5e:2x2 or v5p:2x2x1, or an accelerator type, as in v6e-8."
+    )

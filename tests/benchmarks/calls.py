@@ -1,0 +1,67 @@
+"""The cost of a call against bare C++, JAX and pypjrt: python tests/benchmarks/calls.py"""
+
+import argparse
+import os
+from importlib.util import find_spec
+from operator import methodcaller
+
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+# Four clients share the device.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+import numpy as np
+from rivals import Bare, Jax, Pypjrt, Xlaplug
+from startup import describe_machine, verdict
+
+import xlaplug
+
+SECONDS_PER_TURN = 0.02
+
+
+def races():
+    """Each with the most that it may take of each rival's time."""
+    yield "run and wait", methodcaller("run", 1), {"C++": 1.5, "JAX": 1 / 3}
+    for arity in (100, 1000):
+        yield f"{arity} in, {arity} out", methodcaller("run", arity), {"C++": 1.25}
+    yield "NumPy in and out", methodcaller("host_to_host"), {"JAX": 1 / 3}
+    yield "put 32 bytes", methodcaller("put"), {"JAX": 1 / 20}
+    yield "256 MiB and back", methodcaller("round_trip", np.ones(2**26, np.float32)), {"C++": 1.1}
+
+
+def take_turns(timers, rounds):
+    """The seconds of one call, by runner and round."""
+    for timer in timers.values():
+        timer(2)
+    repeats = {name: int(SECONDS_PER_TURN / (timer(3) / 3)) + 1 for name, timer in timers.items()}
+    turns = [
+        [timer(repeats[name]) / repeats[name] for name, timer in timers.items()]
+        for _ in range(rounds if max(repeats.values()) > 1 else min(rounds, 7))
+    ]
+    return dict(zip(timers, np.transpose(turns), strict=True))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plugin", default="cpu")
+    parser.add_argument("--rounds", type=int, default=40)
+    arguments = parser.parse_args()
+
+    library = str(xlaplug.get_plugin(arguments.plugin).library_path())
+    runners = {"xlaplug": Xlaplug(arguments.plugin), "C++": Bare(library), "JAX": Jax(library)}
+    if find_spec("pypjrt"):
+        runners["pypjrt"] = Pypjrt(library)
+    else:
+        print("To include pypjrt: pip install pypjrt")
+    describe_machine(arguments.rounds)
+    print(f"{'microseconds':18}" + "".join(f"{name:>11}" for name in runners))
+    for title, work, aims in races():
+        took = take_turns({name: work(x) for name, x in runners.items()}, arguments.rounds)
+        # Round by round, since a shared machine's speed changes more than the runners differ.
+        ratios = {rival: np.median(took["xlaplug"] / took[rival]) for rival in aims}
+        verdicts = (f"{rival}: {verdict(ratios[rival], aim)}" for rival, aim in aims.items())
+        times = "".join(f"{np.median(seconds) * 1e6:11.1f}" for seconds in took.values())
+        print(f"{title:18}{times}  {'; '.join(verdicts)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+import pytest
+
+import xlaplug
+from xlaplug_plugins.cuda import CudaPlugin
+from xlaplug_plugins.tpu import TpuPlugin
+
+
+def test_a_gpu_from_a_file(tmp_path):
+    known = CudaPlugin().describe_topology("A100-80GB:4")
+    (tmp_path / "my:gpu").write_text(known.options["target_config"], "utf-16")
+    assert CudaPlugin().describe_topology(f"{tmp_path}/my:gpu:4") == known
+    assert (known.options["topology"], known.device_memory) == ("1x1x4", 85100068864)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "name", "advice"),
+    [
+        (CudaPlugin, "h1000", "as in h100:8"),
+        (CudaPlugin, "h100:0", "1 to 8"),
+        (CudaPlugin, "h100:12", "whole hosts"),
+        (TpuPlugin, "v5e", "as in v5e:2x2"),
+        (TpuPlugin, "v4-7", "as in v5e:2x2"),
+    ],
+)
+def test_unknown_topologies(plugin, name, advice):
+    with pytest.raises(xlaplug.Error, match=advice):
+        plugin().describe_topology(name)
