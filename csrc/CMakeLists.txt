@@ -88,3 +88,5 @@ target_link_libraries(_native PRIVATE xlaplug_net xlaplug_pjrt)
 # Parsing headers is most of the build's time, so do it once.
 set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS _native LIBRARY DESTINATION xlaplug)
+
+add_subdirectory(layer)

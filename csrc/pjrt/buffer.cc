@@ -78,7 +78,7 @@ void Buffer::CopyToHost(void* destination, size_t size) const {
 
 Buffer Buffer::CopyTo(const Place& place) const {
   CheckNotDeleted();
-  PJRT_Buffer* copy = ExplainingExhaustion(place.device, [&] {
+  const auto start = [&] {
     if (place.memory == nullptr) {
       auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_CopyToDevice), [&](auto& args) {
         args.buffer = handle_;
@@ -91,7 +91,14 @@ Buffer Buffer::CopyTo(const Place& place) const {
       args.dst_memory = place.memory;
     });
     return answer.dst_buffer;
-  });
+  };
+  PJRT_Buffer* copy;
+  try {
+    copy = ExplainingExhaustion(place.device, start);
+  } catch (const Error&) {
+    CheckNotDeleted();  // by another thread, just now
+    throw;
+  }
   Buffer result(MakeSpec(place.device, shape()), api().NotNull(copy, "buffer"));
   result.has_padding_ = has_padding_;
   return result;

@@ -148,8 +148,12 @@ PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
   }
   return Guarded([&]() -> py::object {
     py::object array = copy == Py_False ? ViewAsArray(self) : CopyToArray(Unwrap(self));
-    return dtype == Py_None ? array
-                            : CallMethod(Import("numpy"), "asarray", array, py::handle(dtype));
+    if (dtype == Py_None) return array;
+    const py::object wanted = CallMethod(Import("numpy"), "dtype", py::handle(dtype));
+    if (copy == Py_False && !wanted.equal(GetAttribute(array, "dtype"))) {
+      throw SharingError("A buffer cannot change its dtype without a copy. Leave copy=False out.");
+    }
+    return CallMethod(Import("numpy"), "asarray", array, wanted);
   });
 }
 

@@ -102,6 +102,14 @@ double TimeHostToHost(PJRT_LoadedExecutable* program, const float* data, int rep
   });
 }
 
+// About the least that a plugin can be asked.
+double TimeTrivial(int repeats) {
+  PJRT_Buffer* buffer = Put(nullptr, 0);
+  const double seconds = Time(repeats, [&] { CALL(PJRT_Buffer_ElementType, a.buffer = buffer); });
+  Drop(buffer);
+  return seconds;
+}
+
 double TimePut(const float* data, int count, int read_back, int repeats) {
   return Time(repeats, [&] {
     PJRT_Buffer* buffer = Put(data, count);

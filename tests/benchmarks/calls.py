@@ -32,7 +32,10 @@ def take_turns(timers, rounds):
     """The seconds of one call, by runner and round."""
     for timer in timers.values():
         timer(2)
-    repeats = {name: int(SECONDS_PER_TURN / (timer(3) / 3)) + 1 for name, timer in timers.items()}
+    repeats = dict.fromkeys(timers, 1)
+    for name, timer in timers.items():
+        while timer(repeats[name]) < SECONDS_PER_TURN:
+            repeats[name] *= 2
     turns = [
         [timer(repeats[name]) / repeats[name] for name, timer in timers.items()]
         for _ in range(rounds if max(repeats.values()) > 1 else min(rounds, 7))

@@ -54,7 +54,7 @@ class Bare:
             cxx("-O2", "-shared", Path(__file__).with_name("bare.cc"), "-ldl", "-o", built)
             self.calls = ctypes.CDLL(built)
         self.calls.Compile.restype = ctypes.c_void_p
-        for name in ("TimeRun", "TimeHostToHost", "TimePut"):
+        for name in ("TimeRun", "TimeHostToHost", "TimeTrivial", "TimePut"):
             getattr(self.calls, name).restype = ctypes.c_double
         self.calls.Start(library.encode())
 
@@ -66,6 +66,9 @@ class Bare:
 
     def host_to_host(self):
         return partial(self.calls.TimeHostToHost, self._compile(1), X.ctypes)
+
+    def trivial(self):
+        return self.calls.TimeTrivial
 
     def put(self):
         return partial(self.calls.TimePut, X.ctypes, X.size, False)

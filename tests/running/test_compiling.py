@@ -95,13 +95,14 @@ def test_devices_are_taken_replica_by_replica(cpu):
         (SHARDED, {"partitions": 4}, "lowered for 2 partitions"),
         (SHARDED, {"devices": slice(3)}, "but 3 were given"),
         (DOUBLE, {"devices": slice(0)}, "at least one"),
-        (DOUBLE, {"donate": 1}, "declares 1"),
+        (DOUBLE, {"replicas": np.array([1, 2])}, "whole number"),
+        (DOUBLE, {"donate": np.array(1)}, "declares 1"),
         (HLO, {"donate": [1]}, "declares 1"),
         (DOUBLE, {"flags": {"xla_bogus": 1}}, "(?s)xla_bogus.*Correct or remove"),
         (DOUBLE, {"flags": {"xla_dump_to": None}}, "Give a str"),
         (DOUBLE, {"flags": "--xla_dump_to=x"}, "Give a dict"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_wrong_options(cpu, source, options, message):
     if "devices" in options:
@@ -134,7 +135,7 @@ def test_donation_reuses_the_arguments_memory(cpu, source):
     (y,) = exe(x)
     assert (exe.donated, exe.memory_use().aliased, x.is_deleted()) == ((0,), 32, True)
     assert np.asarray(y, copy=False).ctypes.data == before
-    for use in (exe, np.asarray, np.from_dlpack, cpu.put, type(x).is_ready):
+    for use in (exe, np.asarray, np.from_dlpack, cpu.put, cpu.from_dlpack, type(x).is_ready):
         with pytest.raises(errors.FailedPreconditionError, match="donated"):
             use(x)
 

@@ -65,6 +65,21 @@ def test_what_cannot_be_shared(cpu, value, reason):
     np.testing.assert_array_equal(cpu.put(value, copy=None), value)
 
 
+def test_an_array_that_had_to_be_copied_may_be_changed_at_once(cpu):
+    array = aligned(np.ones(2**22, np.float32))[1:]
+    buffer = cpu.put(array, copy=None)
+    array[-1] = 7
+    assert np.asarray(buffer)[-1] == 1
+    with pytest.raises(errors.SharingError, match="dtype"):
+        np.asarray(buffer, np.float64, copy=False)
+
+
+@pytest.mark.parametrize("wrong", [(3, object), (3, "U2"), (-1,), ("x",), (2**60,)])
+def test_empty_refuses_what_no_device_takes(wrong):
+    with pytest.raises(errors.InvalidArgumentError, match="numeric dtype"):
+        xlaplug.empty(*wrong)
+
+
 def test_a_shared_array_lives_as_long_as_the_work_that_reads_it(cpu, gate):
     array = aligned(np.ones(WIDTH, np.float32))
     reference = weakref.ref(array)
@@ -135,6 +150,8 @@ def test_dlpack_with_torch(cpu):
     assert back.data_ptr() == address(buffer) == tensor.data_ptr()
     assert torch.equal(back, tensor)
     np.testing.assert_array_equal(cpu.from_dlpack(tensor.float().T), X.reshape(2, 4).T)
+    with pytest.raises(errors.SharingError, match="resolve_neg"):
+        cpu.from_dlpack(torch.tensor([1j]).conj().imag)
     with pytest.raises(errors.SharingError, match="detach"):
         cpu.from_dlpack(torch.ones(2, requires_grad=True))
 

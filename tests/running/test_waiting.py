@@ -99,6 +99,11 @@ def test_ctrl_c_ends_a_wait_but_not_the_work(gate, wait):
     assert (np.asarray(y) == 2).all()
 
 
+def test_await_needs_asyncio(gate):
+    with pytest.raises(errors.FailedPreconditionError, match="only under asyncio"):
+        awaited(gate.pending()).send(None)
+
+
 def test_timeout(gate):
     y = gate.pending()
     for seconds in (0, 0.03):

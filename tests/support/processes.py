@@ -5,9 +5,11 @@ import sys
 from textwrap import dedent
 
 
-def run_python(*parts, **variables):
+def run_python(*parts, bare=False, **variables):
     """Run a script in a new process, for what a process can do only once or may not survive."""
-    script = "\n".join(["import os, sys, numpy as np, xlaplug", *map(dedent, parts)])
+    script = "\n".join(
+        ["" if bare else "import os, sys, numpy as np, xlaplug", *map(dedent, parts)]
+    )
     return _run(["-c", script], variables)
 
 

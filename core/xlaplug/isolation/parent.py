@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import re
@@ -151,3 +152,16 @@ def _death(status: int | None, timeout: float | None, log: str) -> errors.Error:
         f"The plugin's process {ending}" + (f": {last_words}" if last_words else ".") + "\n"
         "Run again with --verbose for all of its output, and report that to the plugin's vendor."
     )
+
+
+def cannot_start(program: str, number: int, reason: str) -> errors.Error:
+    if number not in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
+        return errors.UnavailableError(
+            f"Cannot start {program}: {reason}. Check the limits on processes and open files."
+        )
+    advice = "Check its name, its permissions and PATH."
+    if program.endswith(".py"):
+        advice = f"Put the interpreter first: python {program}"
+    elif " " in program:
+        advice = "Give the command and its arguments as separate words, without quotes around all."
+    return errors.NotFoundError(f"Cannot run {program!r}: {reason}. {advice}")

@@ -1,6 +1,5 @@
 """The launcher's side: it starts the supervisor, passes signals on, and waits for the outcome."""
 
-import errno
 import json
 import os
 import signal
@@ -14,7 +13,7 @@ from typing import Any
 
 from xlaplug import errors
 from xlaplug.coordinator.terms import seconds
-from xlaplug.isolation.parent import describe_status
+from xlaplug.isolation.parent import cannot_start, describe_status
 from xlaplug.launch.outcome import Outcome
 from xlaplug.launch.plan import Plan
 
@@ -50,7 +49,7 @@ def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1
     if "outcome" in answers:
         return Outcome(**answers["outcome"])
     if "cannot_start" in answers:
-        raise _cannot_start(command[0], answers["errno"], answers["cannot_start"])
+        raise cannot_start(command[0], answers["errno"], answers["cannot_start"])
     # The ranks died with their parent, but what they had started did not.
     for pid in answers.get("pids", ()):
         with suppress(OSError):
@@ -99,16 +98,3 @@ def _handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
     finally:
         for number, restored in previous.items():
             signal.signal(number, signal.SIG_DFL if restored is None else restored)
-
-
-def _cannot_start(program: str, number: int, reason: str) -> errors.Error:
-    if number not in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
-        return errors.UnavailableError(
-            f"Cannot start {program}: {reason}. Check the limits on processes and open files."
-        )
-    advice = "Check its name, its permissions and PATH."
-    if program.endswith(".py"):
-        advice = f"Put the interpreter first: python {program}"
-    elif " " in program:
-        advice = "Give the command and its arguments as separate words, without quotes around all."
-    return errors.NotFoundError(f"Cannot run {program!r}: {reason}. {advice}")

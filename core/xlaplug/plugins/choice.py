@@ -67,11 +67,11 @@ class Choice:
         }
         return Resolver(self.name, schema, bool(self.driver.option_schema), list(self.catalog))
 
-    def configure(self, call: Layer) -> dict[str, Setting]:
+    def configure(self, call: Layer, *, configured: bool = False) -> dict[str, Setting]:
         """Configure the process, then resolve the options, which may depend on how it was."""
         hooks = ("configure_process", "configure_single_process", "configure_multiprocess")
         # Stray rank variables are no concern of a plugin that does nothing with them.
-        if overrides(self.driver, *hooks):
+        if not configured and overrides(self.driver, *hooks):
             call_hook(self.driver.configure_process, World.from_env())
         settings = self.resolve_options(call)
         self.validate("validate_options", settings)

@@ -26,11 +26,11 @@ def select(spec: PluginSpec | None) -> Choice:
         except Error as error:
             raise error._explained(f"{SELECTOR} is {wanted!r}. ") from None
     else:
-        candidate = catalog[_best(catalog)][0]
+        candidate = catalog[best_plugin(catalog)][0]
     return Choice(candidate.name, candidate.origin, candidate.plugin(), catalog)
 
 
-def _best(catalog: Catalog) -> str:
+def best_plugin(catalog: Catalog) -> str:
     infos = list_catalog(catalog)
     if best := next((info for info in infos if info.default), None):
         for info in infos:

@@ -14,11 +14,14 @@ from xlaplug.plugins.entry_points import package_name
 
 # Each is both an entry point group and a namespace package.
 GROUPS = ("jax_plugins", "xla_plugins")
+_OWN_HOOK = "xlaplug_plugins.jax_hook"
 
 
 def wheel_libraries(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
     declared = {
-        point.value.partition(":")[0].strip(): point for point in points if point.group in GROUPS
+        point.value.partition(":")[0].strip(): point
+        for point in points
+        if point.group in GROUPS and point.value != _OWN_HOOK
     }
     namespaced = [
         f"{group}.{path.stem}"

@@ -4,6 +4,7 @@ import operator
 import re
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from xlaplug.errors import Error, InvalidArgumentError
@@ -47,7 +48,11 @@ def read_request(
     flags: Flags | None = None,
 ) -> Request:
     counts = {"replicas": replicas, "partitions": partitions}
-    donors = donate if isinstance(donate, Iterable) else (donate,)
+    donors = (
+        donate
+        if isinstance(donate, Iterable) and getattr(donate, "shape", None) != ()
+        else (donate,)
+    )
     return Request(
         read_program(program),
         {name: _whole(name, n, 1) for name, n in counts.items() if n is not None},
@@ -103,6 +108,7 @@ def _text_to_check(code: bytes) -> str:
 
 
 def _whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value < 2**31:
-        raise InvalidArgumentError(f"{name} has {value!r}. Give a whole number from {least}.")
-    return operator.index(value)
+    with suppress(TypeError):
+        if not isinstance(value, bool) and least <= (number := operator.index(value)) < 2**31:
+            return number
+    raise InvalidArgumentError(f"{name} has {value!r}. Give a whole number from {least}.")

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 from xlaplug import _native
 from xlaplug._native import Buffer
+from xlaplug.errors import FailedPreconditionError
 
 _POLLING_INTERVAL = 0.001
 
@@ -48,7 +49,12 @@ _waits: WeakKeyDictionary[asyncio.AbstractEventLoop, _Waits] = WeakKeyDictionary
 def until_ready(buffer: Buffer) -> Generator[Any, None, Buffer]:
     """`Buffer.__await__`."""
     if not buffer.is_ready():
-        loop = asyncio.get_running_loop()
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise FailedPreconditionError(
+                "A buffer can be awaited only under asyncio. Call block_until_ready in a thread."
+            ) from None
         if loop not in _waits:
             _waits[loop] = _Waits()
         yield from _waits[loop].wait_for(buffer, loop).__await__()

@@ -47,6 +47,9 @@ def consume(
     if isinstance(array, np.ndarray):
         # NumPy will not export the types of ml_dtypes.
         return transfers.put(array, places, device, copy)
+    if hasattr(array, "is_neg") and array.is_neg():
+        # PyTorch would lend the memory without the sign that it has yet to apply.
+        raise SharingError("The tensor is negated lazily. Pass tensor.resolve_neg().")
     kind, number = array.__dlpack_device__()
     if kind in _HOST_MEMORY:
         return transfers.put(

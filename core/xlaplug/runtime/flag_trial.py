@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from xlaplug.isolation.parent import Outcome
 
 _TIME_LIMIT = 60
+# The trial is no part of a program that is being traced.
+_UNOBSERVED = {"_XLAPLUG_TRACE_FOLDER": "", "XLAPLUG_LAYER_VALIDATE": ""}
 
 _accepted: set[tuple[str, tuple[tuple[str, str], ...]]] = set()
 _libraries_past_reading_flags: set[str] = set()
@@ -54,7 +56,12 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
             "options": values_of(choice.for_probe(settings)),
             "without": list(without),
         }
-        return run_isolated(f"{__name__}:_make_library_read_flags", arguments, timeout=_TIME_LIMIT)
+        return run_isolated(
+            f"{__name__}:_make_library_read_flags",
+            arguments,
+            timeout=_TIME_LIMIT,
+            variables=_UNOBSERVED,
+        )
 
     try:
         outcome = attempt(without=())

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from xlaplug._native import Buffer
 from xlaplug.errors import Error, InvalidArgumentError, SharingError
-from xlaplug.programs.array_type import ArrayType, module_of
+from xlaplug.programs.array_type import BY_XLA_NUMBER, ArrayType, module_of
 
 # Each can stand for those after it.
 _KINDS = (bool, int, float, complex)
@@ -20,8 +20,16 @@ ALIGNMENT = 64
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """Like `np.empty`, but aligned so that `Client.put(array, copy=False)` can share it."""
-    like = np.broadcast_to(np.empty((), dtype), shape)
-    raw = np.empty(like.nbytes + ALIGNMENT, np.uint8)
+    try:
+        like = np.broadcast_to(np.empty((), dtype), shape)
+        if like.dtype.name not in BY_XLA_NUMBER.values():
+            raise TypeError(f"PJRT has no element type for {like.dtype}")
+        raw = np.empty(like.nbytes + ALIGNMENT, np.uint8)
+    except (TypeError, ValueError, MemoryError) as failure:
+        raise InvalidArgumentError(
+            f"Cannot make an array of shape {shape!r}: {failure}. Give sizes from 0 that fit in "
+            "memory, and a numeric dtype."
+        ) from None
     return np.ndarray(like.shape, like.dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
 
 

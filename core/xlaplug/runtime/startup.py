@@ -61,9 +61,9 @@ def start(choice: Choice, call: Layer, store: object = None) -> Client:
         ) from error.__cause__
 
 
-def prepare(choice: Choice, call: Layer) -> dict[str, Setting]:
+def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[str, Setting]:
     library = choice.library
-    settings = choice.configure(call)
+    settings = choice.configure(call, configured=configured)
     for guard in choice.guards:
         call_hook(guard.before_load, library)
     return settings

@@ -15,6 +15,9 @@ from xlaplug.runtime.places import Places
 def put(value: object, places: Places, target: Device | Memory | None, copy: bool | None) -> Buffer:
     device, memory = places.place(target)
     if isinstance(value, Buffer) and value.device in places:
+        # A deleted buffer goes on to the copy, which explains what became of it.
+        if value.is_deleted():
+            copy = True
         if not copy and _is_at(value, device, memory):
             return value
         if copy is False:
@@ -23,7 +26,8 @@ def put(value: object, places: Places, target: Device | Memory | None, copy: boo
     if copy:
         return _native.put(as_array(value, "The value"), device, memory)
     if copy is None:
-        return _native.share(as_array(value, "The value"), device, memory)
+        # Where the plugin copies instead, it does so in the background.
+        return _native.share(as_array(value, "The value"), device, memory).block_until_ready()
     array = as_array(value, "The value", copy=False)
     buffer = _native.share(array, device, memory)
     if array.size and not _shares(buffer, array):

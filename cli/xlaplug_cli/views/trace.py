@@ -1,0 +1,80 @@
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.table import Table
+
+from xlaplug_cli.views.layout import in_bytes, print_blocks, printable, table
+
+_ROWS = 12
+_NO_PLUGIN = (
+    "The command loaded no PJRT plugin. The CPU backends that are built into JAX and PyTorch/XLA "
+    "are not plugins; choose one with JAX_PLATFORMS or PJRT_DEVICE."
+)
+
+
+def show_trace(summary: Mapping[str, Any]) -> None:
+    facts = table("", "", show_header=False)
+    for name, text in _facts(summary):
+        facts.add_row(name, printable(text))
+    if summary["functions"]:
+        print_blocks(_functions(summary["functions"]), facts)
+    else:
+        print_blocks(facts)
+
+
+def _functions(rows: list[dict[str, Any]]) -> Table:
+    shown = table("Function", "Calls", "Total ms", "Mean us")
+    for column in shown.columns[1:]:
+        column.justify = "right"
+    if len(rest := rows[_ROWS:]) > 1:
+        sums = {name: sum(row[name] for row in rest) for name in ("calls", "seconds")}
+        rows = [*rows[:_ROWS], {"name": f"{len(rest)} others", **sums}]
+    for row in rows:
+        calls, seconds = row["calls"], row["seconds"]
+        shown.add_row(
+            row["name"], f"{calls:,}", f"{seconds * 1e3:,.2f}", f"{seconds * 1e6 / calls:,.1f}"
+        )
+    return shown
+
+
+def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for plugin in summary["plugins"]:
+        yield "Plugin", f"{plugin['library']} (PJRT API {plugin['api_version']})"
+    if summary["plugins"]:
+        yield "Compiles", "{count} in {seconds:.2f} s".format(**summary["compiles"])
+        moves = (
+            f"{in_bytes(size)} {way.replace('_', ' ')}" for way, size in summary["bytes"].items()
+        )
+        yield "Moved", ", ".join(moves)
+    else:
+        yield "Plugin", _NO_PLUGIN
+    if absent := [
+        f"{x['name']} ({x['unimplemented']})" for x in summary["functions"] if x["unimplemented"]
+    ]:
+        yield "Unimplemented", ", ".join(absent)
+    for row in summary["functions"]:
+        if row["errors"]:
+            words = (row["first_error"] or "").strip().partition("\n")[0][:300]
+            yield "Failed", f"{row['name']} ({row['errors']}): {words}"
+    for found in summary["violations"]:
+        often = f" It happened {found['count']} times or more." * (
+            found["severity"] == "error" and found["count"] > 1
+        )
+        where = f" ({_who(found)})" * (summary["processes"] > 1)
+        yield f"{found['severity']} {found['rule']}", found["message"] + often + where
+    if summary["validated"] and summary["plugins"] and not summary["violations"]:
+        yield "Validation", "No rule was broken."
+    for call in summary["in_flight"]:
+        yield (
+            "In flight",
+            f"{call['function']} never returned ({_who(call)}, thread {call['thread']})",
+        )
+    yield "Command", summary["ending"]
+    calls = f"{summary['calls']:,} calls of {summary['processes']} process(es)"
+    if summary["calls_kept"] < summary["calls"]:
+        calls = f"the first and last {summary['calls_kept']:,} of {calls}; see --limit"
+    yield "Trace", summary["problem"] or f"{summary['file']}, with {calls}"
+
+
+def _who(entry: Mapping[str, Any]) -> str:
+    return f"process {entry['pid']}" if entry["rank"] is None else f"rank {entry['rank']}"

@@ -1,0 +1,91 @@
+"""Starts a plugin as a JAX backend, by the steps that `create_client` takes."""
+
+import ctypes
+import os
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from xlaplug import errors, layer
+from xlaplug.coordinator import api as coordinators
+from xlaplug.coordinator.api import Coordinator
+from xlaplug.jax import internals
+from xlaplug.options.resolution import values_of
+from xlaplug.plugins.discovery import discover
+from xlaplug.plugins.hooks import call_dict_hook, call_hook
+from xlaplug.plugins.selection import select
+from xlaplug.runtime import startup
+
+# A capsule points at its name, so this must last.
+_CAPSULE_NAME = b"pjrt_c_api"
+
+_joined: Coordinator | None = None
+
+
+def make_client(name: str) -> object:
+    internals.check_version()
+    choice = select(name)
+    settings = startup.prepare(choice, {})
+    if call_hook(choice.driver.requires_xla_coordinator) and not internals.is_distributed():
+        _lend(coordinators.for_client())
+    if not internals.is_distributed():
+        choice.validate("validate_without_store", settings)
+    # Our loader first: JAX's crashes on a damaged file, and exits on a bad flag.
+    library = startup.load(choice, settings)
+    library.initialize()
+    newest = library.attributes().get("stablehlo_current_version")
+    if isinstance(newest, list):
+        internals.lower_for_stablehlo(tuple(newest))
+    return internals.make_client(name, _table_through_layer(choice.library), values_of(settings))
+
+
+def join_job() -> Coordinator:
+    if _joined and internals.is_distributed():
+        return _joined
+    internals.check_version()
+    if internals.is_distributed():
+        raise errors.AlreadyExistsError(
+            "JAX has joined a job through jax.distributed.initialize. Leave that call out."
+        )
+    if internals.has_started():
+        raise errors.FailedPreconditionError(
+            "JAX has started its devices already. Call initialize_distributed before any "
+            "computation, and before jax.devices()."
+        )
+    coordinator = coordinators.for_client()
+    _lend(coordinator)
+    if coordinator.world.local_size > 1:
+        _share_out_chips()
+    return coordinator
+
+
+def _lend(coordinator: Coordinator) -> None:
+    global _joined
+    _joined = coordinator
+    coordinator._lasts_until_exit = True
+    membership, world = coordinator._membership, coordinator.world
+    address = str(membership.terms.endpoint)
+    internals.set_job(membership._engine.client, world.rank, world.size, address)
+
+
+def _share_out_chips() -> None:
+    """JAX's own GPU backends would otherwise take every chip in every process."""
+    config = import_module("jax").config
+    for name, (candidate, *_) in discover().items():
+        setting = f"jax_{name}_visible_devices"
+        if config.values.get(setting) == "all":
+            with suppress(errors.Error):
+                options = call_dict_hook(candidate.plugin().client_create_options)
+                if own := options.get("visible_devices"):
+                    config.update(setting, ",".join(map(str, own)))
+
+
+def _table_through_layer(library: Path) -> object:
+    """A capsule, as JAX takes a table. The layer lets a plugin be newer than JAX."""
+    open_plugin = ctypes.CDLL(str(layer.library_path())).XlaplugLayerOpen
+    open_plugin.restype = ctypes.c_void_p
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+    )
+    new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
+    return new_capsule(open_plugin(os.fsencode(library)), _CAPSULE_NAME, None)

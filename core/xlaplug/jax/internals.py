@@ -1,0 +1,87 @@
+"""Every private name of JAX that the integration uses."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+from xlaplug.errors import FailedPreconditionError
+from xlaplug.host import getenv
+
+_OLDEST, _NEWEST = (0, 10), (0, 12)
+_OVERRIDE = "XLAPLUG_ALLOW_UNKNOWN_JAX"
+
+
+def check_version() -> None:
+    version = import_module("jax").__version__
+    known = "JAX {}.{} to {}.{}".format(*_OLDEST, *_NEWEST)
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if not _OLDEST <= release <= _NEWEST and getenv(_OVERRIDE) in (None, "0"):
+        raise FailedPreconditionError(
+            f"xlaplug knows the insides of {known}, and this is JAX {version}. Install one of "
+            f"those, upgrade xlaplug, or set {_OVERRIDE}=1 to try anyway."
+        )
+
+
+def has_platform(name: str) -> bool:
+    """False on a JAX that does not say, so that starting the platform can explain."""
+    with suppress(FailedPreconditionError):
+        return name in _find("xla_bridge", "_backend_factories")
+    return False
+
+
+def has_started() -> bool:
+    return bool(_find("xla_bridge", "_backends"))
+
+
+def is_distributed() -> bool:
+    return _find("distributed", "global_state.client") is not None
+
+
+def set_job(client: object, rank: int, size: int, address: str) -> None:
+    state = _find("distributed", "global_state")
+    state.client, state.coordinator_address = client, address
+    state.process_id, state.num_processes = rank, size
+
+    def leave() -> None:
+        del state.shutdown
+        state.client = None
+
+    # JAX's own would disconnect the client, which is the coordinator's to do.
+    state.shutdown = leave
+
+
+def lower_for_stablehlo(newest: tuple[int, ...]) -> None:
+    """Keeps JAX from its latest operations if the plugin is older. It holds for every backend."""
+    own = _find("lib.mlir.dialects", "hlo.get_current_version")()
+    if newest < tuple(map(int, own.split("."))):
+        _find("xla_bridge", "FORCE_FORWARD_COMPAT_LOWERING_RUNTIMES").add("pjrt_ifrt")
+
+
+def make_client(name: str, table: object, options: Mapping[str, Any]) -> object:
+    def xla(function: str) -> Any:
+        return _find("lib", f"xla_client.{function}")
+
+    if not xla("pjrt_plugin_loaded")(name):
+        xla("load_pjrt_plugin_with_c_api")(name, table)
+        _find("lib", "_profiler.register_plugin_profiler")(table)
+        for callback in _find("xla_bridge", "_plugin_callbacks"):
+            callback(c_api=table)
+    if not xla("pjrt_plugin_initialized")(name):
+        xla("initialize_pjrt_plugin")(name)
+    # Not through xla_bridge, which adds node_id and num_nodes whether the plugin takes them or not.
+    return xla("make_c_api_client")(
+        name, dict(options), _find("distributed", "global_state.client")
+    )
+
+
+def _find(module: str, path: str) -> Any:
+    try:
+        return attrgetter(path)(import_module(f"jax._src.{module}"))
+    except (ImportError, AttributeError):
+        raise FailedPreconditionError(
+            f"JAX {import_module('jax').__version__} has no jax._src.{module}.{path}, which "
+            "xlaplug needs. Install another release of JAX, or upgrade xlaplug."
+        ) from None

@@ -1,0 +1,95 @@
+"""xlaplug's plugins for PyTorch/XLA, which finds this module by an entry point."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from functools import cached_property
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any
+
+from xlaplug import layer
+from xlaplug.options.resolution import Setting, values_of
+from xlaplug.plugins.choice import Choice
+from xlaplug.plugins.discovery import discover
+from xlaplug.plugins.hooks import call_hook, chip_count_of
+from xlaplug.plugins.selection import best_plugin, select
+from xlaplug.runtime import startup
+
+__all__ = ["register_device"]
+
+_BUILT_IN = ("cpu", "library")
+
+
+class _Adapter:
+    """torch_xla's seven hooks. The plugin's class is loaded only when one is called."""
+
+    _name: str | None = None
+    _was_configured = False
+
+    @cached_property
+    def _choice(self) -> Choice:
+        return select(self._name or best_plugin(discover()))
+
+    @cached_property
+    def _settings(self) -> Mapping[str, Setting]:
+        return startup.prepare(self._choice, {}, configured=self._was_configured)
+
+    def library_path(self) -> str:
+        """The layer's, without which a plugin that is newer than torch_xla cannot execute."""
+        startup.load(self._choice, self._settings)
+        os.environ["XLAPLUG_LAYER_PLUGIN"] = str(self._choice.library)
+        return str(layer.library_path())
+
+    def client_create_options(self) -> dict[str, Any]:
+        return values_of(self._settings)
+
+    def requires_xla_coordinator(self) -> bool:
+        settings = self._settings  # First, since the answer may depend on the process's set-up.
+        required = bool(call_hook(self._choice.driver.requires_xla_coordinator))
+        if not required:
+            self._choice.validate("validate_without_store", settings)
+        return required
+
+    def physical_chip_count(self) -> int:
+        return chip_count_of(self._choice.driver)
+
+    def host_index(self) -> int:
+        return call_hook(self._choice.driver.host_index)
+
+    def configure_single_process(self) -> None:
+        call_hook(self._choice.driver.configure_single_process)
+        self._was_configured = True
+
+    def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        call_hook(self._choice.driver.configure_multiprocess, local_rank, local_world_size)
+        self._was_configured = True
+
+
+def register_device(name: str) -> None:
+    """Offer a plugin as PJRT_DEVICE=NAME. Only one that is registered after the import needs it."""
+    _plugins().register_plugin(name.upper(), _adapt(name))
+
+
+def _register_installed() -> object:
+    """The entry point. Anything that it raised would stop `import torch_xla`."""
+    try:
+        taken = {point.name.lower() for point in entry_points(group="torch_xla.plugins")}
+        for name in discover().keys() - taken - set(_BUILT_IN):
+            register_device(name)
+    except Exception as failure:
+        warnings.warn(f"xlaplug's plugins are not available to torch_xla: {failure}", stacklevel=1)
+    # torch_xla files this one under the entry point's name, so PJRT_DEVICE=XLAPLUG is the default.
+    return _adapt(None)
+
+
+def _plugins() -> Any:
+    return import_module("torch_xla.experimental.plugins")
+
+
+def _adapt(name: str | None) -> object:
+    # Made here, since importing torch_xla at the top would be circular.
+    base = _plugins().DevicePlugin
+    plugin = type("XlaplugPlugin", (_Adapter, base), {"__init__": base.__init__})()
+    plugin._name = name
+    return plugin

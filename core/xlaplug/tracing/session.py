@@ -1,0 +1,118 @@
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xlaplug import errors, layer
+from xlaplug.isolation.parent import cannot_start, describe_status
+from xlaplug.plugins.hooks import absolute_path
+from xlaplug.tracing.chrome import write_trace
+from xlaplug.tracing.records import read_processes
+from xlaplug.tracing.summary import summarize
+
+DEFAULT_LIMIT = 500_000
+_PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_FROM_THE_TERMINAL = 0x80  # SI_KERNEL
+
+
+def trace(
+    command: Sequence[str], output: str, *, validate: bool, limit: int, stdout: int
+) -> dict[str, Any]:
+    """Run a command, write its trace, and return the summary."""
+    target = absolute_path(output)
+    _check_writable(target)
+    with _make_folder() as folder:
+        preload = str(_without_separators(layer.preload_path(), folder))
+        variables = {
+            "LD_PRELOAD": ":".join(filter(None, [os.environ.get("LD_PRELOAD"), preload])),
+            "_XLAPLUG_TRACE_FOLDER": folder,
+            "_XLAPLUG_TRACE_LIMIT": str(limit),
+            **({"XLAPLUG_LAYER_VALIDATE": "1"} if validate else {}),
+        }
+        start = time.monotonic_ns()
+        status = _run(command, variables, stdout)
+        end = time.monotonic_ns()
+        processes = read_processes(Path(folder))
+        # A shell or a launcher reports a signal as a status above 128.
+        summary = summarize(processes, was_killed=not 0 <= status <= 128)
+        failure = None
+        try:
+            with target.open("w") as file:
+                write_trace(file, processes, start, end)
+        except OSError as problem:
+            failure = f"Cannot write {target}: {problem.strerror}. Choose another --output."
+
+    faulty = failure or any(found["severity"] == "error" for found in summary["violations"])
+    return {
+        "file": None if failure else str(target),
+        "problem": failure,
+        "ending": describe_status(status),
+        "exit_status": 128 - status if status < 0 else status or int(bool(faulty)),
+        "validated": validate,
+        **summary,
+    }
+
+
+def _check_writable(target: Path) -> None:
+    """Before the run, which may be long."""
+    place = target if target.exists() else target.parent
+    if target.is_dir() or not (target.parent.is_dir() and os.access(place, os.W_OK)):
+        raise errors.FailedPreconditionError(
+            f"Cannot write the trace to {target}. Name a file in a writable folder with --output."
+        )
+
+
+def _make_folder() -> "tempfile.TemporaryDirectory[str]":
+    try:
+        usual = tempfile.gettempdir()
+        parent = "/tmp" if re.search("[ :]", usual) else usual
+        return tempfile.TemporaryDirectory("", "xlaplug-trace-", parent, ignore_cleanup_errors=True)
+    except OSError as failure:
+        raise errors.UnavailableError(
+            f"Cannot make a folder for the records: {failure}. Check that TMPDIR is writable."
+        ) from None
+
+
+def _without_separators(library: Path, folder: str) -> Path:
+    """LD_PRELOAD has no way to quote a space or a colon."""
+    if not re.search("[ :]", str(library)):
+        return library
+    link = Path(folder, library.name)
+    link.symlink_to(library)
+    return link
+
+
+def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> int:
+    """Signals go to the command, so that this process outlives it and writes the trace."""
+    awaited = {*_PASSED_ON, signal.SIGCHLD}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        try:
+            child = subprocess.Popen(
+                command,
+                env={**os.environ, **variables},
+                stdout=stdout,
+                close_fds=False,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before),
+            )
+        except OSError as failure:
+            raise cannot_start(command[0], failure.errno or 0, failure.strerror or "") from None
+        while child.poll() is None:
+            received = signal.sigtimedwait(awaited, 1)
+            # The terminal has sent it to the command as well.
+            if (
+                received
+                and received.si_signo in _PASSED_ON
+                and received.si_code != _FROM_THE_TERMINAL
+            ):
+                child.send_signal(received.si_signo)
+        while signal.sigtimedwait(_PASSED_ON, 0):
+            pass
+        return child.returncode
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,31 @@
+# The header's functions in the order of its table, so that the layer follows whichever it is given.
+file(READ "${pjrt_include_dir}/pjrt_c_api.h" header)
+string(REGEX MATCHALL "_PJRT_API_STRUCT_FIELD\\([ \n]*PJRT_[A-Za-z0-9_]+\\)" functions "${header}")
+list(TRANSFORM functions REPLACE "_PJRT_API_STRUCT_FIELD\\([ \n]*" "XLAPLUG_FUNCTION(")
+list(JOIN functions "\n" functions)
+file(CONFIGURE OUTPUT pjrt_functions.inc CONTENT "${functions}\n")
+
+add_library(xlaplug_layer MODULE
+  exports.cc
+  handles.cc
+  padding.cc
+  recorder.cc
+  tracing.cc
+  validation.cc
+  wrapping.cc
+  ../pjrt/named_value.cc
+  ../pjrt/shape.cc)
+target_include_directories(xlaplug_layer PRIVATE "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(xlaplug_layer SYSTEM PRIVATE "${pjrt_include_dir}")
+target_link_libraries(xlaplug_layer PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(xlaplug_layer PRIVATE
+  "LINKER:-z,nodelete" "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+set_target_properties(xlaplug_layer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+add_library(xlaplug_preload MODULE preload.cc)
+# Its dlsym relies on a tail call, in any kind of build.
+target_compile_options(xlaplug_preload PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
+target_link_libraries(xlaplug_preload PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(xlaplug_preload PRIVATE "LINKER:--as-needed")
+
+install(TARGETS xlaplug_layer xlaplug_preload LIBRARY DESTINATION xlaplug)

@@ -1,0 +1,90 @@
+// The functions of a PJRT table, numbered by their position in it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+
+#include "pjrt_c_api.h"
+
+namespace xlaplug::layer {
+
+inline constexpr size_t kFirstSlot = offsetof(PJRT_Api, PJRT_Error_Destroy);
+#define XLAPLUG_INDEX(function) \
+  ((offsetof(PJRT_Api, function) - ::xlaplug::layer::kFirstSlot) / sizeof(void*))
+
+struct Declared {
+  const char* name;
+  size_t struct_size;
+};
+inline constexpr Declared kDeclared[] = {
+#define XLAPLUG_FUNCTION(function) {#function, function##_Args_STRUCT_SIZE},
+#include "pjrt_functions.inc"
+#undef XLAPLUG_FUNCTION
+};
+
+// Those after API 0.81, which a trace names and times even if the header ends before them.
+inline constexpr size_t kFirstLater = XLAPLUG_INDEX(PJRT_LoadedExecutable_GetDeviceAssignment) + 1;
+inline constexpr const char* kLater[] = {
+    "PJRT_Client_CreateErrorBuffer",
+    "PJRT_AsyncHostToDeviceTransferManager_TransferLiteral",
+    "PJRT_Buffer_CopyRawToHostFuture",
+    "PJRT_Device_PoisonExecution",
+    "PJRT_Device_CreateAsyncTrackingEvent",
+    "PJRT_AsyncTrackingEvent_Destroy",
+    "PJRT_Executable_GetCompileOptions",
+    "PJRT_Buffer_DonateWithControlDependency",
+    "PJRT_Event_Create",
+    "PJRT_Event_Set",
+    "PJRT_Device_GetAttributes",
+    "PJRT_Client_Load",
+    "PJRT_LoadedExecutable_AddressableDeviceLogicalIds",
+    "PJRT_Buffer_Bitcast",
+    "PJRT_Error_ForEachPayload",
+    "PJRT_TopologyDescription_Fingerprint",
+    "PJRT_Executable_ParameterMemoryKinds",
+    "PJRT_Device_ClearMemoryStats",
+    "PJRT_TopologyDescription_MakeCanonicalShapeForMemorySpace",
+    "PJRT_TopologyDescription_GetMemorySpaceKindIds",
+};
+
+inline constexpr size_t kDeclaredCount = std::size(kDeclared);
+inline constexpr size_t kNamedCount = std::max(kDeclaredCount, kFirstLater + std::size(kLater));
+
+constexpr const char* NameOf(size_t function) {
+  return function < kDeclaredCount ? kDeclared[function].name : kLater[function - kFirstLater];
+}
+
+// Every struct begins with its size.
+inline size_t SizeOf(const void* any) { return *static_cast<const size_t*>(any); }
+
+// More than any struct will ever have, so a sign that the size was never set.
+inline constexpr size_t kAbsurdSize = 4096;
+inline constexpr size_t kOldestOptionsSize = PJRT_STRUCT_SIZE(PJRT_ExecuteOptions, launch_id);
+
+// The least that a caller of any version states for a declared function.
+constexpr size_t OldestSize(size_t function) {
+#define XLAPLUG_ONCE_ENDED(name, field) \
+  case XLAPLUG_INDEX(name):             \
+    return PJRT_STRUCT_SIZE(name##_Args, field)
+  switch (function) {
+    XLAPLUG_ONCE_ENDED(PJRT_Plugin_Attributes, attributes);
+    XLAPLUG_ONCE_ENDED(PJRT_Client_Create, client);
+    XLAPLUG_ONCE_ENDED(PJRT_Client_CreateViewOfDeviceBuffer, buffer);
+    XLAPLUG_ONCE_ENDED(PJRT_Device_AddressableMemories, memories);
+    XLAPLUG_ONCE_ENDED(PJRT_Device_MemoryStats, peak_pool_bytes_is_set);
+    XLAPLUG_ONCE_ENDED(PJRT_Executable_GetCompiledMemoryStats, temp_size_in_bytes);
+    XLAPLUG_ONCE_ENDED(PJRT_Executable_DeserializeAndLoad, loaded_executable);
+    default:
+      return kDeclared[function].struct_size;
+  }
+#undef XLAPLUG_ONCE_ENDED
+}
+
+// Old headers left the last field of these two out of the size, though the caller has it.
+constexpr bool WasUnderstated(size_t function) {
+  return function == XLAPLUG_INDEX(PJRT_Plugin_Attributes) ||
+         function == XLAPLUG_INDEX(PJRT_Device_AddressableMemories);
+}
+
+}  // namespace xlaplug::layer

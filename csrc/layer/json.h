@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+namespace xlaplug::layer {
+
+// Bytes beyond ASCII stay as they are, for the reader to decode as well as it can.
+inline std::string Quoted(std::string_view text) {
+  constexpr size_t kLongest = 4000;
+  std::string quoted = "\"";
+  for (const unsigned char byte : text.substr(0, kLongest)) {
+    char escape[8];
+    if (byte < 0x20 || byte == '"' || byte == '\\') {
+      quoted.append(escape, std::snprintf(escape, sizeof(escape), "\\u%04x", byte));
+    } else {
+      quoted += static_cast<char>(byte);
+    }
+  }
+  return quoted + (text.size() > kLongest ? "...\"" : "\"");
+}
+
+}  // namespace xlaplug::layer

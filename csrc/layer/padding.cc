@@ -1,0 +1,79 @@
+#include "layer/padding.h"
+
+namespace xlaplug::layer {
+namespace {
+
+// Room for the fields of a plugin that is newer than the header too.
+constexpr size_t kTail = 128;
+
+constexpr size_t LongestDeclared() {
+  size_t longest = PJRT_ExecuteOptions_STRUCT_SIZE;
+  for (const Declared& function : kDeclared) longest = std::max(longest, function.struct_size);
+  return longest;
+}
+
+class Lengthened {
+ public:
+  Lengthened(const void* original, size_t size, size_t wanted) {
+    std::memcpy(bytes_, original, size);
+    std::memset(bytes_ + size, 0, wanted - size);
+    std::memcpy(bytes_, &wanted, sizeof(wanted));
+  }
+
+  void* get() { return bytes_; }
+
+  // Hands the outputs back, and leaves the caller's size as it was.
+  void CopyTo(void* original, size_t size) const {
+    constexpr size_t kSkipped = sizeof(size_t);
+    std::memcpy(static_cast<char*>(original) + kSkipped, bytes_ + kSkipped, size - kSkipped);
+  }
+
+ private:
+  alignas(std::max_align_t) unsigned char bytes_[LongestDeclared() + kTail];
+};
+
+size_t Wanted(const Plugin& plugin, size_t declared) {
+  return declared + (plugin.table->pjrt_api_version.minor_version > PJRT_API_MINOR ? kTail : 0);
+}
+
+PJRT_Error* CallWithOptions(const Plugin& plugin, size_t function, void* args) {
+  PJRT_ExecuteOptions*& options = static_cast<PJRT_LoadedExecutable_Execute_Args*>(args)->options;
+  const size_t wanted = Wanted(plugin, PJRT_ExecuteOptions_STRUCT_SIZE);
+  if (options == nullptr || SizeOf(options) >= wanted || SizeOf(options) < kOldestOptionsSize) {
+    return plugin.Call(function, args);
+  }
+  Lengthened longer(options, SizeOf(options), wanted);
+  struct Restore {
+    ~Restore() { field = original; }
+    PJRT_ExecuteOptions*& field;
+    PJRT_ExecuteOptions* original;
+  } restore = {options, options};
+  options = static_cast<PJRT_ExecuteOptions*>(longer.get());
+  return plugin.Call(function, args);
+}
+
+PJRT_Error* CallSized(const Plugin& plugin, size_t function, void* args) {
+  return function == XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute)
+             ? CallWithOptions(plugin, function, args)
+             : plugin.Call(function, args);
+}
+
+}  // namespace
+
+PJRT_Error* CallPadded(const Plugin& plugin, size_t function, void* args) {
+  // What no version would send is the plugin's to refuse.
+  if (function >= kDeclaredCount || args == nullptr || SizeOf(args) < OldestSize(function)) {
+    return plugin.Call(function, args);
+  }
+  const size_t declared = kDeclared[function].struct_size;
+  const size_t wanted = Wanted(plugin, declared);
+  if (SizeOf(args) >= wanted) return CallSized(plugin, function, args);
+
+  const size_t size = WasUnderstated(function) ? std::max(SizeOf(args), declared) : SizeOf(args);
+  Lengthened longer(args, size, wanted);
+  PJRT_Error* error = CallSized(plugin, function, longer.get());
+  longer.CopyTo(args, size);
+  return error;
+}
+
+}  // namespace xlaplug::layer

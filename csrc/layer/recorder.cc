@@ -1,0 +1,149 @@
+#include "layer/recorder.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <mutex>
+#include <utility>
+
+#include "layer/json.h"
+
+namespace xlaplug::layer {
+namespace {
+
+constexpr const char* kFolderVariable = "_XLAPLUG_TRACE_FOLDER";
+constexpr const char* kLimitVariable = "_XLAPLUG_TRACE_LIMIT";
+
+std::mutex opening;
+std::atomic<bool> was_opened = false;
+Recorder* current = nullptr;
+
+struct ThreadState {
+  ~ThreadState() {
+    if (place != nullptr) std::exchange(place, nullptr)->thread = 0;
+  }
+  uint32_t id = 0;
+  InFlight* place = nullptr;
+};
+thread_local ThreadState this_thread;
+
+void StartOverInChild() {
+  opening.unlock();
+  was_opened = false;
+  current = nullptr;
+  this_thread.id = 0;
+  this_thread.place = nullptr;
+}
+
+std::string ReadCommandLine() {
+  char text[512];
+  const int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+  const ssize_t size = read(file, text, sizeof(text));
+  close(file);
+  return {text, static_cast<size_t>(std::max<ssize_t>(size, 0))};
+}
+
+std::string DescribeProcess() {
+  std::string fields = "\"pid\": " + std::to_string(getpid()) +
+                       ", \"command\": " + Quoted(ReadCommandLine()) + ", \"functions\": [";
+  for (size_t i = 0; i < kNamedCount; ++i) fields += (i ? ", " : "") + Quoted(NameOf(i));
+  fields += "]";
+  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = std::getenv(variable)) return fields + ", \"rank\": " + Quoted(rank);
+  }
+  return fields;
+}
+
+}  // namespace
+
+bool Recorder::IsWanted() {
+  const char* folder = std::getenv(kFolderVariable);
+  return folder && *folder && std::getenv(kLimitVariable);
+}
+
+Recorder* Recorder::Get() {
+  if (was_opened.load(std::memory_order_acquire)) return current;
+  [[maybe_unused]] static const int registered = [] {
+    std::atexit([] {
+      if (current != nullptr) current->file_->exited = 1;
+    });
+    return pthread_atfork([] { opening.lock(); }, [] { opening.unlock(); }, StartOverInChild);
+  }();
+  std::lock_guard lock(opening);
+  if (!was_opened && IsWanted()) current = Open();
+  was_opened = true;
+  return current;
+}
+
+Recorder* Recorder::Open() {
+  const uint64_t capacity = std::max(std::atoll(std::getenv(kLimitVariable)), 1LL);
+  const size_t size = sizeof(File) + capacity * sizeof(Record);
+  std::string path = std::getenv(kFolderVariable) + std::string("/XXXXXX");
+  const int file = mkostemp(path.data(), O_CLOEXEC);
+  // Reserved now, since a full disk would otherwise end the program with SIGBUS.
+  if (file >= 0) errno = posix_fallocate(file, 0, size);
+  void* mapped =
+      errno ? MAP_FAILED : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
+  const int notes = mapped == MAP_FAILED ? -1 : open((path + ".notes").c_str(), flags, 0600);
+  if (notes < 0) {
+    std::fprintf(stderr,
+                 "xlaplug: process %d is not traced: %s: %s. Check TMPDIR, or lower --limit.\n",
+                 getpid(), path.c_str(), std::strerror(errno));
+  }
+  if (file >= 0) close(file);
+  if (notes < 0) return nullptr;
+  auto* recorder = new Recorder(static_cast<File*>(mapped), capacity, notes);
+  recorder->Note(DescribeProcess() + ", \"threads\": " + std::to_string(kThreads));
+  return recorder;
+}
+
+uint64_t Recorder::Now() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * uint64_t{1'000'000'000} + now.tv_nsec;
+}
+
+uint32_t Recorder::ThreadId() {
+  if (this_thread.id == 0) this_thread.id = syscall(SYS_gettid);
+  return this_thread.id;
+}
+
+void Recorder::Add(const Record& record) {
+  Totals& sum = totals(record.function);
+  sum.calls.fetch_add(1, kRelaxed);
+  sum.nanoseconds.fetch_add(record.nanoseconds, kRelaxed);
+  if (record.bytes != 0) sum.bytes.fetch_add(record.bytes, kRelaxed);
+  if (record.status != 0)
+    ++(record.status == PJRT_Error_Code_UNIMPLEMENTED ? sum.unimplemented : sum.errors);
+
+  // The first quarter keeps the start of the run, and the rest is a ring that keeps its end.
+  const uint64_t number = file_->count.fetch_add(1, kRelaxed), kept = capacity_ / 4;
+  const uint64_t place = number < capacity_ ? number : kept + (number - kept) % (capacity_ - kept);
+  reinterpret_cast<Record*>(file_ + 1)[place] = record;
+}
+
+InFlight* Recorder::InFlightPlace() {
+  ThreadState& state = this_thread;
+  for (size_t i = 0; state.place == nullptr && i < kThreads; ++i) {
+    uint64_t free = 0;
+    InFlight& place = file_->in_flight[i];
+    if (place.thread == 0 && place.thread.compare_exchange_strong(free, ThreadId()))
+      state.place = &place;
+  }
+  return state.place;
+}
+
+void Recorder::Note(const std::string& fields) {
+  const std::string line = "{" + fields + "}\n";
+  [[maybe_unused]] const ssize_t written = write(notes_, line.data(), line.size());
+}
+
+}  // namespace xlaplug::layer

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "layer/plugin.h"
+#include "layer/recorder.h"
+
+namespace xlaplug::layer {
+
+void NotePlugin(const Plugin& plugin);
+
+// Records one call: make it before the call and finish it after.
+class TracedCall {
+ public:
+  // `args` is null when they cannot be trusted.
+  TracedCall(Recorder& recorder, const Plugin& plugin, size_t function, const void* args);
+  TracedCall(const TracedCall&) = delete;
+  TracedCall& operator=(const TracedCall&) = delete;
+  ~TracedCall();
+
+  void Finish(PJRT_Error* error);
+
+ private:
+  void Note(const std::string& fields) const;
+
+  Recorder& recorder_;
+  const Plugin& plugin_;
+  const void* args_;
+  Record record_;
+  InFlight* in_flight_;
+  // A callback may call the plugin again.
+  uint64_t outer_start_ = 0;
+  uint64_t outer_function_ = 0;
+};
+
+}  // namespace xlaplug::layer

@@ -1,0 +1,108 @@
+#include "layer/wrapping.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "layer/padding.h"
+#include "layer/tracing.h"
+#include "layer/validation.h"
+
+namespace xlaplug::layer {
+namespace {
+
+struct Wrapped {
+  explicit Wrapped(Plugin real) : plugin(std::move(real)) {}
+
+  Plugin plugin;
+  pid_t owner = getpid();
+  std::vector<void*> table;
+  bool traces = Recorder::IsWanted();
+  std::optional<Validator> validator;
+};
+
+// Never freed: a plugin's threads may still call while the process exits.
+Wrapped* wrapped[kMaxPlugins];
+std::mutex wrapping;
+
+PJRT_Error* Forward(Wrapped& target, size_t function, void* args) {
+  return target.validator ? target.validator->Call(function, args)
+                          : CallPadded(target.plugin, function, args);
+}
+
+[[gnu::noinline]] PJRT_Error* Dispatch(void* args, size_t function, size_t plugin) {
+  Wrapped& target = *wrapped[plugin];
+  Recorder* recorder = target.traces ? Recorder::Get() : nullptr;
+  if (recorder == nullptr) return Forward(target, function, args);
+  TracedCall call(*recorder, target.plugin, function, AreReadable(function, args) ? args : nullptr);
+  PJRT_Error* error = Forward(target, function, args);
+  call.Finish(error);
+  return error;
+}
+
+// A PJRT function is told nothing of the table that it came from, so each slot needs its own.
+template <size_t kNumber>
+PJRT_Error* Thunk(void* args) {
+  return Dispatch(args, kNumber % kNamedCount, kNumber / kNamedCount);
+}
+
+template <size_t... kNumbers>
+constexpr auto MakeThunks(std::index_sequence<kNumbers...>) {
+  return std::array<Plugin::Function*, sizeof...(kNumbers)>{Thunk<kNumbers>...};
+}
+constexpr auto kThunks = MakeThunks(std::make_index_sequence<kMaxPlugins * kNamedCount>());
+
+void FillTable(Wrapped& made) {
+  const Plugin& plugin = made.plugin;
+  // Some callers read a slot without looking at the size, and then find it null.
+  made.table.resize((plugin.table->struct_size + kAbsurdSize) / sizeof(void*));
+  std::memcpy(made.table.data(), plugin.table, plugin.table->struct_size);
+  const size_t count = made.traces || made.validator ? kNamedCount : kDeclaredCount;
+  for (size_t function = 0; function < count; ++function) {
+    if (plugin.At(function) == nullptr) continue;
+    made.table[kFirstSlot / sizeof(void*) + function] =
+        reinterpret_cast<void*>(kThunks[plugin.number * kNamedCount + function]);
+  }
+}
+
+// After the program's own exit handlers, which may still destroy handles.
+[[gnu::destructor]] void ReportLeaks() {
+  for (Wrapped* one : wrapped) {
+    if (one && one->validator && !one->traces && one->owner == getpid())
+      one->validator->ReportLeaks();
+  }
+}
+
+}  // namespace
+
+const PJRT_Api* Wrap(const PJRT_Api* table, const void* code) {
+  if (table == nullptr || table->struct_size < kFirstSlot ||
+      table->struct_size > 16 * kAbsurdSize ||
+      table->pjrt_api_version.major_version != PJRT_API_MAJOR) {
+    return table;
+  }
+  Dl_info library = {};
+  dladdr(code, &library);
+  const std::string path = library.dli_fname ? library.dli_fname : "";
+
+  std::lock_guard lock(wrapping);
+  for (int number = 0; number < static_cast<int>(kMaxPlugins); ++number) {
+    Wrapped*& one = wrapped[number];
+    if (one == nullptr) {
+      one = new Wrapped(Plugin{table, path, number});
+      if (Validator::IsWanted()) one->validator.emplace(one->plugin);
+      FillTable(*one);
+      if (one->traces) NotePlugin(one->plugin);
+    }
+    const auto* ours = reinterpret_cast<const PJRT_Api*>(one->table.data());
+    if (table == ours || table == one->plugin.table) return ours;
+  }
+  std::fprintf(stderr, "xlaplug: %s is not wrapped: the layer holds %zu plugins in a process.\n",
+               path.c_str(), kMaxPlugins);
+  return table;
+}
+
+}  // namespace xlaplug::layer

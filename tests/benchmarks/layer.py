@@ -1,0 +1,64 @@
+"""What the layer adds to a call from C++: python tests/benchmarks/layer.py"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from calls import take_turns
+from rivals import Bare
+from startup import describe_machine
+
+import xlaplug
+import xlaplug.layer
+
+sys.path.append(str(Path(__file__).parents[1]))
+from support.environments import build_library
+
+ROUNDS = 40
+# The CPU plugin under a table of its own, since the layer wraps each table in one way only.
+COPY = """
+#include <dlfcn.h>
+#include <string.h>
+void* GetPjrtApi() {{
+  static long table[512];
+  long* real = ((long* (*)())dlsym(dlopen("{library}", RTLD_NOW), "GetPjrtApi"))();
+  memcpy(table, real, real[0]);
+  ((int*)table)[9] += {newer_by};
+  return table;
+}}
+"""
+
+
+def main():
+    library = xlaplug.get_plugin("cpu").library_path()
+    with tempfile.TemporaryDirectory() as folder:
+        tracing = {"_XLAPLUG_TRACE_FOLDER": folder, "_XLAPLUG_TRACE_LIMIT": "500000"}
+        # How much newer the plugin says it is, variables on top of those before, and the aim.
+        modes = {
+            "forwarding": (0, {}, 50),
+            "padding": (50, {}, 50),
+            "tracing": (50, tracing, 500),
+            "validating": (50, {"XLAPLUG_LAYER_VALIDATE": "1"}, None),
+        }
+        timers = {"direct": Bare(library).trivial()}
+        for name, (newer_by, variables, _) in modes.items():
+            source = COPY.format(library=library, newer_by=newer_by)
+            copy = build_library(Path(folder, f"lib{name}.so"), source)
+            os.environ.update(variables, XLAPLUG_LAYER_PLUGIN=str(copy))
+            timers[name] = Bare(str(xlaplug.layer.library_path())).trivial()
+        took = take_turns(timers, ROUNDS)
+        assert list(Path(folder).glob("*.notes")), "nothing was traced"
+
+    describe_machine(ROUNDS)
+    print(f"direct      {np.median(took['direct']) * 1e9:5.0f} ns")
+    for name, (*_, aim) in modes.items():
+        added = np.median(took[name] - took["direct"]) * 1e9
+        verdict = f", {'within' if added <= aim else 'MISSES'} {aim}" if aim else ""
+        ratio = np.median(took[name] / took["direct"])
+        print(f"{name:11} {added:+5.0f} ns, {ratio:.1f} times{verdict}")
+
+
+if __name__ == "__main__":
+    main()
