@@ -90,3 +90,7 @@ set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD
 install(TARGETS _native LIBRARY DESTINATION xlaplug)
 
 add_subdirectory(layer)
+
+install(FILES "${pjrt_include_dir}/pjrt_c_api.h" DESTINATION xlaplug/include)
+install(DIRECTORY sdk/xlaplug DESTINATION xlaplug/include)
+install(FILES sdk/xlaplug-config.cmake sdk/exports.map DESTINATION xlaplug/cmake)

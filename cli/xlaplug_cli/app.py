@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import xlaplug
-from xlaplug_cli.commands import inspecting, launching, programs, tracing
+from xlaplug_cli.commands import authoring, inspecting, launching, programs, tracing
 
 app = typer.Typer(
     help="Find, configure, load and diagnose PJRT accelerator plugins.",
@@ -41,3 +41,5 @@ app.command()(programs.run)
 app.command("compile")(programs.compile_command)
 app.command(context_settings=_TAKES_A_COMMAND)(launching.launch)
 app.command(context_settings=_TAKES_A_COMMAND)(tracing.trace)
+app.command()(authoring.new)
+app.command()(authoring.check)

@@ -16,7 +16,7 @@ from xlaplug.plugins.hooks import call_hook, chip_count_of
 from xlaplug.plugins.selection import best_plugin, select
 from xlaplug.runtime import startup
 
-__all__ = ["register_device"]
+__all__ = ["entry_point", "register_device"]
 
 _BUILT_IN = ("cpu", "library")
 
@@ -29,7 +29,8 @@ class _Adapter:
 
     @cached_property
     def _choice(self) -> Choice:
-        return select(self._name or best_plugin(discover()))
+        name = self._name or os.environ.get("PJRT_DEVICE", "").lower()
+        return select(best_plugin(discover()) if name in ("", "xlaplug") else name)
 
     @cached_property
     def _settings(self) -> Mapping[str, Setting]:
@@ -71,15 +72,15 @@ def register_device(name: str) -> None:
     _plugins().register_plugin(name.upper(), _adapt(name))
 
 
-def _register_installed() -> object:
-    """The entry point. Anything that it raised would stop `import torch_xla`."""
+def entry_point() -> object:
+    """For `torch_xla.plugins`. It offers every plugin, and never stops `import torch_xla`."""
     try:
         taken = {point.name.lower() for point in entry_points(group="torch_xla.plugins")}
         for name in discover().keys() - taken - set(_BUILT_IN):
             register_device(name)
     except Exception as failure:
         warnings.warn(f"xlaplug's plugins are not available to torch_xla: {failure}", stacklevel=1)
-    # torch_xla files this one under the entry point's name, so PJRT_DEVICE=XLAPLUG is the default.
+    # torch_xla files this one under the entry point's name, which PJRT_DEVICE then holds.
     return _adapt(None)
 
 

@@ -94,9 +94,10 @@ Recorder* Recorder::Open() {
   const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
   const int notes = mapped == MAP_FAILED ? -1 : open((path + ".notes").c_str(), flags, 0600);
   if (notes < 0) {
-    std::fprintf(stderr,
-                 "xlaplug: process %d is not traced: %s: %s. Check TMPDIR, or lower --limit.\n",
-                 getpid(), path.c_str(), std::strerror(errno));
+    const char* advice = errno == ENOENT ? "It began after the traced command had ended"
+                                         : "Check TMPDIR, or lower --limit";
+    std::fprintf(stderr, "xlaplug: process %d is not traced: %s: %s. %s.\n", getpid(), path.c_str(),
+                 std::strerror(errno), advice);
   }
   if (file >= 0) close(file);
   if (notes < 0) return nullptr;

@@ -130,7 +130,8 @@ void Validator::CheckAlive(size_t function, void* handle, const std::string& rol
 }
 
 void Validator::CheckInputs(size_t function, const void* args) {
-  if (!HasSubject(function)) return;
+  const bool destroys = std::string_view(NameOf(function)).find("_Destroy") != std::string::npos;
+  if (!HasSubject(function) || (destroys && SubjectOf(args) == nullptr)) return;
   CheckAlive(function, SubjectOf(args), "its handle");
   if (SubjectIsClient(function) && handles_.IsDestroyedClient(SubjectOf(args))) {
     Report(kUseAfterDestroy, function, "was given a destroyed client. Destroy the client last.");

@@ -55,6 +55,12 @@ constexpr auto MakeThunks(std::index_sequence<kNumbers...>) {
 }
 constexpr auto kThunks = MakeThunks(std::make_index_sequence<kMaxPlugins * kNamedCount>());
 
+std::string LibraryAt(const void* code) {
+  Dl_info library = {};
+  dladdr(code, &library);
+  return library.dli_fname ? library.dli_fname : "";
+}
+
 void FillTable(Wrapped& made) {
   const Plugin& plugin = made.plugin;
   // Some callers read a slot without looking at the size, and then find it null.
@@ -84,9 +90,10 @@ const PJRT_Api* Wrap(const PJRT_Api* table, const void* code) {
       table->pjrt_api_version.major_version != PJRT_API_MAJOR) {
     return table;
   }
-  Dl_info library = {};
-  dladdr(code, &library);
-  const std::string path = library.dli_fname ? library.dli_fname : "";
+  // Perhaps by another installation's layer, or it is a shim's copy of a table of ours.
+  const auto* first = reinterpret_cast<const void*>(Plugin{table, "", 0}.At(0));
+  if (LibraryAt(first).find("libxlaplug_layer") != std::string::npos) return table;
+  const std::string path = LibraryAt(code);
 
   std::lock_guard lock(wrapping);
   for (int number = 0; number < static_cast<int>(kMaxPlugins); ++number) {

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
+#include <thread>
 
 #include "net/farewell.h"
 
@@ -15,6 +17,7 @@ namespace {
 std::atomic<int> threads_in_plugins = 0;
 std::atomic<int> threads_in_callbacks = 0;
 std::atomic<int> live_objects = 0;
+std::atomic<bool> a_wait_was_abandoned = false;
 
 // Destructors nest: a buffer that is dropped without the GIL may drop its client.
 thread_local bool gil_is_released = false;
@@ -59,6 +62,19 @@ WithGil::~WithGil() {
 bool CallbackIsStranded() { return threads_in_callbacks != 0 && !Py_IsInitialized(); }
 
 void CountLiveObjects(int change) { live_objects += change; }
+
+void NoteAbandonedWait() { a_wait_was_abandoned = true; }
+
+void DestroyPatiently(std::function<void()> destroy) {
+  std::packaged_task<void()> task(destroy);
+  const std::future<void> done = task.get_future();
+  try {
+    std::thread(std::move(task)).detach();
+  } catch (const std::system_error&) {
+    return destroy();
+  }
+  done.wait_for(std::chrono::milliseconds(a_wait_was_abandoned ? 500 : 10'000));
+}
 
 void GuardProcessExit() {
   pthread_atfork(nullptr, nullptr, [] { threads_in_plugins = threads_in_callbacks = 0; });

@@ -3,8 +3,11 @@
 #include <pybind11/pybind11.h>
 #include <unistd.h>
 
+#include <functional>
 #include <memory>
 #include <utility>
+
+#include "pjrt/client.h"
 
 namespace xlaplug::python {
 
@@ -67,6 +70,11 @@ bool CallbackIsStranded();
 void GuardProcessExit();
 void CountLiveObjects(int change);
 
+// A client's destructor waits for its work, which may never end and cannot be interrupted. So it
+// runs on a thread of its own, and is waited for briefly; hardly at all once a wait was given up.
+void DestroyPatiently(std::function<void()> destroy);
+void NoteAbandonedWait();
+
 // Makes an object whose constructor and destructor may wait on the plugin.
 template <typename T, typename... Args>
 std::shared_ptr<T> MakeWithoutGil(Args&&... args) {
@@ -76,8 +84,11 @@ std::shared_ptr<T> MakeWithoutGil(Args&&... args) {
   return std::shared_ptr<T>(made, [](T* object) {
     if (CallbackIsStranded()) return;
     WithoutGil released_again;
-    delete object;
-    CountLiveObjects(-1);
+    const auto destroy = [object] {
+      delete object;
+      CountLiveObjects(-1);
+    };
+    std::is_same_v<T, Client> ? DestroyPatiently(destroy) : destroy();
   });
 }
 

@@ -36,12 +36,18 @@ void WaitInSlices(Event event, double seconds) {
   Waiter waiter(std::move(event));
   for (;;) {
     const Seconds left = Seconds(seconds) - (std::chrono::steady_clock::now() - start);
-    if (left <= Seconds::zero()) throw TimedOut(seconds);
+    if (left <= Seconds::zero()) {
+      NoteAbandonedWait();
+      throw TimedOut(seconds);
+    }
     {
       WithoutGil released;
       if (waiter.WaitFor(std::min(left, kSlice))) return waiter.event().Await();
     }
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    if (PyErr_CheckSignals() != 0) {
+      NoteAbandonedWait();
+      throw py::error_already_set();
+    }
   }
 }
 

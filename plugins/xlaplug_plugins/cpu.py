@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from xlaplug import DevicePlugin, EnvVar, Option, errors, host
@@ -22,6 +23,14 @@ def _count_in_flags(flags: str) -> int | None:
 class CpuPlugin(DevicePlugin):
     priority = 0
     library_patterns = ("xla_cpu_pjrt*.so", "*pjrt_c_api_cpu_plugin*.so")
+    known_failures = MappingProxyType(
+        {
+            "options-2": "It aborts on an option of the wrong type.",
+            "transfers-23": "It ignores the host layout of a read.",
+            "compiling-17": "Deleting an executable does nothing.",
+            "serialization-3": "Serializing a deserialized executable leaves its code out.",
+        }
+    )
     option_schema = (
         Option(
             "cpu_device_count",

@@ -1,4 +1,5 @@
-// A PJRT plugin for what the real ones cannot be made to do. Its programs return their arguments.
+// A plugin on the SDK, for what the real ones cannot be made to do.
+// Its programs return their arguments, and it has only the functions that FillTable lists.
 //
 // FAKE_PJRT_FAULT=<function>:<how> makes one function misbehave, where <how> is a status code,
 // abort, exit, throw, nothing (succeed without doing the work), noisy, or block (until
@@ -9,14 +10,14 @@
 #include <optional>
 #include <string>
 
-#include "pjrt_c_api.h"
+#include "xlaplug/sdk/options.h"
+#include "xlaplug/sdk/store.h"
 
 #define FAKE_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace fake {
 
 struct State {
-  std::atomic<int> live_handles = 0;
   std::atomic<int> initialize_calls = 0;
   std::atomic<int> blocked_calls = 0;
   std::atomic<bool> released = false;
@@ -29,25 +30,13 @@ struct State {
 };
 State& TheState();
 
-struct Handle {
-  Handle() { ++TheState().live_handles; }
-  Handle(const Handle&) : Handle() {}
-  ~Handle() { --TheState().live_handles; }
-};
-
 // Empty when `function` should do its work; otherwise, what it returns instead.
 std::optional<PJRT_Error*> Misbehave(const std::string& function);
 
 // With a store and the option num_nodes, trades the option tag with every other node.
-PJRT_Error* Exchange(const PJRT_Client_Create_Args& client);
+void Exchange(xlaplug::sdk::Options& options, const xlaplug::sdk::Store& store);
 
 // `null_slot` names a function to leave out.
 void FillTable(PJRT_Api& table, const std::string& null_slot);
 
 }  // namespace fake
-
-struct PJRT_Error : fake::Handle {
-  PJRT_Error(int status, std::string text) : code(status), message(std::move(text)) {}
-  int code;
-  std::string message;
-};

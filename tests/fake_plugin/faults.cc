@@ -43,7 +43,7 @@ std::optional<PJRT_Error*> Misbehave(const std::string& function) {
 
 }  // namespace fake
 
-FAKE_EXPORT int FakeLiveHandles() { return fake::TheState().live_handles; }
+FAKE_EXPORT int FakeLiveHandles() { return xlaplug::sdk::live_handles; }
 FAKE_EXPORT int FakeInitializeCalls() { return fake::TheState().initialize_calls; }
 FAKE_EXPORT int FakeBlockedCalls() { return fake::TheState().blocked_calls; }
 FAKE_EXPORT void FakeRelease() { fake::TheState().released = true; }

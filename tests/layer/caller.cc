@@ -115,6 +115,7 @@ void Misbehave(PJRT_LoadedExecutable* program) {
   if (scenario == "short") CALL(PJRT_Client_PlatformName, a.client = client, a.struct_size = 8);
   if (scenario == "unset") CALL(PJRT_Client_PlatformName, a.client = client, a.struct_size = ~0ul);
   if (scenario == "null") CALL(PJRT_Buffer_ElementType, {});
+  if (scenario == "nothing") CALL(PJRT_CopyToDeviceStream_Destroy, {});
   if (scenario == "long") Churn(20000);
   if (scenario == "threads") {
     std::vector<std::thread> threads;

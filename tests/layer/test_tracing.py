@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import signal
 import sys
 
@@ -6,6 +8,7 @@ import pytest
 
 from support.processes import run_cli
 from support.programs import DOUBLE
+from xlaplug import layer
 
 PUT = "PJRT_Client_BufferFromHostBuffer"
 
@@ -32,6 +35,27 @@ def test_an_unknown_program(trace, caller, cpu_library):
 def test_a_program_that_is_linked_against_its_plugin(trace, build_caller, fake):
     run = trace(build_caller("-DLINKED", fake), "", "none")
     assert (run["exit_status"], run["by_name"][PUT]["calls"]) == (0, 52)
+
+
+def test_another_installations_layer_is_not_counted_again(trace, caller, fake, tmp_path):
+    other = shutil.copy(layer.library_path(), tmp_path)
+    run = trace(caller, other, "none", XLAPLUG_LAYER_PLUGIN=fake)
+    assert (run["processes"], len(run["plugins"]), run["by_name"][PUT]["calls"]) == (1, 1, 52)
+
+
+def test_a_signal_to_the_whole_group_arrives_once(job, tmp_path):
+    code = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print("ready", flush=True)
+signal.sigwait([signal.SIGUSR1])
+sys.exit(9 if signal.sigtimedwait([signal.SIGUSR1], 0.3) else 4)
+"""
+    command = ["trace", "--output", tmp_path / "t.json", sys.executable, "-c", code]
+    process = job.run(sys.executable, "-m", "xlaplug_cli", *command)
+    process.hear("ready")
+    os.killpg(process.popen.pid, signal.SIGUSR1)
+    assert process.end() == 4
 
 
 def test_a_long_run_keeps_its_start_and_end_and_counts_everything(trace, caller, fake):

@@ -14,6 +14,7 @@ V = ["--validate"]
     ("scenario", "expected"),
     [
         ("none", []),
+        ("nothing", []),
         ("long", []),
         ("threads", []),
         ("use", ["V1: PJRT_Buffer_ElementType"]),

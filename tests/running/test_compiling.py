@@ -39,13 +39,18 @@ module attributes {mhlo.num_partitions = 2 : i32} {
 
 
 @pytest.mark.parametrize(
-    "encode", [str, lambda x: x.encode("utf-16"), lambda x: hlo.from_text(x.encode())]
+    "encode", [str, lambda x: x.encode("utf-16"), lambda x: hlo.from_own_text(x.encode())]
 )
 def test_hlo(cpu, encode):
     exe = cpu.compile(encode(HLO))
     np.testing.assert_array_equal(exe(X)[0], 2 * X)
     with pytest.raises(errors.InvalidArgumentError, match=r"takes float32\[8\]"):
         exe(X.view(np.int32))
+
+
+def test_hlo_that_would_abort_the_parser(cpu):
+    with pytest.raises(errors.InvalidArgumentError, match="not valid HLO"):
+        cpu.compile(HLO.replace("f32[8] add(x, x)", "f32[5] reshape(x)"))
 
 
 def test_hlo_that_would_be_read_in_the_wrong_order(cpu):
@@ -124,7 +129,7 @@ def test_flags_reach_the_compiler(cpu, tmp_path):
         DOUBLE.replace("f32>)", 'f32> {mhlo.layout_mode = "default"})', 1),
         DOUBLE.replace("f32>)", 'f32> loc("x"))', 1),
         jaxlib_mlir.serialize(DOUBLE.encode(), "1.9.0"),
-        HLO,
+        hlo.from_own_text(HLO.encode()),
     ],
     ids=range(6),
 )

@@ -3,12 +3,14 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import xlaplug
 from support.gate import WIDTH
+from support.processes import run_python
 from support.programs import DOUBLE, program
 from xlaplug import errors
 
@@ -102,6 +104,22 @@ def test_ctrl_c_ends_a_wait_but_not_the_work(gate, wait):
 def test_await_needs_asyncio(gate):
     with pytest.raises(errors.FailedPreconditionError, match="only under asyncio"):
         awaited(gate.pending()).send(None)
+
+
+def test_work_that_was_given_up_does_not_hold_the_process(handlers):
+    script = f"""
+        sys.path.append({str(Path(__file__).parents[1])!r})
+        import ctypes, support.gate
+        gate = support.gate.Gate(xlaplug.create_client("cpu"), {handlers!r})
+        try:
+            gate.pending().block_until_ready(0.01)
+        except xlaplug.errors.DeadlineExceededError:
+            del gate
+        print(ctypes.CDLL({handlers!r}).IsWaiting())
+        sys.exit(7)
+    """
+    result = run_python(script)
+    assert (result.returncode, result.stdout) == (7, "1\n"), result.stderr
 
 
 def test_timeout(gate):

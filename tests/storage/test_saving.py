@@ -102,5 +102,9 @@ def test_the_command_saves_what_run_then_runs(tmp_path):
     assert (report["memory"]["total"], report["cost"]["flops"], report["fits"]) == (32, 8, None)
     result = document_of(run_cli("run", report["file"], tmp_path / "x.npy", "--json"))
     assert result["outputs"][0]["values"] == list(2 * X)
+    assert (
+        "program itself"
+        in run_cli("compile", tmp_path / "p.mlir", "--output", tmp_path / "p.mlir").stderr
+    )
     refused = run_cli("compile", tmp_path / "p.mlir", "--topology", "big")
     assert (refused.returncode, "without a topology" in refused.stderr) == (1, True)

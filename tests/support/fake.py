@@ -6,19 +6,14 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from xlaplug import host
+from xlaplug import layer
 
 SOURCES = Path(__file__).parents[1] / "fake_plugin"
 
 
-def header_folder():
-    stated = host.getenv("XLAPLUG_PJRT_INCLUDE_DIR")
-    return stated or host.find_installed("xla_plugins/xla_cpu_pjrt/include")[0]
-
-
 def cxx(*arguments):
     compiler = shlex.split(os.environ.get("CXX", "c++"))
-    flags = ["-std=c++17", "-fPIC", "-Wall", "-Wextra", "-isystem", header_folder()]
+    flags = ["-std=c++17", "-fPIC", "-Wall", "-Wextra", "-isystem", layer.include_path()]
     if os.environ.get("CI"):
         flags.append("-Werror")
     subprocess.run([*compiler, *flags, *arguments], check=True)

@@ -9,6 +9,7 @@ namespace {
 
 std::atomic<bool> gate_is_open = true;
 std::atomic<bool> gate_fails = false;
+std::atomic<int> waiting = 0;
 
 bool StateVersion(XLA_FFI_CallFrame* frame, int minor) {
   XLA_FFI_Extension_Base* question = frame->extension_start;
@@ -45,12 +46,16 @@ XLA_FFI_Error* FromTheFuture(XLA_FFI_CallFrame* frame) {
 // Holds a program back until the test lets it end, in success or failure.
 XLA_FFI_Error* Gate(XLA_FFI_CallFrame* frame) {
   if (StateVersion(frame, 1)) return nullptr;
+  ++waiting;
   for (int i = 0; i < 30000 && !gate_is_open; ++i) usleep(1000);
+  --waiting;
   if (!gate_fails) return Add(frame, 0);
   XLA_FFI_Error_Create_Args args = {XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr,
                                     "the gate failed", XLA_FFI_Error_Code_DATA_LOSS};
   return frame->api->XLA_FFI_Error_Create(&args);
 }
+
+int IsWaiting() { return waiting; }
 
 void SetGate(bool open, bool fails) {
   gate_fails = fails;

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from typing import Any
 
 _SYMBOL = struct.Struct("<IBBHQQ")
 _GLOBAL = 1
+# Symbols defined in these namespaces, not those that only take their types.
+SHARED_WITH_JAXLIB = re.compile(r"_Z(?:T[VIS])?NK?(4absl|6google8protobuf|4llvm|4mlir)|(LLVM)[A-Z]")
 _MACHINES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_386": "32-bit x86"}
 
 
@@ -26,6 +29,7 @@ class Elf:
     runpath: list[str] | None = None
     versions_defined: set[str] = field(default_factory=set)
     versions_needed: dict[str, list[str]] = field(default_factory=dict)
+    executable_stack: bool = False
     _file_by_version: dict[int, str] = field(default_factory=dict)
     _tables: tuple[bytes, bytes, bytes] = (b"", b"", b"")
 
@@ -84,6 +88,7 @@ def _parse(file: Any, size: int) -> Elf:
     segments = list(file.iter_segments())
     if any(segment["p_offset"] + segment["p_filesz"] > size for segment in segments):
         return Elf("it is truncated")
+    elf.executable_stack = any(x["p_type"] == "PT_GNU_STACK" and x["p_flags"] & 1 for x in segments)
     for segment in segments:
         for tag in segment.iter_tags() if segment["p_type"] == "PT_DYNAMIC" else ():
             match tag["d_tag"]:

@@ -9,13 +9,9 @@ from typing import Any
 
 from xlaplug import host
 from xlaplug.checks.checkup import Checkup
-from xlaplug.checks.elf import demangle, read_elf
+from xlaplug.checks.elf import SHARED_WITH_JAXLIB, demangle, read_elf
 from xlaplug.checks.finding import Finding, some_of
 
-# Symbols defined in these namespaces, not those that only take their types.
-_SHARED_WITH_JAXLIB = re.compile(
-    r"_Z(?:T[VIS])?NK?(4absl|6google8protobuf|4llvm|4mlir)|(LLVM)[A-Z]"
-)
 _NAMES = {"4absl": "absl", "6google8protobuf": "protobuf", "4llvm": "LLVM", "4mlir": "MLIR"}
 
 
@@ -28,7 +24,7 @@ def linking(checkup: Checkup) -> Iterator[Finding]:
 
 def exported_symbols(checkup: Checkup) -> Iterator[Finding]:
     defined = read_elf(checkup.library).defined if checkup.library else ()
-    clashes = [match for symbol in sorted(defined) if (match := _SHARED_WITH_JAXLIB.match(symbol))]
+    clashes = [match for symbol in sorted(defined) if (match := SHARED_WITH_JAXLIB.match(symbol))]
     if clashes:
         kinds = some_of(_NAMES.get(match[1], "LLVM") for match in clashes)
         yield Finding(

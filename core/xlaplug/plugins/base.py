@@ -54,6 +54,9 @@ class DevicePlugin:
     allocator_defaults: Mapping[str, Any] = MappingProxyType({})
     """The options that govern memory, with the library's defaults, for out-of-memory errors."""
 
+    known_failures: Mapping[str, str] = MappingProxyType({})
+    """The rules of `xlaplug check` that the library is known to break, each with the reason."""
+
     dlpack_device_type: int | None = None
     """DLPack's number for this kind of device. Buffers in host memory need none."""
 

@@ -81,7 +81,8 @@ def _check_members(plugin: DevicePlugin) -> None:
         items, kind = getattr(plugin, member), Option if member == "option_schema" else str
         is_list = isinstance(items, list | tuple) and all(isinstance(x, kind) for x in items)
         require(is_list, member, f"a list of {kind.__name__}")
-    require(isinstance(plugin.allocator_defaults, Mapping), "allocator_defaults", "a dict")
+    for member in ("allocator_defaults", "known_failures"):
+        require(isinstance(getattr(plugin, member), Mapping), member, "a dict")
     require(plugin.dlpack_device_type in (None, *range(1, 256)), "dlpack_device_type", "a number")
     names = [option.name for option in plugin.option_schema]
     require(len(set(names)) == len(names), "option_schema", "name each option once")

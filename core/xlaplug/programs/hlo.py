@@ -1,7 +1,9 @@
 """The `hlo` program format: a serialized HloModuleProto, or the text that jaxlib makes one from."""
 
 import re
+import tempfile
 from collections.abc import Iterable
+from pathlib import Path
 
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.imports import import_jaxlib
@@ -25,14 +27,33 @@ def is_proto(code: bytes) -> bool:
 
 
 def from_text(code: bytes) -> bytes:
+    """In a child, since jaxlib aborts on some mistakes, such as a reshape to another size."""
+    from xlaplug.isolation.parent import fatal_lines, run_isolated
+
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(code)
+        outcome = run_isolated(f"{__name__}:_convert_file", {"path": file.name}, timeout=None)
+        if outcome.died:
+            raise _not_valid(" ".join(fatal_lines(outcome.log)) or "it crashes the parser")
+        outcome.checked()
+        return Path(file.name).read_bytes()
+
+
+def from_own_text(code: bytes) -> bytes:
     with using_jaxlib():
         parse = import_jaxlib("jaxlib.xla_client").hlo.hlo_module_from_text
         try:
             return bytes(parse(code.decode(errors="replace")).as_serialized_hlo_module_proto())
         except RuntimeError as failure:
-            raise InvalidArgumentError(
-                f"The program is not valid HLO: {str(failure).strip()}\nCorrect it."
-            ) from None
+            raise _not_valid(str(failure)) from None
+
+
+def _convert_file(_: object, path: str) -> None:
+    Path(path).write_bytes(from_own_text(Path(path).read_bytes()))
+
+
+def _not_valid(problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"The program is not valid HLO: {problem.strip()}\nCorrect it.")
 
 
 def to_text(module: memoryview) -> str:

@@ -18,8 +18,10 @@ _LOWERING = "jax.jit(f).lower(*args).as_text()"
 def read_program(program: ProgramSource) -> bytes:
     """Bytecode or an HLO proto as it is, or text in UTF-8 with Unix line ends."""
     # No program is one line without a brace, so such a string can only be a file's name.
-    if isinstance(program, str) and re.fullmatch(r"[^{\n\0]+\.\w+", program):
-        program = Path(program)
+    if isinstance(program, str) and re.fullmatch(r"[^{\n\0]+", program):
+        program = (
+            Path(program) if re.search(r"\.\w+$", program) or os.path.isfile(program) else program
+        )
     if isinstance(program, os.PathLike):
         code = read_file(program)
     elif isinstance(program, str):

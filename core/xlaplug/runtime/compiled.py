@@ -81,7 +81,7 @@ class CompiledProgram:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise InvalidArgumentError(f"{path!r} is no path. Give the name of a file.")
         target = Path(os.path.realpath(os.path.expanduser(path)))
-        if os.path.exists(target) and not os.path.isfile(target):
+        if str(path).endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
             raise InvalidArgumentError(f"{path} is a folder or a device. Give the name of a file.")
         try:
             container.write_atomically(target, self.serialize())

@@ -31,7 +31,7 @@ def export(
             f"The buffer is on DLPack device {buffer.__dlpack_device__()}, not {dl_device}. Move "
             "it with client.put."
         )
-    source = _native.copy(buffer, buffer.device, None) if copy else buffer
+    source = transfers.put(buffer, Places([buffer.device]), None, copy=True) if copy else buffer
     return _native.export_dlpack(source, bool(max_version and max_version[0] >= 1), bool(copy))
 
 

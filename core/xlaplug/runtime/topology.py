@@ -45,7 +45,7 @@ class Topology:
         except UnimplementedError as error:
             raise error._explained(
                 f"The plugin {choice.name} cannot compile for absent hardware. ",
-                "Compile on the hardware itself, without a topology.",
+                "Name the plugin of that hardware, or compile without a topology.",
             ) from None
         except Error as error:
             raise error._explained(

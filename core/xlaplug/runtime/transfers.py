@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from xlaplug import _native
 from xlaplug._native import Buffer, Device, Memory
-from xlaplug.errors import SharingError
+from xlaplug.errors import InvalidArgumentError, SharingError
 from xlaplug.runtime.host_arrays import ALIGNMENT, as_array
 from xlaplug.runtime.places import Places
 
@@ -22,7 +22,12 @@ def put(value: object, places: Places, target: Device | Memory | None, copy: boo
             return value
         if copy is False:
             raise SharingError("The buffer is somewhere else. Leave copy=False out to move it.")
-        return _native.copy(value, device, memory)
+        try:
+            return _native.copy(value, device, memory)
+        except InvalidArgumentError:
+            # PJRT lets a plugin refuse a copy to where the buffer is, so that goes by the host.
+            if not _is_at(value, device, memory):
+                raise
     if copy:
         return _native.put(as_array(value, "The value"), device, memory)
     if copy is None:

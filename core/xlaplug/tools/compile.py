@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from xlaplug.errors import Error, ResourceExhaustedError
+from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
 from xlaplug.isolation.child import Report
 from xlaplug.options.assignments import parse_assignments
 from xlaplug.plugins.selection import select
@@ -29,6 +29,8 @@ def compile_file(
     output: str | None,
 ) -> None:
     request = read_request(Path(program), **settings)
+    if output and os.path.realpath(os.path.expanduser(output)) == os.path.realpath(program):
+        raise InvalidArgumentError(f"{output} is the program itself. Choose another --output.")
     choice = select(plugin)
     report(plugin=choice.name, topology=topology)
     target: Client | Topology

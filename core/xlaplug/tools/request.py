@@ -1,6 +1,6 @@
 """What every command that loads a plugin is asked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,12 +17,21 @@ class Request:
     verbose: bool = False
 
     def run(
-        self, task: str, variables: Mapping[str, str] | None = None, **arguments: Any
+        self,
+        task: str,
+        variables: Mapping[str, str] | None = None,
+        on_report: Callable[[dict[str, Any]], None] | None = None,
+        **arguments: Any,
     ) -> Outcome:
         """Call `task(report, plugin, options, **arguments)` in a child."""
         arguments |= {"plugin": self.plugin, "options": list(self.options)}
         return run_isolated(
-            task, arguments, timeout=self.timeout, verbose=self.verbose, variables=variables
+            task,
+            arguments,
+            timeout=self.timeout,
+            verbose=self.verbose,
+            variables=variables,
+            on_report=on_report,
         )
 
 

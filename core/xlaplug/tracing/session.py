@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 import signal
@@ -16,8 +17,16 @@ from xlaplug.tracing.records import read_processes
 from xlaplug.tracing.summary import summarize
 
 DEFAULT_LIMIT = 500_000
-_PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+_PASSED_ON = {
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+}
 _FROM_THE_TERMINAL = 0x80  # SI_KERNEL
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def trace(
@@ -87,9 +96,26 @@ def _without_separators(library: Path, folder: str) -> Path:
     return link
 
 
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
 def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> int:
     """Signals go to the command, so that this process outlives it and writes the trace."""
     awaited = {*_PASSED_ON, signal.SIGCHLD}
+    # A supervisor signals this whole group, and the command should not get that twice. At a
+    # terminal it has to stay in the group, to read input and to be suspended.
+    apart = not _has_terminal()
+
+    def prepare_child() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+
+    prctl = ctypes.CDLL(None).prctl
     before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         try:
@@ -98,7 +124,8 @@ def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> i
                 env={**os.environ, **variables},
                 stdout=stdout,
                 close_fds=False,
-                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before),
+                preexec_fn=prepare_child,
+                process_group=0 if apart else None,
             )
         except OSError as failure:
             raise cannot_start(command[0], failure.errno or 0, failure.strerror or "") from None
@@ -110,7 +137,7 @@ def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> i
                 and received.si_signo in _PASSED_ON
                 and received.si_code != _FROM_THE_TERMINAL
             ):
-                child.send_signal(received.si_signo)
+                (os.killpg if apart else os.kill)(child.pid, received.si_signo)
         while signal.sigtimedwait(_PASSED_ON, 0):
             pass
         return child.returncode

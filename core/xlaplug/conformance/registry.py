@@ -1,0 +1,90 @@
+"""The list of rules. A rule's number is fixed once it is released."""
+
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar
+
+from xlaplug.errors import InvalidArgumentError
+
+_Check = TypeVar("_Check", bound=Callable[[Any], None])
+
+GROUPS = [
+    "packaging",
+    "table",
+    "structs",
+    "errors",
+    "attributes",
+    "client",
+    "options",
+    "devices",
+    "memories",
+    "transfers",
+    "buffers",
+    "events",
+    "compiling",
+    "running",
+    "numerics",
+    "donation",
+    "serialization",
+    "multidevice",
+    "threads",
+    "topology",
+]
+
+
+class Needs(IntEnum):
+    """How far the plugin must have started. A rule that needs only the file is given its path."""
+
+    FILE = 0
+    TABLE = 1
+    INITIALIZED = 2
+    CLIENT = 3
+
+
+class Rule(NamedTuple):
+    group: str
+    number: int
+    statement: str
+    needs: Needs
+    check: Callable[[Any], None]
+
+    @property
+    def name(self) -> str:
+        return f"{self.group}-{self.number}"
+
+
+_rules: list[Rule] = []
+
+
+def rule(number: int, statement: str, needs: Needs = Needs.CLIENT) -> Callable[[_Check], _Check]:
+    """Its group is its module's name."""
+
+    def register(check: _Check) -> _Check:
+        _rules.append(Rule(check.__module__.rpartition(".")[2], number, statement, needs, check))
+        return check
+
+    return register
+
+
+@cache
+def all_rules() -> list[Rule]:
+    for group in GROUPS:
+        import_module(f"xlaplug.conformance.rules.{group}")
+    return sorted(_rules, key=lambda one: (GROUPS.index(one.group), one.number))
+
+
+def select_rules(names: Iterable[str]) -> list[Rule]:
+    """By rule or by group, also with commas between. None means all."""
+    wanted = {part.strip().lower() for name in names for part in name.split(",")} - {""}
+    known = [*GROUPS, *(one.name for one in all_rules())]
+    for name in sorted(wanted.difference(known)):
+        near = get_close_matches(name, known, 1)
+        raise InvalidArgumentError(
+            f"No rule or group is called {name!r}. "
+            + (f"Did you mean {near[0]}? " if near else "")
+            + "`xlaplug check --list` shows them."
+        )
+    return [one for one in all_rules() if not wanted or {one.name, one.group} & wanted]

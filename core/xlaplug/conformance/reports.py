@@ -1,0 +1,84 @@
+"""The files around a run: known failures, an earlier report, and JUnit XML."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from xml.etree import ElementTree
+
+from xlaplug.conformance.registry import select_rules
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from xlaplug.plugins.hooks import absolute_path
+
+
+def read_known(path: str) -> dict[str, str]:
+    """Each line is a rule or a group, and then perhaps a reason."""
+    known: dict[str, str] = {}
+    for line in _read_text(path).splitlines():
+        if entry := re.fullmatch(r"\s*([^\s#:]+)[\s#:]*(.*)", line):
+            try:
+                rules = select_rules([entry[1]])
+            except InvalidArgumentError as error:
+                raise error._explained(f"In {path}: ") from None
+            known |= {rule.name: entry[2].strip() or f"listed in {path}" for rule in rules}
+    return known
+
+
+def read_earlier(path: str) -> dict[str, str]:
+    try:
+        return {str(x["rule"]): str(x["verdict"]) for x in json.loads(_read_text(path))["results"]}
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InvalidArgumentError(
+            f"{path} is not a report. Make one with: xlaplug check PLUGIN --json > {path}"
+        ) from None
+
+
+def judge(report: dict[str, Any], earlier: Mapping[str, str] | None) -> dict[str, Any]:
+    """Against an earlier report, only what has become worse counts."""
+    counted = [x for x in report["results"] if x["known"] is None]
+    if earlier is None:
+        return {**report, "changes": None, "passed": all(x["verdict"] != "fail" for x in counted)}
+    changes = [
+        {
+            "rule": x["rule"],
+            "before": earlier.get(x["rule"]),
+            "after": x["verdict"],
+            "worse": x in counted and (x["verdict"] == "fail" or earlier.get(x["rule"]) == "pass"),
+        }
+        for x in report["results"]
+        if x["verdict"] != earlier.get(x["rule"])
+    ]
+    return {**report, "changes": changes, "passed": not any(x["worse"] for x in changes)}
+
+
+def write_junit(report: Mapping[str, Any], path: str) -> None:
+    suite = ElementTree.Element("testsuite", name=f"xlaplug check {report['plugin']}")
+    for result in report["results"]:
+        name = f"{result['rule']}: {result['statement']}"
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=result["rule"].split("-")[0], name=name
+        )
+        # XML cannot hold control characters, even escaped.
+        message = "".join(x if x.isprintable() else " " for x in result["message"])
+        if result["verdict"] == "fail" and result["known"] is not None:
+            ElementTree.SubElement(case, "skipped", message=f"Known to fail: {message}")
+        elif result["verdict"] != "pass":
+            tag = "failure" if result["verdict"] == "fail" else "skipped"
+            ElementTree.SubElement(case, tag, message=message)
+    for count, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+        suite.set(count, str(len(suite.findall(f".//{tag}"))))
+    try:
+        absolute_path(path).parent.mkdir(parents=True, exist_ok=True)
+        ElementTree.ElementTree(suite).write(absolute_path(path), "utf-8", xml_declaration=True)
+    except OSError as failure:
+        raise FailedPreconditionError(
+            f"Cannot write {path}: {failure.strerror}. Choose another place."
+        ) from None
+
+
+def _read_text(path: str) -> str:
+    try:
+        data = absolute_path(path).read_bytes()
+    except OSError as failure:
+        raise NotFoundError(f"Cannot read {path}: {failure.strerror}. Check the path.") from None
+    return data.decode(json.detect_encoding(data), errors="replace")

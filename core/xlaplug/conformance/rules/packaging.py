@@ -1,0 +1,52 @@
+import re
+from pathlib import Path
+
+from xlaplug.checks.elf import SHARED_WITH_JAXLIB, Elf, read_elf
+from xlaplug.conformance.raw import expect
+from xlaplug.conformance.registry import Needs, rule
+
+
+def _read(library: Path) -> Elf:
+    elf = read_elf(library)
+    expect(not elf.damage, f"{library} is no library: {elf.damage}.")
+    return elf
+
+
+@rule(1, "The library exports GetPjrtApi.", Needs.FILE)
+def entry_is_exported(library: Path) -> None:
+    expect("GetPjrtApi" in _read(library).defined, 'It does not. Export it as extern "C".')
+
+
+@rule(
+    2,
+    "It exports no symbol of absl, protobuf, LLVM or MLIR, which frameworks also have.",
+    Needs.FILE,
+)
+def no_clashing_symbols(library: Path) -> None:
+    found = sorted(filter(SHARED_WITH_JAXLIB.match, _read(library).defined))
+    expect(not found, f"It exports {len(found)}, such as {found[:3]}. Link with a version script.")
+
+
+@rule(3, "Its search paths all start at $ORIGIN.", Needs.FILE)
+def relative_search_paths(library: Path) -> None:
+    elf = _read(library)
+    paths = [*elf.rpath, *(elf.runpath or ())]
+    fixed = [x for x in paths if not re.match(r"\$\{?ORIGIN", x)] if any(paths) else []
+    expect(not fixed, f"It searches {fixed}, which other machines lack or others can fill.")
+
+
+@rule(4, "It names its dependencies without a folder.", Needs.FILE)
+def dependencies_by_name(library: Path) -> None:
+    paths = [name for name in _read(library).needed if "/" in name]
+    expect(not paths, f"It needs {paths}. Give each a soname.")
+
+
+@rule(5, "It does not need libpython, since not every caller is Python.", Needs.FILE)
+def no_python(library: Path) -> None:
+    found = [name for name in _read(library).needed if name.startswith("libpython")]
+    expect(not found, f"It needs {found}.")
+
+
+@rule(6, "It does not ask for an executable stack, which glibc 2.41 refuses.", Needs.FILE)
+def stack_is_not_executable(library: Path) -> None:
+    expect(not _read(library).executable_stack, "It does. Link with -z noexecstack.")

@@ -1,0 +1,126 @@
+"""Runs the suite. After a crash or a hang, a new child goes on with the next rule."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from xlaplug.conformance import readiness
+from xlaplug.conformance.registry import Needs, Rule, all_rules
+from xlaplug.isolation.parent import Outcome, describe_status, fatal_lines
+from xlaplug.tools.request import Request
+
+DEFAULT_TIMEOUT = 10.0
+_HANGS_ENDURED = 3
+# The rule that stands for each stage of starting, and what the others then say.
+_STAGES = {
+    Needs.TABLE: ("table-1", "the library does not load"),
+    Needs.INITIALIZED: ("table-8", "the plugin does not initialize"),
+    Needs.CLIENT: ("client-1", "there is no client"),
+}
+
+
+class _Run:
+    def __init__(self, request: Request, rules: Sequence[Rule]) -> None:
+        self.request, self.rules = request, rules
+        self.verdicts: dict[str, tuple[str, str]] = {}
+        self.facts: dict[str, Any] = {}
+        self.implemented: dict[str, bool] = {}
+        self.hangs: Counter[str] = Counter()
+
+    @property
+    def pending(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.name not in self.verdicts]
+
+    def start_child(self, whereabouts: Path, on_step: Callable[[str], None]) -> None:
+        def on_report(report: Mapping[str, Any]) -> None:
+            done = len(self.verdicts) + sum(rule.name in report for rule in self.pending)
+            current = report.get("running") or "the plugin"
+            on_step(f"checking {current}, {done} of {len(self.rules)} done")
+
+        whereabouts.write_bytes(b" " * 64)
+        outcome = replace(self.request, timeout=None).run(
+            "xlaplug.conformance.worker:run_rules",
+            on_report=on_report,
+            names=[rule.name for rule in self.pending],
+            seconds=self.request.timeout or DEFAULT_TIMEOUT,
+            whereabouts=str(whereabouts),
+            avoided={
+                name: f"It needs PJRT_{name}, which has hung {count} times."
+                for name, count in self.hangs.items()
+                if name and count >= _HANGS_ENDURED
+            },
+        )
+        self._take(outcome, whereabouts.read_text().strip())
+
+    def _take(self, outcome: Outcome, function: str) -> None:
+        report = outcome.report
+        self.facts |= report
+        self.verdicts |= {x.name: tuple(report[x.name]) for x in self.pending if x.name in report}
+        for name, works in report.get("implemented", {}).items():
+            self.implemented[name] = works or self.implemented.get(name, False)
+        for stage, (verdict, reason) in report.get("obstacles", {}).items():
+            self._block(Needs(int(stage)), verdict, reason)
+        if outcome.error is None:
+            return
+        if report.get("stage"):
+            self._block(Needs(report["stage"]), "fail", _ending(outcome, function))
+        elif report.get("running"):
+            self.verdicts[report["running"]] = "fail", _ending(outcome, function)
+            self.hangs[function] += "hung_after" in report
+        elif outcome.died and (done := [x for x in self.rules if x.needs and x.name in report]):
+            self.verdicts[done[-1].name] = "fail", f"Afterwards: {_ending(outcome, function)}"
+        else:
+            raise outcome.error
+
+    def _block(self, stage: Needs, verdict: str, reason: str) -> None:
+        """The stage's own rule gets the verdict, even if it was not selected."""
+        name, consequence = _STAGES[stage]
+        for rule in self.pending:
+            if rule.needs >= stage:
+                self.verdicts[rule.name] = "unsupported", f"Not run: {consequence}."
+        self.verdicts[name] = verdict, reason
+
+
+def run_suite(
+    request: Request,
+    rules: Sequence[Rule],
+    known: Mapping[str, str],
+    on_step: Callable[[str], None] = lambda _: None,
+) -> dict[str, Any]:
+    run = _Run(request, rules)
+    with tempfile.TemporaryDirectory(prefix="xlaplug-check-") as folder:
+        while run.pending:
+            run.start_child(Path(folder, "whereabouts"), on_step)
+    known = {**run.facts["known"], **known}
+    results = []
+    for rule in all_rules():
+        if rule.name in run.verdicts:
+            verdict, message = run.verdicts[rule.name]
+            results.append(
+                {
+                    "rule": rule.name,
+                    "statement": rule.statement,
+                    "verdict": verdict,
+                    "message": message or rule.statement,
+                    "known": known.get(rule.name),
+                }
+            )
+    return {
+        **{name: run.facts.get(name) for name in ("plugin", "library", "api_version")},
+        "results": results,
+        "readiness": readiness.assess(run.implemented),
+    }
+
+
+def _ending(outcome: Outcome, function: str) -> str:
+    place = f" in PJRT_{function}" if function else ""
+    if "hung_after" in outcome.report:
+        seconds = outcome.report["hung_after"]
+        return f"It hung{place} for {seconds:g} s. If it is only slow, raise --timeout."
+    if not outcome.died or outcome.status is None:
+        return str(outcome.error)
+    last_words = " ".join(fatal_lines(outcome.log))[:500]
+    return f"The process {describe_status(outcome.status)}{place}. {last_words}".strip()

@@ -1,0 +1,1 @@
+"""`xlaplug new`. In `templates`, NAME in a path and @@words@@ in a text are filled in."""

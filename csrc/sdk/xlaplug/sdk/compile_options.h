@@ -1,0 +1,117 @@
+// Reads XLA's CompileOptionsProto, without XLA or protobuf.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "xlaplug/sdk/error.h"
+
+namespace xlaplug::sdk {
+
+struct Field {
+  uint64_t number = 0;
+  uint64_t integer = 0;
+  std::string_view bytes;  // null for an integer
+};
+
+inline Error MalformedOptions() { return InvalidArgument("The compile options are malformed."); }
+
+inline uint64_t TakeVarint(std::string_view& rest) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
+    const unsigned char byte = rest.front();
+    rest.remove_prefix(1);
+    value |= uint64_t{byte & 0x7Fu} << shift;
+    if (byte < 0x80) return value;
+  }
+  throw MalformedOptions();
+}
+
+// The fields of any protobuf message, for what CompileOptions leaves out.
+inline std::vector<Field> FieldsOf(std::string_view rest) {
+  std::vector<Field> fields;
+  while (!rest.empty()) {
+    const uint64_t key = TakeVarint(rest), kind = key & 7;
+    Field& field = fields.emplace_back();
+    field.number = key >> 3;
+    if (kind == 0) {
+      field.integer = TakeVarint(rest);
+      continue;
+    }
+    const uint64_t size = kind == 2 ? TakeVarint(rest) : kind == 1 ? 8 : kind == 5 ? 4 : UINT64_MAX;
+    if (size > rest.size()) throw MalformedOptions();
+    field.bytes = rest.substr(0, size);
+    rest.remove_prefix(size);
+  }
+  return fields;
+}
+
+struct CompileOptions {
+  using Flag = std::variant<std::string, bool, int64_t, double>;
+
+  explicit CompileOptions(std::string_view proto) : serialized(proto) {
+    for (const Field& field : FieldsOf(proto)) {
+      if (field.number == 3) ReadBuildOptions(field.bytes);
+      if (field.number == 7) ReadFlag(field.bytes);
+    }
+  }
+
+  int64_t replicas = 1;
+  int64_t partitions = 1;
+  bool shardy = false;
+  // Replica by replica. Empty when the caller left the choice open.
+  std::vector<int64_t> device_ids;
+  std::map<std::string, Flag> flags;
+  // Valid during the compile.
+  std::string_view serialized;
+
+ private:
+  void ReadBuildOptions(std::string_view proto) {
+    for (const Field& field : FieldsOf(proto)) {
+      if (field.number == 4) replicas = field.integer;
+      if (field.number == 5) partitions = field.integer;
+      if (field.number == 9) ReadAssignment(field.bytes);
+      if (field.number == 19) shardy = field.integer;
+    }
+  }
+
+  void ReadAssignment(std::string_view proto) {
+    std::vector<std::vector<int64_t>> by_partition;
+    for (const Field& partition : FieldsOf(proto)) {
+      if (partition.number != 3) continue;
+      std::vector<int64_t>& ids = by_partition.emplace_back();
+      for (Field& field : FieldsOf(partition.bytes)) {
+        if (field.bytes.data() == nullptr) ids.push_back(field.integer);
+        while (!field.bytes.empty()) ids.push_back(TakeVarint(field.bytes));
+      }
+      if (ids.size() != by_partition.front().size()) throw MalformedOptions();
+    }
+    for (size_t i = 0; !by_partition.empty() && i < by_partition.front().size(); ++i) {
+      for (const auto& ids : by_partition) device_ids.push_back(ids[i]);
+    }
+  }
+
+  void ReadFlag(std::string_view entry) {
+    std::string name;
+    Flag value;
+    for (const Field& part : FieldsOf(entry)) {
+      if (part.number == 1) name = part.bytes;
+      if (part.number != 2) continue;
+      for (const Field& field : FieldsOf(part.bytes)) {
+        if (field.number == 1) value = std::string(field.bytes);
+        if (field.number == 2) value = field.integer != 0;
+        if (field.number == 3) value = static_cast<int64_t>(field.integer);
+        if (field.number == 4 && field.bytes.size() == sizeof(double)) {
+          std::memcpy(&value.emplace<double>(), field.bytes.data(), sizeof(double));
+        }
+      }
+    }
+    flags[name] = value;
+  }
+};
+
+}  // namespace xlaplug::sdk

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "xlaplug/sdk/error.h"
+
+namespace xlaplug::sdk {
+
+// The end of some work. Copies refer to the same work, and any thread may use them.
+class Event {
+ public:
+  using Outcome = std::optional<Error>;
+
+  // Of work that has succeeded already.
+  Event() = default;
+
+  // Of work that goes on until Finish is called.
+  static Event Pending() {
+    Event event;
+    event.state_ = std::make_shared<State>();
+    return event;
+  }
+
+  static Event Failed(const Error& error) {
+    const Event event = Pending();
+    event.Finish(error);
+    return event;
+  }
+
+  // Only the first call counts.
+  void Finish(const Outcome& error = std::nullopt) const {
+    if (!state_) return;
+    std::unique_lock lock(state_->mutex);
+    if (std::exchange(state_->ended, true)) return;
+    state_->outcome = error;
+    const auto callbacks = std::move(state_->callbacks);
+    lock.unlock();
+    state_->changed.notify_all();
+    for (const auto& callback : callbacks) callback(error);
+  }
+
+  bool IsReady() const {
+    if (!state_) return true;
+    std::lock_guard lock(state_->mutex);
+    return state_->ended;
+  }
+
+  // Throws the work's error.
+  void Await() const {
+    if (!state_) return;
+    std::unique_lock lock(state_->mutex);
+    state_->changed.wait(lock, [&] { return state_->ended; });
+    if (state_->outcome) throw *state_->outcome;
+  }
+
+  void OnReady(std::function<void(const Outcome&)> callback) const {
+    if (!state_) return callback(std::nullopt);
+    std::unique_lock lock(state_->mutex);
+    if (!state_->ended) return state_->callbacks.push_back(std::move(callback));
+    lock.unlock();
+    callback(state_->outcome);
+  }
+
+  // Runs `work` once this has succeeded. The result ends with that work, or with this error.
+  Event Then(std::function<void()> work) const {
+    const Event next = Pending();
+    OnReady([next, work = std::move(work)](Outcome outcome) {
+      try {
+        if (!outcome) work();
+      } catch (const Error& error) {
+        outcome = error;
+      } catch (const std::exception& failure) {
+        outcome = Error(PJRT_Error_Code_INTERNAL, failure.what());
+      }
+      next.Finish(outcome);
+    });
+    return next;
+  }
+
+  // Ends when both have, with the first error.
+  Event And(const Event& other) const {
+    const Event both = Pending();
+    OnReady([both, other](const Outcome& first) {
+      other.OnReady([both, first](const Outcome& second) { both.Finish(first ? first : second); });
+    });
+    return both;
+  }
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool ended = false;
+    Outcome outcome;
+    std::vector<std::function<void(const Outcome&)>> callbacks;
+  };
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace xlaplug::sdk

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+#include "xlaplug/sdk/error.h"
+
+namespace xlaplug::sdk {
+
+// On the device an array is dense and row-major, and an element takes at least a byte.
+struct Shape {
+  PJRT_Buffer_Type type;
+  std::vector<int64_t> dims;
+
+  size_t ElementSize() const {
+    switch (type) {
+      case PJRT_Buffer_Type_INVALID:
+      case PJRT_Buffer_Type_TOKEN:
+        throw Unimplemented("This plugin has no buffers of that element type.");
+      case PJRT_Buffer_Type_S16:
+      case PJRT_Buffer_Type_U16:
+      case PJRT_Buffer_Type_F16:
+      case PJRT_Buffer_Type_BF16:
+        return 2;
+      case PJRT_Buffer_Type_S32:
+      case PJRT_Buffer_Type_U32:
+      case PJRT_Buffer_Type_F32:
+        return 4;
+      case PJRT_Buffer_Type_S64:
+      case PJRT_Buffer_Type_U64:
+      case PJRT_Buffer_Type_F64:
+      case PJRT_Buffer_Type_C64:
+        return 8;
+      case PJRT_Buffer_Type_C128:
+        return 16;
+      default:
+        return 1;
+    }
+  }
+
+  size_t ByteSize() const {
+    size_t size = ElementSize();
+    for (int64_t dim : dims) {
+      if (dim < 0 || __builtin_mul_overflow(size, dim, &size)) {
+        throw InvalidArgument("An array's dimensions are negative or too large.");
+      }
+    }
+    return size;
+  }
+
+  std::vector<int64_t> RowMajorOrder() const {
+    std::vector<int64_t> minor_to_major;
+    for (size_t axis = dims.size(); axis-- > 0;) minor_to_major.push_back(axis);
+    return minor_to_major;
+  }
+
+  // In bytes, for a dense array with its axes in this order.
+  std::vector<int64_t> Strides(const std::vector<int64_t>& minor_to_major) const {
+    std::vector<int64_t> strides(dims.size());
+    int64_t stride = ElementSize();
+    for (int64_t axis : minor_to_major) {
+      strides.at(axis) = stride;
+      stride *= dims[axis];
+    }
+    return strides;
+  }
+
+  std::vector<int64_t> Strides() const { return Strides(RowMajorOrder()); }
+};
+
+// Copies an array between two layouts in host memory.
+inline void Rearrange(const Shape& shape, const char* from, const int64_t* from_strides, char* to,
+                      const int64_t* to_strides, size_t axis = 0) {
+  if (axis == shape.dims.size()) return void(std::memcpy(to, from, shape.ElementSize()));
+  for (int64_t i = 0; i < shape.dims[axis]; ++i) {
+    Rearrange(shape, from + i * from_strides[axis], from_strides, to + i * to_strides[axis],
+              to_strides, axis + 1);
+  }
+}
+
+}  // namespace xlaplug::sdk

@@ -1,0 +1,92 @@
+// Turns a statement into a PJRT function, and fills the slots that have none.
+#pragma once
+
+#include <cstring>
+
+#include "xlaplug/sdk/error.h"
+
+namespace xlaplug::sdk {
+
+template <typename Args>
+PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body)(Args&)) noexcept {
+  try {
+    if (args == nullptr || args->struct_size < least_size) {
+      throw InvalidArgument(name + std::string(" was given a struct that is too short."));
+    }
+    body(*args);
+    return nullptr;
+  } catch (const Error& error) {
+    return new PJRT_Error(error.code, error.what());
+  } catch (const std::bad_alloc&) {
+    return new PJRT_Error(PJRT_Error_Code_RESOURCE_EXHAUSTED, "Out of memory.");
+  } catch (const std::exception& failure) {
+    return new PJRT_Error(PJRT_Error_Code_INTERNAL, failure.what());
+  }
+}
+
+// The statement sees the arguments as `a`. It needs a PJRT_Api named `table` in scope.
+#define XLAPLUG_SDK_SLOT(name, ...) \
+  XLAPLUG_SDK_SIZED_SLOT(name, name##_Args_STRUCT_SIZE, __VA_ARGS__)
+#define XLAPLUG_SDK_SIZED_SLOT(name, least_size, ...)                                   \
+  table.name = [](name##_Args* args) {                                                  \
+    return ::xlaplug::sdk::Guarded<name##_Args>(                                        \
+        #name, least_size, args, []([[maybe_unused]] name##_Args& a) { __VA_ARGS__; }); \
+  }
+
+inline PJRT_Error* Absent(const char* name) {
+  return new PJRT_Error(PJRT_Error_Code_UNIMPLEMENTED, name + std::string(" is not implemented."));
+}
+
+inline void FillWithAbsent(PJRT_Api& table) {
+  // First every slot, since the header may be newer than the list below.
+  PJRT_Error* (*const any)(void*) = [](void*) { return Absent("That function"); };
+  for (size_t at = offsetof(PJRT_Api, PJRT_Error_Destroy); at < sizeof(table); at += sizeof(any)) {
+    std::memcpy(reinterpret_cast<char*>(&table) + at, &any, sizeof(any));
+  }
+#define XLAPLUG_SDK_ABSENT(name) table.name = [](name##_Args*) { return Absent(#name); }
+  XLAPLUG_SDK_ABSENT(PJRT_Device_MemoryStats);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_SizeOfGeneratedCodeInBytes);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_GetCostAnalysis);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_OutputMemoryKinds);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_OptimizedProgram);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_Serialize);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_DeserializeAndLoad);
+  XLAPLUG_SDK_ABSENT(PJRT_LoadedExecutable_Fingerprint);
+  XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_Destroy);
+  XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_AddChunk);
+  XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_TotalBytes);
+  XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_GranuleSize);
+  XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_CurrentBytes);
+  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Create);
+  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_PlatformName);
+  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_PlatformVersion);
+  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_GetDeviceDescriptions);
+  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Serialize);
+  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Attributes);
+  XLAPLUG_SDK_ABSENT(PJRT_Compile);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_CreateViewOfDeviceBuffer);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_Fingerprint);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_TopologyDescription);
+  XLAPLUG_SDK_ABSENT(PJRT_Executable_GetCompiledMemoryStats);
+  XLAPLUG_SDK_ABSENT(PJRT_ExecuteContext_Create);
+  XLAPLUG_SDK_ABSENT(PJRT_ExecuteContext_Destroy);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_Destroy);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_TransferData);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_CreateBuffersForAsyncHostToDevice);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_RetrieveBuffer);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_Device);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_BufferCount);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_BufferSize);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_SetBufferError);
+  XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_AddMetadata);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_DmaMap);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_DmaUnmap);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_CreateUninitializedBuffer);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_UpdateGlobalProcessInfo);
+  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Deserialize);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_CreateAliasBuffer);
+  XLAPLUG_SDK_ABSENT(PJRT_Client_FulfillAliasBuffer);
+#undef XLAPLUG_SDK_ABSENT
+}
+
+}  // namespace xlaplug::sdk

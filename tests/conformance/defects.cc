@@ -1,0 +1,104 @@
+// The real CPU plugin, REAL_LIBRARY, with the one defect that the variable DEFECT names.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
+#include <string>
+
+#include "pjrt_c_api.h"
+
+namespace {
+
+const PJRT_Api* real;
+PJRT_Api table;
+
+// `a` is the arguments, and `call()` the real function.
+#define PLANT(name, function, ...)                                            \
+  if (defect == name) {                                                       \
+    table.function = []([[maybe_unused]] function##_Args* a) -> PJRT_Error* { \
+      [[maybe_unused]] const auto call = [&] { return real->function(a); };   \
+      __VA_ARGS__;                                                            \
+    };                                                                        \
+  }
+#define AFTER(name, function, ...) \
+  PLANT(name, function, if (auto* error = call()) return error; __VA_ARGS__; return nullptr)
+#define BEFORE(name, function, ...) PLANT(name, function, __VA_ARGS__; return call())
+
+void Plant(const std::string& defect) {
+  if (defect == "null slot") table.PJRT_Memory_ToString = nullptr;
+  if (defect == "short table") table.struct_size -= 8;
+  BEFORE("size ignored", PJRT_Buffer_ElementType, a->struct_size = sizeof(*a))
+  AFTER("overrun", PJRT_Plugin_Attributes, reinterpret_cast<char*>(a)[sizeof(*a)] = 0)
+  AFTER("error is ok", PJRT_Error_GetCode, a->code = PJRT_Error_Code_OK)
+  AFTER("attributes twice", PJRT_Plugin_Attributes, static PJRT_NamedValue two[2];
+        two[0] = two[1] = a->attributes[0]; a->attributes = two; a->num_attributes = 2)
+  AFTER("terminator", PJRT_Client_PlatformName, ++a->platform_name_size)
+  BEFORE("unknown option", PJRT_Client_Create, if (a->num_options > 1) std::abort())
+  BEFORE("no client", PJRT_Client_Create, std::abort())
+  AFTER("equal ids", PJRT_DeviceDescription_Id, a->id /= 2)
+  AFTER("one kind id", PJRT_Memory_Kind_Id, a->kind_id = 1)
+  BEFORE("strides ignored", PJRT_Client_BufferFromHostBuffer, a->byte_strides = nullptr,
+         a->num_byte_strides = 0)
+  BEFORE("always shares", PJRT_Client_BufferFromHostBuffer,
+         a->host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableZeroCopy)
+  PLANT("never deletes", PJRT_Buffer_Delete, return nullptr)
+  BEFORE("null crashes", PJRT_Buffer_Destroy, if (!a->buffer) std::abort())
+  BEFORE("hangs", PJRT_Buffer_UnpaddedDimensions, sleep(60))
+  PLANT("calls twice", PJRT_Event_OnReady, call(); return call())
+  PLANT("errors lost", PJRT_Event_Error, return nullptr)
+  AFTER("one fingerprint", PJRT_Executable_Fingerprint, a->executable_fingerprint = "x",
+        a->executable_fingerprint_size = 1)
+  AFTER("results swapped", PJRT_LoadedExecutable_Execute,
+        if (a->num_args == 3) std::swap(a->output_lists[0][0], a->output_lists[0][1]))
+  BEFORE("sine is cosine", PJRT_Client_Compile,
+         std::string code(a->program->code, a->program->code_size);
+         if (size_t at = code.find(".sine"); at != code.npos) code.insert(at + 1, "co");
+         PJRT_Program changed = *a->program; changed.code = code.data();
+         changed.code_size = code.size(); a->program = &changed)
+  BEFORE("always donates", PJRT_LoadedExecutable_Execute,
+         a->options->num_non_donatable_input_indices = 0)
+  AFTER("cut short", PJRT_Executable_Serialize, a->serialized_bytes_size /= 2)
+  BEFORE("copy stays", PJRT_Buffer_CopyToDevice,
+         PJRT_Buffer_Device_Args home{PJRT_Buffer_Device_Args_STRUCT_SIZE, nullptr, a->buffer,
+                                      nullptr};
+         real->PJRT_Buffer_Device(&home); a->dst_device = home.device)
+  BEFORE(
+      "shared staging", PJRT_Client_BufferFromHostBuffer, static char staging[1 << 17];
+      if (a->num_dims == 1 && a->dims[0] == 1 << 15) {
+        a->data = std::memcpy(staging, a->data, sizeof(staging));
+        usleep(2000);
+      })
+  AFTER("other platform", PJRT_TopologyDescription_PlatformName, a->platform_name_size = 2)
+  if (std::getenv("OFF_THE_CPU")) {
+    table.extension_start = nullptr;
+    table.PJRT_Buffer_IsOnCpu = [](auto* a) -> PJRT_Error* {
+      return a->is_on_cpu = false, nullptr;
+    };
+  }
+  if (defect == "no memory kinds") table.PJRT_Memory_Kind = nullptr;
+  if (defect.rfind("lacks ", 0) == 0) {
+    // The real plugin has no topologies to create, and says so with the right status.
+    PJRT_Error* (*const lacking)(void*) = [](void*) {
+      PJRT_TopologyDescription_Create_Args args{};
+      args.struct_size = sizeof(args);
+      return real->PJRT_TopologyDescription_Create(&args);
+    };
+    std::istringstream slots(defect.substr(6));
+    for (size_t slot; slots >> slot;) {
+      std::memcpy(reinterpret_cast<char*>(&table) + 8 * (5 + slot), &lacking, sizeof(lacking));
+    }
+  }
+}
+
+}  // namespace
+
+extern "C" const PJRT_Api* GetPjrtApi() {
+  if (real != nullptr) return &table;
+  real = reinterpret_cast<const PJRT_Api* (*)()>(
+      dlsym(dlopen(REAL_LIBRARY, RTLD_NOW), "GetPjrtApi"))();
+  table = *real;
+  Plant(std::getenv("DEFECT") ? std::getenv("DEFECT") : "");
+  return &table;
+}

@@ -1,0 +1,109 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import xlaplug
+from support.environments import build_library, forwarding_to
+from support.fake import cxx
+from support.processes import document_of, run_cli, run_python
+from support.programs import DOUBLE
+from xlaplug import layer
+from xlaplug.checks.elf import read_elf
+from xlaplug.scaffold.writing import write_package
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_with_a_space(tmp_path, monkeypatch):
+    (tmp_path / "my work").mkdir()
+    monkeypatch.chdir(tmp_path / "my work")
+
+
+def install_and_test(name, site):
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade"]
+    subprocess.run([*pip, "--target", site.root, f"./{name}"], check=True)
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", name], capture_output=True, text=True
+    )
+    assert tests.returncode == 0, tests.stdout
+    return tests.stdout
+
+
+def test_a_package_around_a_library(site, cpu_library, tmp_path):
+    library = build_library(tmp_path / "it's" / "libpjrt_x.so", forwarding_to(cpu_library))
+    assert run_cli("new", "Acme-One", "--library", library).returncode == 0
+    assert "3 xfailed" in install_and_test("Acme-One", site)
+    listed = {x["name"]: x for x in document_of(run_cli("list", "--json"))["plugins"]}
+    assert (sorted(listed), listed["acme_one"]["library"]) == (
+        ["acme_one", "cpu", "cuda", "tpu"],
+        str(library),
+    )
+
+
+def test_a_native_package(site):
+    assert "csrc/backend.cc" in document_of(run_cli("new", "zeta", "--native", "--json"))["files"]
+    assert "failed" not in install_and_test("zeta", site)
+    assert read_elf(site.root / "zeta/libpjrt_zeta.so").defined == {"GetPjrtApi"}
+    script = f"""
+        import jax
+        print(jax.default_backend(), len(jax.devices()))
+        try:
+            xlaplug.create_client("zeta").compile({DOUBLE!r})
+        except xlaplug.errors.UnimplementedError as error:
+            print("not implemented" in str(error))
+    """
+    result = run_python(script, JAX_PLATFORMS="zeta", XLAPLUG_ZETA_DEVICE_COUNT=3)
+    assert result.stdout == "zeta 3\nTrue\n", result.stderr
+
+
+def test_a_backend_that_computes_in_the_background(tmp_path):
+    library = tmp_path / "libpjrt_doubler.so"
+    cxx(
+        "-shared",
+        "-fvisibility=hidden",
+        "-pthread",
+        Path(__file__).with_name("doubler.cc"),
+        "-o",
+        library,
+    )
+    rules = "running-1,running-2,running-5,running-8,threads-3,multidevice-3,compiling-11,events"
+    report = document_of(run_cli("check", library, "--json", "--rule", rules))
+    assert [x for x in report["results"] if x["verdict"] != "pass"] == []
+    # The last lines of this test show that JAX does without whatever the SDK leaves out.
+    slots = (layer.include_path() / "xlaplug/sdk/slots.h").read_text()
+    untried = [
+        x for row in report["readiness"] if row["framework"] == "JAX" for x in row["untried"]
+    ]
+    assert [name for name in untried if f"ABSENT({name})" in slots] == []
+
+    client = xlaplug.create_client(library)
+    flags = {"a": "text", "b": True, "c": -3, "d": 0.5, "describe": True}
+    with pytest.raises(xlaplug.Error, match=r"2x2 on 3 2 1 0 a=text b=1 c=-3 d=0\.5"):
+        client.compile(DOUBLE, replicas=2, partitions=2, devices=client.devices[::-1], flags=flags)
+    for options, message in (
+        ({"count": "x"}, "is a string. Give an integer"),
+        ({"x": 1}, "are: count"),
+    ):
+        with pytest.raises(xlaplug.errors.InvalidArgumentError, match=message):
+            xlaplug.create_client(library, options)
+    script = "import jax; print(np.asarray(jax.jit(lambda x: x + x)(np.arange(8.0)))[7])"
+    result = run_python(script, JAX_PLATFORMS="library", PJRT_LIBRARY_PATH=library)
+    assert result.stdout == "14.0\n", result.stderr
+
+
+@pytest.mark.parametrize("name", ["", "2fast", "a b", "../up", "é", "class", "json", "cpu", "a_"])
+def test_names_that_cannot_be_a_package(name):
+    with pytest.raises(xlaplug.errors.InvalidArgumentError, match=r"cannot name|is taken"):
+        write_package(name, None, print)
+    assert os.listdir() == []
+
+
+def test_nothing_is_overwritten_or_left_half_made():
+    Path("acme").write_text("mine")
+    with pytest.raises(xlaplug.Error, match="exists already"):
+        write_package("acme", None, print)
+    with pytest.raises(xlaplug.Error, match="is no PJRT plugin"):
+        write_package("other", "acme", print)
+    assert (os.listdir(), Path("acme").read_text()) == (["acme"], "mine")
