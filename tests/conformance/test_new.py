@@ -42,6 +42,12 @@ def test_a_package_around_a_library(site, cpu_library, tmp_path):
     )
 
 
+def test_a_library_that_cannot_start_is_not_excused(defective):
+    result = run_cli("new", "dead", "--library", defective, DEFECT="no client")
+    assert (result.returncode, "client-1" in result.stderr) == (0, True)
+    assert "client-1" not in Path("dead/src/dead/__init__.py").read_text()
+
+
 def test_a_native_package(site):
     assert "csrc/backend.cc" in document_of(run_cli("new", "zeta", "--native", "--json"))["files"]
     assert "failed" not in install_and_test("zeta", site)
@@ -93,7 +99,9 @@ def test_a_backend_that_computes_in_the_background(tmp_path):
     assert result.stdout == "14.0\n", result.stderr
 
 
-@pytest.mark.parametrize("name", ["", "2fast", "a b", "../up", "é", "class", "json", "cpu", "a_"])
+@pytest.mark.parametrize(
+    "name", ["", "2fast", "a b", "../up", "é", "class", "json", "cpu", "a_", "torch-xla"]
+)
 def test_names_that_cannot_be_a_package(name):
     with pytest.raises(xlaplug.errors.InvalidArgumentError, match=r"cannot name|is taken"):
         write_package(name, None, print)

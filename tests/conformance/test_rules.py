@@ -102,6 +102,11 @@ def test_a_client_that_crashes_is_blamed_once(defective, monkeypatch):
     assert "SIGABRT in PJRT_Client_Create" in report["results"][0]["message"]
 
 
+def test_a_known_group_covers_its_rules():
+    report = run_suite(Request("cpu"), select_rules(["packaging-1"]), {"Packaging": "later"})
+    assert report["results"][0]["known"] == "later"
+
+
 def test_what_a_framework_would_miss(defective, monkeypatch):
     monkeypatch.setenv("DEFECT", "no memory kinds")
     rows = check(defective, "memories-6")[0]["readiness"]

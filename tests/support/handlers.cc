@@ -12,7 +12,7 @@ std::atomic<bool> gate_fails = false;
 std::atomic<int> waiting = 0;
 
 bool StateVersion(XLA_FFI_CallFrame* frame, int minor) {
-  XLA_FFI_Extension_Base* question = frame->extension_start;
+  auto* question = frame->extension_start;
   if (question == nullptr || question->type != XLA_FFI_Extension_Metadata) return false;
   XLA_FFI_Metadata* answer = reinterpret_cast<XLA_FFI_Metadata_Extension*>(question)->metadata;
   answer->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, 0, minor};

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xlaplug.conformance.raw import Api, NamedValues, Unsupported, expect, make
+from xlaplug.conformance.raw import Api, NamedValues, Refusal, Unsupported, expect, make
 from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.programs import compile_options
@@ -69,7 +69,7 @@ DOUBLE = function("%0 = stablehlo.add %a, %a : $a", [X], [X])
 
 
 def expect_same(actual: Array, wanted: Array, subject: str, tolerance: float = 0) -> None:
-    if tolerance:
+    if tolerance and wanted.dtype.kind in "fc":
         same = np.allclose(actual, wanted, tolerance, tolerance, equal_nan=True)
     else:
         same = actual.tobytes() == wanted.tobytes()
@@ -117,6 +117,12 @@ class Bench:
         self.keep(values)
         expect(client, "PJRT_Client_Create reported success but gave no client.")
         return client
+
+    def second_client(self) -> int:
+        try:
+            return self.own("Client", self.create_client(self.options))
+        except Refusal as refusal:
+            raise Unsupported(f"There can be only one client. {refusal}") from None
 
     @property
     def devices(self) -> list[int]:

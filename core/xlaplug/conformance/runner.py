@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xlaplug.conformance import readiness
-from xlaplug.conformance.registry import Needs, Rule, all_rules
+from xlaplug.conformance.registry import Needs, Rule, all_rules, select_rules
 from xlaplug.isolation.parent import Outcome, describe_status, fatal_lines
 from xlaplug.tools.request import Request
 
@@ -20,6 +20,8 @@ _STAGES = {
     Needs.INITIALIZED: ("table-8", "the plugin does not initialize"),
     Needs.CLIENT: ("client-1", "there is no client"),
 }
+
+STARTING_RULES = [name for name, _ in _STAGES.values()]
 
 
 class _Run:
@@ -94,7 +96,11 @@ def run_suite(
     with tempfile.TemporaryDirectory(prefix="xlaplug-check-") as folder:
         while run.pending:
             run.start_child(Path(folder, "whereabouts"), on_step)
-    known = {**run.facts["known"], **known}
+    known = {
+        rule.name: reason
+        for name, reason in {**run.facts["known"], **known}.items()
+        for rule in select_rules([name])
+    }
     results = []
     for rule in all_rules():
         if rule.name in run.verdicts:

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import xlaplug
 from xlaplug import layer
 from xlaplug.checks.elf import read_elf
 from xlaplug.conformance.registry import all_rules
-from xlaplug.conformance.runner import run_suite
+from xlaplug.conformance.runner import STARTING_RULES, run_suite
 from xlaplug.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.plugins.selection import select
@@ -20,7 +21,11 @@ from xlaplug.tools.request import Request
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # As a package it would hide, or be hidden by, what the plugin needs; as a platform it is JAX's.
-_TAKEN = "cpu cuda gpu rocm tpu library tests jax jaxlib numpy pytest rich torch typer xlaplug"
+_TAKEN = (
+    "cpu cuda gpu rocm tpu library tests cloudpickle elftools jax jaxlib jax_plugins ml_dtypes "
+    "numpy packaging pip psutil pytest rich scipy setuptools torch torch_xla typer xla_plugins "
+    "xlaplug xlaplug_cli xlaplug_plugins"
+)
 
 
 def write_package(name: str, library: str | None, on_step: Callable[[str], None]) -> dict[str, Any]:
@@ -89,8 +94,14 @@ def _about_library(library: Path, on_step: Callable[[str], None]) -> dict[str, s
     failures = [
         f"        {x['rule']!r}: {x['known'] or x['message']!r},\n"
         for x in results
-        if x["verdict"] == "fail"
+        if x["verdict"] == "fail" and x["rule"] not in STARTING_RULES
     ]
+    if failed := [x["rule"] for x in results if x["verdict"] == "fail"]:
+        warnings.warn(
+            f"The library breaks {', '.join(failed)}; `xlaplug check` says how. These are listed "
+            "as known failures, except one that keeps it from starting.",
+            stacklevel=1,
+        )
     example = '        # Option("lanes", int, "Lanes per chip.", minimum=1, env=["LANES"]),\n'
     return {
         "path": repr(str(library)),

@@ -160,3 +160,9 @@ def uninitialized(b: Bench) -> None:
     made = b.api("Client_CreateUninitializedBuffer", client=b.client, device=b.devices[0], **fields)
     answer = b.api("Buffer_Dimensions", buffer=b.own("Buffer", made.buffer))
     expect_equal(words(answer.dims, answer.rank, ctypes.c_int64), [2, 5], "The shape")
+
+
+@rule(17, "Two live buffers have different unsafe pointers.")
+def unsafe_pointers(b: Bench) -> None:
+    first, second = (b.api("Buffer_UnsafePointer", buffer=b.ready(b.put(X))).data for _ in "12")
+    expect(first != second, f"Both are {first:#x}.")

@@ -1,7 +1,8 @@
 import re
+from contextlib import suppress
 
 from xlaplug.conformance.bench import Bench, X
-from xlaplug.conformance.raw import Refusal, Unsupported, expect, expect_equal
+from xlaplug.conformance.raw import Unsupported, expect, expect_equal
 from xlaplug.conformance.registry import Needs, rule
 
 
@@ -36,9 +37,16 @@ def destroy_null(b: Bench) -> None:
 @rule(6, "A second client comes and goes without harm to the first.")
 def independent(b: Bench) -> None:
     buffer = b.put(X)
-    try:
-        second = b.create_client(b.options)
-    except Refusal as refusal:
-        raise Unsupported(f"There can be only one. {refusal}") from None
-    b.api("Client_Destroy", client=second)
+    b.destroy(b.second_client())
     b.expect_value(buffer, X, "The first client's array")
+
+
+@rule(7, "A client that has been used can be destroyed.")
+def used(b: Bench) -> None:
+    first, b.client = b.client, b.second_client()
+    try:
+        b.expect_value(b.put(X), X, "The second client's array")
+        with suppress(Unsupported):
+            b.ready(b.run(b.compile(), b.put(X))[0])
+    finally:
+        b.client = first

@@ -107,7 +107,7 @@ def outputs(b: Bench) -> None:
     types = [TYPES[x] for x in words(answer.types, answer.count, ctypes.c_int)]
     expect_equal(types, ["float32", "int32", "float32"], "The list of types")
     answer = b.api("Executable_OutputDimensions", executable=executable)
-    expect_equal(words(answer.ranks, 3), [2, 0, 1], "The list of ranks")
+    expect_equal(words(answer.ranks, answer.count), [2, 0, 1], "The list of ranks")
     expect_equal(words(answer.dims, 3, ctypes.c_int64), [2, 3, 8], "The list of dimensions")
 
 

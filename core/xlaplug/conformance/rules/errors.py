@@ -8,8 +8,14 @@ from xlaplug.conformance.registry import Needs, rule
 
 def _provoke(b: Bench, number: int = 0) -> int:
     error = b.api.send("Plugin_Attributes", make("Plugin_Attributes", number))
+    if not error and b.client:
+        error = b.api.send(
+            "Client_LookupDevice", make("Client_LookupDevice", client=b.client, id=-1 - number)
+        )
     if not error:
-        raise Unsupported("A short struct was accepted, so there is no error to examine.")
+        error = b.api.send("TopologyDescription_Create", make("TopologyDescription_Create", number))
+    if not error:
+        raise Unsupported("Nothing was refused, so there is no error to examine.")
     return error
 
 

@@ -1,4 +1,5 @@
 import time
+from functools import partial
 
 import numpy as np
 
@@ -118,3 +119,11 @@ def outlives_buffer(b: Bench) -> None:
 @rule(11, "Destroying a null event does nothing.", Needs.INITIALIZED)
 def destroy_null(b: Bench) -> None:
     b.api("Event_Destroy", event=0)
+
+
+@rule(12, "A callback may destroy its own event, as frameworks do.")
+def destroyed_in_callback(b: Bench) -> None:
+    for event in (_event(b, b.ready(b.put(X))), _slow_read(b)[0]):
+        calls = b.on_ready(event, partial(b.destroy, event))
+        b.soon(calls.copy)
+        expect_equal(calls, [0], "The list of errors that it was called with")

@@ -81,3 +81,13 @@ def partitions(b: Bench) -> None:
     rows = [[b.put(X[:4], device=devices[0])], [b.put(X[4:], device=devices[1])]]
     for device, (result,) in zip(devices, b.run_on_each(loaded, rows), strict=True):
         _expect_on(b, result, device, X[::-1])
+
+
+@rule(8, "Each device has a completion event, which fires.")
+def completion(b: Bench) -> None:
+    devices, events = b.several_devices()[:2], np.zeros(2, np.uintp)
+    b.run_on_each(
+        b.compile(devices=devices), [[b.put(X, device=x)] for x in devices], events=events
+    )
+    for event in events.tolist():
+        b.wait(event)

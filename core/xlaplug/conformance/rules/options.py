@@ -8,6 +8,8 @@ from xlaplug.conformance.registry import Needs, rule
 
 def _try(b: Bench, options: dict[str, Any]) -> None:
     """Either answer will do, as long as there is one."""
+    if b.client:
+        b.destroy(b.second_client())  # Otherwise the refusal might be of any second client.
     with suppress(Refusal):
         b.own("Client", b.create_client({**b.options, **options}))
 
@@ -27,9 +29,5 @@ def wrong_type(b: Bench) -> None:
 
 @rule(3, "The same options give the same devices, though the caller has overwritten the last ones.")
 def repeatable(b: Bench) -> None:
-    try:
-        second = b.own("Client", b.create_client(b.options))
-    except Refusal as refusal:
-        raise Unsupported(f"There can be only one client. {refusal}") from None
-    devices = b.api.handles("Client_AddressableDevices", client=second)
+    devices = b.api.handles("Client_AddressableDevices", client=b.second_client())
     expect_equal(list(map(b.id_of, devices)), list(map(b.id_of, b.devices)), "The list of ids")

@@ -4,6 +4,8 @@ import numpy as np
 
 from xlaplug.conformance.bench import DOUBLE, TYPES, Bench, X, function
 from xlaplug.conformance.raw import (
+    Refusal,
+    Unsupported,
     expect,
     expect_equal,
     make,
@@ -108,4 +110,14 @@ def identity(b: Bench) -> None:
 def context(b: Bench) -> None:
     context = b.own("ExecuteContext", b.api("ExecuteContext_Create").context)
     (result,) = b.run(b.compile(), b.put(X), options=make("ExecuteOptions", context=context))
+    b.expect_value(result, X + X, "The result")
+
+
+@rule(13, "A call that names its device gives the right result, or an error.")
+def named_device(b: Bench) -> None:
+    loaded = b.compile()
+    try:
+        (result,) = b.run(loaded, b.put(X), device=b.devices[0])
+    except Refusal as refusal:
+        raise Unsupported(str(refusal)) from None
     b.expect_value(result, X + X, "The result")

@@ -28,7 +28,8 @@ def _each_type(b: Bench, names: str) -> None:
         dtype = ArrayType(name, ()).dtype
         bits = np.random.default_rng(0).integers(0, 256, 21 * dtype.itemsize, np.uint8)
         if name in ("bool", "int4", "uint4"):
-            array = (bits % (2 if name == "bool" else 8)).astype(dtype)
+            array = (bits % (2 if name == "bool" else 16)).astype(np.int8)
+            array = (array - 8 * (name == "int4")).astype(dtype)
         else:
             # Without the exponent's top bit, so that none is a NaN.
             array = (bits & 0xBF if "int" not in name else bits).view(dtype)
@@ -194,3 +195,8 @@ def _check_shared(b: Bench, semantics: int) -> None:
     b.destroy(answer.buffer)
     b.wait(answer.done)
     expect_same(array, wanted, "The host memory")
+
+
+@rule(25, "Strides of zero, as of a broadcast array, are followed.")
+def broadcast(b: Bench) -> None:
+    _round_trip(b, np.broadcast_to(X, (3, 8)), strided=True)

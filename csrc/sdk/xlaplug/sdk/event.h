@@ -77,6 +77,8 @@ class Event {
         outcome = error;
       } catch (const std::exception& failure) {
         outcome = Error(PJRT_Error_Code_INTERNAL, failure.what());
+      } catch (...) {
+        outcome = Error(PJRT_Error_Code_INTERNAL, "The work threw an exception.");
       }
       next.Finish(outcome);
     });

@@ -3,6 +3,8 @@
 
 #include <deque>
 #include <mutex>
+#include <shared_mutex>
+#include <thread>
 
 #include "xlaplug/sdk/backend.h"
 
@@ -45,11 +47,39 @@ struct PJRT_Client : xlaplug::sdk::Handle {
     }
   }
 
+  // Lets the copies that are running end, and cancels those that still wait.
+  ~PJRT_Client() {
+    std::unique_lock lock(life->mutex);
+    life->ended = true;
+  }
+
+  // Runs a copy once `ready` has succeeded. If that is later, then on a thread of its own: the one
+  // that finishes an event may hold the lock or the queue that the copy needs.
+  xlaplug::sdk::Event After(const xlaplug::sdk::Event& ready, std::function<void()> copy) const {
+    using xlaplug::sdk::Event;
+    const Event start = ready.IsReady() ? ready : Event::Pending();
+    if (!start.IsReady()) {
+      ready.OnReady([start](const Event::Outcome& outcome) {
+        std::thread([start, outcome] { start.Finish(outcome); }).detach();
+      });
+    }
+    return start.Then([life = life, copy = std::move(copy)] {
+      std::shared_lock lock(life->mutex);
+      if (life->ended) throw xlaplug::sdk::Error(PJRT_Error_Code_CANCELLED, "The client is gone.");
+      copy();
+    });
+  }
+
   PJRT_Device* Find(int64_t id) const {
     if (id >= 0 && id < static_cast<int64_t>(devices.size())) return devices[id];
     throw xlaplug::sdk::InvalidArgument("There is no device " + std::to_string(id) + ".");
   }
 
+  struct Life {
+    std::shared_mutex mutex;
+    bool ended = false;
+  };
+  const std::shared_ptr<Life> life = std::make_shared<Life>();
   std::unique_ptr<xlaplug::sdk::Backend> backend;
   std::string name;
   std::string version;

@@ -21,6 +21,8 @@ PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body
     return new PJRT_Error(PJRT_Error_Code_RESOURCE_EXHAUSTED, "Out of memory.");
   } catch (const std::exception& failure) {
     return new PJRT_Error(PJRT_Error_Code_INTERNAL, failure.what());
+  } catch (...) {
+    return new PJRT_Error(PJRT_Error_Code_INTERNAL, name + std::string(" threw an exception."));
   }
 }
 

@@ -61,15 +61,17 @@ inline void Read(PJRT_Buffer_ToHostBuffer_Args& args) {
   if (args.dst_size < size) throw InvalidArgument("The destination is smaller than the array.");
   const Array array = args.src->Get();
   const std::vector<int64_t> strides = StridesOf(args.host_layout, array.shape);
-  args.event = new PJRT_Event(array.ready.Then([=, device = args.src->device, to = args.dst] {
-    const std::vector<int64_t> dense = array.shape.Strides();
-    if (size == 0) return;
-    if (strides == dense) {
-      return device->client->backend->CopyToHost(device->description.id, to, array.memory, size);
-    }
-    Rearrange(array.shape, ToHost(*device, array).data(), dense.data(), static_cast<char*>(to),
-              strides.data());
-  }));
+  args.event = new PJRT_Event(
+      args.src->device->client->After(array.ready, [=, device = args.src->device, to = args.dst] {
+        const std::vector<int64_t> dense = array.shape.Strides();
+        if (size == 0) return;
+        if (strides == dense) {
+          return device->client->backend->CopyToHost(device->description.id, to, array.memory,
+                                                     size);
+        }
+        Rearrange(array.shape, ToHost(*device, array).data(), dense.data(), static_cast<char*>(to),
+                  strides.data());
+      }));
 }
 
 inline void ReadRaw(PJRT_Buffer_CopyRawToHost_Args& args) {
@@ -78,9 +80,10 @@ inline void ReadRaw(PJRT_Buffer_CopyRawToHost_Args& args) {
   if (offset < 0 || size < 0 || size > whole - offset) {
     throw InvalidArgument("The range lies outside the buffer.");
   }
-  args.event = new PJRT_Event(array.ready.Then([=, device = args.buffer->device, to = args.dst] {
-    if (size != 0) std::memcpy(to, ToHost(*device, array).data() + offset, size);
-  }));
+  args.event = new PJRT_Event(args.buffer->device->client->After(
+      array.ready, [=, device = args.buffer->device, to = args.dst] {
+        if (size != 0) std::memcpy(to, ToHost(*device, array).data() + offset, size);
+      }));
 }
 
 // By way of the host.
@@ -89,7 +92,7 @@ inline PJRT_Buffer* Copy(PJRT_Buffer& buffer, PJRT_Device* target) {
   Backend* backend = target->client->backend.get();
   const int id = target->description.id;
   const Memory memory = backend->Allocate(id, source.shape.ByteSize());
-  const Event done = source.ready.Then([=, device = buffer.device] {
+  const Event done = target->client->After(source.ready, [=, device = buffer.device] {
     const std::vector<char> bytes = ToHost(*device, source);
     if (!bytes.empty()) backend->CopyToDevice(id, memory, bytes.data(), bytes.size());
   });
