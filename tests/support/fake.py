@@ -56,7 +56,7 @@ class Fake(os.PathLike):
 
     @property
     def is_loaded(self):
-        return str(self.path) in Path("/proc/self/maps").read_text()
+        return bytes(self.path) in Path("/proc/self/maps").read_bytes()
 
     def exchanged(self):
         return self.control.FakeExchanged().decode()
