@@ -132,7 +132,7 @@ def test_preloads_the_wheels_of_its_own_cuda(cuda, install, site, fake, major, o
     wanted.append(site.library("nvidia/cudnn/lib/libcudnn.so.9", fake))
     unwanted = site.library(f"nvidia/{other}/lib/libnvrtc.so.1", fake)
     cuda.before_load(install(major))
-    maps = Path("/proc/self/maps").read_text()
+    maps = Path("/proc/self/maps").read_text(errors="replace")
     assert [str(path) in maps for path in (*wanted, unwanted)] == [True, True, False]
 
 
