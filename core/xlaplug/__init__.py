@@ -1,7 +1,7 @@
 """Find, configure, load and diagnose PJRT plugins.
 
 The public API is what `__all__` lists here, and in `checks`, `conformance`, `errors`, `host`,
-`jax`, `layer`, `torch` and `torch_xla`.
+`jax`, `layer`, `spmd`, `torch` and `torch_xla`.
 """
 
 from importlib import import_module

@@ -1,4 +1,5 @@
 import os
+import re
 import select
 import subprocess
 import sys
@@ -7,8 +8,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
+import xlaplug
 from support.jobs import eventually
 from support.processes import document_of, run_cli
+from xlaplug.doctor import collective_probe
 from xlaplug.doctor.report import STAGES
 
 
@@ -22,9 +25,8 @@ def doctor(*arguments, **variables):
 
 
 def by_plugin(document):
-    return {
-        finding["plugin"]: (finding["id"], finding["severity"]) for finding in document["findings"]
-    }
+    findings = [f for f in document["findings"] if f["id"] != "collective-works"]
+    return {finding["plugin"]: (finding["id"], finding["severity"]) for finding in findings}
 
 
 def test_a_healthy_machine():
@@ -37,10 +39,20 @@ def test_a_healthy_machine():
     (cpu,) = [plugin for plugin in document["plugins"] if plugin["name"] == "cpu"]
     assert cpu["stages"] == dict.fromkeys(STAGES, "passed")
     assert "cpu_device_count=4" in document["findings"][0]["message"]
+    (summed,) = [f["message"] for f in document["findings"] if f["id"] == "collective-works"]
+    assert float(re.search(r"across 4 devices .* of (\S+) GB/s", summed)[1]) > 0
+
+
+def test_a_wrong_sum_is_caught(fake):
+    # The fake returns its argument, which is not the sum.
+    with pytest.raises(xlaplug.errors.DataLossError, match=r"has 1\.0 at element 0 .* not 3\.0"):
+        collective_probe.all_reduce(xlaplug.create_client(fake.path))
 
 
 def test_options_reach_the_probe():
-    assert "2 device(s)" in doctor("-o", "cpu_device_count=2")["findings"][0]["message"]
+    findings = doctor("-o", "cpu_device_count=1")["findings"]
+    assert "1 device(s)" in findings[0]["message"]
+    assert "collective-works" not in str(findings)
     _, finding = doctor("cpu", CPU_NUM_DEVICES="many")["findings"]
     assert (finding["id"], "CPU_NUM_DEVICES" in finding["message"]) == (
         "plugin-misconfigured",

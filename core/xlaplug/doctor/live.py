@@ -24,6 +24,7 @@ _STEPS = {
     "initialize": (2, "initialize-failed", "does not initialize"),
     "client": (3, "client-failed", "cannot make a client"),
     "program": (4, "program-failed", "cannot run a program"),
+    "collective": (4, "collective-failed", "runs on one device, but fails in an all-reduce on all"),
     "teardown": (4, "program-failed", "ran a program, but failed as its client was destroyed"),
 }
 _BREAKS_JAX = ("jax-failed", "jax-not-on-accelerator")
@@ -53,7 +54,7 @@ def try_plugin(
     outcome = subject.request.run("xlaplug.doctor.probe:probe", variables=variables)
     subject.probed = outcome.report
     if outcome.error is None:
-        return [_success(subject)], stages(len(STAGES), failed=False)
+        return [_success(subject), *_collective(subject)], stages(len(STAGES), failed=False)
     findings = list(_failure(subject, outcome))
     # Flags are for the accelerator's XLA, which may be newer than that of the spare plugin.
     if findings[0].id == "flag-refused" and info.priority == 0 and not subject.is_wanted:
@@ -92,6 +93,21 @@ def _success(subject: Subject) -> Finding:
     )
 
 
+def _collective(subject: Subject) -> Iterator[Finding]:
+    name, result = subject.info.name, subject.probed.get("collective", {})
+    if "unsupported" in result:
+        yield Finding(
+            "no-collectives", "info", f"{name} has no all-reduce: {result['unsupported']}"
+        )
+    elif result:
+        yield Finding(
+            "collective-works",
+            "ok",
+            f"{name} summed {result['bytes'] >> 20} MiB across {subject.probed['devices']} devices "
+            f"correctly, at a bus bandwidth of {result['bytes_per_second'] / 1e9:.3g} GB/s.",
+        )
+
+
 def _step_of(outcome: Outcome) -> tuple[int, str, str]:
     # Without a step, not even xlaplug's own compiled module loaded.
     return _STEPS[outcome.report.get("step", "load")]
@@ -123,5 +139,7 @@ def _failure(subject: Subject, outcome: Outcome) -> Iterator[Finding]:
         f"{name} {failure}: {message}",
         fix,
         command=command,
-        explains=_BREAKS_JAX if subject.is_accelerator else (),
+        explains=_BREAKS_JAX
+        if subject.is_accelerator and finding_id != "collective-failed"
+        else (),
     )

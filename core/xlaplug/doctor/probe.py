@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from xlaplug import _native
+from xlaplug.doctor import collective_probe
 from xlaplug.errors import DataLossError
 from xlaplug.isolation import child
 from xlaplug.isolation.child import Report
@@ -34,4 +35,7 @@ def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
             f"It gave a wrong answer: x + x is {(x + x).tolist()}, not {answer}.\n"
             "Do not use this plugin; report this to its vendor."
         )
+    if len(client.devices) > 1:
+        report(step="collective")
+        report(collective=collective_probe.all_reduce(client))
     report(step="teardown")

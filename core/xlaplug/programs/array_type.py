@@ -1,5 +1,6 @@
 """The element types under their three names, and an array's type."""
 
+from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -63,3 +64,7 @@ class ArrayType(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype_name}[{','.join(map(str, self.shape))}]"
+
+
+def mlir_type(dtype_name: str, shape: Iterable[int] = ()) -> str:
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{_ELEMENT_TYPES[dtype_name][0]}>"

@@ -21,6 +21,12 @@ _ADVICE = (
         r"No such compile option|While setting option",
         "Correct or remove that flag; each plugin and release has its own set.",
     ),
+    (
+        r"mix of layout constrained and unconstrained",
+        "Pin the layout of every all-reduce in the program, or of none: constrain_layout in HLO, "
+        "pin_layout in a framework. Those that the partitioner adds are never pinned, so in a "
+        "sharded program unpin all.",
+    ),
     (r"requires module with `main`", "Name the program's entry function @main."),
 )
 

@@ -1,5 +1,6 @@
 """StableHLO through jaxlib, which is slow to import, for programs that cannot do without."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from xlaplug.imports import import_jaxlib
 
 # jaxlib takes a version beyond its own to mean its own.
 _NEWEST = "9999.0.0"
+PORTABLE = re.compile(rb"ML\xefR.StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
 
 
 def is_bytecode(code: bytes) -> bool:
@@ -69,9 +71,11 @@ def _operations(parent: Any) -> Iterator[Any]:
 
 @contextmanager
 def _parsed(code: bytes) -> Iterator[Any]:
-    # By way of a portable artifact, the one form that jaxlib reads without jax's set of dialects.
-    portable = _serialize(code, _NEWEST)
     with _converters() as mlir, import_jaxlib("jaxlib.mlir.ir").Context() as context:
+        import_jaxlib("jaxlib.mlir.dialects.sdy").register_dialect(context)
+        # A portable artifact is the one form that jaxlib reads without jax's set of dialects.
+        # Making one rewrites Shardy's annotations, so one that is there already is kept.
+        portable = code if PORTABLE.match(code) else _serialize(code, _NEWEST)
         yield mlir.deserialize_portable_artifact(portable, context)
 
 

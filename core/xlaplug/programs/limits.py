@@ -4,7 +4,7 @@ import re
 
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 from xlaplug.programs import hlo
-from xlaplug.programs.signature import STRING_OR_COMMENT
+from xlaplug.programs.declarations import STRING_OR_COMMENT
 
 _SUSPECT = re.compile(
     r'"?mhlo\.layout_mode"?\s*=\s*"(?P<layout>[^"]*)"'

@@ -1,17 +1,16 @@
 """What a caller asks to have compiled, and what the plugin is then given."""
 
-import operator
 import re
 import warnings
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xlaplug.errors import Error, InvalidArgumentError
+from xlaplug.numbers import whole
 from xlaplug.programs import donation, hlo, limits
 from xlaplug.programs.compile_options import Flags, Spread, read_flags
+from xlaplug.programs.declarations import STRING_OR_COMMENT
 from xlaplug.programs.jaxlib_mlir import is_bytecode, to_text
-from xlaplug.programs.signature import STRING_OR_COMMENT
 from xlaplug.programs.source import ProgramSource, read_program
 
 # Bytecode spells out the names that it uses, so one without these needs no decoding.
@@ -55,8 +54,8 @@ def read_request(
     )
     return Request(
         read_program(program),
-        {name: _whole(name, n, 1) for name, n in counts.items() if n is not None},
-        tuple(sorted({_whole("donate", number, 0) for number in donors})),
+        {name: whole(name, n, 1) for name, n in counts.items() if n is not None},
+        tuple(sorted({whole("donate", number, 0) for number in donors})),
         read_flags({} if flags is None else flags),
     )
 
@@ -105,10 +104,3 @@ def _text_to_check(code: bytes) -> str:
             stacklevel=1,
         )
         return ""
-
-
-def _whole(name: str, value: Any, least: int) -> int:
-    with suppress(TypeError):
-        if not isinstance(value, bool) and least <= (number := operator.index(value)) < 2**31:
-            return number
-    raise InvalidArgumentError(f"{name} has {value!r}. Give a whole number from {least}.")

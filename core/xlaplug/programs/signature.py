@@ -1,19 +1,14 @@
 """Reads a program's parameter types, which PJRT has no call for."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlaplug.errors import UnimplementedError
-from xlaplug.programs import hlo
+from xlaplug.programs import declarations, hlo
 from xlaplug.programs.array_type import BY_MLIR_NAME, BY_XLA_NUMBER, ArrayType
 from xlaplug.programs.protobuf import integers
 
 DONATED = re.compile(r"tf\.aliasing_output|jax\.buffer_donor\W*true")
-STRING_OR_COMMENT = r'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*'
-_MAIN = re.compile(rf'(func\.func\s+(?:\w+\s+)?@"?main"?\s*\()|{STRING_OR_COMMENT}')
-_PUNCTUATION = re.compile(rf"{STRING_OR_COMMENT}|->|[(\[{{<>}}\]),]")
-_TENSOR = re.compile(r"tensor<((?:[\d?*]+x)*)(complex<\w+>|\w+)[>,]")
 
 
 class Signature(NamedTuple):
@@ -42,45 +37,14 @@ def from_hlo(program_format: str, code: bytes) -> Signature | None:
 
 def from_text(text: str) -> Signature | None:
     """From the declaration of `main` in StableHLO text."""
-    spans = parameter_spans(text)
+    spans = declarations.parameter_spans(text)
     if spans is None:
         return None
-    declarations = [_bare(text[span]) for span in spans]
+    types = [declarations.type_in(text[span]) for span in spans]
     return Signature(
-        tuple(_text_parameter(*pair) for pair in enumerate(declarations)),
+        tuple(_text_parameter(*pair) for pair in enumerate(types)),
         donated=tuple(index for index, span in enumerate(spans) if DONATED.search(text[span])),
     )
-
-
-def parameter_spans(text: str) -> list[slice] | None:
-    """Where `main` declares each parameter."""
-    main = next((match for match in _MAIN.finditer(text) if match[1]), None)
-    if main is None:
-        return None
-    spans, start = [], main.end()
-    for token in outer_punctuation(text, start):
-        if token[0] in (",", ")"):
-            spans.append(slice(start, token.start()))
-            start = token.end()
-    return [span for span in spans if _bare(text[span])]
-
-
-def outer_punctuation(text: str, start: int) -> Iterator[re.Match[str]]:
-    """The commas and outermost brackets of a list that is open at `start`, and its end."""
-    depth = 0
-    for token in _PUNCTUATION.finditer(text, start):
-        if token[0] in (")", "]", "}", ">"):
-            depth -= 1
-        if depth < 0 or (depth == 0 and len(token[0]) == 1):
-            yield token
-        if depth < 0:
-            return
-        if token[0] in ("(", "[", "{", "<"):
-            depth += 1
-
-
-def _bare(declaration: str) -> str:
-    return re.sub(rf"{STRING_OR_COMMENT}|\s", "", declaration)
 
 
 def _hlo_array(shape: memoryview) -> ArrayType | None:
@@ -96,17 +60,23 @@ def _hlo_parameter(index: int, shape: memoryview) -> ArrayType | None:
     return _hlo_array(shape)
 
 
-def _text_parameter(index: int, declaration: str) -> ArrayType | None:
-    declared_type = declaration.partition(":")[2]
-    tensor = _TENSOR.match(declared_type)
+def _text_parameter(index: int, declared_type: str) -> ArrayType | None:
     if declared_type.startswith(("tuple<", "!stablehlo.token")):
         raise _not_an_array(index)
-    if tensor is None or tensor[2] not in BY_MLIR_NAME:
+    tensor = declarations.tensor_parts(declared_type)
+    if tensor is None or tensor[1] not in BY_MLIR_NAME:
         return None
-    dimensions = tensor[1].split("x")[:-1]
-    if not all(map(str.isdecimal, dimensions)):
+    if (array := array_type_of(declared_type)) is None:
         raise _not_an_array(index)
-    return ArrayType(BY_MLIR_NAME[tensor[2]], tuple(map(int, dimensions)))
+    return array
+
+
+def array_type_of(declared_type: str) -> ArrayType | None:
+    """None unless it is a tensor of fixed shape and a known element type."""
+    dimensions, element = declarations.tensor_parts(declared_type) or ([], "")
+    if element not in BY_MLIR_NAME or not all(x.isdecimal() and len(x) < 20 for x in dimensions):
+        return None
+    return ArrayType(BY_MLIR_NAME[element], tuple(map(int, dimensions)))
 
 
 def _not_an_array(index: int) -> UnimplementedError:

@@ -11,9 +11,7 @@ from xlaplug.programs.diagnostics import explain, without_dumps
 _T = TypeVar("_T")
 Version: TypeAlias = tuple[int, ...]
 
-_DOTTED = r"v(\d{1,9})\.(\d{1,9})\.(\d{1,9})"
-_PRODUCER = re.compile(rb"ML\xefR.StableHLO_" + _DOTTED.encode(), re.DOTALL)
-_PARSER = re.compile(r"Failed to parse using StableHLO " + _DOTTED)
+_PARSER = re.compile(r"Failed to parse using StableHLO v(\d{1,9})\.(\d{1,9})\.(\d{1,9})")
 # XLA gives parse failures no status code of their own.
 _UNREADABLE = re.compile(r"Failed to parse|error: .*(unknown|unregistered|expected)", re.I)
 
@@ -36,7 +34,7 @@ def _convert(code: bytes, attributes: Mapping[str, object], refusal: Error) -> b
     """Raises `refusal`, explained, where converting cannot help."""
     newest = _version(attributes.get("stablehlo_current_version"))
     oldest = _version(attributes.get("stablehlo_minimum_version"))
-    producer = _PRODUCER.match(code)
+    producer = jaxlib_mlir.PORTABLE.match(code)
     declared = tuple(map(int, producer.groups())) if producer else None
     if declared and oldest and declared < oldest:
         raise explain(

@@ -1,26 +1,17 @@
-"""xlaplug for PyTorch programs. Importing this imports torch."""
-
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from importlib import import_module
 
 from xlaplug import errors
 from xlaplug.coordinator.api import Coordinator
-
-__all__ = ["CoordinatorStore"]
-
-try:
-    _distributed = import_module("torch.distributed")
-except ImportError as failure:
-    raise ImportError("xlaplug.torch needs PyTorch. Run: pip install torch") from failure
+from xlaplug.torch.tensors import torch
 
 # torch keeps only a store's C++ half alive, and its methods are in the Python half.
 _kept: list["CoordinatorStore"] = []
 
 
-class CoordinatorStore(_distributed.Store):  # type: ignore[name-defined, misc]
+class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
     """The coordinator as a `torch.distributed.Store`, for `init_process_group(store=...)`."""
 
     def __init__(self, coordinator: Coordinator) -> None:

@@ -1,0 +1,19 @@
+import operator
+import reprlib
+from contextlib import suppress
+from typing import Any
+
+from xlaplug.errors import InvalidArgumentError
+
+
+def whole(subject: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
+    """An integer of any type but bool, from `least` and below `limit`."""
+    bound = ""
+    with suppress(TypeError):
+        if not isinstance(value, bool) and least <= (number := operator.index(value)):
+            if number < limit:
+                return number
+            bound = f" to {limit - 1}"
+    raise InvalidArgumentError(
+        f"{subject} has {reprlib.repr(value)}. Give a whole number from {least}{bound}."
+    )

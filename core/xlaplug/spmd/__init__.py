@@ -1,0 +1,19 @@
+"""Many devices as one. XLA partitions and communicates; this places the data and asks for it."""
+
+from xlaplug.spmd.array import ShardedArray
+from xlaplug.spmd.collectives import all_gather, all_reduce, all_to_all, permute, reduce_scatter
+from xlaplug.spmd.executable import ShardedExecutable
+from xlaplug.spmd.mesh import Mesh
+from xlaplug.spmd.random import Generator
+
+__all__ = [
+    "Generator",
+    "Mesh",
+    "ShardedArray",
+    "ShardedExecutable",
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "permute",
+    "reduce_scatter",
+]

@@ -1,0 +1,119 @@
+"""The collectives in HLO, the only program format that carries a pinned layout."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from xlaplug.programs import hlo
+from xlaplug.spmd.split import Shape
+
+ELEMENTS = {
+    "bool": "pred",
+    **{f"int{bits}": f"s{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{f"complex{bits}": f"c{bits}" for bits in (64, 128)},
+    **{f"float8_{name}": f"f8{name}" for name in ("e4m3fn", "e5m2")},
+    "bfloat16": "bf16",
+}
+REDUCERS = {"sum": "add", "mean": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
+
+
+class Collective(NamedTuple):
+    """`split` is the dimension that is dealt out, and `joined` the one that is concatenated."""
+
+    kind: str
+    pinned: bool = False
+    op: str = ""
+    split: int | None = None
+    joined: int | None = None
+    pairs: tuple[tuple[int, int], ...] = ()
+
+    def result_shape(self, shape: Shape, width: int) -> Shape:
+        sizes = list(shape)
+        if self.split is not None:
+            sizes[self.split] //= width
+        if self.joined is not None:
+            sizes[self.joined] *= width
+        return tuple(sizes)
+
+
+def build(
+    call: Collective, dtype_name: str, shape: Shape, groups: Sequence[Sequence[int]]
+) -> bytes:
+    module, width = _Module(ELEMENTS[dtype_name]), len(groups[0])
+    x = module.add(shape, "parameter(0)")
+    result_shape = call.result_shape(shape, width)
+    common = f"replica_groups={_nested(groups)}" + ", constrain_layout=true" * call.pinned
+    common += ", to_apply=reducer" * bool(call.op)
+
+    if call.kind == "collective-permute":
+        pairs = _nested((group[a], group[b]) for group in groups for a, b in call.pairs)
+        y = module.add(shape, f"collective-permute({x}), source_target_pairs={pairs}")
+    elif call.kind == "all-reduce":
+        y = module.add(shape, f"all-reduce({x}), {common}")
+    elif call.kind == "all-to-all":
+        y = _all_to_all(module, x, call, width, common)
+    else:
+        # XLA wants this dimension outermost, and overrules even a pinned layout that has it not.
+        dimension = call.split or call.joined or 0
+        order = [dimension, *(d for d in range(len(shape)) if d != dimension)]
+        instruction = f"{call.kind}({module.transpose(x, order)}), dimensions={{0}}, {common}"
+        y = module.add(tuple(result_shape[d] for d in order), instruction)
+        y = module.transpose(y, list(map(order.index, range(len(order)))))
+
+    if call.op == "mean":
+        count = module.add((), f"constant({f'({width}, 0)' if 'complex' in dtype_name else width})")
+        divisor = module.add(result_shape, f"broadcast({count}), dimensions={{}}")
+        module.add(result_shape, f"divide({y}, {divisor})")
+    return hlo.from_own_text(module.text(call.kind, REDUCERS.get(call.op)).encode())
+
+
+class _Module:
+    """Arrays of one element type, all in row-major order. The last instruction is the result."""
+
+    def __init__(self, element: str) -> None:
+        self._element = element
+        self._lines: list[str] = []
+        self.shapes: dict[str, Shape] = {}
+
+    def add(self, shape: Shape, instruction: str, tuple_of: int = 0) -> str:
+        name = f"v{len(self._lines)}"
+        array = f"{self._element}[{_commas(shape)}]"
+        array += f"{{{_commas(reversed(range(len(shape))))}}}" * bool(shape)
+        declared = f"({', '.join([array] * tuple_of)})" if tuple_of else array
+        self._lines.append(f"{name} = {declared} {instruction}")
+        self.shapes[name] = shape
+        return name
+
+    def transpose(self, x: str, order: list[int]) -> str:
+        shape = tuple(self.shapes[x][d] for d in order)
+        return self.add(shape, f"transpose({x}), dimensions={{{_commas(order)}}}")
+
+    def text(self, name: str, reducer: str | None) -> str:
+        scalar = f"{self._element}[]"
+        operands = f"a = {scalar} parameter(0) b = {scalar} parameter(1)"
+        helper = f"reducer {{ {operands} ROOT c = {scalar} {reducer}(a, b) }}" if reducer else ""
+        return "\n".join([f"HloModule {name}", helper, "ENTRY main {", *self._lines, "}"])
+
+
+def _all_to_all(module: _Module, x: str, call: Collective, width: int, common: str) -> str:
+    """With one operand for each rank, since XLA crashes on the pinned form that takes one."""
+    shape = module.shapes[x]
+    piece = call._replace(joined=None).result_shape(shape, width)
+    sent = []
+    for i in range(width):
+        starts = (i * size * (d == call.split) for d, size in enumerate(piece))
+        bounds = ", ".join(f"[{a}:{a + size}]" for a, size in zip(starts, piece, strict=True))
+        sent.append(module.add(piece, f"slice({x}), slice={{{bounds}}}"))
+    exchanged = module.add(piece, f"all-to-all({_commas(sent)}), {common}", tuple_of=width)
+    got = [module.add(piece, f"get-tuple-element({exchanged}), index={i}") for i in range(width)]
+    instruction = f"concatenate({_commas(got)}), dimensions={{{call.joined}}}"
+    return module.add(call.result_shape(shape, width), instruction)
+
+
+def _commas(items: Iterable[object]) -> str:
+    return ",".join(map(str, items))
+
+
+def _nested(lists: Iterable[Iterable[int]]) -> str:
+    return "{" + _commas(f"{{{_commas(inner)}}}" for inner in lists) + "}"

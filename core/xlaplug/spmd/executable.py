@@ -1,0 +1,144 @@
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from xlaplug.errors import InvalidArgumentError, UnimplementedError
+from xlaplug.programs.compile_options import Flags
+from xlaplug.programs.jaxlib_mlir import to_text
+from xlaplug.programs.source import ProgramSource, read_program
+from xlaplug.runtime import ArrayType, Buffer, Executable
+from xlaplug.runtime.host_arrays import as_argument
+from xlaplug.spmd import annotations, placement
+from xlaplug.spmd.annotations import Port
+from xlaplug.spmd.array import ShardedArray
+from xlaplug.spmd.split import as_spec, names_of
+from xlaplug.storage.cache import CacheSpec
+
+if TYPE_CHECKING:
+    from xlaplug.spmd.mesh import Mesh
+
+
+class ShardedExecutable:
+    """A program on a mesh, from `Mesh.compile`. It takes sharded arrays or whole host arrays."""
+
+    def __init__(
+        self,
+        mesh: "Mesh",
+        program: ProgramSource,
+        donate: int | Iterable[int],
+        flags: Flags | None,
+        cache: CacheSpec,
+    ) -> None:
+        mesh._check_not_partial("A program")
+        read = annotations.read(to_text(read_program(program), whole=True), mesh._axes)
+        self._mesh = mesh
+        self._parameters, self._results = read.parameters, read.results
+        self._takes = [(port.split, port.type.dtype) for port in read.parameters]
+        self._gives = [(port.split, port.type.dtype) for port in read.results]
+        # Empty where the program's axes are in the mesh's order.
+        self._order = [] if read.order == sorted(read.order) else read.order
+        self._inverse = np.argsort(self._order).tolist()
+        self._executable = None
+        if devices := mesh.devices:
+            self._executable = mesh.client.compile(
+                read.text,
+                devices=[devices[position] for position in read.order],
+                partitions=mesh.size,
+                donate=donate,
+                flags=flags,
+                cache=cache,
+            )
+            self._check_compiler_agrees(self._executable)
+
+    @property
+    def mesh(self) -> "Mesh":
+        return self._mesh
+
+    @property
+    def executable(self) -> Executable | None:
+        """What each device runs, with the compiler's reports. None where no rank is present."""
+        return self._executable
+
+    @property
+    def parameter_types(self) -> tuple[ArrayType, ...]:
+        """Those of the whole arrays."""
+        return tuple(port.type for port in self._parameters)
+
+    @property
+    def parameter_specs(self) -> tuple[tuple[str | tuple[str, ...] | None, ...] | None, ...]:
+        """For `Mesh.put`, which places an argument once for many calls."""
+        described = (names_of(port.split, self._mesh._axes) for port in self._parameters)
+        return tuple(None if names is None else as_spec(names) for names in described)
+
+    def __call__(self, *arguments: object) -> tuple[ShardedArray, ...]:
+        if len(arguments) != len(self._takes):
+            raise InvalidArgumentError(
+                f"The program takes {len(self._takes)} argument(s) but got {len(arguments)}. Pass "
+                "one array for each parameter; JAX drops unused ones unless jit has "
+                "keep_unused=True."
+            )
+        mesh = self._mesh
+        columns = [
+            x._buffers
+            if type(x) is ShardedArray and x._mesh is mesh and (x._split, x._dtype) == wanted
+            else self._column(index, x)
+            for index, (x, wanted) in enumerate(zip(arguments, self._takes, strict=True))
+        ]
+        results: Iterable[tuple[Buffer, ...]]
+        if self._executable is None:
+            results = [()] * len(self._gives)
+        elif self._order:
+            ordered = ([column[position] for position in self._order] for column in columns)
+            by_partition = self._executable.run_per_device(*ordered)
+            results = (tuple(result[p] for p in self._inverse) for result in by_partition)
+        else:
+            results = self._executable.run_per_device(*columns)
+        pairs = zip(self._gives, results, strict=True)
+        return tuple([ShardedArray(mesh, split, dtype, shards) for (split, dtype), shards in pairs])
+
+    def __repr__(self) -> str:
+        types = ", ".join(map(str, self.parameter_types))
+        return f"<xlaplug.spmd.ShardedExecutable ({types}) on {self._mesh}>"
+
+    def _column(self, index: int, value: object) -> Sequence[object]:
+        subject, port, mesh = f"Argument {index}", self._parameters[index], self._mesh
+        if isinstance(value, Buffer):
+            raise InvalidArgumentError(
+                f"{subject} is a plain buffer on one device, and the program runs on {mesh}. Pass "
+                f"mesh.put(buffer, {self.parameter_specs[index]}) or a NumPy array."
+            )
+        if isinstance(value, list | tuple) and ShardedArray in map(type, value):
+            raise InvalidArgumentError(f"{subject} holds arrays. Unpack it, as in exe(*results).")
+        array = value if isinstance(value, ShardedArray) else as_argument(value, port.type, subject)
+        if (given := ArrayType(array.dtype.name, array.shape)) != port.type:
+            raise InvalidArgumentError(
+                f"{subject} is {given} but the program takes {port.type}. Pass the whole array "
+                f"with that dtype and shape, or lower the program for {given}."
+            )
+        if not isinstance(array, ShardedArray):
+            return placement.cut(mesh, array, port.split)
+        if array.mesh != mesh:
+            raise InvalidArgumentError(
+                f"{subject} is on another mesh, {array.mesh}, than the program's {mesh}. Move it "
+                f"with mesh.put(array, {self.parameter_specs[index]})."
+            )
+        if array._split != port.split:
+            array = placement.moved(array, mesh, port.split)
+        return array._buffers
+
+    def _check_compiler_agrees(self, executable: Executable) -> None:
+        """Shards that are not where the annotations put them would be gathered wrongly."""
+        compiled = executable._manifest.signature
+        sides: list[tuple[str, Sequence[ArrayType | None], list[Port]]] = [
+            ("parameter", compiled.parameters if compiled else (), self._parameters),
+            ("result", compiled.results if compiled else (), self._results),
+        ]
+        for kind, actual, ports in sides:
+            for index, (shard, port) in enumerate(zip(actual, ports, strict=False)):
+                if shard and shard.shape != port.split.tile_shape:
+                    raise UnimplementedError(
+                        f"The compiler gave each device {shard} of {kind} {index}, and the program "
+                        f"says {port.split.tile_shape}. Lower it with a sharding for every input "
+                        "and output."
+                    )

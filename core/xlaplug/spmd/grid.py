@@ -1,0 +1,211 @@
+"""The geometry of a mesh: its axes, its ranks, and the devices of those that are present."""
+
+import copy
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlaplug.distributed.world import World
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
+from xlaplug.numbers import whole
+from xlaplug.runtime import Client, Device, Executable
+from xlaplug.spmd.split import check_axes
+
+MAX_RANKS = 2**20
+_MAX_AXES = 32
+
+
+class Grid:
+    """The base of `Mesh`."""
+
+    def __init__(
+        self,
+        client: Client,
+        shape: Mapping[str, int] | None = None,
+        /,
+        *,
+        devices: Iterable[Device] | None = None,
+        ranks: Iterable[int] | World | None = None,
+        **axes: int,
+    ) -> None:
+        if not isinstance(client, Client) or not isinstance(shape, Mapping | None):
+            raise InvalidArgumentError(
+                "A mesh takes a client, then the size of each axis: Mesh(client, data=2, model=4)."
+            )
+        sizes = _read_axes([*(shape or {}).items(), *axes.items()])
+        size = math.prod(sizes.values())
+        present = _read_ranks(ranks, size)
+        self._client = client
+        self._devices = dict(zip(present, _devices_for(client, devices, present), strict=True))
+        # Shared with sub-meshes, which are made anew by each slicing.
+        self._programs: dict[Hashable, Executable] = {}
+        self._arrange(sizes, np.arange(size).reshape(tuple(sizes.values())))
+
+    def _arrange(self, axes: dict[str, int], ranks: NDArray[Any]) -> None:
+        self._axes, self._ranks = axes, ranks
+        everyone = ranks.ravel().tolist()
+        self._positions = {rank: p for p, rank in enumerate(everyone) if rank in self._devices}
+        self._devices = {rank: self._devices[rank] for rank in self._positions}
+        self._identity = (tuple(axes.items()), tuple(everyone), tuple(self._devices.items()))
+
+    @property
+    def client(self) -> Client:
+        return self._client
+
+    @property
+    def shape(self) -> dict[str, int]:
+        """The size of each axis."""
+        return dict(self._axes)
+
+    @property
+    def size(self) -> int:
+        return self._ranks.size
+
+    @property
+    def all_ranks(self) -> list[int]:
+        """In row-major order. A sub-mesh keeps the numbers that they have in the whole."""
+        return list(self._identity[1])
+
+    @property
+    def ranks(self) -> list[int]:
+        """Those that are present in this process."""
+        return list(self._devices)
+
+    @property
+    def devices(self) -> list[Device]:
+        """The device of each of `ranks`."""
+        return list(self._devices.values())
+
+    @property
+    def programs(self) -> list[Executable]:
+        """What collectives, generators and resharding have compiled, sub-meshes' included."""
+        return list(self._programs.values())
+
+    def coordinates(self, rank: int) -> dict[str, int]:
+        found = np.argwhere(self._ranks == whole("rank", rank))
+        if not len(found):
+            raise InvalidArgumentError(f"{self} has no rank {rank}. Give one of its all_ranks.")
+        return dict(zip(self._axes, found[0].tolist(), strict=True))
+
+    def groups(self, axis: str | Sequence[str]) -> list[list[int]]:
+        """The ranks that differ only along that axis, or those axes."""
+        names = axis_names(axis)
+        check_axes(names, self._axes)
+        last = [list(self._axes).index(name) for name in names]
+        first = [i for i in range(self._ranks.ndim) if i not in last]
+        width = math.prod(self._axes[name] for name in names)
+        groups: list[list[int]] = self._ranks.transpose(first + last).reshape(-1, width).tolist()
+        return groups
+
+    def select(self, /, **where: int | slice) -> Self:
+        """A sub-mesh. A number drops its axis, and a slice keeps it."""
+        check_axes(list(where), self._axes)
+        kept = {name: _kept(name, size, where.get(name)) for name, size in self._axes.items()}
+        part = copy.copy(self)
+        ranks = np.asarray(self._ranks[tuple(kept.values())])
+        names = [name for name, index in kept.items() if isinstance(index, slice)]
+        part._arrange(dict(zip(names, ranks.shape, strict=True)), ranks)
+        return part
+
+    def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> Self:
+        """`select`, by the order of the axes."""
+        indices = index if isinstance(index, tuple) else (index,)
+        if len(indices) > len(self._axes):
+            raise InvalidArgumentError(f"{self} has too few axes. Give at most one index for each.")
+        return self.select(**dict(zip(self._axes, indices, strict=False)))
+
+    # Python would otherwise iterate by indexing, until that fails.
+    __iter__ = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Grid) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={size}" for name, size in self._axes.items()]
+        if self.ranks != list(range(self.size)):
+            parts.append(f"ranks={self.ranks}")
+        return f"Mesh({', '.join(parts)})"
+
+    def _check_not_partial(self, work: str) -> None:
+        if 0 < len(self._devices) < self.size:
+            raise FailedPreconditionError(
+                f"{work} needs all {self.size} ranks of the mesh, and {self} has only some. Use "
+                "mesh.select to take a sub-mesh that is wholly present."
+            )
+
+    def _compiled(self, key: Hashable, make: Callable[[], Executable]) -> Executable:
+        if key not in self._programs:
+            self._programs.setdefault(key, make())
+        return self._programs[key]
+
+
+def axis_names(axis: Any) -> tuple[Any, ...]:
+    return tuple(axis) if isinstance(axis, list | tuple) else (axis,)
+
+
+def _read_axes(given: list[tuple[str, int]]) -> dict[str, int]:
+    axes = {name: whole(f"The axis {name}", size, 1) for name, size in given}
+    if len(axes) != len(given) or not all(isinstance(name, str) for name in axes):
+        raise InvalidArgumentError(f"The axes are {given}. Give each a name of its own, as a str.")
+    if math.prod(axes.values()) > MAX_RANKS or len(axes) > _MAX_AXES:
+        raise InvalidArgumentError(
+            f"The axes {axes} are too many or too long. Keep to {_MAX_AXES} axes and {MAX_RANKS} "
+            "ranks."
+        )
+    return axes
+
+
+def _read_ranks(ranks: Iterable[int] | World | None, size: int) -> Sequence[int]:
+    if ranks is None:
+        return range(size)
+    if isinstance(ranks, World):
+        share, left_over = divmod(size, ranks.size)
+        if left_over:
+            raise InvalidArgumentError(
+                f"The mesh's {size} ranks do not divide among {ranks.size} processes. Start a "
+                f"number of processes that divides {size}."
+            )
+        return range(ranks.rank * share, (ranks.rank + 1) * share)
+    given = ranks if isinstance(ranks, Iterable) else [ranks]
+    listed = [whole("ranks", rank, 0, size) for rank in given]
+    if len(set(listed)) != len(listed):
+        raise InvalidArgumentError(f"ranks is {listed}. Name each rank only once.")
+    return listed
+
+
+def _devices_for(
+    client: Client, given: Iterable[Device] | None, ranks: Sequence[int]
+) -> Sequence[Device]:
+    if given is None:
+        if len(ranks) > len(client.devices):
+            raise InvalidArgumentError(
+                f"The mesh needs {len(ranks)} devices, and the client has {len(client.devices)}. "
+                "Make the axes smaller, hold only some ranks with ranks=, or create a client with "
+                "more devices."
+            )
+        return client.devices[: len(ranks)]
+    devices = client._places.chosen(None, given)
+    if len(devices) != len(ranks):
+        raise InvalidArgumentError(
+            f"The mesh needs {len(ranks)} devices, and {len(devices)} were given. Give one for "
+            "each rank that is present."
+        )
+    return devices
+
+
+def _kept(name: str, size: int, index: int | slice | None) -> int | slice:
+    if index is None:
+        return slice(None)
+    if not isinstance(index, slice):
+        return whole(f"The index along {name}", index, -size, size)
+    with suppress(TypeError, ValueError):
+        if range(size)[index]:
+            return index
+    raise InvalidArgumentError(f"{index} takes nothing of {name}={size}. Keep at least one rank.")

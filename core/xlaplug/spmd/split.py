@@ -1,0 +1,139 @@
+"""Which part of an array each position of a mesh holds. Positions are in row-major order."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xlaplug.errors import InvalidArgumentError
+
+Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = Mapping[str, int]
+# For each dimension, the axes that split it, the slowest first.
+Names: TypeAlias = tuple[tuple[str, ...], ...]
+Spec: TypeAlias = str | Iterable[str | Iterable[str] | None] | None
+
+
+class Split(NamedTuple):
+    """Dimension d is cut into `counts[d]` tiles, and position p holds the one at `tiles[p]`.
+
+    In a `stacked` split, each position has one row of its own, without that first dimension.
+    """
+
+    shape: Shape
+    counts: Shape
+    tiles: tuple[Shape, ...]
+    stacked: bool = False
+
+    @property
+    def tile_shape(self) -> Shape:
+        """That of every shard but the last ones of a dimension that does not divide."""
+        sizes = (-(-size // count) for size, count in zip(self.shape, self.counts, strict=True))
+        return tuple(sizes)[self.stacked :]
+
+    @property
+    def is_even(self) -> bool:
+        return not any(size % count for size, count in zip(self.shape, self.counts, strict=True))
+
+    def part(self, position: int) -> tuple[Any, ...]:
+        """The index of that position's shard in the whole array."""
+        if self.stacked:
+            return (position, *(slice(0, size) for size in self.shape[1:]))
+        cuts = zip(self.tiles[position], self.tile_shape, self.shape, strict=True)
+        return tuple(
+            slice(min(tile * step, size), min((tile + 1) * step, size)) for tile, step, size in cuts
+        )
+
+    def check_even(self, subject: str) -> None:
+        for dimension, (size, count) in enumerate(zip(self.shape, self.counts, strict=True)):
+            if size % count:
+                raise InvalidArgumentError(
+                    f"{subject} has shape {self.shape}, and its dimension {dimension} does not "
+                    f"divide among {count} devices. Pad it to a multiple of {count}, or split "
+                    "another."
+                )
+
+
+def replicated(shape: Shape, size: int) -> Split:
+    return Split(shape, (1,) * len(shape), ((0,) * len(shape),) * size)
+
+
+def stacked(shard_shape: Shape, size: int) -> Split:
+    zeros = (0,) * len(shard_shape)
+    tiles = tuple((position, *zeros) for position in range(size))
+    return Split((size, *shard_shape), (size, *(1,) * len(shard_shape)), tiles, stacked=True)
+
+
+def along(shape: Shape, names: Names, axes: Axes) -> Split:
+    coordinates = _coordinates(axes)
+    tiles = np.zeros((math.prod(axes.values()), len(shape)), int)
+    for dimension, group in enumerate(names):
+        for name in group:
+            tiles[:, dimension] = tiles[:, dimension] * axes[name] + coordinates[name]
+    return Split(shape, _counts(names, axes), tuple(map(tuple, tiles.tolist())))
+
+
+def of_tiles(tile_shape: Shape, names: Names, axes: Axes) -> Split:
+    sizes = zip(tile_shape, _counts(names, axes), strict=True)
+    return along(tuple(size * count for size, count in sizes), names, axes)
+
+
+def names_of(split: Split, axes: Axes) -> Names | None:
+    """The inverse of `along`, without axes of size 1. None where no axes describe the split."""
+    sizes = list(axes.values())
+    # The tile that is one step from the first position along each axis.
+    steps = {
+        name: split.tiles[math.prod(sizes[i + 1 :])] for i, name in enumerate(axes) if sizes[i] > 1
+    }
+    names = tuple(
+        tuple(name for step, name in sorted(((s[d], n) for n, s in steps.items()))[::-1] if step)
+        for d in range(len(split.shape))
+    )
+    return names if along(split.shape, names, axes) == split else None
+
+
+def read_spec(spec: Spec, ndim: int, axes: Axes) -> Names:
+    entries = [spec] if isinstance(spec, str) else [] if spec is None else _listed(spec, spec)
+    names = [() if x is None else (x,) if isinstance(x, str) else _listed(x, spec) for x in entries]
+    check_axes([name for group in names for name in group], axes)
+    if len(names) > ndim:
+        raise InvalidArgumentError(
+            f"The spec {spec!r} has {len(names)} entries, and the array has {ndim} dimension(s). "
+            "Give at most one for each."
+        )
+    return (*map(tuple, names), *((),) * (ndim - len(names)))
+
+
+def as_spec(names: Names) -> tuple[str | tuple[str, ...] | None, ...]:
+    return tuple(group[0] if len(group) == 1 else group or None for group in names)
+
+
+def check_axes(names: Sequence[object], axes: Axes) -> None:
+    for name in names:
+        if not isinstance(name, str) or name not in axes:
+            raise InvalidArgumentError(
+                f"The mesh has no axis {name!r}. Name one of its own: {', '.join(axes) or 'none'}."
+            )
+        if names.count(name) > 1:
+            raise InvalidArgumentError(f"The axis {name!r} is named twice. Use each at most once.")
+
+
+def _listed(entries: Any, spec: object) -> list[Any]:
+    with suppress(TypeError):
+        if not isinstance(entries, Mapping | set | frozenset):
+            return list(entries)
+    raise InvalidArgumentError(
+        f"{spec!r} is no spec. Give an axis, several or None for each dimension, as in "
+        "('data', None)."
+    )
+
+
+def _counts(names: Names, axes: Axes) -> Shape:
+    return tuple(math.prod(axes[name] for name in group) for group in names)
+
+
+def _coordinates(axes: Axes) -> dict[str, Any]:
+    grids = np.indices(tuple(axes.values()))
+    return {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}

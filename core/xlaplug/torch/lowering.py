@@ -1,0 +1,143 @@
+"""Turns a graph of ATen operators into StableHLO, by torchax's operators under JAX's tracer."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from xlaplug.errors import Error, UnimplementedError
+from xlaplug.spmd import Mesh
+from xlaplug.spmd.split import Names
+from xlaplug.torch.tensors import Tensor, as_numpy, numpy_dtype, torch
+
+# For a name that JAX knows, it would call code in jaxlib that the plugin does not have.
+_PLATFORM = "xlaplug"
+_TELEMETRY = "ENABLE_RUNTIME_UPTIME_TELEMETRY"
+
+
+def _import_torchax() -> Any:
+    was_set = _TELEMETRY in os.environ
+    try:
+        module: Any = import_module("torchax")
+        for name in ("ops.jaten", "decompositions"):
+            import_module(f"torchax.{name}")
+    except (ImportError, AttributeError) as failure:
+        raise ImportError(
+            f"The xlaplug backend needs torchax ({failure}).\n"
+            "Run: pip install 'torchax>=0.0.14.dev0'"
+        ) from failure
+    finally:
+        if not was_set:
+            os.environ.pop(_TELEMETRY, None)
+    # It poses as an accelerator, whose streams torch.compile would then ask for and not get.
+    module.device_module.is_available = lambda: False
+    return module
+
+
+_torchax = _import_torchax()
+_jax: Any = import_module("jax")
+
+
+def decompositions() -> dict[Any, Any]:
+    core = import_module("torch._decomp").core_aten_decompositions()
+    return {**core, **_torchax.decompositions.DECOMPOSITIONS}
+
+
+def lower(graph: Any, arguments: Sequence[Any], mesh: Mesh, splits: dict[int, Names]) -> str:
+    """The program takes the arguments that `splits` numbers, and gives the graph's tensors."""
+
+    def run(*arrays: object) -> list[object]:
+        traced = dict(zip(splits, arrays, strict=True))
+        results = _Interpreter(graph).run(*(traced.get(i, x) for i, x in enumerate(arguments)))
+        pairs = zip(results, examples_of_results(graph), strict=True)
+        return [_jax.numpy.asarray(x) for x, like in pairs if isinstance(like, torch.Tensor)]
+
+    sharding = _jax.sharding
+    abstract = sharding.AbstractMesh(
+        tuple(mesh.shape.values()) or (1,), tuple(mesh.shape) or ("x",)
+    )
+
+    def described(tensor: Tensor, names: Names) -> object:
+        spec = sharding.PartitionSpec(*(group or None for group in names))
+        placed = sharding.NamedSharding(abstract, spec)
+        return _jax.ShapeDtypeStruct(tensor.shape, numpy_dtype(tensor.dtype), sharding=placed)
+
+    with _jax.enable_x64(True), _jax.default_matmul_precision(_matmul_precision()):
+        avals = [described(arguments[index], names) for index, names in splits.items()]
+        traced = _jax.jit(run, keep_unused=True).trace(*avals)
+        return str(traced.lower(lowering_platforms=(_PLATFORM,)).as_text())
+
+
+def examples_of_results(graph: Any) -> list[Any]:
+    """Tensors without values, and the numbers and Nones that the graph gives beside them."""
+    (results,) = graph.graph.output_node().args
+    return [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in results]
+
+
+def _matmul_precision() -> str:
+    levels = {"highest": "highest", "high": "high", "medium": "default"}
+    return levels[torch.get_float32_matmul_precision()]
+
+
+class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
+    def __init__(self, graph: Any) -> None:
+        super().__init__(graph)
+        self.extra_traceback = False
+
+    def run_node(self, node: Any) -> Any:
+        try:
+            if node.op == "call_function":
+                _check_supported(node)
+            return _as_in_torch(super().run_node(node), node.meta.get("val"))
+        except Error:
+            raise
+        except Exception as failure:
+            raise _unsupported(node, f"torchax failed with {failure!r:.300}") from failure
+
+    def get_attr(self, target: str, args: Any, kwargs: Any) -> Any:
+        value = super().get_attr(target, args, kwargs)
+        return _jax.numpy.asarray(as_numpy(value)) if isinstance(value, torch.Tensor) else value
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(target, torch._ops.OpOverload):
+            target = _operator(target).func
+        return target(*args, **kwargs)
+
+
+def _operator(target: Any) -> Any:
+    known = _torchax.ops.ops_registry.all_aten_ops
+    return known.get(target) or known.get(target.overloadpacket)
+
+
+def _check_supported(node: Any) -> None:
+    target = node.target
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        raise _unsupported(node, "it holds graphs of its own")
+    if not isinstance(target, torch._ops.OpOverload):
+        return
+    if torch.Tag.nondeterministic_seeded in target.tags:
+        raise _unsupported(node, "it draws random numbers (for dropout, call model.eval())")
+    operator = _operator(target)
+    if operator is None or not operator.is_jax_function or operator.needs_env:
+        raise _unsupported(node, "torchax has no lowering for it")
+    if "as_strided" in target.name():
+        source = node.args[0].meta["val"]
+        if not source.is_contiguous() or source.storage_offset():
+            raise _unsupported(node, "it depends on strides, which XLA's arrays do not have")
+
+
+def _as_in_torch(value: Any, like: Any) -> Any:
+    """JAX promotes types by other rules, so each result takes the dtype that torch gives it."""
+    if isinstance(like, list | tuple) and isinstance(value, list | tuple):
+        return [*map(_as_in_torch, value, like)]
+    if not isinstance(like, torch.Tensor) or value is None:
+        return value
+    return _jax.numpy.asarray(value).astype(numpy_dtype(like.dtype))
+
+
+def _unsupported(node: Any, reason: str) -> UnimplementedError:
+    where = "\n".join((node.meta.get("stack_trace") or "").strip().splitlines()[-2:])
+    return UnimplementedError(
+        f"The operator {node.target} is not supported: {reason}.{where and chr(10)}{where}\n"
+        "Use another, or wrap the call in torch.compiler.disable to leave it to eager."
+    )

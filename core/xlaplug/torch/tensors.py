@@ -1,0 +1,49 @@
+"""Tensors as NumPy arrays and back, in the types that NumPy lacks too."""
+
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlaplug.errors import UnimplementedError
+from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType
+
+try:
+    torch: Any = import_module("torch")
+except ImportError as failure:
+    raise ImportError("xlaplug.torch needs PyTorch. Run: pip install torch") from failure
+
+Tensor: TypeAlias = Any
+
+
+def numpy_dtype(dtype: object) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    if name not in BY_MLIR_NAME.values():
+        raise UnimplementedError(f"PJRT has no type for {dtype}. Convert the tensor to another.")
+    return ArrayType(name, ()).dtype
+
+
+def as_numpy(tensor: Tensor) -> NDArray[Any]:
+    """A view of a tensor on the host. `Tensor.numpy` would leave it unable to be resized."""
+    if tensor.layout != torch.strided or tensor.is_meta:
+        raise UnimplementedError(
+            "A sparse or meta tensor cannot go to a device. Make it dense, and load its values."
+        )
+    plain, dtype = tensor.detach().cpu().resolve_conj().resolve_neg(), numpy_dtype(tensor.dtype)
+    if hasattr(np, dtype.name):
+        return np.from_dlpack(plain)
+    return np.from_dlpack(plain.view(getattr(torch, f"uint{8 * dtype.itemsize}"))).view(dtype)
+
+
+def as_tensor(array: NDArray[Any], like: Tensor) -> Tensor:
+    """With the device and the order of strides that eager would have given."""
+    if not hasattr(np, array.dtype.name):
+        array = array.view(f"u{array.itemsize}")
+    tensor = torch.from_numpy(array).view(like.dtype).to(like.device)
+    if like.is_contiguous():
+        return tensor
+    order = sorted(range(like.ndim), key=like.stride, reverse=True)
+    return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device).copy_(
+        tensor
+    )

@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+
+from xlaplug import errors, spmd
+from xlaplug.programs.array_type import ArrayType
+from xlaplug.spmd.collective_programs import ELEMENTS
+
+SHARDS = np.random.default_rng(0).integers(1, 9, (8, 4, 8)).astype(np.float32)
+
+# What the rank at place i gets from its group's shards.
+CASES = {
+    "all-reduce": (spmd.all_reduce, {}, lambda xs, i: xs.sum(0)),
+    "all-gather": (spmd.all_gather, {"dim": 1}, lambda xs, i: np.hstack(xs)),
+    "reduce-scatter": (
+        spmd.reduce_scatter,
+        {"dim": -1},
+        lambda xs, i: np.hsplit(xs.sum(0), len(xs))[i],
+    ),
+    "all-to-all": (
+        spmd.all_to_all,
+        {"split_dim": 1, "concat_dim": 0},
+        lambda xs, i: np.vstack([np.hsplit(x, len(xs))[i] for x in xs]),
+    ),
+    "permute": (spmd.permute, {"shift": 1}, lambda xs, i: xs[i - 1]),
+}
+
+
+def check(y, groups, expected, shards=SHARDS):
+    assert sorted(y.shards) == sorted(rank for group in groups for rank in group)
+    for group in groups:
+        for place, rank in enumerate(group):
+            np.testing.assert_array_equal(y.shards[rank], expected(shards[group], place))
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_values(mesh, kind):
+    collective, options, expected = CASES[kind]
+    whole = np.block([[*SHARDS[:4]], [*SHARDS[4:]]])
+    for x in (mesh.from_shards(SHARDS), mesh.put(whole, ("data", "model"))):
+        for axis in ("data", ("model", "data")):
+            y = collective(x, axis, **options)
+            check(y, mesh.groups(axis), expected)
+            for rank, index in y.indices.items():
+                np.testing.assert_array_equal(np.asarray(y)[index], y.shards[rank])
+        groups = [[7, 0, 2, 1], [3, 6, 5, 4]]
+        check(collective(x, groups=groups, **options), groups, expected)
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.parametrize("kind", list(CASES)[:4])
+def test_the_pin_is_in_the_optimized_program(eight, kind, pinned):
+    collective, options, expected = CASES[kind]
+    mesh = spmd.Mesh(eight, data=2, model=4)
+    options = options if pinned else {**options, "pin_layout": False}
+    for _ in range(2):
+        check(
+            collective(mesh.from_shards(SHARDS), "model", **options), mesh.groups("model"), expected
+        )
+    (compiled_once,) = mesh.programs
+    (line,) = [x for x in compiled_once.optimized_program().splitlines() if f" {kind}(" in x]
+    assert ("constrain_layout=true" in line) == pinned
+
+
+def test_the_whole_array_follows(mesh):
+    whole = SHARDS.reshape(16, 16)
+    x = mesh.put(whole, ("data", "model"))
+    for y, spec in [
+        (spmd.all_gather(x, "model"), ("data", None)),
+        (spmd.all_to_all(x, "model"), (("data", "model"), None)),
+    ]:
+        assert y.spec == spec
+        np.testing.assert_array_equal(y, whole)
+    np.testing.assert_array_equal(spmd.permute(x, "data", shift=-1), np.roll(whole, 8, 0))
+
+
+@pytest.mark.parametrize("op", ["mean", "prod", "min", "max"])
+def test_other_reductions(mesh, op):
+    y = spmd.all_reduce(mesh.from_shards(SHARDS), "model", op=op)
+    check(y, mesh.groups("model"), lambda xs, _: getattr(xs, op)(0))
+
+
+@pytest.mark.parametrize("name", ELEMENTS)
+def test_every_dtype(mesh, name):
+    shards = (SHARDS % 2).astype(ArrayType(name, ()).dtype)
+    op = "max" if name == "bool" else "sum"
+    y = spmd.reduce_scatter(mesh[0].from_shards(shards[:4]), op=op)
+    expected = getattr(SHARDS[:4] % 2, op)(0).astype(shards.dtype)
+    np.testing.assert_array_equal(y, expected[:, None], strict=True)
+
+
+def test_a_rank_that_is_no_target_gets_zeros(mesh):
+    y = spmd.permute(mesh.from_shards(SHARDS), "data", pairs=[(0, 1)])
+    check(y, mesh.groups("data"), lambda xs, i: xs[0] * i)
+
+
+@pytest.mark.parametrize("kind", CASES)
+def test_only_groups_that_are_present_run(eight, kind):
+    collective, options, expected = CASES[kind]
+    stage = spmd.Mesh(eight, stage=2, model=4, ranks=range(4, 8))
+    x = stage.from_shards(SHARDS[4:])
+    check(collective(x, "model", **options), [[4, 5, 6, 7]], expected)
+    check(collective(x, groups=[[0, 1], [7, 4], [5, 6]], **options), [[7, 4], [5, 6]], expected)
+    assert {len(program.devices) for program in stage.programs} == {4}
+    assert collective(stage[0].put(SHARDS[0]), "model", **options).shards == {}
+    assert len(stage.programs) == 2
+    with pytest.raises(errors.FailedPreconditionError, match=r"\[0, 4\] is only partly present"):
+        collective(x, "stage", **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda x: spmd.all_reduce(x.shards[0]), "takes a sharded array"),
+        (lambda x: spmd.all_reduce(x, "batch"), "no axis 'batch'"),
+        (lambda x: spmd.all_reduce(x, op="add"), "Give one of sum"),
+        (lambda x: spmd.all_reduce(x, groups=[[0, 1], [2]]), "of one size"),
+        (lambda x: spmd.all_reduce(x, groups=[[0, 1]]), "Rank 2 is in no group"),
+        (lambda x: spmd.all_reduce(x, groups=[0, 1]), "lists of numbers"),
+        (lambda x: spmd.all_gather(x, dim=2), "from -2 to 1"),
+        (lambda x: spmd.reduce_scatter(x), "does not divide among a group of 8"),
+        (lambda x: spmd.permute(x), "either shift"),
+        (lambda x: spmd.permute(x, pairs=[(0, 1), (2, 1)]), "no source or target twice"),
+    ],
+)
+def test_wrong_calls(mesh, call, words):
+    with pytest.raises(errors.InvalidArgumentError, match=words):
+        call(mesh.from_shards(SHARDS))
+
+
+def test_a_mix_of_pinned_and_unpinned_gets_a_hint(eight):
+    mixed = """HloModule mixed
+    sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }
+    ENTRY main {
+      x = f32[4]{0} parameter(0)
+      y = f32[4]{0} all-reduce(x), replica_groups={}, constrain_layout=true, to_apply=sum
+      ROOT z = f32[4]{0} all-reduce(y), replica_groups={}, to_apply=sum
+    }"""
+    with pytest.raises(errors.Error, match=r"(?s)mix of layout.*every all-reduce .* or of none"):
+        eight.compile(mixed, replicas=2)
