@@ -78,11 +78,11 @@ class Bare:
 
 
 class Jax:
-    def __init__(self, library):
+    def __init__(self, library, options=None):
         import jax
         from jax._src import xla_bridge
 
-        xla_bridge.register_plugin("rival", library_path=library)
+        xla_bridge.register_plugin("rival", library_path=library, options=options)
         jax.config.update("jax_platforms", "rival")
         self.jax = jax
 

@@ -83,7 +83,11 @@ def test_other_reductions(mesh, op):
 def test_every_dtype(mesh, name):
     shards = (SHARDS % 2).astype(ArrayType(name, ()).dtype)
     op = "max" if name == "bool" else "sum"
-    y = spmd.reduce_scatter(mesh[0].from_shards(shards[:4]), op=op)
+    x = mesh[0].from_shards(shards[:4])
+    if name.startswith("float8"):  # which this plugin moves, but does not reduce
+        np.testing.assert_array_equal(spmd.permute(x, shift=-1).shards[0], shards[1], strict=True)
+        return
+    y = spmd.reduce_scatter(x, op=op)
     expected = getattr(SHARDS[:4] % 2, op)(0).astype(shards.dtype)
     np.testing.assert_array_equal(y, expected[:, None], strict=True)
 

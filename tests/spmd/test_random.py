@@ -89,7 +89,7 @@ def draw(client, ranks):
 
 def test_real_ranks_draw_what_simulated_ones_do(eight, job):
     main = """
-client = xlaplug.create_client("cpu", {"cpu_device_count": 2})
+client = xlaplug.create_client("cpu")
 for rank, values in draw(client, xlaplug.World.from_env()):
     say("drew", rank, values)
 """

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -62,7 +63,8 @@ def lower(graph: Any, arguments: Sequence[Any], mesh: Mesh, splits: dict[int, Na
         placed = sharding.NamedSharding(abstract, spec)
         return _jax.ShapeDtypeStruct(tensor.shape, numpy_dtype(tensor.dtype), sharding=placed)
 
-    with _jax.enable_x64(True), _jax.default_matmul_precision(_matmul_precision()):
+    precision = _jax.default_matmul_precision(_matmul_precision())
+    with _jax.enable_x64(True), precision, _jax.default_device(_host_device()):
         avals = [described(arguments[index], names) for index, names in splits.items()]
         traced = _jax.jit(run, keep_unused=True).trace(*avals)
         return str(traced.lower(lowering_platforms=(_PLATFORM,)).as_text())
@@ -72,6 +74,12 @@ def examples_of_results(graph: Any) -> list[Any]:
     """Tensors without values, and the numbers and Nones that the graph gives beside them."""
     (results,) = graph.graph.output_node().args
     return [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in results]
+
+
+@cache
+def _host_device() -> Any:
+    """To find a default device, JAX would start all its backends, the plugin's chips included."""
+    return import_module("jaxlib.xla_client").make_cpu_client().local_devices()[0]
 
 
 def _matmul_precision() -> str:
