@@ -1,4 +1,5 @@
 import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example_prints_what_its_comments_say(code, cpu_library):
+    if "torch.compile" in code and not find_spec("torchax"):
+        pytest.skip("needs the torch extra")
     result = run_python(code, ACME_LIBRARY=cpu_library)
     assert result.returncode == 0, result.stderr
     assert result.stdout.splitlines() == re.findall(r"print\(.*\) +# (.*)", code)

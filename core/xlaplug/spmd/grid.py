@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.numbers import whole
 from xlaplug.runtime import Client, Device, Executable
 from xlaplug.spmd.split import check_axes
+
+if TYPE_CHECKING:
+    from xlaplug.spmd.grouping import Grouping
 
 MAX_RANKS = 2**20
 _MAX_AXES = 32
@@ -51,6 +54,7 @@ class Grid:
         self._positions = {rank: p for p, rank in enumerate(everyone) if rank in self._devices}
         self._devices = {rank: self._devices[rank] for rank in self._positions}
         self._identity = (tuple(axes.items()), tuple(everyone), tuple(self._devices.items()))
+        self._groupings: dict[Hashable, Grouping] = {}
 
     @property
     def client(self) -> Client:
