@@ -5,11 +5,14 @@ import os
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from support.environments import build_library, paste
 from support.machine import write
+from xlaplug_plugins.cuda import gpus
+from xlaplug_plugins.cuda.checks.machine import access_to_gpus
 
 DRIVER = """
     #include <stdlib.h>
@@ -379,3 +382,16 @@ def test_more_ranks_than_gpus(gpu, job):
     report = gpu.examine()
     report.only("ranks-clash", "local rank 1: GPU 1\n  local rank 2: none")
     assert report["plugin-misconfigured"].caused_by == "ranks-clash"
+
+
+def test_gpus_that_a_cgroup_keeps_for_other_jobs(machine, monkeypatch):
+    machine.gpus(2)
+    checkup = SimpleNamespace(needed=True)
+    withheld, access = [machine.root / "dev/nvidia1"], os.access
+    monkeypatch.setattr(os, "access", lambda path, how: path not in withheld and access(path, how))
+    for node in machine.root.glob("dev/nvidia*"):
+        node.chmod(0o666)
+    assert gpus.usable_count() == 1
+    assert list(access_to_gpus(checkup)) == []
+    withheld.append(machine.root / "dev/nvidia0")
+    assert [finding.id for finding in access_to_gpus(checkup)] == ["gpus-hidden"]

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from support.environments import paste
+from xlaplug_plugins.tpu import chips, lock
 
 
 @pytest.fixture
@@ -101,3 +102,20 @@ def test_without_chips_jax_is_told_not_to_ask_the_cloud(env):
     env.jax("0.10.2", module=module + "def devices(): raise SystemError(__version__)")
     os.environ["TPU_SKIP_MDS_QUERY"] = "yes"
     assert env.examine()["jax-failed"].message.endswith("SystemError: 1")
+
+
+def test_the_lock_counts_only_where_libtpu_takes_it(machine):
+    machine.file("tmp/libtpu_lockfile")
+    os.environ["TPU_VISIBLE_CHIPS"] = "1"
+    assert lock.lock_file()
+    os.environ["TPU_CHIPS_PER_PROCESS_BOUNDS"] = "1,1,1"
+    assert lock.lock_file() is None
+
+
+def test_a_chips_node_is_that_of_its_iommu_group(machine):
+    machine.tpus(2)
+    for group in (0, 3, 4):
+        machine.file(f"dev/vfio/{group}")
+    for folder, group in zip(sorted(machine.root.glob("sys/bus/pci/*/*")), (4, 3), strict=True):
+        (folder / "iommu_group").symlink_to(f"../../kernel/iommu_groups/{group}")
+    assert [node.name for node in chips.nodes()] == ["4", "3"]

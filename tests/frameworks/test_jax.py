@@ -94,7 +94,8 @@ def test_an_unknown_jax(monkeypatch):
         internals.has_started()
 
 
-def test_a_collective_across_processes(job):
+def test_a_collective_across_processes(job, machine):
+    machine.tpus(2)
     code = """
         import jax, numpy as np, xlaplug.jax
         from jax.experimental import multihost_utils
@@ -104,12 +105,13 @@ def test_a_collective_across_processes(job):
         total = jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(np.array([rank + 1.0]))
         multihost_utils.sync_global_devices("end")
         assert jax.config.values["jax_cuda_visible_devices"] == str(rank)
+        assert os.environ["TPU_VISIBLE_CHIPS"] == str(rank)
         say("result", jax.process_index() == rank, jax.device_count(), total)
         if rank:
             jax.distributed.shutdown()
         coordinator.barrier()
     """
-    launcher = job.launch("-n", 2, code=code)
+    launcher = job.launch("-n", 2, "--plugin", "cpu", code=code, TPU_PROCESS_BOUNDS="1,2,1")
     assert launcher.end() == 0, launcher.out + launcher.err
     assert launcher.out.count("result True 2 [3.]") == 2
 

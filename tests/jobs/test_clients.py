@@ -115,6 +115,14 @@ def test_any_other_store(fake):
     assert fake.control.FakeLateGet(0) == errors.FailedPreconditionError.code
 
 
+def test_a_restart_does_not_read_the_keys_of_the_attempt_before(fake):
+    os.environ.update(TORCHELASTIC_RESTART_COUNT="2", GROUP_WORLD_SIZE="1")
+    xlaplug.create_client(
+        plugin_for(fake), {"num_nodes": 1, "tag": 7}, store=(store := DictStore())
+    )
+    assert list(store) == [b"xlaplug/acme/1/restart-2/node//\0\xff0"]
+
+
 def test_a_store_lets_cuda_have_peers_outside_a_job(cuda):
     with pytest.raises(errors.DeadlineExceededError, match="No rank put the key"):
         xlaplug.create_client("cuda", {"num_nodes": 2}, store=DictStore())

@@ -201,6 +201,8 @@ def test_dry_run_of_tpus(machine):
     plan = document_of(run_cli("launch", "--plugin", "tpu", "--dry-run", "--json"))
     assert [rank["device"] for rank in plan["ranks"]] == list("0123")
     assert plan["ranks"][3]["variables"]["TPU_PROCESS_PORT"] == "8479"
+    shared = run_cli("launch", "--plugin", "tpu", "-n", "4", "--dry-run", TPU_VISIBLE_CHIPS=2)
+    assert "4 ranks share the chip tpu:2" in shared.stderr
 
 
 @pytest.mark.parametrize(

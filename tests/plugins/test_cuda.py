@@ -160,3 +160,17 @@ def test_an_argument_outranks_even_a_bad_variable(install):
     assert xlaplug.create_client("cuda", {"allocator": "bfc"}).create_options["allocator"] == "bfc"
     with pytest.raises(errors.InvalidArgumentError, match="XLA_PYTHON_CLIENT_ALLOCATOR"):
         xlaplug.create_client("cuda")
+
+
+def test_a_later_client_cannot_have_other_gpus(install):
+    install(12)
+    for _ in range(2):
+        xlaplug.create_client("cuda", {"visible_devices": [0]})
+    with pytest.raises(errors.FailedPreconditionError, match=r"keeps visible_devices=\[0\]"):
+        xlaplug.create_client("cuda", {"visible_devices": [1]})
+
+
+def test_the_host_of_ranks_that_are_dealt_out_in_turn(cuda):
+    os.environ.update(SLURM_PROCID="1", SLURM_NTASKS="4", SLURM_LOCALID="0", SLURM_NODEID="1")
+    os.environ["SLURM_STEP_NODELIST"] = "gpu[1-2]"
+    assert cuda.host_index() == 1

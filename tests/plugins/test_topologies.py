@@ -13,6 +13,14 @@ def test_a_gpu_from_a_file(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "wrap"),
+    [("v5p-128", [1, 1, 1]), ("v4:2x4x4", None), ("v5e:8x16", [0, 1, 0]), ("v6e-64", None)],
+)
+def test_a_large_slice_is_a_torus(name, wrap):
+    assert TpuPlugin().describe_topology(name).options.get("wrap") == wrap
+
+
+@pytest.mark.parametrize(
     ("plugin", "name", "advice"),
     [
         (CudaPlugin, "h1000", "as in h100:8"),

@@ -27,6 +27,8 @@ def test_counts_chips_and_no_other_google_device(tpu, machine):
     machine.pci(0x1AE0, 0x42)
     machine.pci(0x10DE, 0x5E)
     assert tpu.physical_chip_count() == 8
+    os.environ["TPU_VISIBLE_CHIPS"] = "2, 3"
+    assert tpu.physical_chip_count() == 2
 
 
 def test_the_variable_shadows_the_wheel(libtpu, fake):
@@ -117,6 +119,33 @@ def test_part_of_a_host(tpu, machine):
     for _ in range(2):
         tpu.configure_multiprocess(1, 2)
         assert settings("TPU_PROCESS_BOUNDS", "TPU_VISIBLE_CHIPS") == ("1,2,1", "3")
+
+
+def test_tpu7x_has_a_process_for_each_half_chip(tpu, machine):
+    machine.tpus(8, 0x76)
+    with pytest.raises(errors.InvalidArgumentError, match=r"4 TPU chip.*Start two for each"):
+        tpu.configure_multiprocess(1, 4)
+    for _ in range(2):
+        tpu.configure_multiprocess(5, 8)
+        names = "TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_VISIBLE_CHIPS"
+        assert settings(*names) == ("2,2,1,2", "1,1,1,1", "5")
+
+
+POD = {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "1", "TPU_HOST_BOUNDS": "1,1,2"}
+
+
+def test_stated_bounds_and_ports_keep_a_job_on_part_of_a_pod(tpu):
+    addresses = "localhost:9000,localhost:9001"
+    os.environ.update(POD, TPU_PROCESS_BOUNDS="1,2,1", TPU_PROCESS_ADDRESSES=addresses)
+    tpu.configure_multiprocess(1, 2)
+    names = "TPU_PROCESS_BOUNDS", "TPU_PROCESS_ADDRESSES", "TPU_PROCESS_PORT", "CLOUD_TPU_TASK_ID"
+    assert settings(*names) == ("1,2,1", addresses, "9001", "1")
+
+
+def test_a_job_that_is_smaller_than_the_slice(tpu):
+    os.environ.update(POD, RANK="0", WORLD_SIZE="4", LOCAL_RANK="0", LOCAL_WORLD_SIZE="4")
+    with pytest.warns(RuntimeWarning, match="--nnodes 2 --node-rank 1 --address a"):
+        tpu.configure_process(xlaplug.World.from_env())
 
 
 def test_what_a_parent_left_behind_is_replaced(tpu):

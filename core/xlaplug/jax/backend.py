@@ -9,6 +9,7 @@ from pathlib import Path
 from xlaplug import errors, layer
 from xlaplug.coordinator import api as coordinators
 from xlaplug.coordinator.api import Coordinator
+from xlaplug.distributed.world import World
 from xlaplug.jax import internals
 from xlaplug.options.resolution import values_of
 from xlaplug.plugins.discovery import discover
@@ -55,7 +56,7 @@ def join_job() -> Coordinator:
     coordinator = coordinators.for_client()
     _lend(coordinator)
     if coordinator.world.local_size > 1:
-        _share_out_chips()
+        _share_out_chips(coordinator.world)
     return coordinator
 
 
@@ -68,13 +69,15 @@ def _lend(coordinator: Coordinator) -> None:
     internals.set_job(membership._engine.client, world.rank, world.size, address)
 
 
-def _share_out_chips() -> None:
-    """JAX's own GPU backends would otherwise take every chip in every process."""
+def _share_out_chips(world: World) -> None:
+    """JAX's own backends would otherwise take every chip in every process."""
     config = import_module("jax").config
     for name, (candidate, *_) in discover().items():
         setting = f"jax_{name}_visible_devices"
-        if config.values.get(setting) == "all":
-            with suppress(errors.Error):
+        with suppress(errors.Error):
+            if internals.has_platform(name) and call_hook(candidate.plugin().physical_chip_count):
+                call_hook(candidate.plugin().configure_process, world)
+            if config.values.get(setting) == "all":
                 options = call_dict_hook(candidate.plugin().client_create_options)
                 if own := options.get("visible_devices"):
                     config.update(setting, ",".join(map(str, own)))

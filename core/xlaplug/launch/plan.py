@@ -5,6 +5,8 @@ import re
 import secrets
 import socket
 import threading
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -110,6 +112,8 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
         }
         with _environment_lock:
             ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
+        if choice.driver.priority > 0:  # the CPU is meant to be shared
+            _warn_of_sharing(choice.name, ranks)
         yield Plan(choice.name, size, ranks)
 
 
@@ -135,6 +139,17 @@ def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, objec
         os.environ.update({k: v for k, v in before.items() if os.environ.get(k) != v})
     label = None if device is None else str(device)
     return RankPlan(rank, local, label, changed, values_of(settings))
+
+
+def _warn_of_sharing(plugin: str, ranks: list[RankPlan]) -> None:
+    ((device, count),) = Counter(rank.device for rank in ranks).most_common(1)
+    if device is not None and count > 1:
+        warnings.warn(
+            f"{count} ranks share the chip {plugin}:{device}, which few plugins allow. Start one "
+            "process for each chip, or unset the variable that hides the others.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 def _one_per_chip(choice: Choice) -> int:

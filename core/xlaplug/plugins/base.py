@@ -54,6 +54,9 @@ class DevicePlugin:
     allocator_defaults: Mapping[str, Any] = MappingProxyType({})
     """The options that govern memory, with the library's defaults, for out-of-memory errors."""
 
+    process_wide_options: Sequence[str] = ()
+    """Options that the library takes from a process's first client, and ignores after that."""
+
     known_failures: Mapping[str, str] = MappingProxyType({})
     """The rules of `xlaplug check` that the library is known to break, each with the reason."""
 

@@ -17,6 +17,9 @@ from xlaplug.runtime.client import Client
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.flag_trial import check_flags
 
+# By library and option.
+_first_values: dict[tuple[str, str], object] = {}
+
 
 def create_client(
     plugin: PluginSpec | None = None,
@@ -77,6 +80,7 @@ def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
 def connect(
     choice: Choice, library: _native.Library, settings: Mapping[str, Setting], store: object
 ) -> Client:
+    shared = _process_wide(choice, settings)
     create = partial(
         _native.Client,
         library,
@@ -99,6 +103,7 @@ def connect(
     except Error as error:
         sent = _listed(settings)
         raise error._explained(after=sent and f"Options sent: {sent}.") from error.__cause__
+    _first_values.update(shared)
     return Client(Compiler(choice, library, settings), native)
 
 
@@ -110,6 +115,18 @@ def connect_probe(
         return connect(choice, library, settings, LoneStore())
     choice.validate("validate_without_store", settings)
     return connect(choice, library, settings, None)
+
+
+def _process_wide(choice: Choice, settings: Mapping[str, Setting]) -> dict[tuple[str, str], object]:
+    names = [name for guard in choice.guards for name in guard.process_wide_options]
+    wanted = {(os.path.realpath(choice.library), x): values_of(settings).get(x) for x in names}
+    for key, value in wanted.items():
+        if (first := _first_values.get(key, value)) != value:
+            raise FailedPreconditionError(
+                f"The library keeps {key[1]}={first!r} from this process's first client, and would "
+                f"ignore {value!r}. Use one client for all of the work, or another process."
+            )
+    return {**wanted}
 
 
 def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:

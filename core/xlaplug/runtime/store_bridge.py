@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 
 from xlaplug import errors
 from xlaplug.distributed.stores import as_store
+from xlaplug.host import getenv
 
 _T = TypeVar("_T")
 # A PJRT status, with the value or with the error's text.
@@ -24,7 +25,7 @@ class StoreBridge:
     def __init__(self, store: object, plugin_name: str) -> None:
         self._store = as_store(store)
         # Each rank makes its clients in the same order, so the numbers agree.
-        prefix = f"xlaplug/{plugin_name}/{_next_number(store, plugin_name)}/"
+        prefix = f"xlaplug/{plugin_name}/{_next_number(store, plugin_name)}/{_attempt()}"
         self._prefix = prefix.encode(errors="surrogateescape")
         self._failure: errors.Error | None = None
         self._is_cancelled = False
@@ -102,6 +103,12 @@ def _as_error(failure: Exception, method: str, key: bytes) -> errors.Error:
         )
     error.__cause__ = failure
     return error
+
+
+def _attempt() -> str:
+    """torchrun keeps its store over a restart. Each host counts its own, so one host's will do."""
+    restarts = getenv("TORCHELASTIC_RESTART_COUNT") or "0"
+    return f"restart-{restarts}/" if restarts != "0" and getenv("GROUP_WORLD_SIZE") == "1" else ""
 
 
 def _next_number(store: object, plugin_name: str) -> int:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 
 from xlaplug import Option, host
 
@@ -66,10 +68,20 @@ def driver_major_version() -> int | None:
     return int(version.partition(".")[0]) if (version := driver_version()) else None
 
 
+def is_withheld(node: Path) -> bool:
+    """Open to all by its mode, and yet refused: a scheduler's cgroup keeps it for another job."""
+    with suppress(OSError):
+        return node.stat().st_mode & 0o006 == 0o006 and not os.access(node, os.R_OK | os.W_OK)
+    return False
+
+
 def attached() -> list[str | None]:
     """The UUID, where known, of each GPU that this process could open."""
     root = host.sysroot()
-    nodes = {path.name.removeprefix("nvidia") for path in root.glob("dev/nvidia[0-9]*")}
+    paths = list(root.glob("dev/nvidia[0-9]*"))
+    nodes = {path.name.removeprefix("nvidia") for path in paths if not is_withheld(path)}
+    if paths and not nodes:
+        return []
     details = [
         host.read_text(folder.relative_to(root) / "information")
         for folder in sorted(root.glob("proc/driver/nvidia/gpus/*"))

@@ -7,6 +7,12 @@ from xlaplug import EnvVar, Option, errors, host
 
 _ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm", "address")
 
+
+def _only_if_on(variable: str) -> EnvVar:
+    """An older plugin refuses the option even when it is off."""
+    return EnvVar(variable, bool, lambda on: on or None)
+
+
 SCHEMA = (
     Option(
         "allocator",
@@ -56,10 +62,18 @@ SCHEMA = (
     Option("slice_index", int, "This process's slice. Plugin 0.6.2 only.", minimum=0),
     Option("partition_index", int, "This process's partition. Needs plugin 0.10.2.", minimum=0),
     Option(
-        "abort_collectives_on_failure", bool, "End collectives when a peer fails. Needs 0.10.2."
+        "abort_collectives_on_failure",
+        bool,
+        "End collectives when a peer fails. Needs 0.10.2.",
+        env=(_only_if_on("XLA_PYTHON_CLIENT_ABORT_COLLECTIVES_ON_FAILURE"),),
     ),
     Option("abort_collectives_timeout", str, "A duration such as 30s. Needs plugin 0.12.1."),
-    Option("use_tfrt_gpu_client", bool, "Use the TFRT client. Needs plugin 0.10.2."),
+    Option(
+        "use_tfrt_gpu_client",
+        bool,
+        "Use the TFRT client. Needs plugin 0.10.2.",
+        env=(_only_if_on("XLA_PYTHON_CLIENT_USE_TFRT_GPU_CLIENT"),),
+    ),
     Option("memory_fraction_policy", str, "A fraction such as 0.75+ or 0.75-0.85. Needs 0.12.1."),
     Option(
         "max_inflight_computations",

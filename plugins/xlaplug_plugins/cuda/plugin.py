@@ -5,7 +5,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from xlaplug import DevicePlugin, TopologySpec, World, errors, host
+from xlaplug import DevicePlugin, Option, TopologySpec, World, errors, host
 from xlaplug_plugins.cuda import gpus
 from xlaplug_plugins.cuda.options import SCHEMA, validate
 
@@ -26,6 +26,8 @@ class CudaPlugin(DevicePlugin):
     allocator_defaults = MappingProxyType(
         {"allocator": "default", "memory_fraction": 0.75, "preallocate": True}
     )
+    # XLA makes one set of GPU executors for the process, and gives it to every later client.
+    process_wide_options = ("visible_devices",)
     dlpack_device_type = 2
 
     def library_candidates(self) -> Mapping[str, Path]:
@@ -42,6 +44,7 @@ class CudaPlugin(DevicePlugin):
         major = 13 if gpus.driver_major_version() and not _driver_predates_cuda_13() else 12
         raise errors.NotFoundError(
             f'The CUDA plugin\'s library is not installed. Run: pip install "jax[cuda{major}]"'
+            + ", or cuda12 for a GPU older than Turing" * (major == 13)
         )
 
     def physical_chip_count(self) -> int:
@@ -85,7 +88,10 @@ class CudaPlugin(DevicePlugin):
 
     def host_index(self) -> int:
         world = World.from_env()
-        return world.rank // world.local_size
+        # Dividing is wrong where hosts have unequal numbers of ranks, or take turns.
+        node = "SLURM_NODEID" if world.sources["rank"].startswith("SLURM") else "GROUP_RANK"
+        stated = Option(node, int, minimum=0, env=(node,)).from_env()
+        return stated if isinstance(stated, int) else world.rank // world.local_size
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
         # The GPU is chosen by an option, so that the others stay visible for peer-to-peer copies.

@@ -1,6 +1,5 @@
 """What `xlaplug doctor` checks for TPUs."""
 
-import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,11 +44,9 @@ def who_has_the_chips(checkup: Checkup) -> Iterator[Finding]:
     if not checkup.needed:
         return
     holders: dict[int, str] = {}
-    nodes, chosen = _nodes(), (host.getenv("TPU_VISIBLE_CHIPS") or "").replace(" ", "").split(",")
+    nodes, chosen = chips.nodes(), chips.visible_entries()
     own = [node for index, node in enumerate(nodes) if str(index) in chosen] or nodes
-    # libtpu takes no lock when it is given only some of the chips, or is told not to.
-    takes_lock = own == nodes and host.getenv("ALLOW_MULTIPLE_LIBTPU_LOAD") not in ("1", "true")
-    for path in lock.lock_files() if takes_lock else ():
+    if path := lock.lock_file():
         if (pid := lock.lock_holder(path)) is not None:
             holders[pid] = f"the lock {path}"
         elif not may_open(path):
@@ -81,7 +78,7 @@ def access_to_chips(checkup: Checkup) -> Iterator[Finding]:
         if checkup.needed:
             message, fix = "This machine has no TPU.", "Run this on the TPU VM itself."
             yield Finding("no-hardware", "warning", message, fix, explains=_WITHOUT_A_CLIENT)
-    elif not (nodes := _nodes()):
+    elif not (nodes := chips.nodes()):
         yield Finding(
             "tpu-nodes-missing",
             "warning",
@@ -117,6 +114,7 @@ def other_processes(checkup: Checkup) -> Iterator[Finding]:
         return
     try:
         world, hosts = World.from_env(), Slice().hostnames()
+        is_alone = set(bounds_in("TPU_PROCESS_BOUNDS") or ()) == {1}
     except errors.Error:
         return
     if world.local_size > 2 * chips.chip_count():
@@ -128,15 +126,8 @@ def other_processes(checkup: Checkup) -> Iterator[Finding]:
             command="xlaplug launch -- python YOUR_SCRIPT",
             explains=("plugin-misconfigured",),
         )
-    elif world.local_size > 1 or (len(hosts) > 1 and host.getenv("TPU_PROCESS_BOUNDS") != "1,1,1"):
+    elif world.local_size > 1 or (len(hosts) > 1 and not is_alone):
         checkup.skip_probe("it would wait for the other processes of the slice")
-
-
-def _nodes() -> list[Path]:
-    root = host.sysroot()
-    found = (*root.glob("dev/accel[0-9]*"), *root.glob("dev/vfio/[0-9]*"))
-    ordered = sorted(filter(os.path.exists, found), key=lambda node: (len(node.name), node.name))
-    return ordered if chips.chip_count() else []
 
 
 def _denied(paths: list[Path], what: str) -> Finding:

@@ -11,12 +11,13 @@ from xlaplug import host
 _FLOCK = struct.Struct("hhqqi4x")
 
 
-def lock_files() -> list[Path]:
-    folders = [host.sysroot() / "tmp"]
-    if (stated := host.getenv("TMPDIR")) and not host.getenv("XLAPLUG_SYSROOT"):
-        folders.append(Path(stated))
-    paths = dict.fromkeys(folder / "libtpu_lockfile" for folder in folders)
-    return [path for path in paths if os.path.isfile(path)]
+def lock_file() -> Path | None:
+    """None if it is absent, or libtpu would not take it, as for part of a four-chip host."""
+    bounds = host.getenv("TPU_CHIPS_PER_PROCESS_BOUNDS") or host.getenv("TPU_CHIPS_PER_HOST_BOUNDS")
+    if bounds not in (None, "2,2,1") or host.getenv("ALLOW_MULTIPLE_LIBTPU_LOAD") in ("1", "true"):
+        return None
+    path = host.sysroot() / "tmp/libtpu_lockfile"
+    return path if os.path.isfile(path) else None
 
 
 def lock_holder(path: Path) -> int | None:

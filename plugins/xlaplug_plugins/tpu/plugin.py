@@ -68,7 +68,8 @@ class TpuPlugin(DevicePlugin):
         raise errors.NotFoundError('libtpu is not installed. Run: pip install "jax[tpu]"')
 
     def physical_chip_count(self) -> int:
-        return chips.chip_count()
+        count = chips.chip_count()
+        return min(count, len(chips.visible_entries()) or count)
 
     def host_index(self) -> int:
         return Slice().worker_id()
@@ -78,7 +79,7 @@ class TpuPlugin(DevicePlugin):
 
     def configure_single_process(self) -> None:
         """Confine this process to one chip, for debugging."""
-        os.environ.update({k: v for k, v in processes.SINGLE_CHIP.items() if not host.getenv(k)})
+        os.environ.update({k: v for k, v in processes.single_chip().items() if not host.getenv(k)})
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
         os.environ.update(processes.one_chip_each(Slice(), local_rank, local_world_size))
@@ -87,6 +88,7 @@ class TpuPlugin(DevicePlugin):
         # A host's only process keeps all of its chips, which is libtpu's default.
         if world.local_size > 1:
             self.configure_multiprocess(world.local_rank, world.local_size)
+            processes.warn_if_job_is_smaller(Slice(), world)
 
     def assigned_chip(self, world: World) -> str | None:
         return host.getenv("TPU_VISIBLE_CHIPS")

@@ -1,17 +1,22 @@
 """The variables that give each process one chip."""
 
+import warnings
 from math import prod
 
-from xlaplug import errors, host
-from xlaplug_plugins.tpu.slice import ONE, Bounds, Slice, bounds_in
+from xlaplug import World, errors, host
+from xlaplug_plugins.tpu import chips
+from xlaplug_plugins.tpu.slice import ONE, Bounds, Slice, bounds_in, has_several_chips_each
 
 _FIRST_PORT = 8476
 
-SINGLE_CHIP = {
-    "TPU_VISIBLE_CHIPS": "0",
-    "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
-    "TPU_PROCESS_BOUNDS": "1,1,1",
-}
+
+def single_chip() -> dict[str, str]:
+    bounds = _written((*ONE, 1) if chips.come_in_halves() else ONE)
+    return {
+        "TPU_VISIBLE_CHIPS": "0",
+        "TPU_CHIPS_PER_PROCESS_BOUNDS": bounds,
+        "TPU_PROCESS_BOUNDS": bounds,
+    }
 
 
 def one_chip_each(tpu_slice: Slice, local_rank: int, local_size: int) -> dict[str, str]:
@@ -19,56 +24,92 @@ def one_chip_each(tpu_slice: Slice, local_rank: int, local_size: int) -> dict[st
         raise errors.InvalidArgumentError(
             f"Local rank {local_rank} is outside a group of {local_size}. Count ranks from 0."
         )
+    hosts, worker = _hosts(tpu_slice, local_size)
+    bounds = _process_bounds(tpu_slice, len(hosts), local_size)
+    addresses, task = _addresses(hosts, local_size), worker * local_size + local_rank
+    port = addresses[task].rpartition(":")[2]
+    return {
+        "TPU_CHIPS_PER_PROCESS_BOUNDS": _written((1,) * len(bounds)),
+        "TPU_PROCESS_BOUNDS": _written(bounds),
+        "TPU_VISIBLE_CHIPS": _own_chip(local_rank, local_size, port),
+        "TPU_PROCESS_PORT": port,
+        "TPU_PROCESS_ADDRESSES": ",".join(addresses),
+        "CLOUD_TPU_TASK_ID": str(task),
+    }
+
+
+def warn_if_job_is_smaller(tpu_slice: Slice, world: World) -> None:
+    hosts, worker = _hosts(tpu_slice, world.local_size)
+    # torch_xla states only this host's count, and learns the rest from the slice.
+    is_stated = world.sources.get("size") != world.sources.get("local_size")
+    if is_stated and world.size < len(hosts) * world.local_size:
+        warnings.warn(
+            f"The slice has {len(hosts)} hosts, but the job has only {world.size} ranks, so ranks "
+            f"repeat and barriers miss some hosts. Give `xlaplug launch` --nnodes {len(hosts)} "
+            f"--node-rank {worker} --address {hosts[0]}.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _hosts(tpu_slice: Slice, local_size: int) -> tuple[list[str], int]:
+    """Those that take part, and this one's place."""
+    if local_size > 1 and _stated_bounds(local_size):
+        return ["localhost"], 0
     hosts, worker = tpu_slice.hostnames(), tpu_slice.worker_id()
     if worker >= len(hosts):
         raise errors.InvalidArgumentError(
             f"TPU_WORKER_ID is {worker} and TPU_WORKER_HOSTNAMES names {len(hosts)} host(s). "
             "List every host of the slice there, in order."
         )
-    ports = range(_FIRST_PORT, _FIRST_PORT + local_size)
-    return {
-        "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
-        "TPU_PROCESS_BOUNDS": ",".join(map(str, _process_bounds(tpu_slice, local_size))),
-        "TPU_VISIBLE_CHIPS": _own_chip(local_rank, local_size),
-        "TPU_PROCESS_PORT": str(ports[local_rank]),
-        "TPU_PROCESS_ADDRESSES": ",".join(f"{name}:{port}" for name in hosts for port in ports),
-        "CLOUD_TPU_TASK_ID": str(worker * local_size + local_rank),
-    }
+    return hosts, worker
 
 
-def _process_bounds(tpu_slice: Slice, local_size: int) -> Bounds:
-    processes = len(tpu_slice.hostnames()) * local_size
+def _stated_bounds(processes: int) -> Bounds | None:
     stated = bounds_in("TPU_PROCESS_BOUNDS")
-    if (
-        stated
-        and prod(stated) == processes
-        and bounds_in("TPU_CHIPS_PER_PROCESS_BOUNDS") in (None, ONE)
-    ):
+    return stated if stated and prod(stated) == processes and not has_several_chips_each() else None
+
+
+def _process_bounds(tpu_slice: Slice, hosts: int, local_size: int) -> Bounds:
+    processes = hosts * local_size
+    if stated := _stated_bounds(processes):
         return stated
+    halves = tpu_slice.has_halves()
     if processes == 1:
-        return ONE
+        return (*ONE, 1) if halves else ONE
 
-    chips = tpu_slice.chips_per_host(assumed_count=local_size)
-    bounds = tuple(h * c for h, c in zip(tpu_slice.host_bounds()[:3], chips[:3], strict=True))
-    if prod(bounds) == processes:
+    here = tpu_slice.chips_per_host(assumed_count=local_size)[:3]
+    bounds = tuple(h * c for h, c in zip(tpu_slice.host_bounds()[:3], here, strict=True))
+    if prod(bounds := bounds + (2,) * halves) == processes:
         return bounds
-    if 2 * prod(bounds) == processes and tpu_slice.accelerator_type().startswith("tpu7"):
-        return (*bounds, 2)
     raise errors.InvalidArgumentError(
-        f"This host has {prod(chips)} TPU chip(s) and runs {local_size} process(es). Start one for "
-        "each chip, or set TPU_PROCESS_BOUNDS and TPU_VISIBLE_CHIPS for the part that you use."
+        f"This host has {prod(here)} TPU chip(s) and runs {local_size} process(es). Start "
+        f"{'two' if halves else 'one'} for each chip, or set TPU_PROCESS_BOUNDS and "
+        "TPU_VISIBLE_CHIPS for the part that you use."
     )
 
 
-def _own_chip(local_rank: int, local_size: int) -> str:
-    listed = [chip.strip() for chip in (host.getenv("TPU_VISIBLE_CHIPS") or "").split(",")]
-    if listed[0] and len(listed) >= local_size:
+def _addresses(hosts: list[str], local_size: int) -> list[str]:
+    stated = [entry.strip() for entry in (host.getenv("TPU_PROCESS_ADDRESSES") or "").split(",")]
+    have_ports = all(entry.rpartition(":")[2].isdecimal() for entry in stated)
+    if len(stated) == len(hosts) * local_size and have_ports:
+        return stated
+    return [f"{name}:{_FIRST_PORT + offset}" for name in hosts for offset in range(local_size)]
+
+
+def _own_chip(local_rank: int, local_size: int, port: str) -> str:
+    listed = chips.visible_entries()
+    if len(listed) >= local_size:
         return listed[local_rank]
+    if len(listed) > 1:
+        raise errors.InvalidArgumentError(
+            f"TPU_VISIBLE_CHIPS lists {len(listed)} chips for {local_size} processes. "
+            "List one each."
+        )
     # A single chip is this rank's, unless it was inherited from a process set up as another.
-    own_port = host.getenv("TPU_PROCESS_PORT") in (None, str(_FIRST_PORT + local_rank))
-    if len(listed) == 1:
-        inherited = not own_port or bounds_in("TPU_PROCESS_BOUNDS") == ONE
-        return str(local_rank) if inherited or not listed[0] else listed[0]
-    raise errors.InvalidArgumentError(
-        f"TPU_VISIBLE_CHIPS lists {len(listed)} chips for {local_size} processes. List one each."
-    )
+    inherited = host.getenv("TPU_PROCESS_PORT") not in (None, port) or _stated_bounds(1)
+    return listed[0] if listed and not inherited else str(local_rank)
+
+
+def _written(bounds: Bounds) -> str:
+    return ",".join(map(str, bounds))

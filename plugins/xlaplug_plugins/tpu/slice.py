@@ -7,8 +7,7 @@ from math import prod
 from typing import TypeAlias
 
 from xlaplug import errors, host
-from xlaplug_plugins.tpu import metadata
-from xlaplug_plugins.tpu.chips import chip_count
+from xlaplug_plugins.tpu import chips, metadata
 
 Bounds: TypeAlias = tuple[int, ...]
 
@@ -21,6 +20,7 @@ BOUNDS_VARIABLES = (
 )
 
 _USUAL_CHIPS_PER_HOST = {1: ONE, 4: (2, 2, 1), 8: (2, 4, 1)}
+_TPU7X_CHIPS = {2: ONE, 4: (1, 2, 1), 8: (2, 2, 1)}
 # The metadata of v2 and v3 pods gives no bounds. The key is the number of cores.
 _V2_V3_HOST_BOUNDS = {
     "32": (2, 2, 1),
@@ -49,6 +49,10 @@ def bounds_in(variable: str) -> Bounds | None:
     return parse_bounds(variable, host.getenv(variable))
 
 
+def has_several_chips_each() -> bool:
+    return prod(bounds_in("TPU_CHIPS_PER_PROCESS_BOUNDS") or ONE) > 1
+
+
 def parse_index(variable: str, text: str | None) -> int | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
         raise errors.InvalidArgumentError(f"{variable} is {text!r}. Set it to a number from 0 up.")
@@ -75,6 +79,11 @@ class Slice:
     def accelerator_type(self) -> str:
         return (self._get("TPU_ACCELERATOR_TYPE") or "").lower()
 
+    def has_halves(self) -> bool:
+        """Whether each chip is two devices, along a fourth axis."""
+        stated = host.getenv("TPU_ACCELERATOR_TYPE") or ""
+        return chips.come_in_halves() or stated.lower().startswith("tpu7")
+
     def host_bounds(self) -> Bounds:
         hosts = len(self.hostnames())
         bounds = self._bounds("TPU_HOST_BOUNDS", "TPU_PROCESS_BOUNDS")
@@ -92,7 +101,8 @@ class Slice:
 
     def chips_per_host(self, assumed_count: int) -> Bounds:
         bounds = self._bounds("TPU_CHIPS_PER_HOST_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS")
-        bounds = bounds or _USUAL_CHIPS_PER_HOST.get(chip_count() or assumed_count)
+        count = chips.chip_count() or assumed_count
+        bounds = bounds or (_TPU7X_CHIPS if self.has_halves() else _USUAL_CHIPS_PER_HOST).get(count)
         if bounds is None:
             raise _missing(
                 "TPU_CHIPS_PER_HOST_BOUNDS", "the grid of this host's chips, such as 2,2,1"
@@ -103,7 +113,7 @@ class Slice:
         if stated := bounds_in(per_host):
             return stated
         # Some images describe the slice as one process for each host.
-        if bounds_in("TPU_CHIPS_PER_PROCESS_BOUNDS") not in (None, ONE) and bounds_in(per_process):
+        if has_several_chips_each() and bounds_in(per_process):
             return bounds_in(per_process)
         return parse_bounds(per_host, self._get(per_host))
 

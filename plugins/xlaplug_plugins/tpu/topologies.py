@@ -21,7 +21,7 @@ _CUBIC = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4
 
 def describe(name: str) -> TopologySpec:
     """`name` is libtpu's, as in v5e:2x2, or an accelerator type, as in v5litepod-4."""
-    parts = re.fullmatch(r"(\w+)(?::(\d+(?:x\d+){1,2})|-(\d{1,6}))", name.lower())
+    parts = re.fullmatch(r"(\w+)(?::(\d{1,6}(?:x\d{1,6}){1,2})|-(\d{1,6}))", name.lower())
     if parts is None:
         raise _unknown(name)
     generation = _OTHER_NAMES.get(parts[1], parts[1])
@@ -34,8 +34,17 @@ def describe(name: str) -> TopologySpec:
     if generation == "v4":
         # As on the real hardware, where a chip's two cores are one device.
         options["chip_config_name"] = "megacore"
+    if any(wrap := _wrapping(generation, [*map(int, shape.split("x")), 1][:3])):
+        options["wrap"] = wrap
     memory = int(_GIBIBYTES[generation] * 2**30) if generation in _GIBIBYTES else None
     return TopologySpec(f"{generation}:{shape}", options, memory)
+
+
+def _wrapping(generation: str, sizes: list[int]) -> list[int]:
+    """The axes whose ends are joined, which libtpu does not infer."""
+    if generation in ("v4", "v5p"):
+        return [int(all(size % 4 == 0 for size in sizes))] * 3
+    return [int(generation in ("v5e", "v6e") and size == 16) for size in sizes]
 
 
 def _shape_of(generation: str, count: int) -> str | None:

@@ -18,7 +18,15 @@ def access_to_gpus(checkup: Checkup) -> Iterator[Finding]:
     is_meant = checkup.needed or bool(checkup.library)
     if not gpus.attached():
         asked = host.getenv("NVIDIA_VISIBLE_DEVICES")
-        if on_host or (checkup.needed and gpus.in_container()):
+        if any(map(gpus.is_withheld, root.glob("dev/nvidia[0-9]*"))):
+            yield Finding(
+                "gpus-hidden",
+                "error" if checkup.needed else "warning" if is_meant else "info",
+                "This job's cgroup keeps it from every GPU of the host.",
+                "Ask the scheduler for one, as with `srun --gpus-per-node=1`.",
+                explains=WITHOUT_A_GPU,
+            )
+        elif on_host or (checkup.needed and gpus.in_container()):
             yield Finding(
                 "container-lacks-gpus",
                 # A container that has no use for the host's GPUs is in good health.
@@ -40,7 +48,7 @@ def access_to_gpus(checkup: Checkup) -> Iterator[Finding]:
             )
         return
 
-    nodes = sorted(root.glob("dev/nvidia[0-9c]*"))
+    nodes = sorted(node for node in root.glob("dev/nvidia[0-9c]*") if not gpus.is_withheld(node))
     if not (nodes or gpus.is_wsl() or os.path.isdir(root / "proc/driver/nvidia")):
         links = (root / f"sys/bus/pci/devices/{gpu.address}/driver" for gpu in gpus.on_the_bus())
         others = {os.path.basename(os.readlink(link)) for link in links if link.is_symlink()}

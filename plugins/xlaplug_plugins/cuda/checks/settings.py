@@ -124,7 +124,10 @@ def ranks_and_gpus(checkup: Checkup) -> Iterator[Finding]:
         if stated != "0":
             problem = "Slurm shows each task one GPU, as number 0, but JAX indexes by local rank"
             rows = ["its own GPU", *(f"index {i}, which it lacks" for i in range(1, ranks))]
-            fix = "Tell JAX to take the first, or drop --gpus-per-task. xlaplug needs neither."
+            fix = (
+                "Use --gpus-per-node in place of --gpus-per-task, under which NCCL may also fail "
+                "to reach a peer's GPU. Or tell JAX to take the first, as xlaplug does:"
+            )
             yield _clash(problem, rows, fix, "export JAX_LOCAL_DEVICE_IDS=0", fatal=False)
     elif ranks > count:
         shown = f" ({_VISIBLE}={','.join(names)})" if gpus.visible_entries() else ""
