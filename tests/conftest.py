@@ -14,6 +14,7 @@ import hypothesis
 import pytest
 
 import xlaplug
+from support import vendor_wheels
 from support.fake import Fake, FakeBuilder
 from support.gate import Gate, build_handlers
 from support.jobs import Job
@@ -149,3 +150,20 @@ def cpu_library():
 @pytest.fixture(scope="session")
 def cpu():
     return xlaplug.create_client("cpu", {"cpu_device_count": 4})
+
+
+@pytest.fixture
+def use_wheel(monkeypatch):
+    """Puts a real plugin's wheel on the path of child processes."""
+
+    def use(name):
+        if name not in vendor_wheels.WHEELS:
+            pytest.skip(f"there is no {name} wheel for this processor")
+        if not vendor_wheels.is_installed(name):
+            stop = pytest.fail if os.environ.get("CI") else pytest.skip
+            stop("install the real plugins with: python tests/support/vendor_wheels.py")
+        folder = vendor_wheels.FOLDER / name
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+        return folder
+
+    return use

@@ -9,10 +9,16 @@ from pathlib import Path
 import pytest
 
 from support.jobs import require
+from support.manual import ROOT, blocks_of
 
 pytestmark = pytest.mark.cluster
 
-EXAMPLE = Path(__file__).parents[2] / "docs/examples/job.py"
+MORE_RANKS_THAN_CORES_AS_ROOT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": 1,
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+    "OMPI_MCA_rmaps_base_oversubscribe": 1,
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 @pytest.fixture
@@ -26,24 +32,14 @@ def torch():
 
 
 @pytest.mark.parametrize("launcher", ["xlaplug", "torchrun", "mpirun"])
-def test_the_same_script_runs_unchanged(job, host, launcher):
-    mpirun = os.environ.get("MPIRUN", "mpirun")
-    available, *command = {
-        "xlaplug": (True, sys.executable, "-m", "xlaplug_cli", "launch", "-n", 3, sys.executable),
-        "torchrun": (
-            find_spec("torch"),
-            *(sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 3),
-            *("--master-addr", "127.0.0.1", "--master-port", 29500),
-        ),
-        "mpirun": (
-            shutil.which(mpirun),
-            *(mpirun, "--allow-run-as-root", "--oversubscribe", "-n", 3, sys.executable),
-        ),
-    }[launcher]
-    require(available, launcher)
-    process = job.run(*host, *command, EXAMPLE)
+def test_the_manuals_script_runs_unchanged(job, host, launcher, monkeypatch):
+    (command,) = [x for x in blocks_of("jobs", "sh")[0].commands if x.startswith(launcher)]
+    monkeypatch.chdir(ROOT / "docs/examples")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    require(shutil.which(launcher), launcher)
+    process = job.run(*host, *command.split(), **MORE_RANKS_THAN_CORES_AS_ROOT)
     assert process.end() == 0, process.err
-    assert "3 ranks doubled their numbers: 0 2 4" in process.out
+    assert "4 ranks doubled their numbers: 0 2 4 6" in process.out
 
 
 def test_the_coordinator_serves_init_process_group(job, host, torch):

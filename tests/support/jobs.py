@@ -51,7 +51,7 @@ def is_gone(process):
 
 
 def require(available, what):
-    """A need of the cluster tier."""
+    """Something that CI has, and a developer may lack."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 

@@ -6,8 +6,6 @@ from functools import cache
 
 from xlaplug.layer import include_path
 
-HEADER_MINOR = 81
-
 # A field is a pointer or a size, unless marked :i (int), :l (int64) or :b (bool).
 _FIELDS = """
 Error_Destroy error

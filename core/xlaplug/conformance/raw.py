@@ -2,9 +2,11 @@
 
 import ctypes
 import mmap
+import os
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -208,3 +210,9 @@ class Api:
         """In a mapped file, where the parent finds it after a crash."""
         self.function = function
         self._whereabouts[:] = function.encode().ljust(len(self._whereabouts))
+
+
+def table_address(library: Path) -> int:
+    entry = ctypes.CDLL(os.path.realpath(library)).GetPjrtApi
+    entry.restype = ctypes.c_size_t
+    return int(entry())

@@ -1,6 +1,5 @@
 """Runs rules in a child, and reports before and after each, so that a crash has an owner."""
 
-import ctypes
 import mmap
 import os
 import threading
@@ -8,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from xlaplug.conformance.bench import Bench
-from xlaplug.conformance.raw import Api, Refusal, Unsupported, Violation
+from xlaplug.conformance.raw import Api, Refusal, Unsupported, Violation, table_address
 from xlaplug.conformance.registry import Needs, Rule, select_rules
 from xlaplug.isolation.child import Report
 from xlaplug.options.resolution import values_of
@@ -44,10 +43,8 @@ def run_rules(
     report(stage=Needs.TABLE)
     with _limit(report, _SLOW_START * seconds):
         library = startup.load(choice, settings)
-        entry = ctypes.CDLL(os.path.realpath(choice.library)).GetPjrtApi
-        entry.restype = ctypes.c_size_t
     with open(whereabouts, "r+b") as file:
-        api = Api(entry(), mmap.mmap(file.fileno(), 0))
+        api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0))
     api.avoided = avoided
     report(stage=None, api_version=f"{api.major}.{api.minor}")
     bench = Bench(choice, api, values_of(settings), Compiler(choice, library, settings).flags({}))

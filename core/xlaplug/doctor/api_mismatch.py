@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.packages import Package
+from xlaplug.doctor.causes import ON_JAX
 
 _REFUSAL = re.compile(r"Unexpected (PJRT_\w+) size|Mismatched PJRT plugin|PJRT API version.*older")
 
@@ -34,6 +35,6 @@ def api_mismatch(
         command=checkup.installer(owner).install(*names, upgrade=True) if names else "",
         explains=(
             *("initialize-failed", "client-failed", "program-failed"),
-            *("jax-failed", "jax-not-on-accelerator"),
+            *ON_JAX,
         ),
     )

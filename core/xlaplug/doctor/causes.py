@@ -6,6 +6,10 @@ from dataclasses import replace
 
 from xlaplug.checks.finding import Finding
 
+# What a fault explains if it keeps JAX from the chips.
+ON_JAX = ("jax-failed", "jax-not-on-accelerator")
+ON_JAX_AND_ITS_IMPORT = ("jax-import-failed", *ON_JAX)
+
 _SEVERITY_ORDER = ("error", "warning", "ok", "info")
 
 

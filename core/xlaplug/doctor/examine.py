@@ -1,5 +1,6 @@
 """The doctor's entry: it has a child examine the machine, and puts the findings in order."""
 
+import signal
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -66,10 +67,10 @@ def _examine(
 
         step = outcome.report.get("step", "starting")
         problem = str(outcome.error).partition("\n")[0]
-        if outcome.died and outcome.status is not None:
-            problem = f"it {describe_status(outcome.status)}.".replace(
-                "was killed by SIGALRM", "gave no answer in time"
-            )
+        if outcome.status == -signal.SIGALRM:
+            problem = "it gave no answer in time."
+        elif outcome.died and outcome.status is not None:
+            problem = f"it {describe_status(outcome.status)}."
         if not outcome.report.get("is_check") or step in crashed:
             fix = "Run again with --verbose, which may name the package to reinstall."
             message = f"The doctor could not finish {step}: {problem}"

@@ -8,6 +8,7 @@ from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding, Severity
 from xlaplug.doctor.advice import split_advice
 from xlaplug.doctor.api_mismatch import api_mismatch
+from xlaplug.doctor.causes import ON_JAX
 from xlaplug.doctor.flags import refused_flags
 from xlaplug.doctor.report import STAGES, Verdict, stages
 from xlaplug.doctor.subjects import Subject
@@ -27,12 +28,6 @@ _STEPS = {
     "collective": (4, "collective-failed", "runs on one device, but fails in an all-reduce on all"),
     "teardown": (4, "program-failed", "ran a program, but failed as its client was destroyed"),
 }
-_BREAKS_JAX = ("jax-failed", "jax-not-on-accelerator")
-
-
-def will_start(subject: Subject) -> bool:
-    is_ready = not subject.info.problem and not subject.checkup._reason_not_to_probe
-    return is_ready and (subject.is_wanted or subject.info.chips != 0)
 
 
 def try_plugin(
@@ -78,7 +73,7 @@ def _unavailable(subject: Subject, problem: str) -> Finding:
         fix, command = "Install it.", subject.checkup.installer().install(wanted[1])
     elif variable := next(filter(getenv, (info.library_origin or "", info.origin)), None):
         command = shell.unset(variable)
-    explains = _BREAKS_JAX if subject.is_accelerator else ()
+    explains = ON_JAX if subject.is_accelerator else ()
     return Finding("plugin-unavailable", severity, message, fix, command=command, explains=explains)
 
 
@@ -139,7 +134,5 @@ def _failure(subject: Subject, outcome: Outcome) -> Iterator[Finding]:
         f"{name} {failure}: {message}",
         fix,
         command=command,
-        explains=_BREAKS_JAX
-        if subject.is_accelerator and finding_id != "collective-failed"
-        else (),
+        explains=ON_JAX if subject.is_accelerator and finding_id != "collective-failed" else (),
     )

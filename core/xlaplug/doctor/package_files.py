@@ -12,13 +12,13 @@ from xlaplug.checks.finding import Finding, some_of
 from xlaplug.checks.installer import Installer
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Package, Packages
+from xlaplug.doctor.causes import ON_JAX_AND_ITS_IMPORT
 from xlaplug.doctor.pins import JAX_FAMILY, Scope
 
 # Images are often stripped of headers, tests and bytecode, to no harm.
 _ESSENTIAL = re.compile(
     r"(?!\.\./|/|.*/tests?/)(?:.*(?:\.py|\.so(?:\.[0-9.]+)?|\.bc)|.*/bin/[^/]+)"
 )
-_BREAKS_JAX = ("jax-import-failed", "jax-failed", "jax-not-on-accelerator")
 _BREAKS_RUNTIME = (
     "tool-missing",
     "library-missing",
@@ -83,7 +83,7 @@ class FileCheck:
                 "may be of either.",
                 "Drop the older record and reinstall.",
                 command=f"{stale} && {self._installer(winner).reinstall(winner)}",
-                explains=_BREAKS_JAX if JAX_FAMILY.fullmatch(winner.name) else (),
+                explains=ON_JAX_AND_ITS_IMPORT if JAX_FAMILY.fullmatch(winner.name) else (),
             )
         elif hidden := [x for x in others if x.version != winner.version]:
             entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -128,7 +128,7 @@ class FileCheck:
                 "Reinstall it.",
                 command=self._installer(package).reinstall(package),
                 explains=(
-                    *(_BREAKS_JAX if is_jax else ()),
+                    *(ON_JAX_AND_ITS_IMPORT if is_jax else ()),
                     *(_BREAKS_RUNTIME if is_runtime else ()),
                 ),
             )

@@ -10,9 +10,10 @@ from xlaplug.checks.finding import Finding, Severity, some_of
 from xlaplug.checks.installer import Installer, pinned
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Package, Packages
+from xlaplug.doctor.causes import ON_JAX_AND_ITS_IMPORT
 from xlaplug.doctor.pins import JAX_FAMILY, Pin, Scope, can_all_hold, pins_of
 
-_BREAKS = ("jax-import-failed", "jax-failed", "jax-not-on-accelerator", "api-mismatch")
+_BREAKS = (*ON_JAX_AND_ITS_IMPORT, "api-mismatch")
 # One old framework can disappoint hundreds of packages.
 _PINS_TOLD = 25
 

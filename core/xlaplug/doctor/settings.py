@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
 from xlaplug.doctor.advice import split_advice
+from xlaplug.doctor.causes import ON_JAX
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 from xlaplug.options.resolution import variable_name
@@ -25,7 +26,6 @@ _KNOWN = (
     *("XLAPLUG_CACHE_DIR", "XLAPLUG_CACHE_SIZE", "XLAPLUG_ALLOW_UNKNOWN_JAX"),
     *("XLAPLUG_LAYER_PLUGIN", "XLAPLUG_LAYER_VALIDATE"),
 )
-_BREAKS = ("plugin-misconfigured", "jax-failed", "jax-not-on-accelerator")
 
 
 def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
@@ -43,7 +43,7 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
                     split_advice(str(error), "")[0],
                     "Correct it, or go back to the default.",
                     command=shell.unset(name),
-                    explains=_BREAKS,
+                    explains=("plugin-misconfigured", *ON_JAX),
                 )
         winner, *losers = values or [""]
         # A variable of flags holds other settings too.
@@ -58,7 +58,7 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
                 f"For {option.name}, {stated}. Frameworks differ in which they take.",
                 "Keep one.",
                 command=shell.unset(*losers),
-                explains=_BREAKS[1:],
+                explains=ON_JAX,
             )
 
 
@@ -76,7 +76,7 @@ def options_for_every_plugin(name: str, schema: Sequence[Option]) -> Iterator[Fi
             f"name:value pairs of {', '.join(accepted)}.",
             "Leave that out, or start only the plugin that it is for with JAX_PLATFORMS.",
             command=shell.export(_JAX_OPTIONS, kept) if kept else shell.unset(_JAX_OPTIONS),
-            explains=_BREAKS[1:],
+            explains=ON_JAX,
         )
 
 

@@ -65,6 +65,12 @@ def register(
         _registered[library, name] = address, handler
 
 
+def code_spans() -> list[range]:
+    """The addresses in this process that may be executed."""
+    spans = re.findall(rb"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
+    return [range(int(start, 16), int(end, 16)) for start, end in spans]
+
+
 def _address_of(handler: object) -> int:
     address = 0
     if type(handler).__name__ == "PyCapsule":
@@ -73,8 +79,7 @@ def _address_of(handler: object) -> int:
         address = ctypes.cast(handler, ctypes.c_void_p).value or 0
     elif isinstance(handler, int):
         address = handler
-    code = re.findall(rb"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
-    if not any(int(start, 16) <= address < int(end, 16) for start, end in code):
+    if not any(address in span for span in code_spans()):
         raise InvalidArgumentError(
             f"{handler!r} is not a native function. Pass a ctypes function or a PyCapsule for a "
             "symbol that XLA_FFI_DEFINE_HANDLER_SYMBOL made."

@@ -1,7 +1,3 @@
-import ctypes
-import os
-import re
-from pathlib import Path
 
 from xlaplug.conformance import abi
 from xlaplug.conformance.bench import Bench
@@ -9,18 +5,14 @@ from xlaplug.conformance.raw import (
     FIRST_SLOT,
     expect,
     expect_equal,
+    table_address,
     words,
 )
 from xlaplug.conformance.registry import Needs, rule
+from xlaplug.runtime.custom_calls import code_spans
 
 # The least size of the table from each of these versions on.
 _SIZES = {58: 848, 81: 984, 112: 1144}
-
-
-def _entry(b: Bench) -> int:
-    entry = ctypes.CDLL(os.path.realpath(b.choice.library)).GetPjrtApi
-    entry.restype = ctypes.c_size_t
-    return int(entry())
 
 
 @rule(1, "The library loads, and GetPjrtApi gives a table of major version 0.", Needs.TABLE)
@@ -30,7 +22,7 @@ def loads(b: Bench) -> None:
 
 @rule(2, "GetPjrtApi gives the same table each time.", Needs.TABLE)
 def is_stable(b: Bench) -> None:
-    expect(_entry(b) == b.api.table, "A second call gave another table.")
+    expect(table_address(b.choice.library) == b.api.table, "A second call gave another table.")
 
 
 @rule(3, "The version has its struct_size set and a positive minor number.", Needs.TABLE)
@@ -59,8 +51,7 @@ def no_null_slot(b: Bench) -> None:
 
 @rule(6, "Every slot that is set points at code.", Needs.TABLE)
 def slots_hold_code(b: Bench) -> None:
-    maps = re.findall(rb"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
-    code = [range(int(start, 16), int(end, 16)) for start, end in maps]
+    code = code_spans()
     for number, slot in enumerate(b.api.slots):
         expect(not slot or any(slot in span for span in code), f"Slot {number} is {slot:#x}.")
 

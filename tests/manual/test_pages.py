@@ -1,0 +1,32 @@
+import re
+
+import pytest
+
+from support.manual import BLOCKS, PAGES, ROOT
+from xlaplug_plugins.cuda import CudaPlugin
+from xlaplug_plugins.tpu import TpuPlugin
+
+
+def test_no_example_is_in_a_language_that_nothing_runs():
+    assert {block.language for block in BLOCKS} == {"python", "sh", "cpp", "toml", "text"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+        assert anchor in ("", *anchors), path
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES[1:] if f"| [{page.name}]" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize("plugin", [CudaPlugin, TpuPlugin])
+def test_every_option_and_variable_is_documented(plugin):
+    manual = (ROOT / "docs/hardware.md").read_text()
+    for option in plugin.option_schema:
+        for name in (option.name, *(getattr(entry, "name", entry) for entry in option.env)):
+            assert f"`{name}`" in manual

@@ -1,0 +1,28 @@
+import re
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+from support.jobs import require
+from support.manual import BLOCKS
+from support.processes import run_python
+
+
+@pytest.mark.parametrize(
+    "block", [block for block in BLOCKS if block.language == "python"], ids=lambda block: block.page
+)
+def test_example_prints_what_its_comments_say(block, cpu_library, request):
+    if "xlaplug.torch" in block.text:
+        require(find_spec("torchax"), "the torch extra")
+    if "libmine.so" in block.text:
+        shutil.copy(request.getfixturevalue("handlers"), "libmine.so")
+    result = run_python(block.text, bare=True, ACME_LIBRARY=cpu_library, GLOO_SOCKET_IFNAME="lo")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.splitlines() == re.findall(r"print\(.*\) +# (.*)", block.text)
+
+
+@pytest.mark.pretrained
+def test_distilgpt2(shell):
+    require(find_spec("transformers"), "transformers")
+    assert "then ' dog'" in shell("python docs/examples/distilgpt2.py")

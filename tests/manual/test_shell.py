@@ -1,0 +1,75 @@
+"""The manual's commands, as they are typed."""
+
+import os
+import shlex
+import tomllib
+import venv
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from support import acme
+from support.manual import BLOCKS, blocks_of
+from support.programs import DOUBLE
+
+RUN_ELSEWHERE = {
+    "README": ".ci/run",
+    "jobs": "tests/jobs/test_other_launchers.py",
+    "writing-a-plugin": "test_walkthrough.py",
+}
+
+# Every command, with its exit status and something that it says.
+OUTCOMES = {
+    "python docs/examples/transformer.py": (0, ""),
+    "xlaplug run block.mlir input_?.npy --output results": (0, "output_1.npy"),
+    "xlaplug compile step.mlir --plugin tpu --topology v5e:2x2 --donate 0": (0, "TPU v5 lite"),
+    "xlaplug doctor": (0, "gave the right answer"),
+    "xlaplug doctor cuda": (1, "plugin-not-installed"),
+    "xlaplug doctor --python ~/broken/venv": (1, "no-plugin"),
+    "xlaplug doctor --markdown": (0, "| cpu"),
+    "xlaplug launch -- xlaplug doctor --distributed": (0, "gave the right answer"),
+    "JAX_PLATFORMS=acme python train.py": (0, "4 devices"),
+    "PJRT_DEVICE=ACME python train.py": (0, "4 devices"),
+    "xlaplug check acme": (0, "known"),
+    "JAX_PLATFORMS=acme xlaplug trace -- python train.py": (0, "PJRT_Client_Compile"),
+}
+TRAIN = {
+    "JAX": "import jax; print(jax.numpy.add(jax.device_count(), 0), 'devices')",
+    "PJRT": "import torch_xla; print(torch_xla.runtime.global_runtime_device_count(), 'devices')",
+}
+
+
+def case(block):
+    marks = [pytest.mark.vendor] * ("--plugin tpu" in block.text)
+    if "PJRT_DEVICE=ACME" in block.text:
+        absent = not find_spec("torch_xla")
+        marks += [pytest.mark.torch_xla, pytest.mark.skipif(absent, reason="needs torch_xla")]
+    return pytest.param(block, id=block.page, marks=marks)
+
+
+@pytest.mark.parametrize(
+    "block", [case(x) for x in BLOCKS if x.language == "sh" and x.page not in RUN_ELSEWHERE]
+)
+def test_commands(block, shell, site, folder, use_wheel):
+    if "acme" in block.text.lower():
+        acme.install(site)
+        Path("train.py").write_text(TRAIN["PJRT" if "PJRT_DEVICE" in block.text else "JAX"])
+    if "--plugin tpu" in block.text:
+        use_wheel("tpu")
+        os.environ.update(TPU_LOG_DIR="disabled", ALLOW_MULTIPLE_LIBTPU_LOAD="1")
+        Path("step.mlir").write_text(DOUBLE)
+    if "~/broken" in block.text:
+        os.environ["HOME"] = str(folder)
+        venv.create(folder / "broken/venv")
+    for command in block.commands:
+        status, words = OUTCOMES[command]
+        assert words in shell(command, status)
+
+
+def test_the_entry_point(site, shell, cpu_library):
+    (declaration,), (example, _) = (blocks_of("plugin-class", x) for x in ("toml", "python"))
+    ((group, names),) = tomllib.loads(declaration.text)["project"]["entry-points"].items()
+    site.file("acme_plugin.py", example.text.partition("xlaplug.register_plugin")[0])
+    site.package("acme", "\n".join([f"[{group}]", *(f"{k} = {v}" for k, v in names.items())]))
+    assert "Lanes per chip" in shell(f"ACME_LIBRARY={shlex.quote(cpu_library)} xlaplug info acme")

@@ -1,0 +1,45 @@
+"""docs/writing-a-plugin.md, from top to bottom."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+from support.environments import build_library, forwarding_to
+from support.manual import blocks_of
+from xlaplug.checks.elf import read_elf
+
+WRAPPING, FROM_NOTHING, RUNNING = blocks_of("writing-a-plugin", "sh")
+IDENTITY, OWN_SLOT = blocks_of("writing-a-plugin", "cpp")
+
+
+@pytest.fixture(autouse=True)
+def pip_installs_into_the_site(site):
+    os.environ.update(PIP_TARGET=str(site.root), PIP_NO_DEPS="1", PIP_UPGRADE="1")
+
+
+def test_around_a_library(shell, cpu_library, tmp_path):
+    library = build_library(tmp_path / "it's" / "libpjrt_acme.so", forwarding_to(cpu_library))
+    stand_in = ("/opt/acme/libpjrt_acme.so", shlex.quote(str(library)))
+    _, _, tests, jax = (shell(command.replace(*stand_in)) for command in WRAPPING.commands)
+    assert "3 xfailed" in tests
+    assert "2" in jax.splitlines()
+
+
+def test_from_nothing(shell, site):
+    os.environ["SKBUILD_CMAKE_BUILD_TYPE"] = "None"  # quicker to compile
+    *_, check, jax = map(shell, FROM_NOTHING.commands)
+    assert "unsupported" in check
+    assert "] 2.0" in jax
+    assert read_elf(site.root / "acme/libpjrt_acme.so").defined == {"GetPjrtApi"}
+
+    source = Path("acme/csrc/backend.cc")
+    program, _, statement = IDENTITY.text.partition("// In Compile: ")
+    text = source.read_text().replace("class Backend", f"{program}\nclass Backend")
+    text = text.replace("throw sdk::Unimplemented", f"{statement} //")
+    slot = f"int BytesInUse(int) {{ return 7; }}\n{OWN_SLOT.text}"
+    source.write_text(text.replace("XLAPLUG_PLUGIN(Backend)", slot))
+    _, trace = map(shell, RUNNING.commands)
+    assert "[1. 1. 1. 1. 1. 1. 1. 1.]" in trace
+    assert "PJRT_Device_MemoryStats (" not in trace
