@@ -16,7 +16,7 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
-      - run: pipx run "cibuildwheel>=3,<4"
+      - run: pipx run "cibuildwheel>=4,<5"
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.runner }}

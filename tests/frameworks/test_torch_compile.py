@@ -61,7 +61,7 @@ def test_matches_eager(cpu, calls, make, devices):
         for weight in model.parameters():
             mark(weight, mesh, "model")
     y = compiled(model, cpu)(x)
-    assert type(y) is torch.Tensor
+    assert type(y) is torch.Tensor and y.untyped_storage().resizable()
     torch.testing.assert_close(y, model(x))
     (program,) = calls["compile"]
     assert len(program.executable.devices) == devices
@@ -87,19 +87,42 @@ def test_weights_stay_on_the_device_until_they_change(cpu, calls):
     assert len(calls["compile"]) == 1
 
 
+def test_a_model_that_was_made_in_inference_mode(cpu):
+    with torch.inference_mode():
+        model, x = mlp(), torch.ones(3, 16)
+        fast = compiled(model, cpu)
+        for _ in range(2):
+            torch.testing.assert_close(fast(x), model(x))
+            model[0].weight[3, 5] += 9
+
+
+def test_gradients(cpu):
+    model, x = nn.Linear(8, 8), torch.randn(2, 8)
+    with torch.enable_grad():
+        losses = [run(x).square().sum() for run in (compiled(model, cpu), model)]
+        torch.testing.assert_close(*(torch.autograd.grad(loss, model.weight) for loss in losses))
+
+
 def test_a_new_shape_recompiles(cpu, calls):
     model = mlp()
-    fast = compiled(lambda x: model(x).flatten() * x.shape[0], cpu)
+    fast = compiled(lambda x: model(x).flatten() / x.shape[0] ** 0.5, cpu)
     for rows in (2, 3, 5, 3):
         x = torch.randn(rows, 16)
-        torch.testing.assert_close(fast(x), model(x).flatten() * rows)
+        torch.testing.assert_close(fast(x), model(x).flatten() / rows**0.5)
     assert len(calls["compile"]) == 3
 
 
 def test_dtypes_strides_and_mutation_are_as_in_eager(cpu):
     def work(x, counts):
         counts.add_(2**40)
-        return x.t() * 2, x.argmax(0), x.double() / 3, x > 0, counts / 2
+        return (
+            x.t() * 2,
+            x.argmax(0),
+            x.double() / 3,
+            x > 0,
+            counts / 2,
+            (x > -9).to(torch.uint8).mul(200).cumsum(1),
+        )
 
     inputs = [torch.randn(3, 5).bfloat16(), torch.arange(4)]
     twins = copy.deepcopy(inputs)
@@ -112,6 +135,7 @@ def test_dtypes_strides_and_mutation_are_as_in_eager(cpu):
     [
         (lambda x: torch.special.airy_ai(x), "special_airy_ai.* is not supported"),
         (lambda x: nn.functional.dropout(x), r"random numbers .for dropout, call model\.eval"),
+        (lambda x: nn.functional.avg_pool1d(x[None], 3, ceil_mode=True), "avg_pool.*ceil_mode"),
         (lambda x: x.nonzero(), "nonzero.* depends on the data"),
     ],
 )

@@ -8,7 +8,7 @@ from xlaplug_plugins.tpu import TpuPlugin
 
 
 def test_no_example_is_in_a_language_that_nothing_runs():
-    assert {block.language for block in BLOCKS} == {"python", "sh", "cpp", "toml", "text"}
+    assert {block.language for block in BLOCKS} == {"python", "sh", "cpp", "toml", "json", "text"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -26,7 +26,7 @@ OUTCOMES = {
     "xlaplug compile step.mlir --plugin tpu --topology v5e:2x2 --donate 0": (0, "TPU v5 lite"),
     "xlaplug doctor": (0, "gave the right answer"),
     "xlaplug doctor cuda": (1, "plugin-not-installed"),
-    "xlaplug doctor --python ~/broken/venv": (1, "no-plugin"),
+    "xlaplug doctor --python ~/broken/venv": (0, "neither JAX nor a plugin"),
     "xlaplug doctor --markdown": (0, "| cpu"),
     "xlaplug launch -- xlaplug doctor --distributed": (0, "gave the right answer"),
     "JAX_PLATFORMS=acme python train.py": (0, "4 devices"),

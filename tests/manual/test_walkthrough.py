@@ -15,8 +15,11 @@ IDENTITY, OWN_SLOT = blocks_of("writing-a-plugin", "cpp")
 
 
 @pytest.fixture(autouse=True)
-def pip_installs_into_the_site(site):
-    os.environ.update(PIP_TARGET=str(site.root), PIP_NO_DEPS="1", PIP_UPGRADE="1")
+def pip_installs_into_the_site(site, folder, monkeypatch):
+    options = f"--no-deps --upgrade --target {shlex.quote(str(site.root))}"
+    pip = site.file("tools/pip", f'#!/bin/sh\nexec python -m pip "$@" {options}\n')
+    pip.chmod(0o755)
+    monkeypatch.setenv("PATH", str(pip.parent), prepend=os.pathsep)
 
 
 def test_around_a_library(shell, cpu_library, tmp_path):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from support.gate import WIDTH, Gate
 from xlaplug import errors, spmd
 from xlaplug.programs.array_type import ArrayType
 from xlaplug.spmd.collective_programs import ELEMENTS
@@ -90,6 +91,36 @@ def test_every_dtype(mesh, name):
     y = spmd.reduce_scatter(x, op=op)
     expected = getattr(SHARDS[:4] % 2, op)(0).astype(shards.dtype)
     np.testing.assert_array_equal(y, expected[:, None], strict=True)
+
+
+def test_a_mean_whose_sum_overflows(mesh):
+    y = spmd.all_reduce(mesh.put(np.full(8, 30000, np.float16), "model"), "model", op="mean")
+    np.testing.assert_array_equal(y, np.full(2, 30000, np.float16), strict=True)
+
+
+def test_gathering_over_all_axes_keeps_the_order(mesh):
+    np.testing.assert_array_equal(spmd.all_gather(mesh.put(SHARDS, [("model", "data")])), SHARDS)
+
+
+def test_empty_shards(mesh):
+    x = mesh.put(np.zeros((0, 4), np.float32), "data")
+    for collective in (spmd.all_gather, spmd.reduce_scatter, spmd.all_reduce, spmd.all_to_all):
+        assert np.asarray(collective(x, "model")).shape == (0, 4)
+
+
+def test_a_long_loop_does_not_deadlock(mesh):
+    x = mesh.put(np.ones((8, 4096), np.float32), [("data", "model")])
+    results = [spmd.all_reduce(x) for _ in range(300)]
+    assert np.asarray(results[-1].block_until_ready(60))[0, 0] == 8
+
+
+def test_a_failed_shard_does_not_strand_its_peers(mesh, eight, handlers):
+    gate, shards = Gate(eight, handlers), [np.ones(WIDTH, np.float32)] * 8
+    shards[5] = gate.program(eight.put(shards[5], eight.devices[5]))[0]
+    x = mesh.from_shards(shards)
+    gate.open(fail=True)
+    with pytest.raises(errors.Error, match="the gate failed"):
+        spmd.all_reduce(x).block_until_ready(30)
 
 
 def test_a_rank_that_is_no_target_gets_zeros(mesh):

@@ -70,6 +70,11 @@ def test_what_is_not_annotated_is_replicated(mesh):
     check(mesh.compile(lowered(layer, None, None))(X, W)[0], np.tanh(X @ W))
 
 
+def test_an_empty_result(mesh):
+    text = lowered(lambda x: x[:, :0], placed("data"), out_shardings=placed("data"))
+    assert np.asarray(mesh.compile(text)(X)[0]).shape == (8, 0)
+
+
 def test_shard_map(mesh):
     @partial(jax.shard_map, mesh=ABSTRACT, in_specs=jax.P("data", "model"), out_specs=jax.P("data"))
     def summed(x):

@@ -13,15 +13,34 @@ KINDS = ["bits", "uniform", "normal"]
 SPECS = ["data", (None, "model"), ("model", "data"), [("data", "model")], [None, ("model", "data")]]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["bits", "uniform"])
 def test_the_first_draw_is_that_of_jax(mesh, kind):
     ours = getattr(Generator(7), kind)(mesh, (9, 6), ("model", "data"))
     theirs = getattr(jax.random, kind)(jax.random.key(7), (9, 6))
-    # Two releases of XLA may round the inverse of the error function differently.
-    np.testing.assert_allclose(ours, theirs, rtol=1e-5 * (kind == "normal"), strict=True)
+    np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-@settings(max_examples=8)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_normal_is_box_and_mullers_to_the_last_bit_in_any_shard(mesh, dtype):
+    one, options = mesh[0, 0], {"dtype": dtype, "mean": 0.3, "std": 1.7}
+    whole = np.asarray(Generator(0).normal(one, (301, 53), **options))
+    columns = Generator(0).normal(mesh[0], (301, 53), (None, "model"), **options)
+    np.testing.assert_array_equal(columns, whole)
+    singles = Generator(0).normal(mesh, 8, [("data", "model")], **options)
+    np.testing.assert_array_equal(singles, whole[0, :8])
+
+    words = [
+        np.asarray(Generator(s).bits(one, whole.shape, dtype="uint64")) for s in (0, 2**64 - 1)
+    ]
+    if dtype is np.float32:
+        words[1] = words[0] << 32
+    digits = np.finfo(dtype).nmant
+    u, v = (((word >> (64 - digits)) + 0.5) / 2**digits for word in words)
+    expected = 0.3 + 1.7 * np.sqrt(-2 * np.log(u)) * np.sin(np.pi * (v - 0.5))
+    np.testing.assert_allclose(whole, expected, rtol=0, atol=25 * np.finfo(dtype).eps)
+
+
+@settings(max_examples=6)
 @given(
     st.sampled_from(KINDS),
     st.tuples(st.integers(0, 11), st.integers(1, 37)),

@@ -128,6 +128,9 @@ class _Examiner:
             self._findings.append(
                 Finding("no-plugin", "error", message, "Install one.", command=command)
             )
+        elif not (self._request.plugin or self._default or jax):
+            message = "That environment has neither JAX nor a plugin to try. Is it the right one?"
+            self._findings.append(Finding("no-plugin", "info", message))
         return Diagnosis(self._findings, examinations, self._default, self._environment())
 
     def _check_plugin(self, subject: Subject) -> None:

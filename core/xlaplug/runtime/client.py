@@ -1,13 +1,14 @@
 import os
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xlaplug import _native
 from xlaplug._native import Buffer, Device, Memory
-from xlaplug.errors import InvalidArgumentError
+from xlaplug.errors import Error, InvalidArgumentError
 from xlaplug.options.resolution import values_of
 from xlaplug.options.values import Value
 from xlaplug.plugins.base import DevicePlugin
@@ -16,7 +17,7 @@ from xlaplug.programs.request import read_request
 from xlaplug.programs.source import ProgramSource, read_file
 from xlaplug.runtime import custom_calls, dlpack, transfers
 from xlaplug.runtime.compiler import Compiler
-from xlaplug.runtime.executable import Executable
+from xlaplug.runtime.executable import Executable, Loaded
 from xlaplug.runtime.places import Places
 from xlaplug.runtime.program_loader import ProgramLoader
 from xlaplug.storage import container
@@ -118,7 +119,7 @@ class Client:
         wanted = self._places.chosen(device, devices)
         request = read_request(program, replicas, partitions, donate, flags)
         load_on = partial(self._loader.compile, request, cache_for(cache))
-        return Executable(self._compiler, load_on(wanted), None if wanted else load_on)
+        return self._executable(load_on, wanted)
 
     def load(
         self,
@@ -139,7 +140,7 @@ class Client:
         manifest = read_manifest(header)
         self._compiler.maker.check_can_load(header)
         load_on = partial(self._loader.load, manifest, payload)
-        return Executable(self._compiler, load_on(wanted), None if wanted else load_on)
+        return self._executable(load_on, wanted)
 
     def register_ffi_handler(self, name: str, handler: object) -> None:
         """Let programs call a native XLA FFI handler as the custom call `name`.
@@ -149,6 +150,18 @@ class Client:
         """
         compile_text = partial(self.compile, cache=False)
         custom_calls.register(self._compiler.library, self._native, compile_text, name, handler)
+
+    def _executable(
+        self, load_on: Callable[[tuple[Device, ...]], Loaded], wanted: tuple[Device, ...]
+    ) -> Executable:
+        movable = None if wanted else load_on
+        return Executable(self._compiler, load_on(wanted), movable, self._is_on_host)
+
+    @cached_property
+    def _is_on_host(self) -> bool:
+        with suppress(Error):
+            return self.platform_name == "cpu"
+        return False
 
     def __repr__(self) -> str:
         return (

@@ -1,10 +1,14 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from xlaplug import _native
+from xlaplug.errors import Error
 from xlaplug.programs.array_type import ArrayType
+from xlaplug.runtime import lockstep
 from xlaplug.runtime.compiled import CompiledProgram
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.host_arrays import as_argument
@@ -31,11 +35,13 @@ class Executable(_native.Callable, CompiledProgram):
         compiler: Compiler,
         loaded: Loaded,
         load_on: Callable[[tuple[_native.Device, ...]], Loaded] | None,
+        is_on_host: bool,
     ) -> None:
         _native.Callable.__init__(self, loaded.native)
         CompiledProgram.__init__(self, compiler, loaded.native.compiled(), loaded.manifest)
         self._loaded = loaded
         self._load_on = load_on
+        self._is_on_host = is_on_host
         self._other_devices: dict[_native.Device, _native.LoadedExecutable] = {}
 
     @property
@@ -47,6 +53,21 @@ class Executable(_native.Callable, CompiledProgram):
     def from_cache(self) -> bool:
         """Whether the compile cache had it."""
         return self._loaded.from_cache
+
+    def run_per_device(self, *arguments: Sequence[object]) -> lockstep.PerDevice:
+        """Run on all of `devices`. Each argument and each result holds one array per device."""
+        if self._communicates_on_host:
+            return lockstep.run_on_host(super().run_per_device, arguments)
+        return super().run_per_device(*arguments)
+
+    @cached_property
+    def _communicates_on_host(self) -> bool:
+        if not self._is_on_host or len(self.devices) == 1:
+            return False
+        with suppress(Error):
+            if (text := self.optimized_program()) is not None:
+                return bool(lockstep.COLLECTIVE.search(text))
+        return True
 
     def _payload(self) -> bytes:
         return self._loaded.payload or super()._payload()

@@ -101,6 +101,9 @@ class _Reader:
                 f"{declaration.strip()[:300]}\nLower the program with a NamedSharding for it."
             ) from None
         split.check_even(subject)
+        if 0 in split.shape and subject.startswith("Result"):
+            # XLA gives each device all of an empty result, whatever the program says.
+            split = splits.replicated(split.shape, self._size)
         self.changes.append((span, closed))
         tiles = dict(zip(self.order, split.tiles, strict=True))
         return Port(array_type, split._replace(tiles=tuple(map(tiles.__getitem__, sorted(tiles)))))

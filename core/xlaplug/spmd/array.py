@@ -1,5 +1,4 @@
 import math
-import time
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,6 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, SharingError
 from xlaplug.runtime import ArrayType, Buffer
+from xlaplug.runtime.lockstep import wait_for_all
 from xlaplug.spmd.split import Split, as_spec, names_of
 
 if TYPE_CHECKING:
@@ -73,18 +73,18 @@ class ShardedArray:
 
     def block_until_ready(self, timeout: float | None = None) -> Self:
         """Wait for every shard, or raise the error of the work that made one."""
-        start = time.monotonic()
-        for buffer in self._buffers:
-            buffer.block_until_ready(timeout)
-            if timeout is not None:
-                now = time.monotonic()
-                timeout, start = max(0, timeout - (now - start)), now
+        wait_for_all(self._buffers, timeout)
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
-        for buffer in self._buffers:
-            yield from buffer.__await__()
-        return self
+        return self._awaited().__await__()
+
+    async def _awaited(self) -> Self:
+        if not self.is_ready():
+            from asyncio import gather
+
+            await gather(*self._buffers)
+        return self.block_until_ready()
 
     def delete(self) -> None:
         for buffer in self._buffers:

@@ -40,13 +40,21 @@ class Collective(NamedTuple):
 def build(
     call: Collective, dtype_name: str, shape: Shape, groups: Sequence[Sequence[int]]
 ) -> bytes:
-    module, width = _Module(ELEMENTS[dtype_name]), len(groups[0])
+    element, width = ELEMENTS[dtype_name], len(groups[0])
+    module = _Module(element)
     x = module.add(shape, "parameter(0)")
+    if call.op == "mean" and element.startswith(("f8", "f16", "bf16")):
+        # The sum may be beyond a narrow type, though the mean is not.
+        module.element = "f32"
+        x = module.add(shape, f"convert({x})")
     result_shape = call.result_shape(shape, width)
     common = f"replica_groups={_nested(groups)}" + ", constrain_layout=true" * call.pinned
     common += ", to_apply=reducer" * bool(call.op)
 
-    if call.kind == "collective-permute":
+    if 0 in shape:
+        # XLA would divide by zero.
+        y = module.add(result_shape, f"reshape({x})")
+    elif call.kind == "collective-permute":
         pairs = _nested((group[a], group[b]) for group in groups for a, b in call.pairs)
         y = module.add(shape, f"collective-permute({x}), source_target_pairs={pairs}")
     elif call.kind == "all-reduce":
@@ -64,21 +72,23 @@ def build(
     if call.op == "mean":
         count = module.add((), f"constant({f'({width}, 0)' if 'complex' in dtype_name else width})")
         divisor = module.add(result_shape, f"broadcast({count}), dimensions={{}}")
-        module.add(result_shape, f"divide({y}, {divisor})")
-    return hlo.from_own_text(module.text(call.kind, REDUCERS.get(call.op)).encode())
+        y = module.add(result_shape, f"divide({y}, {divisor})")
+    reduced, module.element = module.element, element
+    module.add(result_shape, f"convert({y})")
+    return hlo.from_own_text(module.text(call.kind, reduced, REDUCERS.get(call.op)).encode())
 
 
 class _Module:
-    """Arrays of one element type, all in row-major order. The last instruction is the result."""
+    """Arrays of `element`, all in row-major order. The last instruction is the result."""
 
     def __init__(self, element: str) -> None:
-        self._element = element
+        self.element = element
         self._lines: list[str] = []
         self.shapes: dict[str, Shape] = {}
 
     def add(self, shape: Shape, instruction: str, tuple_of: int = 0) -> str:
         name = f"v{len(self._lines)}"
-        array = f"{self._element}[{_commas(shape)}]"
+        array = f"{self.element}[{_commas(shape)}]"
         array += f"{{{_commas(reversed(range(len(shape))))}}}" * bool(shape)
         declared = f"({', '.join([array] * tuple_of)})" if tuple_of else array
         self._lines.append(f"{name} = {declared} {instruction}")
@@ -89,8 +99,8 @@ class _Module:
         shape = tuple(self.shapes[x][d] for d in order)
         return self.add(shape, f"transpose({x}), dimensions={{{_commas(order)}}}")
 
-    def text(self, name: str, reducer: str | None) -> str:
-        scalar = f"{self._element}[]"
+    def text(self, name: str, reduced: str, reducer: str | None) -> str:
+        scalar = f"{reduced}[]"
         operands = f"a = {scalar} parameter(0) b = {scalar} parameter(1)"
         helper = f"reducer {{ {operands} ROOT c = {scalar} {reducer}(a, b) }}" if reducer else ""
         return "\n".join([f"HloModule {name}", helper, "ENTRY main {", *self._lines, "}"])

@@ -93,12 +93,18 @@ def grouping_of(x: ShardedArray, axis: Axis, groups: Groups) -> Grouping:
         if axis is not None:
             raise InvalidArgumentError("Give either an axis or groups, not both.")
         return Grouping(x, None, _explicit(mesh, groups))
-    over = tuple(mesh._axes) if axis is None else axis_names(axis)
-    splits.check_axes(over, mesh._axes)
-    key = (over, x._split, x._dtype)
-    return mesh._groupings.get(key) or mesh._groupings.setdefault(
-        key, Grouping(x, over, mesh.groups(over))
-    )
+    named = None if axis is None else axis_names(axis)
+    splits.check_axes(named or (), mesh._axes)
+    if (key := (named, x._split, x._dtype)) not in mesh._groupings:
+        over = _all_axes(x) if named is None else named
+        mesh._groupings[key] = Grouping(x, over, mesh.groups(over))
+    return mesh._groupings[key]
+
+
+def _all_axes(x: ShardedArray) -> tuple[str, ...]:
+    """In the order in which they split the array, so that gathering keeps its elements' order."""
+    used = [name for group in splits.names_of(x._split, x.mesh._axes) or () for name in group]
+    return tuple(dict.fromkeys([*used, *x.mesh._axes]))
 
 
 def _result_split(

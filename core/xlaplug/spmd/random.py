@@ -108,13 +108,15 @@ class Generator:
             firsts[shard_shape][device] = np.uint64((self._offset + first) % _COUNTERS)
 
         working = random_programs.working_type(dtype_name)
-        shared = [np.array(self._seed, np.uint64), *(np.array(x, working) for x in numbers)]
+        shared = [np.array(self._seed, np.uint64)]
+        if numbers:
+            shared += [np.zeros((), np.uint64), *(np.array(x, working) for x in numbers)]
         buffers: dict[Device, Buffer] = {}
         for shard_shape, by_device in firsts.items():
             recipe = (tuple(by_device), kind, ArrayType(dtype_name, shard_shape), shape)
             executable = mesh._compiled(recipe, partial(_compile, mesh, *recipe))
-            seeds, *rest = ([x] * len(by_device) for x in shared)
-            (drawn,) = executable.run_per_device(seeds, list(by_device.values()), *rest)
+            columns = ([x] * len(by_device) for x in shared)
+            (drawn,) = executable.run_per_device(list(by_device.values()), *columns)
             buffers.update(zip(by_device, drawn, strict=True))
 
         self._offset = (self._offset + math.prod(shape)) % _COUNTERS

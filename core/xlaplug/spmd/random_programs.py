@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlaplug.programs.array_type import ArrayType, mlir_type, module_of
+from xlaplug.spmd.elementwise import Code, Exact
 from xlaplug.spmd.split import Shape
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -20,78 +21,48 @@ def working_type(dtype_name: str) -> str:
 
 
 def build(kind: str, shard: ArrayType, whole_shape: Shape) -> str:
-    """It takes the seed and the first element's counter; for floats, then shift, scale and cap."""
-    code, dtype_name = _Code(shard.shape), shard.dtype_name
-    parameters = ["%seed: tensor<ui64>", "%first: tensor<ui64>"]
-    counter = code.spread("%first", "uint64")
+    """It takes the first element's counter and the seed; for floats, then 0, shift, scale, cap."""
+    code, dtype_name = Code(shard.shape), shard.dtype_name
+    parameters = {"first": "uint64", "seed": "uint64"}
+    working = working_type(dtype_name)
+    if kind != "bits":
+        parameters |= {"zero": "uint64", "shift": working, "scale": working, "cap": working}
+    counter, seed, *rest = (code.spread(f"%{name}", dtype) for name, dtype in parameters.items())
     for dimension in range(len(whole_shape)):
         stride = math.prod(whole_shape[dimension + 1 :])
         counter = code.op("add", counter, code.op("multiply", code.iota(dimension), stride))
-    high, low = _threefry(code, code.spread("%seed", "uint64"), counter)
-    if shard.dtype.itemsize == 8:
-        upper = code.op("shift_left", code.convert(high, "uint64"), 32)
-        value = code.op("or", upper, code.convert(low, "uint64"))
-    else:
-        value = code.op("xor", high, low)
+    words = _threefry(code, seed, counter)
+    is_wide = shard.dtype.itemsize == 8
+    value = _joined(code, *words) if is_wide else code.op("xor", *words)
 
     if kind != "bits":
-        working = working_type(dtype_name)
-        parameters += [f"%{name}: {mlir_type(working)}" for name in ("shift", "scale", "cap")]
-        value = _uniform(code, value, dtype_name if kind == "uniform" else working)
-        if kind == "normal":
-            value = _normal(code, value, working)
-        value = code.op("multiply", value, code.spread("%scale", working))
-        value = code.op("add", value, code.spread("%shift", working))
-        value = code.op("minimum", value, code.spread("%cap", working))
+        zero, shift, scale, cap = rest
+        exact = Exact(code, working, zero)
+        if kind == "uniform":
+            value = _uniform(code, value, dtype_name)
+        else:
+            if is_wide:
+                inverted = code.op("xor", seed, 2**64 - 1)
+                words = value, _joined(code, *_threefry(code, inverted, counter))
+            value = _normal(exact, *(_uniform(code, word, working) for word in words), working)
+        value = code.op("minimum", exact.add(exact.multiply(value, scale), shift), cap)
     result, tensor = code.convert(value, dtype_name), mlir_type(*shard)
+    declared = ", ".join(f"%{name}: {mlir_type(dtype)}" for name, dtype in parameters.items())
     body = "\n".join([*code.lines, f"return {result} : {tensor}"])
-    return f"func.func @main({', '.join(parameters)}) -> {tensor} {{\n{body}\n}}"
+    return f"func.func @main({declared}) -> {tensor} {{\n{body}\n}}"
 
 
-class _Code:
-    """Operations on arrays of one shape. A number stands for a constant of the other's type."""
-
-    def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        self._dtypes: dict[str, str] = {}
-        self.lines: list[str] = []
-
-    def op(self, name: str, first: str, second: str | float) -> str:
-        dtype_name = self._dtypes[first]
-        if not isinstance(second, str):
-            literal = f"{second:.17e}" if isinstance(second, float) else second
-            second = self._emit(f"stablehlo.constant dense<{literal}> :", dtype_name)
-        return self._emit(f"stablehlo.{name} {first}, {second} :", dtype_name)
-
-    def convert(self, value: str, dtype_name: str) -> str:
-        return self._emit(f"stablehlo.convert {value} : ({self._type(value)}) ->", dtype_name)
-
-    def erf_inv(self, value: str) -> str:
-        return self._emit(f"chlo.erf_inv {value} : {self._type(value)} ->", self._dtypes[value])
-
-    def iota(self, dimension: int) -> str:
-        return self._emit(f"stablehlo.iota dim = {dimension} :", "uint64")
-
-    def spread(self, scalar: str, dtype_name: str) -> str:
-        head = f"stablehlo.broadcast_in_dim {scalar}, dims = [] : ({mlir_type(dtype_name)}) ->"
-        return self._emit(head, dtype_name)
-
-    def _type(self, value: str) -> str:
-        return mlir_type(self._dtypes[value], self._shape)
-
-    def _emit(self, head: str, dtype_name: str) -> str:
-        name = f"%{len(self.lines)}"
-        self._dtypes[name] = dtype_name
-        self.lines.append(f"{name} = {head} {self._type(name)}")
-        return name
+def _joined(code: Code, high: str, low: str) -> str:
+    upper = code.op("shift_left", code.convert(high, "uint64"), 32)
+    return code.op("or", upper, code.convert(low, "uint64"))
 
 
-def _halves(code: _Code, value: str) -> tuple[str, str]:
+def _halves(code: Code, value: str) -> tuple[str, str]:
     high = code.op("shift_right_logical", value, 32)
     return code.convert(high, "uint32"), code.convert(value, "uint32")
 
 
-def _threefry(code: _Code, seed: str, counter: str) -> tuple[str, str]:
+def _threefry(code: Code, seed: str, counter: str) -> tuple[str, str]:
     keys = [*_halves(code, seed)]
     keys.append(code.op("xor", code.op("xor", *keys), _KEY_PARITY))
     a, b = (code.op("add", *pair) for pair in zip(_halves(code, counter), keys, strict=False))
@@ -106,7 +77,7 @@ def _threefry(code: _Code, seed: str, counter: str) -> tuple[str, str]:
     return a, b
 
 
-def _uniform(code: _Code, bits: str, dtype_name: str) -> str:
+def _uniform(code: Code, bits: str, dtype_name: str) -> str:
     """In [0, 1), on a grid that `dtype_name` holds exactly."""
     working = working_type(dtype_name)
     digits = int(limits_of(dtype_name).nmant)
@@ -114,11 +85,12 @@ def _uniform(code: _Code, bits: str, dtype_name: str) -> str:
     return code.op("multiply", code.convert(top, working), 2.0**-digits)
 
 
-def _normal(code: _Code, uniform: str, working: str) -> str:
-    # Just above -1, where the inverse is still finite.
-    lowest = float(limits_of(working).epsneg) - 1
-    centred = code.op("add", code.op("multiply", uniform, 2.0), lowest)
-    return code.op("multiply", code.erf_inv(centred), math.sqrt(2))
+def _normal(exact: Exact, first: str, second: str, working: str) -> str:
+    """Box and Muller's method, on the midpoints of the uniform grid, none of which is 0."""
+    half_step = float(limits_of(working).eps) / 2
+    radius = exact.sqrt(exact.multiply(exact.log(exact.add(first, half_step)), -2.0))
+    angle = exact.multiply(exact.add(second, half_step - 0.5), math.pi)
+    return exact.multiply(radius, exact.sin(angle))
 
 
 def limits_of(dtype_name: str) -> Any:

@@ -27,15 +27,19 @@ def compile_graph(
     home = _home(settings.pop("client", None), settings.pop("mesh", None))
 
     def runner(is_backward: bool, aten_graph: Any, _: object) -> Callable[..., list[Any]]:
-        known = torch._guards.TracingContext.try_get()
-        weights = () if is_backward else known.fw_metadata.static_input_indices
-        return _Graph(aten_graph, frozenset(weights), home, settings)
+        return _Graph(aten_graph, frozenset() if is_backward else _weights(), home, settings)
 
     return import_module("torch._dynamo.backends.common").aot_autograd(
         fw_compiler=partial(runner, False),
         bw_compiler=partial(runner, True),
         decompositions=lowering.decompositions(),
     )(graph, examples)
+
+
+def _weights() -> frozenset[int]:
+    """The inputs worth keeping on the device: the model's, but for those that the graph writes."""
+    known = torch._guards.TracingContext.get().fw_metadata
+    return frozenset(known.static_input_indices) - frozenset(known.mutated_inp_runtime_indices)
 
 
 def _home(client: object, mesh: object) -> Mesh | None:
@@ -61,12 +65,11 @@ class _Program(NamedTuple):
 class _Graph:
     """Compiles at the first call with each shape, when sizes and marks are known."""
 
-    # Tells torch to pass the arguments as one list.
-    _boxed_call = True
-
     def __init__(
         self, graph: Any, weights: frozenset[int], home: Mesh | None, settings: dict[str, Any]
     ) -> None:
+        # Tells torch to pass one list of arguments. Its wrappers copy only an instance's own.
+        self._boxed_call = True
         self._graph = graph
         self._weights = weights
         self._home = home

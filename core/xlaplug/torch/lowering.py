@@ -13,6 +13,9 @@ from xlaplug.torch.tensors import Tensor, as_numpy, numpy_dtype, torch
 
 # For a name that JAX knows, it would call code in jaxlib that the plugin does not have.
 _PLATFORM = "xlaplug"
+_CAST = torch.ops.prims.convert_element_type.default
+# torch widens integers for these, and torchax does not.
+_ACCUMULATING = (torch.ops.aten.cumsum.default, torch.ops.aten.cumprod.default)
 _TELEMETRY = "ENABLE_RUNTIME_UPTIME_TELEMETRY"
 
 
@@ -107,6 +110,10 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         return _jax.numpy.asarray(as_numpy(value)) if isinstance(value, torch.Tensor) else value
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is _CAST:
+            return args[0]  # `_as_in_torch` casts every result
+        if target in _ACCUMULATING and args[0].dtype.kind in "biu" and not kwargs.get("dtype"):
+            args = (args[0].astype("int64"), *args[1:])
         if isinstance(target, torch._ops.OpOverload):
             target = _operator(target).func
         return target(*args, **kwargs)
@@ -121,8 +128,10 @@ def _check_supported(node: Any) -> None:
     target = node.target
     if isinstance(target, torch._ops.HigherOrderOperator):
         raise _unsupported(node, "it holds graphs of its own")
-    if not isinstance(target, torch._ops.OpOverload):
+    if not isinstance(target, torch._ops.OpOverload) or target is _CAST:
         return
+    if "avg_pool" in target.name() and "adaptive" not in target.name() and _overhangs(node):
+        raise _unsupported(node, "torchax averages the edge wrongly with ceil_mode")
     if torch.Tag.nondeterministic_seeded in target.tags:
         raise _unsupported(node, "it draws random numbers (for dropout, call model.eval())")
     operator = _operator(target)
@@ -132,6 +141,10 @@ def _check_supported(node: Any) -> None:
         source = node.args[0].meta["val"]
         if not source.is_contiguous() or source.storage_offset():
             raise _unsupported(node, "it depends on strides, which XLA's arrays do not have")
+
+
+def _overhangs(node: Any) -> bool:
+    return bool(node.args[4] if len(node.args) > 4 else node.kwargs.get("ceil_mode"))
 
 
 def _as_in_torch(value: Any, like: Any) -> Any:

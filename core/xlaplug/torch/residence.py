@@ -1,5 +1,6 @@
 """Where tensors belong on a mesh, and the copies of weights that stay there."""
 
+import zlib
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
@@ -47,7 +48,8 @@ def mark_sharding(tensor: _T, mesh: Mesh, spec: Spec = ()) -> _T:
 
 def resident(weight: Tensor, mesh: Mesh, names: Names) -> ShardedArray:
     """The weight's copy on the mesh, made anew if it has changed. It goes when the weight does."""
-    version = None if weight.is_inference() else weight._version
+    # A tensor that was made in inference mode counts no writes at all.
+    version = _checksum(weight) if weight.is_inference() else weight._version
     stamp = (version, weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, names)
     copies = _residents.setdefault(weight, {})
     known = copies.get(mesh)
@@ -60,6 +62,10 @@ def resident(weight: Tensor, mesh: Mesh, names: Names) -> ShardedArray:
         known = copies[mesh] = _Resident(stamp, sample, sample.tobytes(), mesh.put(values, names))
     array: ShardedArray = known.array
     return array
+
+
+def _checksum(weight: Tensor) -> int:
+    return zlib.crc32(as_numpy(weight).ravel("K").view("u1").data)
 
 
 def _sample(values: NDArray[Any]) -> NDArray[Any]:

@@ -40,10 +40,7 @@ def as_tensor(array: NDArray[Any], like: Tensor) -> Tensor:
     """With the device and the order of strides that eager would have given."""
     if not hasattr(np, array.dtype.name):
         array = array.view(f"u{array.itemsize}")
-    tensor = torch.from_numpy(array).view(like.dtype).to(like.device)
-    if like.is_contiguous():
-        return tensor
     order = sorted(range(like.ndim), key=like.stride, reverse=True)
-    return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device).copy_(
-        tensor
-    )
+    # Memory of torch's own, which can be resized.
+    tensor = torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
+    return tensor.copy_(torch.from_numpy(array).view(like.dtype))

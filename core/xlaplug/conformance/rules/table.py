@@ -1,4 +1,3 @@
-
 from xlaplug.conformance import abi
 from xlaplug.conformance.bench import Bench
 from xlaplug.conformance.raw import (
