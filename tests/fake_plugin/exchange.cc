@@ -18,8 +18,10 @@ std::string KeyOf(int64_t node) { return std::string("node//\0\xff", 8) + std::t
 }  // namespace
 
 void Exchange(sdk::Options& options, const sdk::Store& store) {
+  std::unique_lock lock(TheState().recording);
   last_store = store;
   TheState().exchanged = store ? "" : "no store";
+  lock.unlock();
   const int64_t nodes = store ? options.Get<int64_t>("num_nodes", 0) : 0;
   if (nodes == 0) return;
   const int64_t node = options.Get<int64_t>("node_id", 0);
@@ -36,6 +38,7 @@ void Exchange(sdk::Options& options, const sdk::Store& store) {
   }
   std::string tags;
   for (auto& get : gets) tags += get.get().substr(1) + " ";
+  lock.lock();
   TheState().exchanged = tags;
 }
 

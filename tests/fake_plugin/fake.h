@@ -7,6 +7,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -23,6 +24,8 @@ struct State {
   std::atomic<bool> released = false;
   // What every event reports. There are no callbacks.
   std::atomic<bool> ready = true;
+  // Clients may be created on several threads at once, and each writes these.
+  std::mutex recording;
   std::string recorded_options;
   std::string exchanged;
   // Bytes beyond the header's size that every struct must have, zeroed, as for a newer plugin.
@@ -38,5 +41,11 @@ void Exchange(xlaplug::sdk::Options& options, const xlaplug::sdk::Store& store);
 
 // `null_slot` names a function to leave out.
 void FillTable(PJRT_Api& table, const std::string& null_slot);
+
+// The SDK's whole table over the fake's backend, without faults.
+const PJRT_Api& WorkingTable();
+
+// Replaces the table with that of the variant ACCELERATOR, which accelerator.cc describes.
+void FillAcceleratorTable(PJRT_Api& table, const std::string& null_slot);
 
 }  // namespace fake

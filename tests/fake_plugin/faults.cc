@@ -38,7 +38,7 @@ std::optional<PJRT_Error*> Misbehave(const std::string& function) {
     --TheState().blocked_calls;
     return std::nullopt;
   }
-  return new PJRT_Error(std::stoi(how), "failed on request [\xff]");
+  return xlaplug::sdk::NewError(std::stoi(how), "failed on request [\xff]");
 }
 
 }  // namespace fake

@@ -49,6 +49,8 @@ class Backend : public sdk::Backend {
     program->parent = children_;
     if (size_t last = code.rfind("return %"); last != code.npos) {
       program->arity = std::count(code.begin() + last, code.end(), '%');
+    } else if (code.find("return\n") != code.npos) {
+      program->arity = 0;
     }
     return program;
   }
@@ -77,6 +79,7 @@ std::string Record(const PJRT_NamedValue* options, size_t count) {
 
 void NoteCreation(const PJRT_Client_Create_Args& args) {
   if (TheState().initialize_calls == 0) std::abort();
+  std::lock_guard lock(TheState().recording);
   TheState().recorded_options = Record(args.create_options, args.num_options);
 }
 
@@ -86,7 +89,7 @@ std::optional<PJRT_Error*> Refuse(const char* function, const Args* args) {
   const size_t required = TheState().required_tail;
   if (required != 0 && (args->struct_size < sizeof(Args) + required ||
                         std::any_of(tail, tail + required, [](char c) { return c != 0; }))) {
-    return new PJRT_Error(PJRT_Error_Code_INVALID_ARGUMENT, "short or dirty struct");
+    return sdk::NewError(PJRT_Error_Code_INVALID_ARGUMENT, "short or dirty struct");
   }
   return Misbehave(function);
 }
@@ -101,6 +104,8 @@ PJRT_Api MakeWorkingTable() {
 const PJRT_Api working = MakeWorkingTable();
 
 }  // namespace
+
+const PJRT_Api& WorkingTable() { return working; }
 
 #define FAKE_FUNCTION(name, before)                            \
   if (null_slot != #name) {                                    \

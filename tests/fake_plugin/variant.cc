@@ -35,6 +35,9 @@ FAKE_EXPORT const PJRT_Api* ENTRY() {
     // A variable, so that one build can lack any function.
     const char* null_slot = std::getenv("FAKE_PJRT_NULL_SLOT");
     fake::FillTable(filled, null_slot ? null_slot : "");
+#ifdef ACCELERATOR
+    fake::FillAcceleratorTable(filled, null_slot ? null_slot : "");
+#endif
     fake::TheState().required_tail = REQUIRED_TAIL;
     return filled;
   }();

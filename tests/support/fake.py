@@ -32,6 +32,8 @@ class FakeBuilder:
         if flags not in self._built:
             path = self._folder / f"variant{len(self._built)}.so"
             sources = [SOURCES / "variant.cc", *self._objects]
+            if "ACCELERATOR" in macros:
+                sources.append(SOURCES / "accelerator.cc")
             cxx("-fvisibility=hidden", "-shared", *flags, *sources, "-o", path)
             self._built[flags] = path
         return self._built[flags]
