@@ -50,6 +50,7 @@ def test_a_library_that_cannot_start_is_not_excused(defective):
 
 def test_a_native_package(site):
     assert "csrc/backend.cc" in document_of(run_cli("new", "zeta", "--native", "--json"))["files"]
+    assert str(layer.include_path().parent) not in Path("zeta/CMakeLists.txt").read_text()
     assert "failed" not in install_and_test("zeta", site)
     assert read_elf(site.root / "zeta/libpjrt_zeta.so").defined == {"GetPjrtApi"}
     script = f"""

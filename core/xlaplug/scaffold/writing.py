@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import xlaplug
-from xlaplug import layer
 from xlaplug.checks.elf import read_elf
 from xlaplug.conformance.registry import all_rules
 from xlaplug.conformance.runner import STARTING_RULES, run_suite
@@ -37,7 +36,6 @@ def write_package(name: str, library: str | None, on_step: Callable[[str], None]
         "NAME": module.upper(),
         "project": module.replace("_", "-"),
         "version": xlaplug.__version__,
-        "sdk": (layer.include_path().parent / "cmake").as_posix(),
     }
     folder = Path(name.strip())
     if os.path.lexists(folder):

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 #include "pjrt_c_api.h"
 
@@ -32,10 +33,36 @@ struct Handle {
   ~Handle() { --live_handles; }
 };
 
-}  // namespace xlaplug::sdk
-
-struct PJRT_Error : xlaplug::sdk::Handle {
-  PJRT_Error(int status, std::string text) : code(status), message(std::move(text)) {}
+struct ErrorFields : Handle {
+  ErrorFields(int status, std::string text) : code(status), message(std::move(text)) {}
   int code;
   std::string message;
 };
+
+}  // namespace xlaplug::sdk
+
+// Later headers define PJRT_Error and PJRT_Memory themselves. To a caller of API 0.81, which is
+// what the SDK implements, both are opaque, so there they stand for types of the SDK's own.
+#define XLAPLUG_SDK_DEFINES_ALL_HANDLES (PJRT_API_MINOR < 100)
+
+#if XLAPLUG_SDK_DEFINES_ALL_HANDLES
+struct PJRT_Error : xlaplug::sdk::ErrorFields {
+  using ErrorFields::ErrorFields;
+};
+#endif
+
+namespace xlaplug::sdk {
+
+using ErrorObject = std::conditional_t<XLAPLUG_SDK_DEFINES_ALL_HANDLES, PJRT_Error, ErrorFields>;
+
+inline const ErrorFields& FieldsOf(const PJRT_Error* error) {
+  return *reinterpret_cast<const ErrorFields*>(error);
+}
+
+inline PJRT_Error* NewError(int code, std::string message) {
+  return reinterpret_cast<PJRT_Error*>(new ErrorObject(code, std::move(message)));
+}
+
+inline void DeleteError(PJRT_Error* error) { delete reinterpret_cast<ErrorObject*>(error); }
+
+}  // namespace xlaplug::sdk

@@ -67,19 +67,27 @@ class Event {
     callback(state_->outcome);
   }
 
-  // Runs `work` once this has succeeded. The result ends with that work, or with this error.
+  // Runs `work` now, and gives what it throws.
+  static Outcome OutcomeOf(const std::function<void()>& work) {
+    try {
+      work();
+      return std::nullopt;
+    } catch (const Error& error) {
+      return error;
+    } catch (const std::exception& failure) {
+      return Error(PJRT_Error_Code_INTERNAL, failure.what());
+    } catch (...) {
+      return Error(PJRT_Error_Code_INTERNAL, "The work threw an exception.");
+    }
+  }
+
+  // Runs `work` once this has succeeded. The result ends with that work, or with this error, and
+  // only after what `work` holds has been dropped.
   Event Then(std::function<void()> work) const {
     const Event next = Pending();
-    OnReady([next, work = std::move(work)](Outcome outcome) {
-      try {
-        if (!outcome) work();
-      } catch (const Error& error) {
-        outcome = error;
-      } catch (const std::exception& failure) {
-        outcome = Error(PJRT_Error_Code_INTERNAL, failure.what());
-      } catch (...) {
-        outcome = Error(PJRT_Error_Code_INTERNAL, "The work threw an exception.");
-      }
+    OnReady([next, work = std::move(work)](const Outcome& before) mutable {
+      const Outcome outcome = before ? before : OutcomeOf(work);
+      work = nullptr;
       next.Finish(outcome);
     });
     return next;

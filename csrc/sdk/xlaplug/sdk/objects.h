@@ -3,10 +3,9 @@
 
 #include <deque>
 #include <mutex>
-#include <shared_mutex>
-#include <thread>
 
 #include "xlaplug/sdk/backend.h"
+#include "xlaplug/sdk/copies.h"
 
 struct PJRT_Event : xlaplug::sdk::Handle {
   explicit PJRT_Event(xlaplug::sdk::Event work = {}) : event(std::move(work)) {}
@@ -19,16 +18,30 @@ struct PJRT_DeviceDescription {
   std::string name;
 };
 
-struct PJRT_Memory {
+namespace xlaplug::sdk {
+
+struct MemoryFields {
   PJRT_Device* device;
   std::string name;
 };
+
+inline const MemoryFields& FieldsOf(const PJRT_Memory* memory) {
+  return *reinterpret_cast<const MemoryFields*>(memory);
+}
+
+using MemoryObject = std::conditional_t<XLAPLUG_SDK_DEFINES_ALL_HANDLES, PJRT_Memory, MemoryFields>;
+
+}  // namespace xlaplug::sdk
+
+#if XLAPLUG_SDK_DEFINES_ALL_HANDLES
+struct PJRT_Memory : xlaplug::sdk::MemoryFields {};
+#endif
 
 // Each has one memory.
 struct PJRT_Device {
   PJRT_Client* client;
   PJRT_DeviceDescription description;
-  PJRT_Memory memory = {};
+  xlaplug::sdk::MemoryObject memory = {};
   PJRT_Memory* memories[1] = {};
 };
 
@@ -41,33 +54,15 @@ struct PJRT_Client : xlaplug::sdk::Handle {
       const std::string title = name + ":" + std::to_string(id);
       storage.push_back({this, {id, backend->DeviceKind(), title}});
       PJRT_Device& device = storage.back();
-      device.memory = {&device, title + " memory"};
+      device.memory.device = &device;
+      device.memory.name = title + " memory";
       devices.push_back(&device);
-      memories.push_back(device.memories[0] = &device.memory);
+      memories.push_back(device.memories[0] = reinterpret_cast<PJRT_Memory*>(&device.memory));
     }
   }
 
-  // Lets the copies that are running end, and cancels those that still wait.
-  ~PJRT_Client() {
-    std::unique_lock lock(life->mutex);
-    life->ended = true;
-  }
-
-  // Runs a copy once `ready` has succeeded. If that is later, then on a thread of its own: the one
-  // that finishes an event may hold the lock or the queue that the copy needs.
   xlaplug::sdk::Event After(const xlaplug::sdk::Event& ready, std::function<void()> copy) const {
-    using xlaplug::sdk::Event;
-    const Event start = ready.IsReady() ? ready : Event::Pending();
-    if (!start.IsReady()) {
-      ready.OnReady([start](const Event::Outcome& outcome) {
-        std::thread([start, outcome] { start.Finish(outcome); }).detach();
-      });
-    }
-    return start.Then([life = life, copy = std::move(copy)] {
-      std::shared_lock lock(life->mutex);
-      if (life->ended) throw xlaplug::sdk::Error(PJRT_Error_Code_CANCELLED, "The client is gone.");
-      copy();
-    });
+    return copies.After(ready, std::move(copy));
   }
 
   PJRT_Device* Find(int64_t id) const {
@@ -75,17 +70,14 @@ struct PJRT_Client : xlaplug::sdk::Handle {
     throw xlaplug::sdk::InvalidArgument("There is no device " + std::to_string(id) + ".");
   }
 
-  struct Life {
-    std::shared_mutex mutex;
-    bool ended = false;
-  };
-  const std::shared_ptr<Life> life = std::make_shared<Life>();
   std::unique_ptr<xlaplug::sdk::Backend> backend;
   std::string name;
   std::string version;
   std::deque<PJRT_Device> storage;
   std::vector<PJRT_Device*> devices;
   std::vector<PJRT_Memory*> memories;
+  // Last, so that it ends while the backend and the devices are whole.
+  xlaplug::sdk::Copies copies;
 };
 
 struct PJRT_Buffer : xlaplug::sdk::Handle {
@@ -135,6 +127,8 @@ struct Compiled {
   size_t replicas = 1;
   size_t partitions = 1;
   std::vector<PJRT_Device*> devices;
+  // For one device that the options did not name, so any of the client's will do.
+  bool is_portable = false;
   // Of the results, as PJRT lists them.
   std::vector<PJRT_Buffer_Type> types;
   std::vector<int64_t> dims;

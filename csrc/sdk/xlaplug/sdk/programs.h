@@ -18,6 +18,7 @@ inline void Compile(PJRT_Client_Compile_Args& args) {
   compiled->partitions = options.partitions;
   const size_t count = compiled->replicas * compiled->partitions;
   if (!options.device_ids.empty() && options.device_ids.size() != count) throw MalformedOptions();
+  compiled->is_portable = count == 1 && options.device_ids.empty();
   for (size_t i = 0; i < count; ++i) {
     compiled->devices.push_back(
         args.client->Find(options.device_ids.empty() ? i : options.device_ids[i]));
@@ -64,10 +65,18 @@ inline void SerializeAssignment(PJRT_LoadedExecutable_GetDeviceAssignment_Args& 
   };
 }
 
+inline std::vector<PJRT_Device*> DevicesToRunOn(const Compiled& compiled, PJRT_Device* chosen) {
+  if (chosen == nullptr) return compiled.devices;
+  const auto& allowed =
+      compiled.is_portable ? compiled.devices[0]->client->devices : compiled.devices;
+  if (std::find(allowed.begin(), allowed.end(), chosen) != allowed.end()) return {chosen};
+  throw InvalidArgument("The program was not compiled for execute_device. Name one of its own.");
+}
+
 inline void Execute(PJRT_LoadedExecutable_Execute_Args& args) {
   if (args.executable->deleted) throw InvalidArgument("The executable has been deleted.");
   const Compiled& compiled = *args.executable->compiled;
-  const auto devices = args.execute_device ? std::vector{args.execute_device} : compiled.devices;
+  const auto devices = DevicesToRunOn(compiled, args.execute_device);
   if (args.num_devices != devices.size()) throw InvalidArgument("Give arguments for each device.");
 
   // Everything is checked before any device starts.

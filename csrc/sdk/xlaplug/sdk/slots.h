@@ -16,13 +16,13 @@ PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body
     body(*args);
     return nullptr;
   } catch (const Error& error) {
-    return new PJRT_Error(error.code, error.what());
+    return NewError(error.code, error.what());
   } catch (const std::bad_alloc&) {
-    return new PJRT_Error(PJRT_Error_Code_RESOURCE_EXHAUSTED, "Out of memory.");
+    return NewError(PJRT_Error_Code_RESOURCE_EXHAUSTED, "Out of memory.");
   } catch (const std::exception& failure) {
-    return new PJRT_Error(PJRT_Error_Code_INTERNAL, failure.what());
+    return NewError(PJRT_Error_Code_INTERNAL, failure.what());
   } catch (...) {
-    return new PJRT_Error(PJRT_Error_Code_INTERNAL, name + std::string(" threw an exception."));
+    return NewError(PJRT_Error_Code_INTERNAL, name + std::string(" threw an exception."));
   }
 }
 
@@ -36,13 +36,18 @@ PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body
   }
 
 inline PJRT_Error* Absent(const char* name) {
-  return new PJRT_Error(PJRT_Error_Code_UNIMPLEMENTED, name + std::string(" is not implemented."));
+  return NewError(PJRT_Error_Code_UNIMPLEMENTED, name + std::string(" is not implemented."));
 }
 
+// The version that the SDK implements, whatever the header's. A caller expects more of a later one.
+inline constexpr int kMinorVersion = 81;
+inline constexpr size_t kTableSize =
+    PJRT_STRUCT_SIZE(PJRT_Api, PJRT_LoadedExecutable_GetDeviceAssignment);
+
 inline void FillWithAbsent(PJRT_Api& table) {
-  // First every slot, since the header may be newer than the list below.
+  // First every slot, so that none is null whatever the list below leaves out.
   PJRT_Error* (*const any)(void*) = [](void*) { return Absent("That function"); };
-  for (size_t at = offsetof(PJRT_Api, PJRT_Error_Destroy); at < sizeof(table); at += sizeof(any)) {
+  for (size_t at = offsetof(PJRT_Api, PJRT_Error_Destroy); at < kTableSize; at += sizeof(any)) {
     std::memcpy(reinterpret_cast<char*>(&table) + at, &any, sizeof(any));
   }
 #define XLAPLUG_SDK_ABSENT(name) table.name = [](name##_Args*) { return Absent(#name); }

@@ -49,7 +49,7 @@ class Store {
   template <typename Args>
   static Args Request(std::string_view key, void* user_arg) {
     static PJRT_CallbackError make_error = [](PJRT_Error_Code code, const char* text, size_t size) {
-      return new PJRT_Error(code, std::string(text, size));
+      return NewError(code, std::string(text, size));
     };
     Args args{};
     args.struct_size = sizeof(args);
@@ -66,8 +66,10 @@ class Store {
       throw Error(PJRT_Error_Code_FAILED_PRECONDITION,
                   "The client has no key-value store. Start the job's coordinator first.");
     }
-    if (const std::unique_ptr<PJRT_Error> error{callback(&args)}) {
-      throw Error(static_cast<PJRT_Error_Code>(error->code), error->message);
+    if (const std::unique_ptr<PJRT_Error, void (*)(PJRT_Error*)> error{callback(&args),
+                                                                       DeleteError}) {
+      const ErrorFields& fields = FieldsOf(error.get());
+      throw Error(static_cast<PJRT_Error_Code>(fields.code), fields.message);
     }
   }
 

@@ -18,7 +18,7 @@ void Lend(List&& list, Item*& data, size_t& size) {
 inline void CallBack(const PJRT_Event_OnReady_Args& args) {
   // A copy, since the callback may destroy the handle.
   Event(args.event->event).OnReady([args](const Event::Outcome& error) {
-    args.callback(error ? new PJRT_Error(error->code, error->what()) : nullptr, args.user_arg);
+    args.callback(error ? NewError(error->code, error->what()) : nullptr, args.user_arg);
   });
 }
 
@@ -37,11 +37,17 @@ inline void AssignInOrder(PJRT_Client_DefaultDeviceAssignment_Args& args) {
 }
 
 inline void FillBasics(PJRT_Api& table) {
-  table.PJRT_Error_Destroy = [](auto* a) { delete a->error; };
-  table.PJRT_Error_Message = [](auto* a) { Lend(a->error->message, a->message, a->message_size); };
-  XLAPLUG_SDK_SLOT(PJRT_Error_GetCode, std::memcpy(&a.code, &a.error->code, sizeof(a.code)));
+  table.PJRT_Error_Destroy = [](auto* a) { DeleteError(a->error); };
+  table.PJRT_Error_Message = [](auto* a) {
+    Lend(FieldsOf(a->error).message, a->message, a->message_size);
+  };
+  XLAPLUG_SDK_SLOT(PJRT_Error_GetCode,
+                   std::memcpy(&a.code, &FieldsOf(a.error).code, sizeof(a.code)));
   XLAPLUG_SDK_SLOT(PJRT_Plugin_Initialize, {});
-  XLAPLUG_SDK_SLOT(PJRT_Plugin_Attributes, a.attributes = nullptr, a.num_attributes = 0);
+  // Old headers left the last field out of this size, though the caller has it.
+  XLAPLUG_SDK_SIZED_SLOT(PJRT_Plugin_Attributes,
+                         PJRT_STRUCT_SIZE(PJRT_Plugin_Attributes_Args, attributes),
+                         a.attributes = nullptr, a.num_attributes = 0);
   XLAPLUG_SDK_SLOT(PJRT_Event_Destroy, delete a.event);
   XLAPLUG_SDK_SLOT(PJRT_Event_IsReady, a.is_ready = a.event->event.IsReady());
   XLAPLUG_SDK_SLOT(PJRT_Event_Error, a.event->event.Await());
@@ -77,16 +83,19 @@ inline void FillDevices(PJRT_Api& table) {
   XLAPLUG_SDK_SLOT(PJRT_Device_GetDescription, a.device_description = &a.device->description);
   XLAPLUG_SDK_SLOT(PJRT_Device_IsAddressable, a.is_addressable = true);
   XLAPLUG_SDK_SLOT(PJRT_Device_LocalHardwareId, a.local_hardware_id = a.device->description.id);
-  XLAPLUG_SDK_SLOT(PJRT_Device_AddressableMemories, a.memories = a.device->memories,
-                   a.num_memories = 1);
-  XLAPLUG_SDK_SLOT(PJRT_Device_DefaultMemory, a.memory = &a.device->memory);
-  XLAPLUG_SDK_SLOT(PJRT_Memory_Id, a.id = a.memory->device->description.id);
+  // As with PJRT_Plugin_Attributes.
+  XLAPLUG_SDK_SIZED_SLOT(PJRT_Device_AddressableMemories,
+                         PJRT_STRUCT_SIZE(PJRT_Device_AddressableMemories_Args, memories),
+                         a.memories = a.device->memories, a.num_memories = 1);
+  XLAPLUG_SDK_SLOT(PJRT_Device_DefaultMemory, a.memory = a.device->memories[0]);
+  XLAPLUG_SDK_SLOT(PJRT_Memory_Id, a.id = FieldsOf(a.memory).device->description.id);
   XLAPLUG_SDK_SLOT(PJRT_Memory_Kind, Lend(std::string_view("device"), a.kind, a.kind_size));
   XLAPLUG_SDK_SLOT(PJRT_Memory_Kind_Id, a.kind_id = 0);
   XLAPLUG_SDK_SLOT(PJRT_Memory_DebugString,
-                   Lend(a.memory->name, a.debug_string, a.debug_string_size));
-  XLAPLUG_SDK_SLOT(PJRT_Memory_ToString, Lend(a.memory->name, a.to_string, a.to_string_size));
-  XLAPLUG_SDK_SLOT(PJRT_Memory_AddressableByDevices, a.devices = &a.memory->device,
+                   Lend(FieldsOf(a.memory).name, a.debug_string, a.debug_string_size));
+  XLAPLUG_SDK_SLOT(PJRT_Memory_ToString,
+                   Lend(FieldsOf(a.memory).name, a.to_string, a.to_string_size));
+  XLAPLUG_SDK_SLOT(PJRT_Memory_AddressableByDevices, a.devices = &FieldsOf(a.memory).device,
                    a.num_devices = 1);
 }
 
@@ -105,7 +114,7 @@ inline void FillBuffers(PJRT_Api& table) {
   XLAPLUG_SDK_SLOT(PJRT_Buffer_OnDeviceSizeInBytes,
                    a.on_device_size_in_bytes = a.buffer->shape.ByteSize());
   XLAPLUG_SDK_SLOT(PJRT_Buffer_Device, a.device = a.buffer->device);
-  XLAPLUG_SDK_SLOT(PJRT_Buffer_Memory, a.memory = &a.buffer->device->memory);
+  XLAPLUG_SDK_SLOT(PJRT_Buffer_Memory, a.memory = a.buffer->device->memories[0]);
   XLAPLUG_SDK_SLOT(PJRT_Buffer_Delete, a.buffer->Delete());
   XLAPLUG_SDK_SLOT(PJRT_Buffer_IsDeleted, a.is_deleted = !a.buffer->TryGet());
   XLAPLUG_SDK_SLOT(PJRT_Buffer_IsOnCpu, a.is_on_cpu = false);
@@ -113,7 +122,8 @@ inline void FillBuffers(PJRT_Api& table) {
   XLAPLUG_SDK_SLOT(PJRT_Buffer_ToHostBuffer, Read(a));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_CopyRawToHost, ReadRaw(a));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_CopyToDevice, a.dst_buffer = Copy(*a.buffer, a.dst_device));
-  XLAPLUG_SDK_SLOT(PJRT_Buffer_CopyToMemory, a.dst_buffer = Copy(*a.buffer, a.dst_memory->device));
+  XLAPLUG_SDK_SLOT(PJRT_Buffer_CopyToMemory,
+                   a.dst_buffer = Copy(*a.buffer, FieldsOf(a.dst_memory).device));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount, a.buffer->Refer(+1));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_DecreaseExternalReferenceCount, a.buffer->Refer(-1));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer,
@@ -159,8 +169,8 @@ void CreateClient(PJRT_Client_Create_Args& args) {
 template <typename BackendType>
 PJRT_Api MakeTable() {
   PJRT_Api table{};
-  table.struct_size = PJRT_Api_STRUCT_SIZE;
-  table.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, PJRT_API_MAJOR, PJRT_API_MINOR};
+  table.struct_size = kTableSize;
+  table.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, 0, kMinorVersion};
   for (auto* fill : {FillWithAbsent, FillBasics, FillDevices, FillBuffers, FillPrograms})
     fill(table);
   XLAPLUG_SDK_SIZED_SLOT(PJRT_Client_Create, PJRT_STRUCT_SIZE(PJRT_Client_Create_Args, client),

@@ -7,7 +7,19 @@ namespace xlaplug::sdk {
 
 inline PJRT_Device* DeviceOf(PJRT_Device* device, PJRT_Memory* memory) {
   if (memory == nullptr && device == nullptr) throw InvalidArgument("Name a device or a memory.");
-  return memory ? memory->device : device;
+  return memory ? FieldsOf(memory).device : device;
+}
+
+inline bool IsRowMajor(const PJRT_Buffer_MemoryLayout& layout, const Shape& shape) {
+  const auto is = [](const std::vector<int64_t>& wanted, const int64_t* given, size_t count) {
+    return std::equal(wanted.begin(), wanted.end(), given, given + count);
+  };
+  if (layout.type == PJRT_Buffer_MemoryLayout_Type_Strides) {
+    return is(shape.Strides(), layout.strides.byte_strides, layout.strides.num_byte_strides);
+  }
+  const auto& tiled = layout.tiled;
+  return tiled.num_tiles == 0 &&
+         is(shape.RowMajorOrder(), tiled.minor_to_major, tiled.minor_to_major_size);
 }
 
 // It copies during the call, which every host-buffer semantics allows.
@@ -15,6 +27,10 @@ inline void Put(PJRT_Client_BufferFromHostBuffer_Args& args) {
   PJRT_Device* device = DeviceOf(args.device, args.memory);
   const Shape shape = {args.type, {args.dims, args.dims + args.num_dims}};
   const size_t size = shape.ByteSize();
+  if (args.device_layout != nullptr && !IsRowMajor(*args.device_layout, shape)) {
+    throw Unimplemented(
+        "This plugin keeps arrays in row-major order, without tiles. Ask for no other layout.");
+  }
   const std::vector<int64_t> dense = shape.Strides();
   const std::vector<int64_t> strides(args.byte_strides, args.byte_strides + args.num_byte_strides);
   const char* data = static_cast<const char*>(args.data);
@@ -57,6 +73,7 @@ inline std::vector<int64_t> StridesOf(const PJRT_Buffer_MemoryLayout* layout, co
 
 inline void Read(PJRT_Buffer_ToHostBuffer_Args& args) {
   const size_t size = args.src->shape.ByteSize();
+  args.event = nullptr;
   if (args.dst == nullptr) return void(args.dst_size = size);
   if (args.dst_size < size) throw InvalidArgument("The destination is smaller than the array.");
   const Array array = args.src->Get();
