@@ -75,6 +75,10 @@ constexpr size_t OldestSize(size_t function) {
     XLAPLUG_ONCE_ENDED(PJRT_Device_MemoryStats, peak_pool_bytes_is_set);
     XLAPLUG_ONCE_ENDED(PJRT_Executable_GetCompiledMemoryStats, temp_size_in_bytes);
     XLAPLUG_ONCE_ENDED(PJRT_Executable_DeserializeAndLoad, loaded_executable);
+#if PJRT_API_MINOR >= 85
+    XLAPLUG_ONCE_ENDED(PJRT_Client_CreateErrorBuffer, buffer);
+    XLAPLUG_ONCE_ENDED(PJRT_Device_PoisonExecution, poisoned);
+#endif
     default:
       return kDeclared[function].struct_size;
   }

@@ -18,7 +18,7 @@ struct Plugin {
   Function* At(size_t function) const {
     const size_t offset = kFirstSlot + function * sizeof(void*);
     Function* found = nullptr;
-    if (offset + sizeof(found) <= table->struct_size) {
+    if (offset + sizeof(found) <= TableSize(*table)) {
       std::memcpy(&found, reinterpret_cast<const char*>(table) + offset, sizeof(found));
     }
     return found;

@@ -17,8 +17,9 @@ inline const PJRT_Api* Refusing(const std::string& reason) {
       return reinterpret_cast<PJRT_Error*>(new std::string(message));
     };
     PJRT_Api api{};
-    api.struct_size = sizeof(api);
-    api.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, PJRT_API_MAJOR, PJRT_API_MINOR};
+    // Not the header's version: callers of a later one may take an error for a table of functions.
+    api.struct_size = PJRT_STRUCT_SIZE(PJRT_Api, PJRT_LoadedExecutable_GetDeviceAssignment);
+    api.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, 0, 81};
     api.PJRT_Error_Destroy = [](auto* args) { delete reinterpret_cast<std::string*>(args->error); };
     api.PJRT_Error_Message = [](auto* args) {
       const auto& text = *reinterpret_cast<const std::string*>(args->error);

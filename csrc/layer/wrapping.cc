@@ -64,8 +64,8 @@ std::string LibraryAt(const void* code) {
 void FillTable(Wrapped& made) {
   const Plugin& plugin = made.plugin;
   // Some callers read a slot without looking at the size, and then find it null.
-  made.table.resize((plugin.table->struct_size + kAbsurdSize) / sizeof(void*));
-  std::memcpy(made.table.data(), plugin.table, plugin.table->struct_size);
+  made.table.resize((TableSize(*plugin.table) + kAbsurdSize) / sizeof(void*));
+  std::memcpy(made.table.data(), plugin.table, TableSize(*plugin.table));
   const size_t count = made.traces || made.validator ? kNamedCount : kDeclaredCount;
   for (size_t function = 0; function < count; ++function) {
     if (plugin.At(function) == nullptr) continue;
@@ -87,7 +87,7 @@ void FillTable(Wrapped& made) {
 const PJRT_Api* Wrap(const PJRT_Api* table, const void* code) {
   if (table == nullptr || table->struct_size < kFirstSlot ||
       table->struct_size > 16 * kAbsurdSize ||
-      table->pjrt_api_version.major_version != PJRT_API_MAJOR) {
+      table->pjrt_api_version.major_version != PJRT_API_MAJOR || HasShuffledSlots(*table)) {
     return table;
   }
   // Perhaps by another installation's layer, or it is a shim's copy of a table of ours.

@@ -37,6 +37,12 @@ Api::Api(const PJRT_Api* table, std::string path) : table_(table), path_(std::mo
                                "for major version " +
                                std::to_string(PJRT_API_MAJOR) + ".");
   }
+  if (HasShuffledSlots(*table)) {
+    throw LoadError(path_, "it implements PJRT API " + version() +
+                               ", whose function table is in an order that no other version has. "
+                               "Use an older or a newer build of the plugin.");
+  }
+  table_size_ = TableSize(*table);
 }
 
 std::string Api::version() const {

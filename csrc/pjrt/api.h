@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "pjrt/error.h"
+#include "pjrt/table.h"
 #include "pjrt_c_api.h"
 
 namespace xlaplug {
@@ -151,12 +152,13 @@ class Api {
   // Null when there is no such table, or it ends before the slot does.
   const void* AddressOf(int extension, size_t offset) const {
     const void* table = table_;
-    if (extension != kMainTable) table = FindExtension(extension);
-    // Every table begins with its size.
-    if (table == nullptr || offset + sizeof(void*) > *static_cast<const size_t*>(table)) {
-      return nullptr;
+    size_t size = table_size_;
+    if (extension != kMainTable) {
+      const PJRT_Extension_Base* found = FindExtension(extension);
+      table = found;
+      size = found ? found->struct_size : 0;
     }
-    return static_cast<const char*>(table) + offset;
+    return offset + sizeof(void*) > size ? nullptr : static_cast<const char*>(table) + offset;
   }
 
   template <typename Args, typename Function>
@@ -185,6 +187,7 @@ class Api {
   static inline int announcements_ = -1;
 
   const PJRT_Api* table_;
+  size_t table_size_;
   std::string path_;
   unsigned fork_depth_at_load_ = fork_depth_;
 };

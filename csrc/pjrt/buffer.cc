@@ -32,12 +32,15 @@ void Buffer::AskForShape() {
 }
 
 Memory Buffer::InMemory() const {
+  if (PJRT_Memory* last = last_memory_) return {device().client, last};
+  if (delete_was_called()) CheckNotDeleted();
   auto answer =
       api().Call(XLAPLUG_SLOT(PJRT_Buffer_Memory), [&](auto& args) { args.buffer = handle_; });
   return {device().client, api().NotNull(answer.memory, "memory")};
 }
 
 bool Buffer::IsOnCpu() const {
+  if (delete_was_called()) CheckNotDeleted();
   auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsOnCpu),
                                    [&](auto& args) { args.buffer = handle_; });
   return answer && answer->is_on_cpu;
@@ -46,10 +49,15 @@ bool Buffer::IsOnCpu() const {
 bool Buffer::IsDense() const {
   if (has_padding_ || shape().type->bits < 8) return false;
   const size_t rank = shape().dims.size();
-  if (rank <= 1) return true;
+  if (rank == 0) return true;
   auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_GetMemoryLayout),
                                    [&](auto& args) { args.buffer = handle_; });
-  if (!answer || ReadEnum(answer->layout.type) != PJRT_Buffer_MemoryLayout_Type_Tiled) return false;
+  if (!answer) return rank == 1;
+  if (ReadEnum(answer->layout.type) != PJRT_Buffer_MemoryLayout_Type_Tiled) {
+    const auto& strides = answer->layout.strides;
+    return rank == 1 && strides.num_byte_strides == 1 &&
+           strides.byte_strides[0] == shape().type->bits / 8;
+  }
   const auto& layout = answer->layout.tiled;
   const int64_t* order = layout.minor_to_major;
   return layout.num_tiles == 0 && layout.minor_to_major_size == rank &&
@@ -65,6 +73,7 @@ Event Buffer::ReadyEvent() const {
 
 void Buffer::CopyToHost(void* destination, size_t size) const {
   if (size == 0) return ReadyEvent().Await();
+  const std::shared_ptr<void> lender = Lender();
   CheckNotDeleted();
   RowMajorLayout layout(shape().dims.size());
   auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ToHostBuffer), [&](auto& args) {
@@ -77,6 +86,7 @@ void Buffer::CopyToHost(void* destination, size_t size) const {
 }
 
 Buffer Buffer::CopyTo(const Place& place) const {
+  const std::shared_ptr<void> lender = Lender();
   CheckNotDeleted();
   const auto start = [&] {
     if (place.memory == nullptr) {
@@ -101,11 +111,18 @@ Buffer Buffer::CopyTo(const Place& place) const {
   }
   Buffer result(MakeSpec(place.device, shape()), api().NotNull(copy, "buffer"));
   result.has_padding_ = has_padding_;
+  if (lender) Event::KeepOrWait(std::make_shared<const Event>(result.ReadyEvent()), lender);
   return result;
 }
 
 void Buffer::Delete() {
-  if (IsDeleted() || delete_was_called_.exchange(true)) return;
+  if (IsDeleted()) return;
+  try {
+    if (api().Has(XLAPLUG_SLOT(PJRT_Buffer_Memory))) last_memory_ = InMemory().handle;
+  } catch (const Error&) {
+    // No reason to keep the memory.
+  }
+  if (delete_was_called_.exchange(true)) return;
   api().Call(XLAPLUG_SLOT(PJRT_Buffer_Delete), [&](auto& args) { args.buffer = handle_; });
 }
 
@@ -125,9 +142,10 @@ bool Buffer::Pin::IsOffered(const Api& api) {
          api.Has(XLAPLUG_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer));
 }
 
-Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer) {
+Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer), lender_(buffer.Lender()) {
   auto about_it = [&](auto& args) { args.buffer = buffer.handle_; };
   buffer.api().Call(XLAPLUG_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount), about_it);
+  ++buffer.pins_;
   try {
     data_ = buffer.api()
                 .Call(XLAPLUG_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer), about_it)
@@ -141,6 +159,7 @@ Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer) {
 void Buffer::Pin::Unpin() const {
   buffer_.api().Release(XLAPLUG_SLOT(PJRT_Buffer_DecreaseExternalReferenceCount),
                         [&](auto& args) { args.buffer = buffer_.handle_; });
+  --buffer_.pins_;
 }
 
 Error DeletedBufferError(const std::string& subject, const Buffer& buffer) {

@@ -28,9 +28,14 @@ class Buffer {
  public:
   // Takes ownership of `handle`.
   Buffer(SharedSpec spec, PJRT_Buffer* handle) noexcept : spec_(std::move(spec)), handle_(handle) {}
+  // A view of another library's memory, whose `lender` the plugin holds.
+  Buffer(SharedSpec spec, PJRT_Buffer* handle, std::weak_ptr<void> lender) noexcept
+      : spec_(std::move(spec)), handle_(handle), lender_(std::move(lender)) {}
   Buffer(Buffer&& other) noexcept
       : spec_(std::move(other.spec_)),
         handle_(std::exchange(other.handle_, nullptr)),
+        lender_(std::move(other.lender_)),
+        last_memory_(other.last_memory_.load(std::memory_order_relaxed)),
         has_padding_(other.has_padding_),
         delete_was_called_(other.delete_was_called()) {}
   ~Buffer() {
@@ -41,6 +46,12 @@ class Buffer {
   const Device& device() const { return spec_->device; }
   PJRT_Buffer* handle() const { return handle_; }
   const Shape& shape() const { return spec_->shape; }
+
+  // What keeps a view's memory alive, or null. XLA's GPU client lets go of it when the buffer is
+  // deleted, though queued work may still read the memory, so each use has to hold it too.
+  std::shared_ptr<void> Lender() const { return lender_.lock(); }
+  // Whether the memory is another library's, or is lent to one. Then it must not be donated.
+  bool IsShared() const { return !lender_.expired() || pins_.load(std::memory_order_relaxed) != 0; }
 
   // For a buffer that was made without its shape. It waits if a dimension is dynamic.
   void AskForShape();
@@ -79,6 +90,7 @@ class Buffer {
     void Unpin() const;
 
     const Buffer& buffer_;
+    const std::shared_ptr<void> lender_;
     void* data_;
   };
 
@@ -87,6 +99,10 @@ class Buffer {
 
   SharedSpec spec_;
   PJRT_Buffer* handle_;
+  std::weak_ptr<void> lender_;
+  // Where it was before Delete, after which the plugin may not be asked.
+  std::atomic<PJRT_Memory*> last_memory_ = nullptr;
+  mutable std::atomic<int> pins_ = 0;
   bool has_padding_ = false;
   std::atomic<bool> delete_was_called_ = false;
 };

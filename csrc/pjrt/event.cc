@@ -35,14 +35,31 @@ bool Event::WhenReady(std::shared_ptr<const Event> event, std::function<void()> 
   return accepted.has_value();
 }
 
+bool Event::KeepUntilEnd(std::shared_ptr<const Event> event, std::shared_ptr<void> owner) {
+  try {
+    return WhenReady(std::move(event), [owner] {});
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void Event::KeepOrWait(std::shared_ptr<const Event> event, std::shared_ptr<void> owner) {
+  if (KeepUntilEnd(event, owner)) return;
+  try {
+    event->Await();
+  } catch (const Error&) {
+    // Whoever waits for the results gets it.
+  }
+}
+
 struct Waiter::Signal {
   std::mutex mutex;
   std::condition_variable changed;
   bool ended = false;
 };
 
-Waiter::Waiter(Event event)
-    : event_(std::make_shared<const Event>(std::move(event))), signal_(std::make_shared<Signal>()) {
+Waiter::Waiter(std::shared_ptr<const Event> event)
+    : event_(std::move(event)), signal_(std::make_shared<Signal>()) {
   const bool calls_back = Event::WhenReady(event_, [signal = signal_] {
     {
       std::lock_guard lock(signal->mutex);

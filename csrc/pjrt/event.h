@@ -38,6 +38,12 @@ class Event {
   // False, and never calls it, when the plugin has no callbacks.
   static bool WhenReady(std::shared_ptr<const Event> event, std::function<void()> callback);
 
+  // Keeps `owner` until the work has ended, and then drops it on any thread. False, and keeps
+  // nothing, when the plugin will not call back.
+  static bool KeepUntilEnd(std::shared_ptr<const Event> event, std::shared_ptr<void> owner);
+  // The same, but it waits where the plugin will not call back. The work's error is not raised.
+  static void KeepOrWait(std::shared_ptr<const Event> event, std::shared_ptr<void> owner);
+
  private:
   const Api& api_;
   PJRT_Event* handle_;
@@ -46,7 +52,7 @@ class Event {
 // Waits for an event in slices of time, which PJRT_Event_Await cannot.
 class Waiter {
  public:
-  explicit Waiter(Event event);
+  explicit Waiter(std::shared_ptr<const Event> event);
 
   // Whether the work has ended.
   bool WaitFor(std::chrono::duration<double> limit);

@@ -9,16 +9,15 @@ namespace xlaplug {
 namespace {
 
 // A buffer that fills two parameters cannot be donated to either, so the plugin is told to copy.
-std::vector<int64_t> ParametersThatShare(const Scratch::List<PJRT_Buffer*>& inputs, size_t count) {
+void AddRepeated(const Scratch::List<PJRT_Buffer*>& inputs, size_t count,
+                 std::vector<int64_t>& kept) {
   std::vector<PJRT_Buffer*> sorted(inputs.begin(), inputs.end());
   std::sort(sorted.begin(), sorted.end());
-  std::vector<int64_t> sharing;
-  if (std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end()) return sharing;
+  if (std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end()) return;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto [first, last] = std::equal_range(sorted.begin(), sorted.end(), inputs[i]);
-    if (last - first > 1) sharing.push_back(i % count);
+    if (last - first > 1) kept.push_back(i % count);
   }
-  return sharing;
 }
 
 // PJRT takes a list for each device. One device's needs no allocation.
@@ -118,15 +117,19 @@ Executable::Launched Executable::Execute(const Scratch::List<Argument>& argument
 
   auto uploads = scratch.Reserve<Buffer>(0);
   auto inputs = scratch.Make<PJRT_Buffer*>(arguments.size());
+  Shared shared;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].buffer == nullptr) {
       uploads.push_back(CopyFromHost({devices_[i / count]}, arguments[i].host,
                                      signature_.parameters ? parameter_specs_[i] : nullptr));
+    } else if (arguments[i].buffer->IsShared()) {
+      shared.parameters.push_back(i % count);
+      if (auto lender = arguments[i].buffer->Lender()) shared.lenders.push_back(std::move(lender));
     }
     inputs[i] = (arguments[i].buffer ? *arguments[i].buffer : uploads.back()).handle();
   }
   try {
-    return ExplainingExhaustion(devices_.front(), [&] { return Launch(inputs, scratch); });
+    return ExplainingExhaustion(devices_.front(), [&] { return Launch(inputs, shared, scratch); });
   } catch (const Error& error) {
     // Only the plugin knows of donation. Asking it after a refusal keeps good calls cheap.
     if (error.code() == PJRT_Error_Code_INVALID_ARGUMENT) CheckNoneWasDonated(arguments);
@@ -142,21 +145,19 @@ void Executable::CheckNoneWasDonated(const Scratch::List<Argument>& arguments) c
   }
 }
 
-Executable::Launched Executable::Launch(const Scratch::List<PJRT_Buffer*>& inputs,
+Executable::Launched Executable::Launch(const Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
                                         Scratch& scratch) const {
   const size_t rows = devices_.size(), count = inputs.size() / rows;
   auto outputs = scratch.Make<PJRT_Buffer*>(result_specs_.size());
-  auto endings = scratch.Make<PJRT_Event*>(outputs.empty() ? rows : 0);
+  auto endings = scratch.Make<PJRT_Event*>(outputs.empty() || !shared.lenders.empty() ? rows : 0);
   Launched launched = {scratch.Reserve<Buffer>(outputs.size()),
-                       scratch.Reserve<Event>(endings.size())};
+                       scratch.Reserve<std::shared_ptr<const Event>>(endings.size())};
 
   Padded<PJRT_ExecuteOptions> options;
-  std::vector<int64_t> kept;
-  if (signature_.donates) {
-    kept = ParametersThatShare(inputs, count);
-    options.fields.non_donatable_input_indices = kept.data();
-    options.fields.num_non_donatable_input_indices = kept.size();
-  }
+  std::vector<int64_t>& kept = shared.parameters;
+  if (signature_.donates) AddRepeated(inputs, count, kept);
+  options.fields.non_donatable_input_indices = kept.data();
+  options.fields.num_non_donatable_input_indices = kept.size();
   const Rows input_rows(inputs.data(), rows, count);
   const Rows output_rows(outputs.data(), rows, signature_.results.size());
   api().Call(XLAPLUG_SLOT(PJRT_LoadedExecutable_Execute), [&](auto& args) {
@@ -169,10 +170,17 @@ Executable::Launched Executable::Launch(const Scratch::List<PJRT_Buffer*>& input
     if (!endings.empty()) args.device_complete_events = endings.data();
   });
 
-  // Every handle gets an owner before anything can throw.
-  for (PJRT_Event* ending : endings) launched.endings.emplace_back(api(), ending);
+  // Every handle gets an owner before the plugin can fail again.
   for (size_t i = 0; i < outputs.size(); ++i) {
     launched.results.emplace_back(result_specs_[i], outputs[i]);
+  }
+  for (PJRT_Event* ending : endings) {
+    launched.endings.push_back(std::make_shared<const Event>(api(), ending));
+  }
+  if (!shared.lenders.empty()) {
+    const auto lenders = std::make_shared<decltype(shared.lenders)>(std::move(shared.lenders));
+    for (const auto& ending : launched.endings) Event::KeepOrWait(ending, lenders);
+    if (!outputs.empty()) launched.endings.clear();
   }
   for (Buffer& result : launched.results) {
     api().NotNull(result.handle(), "output buffer");

@@ -36,18 +36,25 @@ class Executable {
     // The first device's, then the second's, and so on.
     Scratch::List<Buffer> results;
     // One for each device, but only when there is no result to carry an error.
-    Scratch::List<Event> endings;
+    Scratch::List<std::shared_ptr<const Event>> endings;
   };
 
   // Takes the arguments in the order of Launched::results, and does not wait for any of them.
   Launched Execute(const Scratch::List<Argument>& arguments, Scratch& scratch) const;
 
  private:
+  // The arguments whose memory another library has too.
+  struct Shared {
+    std::vector<int64_t> parameters;
+    std::vector<std::shared_ptr<void>> lenders;
+  };
+
   const Api& api() const { return devices_.front().client->api(); }
   void Adopt(PJRT_LoadedExecutable* handle);
   void AskForDevices();
   void CheckNoneWasDonated(const Scratch::List<Argument>& arguments) const;
-  Launched Launch(const Scratch::List<PJRT_Buffer*>& inputs, Scratch& scratch) const;
+  Launched Launch(const Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
+                  Scratch& scratch) const;
 
   // In this order, so that the handles are freed before the client can be.
   std::vector<Device> devices_;

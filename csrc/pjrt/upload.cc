@@ -54,7 +54,7 @@ Buffer ShareFromHost(const Place& place, const HostArray& array, std::shared_ptr
     return CopyFromHost(place, array);
   }
   auto [buffer, done] = Upload(place, array, nullptr, PJRT_HostBufferSemantics_kImmutableZeroCopy);
-  if (Event::WhenReady(std::make_shared<const Event>(std::move(done)), [owner] {})) {
+  if (Event::KeepUntilEnd(std::make_shared<const Event>(std::move(done)), owner)) {
     return std::move(buffer);
   }
   buffer.ReadyEvent().Await();
@@ -67,23 +67,30 @@ Buffer ViewOnDevice(const Device& device, const HostArray& array, intptr_t strea
   CheckTypeIsKnown(api, *array.shape.type);
   SharedSpec spec = SpecOf(device, array.shape);
   RowMajorLayout layout(array.shape.rank);
-  auto held = std::make_unique<std::shared_ptr<void>>(std::move(owner));
-  auto answer = api.Call(XLAPLUG_SLOT(PJRT_Client_CreateViewOfDeviceBuffer), [&](auto& args) {
-    args.client = device.client->handle();
-    args.device_buffer_ptr = const_cast<void*>(array.data);
-    args.dims = array.shape.dims;
-    args.num_dims = array.shape.rank;
-    WriteEnum(args.element_type, array.shape.type->code);
-    args.layout = layout.get();
-    args.device = device.handle;
-    args.stream = stream;
-    args.on_delete_callback_arg = held.get();
-    args.on_delete_callback = [](void*, void* user_arg) {
-      delete static_cast<std::shared_ptr<void>*>(user_arg);
-    };
-  });
-  static_cast<void>(held.release());
-  return {std::move(spec), api.NotNull(answer.buffer, "buffer")};
+  // The plugin gets the only reference to a holder of its own, which tells if it has called back.
+  auto* loan = new std::shared_ptr<void>(std::make_shared<std::shared_ptr<void>>(std::move(owner)));
+  const std::weak_ptr<void> lender = *loan;
+  try {
+    auto answer = api.Call(XLAPLUG_SLOT(PJRT_Client_CreateViewOfDeviceBuffer), [&](auto& args) {
+      args.client = device.client->handle();
+      args.device_buffer_ptr = const_cast<void*>(array.data);
+      args.dims = array.shape.dims;
+      args.num_dims = array.shape.rank;
+      WriteEnum(args.element_type, array.shape.type->code);
+      args.layout = layout.get();
+      args.device = device.handle;
+      args.stream = stream;
+      args.on_delete_callback_arg = loan;
+      args.on_delete_callback = [](void*, void* user_arg) {
+        delete static_cast<std::shared_ptr<void>*>(user_arg);
+      };
+    });
+    return {std::move(spec), api.NotNull(answer.buffer, "buffer"), lender};
+  } catch (const Error&) {
+    // Some releases of XLA call back when they refuse, and others do not.
+    if (!lender.expired()) delete loan;
+    throw;
+  }
 }
 
 }  // namespace xlaplug

@@ -14,7 +14,8 @@ Buffer CopyFromHost(const Place& place, const HostArray& array, SharedSpec spec 
 // the plugin has no more use for that memory.
 Buffer ShareFromHost(const Place& place, const HostArray& array, std::shared_ptr<void> owner);
 
-// Wraps memory that another library has on `device`, and which is ready once `stream` is.
+// Wraps memory that another library has on `device`, and which is ready once `stream` is. `owner`
+// is dropped, on any thread, once neither the buffer nor work on it needs that memory.
 Buffer ViewOnDevice(const Device& device, const HostArray& array, intptr_t stream,
                     std::shared_ptr<void> owner);
 

@@ -113,7 +113,8 @@ py::array ImportFromHost(py::handle capsule) {
   return {ToDtype(type), dims, strides, from.data(), from.owner};
 }
 
-py::object ImportFromDevice(py::handle capsule, const Device& device, intptr_t stream) {
+// The view, and its address.
+py::tuple ImportFromDevice(py::handle capsule, const Device& device, intptr_t stream) {
   const Imported from = TakeEither(capsule);
   const dlpack::Tensor& tensor = from.tensor;
   const std::vector<int64_t> strides = from.Strides();
@@ -125,7 +126,9 @@ py::object ImportFromDevice(py::handle capsule, const Device& device, intptr_t s
   const HostArray array = {from.data(),
                            {&from.type(), tensor.dims, static_cast<size_t>(tensor.rank)}};
   std::shared_ptr<void> owner = KeepAlive(from.owner);
-  return WrapBuffer(Unlocked([&] { return ViewOnDevice(device, array, stream, owner); }));
+  return py::make_tuple(
+      WrapBuffer(Unlocked([&] { return ViewOnDevice(device, array, stream, owner); })),
+      reinterpret_cast<uintptr_t>(array.data));
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ Scratch::List<Buffer> Run(const Executable& executable, const Scratch::List<Argu
                           Scratch& scratch) {
   Executable::Launched launched = Unlocked([&] { return executable.Execute(arguments, scratch); });
   for (size_t i = 0; i < launched.endings.size(); ++i) {
-    Wait(std::move(launched.endings[i]), executable.devices()[i]);
+    Wait(launched.endings[i], executable.devices()[i]);
   }
   return std::move(launched.results);
 }

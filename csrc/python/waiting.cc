@@ -29,7 +29,7 @@ Error TimedOut(double seconds) {
   return {PJRT_Error_Code_DEADLINE_EXCEEDED, message.str()};
 }
 
-void WaitInSlices(Event event, double seconds) {
+void WaitInSlices(std::shared_ptr<const Event> event, double seconds) {
   // A caller that only polls leaves no callback behind.
   if (seconds == 0) throw TimedOut(seconds);
   const auto start = std::chrono::steady_clock::now();
@@ -84,17 +84,21 @@ class Doorbell {
 
 }  // namespace
 
-void Wait(Event event, const Device& device, double seconds) {
+void Wait(const std::shared_ptr<const Event>& event, const Device& device) {
   ExplainingExhaustion(device, [&] {
-    // Handing the GIL over would cost more than asking for the outcome of work that has ended.
-    if (event.IsReady()) return event.Await();
-    WaitInSlices(std::move(event), seconds);
+    if (event->IsReady()) return event->Await();
+    WaitInSlices(event, kForever);
   });
 }
 
 void Wait(const Buffer& buffer, double seconds) {
   try {
-    Wait(buffer.ReadyEvent(), buffer.device(), seconds);
+    Event event = buffer.ReadyEvent();
+    ExplainingExhaustion(buffer.device(), [&] {
+      // Handing the GIL over would cost more than asking for the outcome of work that has ended.
+      if (event.IsReady()) return event.Await();
+      WaitInSlices(std::make_shared<const Event>(std::move(event)), seconds);
+    });
   } catch (const Error&) {
     buffer.CheckNotDeleted();
     throw;

@@ -59,6 +59,27 @@ def test_several_plugins_and_what_is_newer_than_the_header(cpu_library, tmp_path
     assert open_plugin(cpu_library.encode())[5] != ours[5] == open_plugin(bytes(future))[5]
 
 
+@pytest.mark.parametrize(("minor", "unstated"), [(39, 0), (47, 1), (48, 2), (55, 4), (57, 0)])
+def test_the_slots_that_an_old_table_leaves_out_of_its_size(tmp_path, minor, unstated):
+    source = f"""
+        static long table[110] = {{808, 0, 24, 0, {minor}L << 32}};
+        void* GetPjrtApi() {{
+          for (int i = 5; i < 110; ++i) table[i] = (long)GetPjrtApi;
+          return table;
+        }}
+    """
+    # In a process of its own, since the layer holds only a few plugins.
+    script = f"""
+        import ctypes, xlaplug.layer
+        open_plugin = ctypes.CDLL(str(xlaplug.layer.library_path())).XlaplugLayerOpen
+        open_plugin.restype = ctypes.POINTER(ctypes.c_size_t)
+        table = open_plugin({bytes(build_library(tmp_path / "libold.so", source))!r})
+        print(table[0], sum(map(bool, table[101:110])))
+    """
+    result = run_python(script, bare=True)
+    assert result.stdout == f"808 {unstated}\n", result.stderr
+
+
 def test_the_preload_leaves_other_lookups_alone(tmp_path):
     """RTLD_NEXT and RTLD_DEFAULT answer by who asks, which a careless dlsym would change."""
     second = build_library(tmp_path / "libsecond.so", "int which() { return 2; }")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import xlaplug
+from support.environments import build_library
 from support.fake import cxx
 from support.processes import run_python
 from support.programs import DOUBLE
@@ -68,6 +69,7 @@ def test_missing_dependency_names_both_libraries(tmp_path):
         ({"RESULT": "nullptr"}, "GetPjrtApi returned null"),
         ({"MAJOR": 1, "MINOR": 2}, r"API 1\.2 and xlaplug was built for 0\.\d+"),
         ({"TABLE_SIZE": 16}, "16 bytes, too short"),
+        ({"MINOR": 56}, "an order that no other version has"),
     ],
 )
 def test_unusable_table(make_fake, macros, message):
@@ -95,6 +97,26 @@ def test_the_end_of_a_slot_must_lie_in_the_table(make_fake, bytes_of_slot, works
     else:
         with pytest.raises(errors.UnimplementedError, match="PJRT_Buffer_ReadyEvent"):
             buffer.is_ready()
+
+
+def test_a_table_that_understates_its_size_is_read_by_its_version(cpu_library, tmp_path):
+    def memory_use(minor):
+        source = f"""
+            #include <dlfcn.h>
+            #include <string.h>
+            static long table[100 + 5];
+            void* GetPjrtApi() {{
+              void* (*real)() = dlsym(dlopen("{cpu_library}", RTLD_NOW), "GetPjrtApi");
+              memcpy(table, real(), sizeof(table));
+              table[0] = 808;
+              ((int*)table)[9] = {minor};
+              return table;
+            }}
+        """
+        library = build_library(tmp_path / f"libold{minor}.so", source)
+        return xlaplug.create_client(library).compile(DOUBLE).memory_use()
+
+    assert (memory_use(55).arguments, memory_use(39), memory_use(57)) == (32, None, None)
 
 
 def test_plugin_newer_than_the_header_gets_long_zeroed_structs(make_fake):

@@ -1,5 +1,4 @@
 import gc
-import time
 import weakref
 
 import jax
@@ -8,6 +7,8 @@ import numpy as np
 import pytest
 
 import xlaplug
+from support.accelerator import Lender
+from support.arrays import aligned, is_freed
 from support.gate import WIDTH
 from support.programs import DOUBLE
 from xlaplug import errors
@@ -17,21 +18,6 @@ X = np.arange(8, dtype=np.float32)
 
 def address(buffer):
     return np.asarray(buffer, copy=False).ctypes.data
-
-
-def aligned(values):
-    array = xlaplug.empty(values.shape, values.dtype)
-    array[...] = values
-    return array
-
-
-def is_freed(reference):
-    """A plugin's thread may hold it for a moment more."""
-    for _ in range(2000):
-        if reference() is None:
-            return True
-        time.sleep(0.001)
-    return False
 
 
 def test_even_an_array_that_could_be_shared_is_copied_by_default(cpu):
@@ -129,6 +115,27 @@ def test_copies_between_devices_and_memories(cpu):
         other.put(X, x.memory)
 
 
+def test_a_device_stands_for_its_default_memory(cpu):
+    device = cpu.devices[1]
+    pinned = cpu.put(X, next(x for x in device.memories if x.kind == "pinned_host"))
+    for copy in (None, True):
+        moved = cpu.put(pinned, device, copy=copy)
+        assert moved.memory == device.default_memory
+        np.testing.assert_array_equal(moved, X)
+    with pytest.raises(errors.SharingError, match="somewhere else"):
+        cpu.put(pinned, device, copy=False)
+    assert cpu.from_dlpack(pinned, copy=False) is pinned
+    assert cpu.from_dlpack(pinned, copy=True).memory == pinned.memory
+
+
+def test_an_exported_copy_is_made_in_the_buffers_own_memory(cpu, monkeypatch):
+    pinned = cpu.put(X, next(x for x in cpu.devices[1].memories if x.kind == "pinned_host"))
+    # On the CPU every memory is DLPack's device (1, 0), so a capsule would not tell.
+    monkeypatch.setattr(xlaplug._native, "export_dlpack", lambda buffer, *_: buffer)
+    exported = pinned.__dlpack__(copy=True)
+    assert (exported is pinned, exported.memory) == (False, pinned.memory)
+
+
 @pytest.mark.parametrize(
     "dtype", ["float32", "int8", "bool", "complex64", "bfloat16", "float8_e5m2"]
 )
@@ -156,14 +163,6 @@ def test_dlpack_with_torch(cpu):
         cpu.from_dlpack(torch.ones(2, requires_grad=True))
 
 
-class Lender:
-    """NumPy's capsules from something that is not an array, on any DLPack device."""
-
-    def __init__(self, array, device=(1, 0)):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = lambda: device
-
-
 @pytest.mark.parametrize("values", [X, X[0].reshape(()), X[:0]])
 def test_dlpack_with_numpy(cpu, values):
     array = aligned(values)
@@ -186,6 +185,8 @@ def test_dlpack_on_an_accelerator(cpu_library):
     reference = weakref.ref(array)
     buffer = client.from_dlpack(Lender(array, (12, 2)))
     assert (buffer.device.id, address(buffer)) == (2, array.ctypes.data)
+    np.testing.assert_array_equal(client.compile(DOUBLE, donate=0)(buffer)[0], 2 * X)
+    np.testing.assert_array_equal([array, buffer], [X, X])
     with pytest.raises(errors.SharingError, match="contiguous"):
         client.from_dlpack(Lender(array[::2], (12, 0)))
     with pytest.raises(errors.SharingError, match=r"\(2, 0\)"):

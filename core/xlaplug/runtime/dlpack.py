@@ -13,6 +13,9 @@ from xlaplug.runtime.places import Places
 _CPU = 1
 # The CPU's, and host memory that a GPU driver has pinned.
 _HOST_MEMORY = (_CPU, 3, 11)
+# On CUDA and ROCm, XLA makes a view at any address, but its programs refuse one that is not a
+# multiple of this.
+_DEVICE_ALIGNMENT = {2: 16, 10: 16}
 
 
 def export(
@@ -31,15 +34,16 @@ def export(
             f"The buffer is on DLPack device {buffer.__dlpack_device__()}, not {dl_device}. Move "
             "it with client.put."
         )
-    source = transfers.put(buffer, Places([buffer.device]), None, copy=True) if copy else buffer
-    return _native.export_dlpack(source, bool(max_version and max_version[0] >= 1), bool(copy))
+    if copy:
+        buffer = transfers.put(buffer, Places([buffer.device]), transfers.place_of(buffer), True)
+    return _native.export_dlpack(buffer, bool(max_version and max_version[0] >= 1), bool(copy))
 
 
 def consume(
     array: Any, places: Places, device_type: int | None, device: Device | None, copy: bool | None
 ) -> Buffer:
     if isinstance(array, Buffer) and array.device in places:
-        return transfers.put(array, places, device or array.device, copy)
+        return transfers.put(array, places, device or transfers.place_of(array), copy)
     if not hasattr(array, "__dlpack__"):
         raise InvalidArgumentError(
             f"A {type(array).__name__} has no __dlpack__. Pass the array itself, or use client.put."
@@ -64,8 +68,18 @@ def consume(
             "client's. Move it to the host first."
         )
     stream = _native.external_stream(home)
-    view = _native.import_device_dlpack(_capsule(array, stream), home, stream or 0)
-    return transfers.put(view, places, device or home, copy)
+    view, address = _native.import_device_dlpack(_capsule(array, stream), home, stream or 0)
+    alignment = _DEVICE_ALIGNMENT.get(kind, 1)
+    if view.size and address % alignment:
+        if copy is False:
+            raise SharingError(
+                f"The array does not start at a multiple of {alignment} bytes, as programs on this "
+                "device require. Clone it first, or leave copy=False out."
+            )
+        copy = True
+    buffer = transfers.put(view, places, device or home, copy)
+    # The caller may change the array as soon as it has a copy.
+    return view if buffer is view else buffer.block_until_ready()
 
 
 def _is_on_host(buffer: Buffer) -> bool:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from xlaplug import _native
 from xlaplug._native import Buffer, Device, Memory
-from xlaplug.errors import InvalidArgumentError, SharingError
+from xlaplug.errors import InvalidArgumentError, SharingError, UnimplementedError
 from xlaplug.runtime.host_arrays import ALIGNMENT, as_array
 from xlaplug.runtime.places import Places
 
@@ -17,7 +17,9 @@ def put(value: object, places: Places, target: Device | Memory | None, copy: boo
     if isinstance(value, Buffer) and value.device in places:
         # A deleted buffer goes on to the copy, which explains what became of it.
         if value.is_deleted():
-            copy = True
+            return _native.copy(value, device, memory)
+        if memory is None and value.device == device and isinstance(place_of(value), Memory):
+            memory = device.default_memory
         if not copy and _is_at(value, device, memory):
             return value
         if copy is False:
@@ -40,6 +42,16 @@ def put(value: object, places: Places, target: Device | Memory | None, copy: boo
             f"The array cannot be used in place: {_obstacle(array)}, or let it be copied."
         )
     return buffer
+
+
+def place_of(buffer: Buffer) -> Device | Memory:
+    """Its memory space, or its device if that space is the default one or the plugin has none."""
+    device = buffer.device
+    try:
+        memory = buffer.memory
+        return device if memory == device.default_memory else memory
+    except UnimplementedError:
+        return device
 
 
 def _is_at(buffer: Buffer, device: Device, memory: Memory | None) -> bool:
