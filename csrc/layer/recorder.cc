@@ -128,7 +128,11 @@ void Recorder::Add(const Record& record) {
   // The first quarter keeps the start of the run, and the rest is a ring that keeps its end.
   const uint64_t number = file_->count.fetch_add(1, kRelaxed), kept = capacity_ / 4;
   const uint64_t place = number < capacity_ ? number : kept + (number - kept) % (capacity_ - kept);
-  reinterpret_cast<Record*>(file_ + 1)[place] = record;
+  // A thread that the ring has lapped writes the same place as another. Each word stays whole.
+  uint64_t words[sizeof(Record) / sizeof(uint64_t)];
+  std::memcpy(words, &record, sizeof(words));
+  auto* target = reinterpret_cast<std::atomic<uint64_t>*>(file_ + 1) + place * std::size(words);
+  for (uint64_t word : words) target++->store(word, kRelaxed);
 }
 
 InFlight* Recorder::InFlightPlace() {

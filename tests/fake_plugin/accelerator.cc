@@ -58,7 +58,7 @@ PJRT_Error* CreateView(PJRT_Client_CreateViewOfDeviceBuffer_Args* args) {
     if (std::getenv("FAKE_PJRT_CALLS_BACK_ON_FAILURE")) call_back();
     return *instead;
   }
-  const sdk::Shape shape = {args->element_type, {args->dims, args->dims + args->num_dims}};
+  const sdk::Shape shape = sdk::Shape::Of(args->element_type, args->dims, args->num_dims);
   args->buffer = new PJRT_Buffer(args->device, {shape, Unowned(args->device_buffer_ptr)});
   Locked([&] { books.views[args->buffer] = call_back; });
   return nullptr;
@@ -68,7 +68,7 @@ PJRT_Error* Put(PJRT_Client_BufferFromHostBuffer_Args* args) {
   if (args->host_buffer_semantics == PJRT_HostBufferSemantics_kImmutableOnlyDuringCall) {
     return WorkingTable().PJRT_Client_BufferFromHostBuffer(args);
   }
-  const sdk::Shape shape = {args->type, {args->dims, args->dims + args->num_dims}};
+  const sdk::Shape shape = sdk::Shape::Of(args->type, args->dims, args->num_dims);
   args->buffer = QueueCopy({shape, Unowned(args->data)}, args->device);
   args->done_with_host_buffer = new PJRT_Event(args->buffer->Get().ready);
   return nullptr;

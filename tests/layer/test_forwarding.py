@@ -47,7 +47,7 @@ def test_several_plugins_and_what_is_newer_than_the_header(cpu_library, tmp_path
     source = """
         static long later(long x) { return x + 1; }
         static void* table[200] = {(void*)1600, (void*)0x1234, (void*)24, 0, 0, later};
-        void* GetPjrtApi() { table[130] = table[199] = later; return table; }
+        void* GetPjrtApi() { table[190] = table[199] = later; return table; }
     """
     future = build_library(tmp_path / "libfuture.so", source)
     open_plugin = ctypes.CDLL(str(layer.library_path())).XlaplugLayerOpen

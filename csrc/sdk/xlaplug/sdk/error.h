@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -22,6 +23,15 @@ inline Error InvalidArgument(const std::string& message) {
 
 inline Error Unimplemented(const std::string& message) {
   return {PJRT_Error_Code_UNIMPLEMENTED, message};
+}
+
+// A caller's enum may hold a value that is newer than the header, which C++ may not load as one.
+template <typename Enum>
+int ReadEnum(const Enum& field) {
+  static_assert(sizeof(Enum) == sizeof(int));
+  int value;
+  std::memcpy(&value, &field, sizeof(value));
+  return value;
 }
 
 // The handles that callers hold now, for a test of leaks.

@@ -53,7 +53,7 @@ class Options {
 
  private:
   static Value Read(const PJRT_NamedValue& in) {
-    switch (in.type) {
+    switch (ReadEnum(in.type)) {
       case PJRT_NamedValue_kString:
         return std::string(in.string_value, in.value_size);
       case PJRT_NamedValue_kInt64:

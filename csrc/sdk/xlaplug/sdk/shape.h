@@ -13,8 +13,15 @@ struct Shape {
   PJRT_Buffer_Type type;
   std::vector<int64_t> dims;
 
+  // For a caller's type, which may be newer than the header.
+  static Shape Of(const PJRT_Buffer_Type& type, const int64_t* dims, size_t rank) {
+    Shape shape = {{}, {dims, dims + rank}};
+    std::memcpy(&shape.type, &type, sizeof(type));
+    return shape;
+  }
+
   size_t ElementSize() const {
-    switch (type) {
+    switch (ReadEnum(type)) {
       case PJRT_Buffer_Type_INVALID:
       case PJRT_Buffer_Type_TOKEN:
         throw Unimplemented("This plugin has no buffers of that element type.");

@@ -102,7 +102,8 @@ inline void FillDevices(PJRT_Api& table) {
 inline void FillBuffers(PJRT_Api& table) {
   XLAPLUG_SDK_SLOT(PJRT_Client_BufferFromHostBuffer, Put(a));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_Destroy, delete a.buffer);
-  XLAPLUG_SDK_SLOT(PJRT_Buffer_ElementType, a.type = a.buffer->shape.type);
+  XLAPLUG_SDK_SLOT(PJRT_Buffer_ElementType,
+                   std::memcpy(&a.type, &a.buffer->shape.type, sizeof(a.type)));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_Dimensions, Lend(a.buffer->shape.dims, a.dims, a.num_dims));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_UnpaddedDimensions,
                    Lend(a.buffer->shape.dims, a.unpadded_dims, a.num_dims));

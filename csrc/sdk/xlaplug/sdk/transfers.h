@@ -14,18 +14,18 @@ inline bool IsRowMajor(const PJRT_Buffer_MemoryLayout& layout, const Shape& shap
   const auto is = [](const std::vector<int64_t>& wanted, const int64_t* given, size_t count) {
     return std::equal(wanted.begin(), wanted.end(), given, given + count);
   };
-  if (layout.type == PJRT_Buffer_MemoryLayout_Type_Strides) {
+  if (ReadEnum(layout.type) == PJRT_Buffer_MemoryLayout_Type_Strides) {
     return is(shape.Strides(), layout.strides.byte_strides, layout.strides.num_byte_strides);
   }
   const auto& tiled = layout.tiled;
-  return tiled.num_tiles == 0 &&
+  return ReadEnum(layout.type) == PJRT_Buffer_MemoryLayout_Type_Tiled && tiled.num_tiles == 0 &&
          is(shape.RowMajorOrder(), tiled.minor_to_major, tiled.minor_to_major_size);
 }
 
 // It copies during the call, which every host-buffer semantics allows.
 inline void Put(PJRT_Client_BufferFromHostBuffer_Args& args) {
   PJRT_Device* device = DeviceOf(args.device, args.memory);
-  const Shape shape = {args.type, {args.dims, args.dims + args.num_dims}};
+  const Shape shape = Shape::Of(args.type, args.dims, args.num_dims);
   const size_t size = shape.ByteSize();
   if (args.device_layout != nullptr && !IsRowMajor(*args.device_layout, shape)) {
     throw Unimplemented(
@@ -59,7 +59,7 @@ inline std::vector<char> ToHost(const PJRT_Device& device, const Array& array) {
 inline std::vector<int64_t> StridesOf(const PJRT_Buffer_MemoryLayout* layout, const Shape& shape) {
   if (layout == nullptr) return shape.Strides();
   const auto& tiled = layout->tiled;
-  if (layout->type != PJRT_Buffer_MemoryLayout_Type_Tiled || tiled.num_tiles != 0) {
+  if (ReadEnum(layout->type) != PJRT_Buffer_MemoryLayout_Type_Tiled || tiled.num_tiles != 0) {
     throw Unimplemented("A host layout must be an order of the axes, without tiles.");
   }
   const std::vector<int64_t> order(tiled.minor_to_major,
