@@ -1,18 +1,18 @@
-import io
+import errno
 import os
 import signal
 import sys
+from contextlib import suppress
 
+from xlaplug.files import why_not_written
 from xlaplug_cli.listing import print_plugins
+from xlaplug_cli.streams import OutputError, prepare_streams
 
 
 def main() -> None:
-    _reopen_closed_streams()
+    prepare_streams()
     # End quietly under `| head`, as other Unix tools do.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    # A path or a plugin's message may hold what the terminal's encoding cannot.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
     try:
         try:
@@ -20,17 +20,23 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except OSError as failure:
-        print(f"error: {failure}. Check where the output goes.", file=sys.stderr, flush=True)
+        with suppress(OSError):
+            print(f"error: {_explained(failure)}", file=sys.stderr, flush=True)
         os._exit(1)  # Python would try to flush it again.
 
 
-def _reopen_closed_streams() -> None:
-    """Otherwise the first file to be opened would take a stream's number, and its output."""
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            stream = open(os.devnull, mode)  # noqa: SIM115
-            os.set_inheritable(stream.fileno(), True)
-            setattr(sys, name, stream)
+def _explained(failure: OSError) -> str:
+    if isinstance(failure, OutputError):
+        why = why_not_written(failure, "send it elsewhere")
+        return f"Cannot write to standard output: {why}"
+    cause = failure.strerror or str(failure)
+    if failure.filename is not None:
+        cause = f"{failure.filename}: {cause}"
+    if failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return f"{cause}. Check that TMPDIR and the working folder are writable and have room."
+    if failure.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM):
+        return f"{cause}. Check the limits on open files, processes and memory: ulimit -a"
+    return f"{cause}. Check that the paths given, the working folder and TMPDIR can be reached."
 
 
 def _run_command() -> None:

@@ -1,11 +1,14 @@
 """The flags that commands share."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 import xlaplug
 from xlaplug.options.assignments import parse_assignments
+from xlaplug.options.values import parse
+from xlaplug.text import shown
 
 
 def _check_assignments(assignments: list[str] | None) -> list[str] | None:
@@ -20,6 +23,15 @@ def _check_seconds(seconds: float | None) -> float | None:
     if seconds is not None and not 0 < seconds <= 1e6:
         raise typer.BadParameter("Give a number of seconds above 0, up to a million.")
     return seconds
+
+
+def parameter_numbers(text: str) -> list[int]:
+    with suppress(ValueError):
+        if isinstance(numbers := parse(text, list), list) and min(numbers, default=0) >= 0:
+            return numbers
+    raise typer.BadParameter(
+        f"{shown(text)} does not number parameters. Count from 0, as in 0,2.", param_hint="--donate"
+    )
 
 
 PLUGIN_HELP = "A plugin's name, or the path of its library."

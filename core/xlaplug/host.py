@@ -8,8 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xlaplug.errors import NotFoundError
+from xlaplug.text import decode as decode_text
 
-__all__ = ["PciDevice", "find_installed", "getenv", "pci_devices", "read_text", "sysroot"]
+__all__ = [
+    "PciDevice",
+    "decode_text",
+    "find_installed",
+    "getenv",
+    "pci_devices",
+    "read_text",
+    "sysroot",
+]
 
 
 # Set for the children of `xlaplug doctor --python`.

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from xlaplug.tools.request import Request
-from xlaplug_cli.arguments import Json, Options, Plugin, Timeout, Verbose
+from xlaplug_cli.arguments import Json, Options, Plugin, Timeout, Verbose, parameter_numbers
 from xlaplug_cli.output import finish, print_json, working
 from xlaplug_cli.views.compiled import show_compiled
 from xlaplug_cli.views.results import show_results
@@ -60,7 +60,8 @@ def compile_command(
         int | None, typer.Option(metavar="N", min=1, help="Devices that each copy is split over.")
     ] = None,
     donate: Annotated[
-        list[int] | None, typer.Option(metavar="N", min=0, help="Let results reuse parameter N.")
+        list[str] | None,
+        typer.Option(metavar="N,...", help="Let results reuse these parameters."),
     ] = None,
     flags: Annotated[
         list[str] | None, typer.Option("--flag", metavar="NAME=VALUE", help="Set an XLA flag.")
@@ -75,7 +76,7 @@ def compile_command(
     settings = {
         "replicas": replicas,
         "partitions": partitions,
-        "donate": donate or [],
+        "donate": [number for listed in donate or () for number in parameter_numbers(listed)],
         "flags": {name: value if equals else True for name, equals, value in pairs},
     }
     with working(as_json):

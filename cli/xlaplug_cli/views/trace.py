@@ -46,7 +46,7 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             f"{in_bytes(size)} {way.replace('_', ' ')}" for way, size in summary["bytes"].items()
         )
         yield "Moved", ", ".join(moves)
-    else:
+    elif not summary["problem"]:
         yield "Plugin", _NO_PLUGIN
     if absent := [
         f"{x['name']} ({x['unimplemented']})" for x in summary["functions"] if x["unimplemented"]

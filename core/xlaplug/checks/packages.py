@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from xlaplug.checks.interpreter import Interpreter
+from xlaplug.text import decode
 
 _FIELD = re.compile(r"^(Name|Version|Requires-Dist|Requires-Python): *(.*?)\s*$", re.M | re.I)
 
@@ -79,7 +80,7 @@ class Package:
     def _read(self, name: str) -> str:
         path = self.folder / name
         try:
-            return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+            return re.sub("\r\n?", "\n", decode(path.read_bytes())) if path.is_file() else ""
         except OSError:
             return ""
 

@@ -1,13 +1,13 @@
 """The files around a run: known failures, an earlier report, and JUnit XML."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
+from xlaplug import files, text
 from xlaplug.conformance.registry import select_rules
-from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.plugins.hooks import absolute_path
 
 
@@ -25,9 +25,10 @@ def read_known(path: str) -> dict[str, str]:
 
 
 def read_earlier(path: str) -> dict[str, str]:
+    saved = _read_text(path)
     try:
-        return {str(x["rule"]): str(x["verdict"]) for x in json.loads(_read_text(path))["results"]}
-    except (ValueError, KeyError, TypeError, RecursionError):
+        return {str(x["rule"]): str(x["verdict"]) for x in text.parse_json(saved)["results"]}
+    except (ValueError, KeyError, TypeError):
         raise InvalidArgumentError(
             f"{path} is not a report. Make one with: xlaplug check PLUGIN --json > {path}"
         ) from None
@@ -67,18 +68,14 @@ def write_junit(report: Mapping[str, Any], path: str) -> None:
             ElementTree.SubElement(case, tag, message=message)
     for count, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
         suite.set(count, str(len(suite.findall(f".//{tag}"))))
+    target = absolute_path(path)
     try:
-        absolute_path(path).parent.mkdir(parents=True, exist_ok=True)
-        ElementTree.ElementTree(suite).write(absolute_path(path), "utf-8", xml_declaration=True)
+        with files.replacing([target.parent]) as replacement, replacement.open(target) as file:
+            ElementTree.ElementTree(suite).write(file, "utf-8", xml_declaration=True)
     except OSError as failure:
-        raise FailedPreconditionError(
-            f"Cannot write {path}: {failure.strerror}. Choose another place."
-        ) from None
+        why = files.why_not_written(failure, "choose another place")
+        raise FailedPreconditionError(f"Cannot write {path}: {why}") from None
 
 
 def _read_text(path: str) -> str:
-    try:
-        data = absolute_path(path).read_bytes()
-    except OSError as failure:
-        raise NotFoundError(f"Cannot read {path}: {failure.strerror}. Check the path.") from None
-    return data.decode(json.detect_encoding(data), errors="replace")
+    return text.decode(files.read_bytes(absolute_path(path)))

@@ -1,6 +1,5 @@
 """The checked arguments with which a rank joins."""
 
-import math
 import time
 from dataclasses import dataclass
 from numbers import Real
@@ -11,6 +10,7 @@ from xlaplug.coordinator.tls import MutualTls
 from xlaplug.distributed.world import World
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.schema import Option
+from xlaplug.text import shown
 
 _TIMEOUT = Option("timeout", float, minimum=0, env=["XLAPLUG_COORDINATOR_TIMEOUT"])
 _LINK_TIMEOUT = Option("link_timeout", float, minimum=1, env=["XLAPLUG_COORDINATOR_LINK_TIMEOUT"])
@@ -61,9 +61,9 @@ def seconds(timeout: object, default: float) -> float:
         return default
     if hasattr(timeout, "total_seconds"):
         timeout = timeout.total_seconds()
-    if not isinstance(timeout, Real) or math.isnan(timeout) or timeout < 0:
-        raise InvalidArgumentError(f"The time-out is {timeout!r}. Give seconds, from 0 up.")
-    return min(float(timeout), jaxlib_service.FOREVER)
+    if not isinstance(timeout, Real) or timeout != timeout or timeout < 0:
+        raise InvalidArgumentError(f"The time-out is {shown(timeout)}. Give seconds, from 0 up.")
+    return float(timeout) if timeout < jaxlib_service.FOREVER else jaxlib_service.FOREVER
 
 
 class Deadline:

@@ -12,6 +12,7 @@ import socket
 from typing import Any, TypeAlias
 
 from xlaplug import errors
+from xlaplug.text import parse_json
 
 Message: TypeAlias = dict[str, Any]
 
@@ -27,7 +28,8 @@ class Lines:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._pending = b""
+        self._pending = bytearray()
+        self._searched = 0
 
     def feed(self, data: bytes) -> None:
         if not data:
@@ -35,15 +37,17 @@ class Lines:
         self._pending += data
 
     def take(self) -> Message | None:
-        line, newline, rest = self._pending.partition(b"\n")
-        if len(line) > self._limit or (self._pending and not line.startswith(b"{")):
+        end = self._pending.find(b"\n", self._searched)
+        self._searched = len(self._pending) if end < 0 else end
+        if self._searched > self._limit or not b"{".startswith(self._pending[:1]):
             raise GarbledError
-        if not newline:
+        if end < 0:
             return None
-        self._pending = rest
+        line, self._searched = self._pending[:end], 0
+        del self._pending[: end + 1]
         try:
-            message: Message = json.loads(line)
-        except (ValueError, RecursionError):
+            message: Message = parse_json(line.decode())
+        except ValueError:
             raise GarbledError from None
         field(message, "type", str)
         return message
@@ -57,6 +61,13 @@ def field(message: Message, name: str, kind: type) -> Any:
     if type(message.get(name)) is not kind:
         raise GarbledError
     return message[name]
+
+
+def seconds_in(message: Message) -> float:
+    seconds = message.get("seconds")
+    if not isinstance(seconds, int | float) or not 0 <= seconds < 2**63:
+        raise GarbledError
+    return seconds
 
 
 def encode_error(error: errors.Error) -> bytes:

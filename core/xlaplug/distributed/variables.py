@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options.values import parse_int
+from xlaplug.text import unquote
 
 DEFAULT = "default"
 
@@ -21,7 +22,8 @@ class Stated(NamedTuple, Generic[_T]):
 
 def read_text(*variables: str) -> Stated[str] | None:
     """The first of these that is set."""
-    return next((Stated(text, name) for name in variables if (text := getenv(name))), None)
+    stated = (Stated(unquote(getenv(name) or "").strip(), name) for name in variables)
+    return next((each for each in stated if each.value), None)
 
 
 def read_int(*variables: str) -> Stated[int] | None:

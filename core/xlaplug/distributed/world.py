@@ -5,8 +5,10 @@ from typing import Any, Self
 from xlaplug.distributed.schedulers import Placement, scheduler_placement
 from xlaplug.distributed.variables import DEFAULT, Stated, read_int, read_text
 from xlaplug.errors import InvalidArgumentError
+from xlaplug.text import shown
 
 DEFAULT_PORT = 8547
+MAX_SIZE = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,7 @@ class World:
     def _check(self) -> None:
         for name in ("rank", "size", "local_rank", "local_size", "port"):
             if type(getattr(self, name)) is not int:
-                raise InvalidArgumentError(f"{name} is {getattr(self, name)!r}. Give an int.")
+                raise InvalidArgumentError(f"{name} is {shown(getattr(self, name))}. Give an int.")
         for index, count in (("local_rank", "local_size"), ("rank", "size")):
             if not 0 <= getattr(self, index) < getattr(self, count):
                 raise _contradiction(
@@ -60,6 +62,10 @@ class World:
             raise _contradiction(
                 f"this host runs {self._shown('local_size')} of only {self._shown('size')} "
                 "processes"
+            )
+        if self.size > MAX_SIZE:
+            raise InvalidArgumentError(
+                f"The job has {self._shown('size')} processes. Give at most {MAX_SIZE:,}."
             )
         if not 0 < self.port < 65536:
             raise InvalidArgumentError(
@@ -73,7 +79,9 @@ class World:
         source = self.sources.get(name)
         if source == DEFAULT:
             source = f"no {_USUAL_VARIABLES[name]}"
-        return f"{getattr(self, name)} ({source})" if source else str(getattr(self, name))
+        value = getattr(self, name)
+        text = value[:300] if isinstance(value, str) else shown(value)
+        return f"{text} ({source})" if source else text
 
 
 _USUAL_VARIABLES = {

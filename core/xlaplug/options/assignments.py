@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.schema import Unchecked, read_text
 from xlaplug.options.values import KIND_NAMES
+from xlaplug.text import shown
 
 SOURCE = "-o"
 
@@ -25,13 +26,14 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
         target, equals, text = assignment.partition("=")
         name, colon, kind = (part.strip() for part in target.partition(":"))
         if not (name and equals):
-            raise InvalidArgumentError(f"{assignment!r} is not an option. Write name=value.")
+            raise InvalidArgumentError(f"{shown(assignment)} is not an option. Write name=value.")
         if not colon:
             options[name] = Text(text) if text.strip() else None
         elif kind.lower() in kinds:
             options[name] = Unchecked(read_text(name, text, kinds[kind.lower()], SOURCE))
         else:
             raise InvalidArgumentError(
-                f"{kind!r} in {assignment!r} is not a type. Use one of {', '.join(kinds)}."
+                f"{shown(kind)} in {shown(assignment)} is not a type. Use one of "
+                f"{', '.join(kinds)}."
             )
     return options

@@ -14,6 +14,7 @@ from xlaplug.options import values
 from xlaplug.options.assignments import Text
 from xlaplug.options.schema import Option, Unchecked, outranked, read_text, read_value
 from xlaplug.options.values import Kind, Value
+from xlaplug.text import shown
 
 
 class Given(NamedTuple):
@@ -34,7 +35,7 @@ def layer_of(options: object, source: str) -> Layer:
         return {}
     if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
         raise InvalidArgumentError(
-            f"The options from {source} are {options!r}. Give a dict from names to values."
+            f"The options from {source} are {shown(options)}. Give a dict from names to values."
         )
     return {name: Given(value, source) for name, value in options.items()}
 
@@ -137,10 +138,10 @@ class Resolver:
         else:
             advice = (
                 "Correct the name, or for an option newer than this list pass "
-                f"xlaplug.Unchecked(value) or -o {name}:TYPE=VALUE."
+                f"xlaplug.Unchecked(value) or -o {name[:100]}:TYPE=VALUE."
             )
         raise InvalidArgumentError(
-            f"The plugin {self.plugin_name} has no option {name!r} (from {source}). "
+            f"The plugin {self.plugin_name} has no option {shown(name)} (from {source}). "
             + (f"Did you mean {near[0]!r}? " if near else "")
             + f"Its options are {', '.join(self.schema)}. {advice}"
         )

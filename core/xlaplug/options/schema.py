@@ -7,6 +7,7 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options import values
 from xlaplug.options.values import Kind, Value
+from xlaplug.text import shown
 
 # The options that the caller has set, while a client is being created. Their variables are not
 # read, even by a plugin's own hook, so a bad value in one is no obstacle.
@@ -121,7 +122,7 @@ class Option:
             meant = values.parse(str(plain).removesuffix(".0"), self.type)
         except ValueError:
             raise refusal(self.name, plain, source, problem) from None
-        raise refusal(self.name, plain, source, problem, f"Pass {meant!r}.")
+        raise refusal(self.name, plain, source, problem, f"Pass {shown(meant)}.")
 
     def _match_choice(self, value: Value, source: str) -> Value:
         if value in self.choices:
@@ -161,5 +162,5 @@ def refusal(
     name: str, value: object, source: str, problem: str, advice: str = "Correct or remove it."
 ) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"Option {name} is {value!r} (from {source}) but {problem}. {advice}"
+        f"Option {name[:100]} is {shown(value)} (from {source}) but {problem}. {advice}"
     )

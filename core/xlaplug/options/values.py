@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from xlaplug.text import is_encodable, unquote
+
 Value: TypeAlias = str | int | float | bool | list[int]
 Kind: TypeAlias = type[str] | type[int] | type[float] | type[bool] | type[list[Any]]
 
@@ -24,11 +26,13 @@ _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fro
     ("false", "f", "no", "n", "off", "0"), False
 )
 _FLOAT32_MAX = 3.4028234663852886e38
+_MAX_DIGITS = 100
+_MAX_ITEMS = 2**20
 
 
 def parse(text: str, kind: Kind) -> Value:
     """Read a value as people type it in a shell or an environment file."""
-    return _PARSERS[kind](_unquote(text))
+    return _PARSERS[kind](unquote(text))
 
 
 def guess(text: str) -> Value:
@@ -36,32 +40,38 @@ def guess(text: str) -> Value:
     text = text.strip()
     if text.lower() in ("true", "false", "yes", "no"):
         return _parse_bool(text)
-    if text == _unquote(text) and re.match(r"[-+.\d\[]", text):
+    if text == unquote(text) and re.match(r"[-+.\d\[]", text):
         for parser in (parse_int, _parse_float, _parse_list):
             with suppress(ValueError):
                 return parser(text)
-    return _unquote(text)
+    return unquote(text)
 
 
 def parse_int(text: str) -> int:
-    return int(text, 16 if text.lower().startswith("0x") else 10)
+    if len(text) > _MAX_DIGITS:
+        raise ValueError(text)
+    return int(text, 16 if text.lower().lstrip("+-").startswith("0x") else 10)
 
 
 def normalize(value: object) -> Value:
     """The plain value behind a Python or NumPy one, checked to fit its PJRT type."""
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
     if isinstance(value, bool):
         return value
     if isinstance(value, str | os.PathLike):
-        return os.fsdecode(value)
+        if not is_encodable(text := os.fsdecode(value)):
+            raise ValueError("is not valid Unicode")
+        return text
     if isinstance(value, numbers.Integral):
         return _as_int64(int(value))
     if isinstance(value, numbers.Real):
-        if math.isfinite(value) and abs(float(value)) > _FLOAT32_MAX:
+        if _FLOAT32_MAX < abs(value) < math.inf:  # type: ignore[operator]
             raise ValueError("does not fit in a 32-bit float")
         return float(value)
     if isinstance(value, list | tuple | range):
+        if value[_MAX_ITEMS:]:
+            raise ValueError(f"must hold at most {_MAX_ITEMS:,} integers")
         if not all(isinstance(x, numbers.Integral) and not isinstance(x, bool) for x in value):
             raise ValueError("must hold integers only")
         return [_as_int64(int(item)) for item in value]
@@ -81,13 +91,6 @@ def _as_int64(value: int) -> int:
     return value
 
 
-def _unquote(text: str) -> str:
-    # Docker's --env-file and systemd's units hand quotes on unread.
-    text = text.strip()
-    quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\""
-    return text[1:-1] if quoted else text
-
-
 def _parse_bool(text: str) -> bool:
     try:
         return _BOOLEANS[text.strip().lower()]
@@ -96,7 +99,10 @@ def _parse_bool(text: str) -> bool:
 
 
 def _parse_float(text: str) -> float:
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    if math.isinf(number) and "inf" not in text.lower():
+        raise ValueError(text)
+    return number
 
 
 def _parse_list(text: str) -> list[int]:

@@ -1,16 +1,18 @@
 """Plugins that are just a library, with no class written for them."""
 
-import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xlaplug.errors import InvalidArgumentError, NotFoundError
+from xlaplug import files, text
+from xlaplug.errors import InvalidArgumentError
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.hooks import absolute_path
 
 _JSON_FORM = 'Write {"library_path": "...", "create_options": {...}}.'
+_MAX_JSON_BYTES = 1 << 20
 
 
 class BareLibrary(DevicePlugin):
@@ -40,24 +42,29 @@ class WheelLibrary(BareLibrary):
 
 def plugin_at(path: Path) -> BareLibrary:
     """A library, or a JSON file that names one and its options."""
+    path = files.as_stored(files.checked_path(path))
     if path.suffix.lower() != ".json":
         return BareLibrary(path)
+    data = files.read_bytes(path, limit=_MAX_JSON_BYTES)
     try:
-        config = json.loads(path.read_bytes())
-    except OSError as failure:
-        raise NotFoundError(f"Cannot read {path}: {failure.strerror}. Check the path.") from None
+        config = text.parse_json(text.decode(data, "strict"))
     except UnicodeError:
         raise InvalidArgumentError(f"{path} is not in Unicode. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as failure:
+    except ValueError as failure:
         raise InvalidArgumentError(f"{path} is not valid JSON: {failure}. {_JSON_FORM}") from None
     library = config.get("library_path") if isinstance(config, dict) else None
     if not isinstance(library, str) or not library.strip():
         raise InvalidArgumentError(f"{path} has no library_path. {_JSON_FORM}")
     if unknown := config.keys() - {"library_path", "create_options"}:
-        raise InvalidArgumentError(f"{path} has the unknown key {min(unknown)!r}. {_JSON_FORM}")
+        key = text.shown(min(unknown))
+        raise InvalidArgumentError(f"{path} has the unknown key {key}. {_JSON_FORM}")
     options = config.get("create_options") or {}
     if not isinstance(options, dict):
         raise InvalidArgumentError(f"create_options in {path} is not an object. {_JSON_FORM}")
+    try:
+        files.checked_path(library)
+    except InvalidArgumentError as error:
+        raise error._explained(f"library_path in {path}: ") from None
     return BareLibrary(_locate(library.strip(), path.parent), options, path)
 
 
@@ -75,6 +82,6 @@ def short_name(long_name: str) -> str:
 
 def _locate(library: str, folder: Path) -> Path:
     # JAX reads a relative path from the working directory, so files written for it rely on that.
-    from_cwd = absolute_path(library)
-    beside = absolute_path(folder / library)
-    return beside if not library.startswith("~") and beside.exists() else from_cwd
+    from_cwd = files.as_stored(absolute_path(library))
+    beside = files.as_stored(absolute_path(folder / library))
+    return beside if not library.startswith("~") and os.path.exists(beside) else from_cwd

@@ -8,6 +8,7 @@ from xlaplug.host import getenv
 from xlaplug.plugins.bare import BareLibrary, plugin_at
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import absolute_path
+from xlaplug.text import shown, unquote
 
 NAMES_AND_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 LIBRARY_PATH = "PJRT_LIBRARY_PATH"
@@ -15,14 +16,14 @@ ORIGINS = (NAMES_AND_PATHS, LIBRARY_PATH)
 
 
 def named_libraries() -> Iterator[Candidate]:
-    for entry in filter(str.strip, (getenv(NAMES_AND_PATHS) or "").split(",")):
-        name, _, path = (part.strip() for part in entry.partition(":"))
+    for entry in filter(str.strip, unquote(getenv(NAMES_AND_PATHS) or "").split(",")):
+        name, _, path = (unquote(part) for part in entry.partition(":"))
         make = partial(_read_entry, entry, name, path)
         yield Candidate(name.lower() or entry.strip(), NAMES_AND_PATHS, make)
 
 
 def single_library() -> Iterator[Candidate]:
-    if path := getenv(LIBRARY_PATH):
+    if path := unquote(getenv(LIBRARY_PATH) or ""):
         # PyTorch/XLA calls it PJRT_DEVICE=LIBRARY.
         yield Candidate("library", LIBRARY_PATH, partial(plugin_at, absolute_path(path)))
 
@@ -30,6 +31,6 @@ def single_library() -> Iterator[Candidate]:
 def _read_entry(entry: str, name: str, path: str) -> BareLibrary:
     if not (name and path):
         raise InvalidArgumentError(
-            f"{entry.strip()!r} is not name:path. Write {NAMES_AND_PATHS}=name:path,name:path."
+            f"{shown(entry.strip())} is not name:path. Write {NAMES_AND_PATHS}=name:path,name:path."
         )
     return plugin_at(absolute_path(path))

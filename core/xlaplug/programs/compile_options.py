@@ -8,6 +8,7 @@ import numpy as np
 
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.programs.protobuf import field
+from xlaplug.text import is_encodable, shown
 
 Flag: TypeAlias = str | bool | int | float
 Flags: TypeAlias = Mapping[str, Flag]
@@ -55,8 +56,13 @@ def read_flags(flags: object) -> dict[str, Flag]:
     """Names may keep their dashes, and values be paths or NumPy scalars."""
     if not isinstance(flags, Mapping) or not all(isinstance(name, str) for name in flags):
         raise InvalidArgumentError(
-            f"The compile flags are {flags!r}. Give a dict, as in {{'xla_dump_to': 'dump'}}."
+            f"The compile flags are {shown(flags)}. Give a dict, as in {{'xla_dump_to': 'dump'}}."
         )
+    for text in (x for pair in flags.items() for x in pair if isinstance(x, str)):
+        if not is_encodable(text):
+            raise InvalidArgumentError(
+                f"The compile flags have {shown(text)}, which is not valid Unicode. Correct it."
+            )
     return {name.strip().lstrip("-"): _read_flag(name, value) for name, value in flags.items()}
 
 
@@ -75,5 +81,5 @@ def _read_flag(name: str, value: object) -> Flag:
     if isinstance(value, float):
         return float(value)
     raise InvalidArgumentError(
-        f"The compile flag {name} is {value!r}. Give a str, a bool, a 64-bit int or a float."
+        f"The compile flag {name} is {shown(value)}. Give a str, a bool, a 64-bit int or a float."
     )

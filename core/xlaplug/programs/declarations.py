@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-STRING_OR_COMMENT = r'"(?:[^"\\\n]++|\\.)*+"|//[^\n]*'
+# One that is left open ends with its line, or it would be searched again from each quote within.
+STRING = r'"(?:[^"\\\n]++|\\.)*+"?+'
+STRING_OR_COMMENT = rf"{STRING}|//[^\n]*+"
 _MAIN = re.compile(rf'(func\.func\s+(?:\w+\s+)?@"?main"?\s*\()|{STRING_OR_COMMENT}')
 _PUNCTUATION = re.compile(rf"{STRING_OR_COMMENT}|->|[(\[{{<>}}\]),]")
 _ARROW = re.compile(r"(?:\s|//[^\n]*+)*+->(?:\s|//[^\n]*+)*+")

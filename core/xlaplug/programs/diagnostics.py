@@ -14,7 +14,7 @@ _ADVICE = (
         "operation, or run the program with JAX.",
     ),
     (
-        r"Unbounded dynamism|dynamic_\w+' op can't be translated|shape_assertion",
+        r"Unbounded dynamism|dynamic_\w{1,40}' op can't be translated|shape_assertion",
         "The program has dynamic shapes. Lower it for arrays of fixed shape.",
     ),
     (

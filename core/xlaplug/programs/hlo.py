@@ -1,14 +1,13 @@
 """The `hlo` program format: a serialized HloModuleProto, or the text that jaxlib makes one from."""
 
+import os
 import re
-import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.imports import import_jaxlib
 from xlaplug.programs.jaxlib_mlir import using_jaxlib
-from xlaplug.programs.protobuf import field, integers, submessages
+from xlaplug.programs.protobuf import field, integers, submessage, submessages
 
 TUPLE, TOKEN = 13, 17
 _HEADER = re.compile(rb"(?:\s|//[^\n]*+|/\*.*?\*/)*+HloModule\b[^\n]*", re.DOTALL)
@@ -30,13 +29,16 @@ def from_text(code: bytes) -> bytes:
     """In a child, since jaxlib aborts on some mistakes, such as a reshape to another size."""
     from xlaplug.isolation.parent import fatal_lines, run_isolated
 
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(code)
-        outcome = run_isolated(f"{__name__}:_convert_file", {"path": file.name}, timeout=None)
+    # In memory, so that a full disk is no obstacle.
+    with open(os.memfd_create("hlo", 0), "w+b") as file:
+        file.write(code)
+        file.seek(0)
+        outcome = run_isolated(f"{__name__}:_convert", {"descriptor": file.fileno()}, timeout=None)
         if outcome.died:
             raise _not_valid(" ".join(fatal_lines(outcome.log)) or "it crashes the parser")
         outcome.checked()
-        return Path(file.name).read_bytes()
+        file.seek(0)
+        return file.read()
 
 
 def from_own_text(code: bytes) -> bytes:
@@ -48,8 +50,12 @@ def from_own_text(code: bytes) -> bytes:
             raise _not_valid(str(failure)) from None
 
 
-def _convert_file(_: object, path: str) -> None:
-    Path(path).write_bytes(from_own_text(Path(path).read_bytes()))
+def _convert(_: object, descriptor: int) -> None:
+    with open(descriptor, "r+b") as file:
+        module = from_own_text(file.read())
+        file.seek(0)
+        file.write(module)
+        file.truncate()
 
 
 def _not_valid(problem: str) -> InvalidArgumentError:
@@ -72,15 +78,14 @@ def counts_in_text(code: bytes) -> dict[str, int]:
 def module_in(program_format: str, code: bytes) -> memoryview | None:
     """The module in what a plugin gives as its optimized program, if that is HLO."""
     if program_format == "hlo_with_config":
-        (module,) = submessages(memoryview(code), 1)
-        return module
+        return submessage(memoryview(code), 1)
     return memoryview(code) if program_format == "hlo" else None
 
 
 def boundary(module: memoryview) -> tuple[list[memoryview], list[memoryview]]:
     """The shapes of the parameters, and those of the results."""
-    (program_shape,) = submessages(module, 4)
-    (result,) = submessages(program_shape, 2)
+    program_shape = submessage(module, 4)
+    result = submessage(program_shape, 2)
     results = submessages(result, 4) if integers(result, 2) == [TUPLE] else [result]
     return submessages(program_shape, 1), results
 

@@ -1,5 +1,6 @@
 """StableHLO through jaxlib, which is slow to import, for programs that cannot do without."""
 
+import codecs
 import re
 import warnings
 from collections.abc import Iterator
@@ -12,6 +13,16 @@ from xlaplug.imports import import_jaxlib
 # jaxlib takes a version beyond its own to mean its own.
 _NEWEST = "9999.0.0"
 PORTABLE = re.compile(rb"ML\xefR.StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
+_AS_ESCAPES = "xlaplug.mlir"
+
+
+def _escape(failure: UnicodeError) -> tuple[str, int]:
+    """A byte that is not UTF-8 keeps its meaning in a string, where MLIR reads it as it is."""
+    assert isinstance(failure, UnicodeDecodeError)
+    return f"\\{failure.object[failure.start]:02X}", failure.start + 1
+
+
+codecs.register_error(_AS_ESCAPES, _escape)
 
 
 def is_bytecode(code: bytes) -> bool:
@@ -21,7 +32,7 @@ def is_bytecode(code: bytes) -> bool:
 def to_text(code: bytes, *, whole: bool = False) -> str:
     """Unless `whole`, large constants are left out."""
     if not is_bytecode(code):
-        return code.decode(errors="replace")
+        return code.decode(errors=_AS_ESCAPES)
     with _parsed(code) as module:
         return str(module.operation.get_asm(large_elements_limit=None if whole else 16))
 

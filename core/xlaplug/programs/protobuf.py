@@ -3,6 +3,8 @@
 import struct
 from collections.abc import Iterator
 
+from xlaplug.errors import InvalidArgumentError
+
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 
 
@@ -19,6 +21,14 @@ def submessages(message: memoryview, number: int) -> list[memoryview]:
     return [v for n, v in _fields(message) if n == number and isinstance(v, memoryview)]
 
 
+def submessage(message: memoryview, number: int) -> memoryview:
+    """A field that must be there once."""
+    found = submessages(message, number)
+    if len(found) != 1:
+        raise _damaged(f"field {number} is there {len(found)} times")
+    return found[0]
+
+
 def integers(message: memoryview, number: int) -> list[int]:
     """A repeated integer field, packed or not."""
     found = []
@@ -30,6 +40,10 @@ def integers(message: memoryview, number: int) -> list[int]:
                 item, value = _take_varint(value)
                 found.append(item)
     return found
+
+
+def _damaged(problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"The HLO proto is damaged: {problem}. Copy or export it again.")
 
 
 def _varint(value: int) -> bytes:
@@ -47,7 +61,7 @@ def _take_varint(data: memoryview) -> tuple[int, memoryview]:
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value % 2**64, data[index + 1 :]
-    raise ValueError("unfinished varint")
+    raise _damaged("a number has no end")
 
 
 def _fields(rest: memoryview) -> Iterator[tuple[int, int | memoryview]]:
@@ -63,9 +77,9 @@ def _fields(rest: memoryview) -> Iterator[tuple[int, int | memoryview]]:
         elif wire_type in (_FIXED32, _FIXED64):
             size = 4 if wire_type == _FIXED32 else 8
         else:
-            raise ValueError(f"wire type {wire_type}")
+            raise _damaged(f"a field has the wire type {wire_type}")
         if size > len(rest):
-            raise ValueError("truncated field")
+            raise _damaged("a field is cut short")
         if wire_type == _BYTES:
             yield number, rest[:size]
         rest = rest[size:]

@@ -18,6 +18,7 @@ _WORTH_DECODING = re.compile(
     rb"layout_mode|sharding|sdy\0|replica_id|partition_id|collective_|reduce_scatter"
     rb"|all_(?:reduce|gather|to_all)"
 )
+_HAS_CALLS = re.compile(rb"\0(?:call|composite)(?:_v\d+)?\0")
 _SPREAD = re.compile(
     r'"?mhlo\.num_(?P<kind>replicas|partitions)"?\s*=\s*(?P<count>\d{1,9})'
     rf"|(?P<shardy>\bsdy\.)|{STRING_OR_COMMENT}"
@@ -93,14 +94,17 @@ def _spread(request: Request, stated: dict[str, int], *, shardy: bool) -> Spread
 
 
 def _text_to_check(code: bytes) -> str:
-    if is_bytecode(code) and not _WORTH_DECODING.search(code):
+    must_decode = not is_bytecode(code) or _WORTH_DECODING.search(code)
+    if not (must_decode or _HAS_CALLS.search(code)):
         return ""
     try:
         return to_text(code)
     except Error:
-        warnings.warn(
-            "jaxlib cannot decode this program, so it was not checked for shardings and layouts, "
-            "which would give wrong answers. Upgrade jaxlib, or pass the program as text.",
-            stacklevel=1,
-        )
+        if must_decode:
+            warnings.warn(
+                "jaxlib cannot decode this program, so it was not checked for shardings and "
+                "layouts, which would give wrong answers. Upgrade jaxlib, or pass the program as "
+                "text.",
+                stacklevel=1,
+            )
         return ""

@@ -1,12 +1,12 @@
 """Reads a program however it was saved."""
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import TypeAlias
 
-from xlaplug.errors import InvalidArgumentError, NotFoundError
+from xlaplug import files, text
+from xlaplug.errors import InvalidArgumentError
 from xlaplug.programs import hlo
 from xlaplug.programs.jaxlib_mlir import is_bytecode
 
@@ -37,22 +37,12 @@ def read_program(program: ProgramSource) -> bytes:
 
 
 def read_file(name: str | os.PathLike[str]) -> bytes:
-    path = Path(os.path.expanduser(name))
-    try:
-        return path.read_bytes()
-    except ValueError as failure:
-        raise InvalidArgumentError(f"{path!r} is no path: {failure}. Correct it.") from None
-    except OSError as failure:
-        raise NotFoundError(
-            f"Cannot read the program {path}: {failure.strerror}. Check the path."
-        ) from None
+    return files.read_bytes(name, "the program")
 
 
 def _clean_text(code: bytes) -> bytes:
-    # MLIR, like JSON, begins with ASCII, which is all that this detection relies on.
-    encoding = json.detect_encoding(code)
-    if encoding != "utf-8":
-        code = code.decode(encoding, errors="replace").encode()
+    if text.encoding_of(code) != "utf-8":
+        code = text.decode(code).encode()
     code = code.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not code or code.isspace():
         raise InvalidArgumentError(f"The program is empty. Pass StableHLO, such as {_LOWERING}.")

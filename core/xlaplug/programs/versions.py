@@ -13,7 +13,7 @@ Version: TypeAlias = tuple[int, ...]
 
 _PARSER = re.compile(r"Failed to parse using StableHLO v(\d{1,9})\.(\d{1,9})\.(\d{1,9})")
 # XLA gives parse failures no status code of their own.
-_UNREADABLE = re.compile(r"Failed to parse|error: .*(unknown|unregistered|expected)", re.I)
+_UNREADABLE = re.compile(r"Failed to parse|error: .{0,300}(unknown|unregistered|expected)", re.I)
 
 
 def compile_compatibly(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from xlaplug import _native
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
+from xlaplug.files import checked_path, why_not_written
 from xlaplug.programs import hlo
 from xlaplug.programs.array_type import ArrayType
 from xlaplug.programs.jaxlib_mlir import to_text
@@ -78,17 +79,16 @@ class CompiledProgram:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """A file that is there already is replaced only once the new one is whole."""
-        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        if not isinstance(path, str | os.PathLike):
             raise InvalidArgumentError(f"{path!r} is no path. Give the name of a file.")
-        target = Path(os.path.realpath(os.path.expanduser(path)))
+        target = Path(os.path.realpath(checked_path(path)))
         if str(path).endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
             raise InvalidArgumentError(f"{path} is a folder or a device. Give the name of a file.")
         try:
             container.write_atomically(target, self.serialize())
         except OSError as failure:
-            raise FailedPreconditionError(
-                f"Cannot save the executable as {path}: {failure.strerror}. Choose another place."
-            ) from None
+            why = why_not_written(failure, "choose another place")
+            raise FailedPreconditionError(f"Cannot save the executable as {path}: {why}") from None
 
     def _payload(self) -> bytes:
         return self._native.serialize()

@@ -12,15 +12,17 @@ from xlaplug.programs.array_type import ArrayType
 from xlaplug.spmd import split as splits
 from xlaplug.spmd.split import Axes, Shape, Split
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-_MESH_BODY = rf"<\s*\[((?:{_STRING}|[^\]\"])*+)\](?:\s*,\s*device_ids\s*=\s*\[([^\]]*+)\])?\s*>"
+_STRING = declarations.STRING
+# No part runs past a `<`, so one that is left open is not searched again from each later start.
+_LISTED = rf"(?:{_STRING}|[^\]\"<])*+"
+_MESH_BODY = rf"<\s*\[({_LISTED})\](?:\s*,\s*device_ids\s*=\s*\[([^\]<]*+)\])?\s*>"
 _MESH = re.compile(
     rf"sdy\.mesh\s+(@[\w$.]+|@{_STRING})\s*=\s*{_MESH_BODY}|{declarations.STRING_OR_COMMENT}"
 )
 _ANNOTATION = re.compile(
     rf'(?<![\w.])"?sdy\.sharding"?\s*=\s*#sdy\.sharding<\s*(?:(?P<name>@[\w$.]+|@{_STRING})'
-    rf"|mesh(?P<body>{_MESH_BODY}))\s*,\s*\[(?P<dimensions>(?:{_STRING}|[^\]\"])*+)\]"
-    rf'(?P<rest>[^>]*+)>|"?mhlo\.sharding"?\s*=\s*"(?P<hlo>[^"]*+)"'
+    rf"|mesh(?P<body>{_MESH_BODY}))\s*,\s*\[(?P<dimensions>{_LISTED})\]"
+    rf'(?P<rest>(?:{_STRING}|[^"<>])*+)>|"?mhlo\.sharding"?\s*=\s*"(?P<hlo>[^"]*+)"'
     rf"|{declarations.STRING_OR_COMMENT}"
 )
 _DIMENSION = re.compile(rf'\{{((?:{_STRING}|[^{{}}"])*+)\}}')
@@ -29,6 +31,8 @@ _TILED = re.compile(
     r"(?:<=\[(?P<iota>[\d,]+)\](?:T\((?P<order>[\d,]+)\))?|(?P<ids>[\d,]+))"
     r"(?:last_tile_dim_replicate|last_tile_dims=\{replicated\})?(?:metadata=.*)?\}"
 )
+# NumPy's most dimensions, for a mesh as for an array.
+_MAX_AXES = 64
 
 
 class Port(NamedTuple):
@@ -80,11 +84,17 @@ class _Reader:
         if stated and int(stated[1]) > 1:
             self._check_size(int(stated[1]))
         self._meshes = {m[1]: self._mesh(m[2], m[3]) for m in _MESH.finditer(text) if m[1]}
+        self._main_mesh = self._choose_main_mesh()
         self.order = self._order()
         self.changes: list[tuple[slice, str]] = []
 
     def port(self, subject: str, span: slice, declared_type: str) -> Port:
         array_type = signature.array_type_of(declared_type)
+        if array_type and len(array_type.shape) > _MAX_AXES:
+            raise UnimplementedError(
+                f"{subject} of the program has {len(array_type.shape)} dimensions. Reshape it to "
+                f"at most {_MAX_AXES}."
+            )
         if array_type is None:
             raise UnimplementedError(
                 f"{subject} of the program is not an array of fixed shape, so it cannot be split. "
@@ -112,14 +122,14 @@ class _Reader:
         """By partition, and the declaration that says so in full."""
         found = [match for match in _ANNOTATION.finditer(declaration) if match.lastgroup]
         if shardy := next((match for match in found if match["hlo"] is None), None):
-            closed = re.sub(rf"({_STRING})|(?:,\s*)?\?", r"\1", shardy["dimensions"])
+            closed = re.sub(rf"({_STRING})|(?:,\s*+)?\?", r"\1", shardy["dimensions"])
             closed = re.sub(rf"({_STRING})|(?<=\{{\}})p\d+", r"\1", closed)
             change = (slice(*shardy.span("dimensions")), closed)
             return self._shardy(shape, shardy), declarations.replaced(declaration, [change])
         if found:
             return self._gspmd(shape, "".join(found[0]["hlo"].split())), declaration
         whole = 'mhlo.sharding = "{replicated}"'
-        if name := self._main_mesh():
+        if name := self._main_mesh:
             whole = f"sdy.sharding = #sdy.sharding<{name}, [{', '.join(['{}'] * len(shape))}]>"
         return splits.replicated(shape, self._size), declarations.with_attribute(declaration, whole)
 
@@ -163,18 +173,23 @@ class _Reader:
         return split._replace(tiles=tuple(tiles[p] for p in range(self._size)))
 
     def _mesh(self, axes_text: str, device_ids: str | None) -> _ProgramMesh:
-        axes = {k: int(n) for k, n in re.findall(rf"({_STRING})\s*=\s*(\d{{1,18}})", axes_text)}
+        found = re.findall(rf"({_STRING})(?:\s*=\s*(\d{{1,18}}))?", axes_text)
+        axes = {name: int(size) for name, size in found if size}
+        if len(axes) > _MAX_AXES:
+            raise InvalidArgumentError(
+                f"The program has a mesh of {len(axes)} axes. Lower it for at most {_MAX_AXES}."
+            )
         if math.prod(axes.values()) != 1:
             self._check_size(math.prod(axes.values()))
         return _ProgramMesh(axes, _numbers(device_ids))
 
-    def _main_mesh(self) -> str | None:
+    def _choose_main_mesh(self) -> str | None:
         usable = (name for name, mesh in self._meshes.items() if mesh.axes or not mesh.partitions)
         return max(usable, key=lambda name: len(self._meshes[name].axes), default=None)
 
     def _order(self) -> list[int]:
         """Axes are matched by name where the names are the mesh's, and otherwise by position."""
-        name = self._main_mesh()
+        name = self._main_mesh
         theirs = {_unquoted(k): n for k, n in self._meshes[name].axes.items()} if name else {}
         if any(self._axes.get(axis, size) != size for axis, size in theirs.items()):
             raise InvalidArgumentError(
@@ -205,5 +220,7 @@ def _listed(axes: Axes) -> str:
 
 def _unquoted(name: str) -> str:
     """MLIR writes each byte beyond ASCII as a backslash and two hexadecimal digits."""
-    raw = re.sub(rb"\\([0-9A-F]{2})", lambda x: bytes([int(x[1], 16)]), name[1:-1].encode())
+    raw = re.sub(
+        rb"\\([0-9A-F]{2})", lambda x: bytes([int(x[1], 16)]), name[1:-1].encode(errors="replace")
+    )
     return raw.decode(errors="replace")

@@ -23,7 +23,7 @@ class Build:
     def digest(self, cache: CompileCache | None = None) -> str:
         remembered = cache and cache._get(self.stamp)
         if self._digest is None:
-            self._digest = remembered[1].decode() if remembered else self._hash()
+            self._digest = remembered[1].decode(errors="replace") if remembered else self._hash()
         if cache and not remembered:
             cache._put(self.stamp, {}, self._digest.encode())
         return self._digest

@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from xlaplug.errors import Error, InvalidArgumentError
+from xlaplug.files import checked_path, why_not_written
 from xlaplug.host import getenv
 from xlaplug.storage import container
+from xlaplug.text import shown, unquote
 
 _DEFAULT_SIZE = "2GiB"
 _ABANDONED_AFTER = 3600
+_ELSEWHERE = "choose another folder with XLAPLUG_CACHE_DIR or `cache`"
 
 
 class CompileCache:
@@ -33,15 +36,17 @@ class CompileCache:
             folder = getenv("XLAPLUG_CACHE_DIR") or home / "xlaplug"
         if not isinstance(folder, str | os.PathLike) or not re.fullmatch(r"[^\0]+", str(folder)):
             raise InvalidArgumentError(
-                f"The cache is {folder!r}. Give True, False, a folder or a CompileCache."
+                f"The cache is {shown(folder)}. Give True, False, a folder or a CompileCache."
             )
-        self._top = Path(os.path.abspath(os.path.expanduser(folder)))
+        self._top = Path(os.path.abspath(checked_path(folder)))
         if size is None:
             self._size = _read_size(
                 getenv("XLAPLUG_CACHE_SIZE") or _DEFAULT_SIZE, "XLAPLUG_CACHE_SIZE"
             )
         else:
-            self._size = _read_size(str(size), "The cache's size")
+            self._size = _read_size(
+                shown(size) if isinstance(size, int) else str(size), "The cache's size"
+            )
 
     @property
     def folder(self) -> Path:
@@ -76,7 +81,7 @@ class CompileCache:
             container.write_atomically(self.folder / f"{key}.entry", data, 0o600)
             self._trim()
         except OSError as failure:
-            self._warn(failure.strerror or str(failure))
+            self._warn(why_not_written(failure, _ELSEWHERE).removesuffix("."))
 
     def _check_private(self) -> None:
         """An entry is machine code, so whoever can write one can run code as this user."""
@@ -123,8 +128,11 @@ def cache_for(spec: CacheSpec) -> CompileCache | None:
 
 
 def _read_size(text: str, subject: str) -> int:
-    size = re.fullmatch(r"([\d_]{1,30}(?:\.\d*)?)\s*([kmgt]?)(i?)b?", text.strip().lower())
+    size = re.fullmatch(r"([\d_]{1,30}(?:\.\d*+)?)\s*+([kmgt]?)(i?)b?", unquote(text).lower())
     with suppress(ValueError):
-        if size and (number := float(size[1])):
-            return int(number * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
-    raise InvalidArgumentError(f"{subject} is {text!r}. Give bytes above 0, as in 500MB or 2GiB.")
+        unit = size and (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
+        if size and unit and (count := round(float(size[1]) * unit)):
+            return int(count)
+    raise InvalidArgumentError(
+        f"{subject} is {shown(text)}. Give bytes above 0, as in 500MB or 2GiB."
+    )

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-import os
-import secrets
 import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+from xlaplug.files import replacing
+from xlaplug.text import parse_json
 
 FORMAT_VERSION = 1
 _MAGIC = b"\x89xlaplug"
@@ -44,9 +44,12 @@ def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
     if (len(text), len(payload), _digest(text, payload)) != (header_size, payload_size, digest):
         raise damaged()
     try:
-        return dict(json.loads(text)), payload
-    except (TypeError, ValueError, RecursionError):
+        header = parse_json(text.decode())
+    except ValueError:
         raise damaged() from None
+    if not isinstance(header, dict):
+        raise damaged()
+    return header, payload
 
 
 def damaged() -> DataLossError:
@@ -56,16 +59,8 @@ def damaged() -> DataLossError:
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        if os.path.lexists(partial):
-            partial.unlink()
+    with replacing() as replacement, replacement.open(path, mode) as file:
+        file.write(data)
 
 
 def _digest(text: bytes, payload: bytes) -> bytes:

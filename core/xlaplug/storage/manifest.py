@@ -1,14 +1,16 @@
 """What is saved beside a plugin's bytes: who may load them, and how the program is called."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from xlaplug.errors import FailedPreconditionError
-from xlaplug.programs.array_type import ArrayType
+from xlaplug.programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug.programs.compile_options import Flags, Spread, read_flags
 from xlaplug.programs.signature import Signature
 from xlaplug.storage.builds import Build
 from xlaplug.storage.container import damaged
+
+_T = TypeVar("_T")
 
 
 class Maker(NamedTuple):
@@ -38,7 +40,8 @@ class Maker(NamedTuple):
                 f"API {self.api_version}, build {self.build.digest()[:12]}). Load it with that "
                 "very library, or compile the program again."
             )
-        if missing := sorted(set(header.get("features", ())) - self.features):
+        features = {_typed(name, str) for name in _typed(header.get("features", []), list)}
+        if missing := sorted(features - self.features):
             raise FailedPreconditionError(
                 f"The executable may use {', '.join(missing)}, which this machine lacks. Compile "
                 "the program again here."
@@ -57,15 +60,38 @@ class Manifest(NamedTuple):
 
 def read_manifest(header: Mapping[str, Any]) -> Manifest:
     try:
-        spread = Spread(int(header["replicas"]), int(header["partitions"]), bool(header["shardy"]))
-        stated = header["signature"]
-        signature = stated and Signature(
-            _types(stated["parameters"]), _types(stated["results"]), tuple(stated["donated"])
-        )
+        replicas, partitions = (_number(header[x], 1, 2**31) for x in ("replicas", "partitions"))
+        spread = Spread(replicas, partitions, _typed(header["shardy"], bool))
+        signature = None if header["signature"] is None else _signature(header["signature"])
         return Manifest(spread, read_flags(header["flags"]), signature)
     except (KeyError, TypeError, ValueError):
         raise damaged() from None
 
 
-def _types(stated: Sequence[Any]) -> tuple[ArrayType | None, ...]:
-    return tuple(pair and ArrayType(str(pair[0]), tuple(map(int, pair[1]))) for pair in stated)
+def _signature(stated: Mapping[str, Any]) -> Signature:
+    parameters, results = (
+        tuple(map(_array_type, _typed(stated[name], list))) for name in ("parameters", "results")
+    )
+    donated = (_number(x, 0, len(parameters)) for x in _typed(stated["donated"], list))
+    return Signature(parameters, results, tuple(donated))
+
+
+def _array_type(stated: object) -> ArrayType | None:
+    if stated is None:
+        return None
+    name, shape = _typed(stated, list)
+    if name not in BY_XLA_NUMBER.values():
+        raise damaged()
+    return ArrayType(name, tuple(_number(size, 0, 2**63) for size in _typed(shape, list)))
+
+
+def _number(stated: object, least: int, limit: int) -> int:
+    if not least <= (number := _typed(stated, int)) < limit:
+        raise damaged()
+    return number
+
+
+def _typed(stated: object, kind: type[_T]) -> _T:
+    if type(stated) is not kind:
+        raise damaged()
+    return stated

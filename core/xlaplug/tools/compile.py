@@ -1,6 +1,7 @@
 """Compiles a program file and reports what it would need."""
 
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
 from xlaplug.isolation.child import Report
 from xlaplug.options.assignments import parse_assignments
+from xlaplug.options.values import parse
 from xlaplug.plugins.selection import select
 from xlaplug.programs.cost import estimate_flops
 from xlaplug.programs.request import Request, prepare, read_request
@@ -17,6 +19,7 @@ from xlaplug.runtime import Client, CompiledProgram, Topology, startup
 from xlaplug.tools.request import command_line_layer
 
 _TOO_LARGE = "Shard it over more devices, donate arguments, or choose a larger device."
+_NOT_A_BOOL = re.compile(r"While setting option (\w+), .{0,20} is not a valid bool")
 
 
 def compile_file(
@@ -29,7 +32,9 @@ def compile_file(
     output: str | None,
 ) -> None:
     request = read_request(Path(program), **settings)
-    if output and os.path.realpath(os.path.expanduser(output)) == os.path.realpath(program):
+    if output and os.path.realpath(os.path.expanduser(output)) == os.path.realpath(
+        os.path.expanduser(program)
+    ):
         raise InvalidArgumentError(f"{output} is the program itself. Choose another --output.")
     choice = select(plugin)
     report(plugin=choice.name, topology=topology)
@@ -46,7 +51,7 @@ def compile_file(
 
     start = time.monotonic()
     try:
-        compiled = target.compile(request.code, **settings)
+        compiled = _compile(target, request, settings)
     except ResourceExhaustedError as error:
         report(fits=False)
         raise error._explained("The program does not fit. ", _TOO_LARGE) from None
@@ -65,6 +70,24 @@ def compile_file(
         report(file=os.path.abspath(os.path.expanduser(output)))
     if fits is False:
         raise ResourceExhaustedError(f"The program does not fit. {_TOO_LARGE}")
+
+
+def _compile(
+    target: Client | Topology, request: Request, settings: Mapping[str, Any]
+) -> CompiledProgram:
+    """Only the plugin knows whether a flag's 1 is a number or true, and it says so in refusing."""
+    flags = dict(request.flags)
+    while True:
+        try:
+            return target.compile(request.code, **{**settings, "flags": flags})
+        except Error as refusal:
+            named = _NOT_A_BOOL.search(str(refusal))
+            if not named or not isinstance(text := flags.get(named[1]), str):
+                raise
+            try:
+                flags[named[1]] = bool(parse(text, bool))
+            except ValueError:
+                raise refusal from None
 
 
 def _cost(compiled: CompiledProgram, request: Request) -> dict[str, Any] | None:

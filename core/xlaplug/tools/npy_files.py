@@ -8,32 +8,40 @@ import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from xlaplug import files
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.programs.array_type import ArrayType, module_of
 
 
 def read_array(path: Path) -> NDArray[Any]:
-    try:
-        data = path.read_bytes()
-    except OSError as failure:
-        raise NotFoundError(f"Cannot read {path}: {failure.strerror}. Check the path.") from None
+    data = files.read_bytes(path)
     if not data.startswith(np.lib.format.MAGIC_PREFIX):
         kind = "an .npz archive" if data.startswith(b"PK") else "not an .npy file"
         raise InvalidArgumentError(f"{path} is {kind}. Save each input with numpy.save.")
     # NumPy writes float8_e5m2 as a one-byte float, which it then refuses to read.
     if b"'descr': '<f1'" in data[:32]:
         data = data.replace(b"'<f1'", b"'|V1'", 1)
+    stream = io.BytesIO(data)
     try:
-        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        array = np.lib.format.read_array(stream, allow_pickle=False)
     except Exception as failure:
         raise InvalidArgumentError(
-            f"Cannot read {path}: {failure}. Save an array of numbers again with numpy.save."
+            f"Cannot read {path}: {str(failure)[:300]}. Save an array of numbers again with "
+            "numpy.save."
         ) from None
+    if extra := len(data) - stream.tell():
+        warnings.warn(
+            f"{path} has {extra} more bytes after its array, which were not used. Save each input "
+            "to a file of its own.",
+            stacklevel=1,
+        )
+    return array
 
 
 def restore_dtype(path: str, array: NDArray[Any], wanted: ArrayType | None) -> NDArray[Any]:
@@ -70,34 +78,32 @@ def check_target(target: Path) -> None:
 
 def output_paths(target: Path, count: int) -> list[Path]:
     """`target` is a folder or an .npy file. Numbers are padded, so that the names sort in order."""
-    if target.suffix != ".npy" or target.is_dir():
+    if target.suffix != ".npy" or os.path.isdir(target):
         target /= "output.npy"
     elif count == 1:
         return [target]
     digits = len(str(count - 1))
     paths = [target.with_stem(f"{target.stem}_{index:0{digits}}") for index in range(count)]
-    if stale := set(target.parent.glob(f"{glob.escape(target.stem)}_[0-9]*.npy")) - set(paths):
+    similar = glob.glob(f"{glob.escape(str(target.with_suffix('')))}_[0-9]*.npy")
+    if stale := set(map(Path, similar)) - set(paths):
         warnings.warn(f"{min(stale)} is not from this run, and was left as it is.", stacklevel=1)
     return paths
 
 
 def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:
     """No earlier file is replaced until every new one is whole."""
-    partials = [path.with_name(f".{path.name}.{os.getpid()}.partial") for path in paths]
     try:
-        for partial, array in zip(partials, arrays, strict=True):
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
+        with files.replacing([paths[0].parent]) as replacement:
+            for path, array in zip(paths, arrays, strict=True):
                 raw = _lacks_npy_name(array.dtype)
-                np.save(file, array.view(f"V{array.itemsize}") if raw else array)
-        for partial, path in zip(partials, paths, strict=True):
-            partial.replace(path)
+                with replacement.open(path) as file:
+                    # Given a real file, NumPy writes through C and loses the cause of a failure.
+                    writer = SimpleNamespace(write=file.write)
+                    np.save(writer, array.view(f"V{array.itemsize}") if raw else array)
     except OSError as failure:
-        for partial in filter(os.path.exists, partials):
-            partial.unlink()
+        why = files.why_not_written(failure, "choose another place with --output")
         raise FailedPreconditionError(
-            f"Cannot write the results to {paths[0].parent}: {failure.strerror or failure}. Choose "
-            "another place with --output."
+            f"Cannot write the results to {paths[0].parent}: {why}"
         ) from None
 
 

@@ -4,20 +4,20 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, TextIO
+from typing import Any
 
 from xlaplug.tracing.records import Process
 
 
-def write_trace(file: TextIO, processes: Sequence[Process], start: int, end: int) -> None:
-    """The times are of the monotonic clock. Events are written one by one, since there are many."""
-    file.write('{"displayTimeUnit": "ns", "traceEvents": [')
+def trace_text(processes: Sequence[Process], start: int, end: int) -> Iterator[str]:
+    """The times are of the monotonic clock. Events come one by one, since there are many."""
+    yield '{"displayTimeUnit": "ns", "traceEvents": ['
     separator = "\n"
     for process in processes:
         for event in _events(process, start, end):
-            file.write(separator + event)
+            yield separator + event
             separator = ",\n"
-    file.write("\n]}\n")
+    yield "\n]}\n"
 
 
 def _events(process: Process, origin: int, end: int) -> Iterator[str]:

@@ -1,17 +1,26 @@
 """One process's files, as csrc/layer/recorder.h lays them out."""
 
-import json
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xlaplug.text import parse_json
+
 _HEAD = struct.Struct("=2Q")
 _TOTALS = struct.Struct("=5Qq")
 _IN_FLIGHT = struct.Struct("=3Q")
 _RECORD = struct.Struct("=3QIH2B")
 _RECORDS_PER_READ = 4096
+# The traced program can overwrite its files, and a crash or a full disk can cut them short.
+_ABOUT: dict[str, type] = {"pid": int, "command": str, "functions": list, "threads": int}
+_NOTES: tuple[dict[str, type], ...] = (
+    {"plugin": int, "library": str, "api_version": str},
+    {"thread": int, "start": int, "function": str, "error": str},
+    {"thread": int, "start": int, "options": dict},
+    {"thread": int, "time": int, "function": str, "rule": str, "message": str, "count": int},
+)
 
 
 class Totals(NamedTuple):
@@ -30,26 +39,36 @@ class InFlight(NamedTuple):
 
 
 class Process:
-    def __init__(self, path: Path, notes: list[dict[str, Any]]) -> None:
-        about, *self.notes = notes
+    """Raises ValueError, struct.error or OSError where the files are beyond use."""
+
+    def __init__(self, path: Path, notes: list[Any]) -> None:
+        about, *others = notes
+        if not _has(about, _ABOUT) or not all(map(_is_name, about["functions"])):
+            raise ValueError(path)
+        self.notes = [found for note in others if (found := _known_fields(note))]
         self.pid: int = about["pid"]
-        rank = about.get("rank", "").strip()
-        self.rank = int(rank) if rank.isdecimal() else None
+        rank = str(about.get("rank", "")).strip()
+        self.rank = int(rank) if rank.isdecimal() and len(rank) < 10 else None
         self.command: str = " ".join(about["command"].replace("\0", " ").split())
         self.functions: list[str] = about["functions"]
         self._path = path
+        self._records_start = (
+            _HEAD.size + _TOTALS.size * len(self.functions) + _IN_FLIGHT.size * about["threads"]
+        )
+        room = path.stat().st_size - self._records_start
+        if room < 0:
+            raise ValueError(path)
         with path.open("rb") as file:
             self.calls, exited = _HEAD.unpack(file.read(_HEAD.size))
             totals = _TOTALS.iter_unpack(file.read(_TOTALS.size * len(self.functions)))
             places = _IN_FLIGHT.iter_unpack(file.read(_IN_FLIGHT.size * about["threads"]))
-            self._records_start = file.tell()
         self.exited = bool(exited)
-        self.kept = min(self.calls, (path.stat().st_size - self._records_start) // _RECORD.size)
+        self.kept = min(self.calls, room // _RECORD.size)
         self.totals = {name: Totals(*row) for name, row in zip(self.functions, totals, strict=True)}
         self.in_flight = [
             InFlight(thread, start, self.functions[function])
             for thread, start, function in places
-            if start
+            if start and function < len(self.functions)
         ]
 
     def notes_with(self, field: str) -> list[dict[str, Any]]:
@@ -57,21 +76,43 @@ class Process:
 
     def records(self) -> Iterator[tuple[int, int, int, int, int, int, int]]:
         """Start, nanoseconds, bytes, thread, function, plugin and status, in no order."""
+        named = len(self.functions)
         with self._path.open("rb") as file:
             file.seek(self._records_start)
             for done in range(0, self.kept, _RECORDS_PER_READ):
                 data = file.read(_RECORD.size * min(_RECORDS_PER_READ, self.kept - done))
-                yield from (record for record in _RECORD.iter_unpack(data) if record[0])
+                yield from (x for x in _RECORD.iter_unpack(data) if x[0] and x[4] < named)
 
 
-def read_processes(folder: Path) -> list[Process]:
+def read_processes(folder: Path) -> tuple[list[Process], int]:
+    """Those that were recorded, and how many more began a record that cannot be used."""
+    # The recorder names its files with mkstemp.
+    begun = list(folder.glob("??????"))
     processes = []
-    for path in folder.glob("*.notes"):
-        notes = []
-        for line in path.read_bytes().split(b"\n"):
-            # A crash or a full disk may have cut one short.
-            with suppress(ValueError):
-                notes.append(json.loads(line.decode(errors="replace")))
-        if notes and "pid" in notes[0]:
-            processes.append(Process(path.with_suffix(""), notes))
-    return sorted(processes, key=lambda process: process.pid)
+    for path in begun:
+        with suppress(ValueError, struct.error, OSError):
+            processes.append(Process(path, _read_notes(path.with_suffix(".notes"))))
+    return sorted(processes, key=lambda process: process.pid), len(begun) - len(processes)
+
+
+def _read_notes(path: Path) -> list[Any]:
+    notes = []
+    for line in path.read_bytes().split(b"\n"):
+        with suppress(ValueError):
+            notes.append(parse_json(line.decode(errors="replace")))
+    return notes
+
+
+def _known_fields(note: Any) -> dict[str, Any] | None:
+    return next(({name: note[name] for name in x} for x in _NOTES if _has(note, x)), None)
+
+
+def _has(note: Any, fields: dict[str, type]) -> bool:
+    return isinstance(note, dict) and all(
+        type(note.get(name)) is kind and (kind is not int or 0 <= note[name] < 2**64)
+        for name, kind in fields.items()
+    )
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable() and not {'"', "\\"} & set(name)

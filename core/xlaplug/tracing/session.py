@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from xlaplug import errors, layer
+from xlaplug import errors, files, layer
 from xlaplug.isolation.parent import cannot_start, describe_status
 from xlaplug.plugins.hooks import absolute_path
-from xlaplug.tracing.chrome import write_trace
-from xlaplug.tracing.records import read_processes
+from xlaplug.tracing.chrome import trace_text
+from xlaplug.tracing.records import Process, read_processes
 from xlaplug.tracing.summary import summarize
 
 DEFAULT_LIMIT = 500_000
@@ -46,19 +46,22 @@ def trace(
         start = time.monotonic_ns()
         status = _run(command, variables, stdout)
         end = time.monotonic_ns()
-        processes = read_processes(Path(folder))
+        processes, lost = read_processes(Path(folder))
         # A shell or a launcher reports a signal as a status above 128.
         summary = summarize(processes, was_killed=not 0 <= status <= 128)
-        failure = None
-        try:
-            with target.open("w") as file:
-                write_trace(file, processes, start, end)
-        except OSError as problem:
-            failure = f"Cannot write {target}: {problem.strerror}. Choose another --output."
+        # An earlier trace is worth more than one from which every process is missing.
+        failure = _write(target, processes, start, end) if processes or not lost else None
+        written = bool(processes or not lost) and not failure
 
+    if lost and not failure:
+        failure = (
+            f"{lost} process(es) could not be recorded in {Path(folder).parent}, so "
+            f"{target} {'lacks them' if written else 'was not written'}. Free some space there, "
+            "set TMPDIR to another folder, or lower --limit."
+        )
     faulty = failure or any(found["severity"] == "error" for found in summary["violations"])
     return {
-        "file": None if failure else str(target),
+        "file": str(target) if written else None,
         "problem": failure,
         "ending": describe_status(status),
         "exit_status": 128 - status if status < 0 else status or int(bool(faulty)),
@@ -67,10 +70,23 @@ def trace(
     }
 
 
+def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> str | None:
+    """What went wrong, if anything."""
+    try:
+        with files.replacing() as replacement, replacement.open(target) as file:
+            file.writelines(piece.encode() for piece in trace_text(processes, start, end))
+    except OSError as failure:
+        why = files.why_not_written(failure, "choose another --output")
+        return f"Cannot write {target}: {why}"
+    return None
+
+
 def _check_writable(target: Path) -> None:
     """Before the run, which may be long."""
-    place = target if target.exists() else target.parent
-    if target.is_dir() or not (target.parent.is_dir() and os.access(place, os.W_OK)):
+    folder = os.path.dirname(os.path.realpath(target))
+    has_place = files.is_stream(target) or (os.path.isdir(folder) and os.access(folder, os.W_OK))
+    is_protected = os.path.exists(target) and not os.access(target, os.W_OK)
+    if os.path.isdir(target) or is_protected or not has_place:
         raise errors.FailedPreconditionError(
             f"Cannot write the trace to {target}. Name a file in a writable folder with --output."
         )
@@ -83,7 +99,8 @@ def _make_folder() -> "tempfile.TemporaryDirectory[str]":
         return tempfile.TemporaryDirectory("", "xlaplug-trace-", parent, ignore_cleanup_errors=True)
     except OSError as failure:
         raise errors.UnavailableError(
-            f"Cannot make a folder for the records: {failure}. Check that TMPDIR is writable."
+            f"Cannot make a folder for the records: {failure}. Check that TMPDIR is writable "
+            "and has room."
         ) from None
 
 

@@ -1,12 +1,11 @@
 """GPUs to compile for when none is present. The figures are those that XLA records for each."""
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from xlaplug import TopologySpec, errors
+from xlaplug import TopologySpec, errors, host
 
 _GPUS_PER_HOST = 8
 
@@ -59,7 +58,7 @@ def _read_config(path: str) -> str:
             f"{path!r} is neither a known GPU nor a readable file. Use one of {', '.join(_GPUS)}, "
             "as in h100:8, or a file that holds XLA's GpuTargetConfigProto as text."
         ) from None
-    return data.decode(json.detect_encoding(data), errors="replace")
+    return host.decode_text(data)
 
 
 def _config_of(model: str, gpu: _Gpu) -> str:

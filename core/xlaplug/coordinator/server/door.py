@@ -127,8 +127,8 @@ class Door:
                 message = await self._next(seat.control, lines)
                 failure = message.get("failure")
                 match message["type"]:
-                    case "timeout" if isinstance(message.get("seconds"), int | float):
-                        self.roll.time_out(message["seconds"])
+                    case "timeout":
+                        self.roll.time_out(wire.seconds_in(message))
                     case "exiting":
                         uncaught = failure
                     case "leave":

@@ -1,0 +1,141 @@
+"""Reads the files that a user names, and writes files whole or not at all."""
+
+import errno
+import os
+import re
+import stat
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from xlaplug.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
+from xlaplug.text import shown
+
+MAX_PIPED_BYTES = 2 << 30
+
+_CHUNK = 1 << 20
+_MAX_PATH = 4096
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
+
+
+def checked_path(name: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. What no file can be called is refused."""
+    with suppress(UnicodeError):
+        if b"\0" not in (raw := os.fsencode(name)) and len(raw) <= _MAX_PATH:
+            return Path(os.path.expanduser(name))
+    raise InvalidArgumentError(f"{shown(os.fspath(name))} is no path. Give the name of a file.")
+
+
+def as_stored(path: Path) -> Path:
+    """macOS stores an accent apart from its letter, and a keyboard types the two as one."""
+    if str(path).isascii() or os.path.lexists(path):
+        return path
+    found = Path()
+    for part in path.parts:
+        spellings = (part, *(unicodedata.normalize(form, part) for form in ("NFC", "NFD")))
+        stored = next((x for x in spellings if os.path.lexists(found / x)), None)
+        if stored is None:
+            return path
+        found /= stored
+    return found
+
+
+def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None = None) -> bytes:
+    """`kind` is what a message calls the file. Without `limit`, only a pipe's length is bounded."""
+    path = as_stored(checked_path(name))
+    subject = f"{kind} {path}".lstrip()
+    try:
+        with path.open("rb") as file:
+            mode = os.fstat(file.fileno()).st_mode
+            if limit is None and stat.S_ISREG(mode):
+                return file.read()
+            if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and not file.isatty() and file.peek(1):
+                raise InvalidArgumentError(f"Cannot read {subject}: it is a device. Name a file.")
+            data = bytearray()
+            while chunk := file.read1(_CHUNK):
+                data += chunk
+                if len(data) > (limit or MAX_PIPED_BYTES):
+                    raise _too_long(subject, limit)
+            return bytes(data)
+    except OSError as failure:
+        raise NotFoundError(f"Cannot read {subject}: {failure.strerror}. Check the path.") from None
+    except MemoryError:
+        raise ResourceExhaustedError(
+            f"Cannot read {subject}: it does not fit in memory. Check that it is the right file."
+        ) from None
+
+
+def _too_long(subject: str, limit: int | None) -> InvalidArgumentError:
+    advice = "Check that it is the right file" if limit else "Save it as a file instead of a pipe"
+    return InvalidArgumentError(
+        f"Cannot read {subject}: it has more than {limit or MAX_PIPED_BYTES:,} bytes. {advice}."
+    )
+
+
+def is_stream(path: Path) -> bool:
+    """A device, a pipe or an open descriptor, which is written into and never replaced."""
+    special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return special or bool(_DESCRIPTOR.fullmatch(str(path)))
+
+
+class Replacement:
+    """New files, kept beside their places until `replacing` moves them all in."""
+
+    def __init__(self) -> None:
+        self.moves: list[tuple[Path, Path]] = []
+
+    @contextmanager
+    def open(self, path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+        """A link is followed, and a file that is there already keeps its permissions."""
+        if is_stream(path) or os.path.isdir(path):
+            with path.open("wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(f".{os.urandom(8).hex()}.partial")
+        self.moves.append((partial, target))
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            # This also meets a name that is too long, before any other file has been replaced.
+            with suppress(FileNotFoundError):
+                earlier = target.stat().st_mode
+                with suppress(OSError):
+                    os.fchmod(file.fileno(), earlier & 0o777)
+            yield file
+            file.flush()
+            # NFS reports a full disk only now.
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
+    """No earlier file is touched until every new one is whole. A failure leaves nothing behind."""
+    replacement = Replacement()
+    absent = {x for folder in new_folders for x in (folder, *folder.parents)}
+    absent = {folder for folder in absent if not os.path.lexists(folder)}
+    try:
+        for folder in new_folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        yield replacement
+        for partial, target in replacement.moves:
+            partial.replace(target)
+    except BaseException:
+        for partial, _ in replacement.moves:
+            with suppress(OSError):
+                partial.unlink()
+        for folder in sorted(absent, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def why_not_written(failure: OSError, otherwise: str) -> str:
+    """The cause and the next step. `otherwise` says how to choose another place."""
+    remedy = {
+        errno.ENOSPC: "Free some space",
+        errno.EDQUOT: "Free some of your quota",
+        errno.EFBIG: "Raise `ulimit -f`",
+    }.get(failure.errno or 0)
+    step = f"{remedy}, or {otherwise}" if remedy else otherwise[0].upper() + otherwise[1:]
+    return f"{failure.strerror or failure}. {step}."

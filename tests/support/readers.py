@@ -1,0 +1,248 @@
+"""Every parser behind one interface: bytes in, and a value or an xlaplug.Error out."""
+
+import hashlib
+import io
+import json
+import os
+import struct
+import tempfile
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import xlaplug
+from support.programs import DOUBLE
+from xlaplug.coordinator import wire
+from xlaplug.coordinator.endpoint import endpoint_of
+from xlaplug.options.resolution import Resolver, layer_of, values_of
+from xlaplug.plugins import bare, environment
+from xlaplug.programs import diagnostics, donation, hlo, limits, request, signature
+from xlaplug.programs.protobuf import field
+from xlaplug.spmd import annotations
+from xlaplug.storage import container
+from xlaplug.storage.manifest import Maker, read_manifest
+from xlaplug.tools import npy_files
+from xlaplug.tools.request import command_line_layer
+from xlaplug.tracing import chrome, records, summary
+
+SCHEMA = {
+    kind.__name__: xlaplug.Option(kind.__name__, kind) for kind in (str, int, float, bool, list)
+}
+RANK_VARIABLES = [
+    *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR"),
+    *("XLA_COORDINATOR_PORT", "SLURM_PROCID", "SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_NODEID"),
+    *("SLURM_STEP_NODELIST", "SLURM_TASKS_PER_NODE", "OMPI_COMM_WORLD_RANK"),
+    *("OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"),
+]
+
+
+class Reader(NamedTuple):
+    read: Callable[[bytes], object]
+    samples: list[bytes]
+
+
+def with_file(read, name):
+    def read_bytes(data):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, name).write_bytes(data)
+            return read(Path(folder, name))
+
+    return read_bytes
+
+
+def as_variable(data):
+    return os.fsdecode(data.replace(b"\0", b""))
+
+
+def resolved(layer):
+    return values_of(Resolver("acme", SCHEMA, closed=False).resolve(layer, {}, dict))
+
+
+def options(data):
+    return resolved(command_line_layer([as_variable(data)]))
+
+
+def world(data):
+    variables = dict(zip(RANK_VARIABLES, as_variable(data).split("|"), strict=False))
+    with mock.patch.dict(os.environ, variables):
+        return endpoint_of(xlaplug.World.from_env())
+
+
+def named_libraries(data):
+    with mock.patch.dict(os.environ, {environment.NAMES_AND_PATHS: as_variable(data)}):
+        return {each.name: each.outcome for each in environment.named_libraries()}
+
+
+def plugin_file(path):
+    plugin = bare.plugin_at(path)
+    return plugin.library_path(), resolved(layer_of(plugin.client_create_options(), str(path)))
+
+
+def stablehlo(data):
+    asked = request.read_request(data)
+    if hlo.is_text(asked.code):
+        return hlo.counts_in_text(asked.code)
+    if asked.code.startswith(b"ML"):
+        return None
+    request.prepare(asked)
+    signature.from_text(asked.code.decode(errors="replace"))
+    return donation.in_stablehlo(asked.code, [0])
+
+
+def hlo_proto(data):
+    limits.check_hlo(data)
+    return signature.from_hlo("hlo", donation.in_hlo(data, [0]))
+
+
+def shardings(data):
+    return annotations.read(data.decode(errors="replace"), {"a": 2, "b": 2})
+
+
+def roll_call(data):
+    lines, messages = wire.Lines(16 << 20), []
+    with suppress(wire.GarbledError):
+        for start in range(0, len(data), 64):
+            lines.feed(data[start : start + 64])
+            while message := lines.take():
+                messages.append(message)
+                if message["type"] == "error":
+                    str(wire.error_in(message))
+                elif message["type"] == "timeout":
+                    f"{wire.seconds_in(message):g}"
+                else:
+                    wire.is_proven(message, "key", "rank", wire.field(message, "nonce", str))
+    return messages
+
+
+def sealed(header):
+    """Format 1 as the manual gives it, with a checksum that lets the header be reached."""
+    digest = hashlib.sha256(header + b"code").digest()
+    return struct.pack("<8sIIQ32s", b"\x89xlaplug", 1, len(header), 4, digest) + header + b"code"
+
+
+def saved_header(data):
+    header, _ = container.unpack(sealed(data))
+    manifest = read_manifest(header)
+    build = mock.Mock(stamp="stamp", digest=lambda: "digest")
+    Maker("cpu", "0.81", build, frozenset({"avx"})).check_can_load(header)
+    for array in filter(None, manifest.signature.parameters if manifest.signature else ()):
+        assert array.dtype.name == array.dtype_name
+    return manifest
+
+
+def trace(data):
+    notes, _, counts = data.partition(b"\n\n")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "abcdef.notes").write_bytes(notes)
+        Path(folder, "abcdef").write_bytes(counts)
+        processes, _ = records.read_processes(Path(folder))
+        events = json.loads("".join(chrome.trace_text(processes, 0, 10**6)))["traceEvents"]
+        return events, summary.summarize(processes, was_killed=False)
+
+
+def quietly(read):
+    def read_quietly(path):
+        with warnings.catch_warnings(action="ignore"):
+            return read(path)
+
+    return read_quietly
+
+
+def npy_bytes(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def hlo_shape(element, dimensions):
+    layout = b"".join(field(1, axis) for axis in reversed(range(len(dimensions))))
+    return field(2, element) + b"".join(field(3, size) for size in dimensions) + field(5, layout)
+
+
+def hlo_module(shapes):
+    boundary = b"".join(field(1, shape) for shape in shapes) + field(2, hlo_shape(11, [2]))
+    return field(1, "m") + field(3, field(1, "main")) + field(4, boundary)
+
+
+SHARDY = b"""sdy.mesh @m = <["a"=2, "b"=2], device_ids=[3, 2, 1, 0]>
+func.func @main(%x: tensor<4x4xf32> {sdy.sharding = #sdy.sharding<@m, [{"a", ?}p0, {}]>},
+  %y: tensor<4xf32> {sdy.sharding = #sdy.sharding<mesh<["c"=4]>, [{"c"}], replicated={}>})
+  -> tensor<4xf32> {}"""
+GSPMD = b"""module attributes {mhlo.num_partitions = 4 : i32} { func.func @main(%x: tensor<4xf32>
+  {mhlo.sharding = "{devices=[2,2]<=[2,2]T(1,0) last_tile_dim_replicate}"}) -> (tensor<f32>) {}}"""
+CALLS = b"""#a = [1] #b = affine_map<(d) -> (d)> // comment
+func.func private @main(%x: tensor<2xf32> {mhlo.layout_mode = "{0}", jax.buffer_donor = true}) {
+  call @"<f>"() : () -> () return }
+"func.func"() <{sym_name = "<f>"}> ({ x {a = #a, called_computations = [@g]} })"""
+HEADER = {
+    **{"library_stamp": "stamp", "features": ["avx"], "flags": {"a": 1.5}},
+    **{"replicas": 1, "partitions": 2, "shardy": False},
+    "signature": {"parameters": [["float32", [2]], None], "results": [], "donated": [0]},
+}
+TRACE = b"\n".join(
+    [
+        b'{"pid": 7, "command": "a", "functions": ["F", "G"], "threads": 1, "rank": "0"}',
+        b'{"plugin": 0, "library": "/a.so", "api_version": "0.81"}',
+        b'{"function": "F", "thread": 1, "start": 1000, "error": "no"}',
+        b'{"function": "F", "thread": 1, "start": 1000, "options": {"a": 1}}',
+        b'{"rule": "V1", "function": "F", "message": "m", "count": 1, "thread": 1, "time": 9}',
+        b"",
+        struct.pack("=17Q", 1, 1, 1, 2000, 0, 1, 0, 0, *[0] * 6, 1, 5000, 1)
+        + struct.pack("=3QIH2B", 1000, 2000, 0, 1, 0, 0, 3),
+    ]
+)
+
+READERS = {
+    "options": Reader(
+        options, [b"list=[1, 0x2]", b"float=5%", b"x:int=-3", b"bool='on'", b"y=1.5", b"int=0x1"]
+    ),
+    "world": Reader(
+        world,
+        [
+            b"1|4|1|2|head.example|0x900",
+            b"||||||3|0|4|1|gpu[01-02,7]-n[1],b|2(x2),1",
+            b"||||||||||||1|2|prterun-head-12@1|1.0;tcp://10.0.0.1,10.0.0.2:5;tcp6://[::1]",
+        ],
+    ),
+    "named_libraries": Reader(named_libraries, [b"a:/liba.so, B : ~/b.so"]),
+    "plugin_file": Reader(
+        with_file(plugin_file, "a.json"),
+        [b'{"library_path": "~/a.so", "create_options": {"int": 1, "list": [2], "str": "s"}}'],
+    ),
+    "stablehlo": Reader(
+        stablehlo, [DOUBLE.encode(), CALLS, GSPMD, b"/* a */ HloModule m, replica_count=2"]
+    ),
+    "hlo_proto": Reader(hlo_proto, [hlo_module([hlo_shape(11, [2, 3]), hlo_shape(1, [])])]),
+    "shardings": Reader(shardings, [SHARDY, GSPMD]),
+    "refusals": Reader(
+        lambda data: diagnostics.explain(xlaplug.Error(data.decode(errors="replace"))),
+        [b"error: 'dynamic_pad' op x\na: note: see current operation: b\n %0 = c\n"],
+    ),
+    "roll_call": Reader(
+        roll_call,
+        [
+            wire.encode("join", proof="ab", nonce="cd") + wire.encode("timeout", seconds=3),
+            wire.encode("error", code=3, message="no", rank=1),
+        ],
+    ),
+    "saved_header": Reader(saved_header, [json.dumps(HEADER).encode()]),
+    "cache_size": Reader(lambda data: xlaplug.CompileCache("a", as_variable(data)), [b"1.5 GiB"]),
+    "npy": Reader(
+        with_file(quietly(npy_files.read_array), "a.npy"), [npy_bytes(np.eye(2, dtype=">f2"))]
+    ),
+    "trace": Reader(trace, [TRACE]),
+}
+
+
+def outcome(name, data):
+    """Any exception but a short xlaplug.Error that ends as a sentence does is passed on."""
+    try:
+        return READERS[name].read(data)
+    except xlaplug.Error as error:
+        assert len(str(error)) < 10_000
+        assert str(error).endswith(".")
+        return error
