@@ -37,7 +37,7 @@ RANK_VARIABLES = [
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR"),
     *("XLA_COORDINATOR_PORT", "SLURM_PROCID", "SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_NODEID"),
     *("SLURM_STEP_NODELIST", "SLURM_TASKS_PER_NODE", "OMPI_COMM_WORLD_RANK"),
-    *("OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"),
+    *("OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri", "SLURM_LOCALID"),
 ]
 
 
@@ -204,7 +204,7 @@ READERS = {
         world,
         [
             b"1|4|1|2|head.example|0x900",
-            b"||||||3|0|4|1|gpu[01-02,7]-n[1],b|2(x2),1",
+            b"||||||3|0|4|1|gpu[01-02,7]-n[1],b|2(x2),1|||||1",
             b"||||||||||||1|2|prterun-head-12@1|1.0;tcp://10.0.0.1,10.0.0.2:5;tcp6://[::1]",
         ],
     ),
@@ -236,13 +236,3 @@ READERS = {
     ),
     "trace": Reader(trace, [TRACE]),
 }
-
-
-def outcome(name, data):
-    """Any exception but a short xlaplug.Error that ends as a sentence does is passed on."""
-    try:
-        return READERS[name].read(data)
-    except xlaplug.Error as error:
-        assert len(str(error)) < 10_000
-        assert str(error).endswith(".")
-        return error

@@ -10,7 +10,9 @@ from xlaplug.programs.declarations import STRING, STRING_OR_COMMENT
 from xlaplug.programs.protobuf import integers, submessages
 
 MAX_BRACKETS = 1000
+# Each takes about 10 kB of the CPU plugin's stack, and a call in HLO far less.
 MAX_LEVELS = 256
+MAX_HLO_CALLS = 2000
 MAX_ALIAS_DEPTH = 4000
 MAX_AFFINE_LENGTH = 2000
 
@@ -19,12 +21,13 @@ _TOKEN = re.compile(
     # The lookahead makes short work of the digits that fill a large program. A type's plain
     # `<2xf32>` holds nothing, so it is passed over.
     r'(?=[-"/#!()\[\]{}<>acdfs])(?:->|>=|<[\w?]++>|(?P<open>[(\[{<])|(?P<close>[)\]}>])'
-    rf'|(?P<function>\bfunc\.func\b(?:\s++\w*+\s*+(?P<name>{_SYMBOL}))?|"func\.func"(?=\s*+\())'
+    rf"|(?P<function>\bfunc\.func\b(?:\s++(?P<visibility>\w*+)\s*+(?P<name>{_SYMBOL}))?"
+    r'|"func\.func"(?=\s*+\())'
     rf"|\bsym_name\s*+=\s*+(?P<generic_name>{STRING})"
     rf"|\b(?:call|(?:callee|decomposition)\s*+=|called_computations\s*+=\s*+\[)\s*+"
     rf"(?P<callees>{_SYMBOL}(?:\s*+,\s*+{_SYMBOL})*+)"
     r"|(?P<alias>[#!][\w$.-]++)"
-    rf"|(?P<affine>\baffine_(?:map|set)\s*+<(?:->|>=|[^<>]){{{MAX_AFFINE_LENGTH}}})"
+    rf"|(?P<affine>\baffine_(?:map|set)\s*+<(?:->|>=|[^<>]){{{MAX_AFFINE_LENGTH + 1}}})"
     rf"|{STRING_OR_COMMENT})"
 )
 _DEFINES = re.compile(r"\s*+=")
@@ -36,6 +39,7 @@ class _Part:
 
     depth: int = 0
     uses: dict[Hashable, int] = field(default_factory=dict)
+    is_private: bool = False
 
     def use(self, name: Hashable, depth: int) -> None:
         self.uses[name] = max(self.uses.get(name, 0), depth)
@@ -62,7 +66,7 @@ def check_stablehlo(text: str) -> None:
                 braces -= token[0] == "}"
             case "function":
                 function, alias, unnamed = _Part(), _Part(), not token["name"]
-                outer_braces = braces
+                outer_braces, function.is_private = braces, token["visibility"] == "private"
                 if token["name"]:
                     functions[_plain(token["name"])] = function
             case "generic_name" if unnamed:
@@ -80,18 +84,19 @@ def check_stablehlo(text: str) -> None:
                     f"The program has an affine expression of over {MAX_AFFINE_LENGTH} characters, "
                     "which would crash the compiler. Shorten it."
                 )
-    _check_calls(functions)
+    _check_calls(_reachable(functions), MAX_LEVELS)
     _check_aliases(aliases)
 
 
 def check_hlo(module: memoryview) -> None:
     """Protobuf bounds the nesting of messages, but not that of computations' calls."""
     computations = submessages(module, 3)
-    if len(computations) <= MAX_LEVELS:
+    if len(computations) <= MAX_HLO_CALLS:
         return
-    _check_calls(
-        {sum(integers(x, 5)): _Part(1, dict.fromkeys(_called_by(x), 1)) for x in computations}
-    )
+    parts: dict[Hashable, _Part] = {
+        sum(integers(x, 5)): _Part(1, dict.fromkeys(_called_by(x), 1)) for x in computations
+    }
+    _check_calls(parts, MAX_HLO_CALLS)
 
 
 def _called_by(computation: memoryview) -> Iterator[int]:
@@ -99,7 +104,18 @@ def _called_by(computation: memoryview) -> Iterator[int]:
         yield from integers(instruction, 38)
 
 
-def _check_calls(functions: Mapping[Hashable, _Part]) -> None:
+def _reachable(functions: Mapping[Hashable, _Part]) -> dict[Hashable, _Part]:
+    """XLA drops a private function that nothing calls."""
+    found: dict[Hashable, _Part] = {}
+    pending = [name for name, part in functions.items() if name == "@main" or not part.is_private]
+    while pending:
+        if (name := pending.pop()) in functions and name not in found:
+            found[name] = functions[name]
+            pending += found[name].uses
+    return found
+
+
+def _check_calls(functions: Mapping[Hashable, _Part], limit: int) -> None:
     try:
         depth = _depth_of(functions)
     except CycleError as cycle:
@@ -107,8 +123,8 @@ def _check_calls(functions: Mapping[Hashable, _Part]) -> None:
             f"The program's function {str(cycle.args[1][0])[:100]} calls itself, perhaps through "
             "others, which would crash the compiler. Write the recursion as a while loop."
         ) from None
-    if depth > MAX_LEVELS:
-        raise _too_deep("Its calls and regions are", MAX_LEVELS)
+    if depth > limit:
+        raise _too_deep("Its calls and regions are", limit)
 
 
 def _check_aliases(aliases: Mapping[Hashable, _Part]) -> None:

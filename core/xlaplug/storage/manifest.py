@@ -34,17 +34,18 @@ class Maker(NamedTuple):
         """Plugins crash on one another's bytes, and processors on instructions that they lack."""
         digest = str(header.get("library_sha256"))
         if header.get("library_stamp") != self.build.stamp and digest != self.build.digest():
+            plugin, version = (str(header.get(name))[:100] for name in ("plugin", "api_version"))
             raise FailedPreconditionError(
-                f"The executable was compiled by the plugin {header.get('plugin')} (PJRT API "
-                f"{header.get('api_version')}, build {digest[:12]}), and this is {self.name} (PJRT "
+                f"The executable was compiled by the plugin {plugin} (PJRT API "
+                f"{version}, build {digest[:12]}), and this is {self.name} (PJRT "
                 f"API {self.api_version}, build {self.build.digest()[:12]}). Load it with that "
                 "very library, or compile the program again."
             )
         features = {_typed(name, str) for name in _typed(header.get("features", []), list)}
         if missing := sorted(features - self.features):
             raise FailedPreconditionError(
-                f"The executable may use {', '.join(missing)}, which this machine lacks. Compile "
-                "the program again here."
+                f"The executable may use {', '.join(missing)[:1000]}, which this machine lacks. "
+                "Compile the program again here."
             )
 
 

@@ -1,0 +1,67 @@
+"""What holds for every parser: damaged or enormous input gives a value or an xlaplug.Error."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import xlaplug
+from support.readers import READERS
+
+AWKWARD = [
+    *(b"", b" ", b"\n", b'"', b"\\", b"\0", b"\xff", b"[", b"]", b"{", b"}", b"<", b",", b"-1"),
+    *(b"null", b"true", b"[]", b"{}", b"1e999", b"NaN", b"9" * 30, b"0x" + b"f" * 5000),
+    *(rb"\ud800", rb"\u0000", "²".encode(), b"[" * 2000 + b"]" * 2000),
+]
+MEGABYTE = 1 << 20
+
+
+@pytest.mark.parametrize("name", READERS)
+@settings(max_examples=60)
+@given(st.data())
+def test_damage_gives_a_value_or_an_error(name, data):
+    sample = data.draw(st.sampled_from(READERS[name].samples))
+    tokens = re.findall(rb"\w+|.", sample, re.DOTALL)
+    changes = st.tuples(st.integers(0, len(tokens) - 1), st.sampled_from(AWKWARD + tokens))
+    for place, replacement in data.draw(st.lists(changes, min_size=1, max_size=3)):
+        tokens[place] = replacement
+    READERS[name].read(sample)
+    try:
+        READERS[name].read(b"".join(tokens))
+    except xlaplug.Error as error:
+        assert len(str(error)) < 10_000
+        assert str(error).endswith(".")
+
+
+# Searched again from each repetition, these would take from minutes to hours.
+@pytest.mark.parametrize(
+    ("name", "start", "repeated", "message"),
+    [
+        ("options", b"list=", b" \t", None),
+        ("options", b"int=0x", b"f", "must be an integer"),
+        ("options", b"float=", b"9", "must be a number"),
+        ("world", b"0x", b"f", "RANK is '0xfff"),
+        ("world", b"||||||1|0|4|1|n[", b"1,", "not a list of nodes"),
+        ("named_libraries", b"", b"a", None),
+        ("plugin_file", b"", b"[", "nested more than 100"),
+        ("plugin_file", b"", b" " * (MEGABYTE + 1), "more than 1,048,576 bytes"),
+        ("stablehlo", b"", b'\\"', "main declares 0"),
+        ("stablehlo", b"", b"(", "nested more than 1000"),
+        ("stablehlo", b"", b"func.func private @main return" + b" " * 70, "main declares 0"),
+        ("shardings", b"func.func @main() {}", b"sdy.mesh @m = <[", None),
+        ("shardings", b"func.func @main() {}", b"sdy.mesh @m = <[], device_ids=[", None),
+        ("refusals", b"", b"dynamic_", None),
+        ("saved_header", b"", b'{"a":', "damaged"),
+        ("cache_size", b"1", b" x", "Give bytes above 0"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_a_megabyte_of_one_thing(name, start, repeated, message):
+    data = start + repeated * max(MEGABYTE // len(repeated) - len(start), 1)
+    if message:
+        with pytest.raises(xlaplug.Error, match=message) as refusal:
+            READERS[name].read(data)
+        assert len(str(refusal.value)) < 1000
+    else:
+        assert READERS[name].read(data) is not None
