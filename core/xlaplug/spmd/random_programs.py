@@ -44,7 +44,8 @@ def build(kind: str, shard: ArrayType, whole_shape: Shape) -> str:
             if is_wide:
                 inverted = code.op("xor", seed, 2**64 - 1)
                 words = value, _joined(code, *_threefry(code, inverted, counter))
-            value = _normal(exact, *(_uniform(code, word, working) for word in words), working)
+            first, second = (_uniform(code, word, working) for word in words)
+            value = _normal(exact, first, second, working)
         value = code.op("minimum", exact.add(exact.multiply(value, scale), shift), cap)
     result, tensor = code.convert(value, dtype_name), mlir_type(*shard)
     declared = ", ".join(f"%{name}: {mlir_type(dtype)}" for name, dtype in parameters.items())
