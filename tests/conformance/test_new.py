@@ -1,17 +1,14 @@
 import os
-import subprocess
-import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import xlaplug
-from support.environments import build_library, forwarding_to
 from support.fake import cxx
 from support.processes import document_of, run_cli, run_python
 from support.programs import DOUBLE
 from xlaplug import layer
-from xlaplug.checks.elf import read_elf
 from xlaplug.scaffold.writing import write_package
 
 
@@ -21,25 +18,11 @@ def in_a_folder_with_a_space(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "my work")
 
 
-def install_and_test(name, site):
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade"]
-    subprocess.run([*pip, "--target", site.root, f"./{name}"], check=True)
-    tests = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", name], capture_output=True, text=True
-    )
-    assert tests.returncode == 0, tests.stdout
-    return tests.stdout
-
-
-def test_a_package_around_a_library(site, cpu_library, tmp_path):
-    library = build_library(tmp_path / "it's" / "libpjrt_x.so", forwarding_to(cpu_library))
-    assert run_cli("new", "Acme-One", "--library", library).returncode == 0
-    assert "3 xfailed" in install_and_test("Acme-One", site)
-    listed = {x["name"]: x for x in document_of(run_cli("list", "--json"))["plugins"]}
-    assert (sorted(listed), listed["acme_one"]["library"]) == (
-        ["acme_one", "cpu", "cuda", "tpu"],
-        str(library),
-    )
+def test_a_name_as_people_type_it(cpu_library):
+    assert run_cli("new", "Acme-One", "--library", cpu_library).returncode == 0
+    project = tomllib.loads(Path("Acme-One/pyproject.toml").read_text())["project"]
+    assert list(project["entry-points"]["xlaplug.plugins"]) == ["acme_one"]
+    assert Path("Acme-One/src/acme_one/__init__.py").is_file()
 
 
 def test_a_library_that_cannot_start_is_not_excused(defective):
@@ -48,21 +31,9 @@ def test_a_library_that_cannot_start_is_not_excused(defective):
     assert "client-1" not in Path("dead/src/dead/__init__.py").read_text()
 
 
-def test_a_native_package(site):
+def test_a_native_package_names_no_folder_of_this_machine():
     assert "csrc/backend.cc" in document_of(run_cli("new", "zeta", "--native", "--json"))["files"]
     assert str(layer.include_path().parent) not in Path("zeta/CMakeLists.txt").read_text()
-    assert "failed" not in install_and_test("zeta", site)
-    assert read_elf(site.root / "zeta/libpjrt_zeta.so").defined == {"GetPjrtApi"}
-    script = f"""
-        import jax
-        print(jax.default_backend(), len(jax.devices()))
-        try:
-            xlaplug.create_client("zeta").compile({DOUBLE!r})
-        except xlaplug.errors.UnimplementedError as error:
-            print("not implemented" in str(error))
-    """
-    result = run_python(script, JAX_PLATFORMS="zeta", XLAPLUG_ZETA_DEVICE_COUNT=3)
-    assert result.stdout == "zeta 3\nTrue\n", result.stderr
 
 
 def test_a_backend_that_computes_in_the_background(tmp_path):

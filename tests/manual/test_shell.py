@@ -1,5 +1,6 @@
 """The manual's commands, as they are typed."""
 
+import json
 import os
 import shlex
 import tomllib
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import acme
+from support.environments import build_library, forwarding_to
 from support.manual import BLOCKS, blocks_of
 from support.programs import DOUBLE
 
@@ -73,3 +75,11 @@ def test_the_entry_point(site, shell, cpu_library):
     site.file("acme_plugin.py", example.text.partition("xlaplug.register_plugin")[0])
     site.package("acme", "\n".join([f"[{group}]", *(f"{k} = {v}" for k, v in names.items())]))
     assert "Lanes per chip" in shell(f"ACME_LIBRARY={shlex.quote(cpu_library)} xlaplug info acme")
+
+
+def test_the_plugin_file(shell, cpu_library):
+    (block,) = blocks_of("configuration", "json")
+    Path("acme.json").write_text(block.text)
+    build_library(Path("libpjrt_acme.so").absolute(), forwarding_to(cpu_library))
+    (option,) = json.loads(shell("xlaplug info acme.json --json"))["options"]
+    assert (option["name"], option["value"]) == ("lanes", 4)

@@ -8,10 +8,12 @@ import pytest
 
 from support.environments import build_library, forwarding_to
 from support.manual import blocks_of
+from support.programs import DOUBLE
 from xlaplug.checks.elf import read_elf
 
 WRAPPING, FROM_NOTHING, RUNNING = blocks_of("writing-a-plugin", "sh")
 IDENTITY, OWN_SLOT = blocks_of("writing-a-plugin", "cpp")
+COUNT_DEVICES = "python -c 'import jax; print(jax.device_count())'"
 
 
 @pytest.fixture(autouse=True)
@@ -32,9 +34,14 @@ def test_around_a_library(shell, cpu_library, tmp_path):
 
 def test_from_nothing(shell, site):
     os.environ["SKBUILD_CMAKE_BUILD_TYPE"] = "None"  # quicker to compile
+    Path("double.mlir").write_text(DOUBLE)
     *_, check, jax = map(shell, FROM_NOTHING.commands)
     assert "unsupported" in check
     assert "] 2.0" in jax
+    assert "not implemented" in shell("xlaplug run double.mlir --plugin acme", 1)
+    assert (
+        "3" in shell(f"XLAPLUG_ACME_DEVICE_COUNT=3 JAX_PLATFORMS=acme {COUNT_DEVICES}").splitlines()
+    )
     assert read_elf(site.root / "acme/libpjrt_acme.so").defined == {"GetPjrtApi"}
 
     source = Path("acme/csrc/backend.cc")

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import xlaplug
+from support.processes import run_cli
 from support.programs import DOUBLE
 from xlaplug import errors
 from xlaplug.conformance.reports import write_junit
@@ -115,3 +116,12 @@ def test_standard_output_is_blamed_for_its_own_failures_only():
     assert result.stderr.startswith("error: Cannot write to standard output: No space left")
     other = entry._explained(OSError(errno.EMFILE, os.strerror(errno.EMFILE), "/a"))
     assert other.startswith("/a: Too many open files. Check the limits")
+
+
+def test_a_home_that_nobody_can_write_to(monkeypatch):
+    monkeypatch.setenv("HOME", "/proc")  # permissions would not stop root
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert run_cli("doctor").returncode == 0
+    with pytest.warns(UserWarning, match="/proc/.cache.*XLAPLUG_CACHE_DIR"):
+        executable = xlaplug.create_client("cpu").compile(DOUBLE, cache=True)
+    assert np.asarray(executable(np.ones(8, np.float32))[0]).tolist() == [2] * 8

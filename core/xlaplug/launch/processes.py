@@ -1,6 +1,5 @@
 """The ranks' processes, and everything that they start."""
 
-import ctypes
 import os
 import signal
 import subprocess
@@ -10,10 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-_SET_PARENT_DEATH_SIGNAL = 1
-_SET_CHILD_SUBREAPER = 36
-
-_prctl = ctypes.CDLL(None).prctl
+from xlaplug.isolation.lifetime import adopt_orphans, die_with_parent
 
 
 class Processes:
@@ -21,8 +17,7 @@ class Processes:
         self.ranks: list[subprocess.Popen[bytes]] = []
         self.first_failed: int | None = None
         self._running: dict[int, int] = {}
-        # An orphan of a rank then becomes this process's child, where it can be found.
-        _prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        adopt_orphans()
 
     def start(
         self, command: Sequence[str], variables: Mapping[str, str | None], *, reads_input: bool
@@ -35,7 +30,7 @@ class Processes:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
-            preexec_fn=lambda: _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0),
+            preexec_fn=die_with_parent,
         )
         self._running[process.pid] = len(self.ranks)
         self.ranks.append(process)

@@ -44,5 +44,5 @@ def _is_row_major(minor_to_major: list[int]) -> bool:
 def _odd_layout(layout: str) -> UnimplementedError:
     return UnimplementedError(
         f"The program asks for the layout {layout[:100]} at its boundary, and arrays are passed in "
-        "row-major order. Lower it again with the default layouts."
+        "the device's default one. Lower it again with the default layouts."
     )

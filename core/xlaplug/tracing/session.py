@@ -1,4 +1,3 @@
-import ctypes
 import os
 import re
 import signal
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from xlaplug import errors, files, layer
+from xlaplug.isolation.lifetime import die_with_parent
 from xlaplug.isolation.parent import cannot_start, describe_status
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.tracing.chrome import trace_text
@@ -26,7 +26,6 @@ _PASSED_ON = {
     signal.SIGUSR2,
 }
 _FROM_THE_TERMINAL = 0x80  # SI_KERNEL
-_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def trace(
@@ -130,9 +129,8 @@ def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> i
 
     def prepare_child() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-        prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+        die_with_parent()
 
-    prctl = ctypes.CDLL(None).prctl
     before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         try:
