@@ -47,7 +47,8 @@ def fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
 
 
 def _print_warning(message: object) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    erase_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{erase_progress}warning: {message}", file=sys.stderr)
 
 
 def print_json(document: dict[str, Any]) -> None:

@@ -68,6 +68,7 @@ if TYPE_CHECKING:
         empty,
     )
 else:
+    _MODULES = ("checks", "conformance", "jax", "layer", "spmd", "torch", "torch_xla")
     _HOMES = {
         "Coordinator": "coordinator.api",
         "MutualTls": "coordinator.tls",
@@ -76,6 +77,8 @@ else:
 
     def __getattr__(name: str) -> object:
         # These take longer to import than listing plugins does, the runtime's NumPy above all.
+        if name in _MODULES:
+            return import_module(f"xlaplug.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'xlaplug' has no attribute {name!r}")
         module = import_module(f"xlaplug.{_HOMES.get(name, 'runtime')}")

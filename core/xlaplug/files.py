@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import stat
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -88,7 +89,7 @@ class Replacement:
 
     @contextmanager
     def open(self, path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-        """A link is followed, and a file that is there already keeps its permissions."""
+        """A link is followed, and a file that is there already keeps its owner and permissions."""
         if is_stream(path) or os.path.isdir(path):
             with path.open("wb") as stream:
                 yield stream
@@ -99,9 +100,10 @@ class Replacement:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             # This also meets a name that is too long, before any other file has been replaced.
             with suppress(FileNotFoundError):
-                earlier = target.stat().st_mode
+                earlier = target.stat()
                 with suppress(OSError):
-                    os.fchmod(file.fileno(), earlier & 0o777)
+                    os.fchmod(file.fileno(), earlier.st_mode & 0o777)
+                    os.fchown(file.fileno(), earlier.st_uid, earlier.st_gid)
             yield file
             file.flush()
             # NFS reports a full disk only now.
@@ -119,7 +121,7 @@ def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
             folder.mkdir(parents=True, exist_ok=True)
         yield replacement
         for partial, target in replacement.moves:
-            partial.replace(target)
+            _move(partial, target)
     except BaseException:
         for partial, _ in replacement.moves:
             with suppress(OSError):
@@ -128,6 +130,17 @@ def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
             with suppress(OSError):
                 folder.rmdir()
         raise
+
+
+def _move(partial: Path, target: Path) -> None:
+    try:
+        partial.replace(target)
+    except OSError as failure:
+        # A file that is mounted into a container, or another user's in /tmp, can only be written.
+        if failure.errno not in (errno.EBUSY, errno.EPERM):
+            raise
+        shutil.copyfile(partial, target)
+        partial.unlink()
 
 
 def why_not_written(failure: OSError, otherwise: str) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xlaplug.errors import NotFoundError
 from xlaplug.text import decode as decode_text
+from xlaplug.text import setting
 
 __all__ = [
     "PciDevice",
@@ -39,7 +40,7 @@ def getenv(name: str) -> str | None:
 
 def sysroot() -> Path:
     """The folder whose `sys/`, `proc/` and `dev/` describe the hardware."""
-    root = Path(os.path.expanduser(getenv("XLAPLUG_SYSROOT") or "/"))
+    root = Path(os.path.expanduser(setting("XLAPLUG_SYSROOT") or "/"))
     if not os.path.isdir(root):
         raise NotFoundError(f"XLAPLUG_SYSROOT is {root}, which is no folder. Correct or unset it.")
     return root

@@ -1,6 +1,7 @@
 """Text as people save and type it, and values as a message shows them."""
 
 import json
+import os
 import re
 import reprlib
 from typing import Any
@@ -29,7 +30,12 @@ def unquote(text: str) -> str:
     # Docker's --env-file and systemd's units hand quotes on unread.
     text = text.strip()
     quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\""
-    return text[1:-1] if quoted else text
+    return text[1:-1] if quoted and text[0] not in text[1:-1] else text
+
+
+def setting(variable: str) -> str | None:
+    """Without quotes or spaces. Not for a variable that a library reads, which would see them."""
+    return unquote(os.environ.get(variable, "")).strip() or None
 
 
 def parse_json(text: str) -> Any:

@@ -1,5 +1,6 @@
 #include "layer/handles.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "layer/recorder.h"
@@ -36,6 +37,16 @@ bool Handles::Forget(void* handle) {
   return makers_.find(handle) == makers_.end();
 }
 
+template <typename Destroy>
+void Handles::Release(std::unique_lock<std::mutex>& lock, Destroy destroy) {
+  const auto entry = releasing_.emplace(release_count_++, std::this_thread::get_id()).first;
+  lock.unlock();
+  destroy();
+  lock.lock();
+  releasing_.erase(entry);
+  released_.notify_all();
+}
+
 void Handles::Retire(void* handle, size_t destroyer) {
   // The memory must not be held back with the handle.
   const auto free_memory = [&] {
@@ -45,19 +56,15 @@ void Handles::Retire(void* handle, size_t destroyer) {
   if (!Forget(handle) || (destroyer == XLAPLUG_INDEX(PJRT_Buffer_Destroy) && !free_memory())) {
     return plugin_.Destroy(destroyer, handle);
   }
-  void* due = nullptr;
-  {
-    std::lock_guard lock(mutex_);
-    std::deque<void*>& queue = held_back_[destroyer];
-    destroyers_[handle] = destroyer;
-    queue.push_back(handle);
-    if (queue.size() > HowManyToHoldBack(destroyer)) {
-      due = queue.front();
-      queue.pop_front();
-      destroyers_.erase(due);
-    }
-  }
-  if (due != nullptr) plugin_.Destroy(destroyer, due);
+  std::unique_lock lock(mutex_);
+  std::deque<void*>& queue = held_back_[destroyer];
+  destroyers_[handle] = destroyer;
+  queue.push_back(handle);
+  if (queue.size() <= HowManyToHoldBack(destroyer)) return;
+  void* due = queue.front();
+  queue.pop_front();
+  destroyers_.erase(due);
+  Release(lock, [&] { plugin_.Destroy(destroyer, due); });
 }
 
 void Handles::RetireClient(void* client) {
@@ -66,10 +73,18 @@ void Handles::RetireClient(void* client) {
   if (was_last_owner) destroyed_clients_.insert(client);
   destroyers_.clear();
   const auto due = std::exchange(held_back_, {});
-  lock.unlock();
-  for (const auto& [destroyer, queue] : due) {
-    for (void* handle : queue) plugin_.Destroy(destroyer, handle);
-  }
+  const uint64_t earlier = release_count_;
+  Release(lock, [&] {
+    for (const auto& [destroyer, queue] : due) {
+      for (void* handle : queue) plugin_.Destroy(destroyer, handle);
+    }
+  });
+  // Another thread may still be destroying this client's handles. The wait is bounded, since a
+  // callback of theirs may need a lock that the caller holds, such as Python's.
+  released_.wait_for(lock, std::chrono::seconds(10), [&] {
+    return std::all_of(releasing_.begin(), releasing_.lower_bound(earlier),
+                       [](const auto& one) { return one.second == std::this_thread::get_id(); });
+  });
 }
 
 std::optional<size_t> Handles::DestroyerOf(void* handle) {

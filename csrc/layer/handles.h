@@ -5,11 +5,13 @@
 // those that turns up again is certainly a fault, and the plugin can survive it.
 #pragma once
 
+#include <condition_variable>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <set>
+#include <thread>
 #include <unordered_map>
 
 #include "layer/plugin.h"
@@ -35,6 +37,9 @@ class Handles {
  private:
   // False while others still own the same address.
   bool Forget(void* handle);
+  // Runs `destroy` without the lock, on handles that have left `held_back_`.
+  template <typename Destroy>
+  void Release(std::unique_lock<std::mutex>& lock, Destroy destroy);
 
   const Plugin& plugin_;
   std::mutex mutex_;
@@ -42,6 +47,10 @@ class Handles {
   std::unordered_map<void*, size_t> destroyers_;
   std::map<size_t, std::deque<void*>> held_back_;
   std::set<void*> destroyed_clients_;
+  // The releases under way, by their numbers.
+  std::map<uint64_t, std::thread::id> releasing_;
+  uint64_t release_count_ = 0;
+  std::condition_variable released_;
 };
 
 }  // namespace xlaplug::layer

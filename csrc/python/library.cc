@@ -30,6 +30,8 @@ void BindLibrary(py::module_& module) {
              py::call_guard<WithoutGil>());
 
   module.def("api_version", [] { return std::pair(PJRT_API_MAJOR, PJRT_API_MINOR); });
+  module.def("table_size",
+             [](uintptr_t table) { return TableSize(*reinterpret_cast<const PJRT_Api*>(table)); });
   module.def("announce_calls", &Api::AnnounceCallsOn);
 }
 

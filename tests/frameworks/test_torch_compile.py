@@ -160,3 +160,11 @@ def test_the_name_alone_is_enough_and_jax_starts_no_backend():
         bare=True,
     )
     assert (result.stdout, result.stderr) == ("False\n", "")
+
+
+@pytest.mark.parametrize(("function", "name"), [("inv", "linalg"), ("solve", "linalg_solve")])
+def test_a_wrapped_operator_is_named_itself(function, name):
+    operands = [torch.eye(2)] * (1 + (function == "solve"))
+    run = torch.compile(lambda *x: getattr(torch.linalg, function)(*x), backend="xlaplug")
+    with torch.no_grad(), pytest.raises(Exception, match=rf"The operator aten\.\w*{name}"):
+        run(*operands)

@@ -82,6 +82,12 @@ def test_a_link_and_permissions_are_kept():
     assert (np.load("a.npy").tolist(), Path("a.npy").stat().st_mode & 0o777) == ([0, 1], 0o600)
 
 
+def test_a_file_that_is_a_mount_point():
+    with mock.patch.object(Path, "replace", side_effect=OSError(errno.EBUSY, "busy")):
+        write_arrays([Path("a.npy")], [np.arange(2)])
+    assert (np.load("a.npy").tolist(), contents().keys()) == ([0, 1], EARLIER.keys())
+
+
 def test_the_cache_costs_only_a_warning(cpu):
     with pytest.warns(UserWarning, match="too large.*XLAPLUG_CACHE_DIR"), room_for(100):
         executable = cpu.compile(DOUBLE, cache="cache")

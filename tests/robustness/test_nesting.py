@@ -56,6 +56,11 @@ def test_up_to_a_limit_it_runs_and_beyond_it_is_refused(cpu, make, limit):
         cpu.compile(make(limit + 1))
 
 
+def test_regions_in_bytecode(cpu):
+    with pytest.raises(errors.InvalidArgumentError, match="calls and regions"):
+        cpu.compile(jaxlib_mlir.serialize(regions(257).encode(), "1.9.0"))
+
+
 def test_regions_and_calls_add_up(cpu):
     outer = regions(200).replace(f"stablehlo.add %x, %x : {T}", f"func.call @g(%x) : ({T}) -> {T}")
     with pytest.raises(errors.InvalidArgumentError, match="calls and regions"):

@@ -78,3 +78,12 @@ def test_what_never_ends(cpu, monkeypatch):
         pipe.write(DOUBLE.encode())
         with pytest.raises(xlaplug.Error, match=r"more than 10 bytes\. Save it as a file"):
             cpu.compile(Path(f"/dev/fd/{source}"))
+
+
+def test_quotes_that_an_env_file_hands_on(monkeypatch, cpu_library, tmp_path):
+    monkeypatch.setenv("PJRT_NAMES_AND_LIBRARY_PATHS", f'"a:{cpu_library}","b":"{cpu_library}"')
+    monkeypatch.setenv("PJRT_DEVICE", '"B"')
+    monkeypatch.setenv("XLAPLUG_CACHE_DIR", f"'{tmp_path}/cache'")
+    first, second, *_ = sorted(xlaplug.list_plugins(), key=lambda plugin: plugin.name)
+    assert [(x.name, x.default) for x in (first, second)] == [("a", False), ("b", True)]
+    assert xlaplug.CompileCache().folder.parent == tmp_path / "cache"

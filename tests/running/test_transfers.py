@@ -249,3 +249,11 @@ def test_out_of_memory_in_asynchronous_work(cpu):
         }}""")
     with pytest.raises(errors.ResourceExhaustedError, match="cpu_device_count=4"):
         np.asarray(exe()[0])
+
+
+def test_donating_a_shared_buffer_leaves_the_host_array_alone(cpu):
+    array = aligned(X)
+    buffer = cpu.put(array, copy=False)
+    np.testing.assert_array_equal(cpu.compile(DOUBLE, donate=0)(buffer)[0], 2 * X)
+    np.testing.assert_array_equal(array, X)
+    assert buffer.is_deleted()

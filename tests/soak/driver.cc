@@ -180,6 +180,21 @@ void DropClientsAtWork(Library& library, int rounds) {
   });
 }
 
+// The layer holds back the handles of both, and the first client to go destroys them all.
+void DropTwoClientsAtOnce(Library& library, int (*live)()) {
+  std::vector<Device> devices[] = {NewDevices(library), NewDevices(library)};
+  CompileIdentity(devices[1][0], false);
+  {
+    const Buffer buffer = CopyFromHost({devices[0][0]}, Values(0).array());
+    for (int i = 0; i < 10000; ++i) buffer.ReadyEvent();
+  }
+  const int before = live();
+  OnThreads(2, [&](int thread) {
+    while (thread == 1 && live() >= before) std::this_thread::yield();
+    devices[thread].clear();
+  });
+}
+
 void RelayBytes(int rounds) {
   Relay relay;
   std::vector<int> sockets(3 * 4);
@@ -228,8 +243,9 @@ int main(int, char** argv) {
   }
   RelayBytes(rounds);
 
-  // A plugin's thread may hold an event for a moment more, and the validating layer for good.
   const auto live = reinterpret_cast<int (*)()>(dlsym(plugin, "FakeLiveHandles"));
+  if (live != nullptr) DropTwoClientsAtOnce(library, live);
+  // A plugin's thread may hold an event for a moment more, and the validating layer for good.
   if (live == nullptr || wrapped != nullptr) return 0;
   for (int i = 0; live() != 0 && i < 5000; ++i) usleep(1000);
   EXPECT(live() == 0);

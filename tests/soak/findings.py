@@ -8,7 +8,9 @@ import re
 import sys
 from pathlib import Path
 
-OURS = re.compile(r"^#1 .*/(_native\.|libxlaplug_|libpjrt_fake)[^/]*$", re.MULTILINE)
+OURS = re.compile(
+    r"of .*\n(#.*/(libasan|libstdc\+\+)[^/\n]*\n)*#.*/(_native\.|libxlaplug_|libpjrt_fake)[^/\n]*\n"
+)
 # key_value_store.h says why.
 DELIBERATE = re.compile(r"KeyValueCallbacks::KeyValueCallbacks")
 LEAK = re.compile(r"^(?:Direct|Indirect) leak of .*\n(?:#.*\n)+", re.MULTILINE)

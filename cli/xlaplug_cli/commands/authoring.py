@@ -11,7 +11,9 @@ from xlaplug_cli.views.conformance import show_report, show_rules
 
 
 def new(
-    name: Annotated[str, typer.Argument(help="The plugin's name, and its folder's.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The plugin's name, and its folder's.")
+    ],
     library: Annotated[
         str | None, typer.Option(metavar="PATH", help="Wrap this PJRT library.")
     ] = None,
@@ -36,7 +38,8 @@ def new(
 
 def check(
     plugin: Annotated[
-        str | None, typer.Argument(help=PLUGIN_HELP, show_default="the default")
+        str | None,
+        typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default="as `xlaplug list` shows"),
     ] = None,
     options: Options = None,
     rules: Annotated[

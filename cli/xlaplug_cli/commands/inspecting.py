@@ -20,14 +20,15 @@ def list_command(as_json: Json = False) -> None:
 
 def info(
     plugin: Annotated[
-        str | None, typer.Argument(help=PLUGIN_HELP, show_default="the default")
+        str | None,
+        typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default="as `xlaplug list` shows"),
     ] = None,
     options: Options = None,
     timeout: Timeout = 120,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Show a plugin's version, attributes, extensions, options and devices."""
+    """Show a plugin's version, extensions, options and devices."""
     with working(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
             "xlaplug.tools.info:describe"
@@ -36,7 +37,9 @@ def info(
 
 
 def doctor(
-    plugin: Annotated[str | None, typer.Argument(help=PLUGIN_HELP, show_default="all")] = None,
+    plugin: Annotated[
+        str | None, typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default="all")
+    ] = None,
     options: Options = None,
     python: Annotated[
         str | None,

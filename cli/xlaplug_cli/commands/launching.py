@@ -17,7 +17,9 @@ from xlaplug_cli.views.launch import show_plan
 
 
 def launch(
-    command: Annotated[list[str] | None, typer.Argument(help="What each rank runs.")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="COMMAND", help="What each rank runs.")
+    ] = None,
     nprocs: Annotated[
         int | None,
         typer.Option(

@@ -10,8 +10,13 @@ from xlaplug_cli.views.results import show_results
 
 
 def run(
-    program: Annotated[str, typer.Argument(help="A StableHLO or HLO file, or a saved executable.")],
-    inputs: Annotated[list[str] | None, typer.Argument(help="An .npy file per parameter.")] = None,
+    program: Annotated[
+        str,
+        typer.Argument(metavar="PROGRAM", help="A StableHLO or HLO file, or a saved executable."),
+    ],
+    inputs: Annotated[
+        list[str] | None, typer.Argument(metavar="INPUT.npy", help="An .npy file per parameter.")
+    ] = None,
     plugin: Plugin = None,
     options: Options = None,
     output: Annotated[
@@ -42,13 +47,14 @@ def run(
 
 
 def compile_command(
-    program: Annotated[str, typer.Argument(help="A StableHLO or HLO file.")],
+    program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A StableHLO or HLO file.")],
     plugin: Plugin = None,
     topology: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Hardware that may be absent, such as v5e:2x2 or h100:8.",
+            help="Hardware that may be absent, such as v5e:2x2 with --plugin tpu, or h100:8 "
+            "with --plugin cuda.",
             show_default="this machine's",
         ),
     ] = None,

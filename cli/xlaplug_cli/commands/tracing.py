@@ -12,7 +12,9 @@ from xlaplug_cli.views.trace import show_trace
 
 
 def trace(
-    command: Annotated[list[str] | None, typer.Argument(help="The program to run.")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="COMMAND", help="The program to run.")
+    ] = None,
     output: Annotated[
         str, typer.Option(metavar="FILE", help="Where the trace goes.")
     ] = "xlaplug-trace.json",

@@ -7,8 +7,8 @@ from xlaplug_cli.views.layout import in_bytes, print_blocks, printable, table
 
 _ROWS = 12
 _NO_PLUGIN = (
-    "The command loaded no PJRT plugin. The CPU backends that are built into JAX and PyTorch/XLA "
-    "are not plugins; choose one with JAX_PLATFORMS or PJRT_DEVICE."
+    "The command loaded no PJRT plugin. In JAX and PyTorch/XLA, cpu is a built-in backend. Choose "
+    "another with JAX_PLATFORMS or PJRT_DEVICE, or trace `xlaplug run PROGRAM`."
 )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xlaplug._native import table_size
 from xlaplug.conformance import abi
 from xlaplug.options.values import Value
 
@@ -140,7 +141,7 @@ class Api:
         self.table = table
         self.size, self.extensions, self.version_size = words(table, 3)
         self.major, self.minor = words(table + 32, 2, ctypes.c_int)
-        self.slots = words(table, min(self.size, 2**14) // 8)[FIRST_SLOT:]
+        self.slots = words(table, min(table_size(table), 2**14) // 8)[FIRST_SLOT:]
         self._functions = dict(zip(abi.function_names(), self.slots, strict=False))
         self._whereabouts = whereabouts
         self.function = ""

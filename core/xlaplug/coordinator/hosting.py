@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import resource
 import socket
 import subprocess
@@ -13,6 +12,7 @@ from typing import Self
 from xlaplug.coordinator.endpoint import listen, own_address
 from xlaplug.coordinator.terms import Terms
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
+from xlaplug.isolation.memory_file import memory_file
 
 _BOOTSTRAP = (
     "import sys, json; request = json.loads(input()); sys.path[:] = request.pop('path'); "
@@ -39,7 +39,7 @@ class Hosting:
                 "tls": terms.tls and terms.tls._fields(),
             }
             # It holds none of this process's pipes, and is out of reach of the terminal's Ctrl-C.
-            self._log = open(os.memfd_create("coordinator"), "w+b")  # noqa: SIM115
+            self._log = open(memory_file("coordinator"), "w+b")  # noqa: SIM115
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOTSTRAP],
                 stdin=subprocess.PIPE,

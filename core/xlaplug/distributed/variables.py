@@ -3,9 +3,8 @@
 from typing import Generic, NamedTuple, TypeVar
 
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.host import getenv
 from xlaplug.options.values import parse_int
-from xlaplug.text import unquote
+from xlaplug.text import setting
 
 DEFAULT = "default"
 
@@ -22,7 +21,7 @@ class Stated(NamedTuple, Generic[_T]):
 
 def read_text(*variables: str) -> Stated[str] | None:
     """The first of these that is set."""
-    stated = (Stated(unquote(getenv(name) or "").strip(), name) for name in variables)
+    stated = (Stated(setting(name) or "", name) for name in variables)
     return next((each for each in stated if each.value), None)
 
 

@@ -21,7 +21,7 @@ from xlaplug.doctor.flags import refused_flags
 from xlaplug.host import getenv
 from xlaplug.isolation.parent import describe_status, fatal_lines, read_answers, read_tail
 
-_CHOOSERS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
+CHOOSERS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 _LIMIT = 600
 
 
@@ -85,11 +85,15 @@ class JaxProbe:
         yield from refused_flags(["XLA_FLAGS"], last_words if not raised else "", "jaxlib")
 
         fix, command = "Run `python -c 'import jax; jax.devices()'` for all of its output.", ""
-        chooser = next(filter(getenv, _CHOOSERS), None)
-        if chooser and answers.get("step") == "jax.devices()":
-            fix = f"{chooser} is {getenv(chooser)!r}. To let JAX choose:"
-            command = shell.unset(chooser)
-        message = f"JAX fails at {answers.get('step', 'its start')}: {failure}"
+        chooser = next(filter(getenv, CHOOSERS), None)
+        step = answers.get("step", "its start")
+        if chooser and step == "jax.devices()":
+            step += f", where {chooser} is {getenv(chooser)!r}"
+            fix, command = (
+                "If you can do without that platform, let JAX choose:",
+                shell.unset(chooser),
+            )
+        message = f"JAX fails at {step}: {failure}"
         if "version" not in answers:
             yield self._import_failed(message, answers.get("origin"), log)
             return
@@ -124,7 +128,7 @@ def _chosen(answers: dict[str, Any], log: str, accelerators: Sequence[str]) -> F
         return Finding("jax-backend", "ok", f"{picked}.")
 
     passed_over = f"{picked}, and not {' or '.join(accelerators)}"
-    if choosers := [name for name in _CHOOSERS if (getenv(name) or "").lower().startswith("cpu")]:
+    if choosers := [name for name in CHOOSERS if (getenv(name) or "").lower().startswith("cpu")]:
         return Finding(
             "jax-forced-to-cpu",
             "warning",
@@ -137,8 +141,16 @@ def _chosen(answers: dict[str, Any], log: str, accelerators: Sequence[str]) -> F
     if reasons:
         fix = "Run `python -c 'import jax; jax.devices()'` for all of its output."
         return Finding("jax-not-on-accelerator", "warning", f"{passed_over}: {reasons[0]}", fix)
-    why = "JAX does not read XLAPLUG_SYSROOT" if getenv("XLAPLUG_SYSROOT") else "none is registered"
-    return Finding("jax-not-on-accelerator", "info", f"{passed_over}: {why}.")
+    if getenv("XLAPLUG_SYSROOT"):
+        message = f"{passed_over}: JAX does not read XLAPLUG_SYSROOT."
+        return Finding("jax-not-on-accelerator", "info", message)
+    return Finding(
+        "jax-not-on-accelerator",
+        "info",
+        f"{passed_over}, which it did not try.",
+        "To use it, name it:",
+        command=shell.export("JAX_PLATFORMS", accelerators[0]),
+    )
 
 
 def _logged_errors(log: str) -> list[str]:

@@ -32,7 +32,7 @@ def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
     answer = [np.asarray(y).tolist() for y in client.compile(SELF_TEST, cache=False)(client.put(x))]
     if answer != [(x + x).tolist()]:
         raise DataLossError(
-            f"It gave a wrong answer: x + x is {(x + x).tolist()}, not {answer}.\n"
+            f"It gave a wrong answer: {answer} for x + x, which is {[(x + x).tolist()]}.\n"
             "Do not use this plugin; report this to its vendor."
         )
     if len(client.devices) > 1:

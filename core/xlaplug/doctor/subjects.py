@@ -9,6 +9,7 @@ from typing import Any
 from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Packages
+from xlaplug.doctor.jax_backend import CHOOSERS
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 from xlaplug.options.resolution import Setting, values_of
@@ -18,6 +19,7 @@ from xlaplug.plugins.discovery import Catalog
 from xlaplug.plugins.environment import ORIGINS
 from xlaplug.plugins.listing import SELECTOR, PluginInfo, describe_chosen
 from xlaplug.plugins.lookup import look_up
+from xlaplug.text import setting
 from xlaplug.tools.request import Request, command_line_layer
 
 
@@ -51,6 +53,7 @@ def subjects_of(
 
     def subject(info: PluginInfo, spec: str, is_wanted: bool) -> Subject:
         options = request.options if is_wanted else ()
+        is_wanted = is_wanted or (info.priority != 0 and info.name == _named_to_jax(catalog))
         guards: tuple[DevicePlugin, ...] = ()
         settings: dict[str, Setting] = {}
         with suppress(Error):
@@ -78,6 +81,13 @@ def subjects_of(
     if request.plugin:
         return [subject(describe_chosen(request.plugin, catalog), request.plugin, True)]
     return [
-        subject(info, (info.default and getenv(SELECTOR)) or info.name, info.default)
+        subject(info, (info.default and setting(SELECTOR)) or info.name, info.default)
         for info in listed
     ]
+
+
+def _named_to_jax(catalog: Catalog) -> str | None:
+    first = next(filter(None, map(getenv, CHOOSERS)), "").partition(",")[0]
+    with suppress(Error):
+        return look_up(first, catalog).name
+    return None

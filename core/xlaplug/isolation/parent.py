@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -160,8 +161,8 @@ def cannot_start(program: str, number: int, reason: str) -> errors.Error:
             f"Cannot start {program}: {reason}. Check the limits on processes and open files."
         )
     advice = "Check its name, its permissions and PATH."
-    if program.endswith(".py"):
-        advice = f"Put the interpreter first: python {program}"
-    elif " " in program:
+    if " " in program and not os.path.exists(program):
         advice = "Give the command and its arguments as separate words, without quotes around all."
+    elif program.endswith(".py"):
+        advice = f"Put the interpreter first: python {shlex.quote(program)}"
     return errors.NotFoundError(f"Cannot run {program!r}: {reason}. {advice}")

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from xlaplug.errors import FailedPreconditionError
-from xlaplug.host import getenv
+from xlaplug.text import setting
 
 _OLDEST, _NEWEST = (0, 10), (0, 12)
 _OVERRIDE = "XLAPLUG_ALLOW_UNKNOWN_JAX"
@@ -18,7 +18,7 @@ def check_version() -> None:
     version = import_module("jax").__version__
     known = "JAX {}.{} to {}.{}".format(*_OLDEST, *_NEWEST)
     release = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    if not _OLDEST <= release <= _NEWEST and getenv(_OVERRIDE) in (None, "0"):
+    if not _OLDEST <= release <= _NEWEST and setting(_OVERRIDE) in (None, "0"):
         raise FailedPreconditionError(
             f"xlaplug knows the insides of {known}, and this is JAX {version}. Install one of "
             f"those, upgrade xlaplug, or set {_OVERRIDE}=1 to try anyway."

@@ -17,10 +17,11 @@ from xlaplug.distributed.world import DEFAULT_PORT, World
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
 from xlaplug.options.assignments import Text
-from xlaplug.options.resolution import values_of, variable_name
+from xlaplug.options.resolution import layer_of, values_of, variable_name
 from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.hooks import call_hook
+from xlaplug.text import setting
 
 _MAX_PROCESSES = 4096
 _TORCH_PORT = 29500
@@ -86,6 +87,8 @@ class Plan:
 @contextmanager
 def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iterator[Plan]:
     """The plan's ports stay reserved while it is in use."""
+    # Now, while a mistake can still be blamed on -o and not on the variable that it becomes.
+    choice.resolver.resolve(layer_of(options, "-o"), {}, dict)
     count = shape.nprocs or _one_per_chip(choice)
     size, node = count * shape.nnodes, shape.node_rank or 0
     address, port = shape.rendezvous()
@@ -96,7 +99,7 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
         else:
             port = port or _port_in("XLA_COORDINATOR_PORT", DEFAULT_PORT)
             torch_port = _port_in("MASTER_PORT", _TORCH_PORT)
-            job_id = getenv("XLAPLUG_JOB_ID") or f"launch-{shape.nnodes}"
+            job_id = setting("XLAPLUG_JOB_ID") or f"launch-{shape.nnodes}"
         shared = {
             "WORLD_SIZE": size,
             "LOCAL_WORLD_SIZE": count,

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from xlaplug import errors
 from xlaplug.distributed.world import World
+from xlaplug.isolation.memory_file import memory_file
 from xlaplug.launch.job import DEFAULT_GRACE, run_job
 from xlaplug.launch.outcome import Outcome
 from xlaplug.launch.plan import Shape, planned
@@ -117,7 +118,7 @@ def _pickled(value: object, what: str = "the function and its arguments to the r
 
 def _shared_file(stack: ExitStack) -> Path:
     """In memory, so that nothing is left behind however this process ends."""
-    descriptor = os.memfd_create("spawn")
+    descriptor = memory_file("spawn")
     stack.callback(os.close, descriptor)
     return Path(f"/proc/{os.getpid()}/fd/{descriptor}")
 

@@ -17,6 +17,7 @@ from dataclasses import asdict
 from typing import Any
 
 from xlaplug.distributed import blame
+from xlaplug.isolation.memory_file import memory_file
 from xlaplug.isolation.parent import describe_status, signal_name
 from xlaplug.launch.outcome import Outcome, as_exit_status
 from xlaplug.launch.output import Output
@@ -53,7 +54,7 @@ class _Supervisor:
         self._grace = grace
         self._output = Output(self._on_output_failure)
         self._output_failure: OSError | None = None
-        self._blame_file = f"/proc/{os.getpid()}/fd/{os.memfd_create('blame')}"
+        self._blame_file = f"/proc/{os.getpid()}/fd/{memory_file('blame')}"
         self._signals: list[int] = []
         self._is_orphaned = False
 

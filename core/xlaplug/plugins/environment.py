@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.host import getenv
 from xlaplug.plugins.bare import BareLibrary, plugin_at
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import absolute_path
-from xlaplug.text import shown, unquote
+from xlaplug.text import setting, shown, unquote
 
 NAMES_AND_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 LIBRARY_PATH = "PJRT_LIBRARY_PATH"
@@ -16,14 +15,14 @@ ORIGINS = (NAMES_AND_PATHS, LIBRARY_PATH)
 
 
 def named_libraries() -> Iterator[Candidate]:
-    for entry in filter(str.strip, unquote(getenv(NAMES_AND_PATHS) or "").split(",")):
-        name, _, path = (unquote(part) for part in entry.partition(":"))
+    for entry in filter(str.strip, (setting(NAMES_AND_PATHS) or "").split(",")):
+        name, _, path = (unquote(part) for part in unquote(entry).partition(":"))
         make = partial(_read_entry, entry, name, path)
         yield Candidate(name.lower() or entry.strip(), NAMES_AND_PATHS, make)
 
 
 def single_library() -> Iterator[Candidate]:
-    if path := unquote(getenv(LIBRARY_PATH) or ""):
+    if path := setting(LIBRARY_PATH):
         # PyTorch/XLA calls it PJRT_DEVICE=LIBRARY.
         yield Candidate("library", LIBRARY_PATH, partial(plugin_at, absolute_path(path)))
 

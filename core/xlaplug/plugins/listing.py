@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlaplug.errors import Error, NotFoundError
-from xlaplug.host import getenv
 from xlaplug.plugins import environment
 from xlaplug.plugins.bare import BareLibrary, WheelLibrary
 from xlaplug.plugins.candidate import Candidate
@@ -15,6 +14,7 @@ from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog, discover
 from xlaplug.plugins.hooks import absolute_path, call_dict_hook, call_hook, library_of
 from xlaplug.plugins.lookup import look_up
+from xlaplug.text import setting
 
 SELECTOR = "PJRT_DEVICE"
 
@@ -51,7 +51,7 @@ def list_catalog(catalog: Catalog) -> list[PluginInfo]:
         (_describe(catalog, *group) for group in catalog.values()),
         key=lambda info: (info.priority is None, -(info.priority or 0)),
     )
-    if wanted := getenv(SELECTOR):
+    if wanted := setting(SELECTOR):
         return _mark_selected(ranked, describe_chosen(wanted, catalog))
     best = _best(ranked)
     return [replace(info, default=info is best, reason=_reason(info, best)) for info in ranked]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from difflib import get_close_matches
 from functools import partial
 from typing import TypeAlias
@@ -33,6 +34,7 @@ def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
     for candidate, *_ in catalog.values():
         if isinstance(candidate.outcome, DevicePlugin) and name in candidate.outcome.aliases:
             return candidate
+    _refuse_project(spec.strip())
     near = get_close_matches(name, catalog, 1)
     raise NotFoundError(
         f"No plugin is called {spec.strip()!r}. "
@@ -43,7 +45,17 @@ def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
 
 def _at_path(text: str | os.PathLike[str]) -> Candidate:
     path = absolute_path(text)
+    _refuse_project(os.fspath(text))
     return Candidate(short_name(path.name), "path", partial(plugin_at, path))
+
+
+def _refuse_project(folder: str) -> None:
+    if folder and os.path.isfile(os.path.join(folder, "pyproject.toml")):
+        target = shlex.quote(folder if "/" in folder else f"./{folder}")
+        raise NotFoundError(
+            f"{folder} is the folder of a package. Run `pip install {target}`, then give its "
+            "plugin's name, which `xlaplug list` shows."
+        )
 
 
 def _for_instance(plugin: DevicePlugin, catalog: Catalog) -> Candidate:

@@ -1,13 +1,13 @@
 import warnings
 
 from xlaplug.errors import Error, NotFoundError
-from xlaplug.host import getenv
 from xlaplug.plugins import entry_points, environment
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog, discover
 from xlaplug.plugins.listing import SELECTOR, PluginInfo, list_catalog
 from xlaplug.plugins.lookup import PluginSpec, look_up
+from xlaplug.text import setting
 
 
 def get_plugin(name: PluginSpec | None = None) -> DevicePlugin:
@@ -20,7 +20,7 @@ def select(spec: PluginSpec | None) -> Choice:
     catalog = discover()
     if spec is not None and not (isinstance(spec, str) and not spec.strip()):
         candidate = look_up(spec, catalog)
-    elif wanted := getenv(SELECTOR):
+    elif wanted := setting(SELECTOR):
         try:
             candidate = look_up(wanted, catalog)
         except Error as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.imports import import_jaxlib
+from xlaplug.isolation.memory_file import memory_file
 from xlaplug.programs.jaxlib_mlir import using_jaxlib
 from xlaplug.programs.protobuf import field, integers, submessage, submessages
 
@@ -30,7 +31,8 @@ def from_text(code: bytes) -> bytes:
     from xlaplug.isolation.parent import fatal_lines, run_isolated
 
     # In memory, so that a full disk is no obstacle.
-    with open(os.memfd_create("hlo", 0), "w+b") as file:
+    with open(memory_file("hlo"), "w+b") as file:
+        os.set_inheritable(file.fileno(), True)
         file.write(code)
         file.seek(0)
         outcome = run_isolated(f"{__name__}:_convert", {"descriptor": file.fileno()}, timeout=None)

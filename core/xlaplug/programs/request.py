@@ -18,7 +18,7 @@ _WORTH_DECODING = re.compile(
     rb"layout_mode|sharding|sdy\0|replica_id|partition_id|collective_|reduce_scatter"
     rb"|all_(?:reduce|gather|to_all)"
 )
-_HAS_CALLS = re.compile(rb"\0(?:call|composite)(?:_v\d+)?\0")
+_MAY_NEST = re.compile(rb"\0(?:call|composite|case|if|while)(?:_v\d+)?\0")
 _SPREAD = re.compile(
     r'"?mhlo\.num_(?P<kind>replicas|partitions)"?\s*=\s*(?P<count>\d{1,9})'
     rf"|(?P<shardy>\bsdy\.)|{STRING_OR_COMMENT}"
@@ -75,7 +75,9 @@ def prepare(request: Request) -> Prepared:
     limits.check_stablehlo(text)
     found = [match for match in _SPREAD.finditer(text) if match.lastgroup]
     stated = {match["kind"]: int(match["count"]) for match in found if match["kind"]}
-    spread = _spread(request, stated, shardy=any(match["shardy"] for match in found))
+    # GSPMD, which warns that it is deprecated, only for a program that is annotated for it.
+    shardy = any(match["shardy"] for match in found) or (bool(text) and "sharding" not in text)
+    spread = _spread(request, stated, shardy=shardy)
     if request.donate:
         code = donation.in_stablehlo(code, request.donate)
     return Prepared("mlir", code, spread)
@@ -95,7 +97,7 @@ def _spread(request: Request, stated: dict[str, int], *, shardy: bool) -> Spread
 
 def _text_to_check(code: bytes) -> str:
     must_decode = not is_bytecode(code) or _WORTH_DECODING.search(code)
-    if not (must_decode or _HAS_CALLS.search(code)):
+    if not (must_decode or _MAY_NEST.search(code)):
         return ""
     try:
         return to_text(code)

@@ -37,7 +37,12 @@ def read_program(program: ProgramSource) -> bytes:
 
 
 def read_file(name: str | os.PathLike[str]) -> bytes:
-    return files.read_bytes(name, "the program")
+    data = files.read_bytes(name, "the program")
+    if data.startswith(b"\x93NUMPY"):
+        raise InvalidArgumentError(f"{name} is an array. Name the program first, then its inputs.")
+    if os.fspath(name).endswith(".py"):
+        raise InvalidArgumentError(f"{name} is Python. Have it write {_LOWERING} to a file.")
+    return data
 
 
 def _clean_text(code: bytes) -> bytes:
@@ -50,6 +55,6 @@ def _clean_text(code: bytes) -> bytes:
         raise InvalidArgumentError(
             "The program is binary data, but not StableHLO bytecode or a whole HloModuleProto. "
             f"From JAX, pass {_LOWERING} or an export's mlir_module_serialized. A saved executable "
-            "goes to client.load."
+            "goes to `xlaplug run` or client.load."
         )
     return code

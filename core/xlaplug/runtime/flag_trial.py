@@ -14,6 +14,7 @@ from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.programs import compile_options
 from xlaplug.programs.self_test import SELF_TEST
+from xlaplug.text import setting
 
 if TYPE_CHECKING:
     from xlaplug.isolation.child import Report
@@ -42,7 +43,7 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
     _flags_seen.setdefault(library, {})[flags] = None
     if not flags or (library, flags) in _accepted:
         return
-    if getenv("XLAPLUG_SKIP_FLAG_TRIAL") not in (None, "0"):
+    if setting("XLAPLUG_SKIP_FLAG_TRIAL") not in (None, "0"):
         return
 
     from xlaplug.isolation.parent import fatal_lines, run_isolated

@@ -45,7 +45,8 @@ class Topology:
         except UnimplementedError as error:
             raise error._explained(
                 f"The plugin {choice.name} cannot compile for absent hardware. ",
-                "Name the plugin of that hardware, or compile without a topology.",
+                "Name the plugin of that hardware, as in `--plugin cuda` or `--plugin tpu`, or "
+                "compile without a topology.",
             ) from None
         except Error as error:
             raise error._explained(

@@ -95,9 +95,10 @@ def _about_library(library: Path, on_step: Callable[[str], None]) -> dict[str, s
         if x["verdict"] == "fail" and x["rule"] not in STARTING_RULES
     ]
     if failed := [x["rule"] for x in results if x["verdict"] == "fail"]:
+        exception = ", except one that keeps it from starting" * (len(failures) < len(failed))
         warnings.warn(
             f"The library breaks {', '.join(failed)}; `xlaplug check` says how. These are listed "
-            "as known failures, except one that keeps it from starting.",
+            f"as known failures{exception}.",
             stacklevel=1,
         )
     example = '        # Option("lanes", int, "Lanes per chip.", minimum=1, env=["LANES"]),\n'

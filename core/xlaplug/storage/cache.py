@@ -12,9 +12,8 @@ from typing import Any, TypeAlias
 
 from xlaplug.errors import Error, InvalidArgumentError
 from xlaplug.files import checked_path, why_not_written
-from xlaplug.host import getenv
 from xlaplug.storage import container
-from xlaplug.text import shown, unquote
+from xlaplug.text import setting, shown, unquote
 
 _DEFAULT_SIZE = "2GiB"
 _ABANDONED_AFTER = 3600
@@ -32,8 +31,8 @@ class CompileCache:
         self, folder: str | os.PathLike[str] | None = None, size: int | str | None = None
     ) -> None:
         if folder is None:
-            home = Path(getenv("XDG_CACHE_HOME") or "~/.cache")
-            folder = getenv("XLAPLUG_CACHE_DIR") or home / "xlaplug"
+            home = Path(setting("XDG_CACHE_HOME") or "~/.cache")
+            folder = setting("XLAPLUG_CACHE_DIR") or home / "xlaplug"
         if not isinstance(folder, str | os.PathLike) or not re.fullmatch(r"[^\0]+", str(folder)):
             raise InvalidArgumentError(
                 f"The cache is {shown(folder)}. Give True, False, a folder or a CompileCache."
@@ -41,7 +40,7 @@ class CompileCache:
         self._top = Path(os.path.abspath(checked_path(folder)))
         if size is None:
             self._size = _read_size(
-                getenv("XLAPLUG_CACHE_SIZE") or _DEFAULT_SIZE, "XLAPLUG_CACHE_SIZE"
+                setting("XLAPLUG_CACHE_SIZE") or _DEFAULT_SIZE, "XLAPLUG_CACHE_SIZE"
             )
         else:
             self._size = _read_size(
@@ -121,7 +120,7 @@ CacheSpec: TypeAlias = CompileCache | str | os.PathLike[str] | bool | None
 
 def cache_for(spec: CacheSpec) -> CompileCache | None:
     if spec is None:
-        spec = getenv("XLAPLUG_CACHE_DIR") is not None
+        spec = setting("XLAPLUG_CACHE_DIR") is not None
     if isinstance(spec, bool):
         return CompileCache() if spec else None
     return spec if isinstance(spec, CompileCache) else CompileCache(spec)

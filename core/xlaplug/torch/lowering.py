@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
+from operator import getitem
 from typing import Any
 
 from xlaplug.errors import Error, UnimplementedError
@@ -126,6 +127,8 @@ def _operator(target: Any) -> Any:
 
 def _check_supported(node: Any) -> None:
     target = node.target
+    if str(target) == "with_effects":
+        raise _unsupported(node, "it has a side effect, such as checking its input")
     if isinstance(target, torch._ops.HigherOrderOperator):
         raise _unsupported(node, "it holds graphs of its own")
     if not isinstance(target, torch._ops.OpOverload) or target is _CAST:
@@ -156,9 +159,16 @@ def _as_in_torch(value: Any, like: Any) -> Any:
     return _jax.numpy.asarray(value).astype(numpy_dtype(like.dtype))
 
 
+def _name_of(node: Any) -> Any:
+    """The operator that the user would know, where PyTorch wraps it or picks one of its results."""
+    if node.target is getitem:
+        return _name_of(node.args[0])
+    return node.args[1] if str(node.target) == "with_effects" else node.target
+
+
 def _unsupported(node: Any, reason: str) -> UnimplementedError:
     where = "\n".join((node.meta.get("stack_trace") or "").strip().splitlines()[-2:])
     return UnimplementedError(
-        f"The operator {node.target} is not supported: {reason}.{where and chr(10)}{where}\n"
+        f"The operator {_name_of(node)} is not supported: {reason}.{where and chr(10)}{where}\n"
         "Use another, or wrap the call in torch.compiler.disable to leave it to eager."
     )

@@ -49,30 +49,16 @@ struct ErrorFields : Handle {
   std::string message;
 };
 
-}  // namespace xlaplug::sdk
-
 // Later headers define PJRT_Error and PJRT_Memory themselves. To a caller of API 0.81, which is
-// what the SDK implements, both are opaque, so there they stand for types of the SDK's own.
-#define XLAPLUG_SDK_DEFINES_ALL_HANDLES (PJRT_API_MINOR < 100)
-
-#if XLAPLUG_SDK_DEFINES_ALL_HANDLES
-struct PJRT_Error : xlaplug::sdk::ErrorFields {
-  using ErrorFields::ErrorFields;
-};
-#endif
-
-namespace xlaplug::sdk {
-
-using ErrorObject = std::conditional_t<XLAPLUG_SDK_DEFINES_ALL_HANDLES, PJRT_Error, ErrorFields>;
-
+// what the SDK implements, both are opaque, so they stand for types of the SDK's own.
 inline const ErrorFields& FieldsOf(const PJRT_Error* error) {
   return *reinterpret_cast<const ErrorFields*>(error);
 }
 
 inline PJRT_Error* NewError(int code, std::string message) {
-  return reinterpret_cast<PJRT_Error*>(new ErrorObject(code, std::move(message)));
+  return reinterpret_cast<PJRT_Error*>(new ErrorFields(code, std::move(message)));
 }
 
-inline void DeleteError(PJRT_Error* error) { delete reinterpret_cast<ErrorObject*>(error); }
+inline void DeleteError(PJRT_Error* error) { delete reinterpret_cast<ErrorFields*>(error); }
 
 }  // namespace xlaplug::sdk

@@ -81,18 +81,6 @@ class Event {
     }
   }
 
-  // Runs `work` once this has succeeded. The result ends with that work, or with this error, and
-  // only after what `work` holds has been dropped.
-  Event Then(std::function<void()> work) const {
-    const Event next = Pending();
-    OnReady([next, work = std::move(work)](const Outcome& before) mutable {
-      const Outcome outcome = before ? before : OutcomeOf(work);
-      work = nullptr;
-      next.Finish(outcome);
-    });
-    return next;
-  }
-
   // Ends when both have, with the first error.
   Event And(const Event& other) const {
     const Event both = Pending();

@@ -29,19 +29,13 @@ inline const MemoryFields& FieldsOf(const PJRT_Memory* memory) {
   return *reinterpret_cast<const MemoryFields*>(memory);
 }
 
-using MemoryObject = std::conditional_t<XLAPLUG_SDK_DEFINES_ALL_HANDLES, PJRT_Memory, MemoryFields>;
-
 }  // namespace xlaplug::sdk
-
-#if XLAPLUG_SDK_DEFINES_ALL_HANDLES
-struct PJRT_Memory : xlaplug::sdk::MemoryFields {};
-#endif
 
 // Each has one memory.
 struct PJRT_Device {
   PJRT_Client* client;
   PJRT_DeviceDescription description;
-  xlaplug::sdk::MemoryObject memory = {};
+  xlaplug::sdk::MemoryFields memory = {};
   PJRT_Memory* memories[1] = {};
 };
 
