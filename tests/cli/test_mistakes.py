@@ -45,14 +45,3 @@ def test_the_doctor_examines_the_plugin_that_jax_is_told_to_use():
 def test_public_modules_need_no_import_of_their_own():
     script = "import xlaplug; print(xlaplug.layer.include_path().name, xlaplug.spmd.Mesh.__name__)"
     assert run_python(script, bare=True).stdout == "include Mesh\n"
-
-
-def test_a_plain_program_on_a_mesh_is_quiet():
-    script = """
-        x = "tensor<f32>"
-        mesh = xlaplug.spmd.Mesh(xlaplug.create_client("cpu"), data=2)
-        exe = mesh.compile(f"func.func @main(%x: {x}) -> {x} {{ return %x : {x} }}")
-        print(np.asarray(exe(1)[0]))
-    """
-    result = run_python(script)
-    assert (result.stdout, "GSPMD" in result.stderr) == ("1.0\n", False)

@@ -57,8 +57,11 @@ def test_up_to_a_limit_it_runs_and_beyond_it_is_refused(cpu, make, limit):
 
 
 def test_regions_in_bytecode(cpu):
+    # Two branches and an index that is not known, or serializing would flatten them.
+    source = regions(257).replace("({", f"({{ stablehlo.return %x : {T} }}, {{")
+    source = source.replace("constant dense<0> :", f"convert %x : ({T}) ->")
     with pytest.raises(errors.InvalidArgumentError, match="calls and regions"):
-        cpu.compile(jaxlib_mlir.serialize(regions(257).encode(), "1.9.0"))
+        cpu.compile(jaxlib_mlir.serialize(source.encode(), "1.9.0"))
 
 
 def test_regions_and_calls_add_up(cpu):

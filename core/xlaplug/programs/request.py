@@ -75,9 +75,7 @@ def prepare(request: Request) -> Prepared:
     limits.check_stablehlo(text)
     found = [match for match in _SPREAD.finditer(text) if match.lastgroup]
     stated = {match["kind"]: int(match["count"]) for match in found if match["kind"]}
-    # GSPMD, which warns that it is deprecated, only for a program that is annotated for it.
-    shardy = any(match["shardy"] for match in found) or (bool(text) and "sharding" not in text)
-    spread = _spread(request, stated, shardy=shardy)
+    spread = _spread(request, stated, shardy=any(match["shardy"] for match in found))
     if request.donate:
         code = donation.in_stablehlo(code, request.donate)
     return Prepared("mlir", code, spread)
