@@ -10,7 +10,10 @@ namespace xlaplug::sdk {
 
 // On the device an array is dense and row-major, and an element takes at least a byte.
 struct Shape {
-  PJRT_Buffer_Type type;
+  // A union is copied as bytes, which holds for a type that is newer than the header.
+  union {
+    PJRT_Buffer_Type type;
+  };
   std::vector<int64_t> dims;
 
   // For a caller's type, which may be newer than the header.
