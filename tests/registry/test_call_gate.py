@@ -119,7 +119,7 @@ def test_exception_that_escapes_the_plugin(fake, monkeypatch):
         "PJRT_Client_Compile",
         "PJRT_Client_BufferFromHostBuffer",
         "PJRT_LoadedExecutable_Execute",
-        "PJRT_Event_Await",
+        # Not PJRT_Event_Await, which only gets events that are ready. test_waiting.py has the rest.
         "PJRT_Buffer_ToHostBuffer",
         "PJRT_LoadedExecutable_Destroy",
         "PJRT_Client_Destroy",
