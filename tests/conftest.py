@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+import signal
 from contextlib import closing
 from pathlib import Path
 
@@ -21,6 +22,9 @@ from support.jobs import Job
 from support.machine import Machine, Site
 from support.network import Network
 from xlaplug.plugins import discovery
+
+# A shell's background job ignores Ctrl-C, and so would the children that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

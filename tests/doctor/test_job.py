@@ -7,6 +7,7 @@ import pytest
 
 from support.environments import paste
 from xlaplug.doctor.agreement import compare
+from xlaplug.doctor.job import job_checks
 
 DOCTOR = (sys.executable, "-m", "xlaplug_cli", "doctor")
 
@@ -40,6 +41,14 @@ def test_rank_variables(env, stated):
 def test_the_port_is_held(env, in_job):
     with socket.create_server(("127.0.0.1", in_job.port)):
         env.cure(env.examine().only("coordinator-port-held", f"process {os.getpid()}"))
+
+
+@pytest.mark.parametrize("size", ["1", "2"])
+def test_a_rank_that_has_joined_does_not_blame_its_own_coordinator(in_job, size):
+    os.environ["WORLD_SIZE"] = size
+    with socket.create_server(("127.0.0.1", in_job.port)):
+        assert "coordinator-port-held" in [finding.id for finding in job_checks(has_joined=False)]
+        assert {finding.severity for finding in job_checks(has_joined=True)} <= {"info"}
 
 
 def test_proxies_are_named_but_not_shown(env, in_job):

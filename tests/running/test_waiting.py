@@ -89,13 +89,9 @@ def test_a_program_without_results_raises_at_the_call(cpu, gate):
 @each_way
 def test_ctrl_c_ends_a_wait_but_not_the_work(gate, wait):
     y = gate.pending()
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
-            wait(y)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        wait(y)
     assert not y.is_ready()
     gate.open()
     assert (np.asarray(y) == 2).all()

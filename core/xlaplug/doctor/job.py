@@ -34,12 +34,12 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
         return
     if endpoint:
         yield _describe(world)
-        yield from _proxies(endpoint.name)
-        if not has_joined:
-            yield from _route(world.rank, endpoint)
-    elif endpoint := _stated_without_ranks(world):
-        yield from _proxies(endpoint.name)
-        yield from _route(None, endpoint)
+    elif not (endpoint := _stated_without_ranks(world)):
+        return
+    yield from _proxies(endpoint.name)
+    # Having joined, it knows the way, and the port's holder is its own coordinator.
+    if not has_joined:
+        yield from _route(world.rank if world.size > 1 else None, endpoint)
 
 
 def rank_variables(error: Error) -> Finding:
