@@ -59,7 +59,7 @@ def test_json_and_files_of_awkward_types(tensor, x, expected):
     ("arguments", "message"),
     [
         (["absent.mlir"], "Cannot read the program absent.mlir"),
-        (["x.npy", "double.mlir"], "binary data"),
+        (["x.npy", "double.mlir"], "Name the program first"),
         (["double.mlir"], "takes 1 argument"),
         (["double.mlir", "absent.npy"], "absent.npy: No such file"),
         (["double.mlir", "double.mlir"], "not an .npy file"),
