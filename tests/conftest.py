@@ -163,6 +163,8 @@ def use_wheel(monkeypatch):
     def use(name):
         if name not in vendor_wheels.WHEELS:
             pytest.skip(f"there is no {name} wheel for this processor")
+        if vendor_wheels.is_forbidden(name):
+            pytest.skip(f"the package index forbids the {name} wheel")
         if not vendor_wheels.is_installed(name):
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
             stop("install the real plugins with: python tests/support/vendor_wheels.py")

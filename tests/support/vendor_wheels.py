@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("VENDOR_WHEELS") or Path(__file__).parents[2] / ".vendor-wheels")
@@ -20,17 +21,34 @@ WHEELS = {
 if platform.machine() == "x86_64":
     WHEELS |= {"tpu": ["libtpu==0.0.55"], "rocm": ["jax-rocm7-pjrt==0.12.0"]}
 
+# Some indexes forbid libtpu by policy. Any other failure to install is a fault.
+MAY_BE_FORBIDDEN = {"tpu"}
+
 
 def is_installed(name):
     stamp = FOLDER / name / "requirements.txt"
     return stamp.exists() and stamp.read_text().split() == WHEELS[name]
 
 
+def is_forbidden(name):
+    return (FOLDER / f"{name}.forbidden").exists()
+
+
 def install(name):
+    forbidden = FOLDER / f"{name}.forbidden"
+    forbidden.unlink(missing_ok=True)
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--no-deps"]
     # Only their native libraries are used, so the Python that they ask for does not matter.
     target = ["--ignore-requires-python", "--target", FOLDER / name]
-    subprocess.run([*pip, *target, *WHEELS[name]], check=True)
+    # Only pip's log tells a forbidden package from one that does not exist.
+    with tempfile.NamedTemporaryFile() as log:
+        result = subprocess.run([*pip, *target, "--log", log.name, *WHEELS[name]], check=False)
+        if result.returncode and name in MAY_BE_FORBIDDEN and b"403 Client Error" in log.read():
+            FOLDER.mkdir(parents=True, exist_ok=True)
+            forbidden.touch()
+            print(f"NOT TESTED: the package index forbids {' '.join(WHEELS[name])} (HTTP 403).")
+            return
+    result.check_returncode()
     (FOLDER / name / "requirements.txt").write_text("\n".join(WHEELS[name]))
 
 
