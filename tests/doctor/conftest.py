@@ -4,14 +4,14 @@ import shutil
 import pytest
 
 from support.environments import Environment, build_library, forwarding_to
+from support.loopback import unset_proxies
 
 
 @pytest.fixture(autouse=True)
 def plain_shell(machine):
     for name in ("JAX_PLATFORMS", "LD_LIBRARY_PATH", "CUDA_ROOT", "CUDA_HOME", "CUDA_PATH"):
         os.environ.pop(name, None)
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        del os.environ[name]
+    unset_proxies()
     folders = os.environ["PATH"].split(":")
     os.environ["PATH"] = ":".join(x for x in folders if not shutil.which("ptxas", path=x))
 

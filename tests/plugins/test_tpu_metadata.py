@@ -2,12 +2,12 @@
 
 import os
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 import xlaplug
+from support.loopback import serving
 from xlaplug import errors
 from xlaplug_plugins.tpu import chips, metadata, processes
 from xlaplug_plugins.tpu.slice import Slice
@@ -29,12 +29,9 @@ def service():
             self.end_headers()
             self.wfile.write(server.attributes.get(name, "").encode())
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with serving(Handler) as server:
         server.attributes = dict(ATTRIBUTES)
-        server.address = f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 def test_the_service_gives_the_topology_past_any_proxy(service):

@@ -30,13 +30,16 @@ def is_installed(name):
     return stamp.exists() and stamp.read_text().split() == WHEELS[name]
 
 
+def _forbidden_mark(name):
+    return FOLDER / f"{name}.forbidden"
+
+
 def is_forbidden(name):
-    return (FOLDER / f"{name}.forbidden").exists()
+    return _forbidden_mark(name).exists()
 
 
 def install(name):
-    forbidden = FOLDER / f"{name}.forbidden"
-    forbidden.unlink(missing_ok=True)
+    _forbidden_mark(name).unlink(missing_ok=True)
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--no-deps"]
     # Only their native libraries are used, so the Python that they ask for does not matter.
     target = ["--ignore-requires-python", "--target", FOLDER / name]
@@ -45,7 +48,7 @@ def install(name):
         result = subprocess.run([*pip, *target, "--log", log.name, *WHEELS[name]], check=False)
         if result.returncode and name in MAY_BE_FORBIDDEN and b"403 Client Error" in log.read():
             FOLDER.mkdir(parents=True, exist_ok=True)
-            forbidden.touch()
+            _forbidden_mark(name).touch()
             print(f"NOT TESTED: the package index forbids {' '.join(WHEELS[name])} (HTTP 403).")
             return
     result.check_returncode()
