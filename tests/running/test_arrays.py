@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as hnp
 import xlaplug
 from support.programs import program
 from xlaplug import errors
+from xlaplug.programs.array_type import ArrayType
 
 FLOAT8_KINDS = "e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
 MLIR_TYPES = {
@@ -128,10 +129,18 @@ def test_what_is_no_array_of_numbers(cpu, value):
 
 @pytest.mark.parametrize("name", ["int1", "uint1", "float6_e2m3fn", "float6_e3m2fn"])
 def test_a_dtype_newer_than_the_plugin(cpu, make_fake, name):
+    if not hasattr(ml_dtypes, name):
+        pytest.skip(f"ml_dtypes {ml_dtypes.__version__} has no {name}")
     x = np.zeros(3, dtype_named(name))
     with pytest.raises(errors.UnimplementedError, match=rf"{name} needs PJRT API .* 0\.81"):
         cpu.put(x)
     assert_same(xlaplug.create_client(make_fake(MINOR=120)).put(x), x)
+
+
+def test_a_dtype_newer_than_ml_dtypes(monkeypatch):
+    monkeypatch.delattr(ml_dtypes, "int1", raising=False)
+    with pytest.raises(errors.FailedPreconditionError, match=r"no int1\. Upgrade it"):
+        _ = ArrayType("int1", (2,)).dtype
 
 
 def test_a_buffer_of_one_value_is_that_value(cpu):

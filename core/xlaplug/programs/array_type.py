@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlaplug.errors import FailedPreconditionError
+
 # NumPy's or ml_dtypes' name: (MLIR's name, the number of XLA's PrimitiveType)
 _ELEMENT_TYPES = {
     "bool": ("i1", 1),
@@ -59,7 +61,12 @@ class ArrayType(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = np.dtype(getattr(module_of(self.dtype_name), self.dtype_name))
+        if (scalar := getattr(module_of(self.dtype_name), self.dtype_name, None)) is None:
+            raise FailedPreconditionError(
+                f"The installed ml_dtypes has no {self.dtype_name}. "
+                "Upgrade it: pip install -U ml_dtypes"
+            )
+        dtype: np.dtype[Any] = np.dtype(scalar)
         return dtype
 
     def __str__(self) -> str:
