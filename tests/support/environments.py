@@ -8,6 +8,7 @@ import sys
 import venv
 from pathlib import Path
 
+from support import doctor_snapshot
 from support.machine import write
 from xlaplug.doctor.examine import diagnose
 from xlaplug.tools.request import Request
@@ -49,6 +50,7 @@ def forwarding_to(library):
 
 class Report:
     def __init__(self, diagnosis):
+        doctor_snapshot.record(diagnosis.as_document())
         self.diagnosis = diagnosis
         self.findings = diagnosis.findings
         assert all(x.fix for x in self.findings if x.severity in ("warning", "error"))

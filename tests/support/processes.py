@@ -4,6 +4,8 @@ import subprocess
 import sys
 from textwrap import dedent
 
+from support import doctor_snapshot
+
 
 def run_python(*parts, bare=False, **variables):
     """Run a script in a new process, for what a process can do only once or may not survive."""
@@ -30,7 +32,10 @@ def document_of(result):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
 
-    return json.loads(result.stdout, parse_constant=refuse)
+    document = json.loads(result.stdout, parse_constant=refuse)
+    if "findings" in document:
+        doctor_snapshot.record(document)
+    return document
 
 
 def _run(arguments, variables):
