@@ -1,6 +1,7 @@
 """Everything that xlaplug raises: one class for each PJRT status, under `Error`."""
 
-from typing import ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 __all__ = [
     "AbortedError",
@@ -27,15 +28,98 @@ __all__ = [
 
 
 class Error(Exception):
-    """The base of everything that xlaplug raises. `code` is the number of its PJRT status."""
+    """The base class of everything that xlaplug raises. `str(error)` has the summary and the hint.
+
+    Attributes:
+        summary: What happened.
+        hint: What to do about it, or None.
+        code: The number of the PJRT status.
+        variable: The environment variable that is at fault, or None.
+        options: The names of the create options that are at fault.
+        requirement: The package whose installation would fix it, as pip spells it, or None.
+    """
 
     code: ClassVar[int] = 2
 
-    def _explained(self, before: str = "", after: str = "") -> Self:
-        """An error of the same class, with its words kept between ours."""
-        error = type(self)("\n".join(filter(None, (before + str(self).rstrip(), after))))
+    # These defaults also serve a subclass whose constructor does not call this one.
+    hint: str | None = None
+    variable: str | None = None
+    options: Sequence[str] = ()
+    requirement: str | None = None
+    # The part of the summary that a plugin or a library wrote. No other text may be matched.
+    _upstream: str | None = None
+    _summary: str | None = None
+
+    def __init__(
+        self,
+        *args: object,
+        hint: str | None = None,
+        variable: str | None = None,
+        options: Sequence[str] = (),
+        requirement: str | None = None,
+    ) -> None:
+        super().__init__(*args)
+        self.variable, self.options, self.requirement = variable, tuple(options), requirement
+        if hint:
+            self._set_text(super().__str__(), hint)
+
+    @property
+    def summary(self) -> str:
+        return str(self) if self._summary is None else self._summary
+
+    @summary.setter
+    def summary(self, text: str) -> None:
+        self._summary = text
+
+    def _set_text(self, summary: str, hint: str | None) -> None:
+        self.summary, self.hint = summary, hint or None
+        is_one_sentence = (
+            summary.endswith((".", "?")) and "\n" not in summary and not self._upstream
+        )
+        self.args = ((" " if is_one_sentence else "\n").join(filter(None, (summary, hint))),)
+
+    def _quoting(self, upstream: str) -> Self:
+        """Record the part of the summary that a plugin or a library wrote, and return self."""
+        self._upstream = upstream
+        if self.hint:
+            self._set_text(self.summary, self.hint)
+        return self
+
+    def _with_context(self, before: str = "", detail: str = "", *, hint: str = "") -> Self:
+        """Return a copy with text before the summary, a line after it, or a further hint."""
+        error = type(self).__new__(type(self))
         vars(error).update(vars(self))
+        error._set_text(
+            "\n".join(filter(None, (before + self.summary.rstrip(), detail))),
+            "\n".join(filter(None, (self.hint, hint))),
+        )
         return error
+
+    def _to_data(self) -> dict[str, Any]:
+        """Return what `_from_data` needs to rebuild this error in another process, as JSON data."""
+        kind = next(x for x in type(self).__mro__ if x.__module__ == __name__)
+        fields = {name: getattr(self, name, None) for name in _FIELD_TYPES}
+        known = {k: v for k, v in fields.items() if isinstance(v, _FIELD_TYPES[k])}
+        return {"type": kind.__name__, **known}
+
+    @staticmethod
+    def _from_data(data: Mapping[str, Any]) -> "Error":
+        """The data may come from the network, so anything of the wrong type is left out."""
+        error: Error = globals()[data["type"] if data.get("type") in __all__ else "UnknownError"](
+            ""
+        )
+        for name, kind in _FIELD_TYPES.items():
+            if isinstance(value := data.get(name), kind):
+                setattr(error, name, tuple(map(str, value)) if name == "options" else value)
+        error._set_text(error.summary, error.hint)
+        return error
+
+
+_FIELD_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("summary", "hint", "variable", "requirement", "_upstream"), str),
+    "options": list | tuple,
+    "rank": int,
+}
 
 
 class CancelledError(Error):
@@ -113,8 +197,8 @@ class SharingError(InvalidArgumentError, BufferError):
 class RankFailedError(AbortedError):
     """A process of the job died, failed, or left while it was needed. `rank` says which."""
 
-    def __init__(self, message: str, rank: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, rank: int | None = None, **fields: Any) -> None:
+        super().__init__(message, **fields)
         self.rank = rank
 
 

@@ -26,7 +26,9 @@ def checked_path(name: str | os.PathLike[str]) -> Path:
     with suppress(UnicodeError):
         if b"\0" not in (raw := os.fsencode(name)) and len(raw) <= _MAX_PATH:
             return Path(os.path.expanduser(name))
-    raise InvalidArgumentError(f"{shown(os.fspath(name))} is no path. Give the name of a file.")
+    raise InvalidArgumentError(
+        f"{shown(os.fspath(name))} is no path.", hint="Give the name of a file."
+    )
 
 
 def as_stored(path: Path) -> Path:
@@ -53,7 +55,9 @@ def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None =
             if limit is None and stat.S_ISREG(mode):
                 return file.read()
             if (stat.S_ISCHR(mode) or stat.S_ISBLK(mode)) and not file.isatty() and file.peek(1):
-                raise InvalidArgumentError(f"Cannot read {subject}: it is a device. Name a file.")
+                raise InvalidArgumentError(
+                    f"Cannot read {subject}: it is a device.", hint="Name a file."
+                )
             data = bytearray()
             while chunk := file.read1(_CHUNK):
                 data += chunk
@@ -61,10 +65,13 @@ def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None =
                     raise _too_long(subject, limit)
             return bytes(data)
     except OSError as failure:
-        raise NotFoundError(f"Cannot read {subject}: {failure.strerror}. Check the path.") from None
+        raise NotFoundError(
+            f"Cannot read {subject}: {failure.strerror}.", hint="Check the path."
+        ) from None
     except MemoryError:
         raise ResourceExhaustedError(
-            f"Cannot read {subject}: it does not fit in memory. Check that it is the right file."
+            f"Cannot read {subject}: it does not fit in memory.",
+            hint="Check that it is the right file.",
         ) from None
 
 

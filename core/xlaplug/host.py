@@ -42,7 +42,9 @@ def sysroot() -> Path:
     """The folder whose `sys/`, `proc/` and `dev/` describe the hardware."""
     root = Path(os.path.expanduser(setting("XLAPLUG_SYSROOT") or "/"))
     if not os.path.isdir(root):
-        raise NotFoundError(f"XLAPLUG_SYSROOT is {root}, which is no folder. Correct or unset it.")
+        raise NotFoundError(
+            f"XLAPLUG_SYSROOT is {root}, which is no folder.", hint="Correct or unset it."
+        )
     return root
 
 

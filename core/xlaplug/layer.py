@@ -28,4 +28,4 @@ def _installed(name: str) -> Path:
     native = find_spec("xlaplug._native")
     if native and native.origin and (path := Path(native.origin).with_name(name)).exists():
         return path
-    raise NotFoundError(f"This installation of xlaplug lacks {name}. Reinstall it.")
+    raise NotFoundError(f"This installation of xlaplug lacks {name}.", hint="Reinstall it.")

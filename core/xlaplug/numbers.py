@@ -15,5 +15,5 @@ def whole(subject: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
                 return number
             bound = f" to {limit - 1}"
     raise InvalidArgumentError(
-        f"{subject} has {reprlib.repr(value)}. Give a whole number from {least}{bound}."
+        f"{subject} has {reprlib.repr(value)}.", hint=f"Give a whole number from {least}{bound}."
     )

@@ -22,6 +22,7 @@ def _count_in_flags(flags: str) -> int | None:
 
 class CpuPlugin(DevicePlugin):
     priority = 0
+    is_accelerator = False
     library_patterns = ("xla_cpu_pjrt*.so", "*pjrt_c_api_cpu_plugin*.so")
     known_failures = MappingProxyType(
         {
@@ -51,7 +52,7 @@ class CpuPlugin(DevicePlugin):
         for library in host.find_installed("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"):
             return str(library)
         raise errors.NotFoundError(
-            "The CPU plugin's library is not installed. Run: pip install xla-cpu-pjrt"
+            "The CPU plugin's library is not installed.", hint="Run: pip install xla-cpu-pjrt"
         )
 
     def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:

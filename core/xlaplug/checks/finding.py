@@ -31,8 +31,8 @@ class Finding:
         texts = (self.id, self.message, self.fix, self.command, *self.explains)
         if self.severity not in get_args(Severity) or not all(type(x) is str for x in texts):
             raise InvalidArgumentError(
-                f"The finding {self.id!r} is malformed. Give texts, and one of the severities "
-                f"{', '.join(get_args(Severity))}."
+                f"The finding {self.id!r} is malformed.",
+                hint=f"Give texts, and one of the severities {', '.join(get_args(Severity))}.",
             )
 
     @property

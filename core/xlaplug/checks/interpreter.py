@@ -45,7 +45,7 @@ def interpreter_at(stated: str, timeout: float | None) -> Interpreter:
         if os.path.islink(path) and not os.path.exists(path):
             problem = f"links to {os.path.realpath(path)}, which is gone"
         raise NotFoundError(
-            f"{path or repr(path)} {problem}. Give a working interpreter, or remake it."
+            f"{path or repr(path)} {problem}.", hint="Give a working interpreter, or remake it."
         )
 
     with tempfile.TemporaryFile() as answer:
@@ -65,8 +65,8 @@ def interpreter_at(stated: str, timeout: float | None) -> Interpreter:
         except ValueError:
             words = words or "it gave no answer"
     raise FailedPreconditionError(
-        f"{executable} does not run as Python 3.7 or later: {words}\n"
-        "Give a working interpreter, and check PYTHONHOME."
+        f"{executable} does not run as Python 3.7 or later: {words}",
+        hint="Give a working interpreter, and check PYTHONHOME.",
     )
 
 

@@ -19,7 +19,7 @@ def read_known(path: str) -> dict[str, str]:
             try:
                 rules = select_rules([entry[1]])
             except InvalidArgumentError as error:
-                raise error._explained(f"In {path}: ") from None
+                raise error._with_context(f"In {path}: ") from None
             known |= {rule.name: entry[2].strip() or f"listed in {path}" for rule in rules}
     return known
 
@@ -30,7 +30,7 @@ def read_earlier(path: str) -> dict[str, str]:
         return {str(x["rule"]): str(x["verdict"]) for x in text.parse_json(saved)["results"]}
     except (ValueError, KeyError, TypeError):
         raise InvalidArgumentError(
-            f"{path} is not a report. Make one with: xlaplug check PLUGIN --json > {path}"
+            f"{path} is not a report.", hint=f"Make one with: xlaplug check PLUGIN --json > {path}"
         ) from None
 
 

@@ -77,7 +77,8 @@ class Coordinator:
         """Publish a value. Without `overwrite`, a key can be put only once."""
         if not self._keys.put(_bytes(key, "key"), _bytes(value, "value"), overwrite=overwrite):
             raise errors.AlreadyExistsError(
-                f"The key {_shown(key)} has a value already. Use another, or pass overwrite=True."
+                f"The key {_shown(key)} has a value already.",
+                hint="Use another, or pass overwrite=True.",
             )
 
     def get(self, key: Data, timeout: float | None = None) -> bytes:
@@ -111,10 +112,10 @@ class Coordinator:
         """Call this at every step. After a SIGTERM to any rank it is true once, at one step."""
         if not self._preemption:
             raise errors.FailedPreconditionError(
-                "Preemption sync is off. Pass preemption_sync=True to Coordinator.start."
+                "Preemption sync is off.", hint="Pass preemption_sync=True to Coordinator.start."
             )
         if not hasattr(step, "__index__"):
-            raise errors.InvalidArgumentError(f"The step is {step!r}. Give an integer.")
+            raise errors.InvalidArgumentError(f"The step is {step!r}.", hint="Give an integer.")
         if self._membership.ending:
             self._membership.check()
         return self._preemption.reached(operator.index(step))
@@ -153,14 +154,14 @@ class Coordinator:
     def _shared_on(self, terms: Terms) -> "Coordinator":
         if not self._lasts_until_exit:
             raise errors.AlreadyExistsError(
-                f"This process has already joined the job as rank {self.world.rank}. Use "
-                "Coordinator.current(), or close that first."
+                f"This process has already joined the job as rank {self.world.rank}.",
+                hint="Use Coordinator.current(), or close that first.",
             )
         wanted = replace(self._membership.terms, timeout=terms.timeout)
         if terms != wanted:
             raise errors.FailedPreconditionError(
-                "create_client has already joined this job, on other terms. Call "
-                "Coordinator.start before it."
+                "create_client has already joined this job, on other terms.",
+                hint="Call Coordinator.start before it.",
             )
         self._membership.terms = wanted
         return self
@@ -177,7 +178,8 @@ class Coordinator:
 
     def __reduce__(self) -> str:
         raise errors.FailedPreconditionError(
-            "A coordinator cannot be pickled or copied. Call Coordinator.start in each process."
+            "A coordinator cannot be pickled or copied.",
+            hint="Call Coordinator.start in each process.",
         )
 
 
@@ -201,7 +203,7 @@ def _bytes(data: object, what: str) -> bytes:
     if isinstance(data, bytes | bytearray | memoryview):
         return bytes(data)
     raise errors.InvalidArgumentError(
-        f"The {what} is of type {type(data).__name__}. Give bytes or text."
+        f"The {what} is of type {type(data).__name__}.", hint="Give bytes or text."
     )
 
 

@@ -42,8 +42,9 @@ def endpoint_of(world: World) -> Endpoint:
     has_remote_ranks = world._is_stated("local_size") and world.local_size < world.size
     if has_remote_ranks and world.sources.get("address") == DEFAULT:
         raise InvalidArgumentError(
-            f"This host runs {world._shown('local_size')} of {world._shown('size')} processes, but "
-            "nothing says where rank 0 is. Set MASTER_ADDR to its host, on every rank."
+            f"This host runs {world._shown('local_size')} of {world._shown('size')} processes, "
+            "but nothing says where rank 0 is.",
+            hint="Set MASTER_ADDR to its host, on every rank.",
         )
     # A lone process has nobody to tell its port, and need not compete for the usual one.
     alone = world.size == 1 and world.port == DEFAULT_PORT and not world._is_stated("port")
@@ -60,8 +61,8 @@ def host_name(address: object, shown: str) -> str:
     name = str(address).strip().removeprefix("[").removesuffix("]")
     if not (_as_ip(name) or re.fullmatch(r"(?:[\w-]{1,63}\.)*+[\w-]{0,63}", name)) or not name:
         raise InvalidArgumentError(
-            f"The coordinator's address is {shown}. Give a host's name or IP address alone; the "
-            "port goes in XLA_COORDINATOR_PORT."
+            f"The coordinator's address is {shown}.",
+            hint="Give a host's name or IP address alone; the port goes in XLA_COORDINATOR_PORT.",
         )
     return name
 
@@ -75,8 +76,8 @@ def _check_ranks_differ(world: World) -> None:
     else:
         return
     raise InvalidArgumentError(
-        f"The job has {world._shown('size')} processes, but nothing says which one this is. Set "
-        f"{missing}, or start the job with `xlaplug launch`."
+        f"The job has {world._shown('size')} processes, but nothing says which one this is.",
+        hint=f"Set {missing}, or start the job with `xlaplug launch`.",
     )
 
 
@@ -115,8 +116,8 @@ def _bind(host: str, port: int) -> socket.socket:
 def _cannot_listen(endpoint: Endpoint, failure: OSError) -> Error:
     if failure.errno != errno.EADDRINUSE:
         return UnavailableError(
-            f"Rank 0 cannot listen on {endpoint}: {failure.strerror}. Check MASTER_ADDR and "
-            "XLA_COORDINATOR_PORT."
+            f"Rank 0 cannot listen on {endpoint}: {failure.strerror}.",
+            hint="Check MASTER_ADDR and XLA_COORDINATOR_PORT.",
         )
     return UnavailableError(
         f"Rank 0 cannot listen on port {endpoint.port}: it is in use by "

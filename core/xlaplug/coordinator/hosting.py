@@ -60,7 +60,8 @@ class Hosting:
             last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise UnavailableError(
                 f"The coordinator's process ended with status {status} before rank 0 could join. "
-                f"{last_words}\nStart the job again, and see whether another rank failed first."
+                f"{last_words}",
+                hint="Start the job again, and see whether another rank failed first.",
             )
 
     def __enter__(self) -> Self:
@@ -82,5 +83,6 @@ def _check_descriptors(size: int) -> None:
     if 0 <= limit < needed:
         raise ResourceExhaustedError(
             f"A coordinator for {size} ranks needs {needed} open files, and the hard limit is "
-            f"{limit}. Raise it for rank 0: ulimit -Hn {needed}"
+            f"{limit}.",
+            hint=f"Raise it for rank 0: ulimit -Hn {needed}",
         )

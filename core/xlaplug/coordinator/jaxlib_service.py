@@ -31,7 +31,8 @@ def load() -> Any:
             import_jaxlib("jaxlib.utils").absl_set_min_log_level(_WARNING)
     except (ImportError, AttributeError) as failure:
         raise errors.FailedPreconditionError(
-            f"The coordinator needs jaxlib 0.10 or later: {failure}. Run: pip install -U jax"
+            f"The coordinator needs jaxlib 0.10 or later: {failure}.",
+            hint="Run: pip install -U jax",
         ) from None
     return module
 
@@ -39,8 +40,8 @@ def load() -> Any:
 def check_supports_tls() -> None:
     if "mtls_cert_file" not in load().get_distributed_runtime_service.__doc__:
         raise errors.UnimplementedError(
-            "Mutual TLS is asked for, but this jaxlib lacks it, and the job would run "
-            'unprotected. Run, on Python 3.12 or later: pip install "jax>=0.12.1"'
+            "Mutual TLS is asked for, but this jaxlib lacks it, and the job would run unprotected.",
+            hint='Run, on Python 3.12 or later: pip install "jax>=0.12.1"',
         )
 
 

@@ -66,8 +66,9 @@ class _Applicant:
                 return self._attempt(deadline)
             except wire.GarbledError:
                 raise errors.UnavailableError(
-                    f"What listens at {self._terms.endpoint} is not an xlaplug coordinator. Set "
-                    "XLA_COORDINATOR_PORT to a port that is free on rank 0's host, on every rank."
+                    f"What listens at {self._terms.endpoint} is not an xlaplug coordinator.",
+                    hint="Set XLA_COORDINATOR_PORT to a port that is free on rank 0's host, on "
+                    "every rank.",
                 ) from None
             except OSError as failure:
                 if self._hosting:
@@ -153,12 +154,13 @@ class _Applicant:
         where = f"The coordinator at {self._terms.endpoint}"
         if wire.field(greeting, "version", int) != wire.VERSION:
             raise errors.FailedPreconditionError(
-                f"{where} is of another release of xlaplug. Install the same one on every host."
+                f"{where} is of another release of xlaplug.",
+                hint="Install the same one on every host.",
             )
         if (secure := wire.field(greeting, "tls", bool)) != bool(self._terms.tls):
             raise errors.UnauthenticatedError(
-                f"{where} {'requires' if secure else 'does not use'} mutual TLS, unlike this rank. "
-                "Set the JAX_MTLS_ variables on every rank or on none."
+                f"{where} {'requires' if secure else 'does not use'} mutual TLS, unlike this rank.",
+                hint="Set the JAX_MTLS_ variables on every rank or on none.",
             )
 
     def _fetch_key(self, deadline: Deadline) -> str:
@@ -179,9 +181,10 @@ class _Applicant:
                 answer = Connection(secured).receive("key", Deadline(PATIENCE))
             except (ssl.SSLError, ConnectionError) as failure:
                 raise errors.UnauthenticatedError(
-                    f"Mutual TLS with the coordinator at {self._terms.endpoint} failed: {failure}\n"
-                    f"Check that both sides trust the authority behind {tls.cert_file} and behind "
-                    f"rank 0's certificate, and that the latter names {self._terms.endpoint.name}."
+                    f"Mutual TLS with the coordinator at {self._terms.endpoint} failed: {failure}",
+                    hint=f"Check that both sides trust the authority behind {tls.cert_file} and "
+                    "behind rank 0's certificate, and that the latter names "
+                    f"{self._terms.endpoint.name}.",
                 ) from None
         return str(wire.field(answer, "key", str))
 
@@ -190,16 +193,17 @@ class _Applicant:
         source = world.sources["job_id"] if world._is_stated("job_id") else "XLAPLUG_JOB_ID"
         return errors.PermissionDeniedError(
             f"The coordinator at {self._terms.endpoint} belongs to another job: its job id is not "
-            f"this rank's ({source}). Give each job its own XLA_COORDINATOR_PORT, and all of one "
-            "job's ranks the same id."
+            f"this rank's ({source}).",
+            hint="Give each job its own XLA_COORDINATOR_PORT, and all of one job's ranks the same "
+            "id.",
         )
 
     def _never_answered(self, failure: OSError) -> errors.Error:
         world = self._terms.world
         return errors.DeadlineExceededError(
             f"Rank {world.rank} waited {self._terms.timeout:g} s for the coordinator of rank 0 at "
-            f"{self._terms.endpoint}, but {self._obstacle} ({failure.strerror or failure}).\n"
-            f"Check that rank 0 started and has not failed, that its host is "
+            f"{self._terms.endpoint}, but {self._obstacle} ({failure.strerror or failure}).",
+            hint="Check that rank 0 started and has not failed, that its host is "
             f"{world._shown('address')} or else set MASTER_ADDR, and that no firewall blocks port "
-            f"{world._shown('port')}."
+            f"{world._shown('port')}.",
         )

@@ -25,7 +25,8 @@ class Keys:
         path = self._path_of(key)
         if len(path) + len(value) > _SIZE_LIMIT:
             raise errors.InvalidArgumentError(
-                f"The value has {len(value)} bytes, and the limit is nearly 2 GiB. Split it."
+                f"The value has {len(value)} bytes, and the limit is nearly 2 GiB.",
+                hint="Split it.",
             )
         with suppress(errors.AlreadyExistsError):
             self.membership.call(lambda c: c.key_value_set_bytes(path, value, overwrite))

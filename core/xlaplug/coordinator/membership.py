@@ -52,8 +52,8 @@ class Membership:
                 raise
         except OSError as failure:
             raise errors.UnavailableError(
-                f"Cannot join the coordinator: {failure}. Check the limits on open files and "
-                "processes, and that TMPDIR is writable."
+                f"Cannot join the coordinator: {failure}.",
+                hint="Check the limits on open files and processes, and that TMPDIR is writable.",
             ) from failure
 
     def _assemble(self, deadline: Deadline) -> None:
@@ -70,7 +70,8 @@ class Membership:
         self.check()
         raise errors.DeadlineExceededError(
             f"The coordinator at {self.terms.endpoint} admitted rank {self.terms.world.rank}, but "
-            "the job did not start. Check whether a rank or rank 0's host is paused or overloaded."
+            "the job did not start.",
+            hint="Check whether a rank or rank 0's host is paused or overloaded.",
         )
 
     def check(self) -> None:
@@ -112,8 +113,8 @@ class Membership:
         if deadline:
             raise TimeoutError
         raise errors.DeadlineExceededError(
-            f"The coordinator at {self.terms.endpoint} gave no answer in {limit.duration:g} s. "
-            "Check whether rank 0's host is paused or overloaded."
+            f"The coordinator at {self.terms.endpoint} gave no answer in {limit.duration:g} s.",
+            hint="Check whether rank 0's host is paused or overloaded.",
         )
 
     def close(self, failure: BaseException | None = None) -> None:
@@ -174,7 +175,8 @@ class Membership:
         self._is_closed = True
         self.fault = None
         self.ending = errors.FailedPreconditionError(
-            "This coordinator belongs to the process that this one was forked from. Use it there."
+            "This coordinator belongs to the process that this one was forked from.",
+            hint="Use it there.",
         )
         # Left open here, they would hide the parent's death.
         self._control.socket.close()

@@ -17,7 +17,7 @@ from xlaplug.coordinator.keys import Keys
 def check_can_take_sigterm() -> None:
     if threading.current_thread() is not threading.main_thread():
         raise errors.FailedPreconditionError(
-            "Only the main thread can handle SIGTERM. Ask for preemption_sync there."
+            "Only the main thread can handle SIGTERM.", hint="Ask for preemption_sync there."
         )
 
 
@@ -36,8 +36,8 @@ class PreemptionSync:
     def reached(self, step: int) -> bool:
         if signal.getsignal(signal.SIGTERM) != self._on_sigterm:
             raise errors.FailedPreconditionError(
-                "Another handler has replaced that of preemption sync for SIGTERM. Remove that "
-                "call of signal.signal, or make it before Coordinator.start."
+                "Another handler has replaced that of preemption sync for SIGTERM.",
+                hint="Remove that call of signal.signal, or make it before Coordinator.start.",
             )
         with self._steps_may_advance:
             self._last_step = step
@@ -91,8 +91,8 @@ class PreemptionSync:
                     )
                 else:
                     raise errors.DeadlineExceededError(
-                        "A rank got SIGTERM, but not all ranks stated their step in time. Check "
-                        "whether one is paused."
+                        "A rank got SIGTERM, but not all ranks stated their step in time.",
+                        hint="Check whether one is paused.",
                     )
             except errors.Error as failure:
                 self._failure = failure

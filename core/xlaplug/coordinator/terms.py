@@ -36,7 +36,9 @@ def terms_of(
     world = World.from_env() if world is None else world
     for value, kind in ((world, World), (tls, MutualTls)):
         if not isinstance(value, kind | None):
-            raise InvalidArgumentError(f"{value!r} will not do. Give an xlaplug.{kind.__name__}.")
+            raise InvalidArgumentError(
+                f"{value!r} will not do.", hint=f"Give an xlaplug.{kind.__name__}."
+            )
     endpoint = endpoint_of(world)
     if tls := tls or MutualTls._from_env():
         tls._context(server=False)
@@ -62,7 +64,9 @@ def seconds(timeout: object, default: float) -> float:
     if hasattr(timeout, "total_seconds"):
         timeout = timeout.total_seconds()
     if not isinstance(timeout, Real) or timeout != timeout or timeout < 0:
-        raise InvalidArgumentError(f"The time-out is {shown(timeout)}. Give seconds, from 0 up.")
+        raise InvalidArgumentError(
+            f"The time-out is {shown(timeout)}.", hint="Give seconds, from 0 up."
+        )
     return float(timeout) if timeout < jaxlib_service.FOREVER else jaxlib_service.FOREVER
 
 

@@ -44,8 +44,8 @@ class MutualTls:
         ):
             missing = " and ".join(name for name in variables if not getenv(name))
             raise InvalidArgumentError(
-                f"Mutual TLS is asked for, but lacks {missing}. Set all three files, or unset "
-                f"every JAX_MTLS_ variable and {_INSISTS}."
+                f"Mutual TLS is asked for, but lacks {missing}.",
+                hint=f"Set all three files, or unset every JAX_MTLS_ variable and {_INSISTS}.",
             )
         return None
 
@@ -73,8 +73,8 @@ class MutualTls:
             context.load_cert_chain(fields["cert_file"], fields["key_file"], password="")
         except OSError as failure:
             raise InvalidArgumentError(
-                f"Cannot use {reading}: {failure.strerror}. Give PEM files, and the certificate's "
-                "own key without a password."
+                f"Cannot use {reading}: {failure.strerror}.",
+                hint="Give PEM files, and the certificate's own key without a password.",
             ) from None
         return context
 

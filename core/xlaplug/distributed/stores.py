@@ -27,8 +27,9 @@ def as_store(store: Any) -> Store:
     if has("set", "get", "check"):
         return _TorchStore(store)
     raise errors.InvalidArgumentError(
-        f"A {type(store).__name__} is not a store. Give a Coordinator, a torch.distributed store, "
-        "or an object with put(key, value), get(key, timeout) and try_get(key)."
+        f"A {type(store).__name__} is not a store.",
+        hint="Give a Coordinator, a torch.distributed store, or an object with put(key, value), "
+        "get(key, timeout) and try_get(key).",
     )
 
 
@@ -83,6 +84,7 @@ class LoneStore(_Polled):
             return super().get(key, min(timeout, 1))
         except TimeoutError:
             raise errors.FailedPreconditionError(
-                f"The plugin waits for {key!r} from another rank, but it is being tried alone. "
-                "Try it without the job's variables, or give it a probe_options() for one process."
+                f"The plugin waits for {key!r} from another rank, but it is being tried alone.",
+                hint="Try it without the job's variables, or give it a probe_options() for one "
+                "process.",
             ) from None

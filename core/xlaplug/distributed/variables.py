@@ -36,5 +36,6 @@ def read_int(*variables: str) -> Stated[int] | None:
 
 def malformed(stated: Stated[str], form: str) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"{stated.source} is {stated.value[:200]!r}, which is not {form}. Correct or unset it."
+        f"{stated.source} is {stated.value[:200]!r}, which is not {form}.",
+        hint="Correct or unset it.",
     )

@@ -52,7 +52,9 @@ class World:
     def _check(self) -> None:
         for name in ("rank", "size", "local_rank", "local_size", "port"):
             if type(getattr(self, name)) is not int:
-                raise InvalidArgumentError(f"{name} is {shown(getattr(self, name))}. Give an int.")
+                raise InvalidArgumentError(
+                    f"{name} is {shown(getattr(self, name))}.", hint="Give an int."
+                )
         for index, count in (("local_rank", "local_size"), ("rank", "size")):
             if not 0 <= getattr(self, index) < getattr(self, count):
                 raise _contradiction(
@@ -65,11 +67,12 @@ class World:
             )
         if self.size > MAX_SIZE:
             raise InvalidArgumentError(
-                f"The job has {self._shown('size')} processes. Give at most {MAX_SIZE:,}."
+                f"The job has {self._shown('size')} processes.", hint=f"Give at most {MAX_SIZE:,}."
             )
         if not 0 < self.port < 65536:
             raise InvalidArgumentError(
-                f"The coordinator's port is {self._shown('port')}. Give one from 1 to 65535."
+                f"The coordinator's port is {self._shown('port')}.",
+                hint="Give one from 1 to 65535.",
             )
 
     def _is_stated(self, name: str) -> bool:
@@ -133,6 +136,6 @@ def _torchrun_job() -> Stated[str] | None:
 
 def _contradiction(problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"The job's variables contradict each other: {problem}. Set RANK, WORLD_SIZE, LOCAL_RANK "
-        "and LOCAL_WORLD_SIZE together, or unset them all."
+        f"The job's variables contradict each other: {problem}.",
+        hint="Set RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE together, or unset them all.",
     )

@@ -29,8 +29,8 @@ def all_reduce(client: Client) -> dict[str, float | str]:
         if len(wrong := np.flatnonzero(answer != expected)):
             raise DataLossError(
                 f"Device {result.device.id} has {answer[wrong[0]]} at element {wrong[0]} of the "
-                f"sum, not {expected[wrong[0]]}.\n"
-                "Use one device for now, and report this to the plugin's vendor."
+                f"sum, not {expected[wrong[0]]}.",
+                hint="Use one device for now, and report this to the plugin's vendor.",
             )
 
     seconds = []

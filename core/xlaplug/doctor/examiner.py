@@ -21,7 +21,6 @@ from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.loader import Loader
 from xlaplug.checks.packages import Packages
 from xlaplug.doctor import flags, libraries, live, settings
-from xlaplug.doctor.advice import split_advice
 from xlaplug.doctor.api_mismatch import api_mismatch
 from xlaplug.doctor.jax_backend import JaxProbe
 from xlaplug.doctor.job import job_checks
@@ -32,8 +31,10 @@ from xlaplug.doctor.report import Diagnosis, Examination
 from xlaplug.doctor.subjects import Subject, subjects_of
 from xlaplug.errors import Error
 from xlaplug.isolation.child import Report
+from xlaplug.options.source import SourceKind
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.discovery import discover
+from xlaplug.plugins.entry_points import CorruptPackageWarning
 from xlaplug.plugins.hooks import call_dict_hook
 from xlaplug.plugins.listing import list_catalog
 from xlaplug.tools.request import Request
@@ -76,9 +77,10 @@ class _Examiner:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             self._catalog = discover()
-        for text in (str(x.message) for x in caught if str(x.message).startswith("Skipped ")):
-            self._findings.append(Finding("metadata-corrupt", "warning", *split_advice(text, "")))
-        warnings.filterwarnings("ignore", "Skipped ")
+        for warning in (x.message for x in caught if isinstance(x.message, CorruptPackageWarning)):
+            error = warning.args[0]
+            self._findings.append(Finding("metadata-corrupt", "warning", error.summary, error.hint))
+        warnings.simplefilter("ignore", CorruptPackageWarning)
         listed = list_catalog(self._catalog)
         self._default = next((info.name for info in listed if info.default), None)
         self._packages = Packages(python)
@@ -89,7 +91,7 @@ class _Examiner:
         # JAX starts every backend, and nothing has checked whether those chips are free.
         examined = {subject.info.name for subject in self._subjects}
         self._has_unexamined_chips = any(
-            x.chips and x.priority and x.name not in examined for x in listed
+            x.chips and x.is_accelerator and x.name not in examined for x in listed
         )
         self._stop_clock()
 
@@ -100,7 +102,7 @@ class _Examiner:
         jax = None
         if with_frameworks and self._packages.get("jax"):
             jax = JaxProbe(self._python, self._packages, variables, stack)
-        is_plain = not any(s.info.priority != 0 and s.checkup.needed for s in self._subjects)
+        is_plain = not any(s.info.is_accelerator and s.checkup.needed for s in self._subjects)
         if jax and is_plain and not self._has_unexamined_chips:
             jax.release(may_start_backends=True)
 
@@ -151,7 +153,7 @@ class _Examiner:
             check("the variables", settings.option_variables, guard, checkup.needed)
             if checkup.needed and subject.is_accelerator and self._packages.get("jax"):
                 check("JAX's options", settings.options_for_every_plugin, name, guard.option_schema)
-        if checkup.needed or subject.info.priority != 0:
+        if checkup.needed or subject.info.is_accelerator:
             check("the libraries", libraries.linking, checkup)
             check("the symbols", libraries.exported_symbols, checkup)
 
@@ -227,7 +229,7 @@ class _Examiner:
 
     def _scope_of(self) -> Scope:
         origins = (candidate.origin for group in self._catalog.values() for candidate in group)
-        names = [origin.rpartition(" ")[2] for origin in origins if " " in origin]
+        names = [origin.name for origin in origins if origin.is_installed]
         owners = [x.name for x in map(self._packages.get, names) if x and x.name != "xlaplug"]
         return Scope(owners, (x for plugin in self._classes for x in plugin.package_patterns))
 
@@ -268,7 +270,9 @@ class _Examiner:
             if "api_version" in subject.probed:
                 facts["PJRT API"] = subject.probed["api_version"]
             # What the plugin chose itself, such as a rank's number, is meant to differ.
-            stated = {k: v for k, v in subject.settings.items() if not v.source.endswith("()")}
+            stated = {
+                k: v for k, v in subject.settings.items() if v.source.kind is not SourceKind.PLUGIN
+            }
             facts |= {f"option {name}": str(value) for name, (value, _) in stated.items()}
         for subject in self._subjects:
             facts |= subject.checkup._notes

@@ -15,7 +15,6 @@ from xlaplug.doctor.subjects import Subject
 from xlaplug.errors import DeadlineExceededError
 from xlaplug.host import getenv
 from xlaplug.isolation.parent import Outcome, error_lines
-from xlaplug.plugins.environment import ORIGINS
 from xlaplug.plugins.listing import SELECTOR
 
 # For each step of the probe: the stages passed before it, its finding, and what did not happen.
@@ -40,7 +39,7 @@ def try_plugin(
         fix = f"To try it anyway: xlaplug doctor {info.name}" if found else ""
         return [Finding("no-chips", "info", message, fix)], stages(int(found), failed=False)
     if info.problem:
-        finding = _unavailable(subject, info.problem)
+        finding = _unavailable(subject, str(info.problem))
         return [finding], stages(0, failed=finding.severity != "info")
     if reason := subject.checkup._reason_not_to_probe:
         message = f"{info.name} was not started, since {reason}."
@@ -52,7 +51,7 @@ def try_plugin(
         return [_success(subject), *_collective(subject)], stages(len(STAGES), failed=False)
     findings = list(_failure(subject, outcome))
     # Flags are for the accelerator's XLA, which may be newer than that of the spare plugin.
-    if findings[0].id == "flag-refused" and info.priority == 0 and not subject.is_wanted:
+    if findings[0].id == "flag-refused" and not info.is_accelerator and not subject.is_wanted:
         message = f"{info.name} was not started, since it does not know all of the flags."
         return [Finding("probe-skipped", "info", message)], stages(1, failed=False)
     return findings, stages(_step_of(outcome)[0], failed=True)
@@ -63,7 +62,7 @@ def _unavailable(subject: Subject, problem: str) -> Finding:
     severity: Severity = (
         "error" if subject.checkup.needed else "warning" if info.library else "info"
     )
-    has_chips = info.chips and info.origin not in ORIGINS and severity != "info"
+    has_chips = info.chips and not info.origin.is_variable and severity != "info"
     chips = f" has {info.chips} chip(s) but" if has_chips else ""
     message, fix = split_advice(problem, f"Correct it, or set {SELECTOR}.")
     message, command = f"{info.name}{chips} cannot be used: {message}", ""
@@ -71,7 +70,7 @@ def _unavailable(subject: Subject, problem: str) -> Finding:
         return Finding("plugin-unavailable", severity, message)
     if wanted := re.fullmatch(r'Run: pip install "?([^" ]+)"?', fix):
         fix, command = "Install it.", subject.checkup.installer().install(wanted[1])
-    elif variable := next(filter(getenv, (info.library_origin or "", info.origin)), None):
+    elif variable := next(filter(getenv, (info.library_origin or "", str(info.origin))), None):
         command = shell.unset(variable)
     explains = ON_JAX if subject.is_accelerator else ()
     return Finding("plugin-unavailable", severity, message, fix, command=command, explains=explains)

@@ -33,8 +33,8 @@ def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
     report(has_answered=True)
     if answer != [(x + x).tolist()]:
         raise DataLossError(
-            f"It gave a wrong answer: {answer} for x + x, which is {[(x + x).tolist()]}.\n"
-            "Do not use this plugin; report this to its vendor."
+            f"It gave a wrong answer: {answer} for x + x, which is {[(x + x).tolist()]}.",
+            hint="Do not use this plugin; report this to its vendor.",
         )
     if len(client.devices) > 1:
         report(step="collective")

@@ -16,9 +16,9 @@ from xlaplug.options.resolution import Setting, values_of
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog
-from xlaplug.plugins.environment import ORIGINS
-from xlaplug.plugins.listing import SELECTOR, PluginInfo, describe_chosen
+from xlaplug.plugins.listing import SELECTOR, Listing, describe_chosen
 from xlaplug.plugins.lookup import look_up
+from xlaplug.plugins.origin import OriginKind
 from xlaplug.text import setting
 from xlaplug.tools.request import Request, command_line_layer
 
@@ -27,7 +27,7 @@ from xlaplug.tools.request import Request, command_line_layer
 class Subject:
     """`is_wanted` is for a plugin that is the default or was named. Others need chips to start."""
 
-    info: PluginInfo
+    info: Listing
     request: Request
     is_wanted: bool
     guards: tuple[DevicePlugin, ...]
@@ -38,22 +38,24 @@ class Subject:
     @property
     def is_accelerator(self) -> bool:
         """One that a framework would find by itself."""
-        is_named = self.info.origin in (*ORIGINS, "path", "unknown", SELECTOR)
-        return self.info.priority != 0 and not is_named
+        origin = self.info.origin
+        return self.info.is_accelerator and (
+            origin.is_installed or origin.kind is OriginKind.REGISTERED
+        )
 
 
 def subjects_of(
     request: Request,
     catalog: Catalog,
-    listed: list[PluginInfo],
+    listed: list[Listing],
     python: Interpreter,
     packages: Packages,
 ) -> list[Subject]:
     default = next((info for info in listed if info.default), None)
 
-    def subject(info: PluginInfo, spec: str, is_wanted: bool) -> Subject:
+    def subject(info: Listing, spec: str, is_wanted: bool) -> Subject:
         options = request.options if is_wanted else ()
-        is_wanted = is_wanted or (info.priority != 0 and info.name == _named_to_jax(catalog))
+        is_wanted = is_wanted or (info.is_accelerator and info.name == _named_to_jax(catalog))
         guards: tuple[DevicePlugin, ...] = ()
         settings: dict[str, Setting] = {}
         with suppress(Error):
@@ -68,7 +70,7 @@ def subjects_of(
             default and info.priority is not None and info.priority < (default.priority or 0)
         )
         is_spare = info.library is None and (
-            outranked or (python.is_foreign and info.priority == 0)
+            outranked or (python.is_foreign and not info.is_accelerator)
         )
         library = Path(info.library) if info.library and os.path.isfile(info.library) else None
         needed = is_wanted or (info.chips != 0 and not is_spare)

@@ -40,12 +40,11 @@ def serve(request: dict[str, Any]) -> None:
         try:
             resolve_name(request["task"])(report, **request["arguments"])
         except errors.Error as error:
-            kind = next(c for c in type(error).__mro__ if c.__module__ == errors.__name__)
-            report(_raised={"type": kind.__name__, "message": str(error)})
+            report(_raised=error._to_data())
         except Exception as failure:
             traceback.print_exc()
-            message = f"Unexpected {failure!r}. Run again with --verbose for the traceback."
-            report(_raised={"type": "InternalError", "message": message})
+            hint = "Run again with --verbose for the traceback."
+            report(_raised=errors.InternalError(f"Unexpected {failure!r}.", hint=hint)._to_data())
         else:
             report(_finished=True)
 

@@ -1,7 +1,6 @@
 import errno
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from xlaplug import errors
+from xlaplug.upstream import Upstream
 
 # The child imports what this process would, even where sys.path was changed at run time.
 _BOOTSTRAP = (
@@ -22,9 +22,6 @@ _BOOTSTRAP = (
     "from xlaplug.isolation.child import serve; serve(request)"
 )
 _LOG_LIMIT = 1 << 20
-_LOG_PREFIX = re.compile(r"^(?:[IWEF]\d{4} |\d{4}-\d\d-\d\d ).*?:\d+\] ")
-_ERROR_LINE = re.compile(r"^E\d{4} |^[\d\-:. ]+ E ")
-_FATAL_LINE = re.compile(r"^F\d{4} |^[\d\-:. ]+ F |^ERROR: |^usage: |what\(\):")
 
 
 @dataclass(frozen=True)
@@ -75,14 +72,14 @@ def run_isolated(
             report, output = read_answers(answers), read_tail(log)
     except OSError as failure:
         raise errors.UnavailableError(
-            f"Cannot run a child process: {failure}. Check that TMPDIR is writable and has room."
+            f"Cannot run a child process: {failure}.",
+            hint="Check that TMPDIR is writable and has room.",
         ) from failure
 
     for warning in report.pop("_warnings", ()):
         warnings.warn(warning, stacklevel=2)
     if raised := report.pop("_raised", None):
-        kind = getattr(errors, raised["type"], errors.Error)
-        return Outcome(report, kind(raised["message"]), False, output, status)
+        return Outcome(report, errors.Error._from_data(raised), False, output, status)
     if report.pop("_finished", False):
         return Outcome(report, None, False, output, status)
     return Outcome(report, _death(status, timeout, output), status is not None, output, status)
@@ -90,11 +87,17 @@ def run_isolated(
 
 def fatal_lines(log: str) -> list[str]:
     """The lines of native output in which a library says why it is about to exit."""
-    return [_LOG_PREFIX.sub("", x).strip() for x in log.splitlines() if _FATAL_LINE.search(x)][:3]
+    return _logged(Upstream.FATAL_LINE, log)
 
 
 def error_lines(log: str) -> list[str]:
-    return [_LOG_PREFIX.sub("", x).strip() for x in log.splitlines() if _ERROR_LINE.search(x)][:3]
+    return _logged(Upstream.ERROR_LINE, log)
+
+
+def _logged(level: Upstream, log: str) -> list[str]:
+    return [
+        Upstream.LOG_PREFIX.remove_from(x).strip() for x in log.splitlines() if level.search(x)
+    ][:3]
 
 
 def signal_name(number: int) -> str:
@@ -144,25 +147,26 @@ def read_tail(file: IO[bytes]) -> str:
 def _death(status: int | None, timeout: float | None, log: str) -> errors.Error:
     if status is None:
         return errors.DeadlineExceededError(
-            f"The plugin gave no answer within {timeout:g} s and was stopped. Allow it longer with "
-            "--timeout, or see its output with --verbose."
+            f"The plugin gave no answer within {timeout:g} s and was stopped.",
+            hint="Allow it longer with --timeout, or see its output with --verbose.",
         )
     ending = describe_status(status)
     last_words = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])[:1000]
     return errors.AbortedError(
-        f"The plugin's process {ending}" + (f": {last_words}" if last_words else ".") + "\n"
-        "Run again with --verbose for all of its output, and report that to the plugin's vendor."
-    )
+        f"The plugin's process {ending}" + (f": {last_words}" if last_words else "."),
+        hint="Run again with --verbose for all of its output, and report that to its vendor.",
+    )._quoting(last_words)
 
 
 def cannot_start(program: str, number: int, reason: str) -> errors.Error:
     if number not in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
         return errors.UnavailableError(
-            f"Cannot start {program}: {reason}. Check the limits on processes and open files."
+            f"Cannot start {program}: {reason}.",
+            hint="Check the limits on processes and open files.",
         )
     advice = "Check its name, its permissions and PATH."
     if " " in program and not os.path.exists(program):
         advice = "Give the command and its arguments as separate words, without quotes around all."
     elif program.endswith(".py"):
         advice = f"Put the interpreter first: python {shlex.quote(program)}"
-    return errors.NotFoundError(f"Cannot run {program!r}: {reason}. {advice}")
+    return errors.NotFoundError(f"Cannot run {program!r}: {reason}.", hint=advice)

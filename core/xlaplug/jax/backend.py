@@ -46,12 +46,12 @@ def join_job() -> Coordinator:
     internals.check_version()
     if internals.is_distributed():
         raise errors.AlreadyExistsError(
-            "JAX has joined a job through jax.distributed.initialize. Leave that call out."
+            "JAX has joined a job through jax.distributed.initialize.", hint="Leave that call out."
         )
     if internals.has_started():
         raise errors.FailedPreconditionError(
-            "JAX has started its devices already. Call initialize_distributed before any "
-            "computation, and before jax.devices()."
+            "JAX has started its devices already.",
+            hint="Call initialize_distributed before any computation, and before jax.devices().",
         )
     coordinator = coordinators.for_client()
     _lend(coordinator)
@@ -92,7 +92,7 @@ def keep_to_own_devices(name: str, world: World) -> None:
         wanted = (config.jax_platforms or name).split(",")
         if {name, *choice.driver.aliases}.isdisjoint(wanted) or not choice.chip_count():
             return
-        raise error._explained(f"JAX cannot be kept to this rank's {name} device. ") from None
+        raise error._with_context(f"JAX cannot be kept to this rank's {name} device. ") from None
     if isinstance(own, list):
         config.update(setting, ",".join(map(str, own)))
 

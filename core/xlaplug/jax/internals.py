@@ -20,8 +20,8 @@ def check_version() -> None:
     release = tuple(map(int, re.findall(r"\d+", version)[:2]))
     if not _OLDEST <= release <= _NEWEST and setting(_OVERRIDE) in (None, "0"):
         raise FailedPreconditionError(
-            f"xlaplug knows the insides of {known}, and this is JAX {version}. Install one of "
-            f"those, upgrade xlaplug, or set {_OVERRIDE}=1 to try anyway."
+            f"xlaplug knows the insides of {known}, and this is JAX {version}.",
+            hint=f"Install one of those, upgrade xlaplug, or set {_OVERRIDE}=1 to try anyway.",
         )
 
 
@@ -83,5 +83,6 @@ def _find(module: str, path: str) -> Any:
     except (ImportError, AttributeError):
         raise FailedPreconditionError(
             f"JAX {import_module('jax').__version__} has no jax._src.{module}.{path}, which "
-            "xlaplug needs. Install another release of JAX, or upgrade xlaplug."
+            "xlaplug needs.",
+            hint="Install another release of JAX, or upgrade xlaplug.",
         ) from None

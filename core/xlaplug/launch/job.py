@@ -43,7 +43,8 @@ def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1
         answers, status = _supervise(json.dumps(request).encode())
     except OSError as failure:
         raise errors.UnavailableError(
-            f"Cannot start the job: {failure}. Check the limits on processes and open files."
+            f"Cannot start the job: {failure}.",
+            hint="Check the limits on processes and open files.",
         ) from failure
 
     if "outcome" in answers:
@@ -55,8 +56,8 @@ def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
     raise errors.AbortedError(
-        f"The process that supervises the ranks {describe_status(status)}, which ended them. See "
-        "the output above, or the system's log for a lack of memory."
+        f"The process that supervises the ranks {describe_status(status)}, which ended them.",
+        hint="See the output above, or the system's log for a lack of memory.",
     )
 
 

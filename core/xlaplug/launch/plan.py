@@ -18,9 +18,11 @@ from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError,
 from xlaplug.host import getenv
 from xlaplug.options.assignments import Text
 from xlaplug.options.resolution import layer_of, values_of, variable_name
+from xlaplug.options.source import COMMAND_LINE
 from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.hooks import call_hook
+from xlaplug.plugins.origin import OriginKind
 from xlaplug.text import setting
 
 _MAX_PROCESSES = 4096
@@ -46,8 +48,8 @@ class Shape:
         _check_range("The node rank", self.node_rank, 0, self.nnodes - 1)
         if self.nnodes > 1 and self.node_rank is None:
             raise InvalidArgumentError(
-                f"A job of {self.nnodes} nodes needs this one's node rank. Give each its own, from "
-                f"0 to {self.nnodes - 1}."
+                f"A job of {self.nnodes} nodes needs this one's node rank.",
+                hint=f"Give each its own, from 0 to {self.nnodes - 1}.",
             )
         _check_range("The port", self.rendezvous()[1], 1, 65535)
 
@@ -55,13 +57,16 @@ class Shape:
         address = self.address or (getenv("MASTER_ADDR") if self.nnodes > 1 else "127.0.0.1")
         if not address:
             raise InvalidArgumentError(
-                f"A job of {self.nnodes} nodes needs an address. Give that of node 0 on each."
+                f"A job of {self.nnodes} nodes needs an address.",
+                hint="Give that of node 0 on each.",
             )
         port = self.port
         if match := re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,9})", str(address).strip()):
             address = match[1]
             if port not in (None, int(match[2])):
-                raise InvalidArgumentError(f"The port is both {port} and {match[2]}. Give one.")
+                raise InvalidArgumentError(
+                    f"The port is both {port} and {match[2]}.", hint="Give one."
+                )
             port = int(match[2])
         return host_name(address, repr(address)), port
 
@@ -88,7 +93,7 @@ class Plan:
 def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iterator[Plan]:
     """The plan's ports stay reserved while it is in use."""
     # Now, while a mistake can still be blamed on -o and not on the variable that it becomes.
-    choice.resolver.resolve(layer_of(options, "-o"), {}, dict)
+    choice.resolver.resolve(layer_of(options, COMMAND_LINE), {}, dict)
     count = shape.nprocs or _one_per_chip(choice)
     size, node = count * shape.nnodes, shape.node_rank or 0
     address, port = shape.rendezvous()
@@ -109,13 +114,15 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
             "MASTER_PORT": torch_port,
             "XLA_COORDINATOR_PORT": port,
             "XLAPLUG_JOB_ID": shape.job_id or job_id,
-            "PJRT_DEVICE": choice.library if choice.origin == "path" else choice.name.upper(),
+            "PJRT_DEVICE": choice.library
+            if choice.origin.kind is OriginKind.PATH
+            else choice.name.upper(),
             "PYTHONUNBUFFERED": os.environ.get("PYTHONUNBUFFERED", "1"),
             **dict(_as_variables(choice, options)),
         }
         with _environment_lock:
             ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
-        if choice.driver.priority > 0:  # the CPU is meant to be shared
+        if choice.driver.is_accelerator:
             _warn_of_sharing(choice.name, ranks)
         yield Plan(choice.name, size, ranks)
 
@@ -137,7 +144,7 @@ def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, objec
             if name in given or os.environ.get(name) != before.get(name)
         }
     except Error as error:
-        raise error._explained(f"Rank {rank} cannot be set up. ") from error.__cause__
+        raise error._with_context(f"Rank {rank} cannot be set up. ") from error.__cause__
     finally:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
@@ -162,7 +169,8 @@ def _one_per_chip(choice: Choice) -> int:
         return count
     problem = "cannot count its chips" if count is None else "has no chips on this host"
     raise FailedPreconditionError(
-        f"The plugin {choice.name} {problem}. Give a number of processes, or run `xlaplug doctor`."
+        f"The plugin {choice.name} {problem}.",
+        hint="Give a number of processes, or run `xlaplug doctor`.",
     )
 
 
@@ -171,7 +179,8 @@ def _as_variables(choice: Choice, options: Mapping[str, object]) -> Iterator[tup
         if not isinstance(value, Text):
             raise InvalidArgumentError(
                 f"Ranks get options through variables, which cannot give {name} a type or leave "
-                f"it out. Write {name}=VALUE, or pass it to create_client in the program."
+                "it out.",
+                hint=f"Write {name}=VALUE, or pass it to create_client in the program.",
             )
         yield variable_name(choice.name, name), value.text
 
@@ -184,7 +193,8 @@ def _reserve_port(reservations: ExitStack) -> int:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     except OSError as failure:
         raise UnavailableError(
-            f"Cannot get a port on 127.0.0.1: {failure}. Check that the loopback interface is up."
+            f"Cannot get a port on 127.0.0.1: {failure}.",
+            hint="Check that the loopback interface is up.",
         ) from None
     return int(holder.getsockname()[1])
 
@@ -196,4 +206,6 @@ def _port_in(variable: str, default: int) -> int:
 
 def _check_range(what: str, value: object, lowest: int, highest: int) -> None:
     if value is not None and not (type(value) is int and lowest <= value <= highest):
-        raise InvalidArgumentError(f"{what} is {value!r}. Give one from {lowest} to {highest}.")
+        raise InvalidArgumentError(
+            f"{what} is {value!r}.", hint=f"Give one from {lowest} to {highest}."
+        )

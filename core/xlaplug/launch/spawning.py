@@ -21,6 +21,7 @@ from xlaplug.launch.plan import Shape, planned
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import register_plugin
 from xlaplug.plugins.lookup import PluginSpec
+from xlaplug.plugins.origin import OriginKind
 from xlaplug.plugins.selection import select
 
 _T = TypeVar("_T")
@@ -54,8 +55,8 @@ def spawn(
     """
     if _is_unpickling:
         raise errors.FailedPreconditionError(
-            "spawn() was called while a rank imported the function's module. Move the call into a "
-            'function, or under `if __name__ == "__main__":`.'
+            "spawn() was called while a rank imported the function's module.",
+            hint='Move the call into a function, or under `if __name__ == "__main__":`.',
         )
     shape = Shape(nprocs, nnodes, node_rank, address, port, job_id)
     choice = select(plugin)
@@ -82,7 +83,8 @@ def spawn(
 def _takes_rank(fn: object, args: object) -> bool:
     if not callable(fn) or not isinstance(args, tuple | list):
         raise errors.InvalidArgumentError(
-            f"Cannot spawn {fn!r} with {args!r}. Give a function, and its arguments as a tuple."
+            f"Cannot spawn {fn!r} with {args!r}.",
+            hint="Give a function, and its arguments as a tuple.",
         )
     try:
         signature = inspect.signature(fn)
@@ -93,7 +95,8 @@ def _takes_rank(fn: object, args: object) -> bool:
             signature.bind(*leading, *args)
             return bool(leading)
     raise errors.InvalidArgumentError(
-        f"A function of {signature} cannot take the rank and {len(args)} argument(s). Correct args."
+        f"A function of {signature} cannot take the rank and {len(args)} argument(s).",
+        hint="Correct args.",
     )
 
 
@@ -101,9 +104,11 @@ def _plugins_to_send(choice: Choice) -> dict[str, object]:
     """Those that a new process would not find."""
     firsts = (group[0] for group in choice.catalog.values())
     plugins: dict[str, object] = {
-        c.name: c.outcome for c in firsts if c.origin == "register_plugin"
+        c.name: c.outcome for c in firsts if c.origin.kind is OriginKind.REGISTERED
     }
-    return plugins | ({choice.name: choice.plugin} if choice.origin == "instance" else {})
+    return plugins | (
+        {choice.name: choice.plugin} if choice.origin.kind is OriginKind.INSTANCE else {}
+    )
 
 
 def _pickled(value: object, what: str = "the function and its arguments to the ranks") -> bytes:
@@ -111,8 +116,8 @@ def _pickled(value: object, what: str = "the function and its arguments to the r
         return bytes(import_module("cloudpickle").dumps(value))
     except Exception as failure:
         raise errors.InvalidArgumentError(
-            f"Cannot send {what}: {failure}\nUse only values that can be pickled, and make the "
-            "others inside the function."
+            f"Cannot send {what}: {failure}",
+            hint="Use only values that can be pickled, and make the others inside the function.",
         ) from failure
 
 
@@ -143,7 +148,7 @@ def _result_in(answer: Path, rank: int) -> Any:
         return pickle.loads(data)[1] if (data := answer.read_bytes()) else None
     except Exception as failure:
         raise errors.DataLossError(
-            f"Cannot read what rank {rank} returned: {failure!r}. Return plainer values."
+            f"Cannot read what rank {rank} returned: {failure!r}.", hint="Return plainer values."
         ) from failure
 
 

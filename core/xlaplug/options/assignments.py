@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.schema import Unchecked, read_text
+from xlaplug.options.source import COMMAND_LINE
 from xlaplug.options.values import KIND_NAMES
 from xlaplug.text import shown
-
-SOURCE = "-o"
 
 
 @dataclass(frozen=True)
@@ -26,14 +25,16 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
         target, equals, text = assignment.partition("=")
         name, colon, kind = (part.strip() for part in target.partition(":"))
         if not (name and equals):
-            raise InvalidArgumentError(f"{shown(assignment)} is not an option. Write name=value.")
+            raise InvalidArgumentError(
+                f"{shown(assignment)} is not an option.", hint="Write name=value."
+            )
         if not colon:
             options[name] = Text(text) if text.strip() else None
         elif kind.lower() in kinds:
-            options[name] = Unchecked(read_text(name, text, kinds[kind.lower()], SOURCE))
+            options[name] = Unchecked(read_text(name, text, kinds[kind.lower()], COMMAND_LINE))
         else:
             raise InvalidArgumentError(
-                f"{shown(kind)} in {shown(assignment)} is not a type. Use one of "
-                f"{', '.join(kinds)}."
+                f"{shown(kind)} in {shown(assignment)} is not a type.",
+                hint=f"Use one of {', '.join(kinds)}.",
             )
     return options

@@ -13,29 +13,31 @@ from xlaplug.host import getenv
 from xlaplug.options import values
 from xlaplug.options.assignments import Text
 from xlaplug.options.schema import Option, Unchecked, outranked, read_text, read_value
+from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
 from xlaplug.text import shown
 
 
 class Given(NamedTuple):
     value: object
-    source: str
+    source: Source
 
 
 class Setting(NamedTuple):
     value: Value
-    source: str
+    source: Source
 
 
 Layer: TypeAlias = dict[str, Given]
 
 
-def layer_of(options: object, source: str) -> Layer:
+def layer_of(options: object, source: Source) -> Layer:
     if options is None:
         return {}
     if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
         raise InvalidArgumentError(
-            f"The options from {source} are {shown(options)}. Give a dict from names to values."
+            f"The options from {source} are {shown(options)}.",
+            hint="Give a dict from names to values.",
         )
     return {name: Given(value, source) for name, value in options.items()}
 
@@ -106,7 +108,7 @@ class Resolver:
                 if name in self.schema or not (
                     variable in declared or variable.startswith(foreign)
                 ):
-                    layer[name] = Given(Text(text), variable)
+                    layer[name] = Given(Text(text), Source(SourceKind.VARIABLE, variable))
         return layer
 
     def _read(self, name: str, given: Given, default: Given | None) -> Value:
@@ -126,11 +128,11 @@ class Resolver:
         plain = read_value(name, value, source)
         return values.widen(plain, kind) if kind else plain
 
-    def _refuse_unknown(self, name: str, source: str) -> None:
+    def _refuse_unknown(self, name: str, source: Source) -> None:
         near = get_close_matches(name.lower(), self.schema, 1, 0.6 if self.closed else 0.85)
         if not (near or self.closed):
             return
-        if source in os.environ:
+        if source.variable:
             rename = (
                 f"Rename it to {variable_name(self.plugin_name, near[0])}" if near else "Correct"
             )
@@ -143,7 +145,10 @@ class Resolver:
         raise InvalidArgumentError(
             f"The plugin {self.plugin_name} has no option {shown(name)} (from {source}). "
             + (f"Did you mean {near[0]!r}? " if near else "")
-            + f"Its options are {', '.join(self.schema)}. {advice}"
+            + f"Its options are {', '.join(self.schema)}.",
+            hint=advice,
+            variable=source.variable,
+            options=[name],
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options import values
+from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
 from xlaplug.text import shown
 
@@ -55,13 +56,15 @@ class Option:
             object.__setattr__(self, "type", list)
         if self.type not in values.KIND_NAMES:
             raise InvalidArgumentError(
-                f"Option {self.name!r} has the type {self.type!r}. Use str, int, float, bool or "
-                "list."
+                f"Option {self.name!r} has the type {self.type!r}.",
+                hint="Use str, int, float, bool or list.",
             )
         if isinstance(self.env, str | EnvVar):
             object.__setattr__(self, "env", (self.env,))
         if flaw := self._declaration_flaw():
-            raise InvalidArgumentError(f"Option {self.name!r} is declared wrongly. {flaw}.")
+            raise InvalidArgumentError(
+                f"Option {self.name!r} is declared wrongly.", hint=f"{flaw}."
+            )
 
     def _declaration_flaw(self) -> str | None:
         bounds = [bound for bound in (self.minimum, self.maximum) if bound is not None]
@@ -90,21 +93,22 @@ class Option:
         found = self._read_env()
         return found[0] if found else None
 
-    def _read_env(self) -> tuple[Value, str] | None:
+    def _read_env(self) -> tuple[Value, Source] | None:
         for entry in () if self.name in outranked.get() else self.env:
             variable = entry if isinstance(entry, EnvVar) else EnvVar(entry, self.type, lambda x: x)
             if text := getenv(variable.name):
-                read = read_text(self.name, text, variable.type, variable.name)
+                source = Source(SourceKind.VARIABLE, variable.name)
+                read = read_text(self.name, text, variable.type, source)
                 try:
                     value = variable.convert(read)
                 except Exception as failure:
                     problem = f"cannot be converted ({failure!r})"
-                    raise refusal(self.name, read, variable.name, problem) from failure
+                    raise refusal(self.name, read, source, problem) from failure
                 if value is not None:
-                    return self._check(value, variable.name), variable.name
+                    return self._check(value, source), source
         return None
 
-    def _check(self, value: object, source: str) -> Value:
+    def _check(self, value: object, source: Source) -> Value:
         typed = self._check_type(value, source)
         if self.choices:
             return self._match_choice(typed, source)
@@ -113,7 +117,7 @@ class Option:
                 raise refusal(self.name, typed, source, f"must be {self._range_phrase()}")
         return typed
 
-    def _check_type(self, value: object, source: str) -> Value:
+    def _check_type(self, value: object, source: Source) -> Value:
         plain = values.widen(read_value(self.name, value, source), self.type)
         if type(plain) is self.type:
             return plain
@@ -124,7 +128,7 @@ class Option:
             raise refusal(self.name, plain, source, problem) from None
         raise refusal(self.name, plain, source, problem, f"Pass {shown(meant)}.")
 
-    def _match_choice(self, value: Value, source: str) -> Value:
+    def _match_choice(self, value: Value, source: Source) -> Value:
         if value in self.choices:
             return value
         for choice in self.choices:
@@ -144,14 +148,14 @@ class Option:
         return " and ".join(f"{words} {bound}" for words, bound in bounds if bound is not None)
 
 
-def read_text(name: str, text: str, kind: Kind, source: str) -> Value:
+def read_text(name: str, text: str, kind: Kind, source: Source) -> Value:
     try:
         return values.parse(text, kind)
     except ValueError:
         raise refusal(name, text, source, f"must be {values.KIND_PHRASES[kind]}") from None
 
 
-def read_value(name: str, value: object, source: str) -> Value:
+def read_value(name: str, value: object, source: Source) -> Value:
     try:
         return values.normalize(value)
     except ValueError as problem:
@@ -159,8 +163,11 @@ def read_value(name: str, value: object, source: str) -> Value:
 
 
 def refusal(
-    name: str, value: object, source: str, problem: str, advice: str = "Correct or remove it."
+    name: str, value: object, source: Source, problem: str, advice: str = "Correct or remove it."
 ) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"Option {name[:100]} is {shown(value)} (from {source}) but {problem}. {advice}"
+        f"Option {name[:100]} is {shown(value)} (from {source}) but {problem}.",
+        hint=advice,
+        variable=source.variable,
+        options=[name],
     )

@@ -49,22 +49,24 @@ def plugin_at(path: Path) -> BareLibrary:
     try:
         config = text.parse_json(text.decode(data, "strict"))
     except UnicodeError:
-        raise InvalidArgumentError(f"{path} is not in Unicode. Save it as UTF-8.") from None
+        raise InvalidArgumentError(f"{path} is not in Unicode.", hint="Save it as UTF-8.") from None
     except ValueError as failure:
-        raise InvalidArgumentError(f"{path} is not valid JSON: {failure}. {_JSON_FORM}") from None
+        raise InvalidArgumentError(
+            f"{path} is not valid JSON: {failure}.", hint=_JSON_FORM
+        ) from None
     library = config.get("library_path") if isinstance(config, dict) else None
     if not isinstance(library, str) or not library.strip():
-        raise InvalidArgumentError(f"{path} has no library_path. {_JSON_FORM}")
+        raise InvalidArgumentError(f"{path} has no library_path.", hint=_JSON_FORM)
     if unknown := config.keys() - {"library_path", "create_options"}:
         key = text.shown(min(unknown))
-        raise InvalidArgumentError(f"{path} has the unknown key {key}. {_JSON_FORM}")
+        raise InvalidArgumentError(f"{path} has the unknown key {key}.", hint=_JSON_FORM)
     options = config.get("create_options") or {}
     if not isinstance(options, dict):
-        raise InvalidArgumentError(f"create_options in {path} is not an object. {_JSON_FORM}")
+        raise InvalidArgumentError(f"create_options in {path} is not an object.", hint=_JSON_FORM)
     try:
         files.checked_path(library)
     except InvalidArgumentError as error:
-        raise error._explained(f"library_path in {path}: ") from None
+        raise error._with_context(f"library_path in {path}: ") from None
     return BareLibrary(_locate(library.strip(), path.parent), options, path)
 
 

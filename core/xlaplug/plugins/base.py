@@ -31,6 +31,9 @@ class DevicePlugin:
     priority: int = 100
     """Of the plugins that have chips, the highest is the default. CPU is 0, CUDA 200, TPU 300."""
 
+    is_accelerator: bool = True
+    """False for a plugin that runs on the host's processor, which all ranks share."""
+
     option_schema: Sequence[Option] = ()
     """The create options. Once any is declared, other names are refused."""
 
@@ -67,7 +70,8 @@ class DevicePlugin:
     def library_path(self) -> str | os.PathLike[str]:
         """The PJRT library. Raise `errors.NotFoundError` with the remedy if it is not installed."""
         raise UnimplementedError(
-            f"{type(self).__name__} does not say where its library is. Define library_path()."
+            f"{type(self).__name__} does not say where its library is.",
+            hint="Define library_path().",
         )
 
     def physical_chip_count(self) -> int:

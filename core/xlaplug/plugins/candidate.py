@@ -4,6 +4,7 @@ from functools import cached_property
 
 from xlaplug.errors import Error
 from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.origin import Origin
 
 
 @dataclass(frozen=True, eq=False)
@@ -11,7 +12,7 @@ class Candidate:
     """A plugin that was found. It is made only on demand, so a broken one harms no other."""
 
     name: str
-    origin: str
+    origin: Origin
     make: Callable[[], DevicePlugin]
     alias: str | None = None
 
@@ -24,5 +25,5 @@ class Candidate:
 
     def plugin(self) -> DevicePlugin:
         if isinstance(self.outcome, Error):
-            raise self.outcome._explained(f"The plugin {self.name} ({self.origin}) is broken: ")
+            raise self.outcome._with_context(f"The plugin {self.name} ({self.origin}) is broken: ")
         return self.outcome

@@ -1,6 +1,7 @@
 """A plugin together with its library and whichever class knows that library."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -9,19 +10,22 @@ from pathlib import Path
 
 from xlaplug.distributed.world import World
 from xlaplug.errors import Error, InvalidArgumentError
-from xlaplug.options.assignments import SOURCE, Text
+from xlaplug.log import logger
+from xlaplug.options.assignments import Text
 from xlaplug.options.resolution import Given, Layer, Resolver, Setting, layer_of, values_of
 from xlaplug.options.schema import read_value
+from xlaplug.options.source import COMMAND_LINE, Source, SourceKind
 from xlaplug.plugins.bare import BareLibrary, WheelLibrary
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.discovery import Catalog
 from xlaplug.plugins.hooks import call_dict_hook, call_hook, chip_count_of, library_of, overrides
+from xlaplug.plugins.origin import Origin
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
     name: str
-    origin: str
+    origin: Origin
     plugin: DevicePlugin
     catalog: Catalog
 
@@ -74,6 +78,8 @@ class Choice:
         if not configured and overrides(self.driver, *hooks):
             call_hook(self.driver.configure_process, World.from_env())
         settings = self.resolve_options(call)
+        for name, (value, source) in settings.items():
+            logger.debug("The option %s of %s is %r (from %s).", name, self.name, value, source)
         self.validate("validate_options", settings)
         return settings
 
@@ -82,22 +88,31 @@ class Choice:
             for guard in self.guards:
                 call_hook(getattr(guard, hook), values_of(settings))
         except InvalidArgumentError as error:
-            blamed = [
-                f"{name} from {s.source}" for name, s in settings.items() if name in str(error)
-            ]
-            raise error._explained(f"With {' and '.join(blamed)}: " if blamed else "") from None
+            # A third party's class may name the options only in its text.
+            names = error.options or (() if error.hint else re.findall(r"\w+", error.summary))
+            sources = {name: settings[name].source for name in settings if name in names}
+            listed = " and ".join(f"{name} from {source}" for name, source in sources.items())
+            error = error._with_context(listed and f"With {listed}: ")
+            variables = [*(source.variable for source in sources.values()), error.variable]
+            error.variable = next(filter(None, variables), None)
+            raise error from None
 
     def resolve_options(self, call: Layer) -> dict[str, Setting]:
         file: Layer = {}
         if isinstance(self.plugin, BareLibrary):
             for name, value in self.plugin.client_create_options().items():
                 typed = isinstance(value, str) and name in self.resolver.schema
-                file[name] = Given(Text(value) if typed else value, str(self.plugin.file))
+                file[name] = Given(
+                    Text(value) if typed else value, Source(SourceKind.FILE, str(self.plugin.file))
+                )
 
         def hook() -> Layer:
             if isinstance(self.driver, BareLibrary):
                 return {}
-            return layer_of(call_hook(self.driver.client_create_options), "client_create_options()")
+            return layer_of(
+                call_hook(self.driver.client_create_options),
+                Source(SourceKind.PLUGIN, "client_create_options()"),
+            )
 
         return self.resolver.resolve(call, file, hook)
 
@@ -106,7 +121,7 @@ class Choice:
         changed = dict(settings)
         for guard in self.guards:
             for name, value in call_dict_hook(guard.probe_options, values_of(settings)).items():
-                if name not in settings or settings[name].source != SOURCE:
-                    source = "probe_options()"
+                if name not in settings or settings[name].source != COMMAND_LINE:
+                    source = Source(SourceKind.PLUGIN, "probe_options()")
                     changed[name] = Setting(read_value(name, value, source), source)
         return changed

@@ -7,10 +7,12 @@ from typing import TypeAlias
 
 from xlaplug import host
 from xlaplug.errors import InvalidArgumentError
+from xlaplug.log import logger
 from xlaplug.plugins import entry_points, environment, wheels
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import check_plugin
+from xlaplug.plugins.origin import Origin, OriginKind
 
 # Under each name the first candidate is in force, and shadows the rest.
 Catalog: TypeAlias = dict[str, list[Candidate]]
@@ -22,17 +24,19 @@ def register_plugin(name: str, device_plugin: DevicePlugin) -> None:
     """Make a plugin known under `name` in this process, ahead of any other of that name."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name.strip()):
         raise InvalidArgumentError(
-            f"{name!r} cannot be a plugin's name. Use letters, digits, '_', '-' and '.'."
+            f"{name!r} cannot be a plugin's name.", hint="Use letters, digits, '_', '-' and '.'."
         )
     check_plugin(device_plugin)
     name = name.strip().lower()
-    _registered[name] = Candidate(name, "register_plugin", lambda: device_plugin)
+    _registered[name] = Candidate(name, Origin(OriginKind.REGISTERED), lambda: device_plugin)
 
 
 def discover() -> Catalog:
     catalog: Catalog = {}
     for candidate in _in_order_of_precedence():
-        catalog.setdefault(candidate.name, []).append(candidate)
+        first, *shadowed = catalog[candidate.name] = [*catalog.get(candidate.name, ()), candidate]
+        note = f", which is shadowed by {first.origin}" if shadowed else ""
+        logger.debug("Found the plugin %s (%s)%s.", candidate.name, candidate.origin, note)
     return catalog
 
 

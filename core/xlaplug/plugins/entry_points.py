@@ -10,11 +10,15 @@ from xlaplug.errors import LoadError
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import check_plugin
+from xlaplug.plugins.origin import Origin, OriginKind
 
 GROUP = "xlaplug.plugins"
-ORIGIN_PREFIX = "entry point of "
 
 _instances: dict[tuple[str, str], DevicePlugin] = {}
+
+
+class CorruptPackageWarning(UserWarning):
+    """Discovery skipped a package. The only argument is the error that says why."""
 
 
 def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint]:
@@ -25,11 +29,10 @@ def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint
             text = distribution.read_text("entry_points.txt") or ""
             points = distribution.entry_points if any(group in text for group in groups) else ()
         except Exception as failure:
-            warnings.warn(
-                f"Skipped {getattr(distribution, '_path', 'a package')}: its entry points cannot "
-                f"be read ({failure}). Reinstall it.",
-                stacklevel=1,
-            )
+            place = getattr(distribution, "_path", "a package")
+            summary = f"Skipped {place}: its entry points cannot be read ({failure})."
+            error = LoadError(summary, hint="Reinstall it.")
+            warnings.warn(CorruptPackageWarning(error), stacklevel=1)
             continue
         for point in points:
             if point.group in groups:
@@ -54,7 +57,9 @@ def declared_classes(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
         key=lambda pair: (pair[0] == "xlaplug", pair[0], pair[1].name),
     )
     for package, point in ranked:
-        yield Candidate(point.name.lower(), ORIGIN_PREFIX + package, partial(_load, point))
+        yield Candidate(
+            point.name.lower(), Origin(OriginKind.ENTRY_POINT, package), partial(_load, point)
+        )
 
 
 def _load(point: EntryPoint) -> DevicePlugin:
@@ -66,7 +71,7 @@ def _load(point: EntryPoint) -> DevicePlugin:
             _instances.setdefault(key, check_plugin(made))
         except (Exception, SystemExit) as failure:
             raise LoadError(
-                f"loading {point.value} raised {type(failure).__name__}: {failure}\n"
-                f"Reinstall or remove {package_name(point)}."
+                f"loading {point.value} raised {type(failure).__name__}: {failure}",
+                hint=f"Reinstall or remove {package_name(point)}.",
             ) from failure
     return _instances[key]

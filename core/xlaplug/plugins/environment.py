@@ -7,29 +7,36 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.plugins.bare import BareLibrary, plugin_at
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import absolute_path
+from xlaplug.plugins.origin import Origin, OriginKind
 from xlaplug.text import setting, shown, unquote
 
 NAMES_AND_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 LIBRARY_PATH = "PJRT_LIBRARY_PATH"
-ORIGINS = (NAMES_AND_PATHS, LIBRARY_PATH)
 
 
 def named_libraries() -> Iterator[Candidate]:
     for entry in filter(str.strip, (setting(NAMES_AND_PATHS) or "").split(",")):
         name, _, path = (unquote(part) for part in unquote(entry).partition(":"))
         make = partial(_read_entry, entry, name, path)
-        yield Candidate(name.lower() or entry.strip(), NAMES_AND_PATHS, make)
+        yield Candidate(
+            name.lower() or entry.strip(), Origin(OriginKind.VARIABLE, NAMES_AND_PATHS), make
+        )
 
 
 def single_library() -> Iterator[Candidate]:
     if path := setting(LIBRARY_PATH):
         # PyTorch/XLA calls it PJRT_DEVICE=LIBRARY.
-        yield Candidate("library", LIBRARY_PATH, partial(plugin_at, absolute_path(path)))
+        yield Candidate(
+            "library",
+            Origin(OriginKind.VARIABLE, LIBRARY_PATH),
+            partial(plugin_at, absolute_path(path)),
+        )
 
 
 def _read_entry(entry: str, name: str, path: str) -> BareLibrary:
     if not (name and path):
         raise InvalidArgumentError(
-            f"{shown(entry.strip())} is not name:path. Write {NAMES_AND_PATHS}=name:path,name:path."
+            f"{shown(entry.strip())} is not name:path.",
+            hint=f"Write {NAMES_AND_PATHS}=name:path,name:path.",
         )
     return plugin_at(absolute_path(path))

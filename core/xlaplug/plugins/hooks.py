@@ -35,7 +35,9 @@ def call_dict_hook(
 ) -> Mapping[str, _T]:
     result = call_hook(hook, *args, **kwargs)
     if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
-        raise InvalidArgumentError(f"{_name(hook)}() returned {result!r}. Make it return a dict.")
+        raise InvalidArgumentError(
+            f"{_name(hook)}() returned {result!r}.", hint="Make it return a dict."
+        )
     return result
 
 
@@ -52,10 +54,13 @@ def overrides(plugin: DevicePlugin, *hooks: str) -> bool:
 
 def check_plugin(plugin: object) -> DevicePlugin:
     if isinstance(plugin, type) and issubclass(plugin, DevicePlugin):
-        raise InvalidArgumentError(f"{plugin.__name__} is a class. Pass {plugin.__name__}().")
+        raise InvalidArgumentError(
+            f"{plugin.__name__} is a class.", hint=f"Pass {plugin.__name__}()."
+        )
     if not isinstance(plugin, DevicePlugin):
         raise InvalidArgumentError(
-            f"{plugin!r} is not a plugin. Give an instance of a subclass of xlaplug.DevicePlugin."
+            f"{plugin!r} is not a plugin.",
+            hint="Give an instance of a subclass of xlaplug.DevicePlugin.",
         )
     # Any attribute may be a property, and so anyone's code too.
     call_hook(_check_members, plugin)
@@ -66,12 +71,13 @@ def _check_members(plugin: DevicePlugin) -> None:
     def require(holds: bool, member: str, form: str) -> None:
         if not holds:
             raise InvalidArgumentError(
-                f"{type(plugin).__name__}.{member} is {getattr(plugin, member)!r}. Make it {form}."
+                f"{type(plugin).__name__}.{member} is {getattr(plugin, member)!r}.",
+                hint=f"Make it {form}.",
             )
 
     if not overrides(plugin, "library_path"):
         raise InvalidArgumentError(
-            f"{type(plugin).__name__} names no library. Define its library_path()."
+            f"{type(plugin).__name__} names no library.", hint="Define its library_path()."
         )
     for member, default in vars(DevicePlugin).items():
         if callable(default):
@@ -101,7 +107,8 @@ def library_of(plugin: DevicePlugin) -> Path:
     path = call_hook(plugin.library_path)
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
         raise InvalidArgumentError(
-            f"{type(plugin).__name__}.library_path() returned {path!r}. Make it return a path."
+            f"{type(plugin).__name__}.library_path() returned {path!r}.",
+            hint="Make it return a path.",
         )
     return absolute_path(path)
 
@@ -110,7 +117,7 @@ def chip_count_of(plugin: DevicePlugin) -> int:
     count = call_hook(plugin.physical_chip_count)
     if not hasattr(count, "__index__") or count < 0:
         raise InvalidArgumentError(
-            f"{type(plugin).__name__}.physical_chip_count() returned {count!r}. Make it return a "
-            "count."
+            f"{type(plugin).__name__}.physical_chip_count() returned {count!r}.",
+            hint="Make it return a count.",
         )
     return operator.index(count)

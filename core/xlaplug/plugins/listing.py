@@ -3,17 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from xlaplug.errors import Error, NotFoundError
-from xlaplug.plugins import environment
 from xlaplug.plugins.bare import BareLibrary, WheelLibrary
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog, discover
 from xlaplug.plugins.hooks import absolute_path, call_dict_hook, call_hook, library_of
 from xlaplug.plugins.lookup import look_up
+from xlaplug.plugins.origin import Origin, OriginKind
 from xlaplug.text import setting
 
 SELECTOR = "PJRT_DEVICE"
@@ -41,12 +41,34 @@ class PluginInfo:
     shadowed: tuple[Shadowed, ...] = ()
 
 
+@dataclass(frozen=True)
+class Listing:
+    """What is known about a plugin, as data. `PluginInfo` is the same as text, for users."""
+
+    name: str
+    origin: Origin
+    library: str | None = None
+    library_origin: str | None = None
+    chips: int | None = None
+    priority: int | None = None
+    is_accelerator: bool = True
+    default: bool = False
+    reason: str = ""
+    problem: Error | None = field(default=None, compare=False)
+    shadowed: tuple[Shadowed, ...] = ()
+
+    def as_info(self) -> PluginInfo:
+        values = {x.name: getattr(self, x.name) for x in fields(PluginInfo)}
+        values.update(origin=str(self.origin), problem=self.problem and str(self.problem))
+        return PluginInfo(**values)
+
+
 def list_plugins() -> list[PluginInfo]:
     """Every plugin, highest priority first. Loads no library and imports no framework."""
-    return list_catalog(discover())
+    return [listing.as_info() for listing in list_catalog(discover())]
 
 
-def list_catalog(catalog: Catalog) -> list[PluginInfo]:
+def list_catalog(catalog: Catalog) -> list[Listing]:
     ranked = sorted(
         (_describe(catalog, *group) for group in catalog.values()),
         key=lambda info: (info.priority is None, -(info.priority or 0)),
@@ -57,34 +79,34 @@ def list_catalog(catalog: Catalog) -> list[PluginInfo]:
     return [replace(info, default=info is best, reason=_reason(info, best)) for info in ranked]
 
 
-def _best(ranked: list[PluginInfo]) -> PluginInfo | None:
+def _best(ranked: list[Listing]) -> Listing | None:
     usable = next((info for info in ranked if info.chips and not info.problem), None)
     if usable and (usable.priority or 0) >= BareLibrary.priority:
         return usable
     # A library that the user named is not passed over for being broken: using it is the error.
-    named = (info for info in ranked if info.origin in environment.ORIGINS)
+    named = (info for info in ranked if info.origin.is_variable)
     return next((info for info in named if info.problem), usable)
 
 
-def describe_chosen(wanted: str, catalog: Catalog) -> PluginInfo:
+def describe_chosen(wanted: str, catalog: Catalog) -> Listing:
     try:
         candidate = look_up(wanted, catalog)
     except Error as error:
-        return PluginInfo(name=wanted, origin="unknown", problem=str(error))
+        return Listing(name=wanted, origin=Origin(OriginKind.UNKNOWN), problem=error)
     group = catalog.get(candidate.name, [])
     return _describe(catalog, *(group if candidate in group[:1] else [candidate]))
 
 
-def _mark_selected(infos: list[PluginInfo], selected: PluginInfo) -> list[PluginInfo]:
+def _mark_selected(infos: list[Listing], selected: Listing) -> list[Listing]:
     if selected not in infos:
-        selected = replace(selected, origin=SELECTOR)
+        selected = replace(selected, origin=Origin(OriginKind.SELECTOR, SELECTOR))
     return [
         replace(selected, default=True, reason=f"selected by {SELECTOR}"),
         *(replace(info, reason=f"not {SELECTOR}'s choice") for info in infos if info != selected),
     ]
 
 
-def _reason(info: PluginInfo, best: PluginInfo | None) -> str:
+def _reason(info: Listing, best: Listing | None) -> str:
     if info is best and info.problem:
         return f"named in {info.origin}"
     if info is best:
@@ -102,28 +124,30 @@ def _reason(info: PluginInfo, best: PluginInfo | None) -> str:
     )
 
 
-def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> PluginInfo:
-    info = PluginInfo(name=candidate.name, origin=candidate.origin)
+def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> Listing:
+    info = Listing(name=candidate.name, origin=candidate.origin)
     alternatives: dict[str, Path] = {}
     if isinstance(candidate.outcome, Error):
-        info = replace(info, problem=str(candidate.outcome))
+        info = replace(info, problem=candidate.outcome)
     else:
         choice = Choice(candidate.name, candidate.origin, candidate.outcome, catalog)
-        info = replace(info, priority=choice.plugin.priority)
+        info = replace(
+            info, priority=choice.plugin.priority, is_accelerator=bool(choice.plugin.is_accelerator)
+        )
         # Apart, so that chips are counted for a library that is not installed.
         try:
             info = replace(info, chips=choice.chip_count())
         except Error as error:
-            info = replace(info, problem=str(error))
+            info = replace(info, problem=error)
         try:
             alternatives = call_hook(_alternatives, choice)
             # The first stands as the library that was meant, should the plugin refuse it.
             info = replace(info, library=next(map(str, alternatives.values()), None))
             info = replace(info, library=str(choice.library))
             if not os.path.isfile(choice.library):
-                raise NotFoundError(f"{choice.library} is not a file. Correct the path.")
+                raise NotFoundError(f"{choice.library} is not a file.", hint="Correct the path.")
         except Error as error:
-            info = replace(info, problem=info.problem or str(error))
+            info = replace(info, problem=info.problem or error)
 
     origin = next((o for o, path in alternatives.items() if str(path) == info.library), None)
     losers = [Shadowed(o, str(path)) for o, path in alternatives.items() if o != origin]
@@ -145,4 +169,4 @@ def _other_libraries(candidates: tuple[Candidate, ...], known: set[str]) -> Iter
         # A wheel whose library the winner already accounts for is no rival to it.
         is_wheel = isinstance(candidate.outcome, WheelLibrary)
         if not (is_wheel and library and os.path.realpath(library) in known):
-            yield Shadowed(candidate.origin, library)
+            yield Shadowed(str(candidate.origin), library)

@@ -13,6 +13,7 @@ from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.discovery import Catalog
 from xlaplug.plugins.hooks import absolute_path, check_plugin
+from xlaplug.plugins.origin import Origin, OriginKind
 
 PluginSpec: TypeAlias = str | os.PathLike[str] | DevicePlugin
 
@@ -37,24 +38,24 @@ def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
     _refuse_project(spec.strip())
     near = get_close_matches(name, catalog, 1)
     raise NotFoundError(
-        f"No plugin is called {spec.strip()!r}. "
-        + (f"Did you mean {near[0]!r}? " if near else "")
-        + f"Give the path of a library, or one of: {', '.join(sorted(catalog))}."
+        f"No plugin is called {spec.strip()!r}." + (f" Did you mean {near[0]!r}?" if near else ""),
+        hint=f"Give the path of a library, or one of: {', '.join(sorted(catalog))}.",
     )
 
 
 def _at_path(text: str | os.PathLike[str]) -> Candidate:
     path = absolute_path(text)
     _refuse_project(os.fspath(text))
-    return Candidate(short_name(path.name), "path", partial(plugin_at, path))
+    return Candidate(short_name(path.name), Origin(OriginKind.PATH), partial(plugin_at, path))
 
 
 def _refuse_project(folder: str) -> None:
     if folder and os.path.isfile(os.path.join(folder, "pyproject.toml")):
         target = shlex.quote(folder if "/" in folder else f"./{folder}")
         raise NotFoundError(
-            f"{folder} is the folder of a package. Run `pip install {target}`, then give its "
-            "plugin's name, which `xlaplug list` shows."
+            f"{folder} is the folder of a package.",
+            hint=f"Run `pip install {target}`, then give its plugin's name, which `xlaplug list` "
+            "shows.",
         )
 
 
@@ -62,4 +63,4 @@ def _for_instance(plugin: DevicePlugin, catalog: Catalog) -> Candidate:
     # The name decides which XLAPLUG_<PLUGIN>_<OPTION> variables apply.
     name = type(plugin).__name__.lower().removesuffix("plugin") or "plugin"
     known = (group[0] for group in catalog.values() if group[0].outcome is plugin)
-    return next(known, Candidate(name, "instance", lambda: plugin))
+    return next(known, Candidate(name, Origin(OriginKind.INSTANCE), lambda: plugin))

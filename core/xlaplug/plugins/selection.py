@@ -1,12 +1,13 @@
 import warnings
 
 from xlaplug.errors import Error, NotFoundError
-from xlaplug.plugins import entry_points, environment
+from xlaplug.log import logger
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog, discover
-from xlaplug.plugins.listing import SELECTOR, PluginInfo, list_catalog
+from xlaplug.plugins.listing import SELECTOR, Listing, list_catalog
 from xlaplug.plugins.lookup import PluginSpec, look_up
+from xlaplug.plugins.origin import OriginKind
 from xlaplug.text import setting
 
 
@@ -19,14 +20,15 @@ def select(spec: PluginSpec | None) -> Choice:
     """An explicit choice stands even when no chip was counted."""
     catalog = discover()
     if spec is not None and not (isinstance(spec, str) and not spec.strip()):
-        candidate = look_up(spec, catalog)
+        candidate, reason = look_up(spec, catalog), "it was asked for"
     elif wanted := setting(SELECTOR):
         try:
-            candidate = look_up(wanted, catalog)
+            candidate, reason = look_up(wanted, catalog), f"{SELECTOR} names it"
         except Error as error:
-            raise error._explained(f"{SELECTOR} is {wanted!r}. ") from None
+            raise error._with_context(f"{SELECTOR} is {wanted!r}. ") from None
     else:
-        candidate = catalog[best_plugin(catalog)][0]
+        candidate, reason = catalog[best_plugin(catalog)][0], "it is the default"
+    logger.debug("Chose the plugin %s (%s) because %s.", candidate.name, candidate.origin, reason)
     return Choice(candidate.name, candidate.origin, candidate.plugin(), catalog)
 
 
@@ -34,6 +36,8 @@ def best_plugin(catalog: Catalog) -> str:
     infos = list_catalog(catalog)
     if best := next((info for info in infos if info.default), None):
         for info in infos:
+            if info is not best:
+                logger.debug("Skipped the plugin %s: %s.", info.name, info.reason)
             if not best.problem and _would_be_missed(info, best):
                 warnings.warn(
                     f"Using {best.name}, not {info.name}: {info.problem or info.reason}\n"
@@ -43,14 +47,14 @@ def best_plugin(catalog: Catalog) -> str:
         return best.name
     raise NotFoundError(
         "No plugin has both a library and a chip."
-        + "".join(f"\n  {info.name}: {info.problem or info.reason}" for info in infos)
-        + f"\nInstall one, or choose one with {SELECTOR}."
+        + "".join(f"\n  {info.name}: {info.problem or info.reason}" for info in infos),
+        hint=f"Install one, or choose one with {SELECTOR}.",
     )
 
 
-def _would_be_missed(info: PluginInfo, best: PluginInfo) -> bool:
-    if info.origin in environment.ORIGINS:
-        return bool(info.problem) or (not info.chips and best.origin not in environment.ORIGINS)
+def _would_be_missed(info: Listing, best: Listing) -> bool:
+    if info.origin.is_variable:
+        return bool(info.problem) or (not info.chips and not best.origin.is_variable)
     if info.priority is None:
-        return info.origin.startswith(entry_points.ORIGIN_PREFIX)
+        return info.origin.kind is OriginKind.ENTRY_POINT
     return bool(info.problem) and info.chips != 0 and info.priority >= (best.priority or 0)

@@ -11,6 +11,7 @@ from xlaplug.host import find_installed
 from xlaplug.plugins.bare import WheelLibrary, short_name
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.entry_points import package_name
+from xlaplug.plugins.origin import Origin, OriginKind
 
 # Each is both an entry point group and a namespace package.
 GROUPS = ("jax_plugins", "xla_plugins")
@@ -32,7 +33,11 @@ def wheel_libraries(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
     for module in sorted({*declared, *namespaced}):
         point = declared.get(module)
         name = point.name if point else module.partition(".")[2]
-        origin = f"wheel {package_name(point)}" if point else f"package {module}"
+        origin = (
+            Origin(OriginKind.WHEEL, package_name(point))
+            if point
+            else Origin(OriginKind.NAMESPACE_PACKAGE, module)
+        )
         yield Candidate(short_name(name), origin, partial(_find, module, point), name.lower())
 
 
@@ -48,8 +53,8 @@ def _find(module: str, point: EntryPoint | None) -> WheelLibrary:
             hint = module.rpartition(".")[2].rpartition("_")[2]
             return WheelLibrary(min(libraries, key=lambda path: hint not in path.name))
     raise NotFoundError(
-        f"no PJRT library was found in {module}. Reinstall it, or name its library in "
-        "PJRT_NAMES_AND_LIBRARY_PATHS."
+        f"no PJRT library was found in {module}.",
+        hint="Reinstall it, or name its library in PJRT_NAMES_AND_LIBRARY_PATHS.",
     )
 
 

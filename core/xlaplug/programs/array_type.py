@@ -63,8 +63,8 @@ class ArrayType(NamedTuple):
     def dtype(self) -> np.dtype[Any]:
         if (scalar := getattr(module_of(self.dtype_name), self.dtype_name, None)) is None:
             raise FailedPreconditionError(
-                f"The installed ml_dtypes has no {self.dtype_name}. "
-                "Upgrade it: pip install -U ml_dtypes"
+                f"The installed ml_dtypes has no {self.dtype_name}.",
+                hint="Upgrade it: pip install -U ml_dtypes",
             )
         dtype: np.dtype[Any] = np.dtype(scalar)
         return dtype

@@ -69,12 +69,14 @@ def read_flags(flags: object) -> dict[str, Flag]:
     """Names may keep their dashes, and values be paths or NumPy scalars."""
     if not isinstance(flags, Mapping) or not all(isinstance(name, str) for name in flags):
         raise InvalidArgumentError(
-            f"The compile flags are {shown(flags)}. Give a dict, as in {{'xla_dump_to': 'dump'}}."
+            f"The compile flags are {shown(flags)}.",
+            hint="Give a dict, as in {'xla_dump_to': 'dump'}.",
         )
     for text in (x for pair in flags.items() for x in pair if isinstance(x, str)):
         if not is_encodable(text):
             raise InvalidArgumentError(
-                f"The compile flags have {shown(text)}, which is not valid Unicode. Correct it."
+                f"The compile flags have {shown(text)}, which is not valid Unicode.",
+                hint="Correct it.",
             )
     return {name.strip().lstrip("-"): _read_flag(name, value) for name, value in flags.items()}
 
@@ -82,7 +84,8 @@ def read_flags(flags: object) -> dict[str, Flag]:
 def _effort_level(name: str, value: Flag) -> int:
     if (level := str(value).strip().upper()) not in _EFFORT_LEVELS:
         raise InvalidArgumentError(
-            f"The compile flag {name} is {shown(value)}. Give one of {', '.join(_EFFORT_LEVELS)}."
+            f"The compile flag {name} is {shown(value)}.",
+            hint=f"Give one of {', '.join(_EFFORT_LEVELS)}.",
         )
     return _EFFORT_LEVELS[level]
 
@@ -102,5 +105,6 @@ def _read_flag(name: str, value: object) -> Flag:
     if isinstance(value, float):
         return float(value)
     raise InvalidArgumentError(
-        f"The compile flag {name} is {shown(value)}. Give a str, a bool, a 64-bit int or a float."
+        f"The compile flag {name} is {shown(value)}.",
+        hint="Give a str, a bool, a 64-bit int or a float.",
     )

@@ -37,6 +37,6 @@ def without_dumps(message: str) -> str:
 
 def explain(refusal: Error, advice: str = "") -> Error:
     known = next((text for pattern, text in _ADVICE if re.search(pattern, str(refusal))), "")
-    short = type(refusal)(without_dumps(str(refusal)))
-    vars(short).update(vars(refusal))
-    return short._explained(after=advice or known)
+    short = refusal._with_context(hint=advice or known)
+    short._set_text(without_dumps(refusal.summary), short.hint)
+    return short

@@ -61,7 +61,9 @@ def _convert(_: object, descriptor: int) -> None:
 
 
 def _not_valid(problem: str) -> InvalidArgumentError:
-    return InvalidArgumentError(f"The program is not valid HLO: {problem.strip()}\nCorrect it.")
+    return InvalidArgumentError(
+        f"The program is not valid HLO: {problem.strip()}", hint="Correct it."
+    )
 
 
 def to_text(module: memoryview) -> str:

@@ -21,7 +21,9 @@ def check_stablehlo(text: str) -> None:
             if layout == "auto" or not _is_row_major(order):
                 raise _odd_layout(layout)
         if match["private_main"] and not _has_body(text, match.end()):
-            raise InvalidArgumentError("The program declares main without a body. Give it one.")
+            raise InvalidArgumentError(
+                "The program declares main without a body.", hint="Give it one."
+            )
 
 
 def check_hlo(module: bytes) -> None:
@@ -43,6 +45,7 @@ def _is_row_major(minor_to_major: list[int]) -> bool:
 
 def _odd_layout(layout: str) -> UnimplementedError:
     return UnimplementedError(
-        f"The program asks for the layout {layout[:100]} at its boundary, and arrays are passed in "
-        "the device's default one. Lower it again with the default layouts."
+        f"The program asks for the layout {layout[:100]} at its boundary, and arrays are passed "
+        "in the device's default one.",
+        hint="Lower it again with the default layouts.",
     )

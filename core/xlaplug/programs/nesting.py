@@ -81,8 +81,9 @@ def check_stablehlo(text: str) -> None:
                 alias.use(token[0], brackets)
             case "affine":
                 raise InvalidArgumentError(
-                    f"The program has an affine expression of over {MAX_AFFINE_LENGTH} characters, "
-                    "which would crash the compiler. Shorten it."
+                    f"The program has an affine expression of over {MAX_AFFINE_LENGTH} "
+                    "characters, which would crash the compiler.",
+                    hint="Shorten it.",
                 )
     _check_calls(_reachable(functions), MAX_LEVELS)
     _check_aliases(aliases)
@@ -121,7 +122,8 @@ def _check_calls(functions: Mapping[Hashable, _Part], limit: int) -> None:
     except CycleError as cycle:
         raise InvalidArgumentError(
             f"The program's function {str(cycle.args[1][0])[:100]} calls itself, perhaps through "
-            "others, which would crash the compiler. Write the recursion as a while loop."
+            "others, which would crash the compiler.",
+            hint="Write the recursion as a while loop.",
         ) from None
     if depth > limit:
         raise _too_deep("Its calls and regions are", limit)
@@ -154,6 +156,6 @@ def _plain(symbol: str) -> str:
 
 def _too_deep(subject: str, limit: int) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"The program could crash the compiler. {subject} nested more than {limit} deep. Flatten "
-        "it, as with a loop or a switch in place of the nesting."
+        f"The program could crash the compiler. {subject} nested more than {limit} deep.",
+        hint="Flatten it, as with a loop or a switch in place of the nesting.",
     )

@@ -43,7 +43,9 @@ def integers(message: memoryview, number: int) -> list[int]:
 
 
 def _damaged(problem: str) -> InvalidArgumentError:
-    return InvalidArgumentError(f"The HLO proto is damaged: {problem}. Copy or export it again.")
+    return InvalidArgumentError(
+        f"The HLO proto is damaged: {problem}.", hint="Copy or export it again."
+    )
 
 
 def _varint(value: int) -> bytes:

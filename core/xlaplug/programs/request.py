@@ -87,8 +87,8 @@ def _spread(request: Request, stated: dict[str, int], *, shardy: bool) -> Spread
     for name, count in stated.items():
         if request.counts.get(name, count) != count:
             raise InvalidArgumentError(
-                f"The program was lowered for {count} {name}, not {request.counts[name]}. Leave "
-                f"{name} out, or lower it again."
+                f"The program was lowered for {count} {name}, not {request.counts[name]}.",
+                hint=f"Leave {name} out, or lower it again.",
             )
     return Spread(**(stated | request.counts), shardy=shardy)
 

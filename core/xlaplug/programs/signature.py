@@ -83,5 +83,6 @@ def _not_an_array(index: int) -> UnimplementedError:
     # The CPU plugin aborts when a plain array is passed for a bounded dynamic one.
     return UnimplementedError(
         f"Parameter {index} of the program is a tuple, a token or an array of dynamic shape, none "
-        "of which can be passed from the host. Lower the program for arrays of fixed shape."
+        "of which can be passed from the host.",
+        hint="Lower the program for arrays of fixed shape.",
     )

@@ -30,8 +30,8 @@ def read_program(program: ProgramSource) -> bytes:
         code = bytes(program)
     else:
         raise InvalidArgumentError(
-            f"A {type(program).__name__} is not a program. Pass StableHLO text, bytecode or a "
-            f"Path; from JAX, {_LOWERING}."
+            f"A {type(program).__name__} is not a program.",
+            hint=f"Pass StableHLO text, bytecode or a Path; from JAX, {_LOWERING}.",
         )
     return code if is_bytecode(code) or hlo.is_proto(code) else _clean_text(code)
 
@@ -39,9 +39,13 @@ def read_program(program: ProgramSource) -> bytes:
 def read_file(name: str | os.PathLike[str]) -> bytes:
     data = files.read_bytes(name, "the program")
     if data.startswith(b"\x93NUMPY"):
-        raise InvalidArgumentError(f"{name} is an array. Name the program first, then its inputs.")
+        raise InvalidArgumentError(
+            f"{name} is an array.", hint="Name the program first, then its inputs."
+        )
     if os.fspath(name).endswith(".py"):
-        raise InvalidArgumentError(f"{name} is Python. Have it write {_LOWERING} to a file.")
+        raise InvalidArgumentError(
+            f"{name} is Python.", hint=f"Have it write {_LOWERING} to a file."
+        )
     return data
 
 
@@ -50,7 +54,9 @@ def _clean_text(code: bytes) -> bytes:
         code = text.decode(code).encode()
     code = code.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not code or code.isspace():
-        raise InvalidArgumentError(f"The program is empty. Pass StableHLO, such as {_LOWERING}.")
+        raise InvalidArgumentError(
+            "The program is empty.", hint=f"Pass StableHLO, such as {_LOWERING}."
+        )
     if b"\0" in code:
         raise InvalidArgumentError(
             "The program is binary data, but not StableHLO bytecode or a whole HloModuleProto. "

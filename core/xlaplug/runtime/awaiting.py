@@ -53,7 +53,8 @@ def until_ready(buffer: Buffer) -> Generator[Any, None, Buffer]:
             loop = asyncio.get_running_loop()
         except RuntimeError:
             raise FailedPreconditionError(
-                "A buffer can be awaited only under asyncio. Call block_until_ready in a thread."
+                "A buffer can be awaited only under asyncio.",
+                hint="Call block_until_ready in a thread.",
             ) from None
         if loop not in _waits:
             _waits[loop] = _Waits()

@@ -83,7 +83,7 @@ class Client:
     @property
     def create_option_sources(self) -> dict[str, str]:
         """Where each of `create_options` came from."""
-        return {name: setting.source for name, setting in self._compiler.settings.items()}
+        return {name: str(setting.source) for name, setting in self._compiler.settings.items()}
 
     def put(
         self, array: ArrayLike, device: Device | Memory | None = None, *, copy: bool | None = True
@@ -142,7 +142,7 @@ class Client:
             saved = read_file(saved)
         elif not isinstance(saved, bytes | bytearray | memoryview):
             raise InvalidArgumentError(
-                f"A {type(saved).__name__} is no saved executable. Pass a path or bytes."
+                f"A {type(saved).__name__} is no saved executable.", hint="Pass a path or bytes."
             )
         header, payload = container.unpack(bytes(saved))
         manifest = read_manifest(header)

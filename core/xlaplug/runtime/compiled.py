@@ -80,10 +80,12 @@ class CompiledProgram:
     def save(self, path: str | os.PathLike[str]) -> None:
         """A file that is there already is replaced only once the new one is whole."""
         if not isinstance(path, str | os.PathLike):
-            raise InvalidArgumentError(f"{path!r} is no path. Give the name of a file.")
+            raise InvalidArgumentError(f"{path!r} is no path.", hint="Give the name of a file.")
         target = Path(os.path.realpath(checked_path(path)))
         if str(path).endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
-            raise InvalidArgumentError(f"{path} is a folder or a device. Give the name of a file.")
+            raise InvalidArgumentError(
+                f"{path} is a folder or a device.", hint="Give the name of a file."
+            )
         try:
             container.write_atomically(target, self.serialize())
         except OSError as failure:

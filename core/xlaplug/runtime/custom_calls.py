@@ -35,7 +35,7 @@ def register(
 ) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:$/@-]*", name, re.ASCII):
         raise InvalidArgumentError(
-            f"{name!r} cannot name a custom call. Use letters, digits and underscores."
+            f"{name!r} cannot name a custom call.", hint="Use letters, digits and underscores."
         )
     address = _address_of(handler)
 
@@ -53,8 +53,8 @@ def register(
             return
         if known or refusal() is None:
             raise AlreadyExistsError(
-                f"The plugin has another handler named {name}, and cannot replace it. Choose "
-                "another name."
+                f"The plugin has another handler named {name}, and cannot replace it.",
+                hint="Choose another name.",
             )
         try:
             client.register_ffi_handler(name, address)
@@ -81,8 +81,9 @@ def _address_of(handler: object) -> int:
         address = handler
     if not any(address in span for span in code_spans()):
         raise InvalidArgumentError(
-            f"{handler!r} is not a native function. Pass a ctypes function or a PyCapsule for a "
-            "symbol that XLA_FFI_DEFINE_HANDLER_SYMBOL made."
+            f"{handler!r} is not a native function.",
+            hint="Pass a ctypes function or a PyCapsule for a symbol that "
+            "XLA_FFI_DEFINE_HANDLER_SYMBOL made.",
         )
     return address
 
@@ -92,9 +93,10 @@ def _turned_down(
 ) -> Error:
     handler, plugin = ("{}.{}".format(*version) if version else "unstated" for version in versions)
     if handler == plugin:
-        return error._explained(f"The plugin did not accept the handler {name}. ")
+        return error._with_context(f"The plugin did not accept the handler {name}. ")
     return FailedPreconditionError(
         f"The plugin did not accept the handler {name}: it was built for XLA FFI version "
-        f"{handler}, and the plugin's is {plugin}. Build it with the FFI headers of a jaxlib as "
-        "old as the plugin, or use a plugin as new as the handler."
+        f"{handler}, and the plugin's is {plugin}.",
+        hint="Build it with the FFI headers of a jaxlib as old as the plugin, or use a plugin as "
+        "new as the handler.",
     )

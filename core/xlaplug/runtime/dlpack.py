@@ -31,8 +31,8 @@ def export(
         return np.asarray(buffer).__dlpack__(max_version=max_version)
     if dl_device is not None and tuple(dl_device) != buffer.__dlpack_device__():
         raise SharingError(
-            f"The buffer is on DLPack device {buffer.__dlpack_device__()}, not {dl_device}. Move "
-            "it with client.put."
+            f"The buffer is on DLPack device {buffer.__dlpack_device__()}, not {dl_device}.",
+            hint="Move it with client.put.",
         )
     if copy:
         buffer = transfers.put(buffer, Places([buffer.device]), transfers.place_of(buffer), True)
@@ -46,14 +46,15 @@ def consume(
         return transfers.put(array, places, device or transfers.place_of(array), copy)
     if not hasattr(array, "__dlpack__"):
         raise InvalidArgumentError(
-            f"A {type(array).__name__} has no __dlpack__. Pass the array itself, or use client.put."
+            f"A {type(array).__name__} has no __dlpack__.",
+            hint="Pass the array itself, or use client.put.",
         )
     if isinstance(array, np.ndarray):
         # NumPy will not export the types of ml_dtypes.
         return transfers.put(array, places, device, copy)
     if hasattr(array, "is_neg") and array.is_neg():
         # PyTorch would lend the memory without the sign that it has yet to apply.
-        raise SharingError("The tensor is negated lazily. Pass tensor.resolve_neg().")
+        raise SharingError("The tensor is negated lazily.", hint="Pass tensor.resolve_neg().")
     kind, number = array.__dlpack_device__()
     if kind in _HOST_MEMORY:
         return transfers.put(
@@ -65,7 +66,8 @@ def consume(
     if home is None:
         raise SharingError(
             f"The array is on DLPack device ({int(kind)}, {number}), which is not one of this "
-            "client's. Move it to the host first."
+            "client's.",
+            hint="Move it to the host first.",
         )
     stream = _native.external_stream(home)
     view, address = _native.import_device_dlpack(_capsule(array, stream), home, stream or 0)

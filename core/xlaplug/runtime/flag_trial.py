@@ -74,8 +74,8 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
     if blamed:
         stated = " and ".join(f"{name}={value!r}" for name, value in flags)
         raise InvalidArgumentError(
-            f"{stated} would make this plugin exit the process: {complaint or 'no reason given'}\n"
-            "Correct or remove that flag; each plugin and release has its own set."
+            f"{stated} would make this plugin exit the process: {complaint or 'no reason given'}",
+            hint="Correct or remove that flag; each plugin and release has its own set.",
         )
     if outcome.report.get("compiling"):
         _accepted.add((library, flags))

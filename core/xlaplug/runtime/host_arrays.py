@@ -27,8 +27,8 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[
         raw = np.empty(like.nbytes + ALIGNMENT, np.uint8)
     except (TypeError, ValueError, MemoryError) as failure:
         raise InvalidArgumentError(
-            f"Cannot make an array of shape {shape!r}: {failure}. Give sizes from 0 that fit in "
-            "memory, and a numeric dtype."
+            f"Cannot make an array of shape {shape!r}: {failure}.",
+            hint="Give sizes from 0 that fit in memory, and a numeric dtype.",
         ) from None
     return np.ndarray(like.shape, like.dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
 
@@ -41,13 +41,13 @@ def as_array(value: object, subject: str, copy: bool | None = None) -> NDArray[A
     except (TypeError, ValueError, RuntimeError, MemoryError) as failure:
         if copy is False:
             raise SharingError(
-                f"{subject} is a {type(value).__name__}, which has no memory to share. Pass an "
-                "array, or let it be copied."
+                f"{subject} is a {type(value).__name__}, which has no memory to share.",
+                hint="Pass an array, or let it be copied.",
             ) from failure
         raise InvalidArgumentError(f"{subject} cannot be made an array: {failure}") from failure
     if array.dtype.kind in "OUS":
         raise InvalidArgumentError(
-            f"{subject} is {reprlib.repr(value)}. Pass a buffer, an array or numbers."
+            f"{subject} is {reprlib.repr(value)}.", hint="Pass a buffer, an array or numbers."
         )
     return array
 
@@ -68,8 +68,8 @@ def as_argument(value: object, wanted: ArrayType | None, subject: str) -> NDArra
         return as_array(value, subject)  # which says how it is ragged
     except OverflowError:
         raise InvalidArgumentError(
-            f"{subject} is {reprlib.repr(value)}, which does not fit {wanted.dtype_name}. Pass "
-            "values in that type's range."
+            f"{subject} is {reprlib.repr(value)}, which does not fit {wanted.dtype_name}.",
+            hint="Pass values in that type's range.",
         ) from None
 
 

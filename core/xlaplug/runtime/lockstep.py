@@ -24,7 +24,7 @@ _launches = itertools.count(1)
 def wait_for_all(buffers: Sequence[Buffer], timeout: float | None = None) -> None:
     """Raises any one's error, since those before it may be waiting for it for ever."""
     if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
-        raise InvalidArgumentError(f"timeout is {timeout!r}. Give seconds from 0, or None.")
+        raise InvalidArgumentError(f"timeout is {timeout!r}.", hint="Give seconds from 0, or None.")
     end = time.monotonic() + (math.inf if timeout is None else timeout)
     for buffer in buffers:
         while not _ends_within(buffer, min(end - time.monotonic(), _LOOK_AROUND_SECONDS)):

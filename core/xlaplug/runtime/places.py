@@ -28,13 +28,15 @@ class Places:
 
     def device(self, device: object) -> Device:
         if not isinstance(device, Device):
-            raise InvalidArgumentError(f"{device!r} is not a device. Use one of client.devices.")
+            raise InvalidArgumentError(
+                f"{device!r} is not a device.", hint="Use one of client.devices."
+            )
         if device in self._device_set:
             return device
         if device in self._in_job:
             raise InvalidArgumentError(
-                f"{device!r} belongs to process {device.process_index}. Use one of client.devices, "
-                "which are this process's own."
+                f"{device!r} belongs to process {device.process_index}.",
+                hint="Use one of client.devices, which are this process's own.",
             )
         raise _foreign(device)
 
@@ -58,7 +60,7 @@ class Places:
         listed = tuple(map(self._device_of_job if may_span else self.device, devices))
         if not listed or len(set(listed)) != len(listed):
             raise InvalidArgumentError(
-                f"devices is {list(listed)}. Name at least one device, and each only once."
+                f"devices is {list(listed)}.", hint="Name at least one device, and each only once."
             )
         return listed
 
@@ -77,4 +79,6 @@ class Places:
 
 
 def _foreign(place: Device | Memory) -> InvalidArgumentError:
-    return InvalidArgumentError(f"{place!r} belongs to another client. Use one of this client's.")
+    return InvalidArgumentError(
+        f"{place!r} belongs to another client.", hint="Use one of this client's."
+    )

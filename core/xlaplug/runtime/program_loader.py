@@ -65,7 +65,8 @@ class ProgramLoader:
         if wanted and native.devices() != self._own(wanted):
             raise UnimplementedError(
                 f"This plugin loads the executable only on {native.devices()}, which it was "
-                "compiled for. Use those, or compile the program again."
+                "compiled for.",
+                hint="Use those, or compile the program again.",
             )
         return self._finish(native, manifest, devices)._replace(payload=payload)
 
@@ -89,8 +90,9 @@ class ProgramLoader:
         own = self._own(devices)
         if not own:
             raise FailedPreconditionError(
-                f"The program would run on {list(devices)}, and none of those is this process's. "
-                "Compile it only in their processes, or name one of client.devices among devices."
+                f"The program would run on {list(devices)}, and none of those is this process's.",
+                hint="Compile it only in their processes, or name one of client.devices among "
+                "devices.",
             )
         if len(own) < len(devices):
             self._peers.check()
@@ -149,8 +151,10 @@ def _wrong_count(spread: Spread, given: int, present: int) -> InvalidArgumentErr
     needs = f"The program has {spread}, so it needs {spread.size} device(s)"
     if given:
         return InvalidArgumentError(
-            f"{needs}, but {given} were given. Give that many, or set replicas and partitions."
+            f"{needs}, but {given} were given.",
+            hint="Give that many, or set replicas and partitions.",
         )
     return InvalidArgumentError(
-        f"{needs}, and the client has {present}. Lower it for fewer, or create a client with more."
+        f"{needs}, and the client has {present}.",
+        hint="Lower it for fewer, or create a client with more.",
     )

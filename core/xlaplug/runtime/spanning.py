@@ -25,8 +25,8 @@ class Peers:
         taken = compile_options.assigned_ids(native.device_assignment())
         if taken and taken != ids:
             raise UnimplementedError(
-                f"This plugin put the program on the devices {taken} instead of {ids}. Give "
-                "those as devices, or compile the program again."
+                f"This plugin put the program on the devices {taken} instead of {ids}.",
+                hint="Give those as devices, or compile the program again.",
             )
         # Not from the code, which may differ between a rank that compiles and one that loads.
         key = zlib.crc32(ascii((ids, manifest.spread, manifest.signature)).encode())

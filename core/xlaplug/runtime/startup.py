@@ -9,9 +9,11 @@ from xlaplug import _native
 from xlaplug.distributed.stores import LoneStore, as_store
 from xlaplug.errors import Error, FailedPreconditionError, RankFailedError
 from xlaplug.options.resolution import Layer, Setting, layer_of, values_of
+from xlaplug.options.source import CALL, Source, SourceKind
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.hooks import call_hook
 from xlaplug.plugins.lookup import PluginSpec
+from xlaplug.plugins.origin import OriginKind
 from xlaplug.plugins.selection import select
 from xlaplug.runtime.client import Client
 from xlaplug.runtime.compiler import Compiler
@@ -36,7 +38,7 @@ def create_client(
     A plugin that requires the coordinator gets the job's, unless `store` is given: a Coordinator,
     a torch.distributed store, or any object with `put`, `get` and `try_get`.
     """
-    return start(select(plugin), layer_of(options, "the call"), store)
+    return start(select(plugin), layer_of(options, CALL), store)
 
 
 def start(choice: Choice, call: Layer, store: object = None) -> Client:
@@ -56,12 +58,16 @@ def start(choice: Choice, call: Layer, store: object = None) -> Client:
     try:
         return connect(choice, library, settings, store)
     except RankFailedError as error:
-        raise error._explained(f"Cannot create a client of the plugin {choice.name}. ") from None
+        raise error._with_context(f"Cannot create a client of the plugin {choice.name}. ") from None
     except Error as error:
-        name = choice.library if choice.origin in ("path", "instance") else choice.name
-        raise error._explained(
+        name = (
+            choice.library
+            if choice.origin.kind in (OriginKind.PATH, OriginKind.INSTANCE)
+            else choice.name
+        )
+        raise error._with_context(
             f"Cannot create a client of the plugin {choice.name}. ",
-            f"Run `xlaplug doctor {name}` to try it stage by stage, or choose another plugin.",
+            hint=f"Run `xlaplug doctor {name}` to try it stage by stage, or choose another plugin.",
         ) from error.__cause__
 
 
@@ -99,14 +105,14 @@ def connect(
             native, peers = bridge.create(lambda: create(bridge)), Peers(bridge.check_ranks)
         if not native.devices():
             raise FailedPreconditionError(
-                "The client has no devices. Check the options that choose them."
+                "The client has no devices.", hint="Check the options that choose them."
             )
         client = Client(Compiler(choice, library, settings), native, peers)
         for guard in choice.guards:
             call_hook(guard.validate_client, client)
     except Error as error:
         sent = _listed(settings)
-        raise error._explained(after=sent and f"Options sent: {sent}.") from error.__cause__
+        raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
     _first_values.update(shared)
     return client
 
@@ -127,15 +133,18 @@ def _process_wide(choice: Choice, settings: Mapping[str, Setting]) -> dict[tuple
     for key, value in wanted.items():
         if (first := _first_values.get(key, value)) != value:
             raise FailedPreconditionError(
-                f"The library keeps {key[1]}={first!r} from this process's first client, and would "
-                f"ignore {value!r}. Use one client for all of the work, or another process."
+                f"The library keeps {key[1]}={first!r} from this process's first client, and "
+                f"would ignore {value!r}.",
+                hint="Use one client for all of the work, or another process.",
             )
     return {**wanted}
 
 
 def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:
     in_force = {
-        name: settings.get(name, Setting(default, "the plugin's default"))
+        name: settings.get(
+            name, Setting(default, Source(SourceKind.PLUGIN, "the plugin's default"))
+        )
         for guard in choice.guards
         for name, default in guard.allocator_defaults.items()
     }

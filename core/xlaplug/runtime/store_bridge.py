@@ -77,7 +77,7 @@ class StoreBridge:
             # The store's own error keeps its class, and the rank that it names.
             if str(cause) in str(error) or isinstance(cause, errors.RankFailedError):
                 raise cause from cause.__cause__
-            raise error._explained(after=f"Before that, the store failed: {cause}") from cause
+            raise error._with_context(detail=f"Before that, the store failed: {cause}") from cause
 
     def _answer(self, method: str, key: bytes, ask: Callable[[bytes], object]) -> _Answer:
         try:
@@ -104,7 +104,8 @@ def _as_error(failure: Exception, method: str, key: bytes) -> errors.Error:
     error: errors.Error
     if isinstance(failure, TimeoutError):
         error = errors.DeadlineExceededError(
-            f"No rank put the key {key!r} in time. Check that every rank creates this client."
+            f"No rank put the key {key!r} in time.",
+            hint="Check that every rank creates this client.",
         )
     else:
         error = errors.InternalError(

@@ -6,6 +6,7 @@ from typing import Any
 from xlaplug import _native
 from xlaplug.errors import Error, InvalidArgumentError, UnimplementedError
 from xlaplug.options.resolution import Resolver, layer_of, values_of
+from xlaplug.options.source import CALL, Source, SourceKind
 from xlaplug.plugins.base import TopologySpec
 from xlaplug.plugins.hooks import call_hook
 from xlaplug.plugins.lookup import PluginSpec
@@ -27,15 +28,18 @@ class Topology:
         self, plugin: PluginSpec | None, name: str, options: Mapping[str, Any] | None = None
     ) -> None:
         if not isinstance(name, str) or not name.isprintable():
-            raise InvalidArgumentError(f"{name!r} cannot name a topology. Give text.")
+            raise InvalidArgumentError(f"{name!r} cannot name a topology.", hint="Give text.")
         choice = select(plugin)
         spec = call_hook(choice.driver.describe_topology, name.strip())
         if not isinstance(spec, TopologySpec):
             raise InvalidArgumentError(
-                f"describe_topology() returned {spec!r}. Make it return an xlaplug.TopologySpec."
+                f"describe_topology() returned {spec!r}.",
+                hint="Make it return an xlaplug.TopologySpec.",
             )
         settings = Resolver(f"{choice.name} topology", {}, closed=False).resolve(
-            layer_of(options, "the call"), {}, lambda: layer_of(spec.options, "describe_topology()")
+            layer_of(options, CALL),
+            {},
+            lambda: layer_of(spec.options, Source(SourceKind.PLUGIN, "describe_topology()")),
         )
         for guard in choice.guards:
             call_hook(guard.before_load, choice.library)
@@ -43,15 +47,15 @@ class Topology:
         try:
             self._native = _native.Topology(library, spec.name, values_of(settings))
         except UnimplementedError as error:
-            raise error._explained(
+            raise error._with_context(
                 f"The plugin {choice.name} cannot compile for absent hardware. ",
-                "Name the plugin of that hardware, as in `--plugin cuda` or `--plugin tpu`, or "
-                "compile without a topology.",
+                hint="Name the plugin of that hardware, as in `--plugin cuda` or `--plugin tpu`, "
+                "or compile without a topology.",
             ) from None
         except Error as error:
-            raise error._explained(
+            raise error._with_context(
                 f"The plugin {choice.name} cannot make the topology {name}. ",
-                "Check the name and its options.",
+                hint="Check the name and its options.",
             ) from None
         self._name = name
         self._memory = spec.device_memory
@@ -87,7 +91,8 @@ class Topology:
         if spread.size > self.device_count:
             raise InvalidArgumentError(
                 f"The program has {spread}, so it needs {spread.size} devices, and {self._name} "
-                f"has {self.device_count}. Choose a larger topology."
+                f"has {self.device_count}.",
+                hint="Choose a larger topology.",
             )
         all_flags = self._compiler.flags(request.flags)
         options = compile_options.serialize(spread, range(spread.size), all_flags)

@@ -23,7 +23,9 @@ def put(value: object, places: Places, target: Device | Memory | None, copy: boo
         if not copy and _is_at(value, device, memory):
             return value
         if copy is False:
-            raise SharingError("The buffer is somewhere else. Leave copy=False out to move it.")
+            raise SharingError(
+                "The buffer is somewhere else.", hint="Leave copy=False out to move it."
+            )
         try:
             return _native.copy(value, device, memory)
         except InvalidArgumentError:

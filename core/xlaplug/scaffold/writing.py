@@ -40,7 +40,7 @@ def write_package(name: str, library: str | None, on_step: Callable[[str], None]
     folder = Path(name.strip())
     if os.path.lexists(folder):
         raise AlreadyExistsError(
-            f"./{folder} exists already. Choose another name, or move it away."
+            f"./{folder} exists already.", hint="Choose another name, or move it away."
         )
     if library is not None:
         words |= _about_library(absolute_path(library), on_step)
@@ -68,11 +68,14 @@ def _module_name(name: str) -> str:
     module = name.strip().lower().replace("-", "_")
     if not re.fullmatch(r"[a-z](\w{0,48}[a-z0-9])?", module, re.ASCII) or keyword.iskeyword(module):
         raise InvalidArgumentError(
-            f"{name!r} cannot name a package. Start with a letter, go on with letters, digits, '_' "
-            "and '-', and avoid Python's keywords."
+            f"{name!r} cannot name a package.",
+            hint="Start with a letter, go on with letters, digits, '_' and '-', and avoid "
+            "Python's keywords.",
         )
     if module in _TAKEN.split() or module in sys.stdlib_module_names:
-        raise InvalidArgumentError(f"The name {module} is taken. Try one such as {module}_acme.")
+        raise InvalidArgumentError(
+            f"The name {module} is taken.", hint=f"Try one such as {module}_acme."
+        )
     return module
 
 
@@ -80,8 +83,8 @@ def _about_library(library: Path, on_step: Callable[[str], None]) -> dict[str, s
     elf = read_elf(library)
     if elf.damage or "GetPjrtApi" not in elf.defined:
         raise InvalidArgumentError(
-            f"{library} is no PJRT plugin: {elf.damage or 'it does not export GetPjrtApi'}. Give "
-            "the path of the plugin's shared library."
+            f"{library} is no PJRT plugin: {elf.damage or 'it does not export GetPjrtApi'}.",
+            hint="Give the path of the plugin's shared library.",
         )
     # A library that xlaplug knows brings its options along.
     options = [
@@ -125,4 +128,6 @@ def _render(kind: str, words: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _cannot_write(folder: Path, failure: OSError) -> FailedPreconditionError:
-    return FailedPreconditionError(f"Cannot write ./{folder}: {failure.strerror}. Try elsewhere.")
+    return FailedPreconditionError(
+        f"Cannot write ./{folder}: {failure.strerror}.", hint="Try elsewhere."
+    )

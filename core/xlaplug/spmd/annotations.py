@@ -62,8 +62,8 @@ def read(text: str, axes: Axes) -> Annotated:
     parameter_spans = declarations.parameter_spans(text)
     if parameter_spans is None:
         raise InvalidArgumentError(
-            "The program has no func.func @main. Pass StableHLO as JAX lowers it; HLO goes to "
-            "client.compile, with partitions."
+            "The program has no func.func @main.",
+            hint="Pass StableHLO as JAX lowers it; HLO goes to client.compile, with partitions.",
         )
     reader = _Reader(text, axes)
     parameters = [
@@ -92,13 +92,13 @@ class _Reader:
         array_type = signature.array_type_of(declared_type)
         if array_type and len(array_type.shape) > _MAX_AXES:
             raise UnimplementedError(
-                f"{subject} of the program has {len(array_type.shape)} dimensions. Reshape it to "
-                f"at most {_MAX_AXES}."
+                f"{subject} of the program has {len(array_type.shape)} dimensions.",
+                hint=f"Reshape it to at most {_MAX_AXES}.",
             )
         if array_type is None:
             raise UnimplementedError(
-                f"{subject} of the program is not an array of fixed shape, so it cannot be split. "
-                "Lower the program for such arrays, and without effects."
+                f"{subject} of the program is not an array of fixed shape, so it cannot be split.",
+                hint="Lower the program for such arrays, and without effects.",
             )
         declaration = self._text[span]
         try:
@@ -108,7 +108,8 @@ class _Reader:
                 raise
             raise UnimplementedError(
                 f"{subject} has a sharding that cannot be read, or is not a plain tiling: "
-                f"{declaration.strip()[:300]}\nLower the program with a NamedSharding for it."
+                f"{declaration.strip()[:300]}",
+                hint="Lower the program with a NamedSharding for it.",
             ) from None
         split.check_even(subject)
         if 0 in split.shape and subject.startswith("Result"):
@@ -177,7 +178,8 @@ class _Reader:
         axes = {name: int(size) for name, size in found if size}
         if len(axes) > _MAX_AXES:
             raise InvalidArgumentError(
-                f"The program has a mesh of {len(axes)} axes. Lower it for at most {_MAX_AXES}."
+                f"The program has a mesh of {len(axes)} axes.",
+                hint=f"Lower it for at most {_MAX_AXES}.",
             )
         if math.prod(axes.values()) != 1:
             self._check_size(math.prod(axes.values()))
@@ -194,7 +196,8 @@ class _Reader:
         if any(self._axes.get(axis, size) != size for axis, size in theirs.items()):
             raise InvalidArgumentError(
                 f"The program was lowered for a mesh of {_listed(theirs)}, and this one has "
-                f"{_listed(self._axes)}. Make the sizes agree."
+                f"{_listed(self._axes)}.",
+                hint="Make the sizes agree.",
             )
         positions = np.arange(self._size).reshape(tuple(self._axes.values()))
         if theirs.keys() == self._axes.keys():
@@ -205,8 +208,8 @@ class _Reader:
         if count != self._size:
             raise InvalidArgumentError(
                 f"The program was lowered for {count} devices, and the mesh "
-                f"({_listed(self._axes)}) has {self._size}. Use a mesh of {count}, or lower the "
-                "program for this one."
+                f"({_listed(self._axes)}) has {self._size}.",
+                hint=f"Use a mesh of {count}, or lower the program for this one.",
             )
 
 

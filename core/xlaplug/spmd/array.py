@@ -95,14 +95,16 @@ class ShardedArray:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise SharingError("A sharded array is gathered by copying. Leave copy=False out.")
+            raise SharingError(
+                "A sharded array is gathered by copying.", hint="Leave copy=False out."
+            )
         split = self._split
         shards = list(zip(self._mesh._positions.values(), self._buffers, strict=True))
         sources = {split.tiles[position]: (position, buffer) for position, buffer in shards[::-1]}
         if len(sources) < math.prod(split.counts):
             raise FailedPreconditionError(
-                f"Part of this array is on ranks that are absent from {self._mesh}. Read what is "
-                "here from its shards."
+                f"Part of this array is on ranks that are absent from {self._mesh}.",
+                hint="Read what is here from its shards.",
             )
         # One replica is read, but any may be the one that failed.
         self.block_until_ready()
@@ -129,7 +131,7 @@ class ShardedArray:
 
     def _item(self) -> Any:
         if self.size != 1:
-            raise InvalidArgumentError(f"{self} is not one value. Read it with np.asarray.")
+            raise InvalidArgumentError(f"{self} is not one value.", hint="Read it with np.asarray.")
         return np.asarray(self).item()
 
 

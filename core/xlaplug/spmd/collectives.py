@@ -96,6 +96,7 @@ def permute(
     listed = read_rows("pairs", pairs, grouping.width)
     if {*map(len, listed)} != {2} or any(len({*x}) < len(x) for x in zip(*listed, strict=True)):
         raise InvalidArgumentError(
-            f"pairs is {listed}. Give (source, target) pairs, with no source or target twice."
+            f"pairs is {listed}.",
+            hint="Give (source, target) pairs, with no source or target twice.",
         )
     return grouping.run(x, Collective("collective-permute", pairs=tuple((a, b) for a, b in listed)))

@@ -74,9 +74,9 @@ class ShardedExecutable:
     def __call__(self, *arguments: object) -> tuple[ShardedArray, ...]:
         if len(arguments) != len(self._takes):
             raise InvalidArgumentError(
-                f"The program takes {len(self._takes)} argument(s) but got {len(arguments)}. Pass "
-                "one array for each parameter; JAX drops unused ones unless jit has "
-                "keep_unused=True."
+                f"The program takes {len(self._takes)} argument(s) but got {len(arguments)}.",
+                hint="Pass one array for each parameter; JAX drops unused ones unless jit has "
+                "keep_unused=True.",
             )
         mesh = self._mesh
         columns = [
@@ -105,23 +105,24 @@ class ShardedExecutable:
         subject, port, mesh = f"Argument {index}", self._parameters[index], self._mesh
         if isinstance(value, Buffer):
             raise InvalidArgumentError(
-                f"{subject} is a plain buffer on one device, and the program runs on {mesh}. Pass "
-                f"mesh.put(buffer, {self.parameter_specs[index]}) or a NumPy array."
+                f"{subject} is a plain buffer on one device, and the program runs on {mesh}.",
+                hint=f"Pass mesh.put(buffer, {self.parameter_specs[index]}) or a NumPy array.",
             )
         if isinstance(value, list | tuple) and ShardedArray in map(type, value):
             raise InvalidArgumentError(f"{subject} holds arrays. Unpack it, as in exe(*results).")
         array = value if isinstance(value, ShardedArray) else as_argument(value, port.type, subject)
         if (given := ArrayType(array.dtype.name, array.shape)) != port.type:
             raise InvalidArgumentError(
-                f"{subject} is {given} but the program takes {port.type}. Pass the whole array "
-                f"with that dtype and shape, or lower the program for {given}."
+                f"{subject} is {given} but the program takes {port.type}.",
+                hint="Pass the whole array with that dtype and shape, or lower the program for "
+                f"{given}.",
             )
         if not isinstance(array, ShardedArray):
             return placement.cut(mesh, array, port.split)
         if array.mesh != mesh:
             raise InvalidArgumentError(
-                f"{subject} is on another mesh, {array.mesh}, than the program's {mesh}. Move it "
-                f"with mesh.put(array, {self.parameter_specs[index]})."
+                f"{subject} is on another mesh, {array.mesh}, than the program's {mesh}.",
+                hint=f"Move it with mesh.put(array, {self.parameter_specs[index]}).",
             )
         if array._split != port.split:
             array = placement.moved(array, mesh, port.split)
@@ -138,7 +139,7 @@ class ShardedExecutable:
             for index, (shard, port) in enumerate(zip(actual, ports, strict=False)):
                 if shard and shard.shape != port.split.tile_shape:
                     raise UnimplementedError(
-                        f"The compiler gave each device {shard} of {kind} {index}, and the program "
-                        f"says {port.split.tile_shape}. Lower it with a sharding for every input "
-                        "and output."
+                        f"The compiler gave each device {shard} of {kind} {index}, and the "
+                        f"program says {port.split.tile_shape}.",
+                        hint="Lower it with a sharding for every input and output.",
                     )

@@ -92,7 +92,9 @@ class Grid:
     def coordinates(self, rank: int) -> dict[str, int]:
         found = np.argwhere(self._ranks == whole("rank", rank))
         if not len(found):
-            raise InvalidArgumentError(f"{self} has no rank {rank}. Give one of its all_ranks.")
+            raise InvalidArgumentError(
+                f"{self} has no rank {rank}.", hint="Give one of its all_ranks."
+            )
         return dict(zip(self._axes, found[0].tolist(), strict=True))
 
     def groups(self, axis: str | Sequence[str]) -> list[list[int]]:
@@ -119,7 +121,9 @@ class Grid:
         """`select`, by the order of the axes."""
         indices = index if isinstance(index, tuple) else (index,)
         if len(indices) > len(self._axes):
-            raise InvalidArgumentError(f"{self} has too few axes. Give at most one index for each.")
+            raise InvalidArgumentError(
+                f"{self} has too few axes.", hint="Give at most one index for each."
+            )
         return self.select(**dict(zip(self._axes, indices, strict=False)))
 
     # Python would otherwise iterate by indexing, until that fails.
@@ -140,8 +144,8 @@ class Grid:
     def _check_not_partial(self, work: str) -> None:
         if 0 < len(self._devices) < self.size:
             raise FailedPreconditionError(
-                f"{work} needs all {self.size} ranks of the mesh, and {self} has only some. Use "
-                "mesh.select to take a sub-mesh that is wholly present."
+                f"{work} needs all {self.size} ranks of the mesh, and {self} has only some.",
+                hint="Use mesh.select to take a sub-mesh that is wholly present.",
             )
 
     def _compiled(self, key: Hashable, make: Callable[[], Executable]) -> Executable:
@@ -157,11 +161,13 @@ def axis_names(axis: Any) -> tuple[Any, ...]:
 def _read_axes(given: list[tuple[str, int]]) -> dict[str, int]:
     axes = {name: whole(f"The axis {name}", size, 1) for name, size in given}
     if len(axes) != len(given) or not all(isinstance(name, str) for name in axes):
-        raise InvalidArgumentError(f"The axes are {given}. Give each a name of its own, as a str.")
+        raise InvalidArgumentError(
+            f"The axes are {given}.", hint="Give each a name of its own, as a str."
+        )
     if math.prod(axes.values()) > MAX_RANKS or len(axes) > _MAX_AXES:
         raise InvalidArgumentError(
-            f"The axes {axes} are too many or too long. Keep to {_MAX_AXES} axes and {MAX_RANKS} "
-            "ranks."
+            f"The axes {axes} are too many or too long.",
+            hint=f"Keep to {_MAX_AXES} axes and {MAX_RANKS} ranks.",
         )
     return axes
 
@@ -173,14 +179,14 @@ def _read_ranks(ranks: Iterable[int] | World | None, size: int) -> Sequence[int]
         share, left_over = divmod(size, ranks.size)
         if left_over:
             raise InvalidArgumentError(
-                f"The mesh's {size} ranks do not divide among {ranks.size} processes. Start a "
-                f"number of processes that divides {size}."
+                f"The mesh's {size} ranks do not divide among {ranks.size} processes.",
+                hint=f"Start a number of processes that divides {size}.",
             )
         return range(ranks.rank * share, (ranks.rank + 1) * share)
     given = ranks if isinstance(ranks, Iterable) else [ranks]
     listed = [whole("ranks", rank, 0, size) for rank in given]
     if len(set(listed)) != len(listed):
-        raise InvalidArgumentError(f"ranks is {listed}. Name each rank only once.")
+        raise InvalidArgumentError(f"ranks is {listed}.", hint="Name each rank only once.")
     return listed
 
 
@@ -190,16 +196,16 @@ def _devices_for(
     if given is None:
         if len(ranks) > len(client.devices):
             raise InvalidArgumentError(
-                f"The mesh needs {len(ranks)} devices, and the client has {len(client.devices)}. "
-                "Make the axes smaller, hold only some ranks with ranks=, or create a client with "
-                "more devices."
+                f"The mesh needs {len(ranks)} devices, and the client has {len(client.devices)}.",
+                hint="Make the axes smaller, hold only some ranks with ranks=, or create a client "
+                "with more devices.",
             )
         return client.devices[: len(ranks)]
     devices = client._places.chosen(None, given)
     if len(devices) != len(ranks):
         raise InvalidArgumentError(
-            f"The mesh needs {len(ranks)} devices, and {len(devices)} were given. Give one for "
-            "each rank that is present."
+            f"The mesh needs {len(ranks)} devices, and {len(devices)} were given.",
+            hint="Give one for each rank that is present.",
         )
     return devices
 
@@ -212,4 +218,6 @@ def _kept(name: str, size: int, index: int | slice | None) -> int | slice:
     with suppress(TypeError, ValueError):
         if range(size)[index]:
             return index
-    raise InvalidArgumentError(f"{index} takes nothing of {name}={size}. Keep at least one rank.")
+    raise InvalidArgumentError(
+        f"{index} takes nothing of {name}={size}.", hint="Keep at least one rank."
+    )

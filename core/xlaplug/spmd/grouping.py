@@ -27,7 +27,7 @@ class Grouping:
         self._dtype_name = x.dtype.name
         if self._dtype_name not in ELEMENTS:
             raise UnimplementedError(
-                f"Collectives do not take {x.dtype}. Convert it to a wider type."
+                f"Collectives do not take {x.dtype}.", hint="Convert it to a wider type."
             )
         x._split.check_even("The array")
         self.width = len(groups[0])
@@ -40,10 +40,10 @@ class Grouping:
 
     def reducer(self, op: str) -> str:
         if not isinstance(op, str) or op not in REDUCERS:
-            raise InvalidArgumentError(f"op is {op!r}. Give one of {', '.join(REDUCERS)}.")
+            raise InvalidArgumentError(f"op is {op!r}.", hint=f"Give one of {', '.join(REDUCERS)}.")
         if any(kind in self._dtype_name and op in ops for kind, ops in _REFUSED.items()):
             raise InvalidArgumentError(
-                f"{self._dtype_name} has no {op} of its own type. Convert it first."
+                f"{self._dtype_name} has no {op} of its own type.", hint="Convert it first."
             )
         return op
 
@@ -52,7 +52,8 @@ class Grouping:
         if self._shape[dimension] % self.width:
             raise InvalidArgumentError(
                 f"Each shard has shape {self._shape}, and its dimension {dimension} does not "
-                f"divide among a group of {self.width}. Pad it, or give another {name}."
+                f"divide among a group of {self.width}.",
+                hint=f"Pad it, or give another {name}.",
             )
         return dimension
 
@@ -78,15 +79,17 @@ class Grouping:
 
     def _dimension(self, name: str, value: int) -> int:
         if not (ndim := len(self._shape)):
-            raise InvalidArgumentError("The shards are scalars. Give them a dimension of size 1.")
+            raise InvalidArgumentError(
+                "The shards are scalars.", hint="Give them a dimension of size 1."
+            )
         return whole(name, value, -ndim, ndim) % ndim
 
 
 def grouping_of(x: ShardedArray, axis: Axis, groups: Groups) -> Grouping:
     if not isinstance(x, ShardedArray):
         raise InvalidArgumentError(
-            f"A collective takes a sharded array, not a {type(x).__name__}. Make one with "
-            "mesh.put or mesh.from_shards."
+            f"A collective takes a sharded array, not a {type(x).__name__}.",
+            hint="Make one with mesh.put or mesh.from_shards.",
         )
     mesh = x._mesh
     if groups is not None:
@@ -132,7 +135,9 @@ def _result_split(
 def read_rows(name: str, rows: object, limit: int = 2**31) -> list[list[int]]:
     listed = list(rows) if isinstance(rows, Iterable) else []
     if not listed or not all(isinstance(row, Iterable) for row in listed):
-        raise InvalidArgumentError(f"{name} is {rows!r}. Give lists of numbers: [[0, 1], [2, 3]].")
+        raise InvalidArgumentError(
+            f"{name} is {rows!r}.", hint="Give lists of numbers: [[0, 1], [2, 3]]."
+        )
     return [[whole(name, number, 0, limit) for number in row] for row in listed]
 
 
@@ -141,16 +146,16 @@ def _explicit(mesh: Grid, groups: object) -> list[list[int]]:
     named = [rank for group in listed for rank in group]
     if not named or len({*named}) < len(named) or len({*map(len, listed)}) > 1:
         raise InvalidArgumentError(
-            f"groups is {listed}. Give groups of one size, with no rank twice."
+            f"groups is {listed}.", hint="Give groups of one size, with no rank twice."
         )
     if strangers := {*named} - {*mesh.all_ranks}:
         raise InvalidArgumentError(
-            f"{mesh} has no rank {min(strangers)}. Name ranks from its all_ranks."
+            f"{mesh} has no rank {min(strangers)}.", hint="Name ranks from its all_ranks."
         )
     if left_out := {*mesh.ranks} - {*named}:
         raise InvalidArgumentError(
-            f"Rank {min(left_out)} is in no group. Put every rank that is present in one, or use a "
-            "mesh that holds fewer."
+            f"Rank {min(left_out)} is in no group.",
+            hint="Put every rank that is present in one, or use a mesh that holds fewer.",
         )
     return listed
 

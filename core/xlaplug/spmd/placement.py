@@ -52,8 +52,8 @@ def from_shards(mesh: "Mesh", given: object, spec: Spec) -> ShardedArray:
     types = {ArrayType(shard.dtype.name, shard.shape) for shard in shards.values()}
     if len(types) != 1:
         raise InvalidArgumentError(
-            f"The shards are {', '.join(sorted(map(str, types))) or 'none'}. Give at least one, "
-            "and all the same dtype and shape."
+            f"The shards are {', '.join(sorted(map(str, types))) or 'none'}.",
+            hint="Give at least one, and all the same dtype and shape.",
         )
     ((_, shape),) = types
     if spec is None:
@@ -74,8 +74,8 @@ def _by_rank(mesh: "Mesh", given: object) -> Mapping[int, object]:
         given = dict(zip(ranks, listed, strict=True)) if len(listed) == len(ranks) else None
     if not isinstance(given, Mapping) or not {*mesh.ranks} <= given.keys() <= {*mesh.all_ranks}:
         raise InvalidArgumentError(
-            f"The shards do not match the ranks {mesh.ranks}. Give one for each, as a list or a "
-            "dict by rank."
+            f"The shards do not match the ranks {mesh.ranks}.",
+            hint="Give one for each, as a list or a dict by rank.",
         )
     return given
 

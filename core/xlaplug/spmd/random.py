@@ -64,7 +64,9 @@ class Generator:
         name = _one_of(dtype, _FLOATS)
         start, end = _finite("low", low, name), _finite("high", high, name)
         if start >= end:
-            raise InvalidArgumentError(f"low is {low} and high is {high}. Make low the smaller.")
+            raise InvalidArgumentError(
+                f"low is {low} and high is {high}.", hint="Make low the smaller."
+            )
         width = _finite("high - low", float(end) - float(start), random_programs.working_type(name))
         return self._draw(
             "uniform", mesh, shape, spec, name, [start, width, np.nextafter(end, start)]
@@ -84,7 +86,7 @@ class Generator:
         working = random_programs.working_type(name)
         numbers = [_finite("mean", mean, working), _finite("std", std, working), np.inf]
         if numbers[1] < 0:
-            raise InvalidArgumentError(f"std is {std}. Give a number from 0.")
+            raise InvalidArgumentError(f"std is {std}.", hint="Give a number from 0.")
         return self._draw("normal", mesh, shape, spec, name, numbers)
 
     def __repr__(self) -> str:
@@ -94,7 +96,7 @@ class Generator:
         self, kind: str, mesh: Mesh, sizes: object, spec: Spec, dtype_name: str, numbers: list[Any]
     ) -> ShardedArray:
         if not isinstance(mesh, Mesh):
-            raise InvalidArgumentError(f"{mesh!r} is no mesh. Give a Mesh, then the shape.")
+            raise InvalidArgumentError(f"{mesh!r} is no mesh.", hint="Give a Mesh, then the shape.")
         shape = _read_shape(sizes)
         split = splits.along(shape, splits.read_spec(spec, len(shape), mesh._axes), mesh._axes)
         strides = [math.prod(shape[d + 1 :]) for d in range(len(shape))]
@@ -135,7 +137,9 @@ def _read_shape(sizes: object) -> Shape:
     listed = sizes if isinstance(sizes, Iterable) else [sizes]
     shape = tuple(whole("shape", size, 0, _MAX_ELEMENTS) for size in listed)
     if math.prod(size or 1 for size in shape) > _MAX_ELEMENTS:
-        raise InvalidArgumentError(f"No array can have the shape {shape}. Give a smaller one.")
+        raise InvalidArgumentError(
+            f"No array can have the shape {shape}.", hint="Give a smaller one."
+        )
     return shape
 
 
@@ -145,11 +149,13 @@ def _one_of(dtype: Any, names: Sequence[str]) -> str:
             name := dtype if isinstance(dtype, str) and dtype in names else np.dtype(dtype).name
         ) in names:
             return name
-    raise InvalidArgumentError(f"dtype is {dtype!r}. Give one of {', '.join(names)}.")
+    raise InvalidArgumentError(f"dtype is {dtype!r}.", hint=f"Give one of {', '.join(names)}.")
 
 
 def _finite(subject: str, value: Any, dtype_name: str) -> Any:
     with suppress(TypeError, ValueError, OverflowError):
         if abs(float(value)) <= float(random_programs.limits_of(dtype_name).max):
             return ArrayType(dtype_name, ()).dtype.type(float(value))
-    raise InvalidArgumentError(f"{subject} is {value!r}. Give a number that {dtype_name} can hold.")
+    raise InvalidArgumentError(
+        f"{subject} is {value!r}.", hint=f"Give a number that {dtype_name} can hold."
+    )

@@ -51,8 +51,8 @@ class Split(NamedTuple):
             if size % count:
                 raise InvalidArgumentError(
                     f"{subject} has shape {self.shape}, and its dimension {dimension} does not "
-                    f"divide among {count} devices. Pad it to a multiple of {count}, or split "
-                    "another."
+                    f"divide among {count} devices.",
+                    hint=f"Pad it to a multiple of {count}, or split another.",
                 )
 
 
@@ -100,8 +100,8 @@ def read_spec(spec: Spec, ndim: int, axes: Axes) -> Names:
     check_axes([name for group in names for name in group], axes)
     if len(names) > ndim:
         raise InvalidArgumentError(
-            f"The spec {spec!r} has {len(names)} entries, and the array has {ndim} dimension(s). "
-            "Give at most one for each."
+            f"The spec {spec!r} has {len(names)} entries, and the array has {ndim} dimension(s).",
+            hint="Give at most one for each.",
         )
     return (*map(tuple, names), *((),) * (ndim - len(names)))
 
@@ -114,10 +114,13 @@ def check_axes(names: Sequence[object], axes: Axes) -> None:
     for name in names:
         if not isinstance(name, str) or name not in axes:
             raise InvalidArgumentError(
-                f"The mesh has no axis {name!r}. Name one of its own: {', '.join(axes) or 'none'}."
+                f"The mesh has no axis {name!r}.",
+                hint=f"Name one of its own: {', '.join(axes) or 'none'}.",
             )
         if names.count(name) > 1:
-            raise InvalidArgumentError(f"The axis {name!r} is named twice. Use each at most once.")
+            raise InvalidArgumentError(
+                f"The axis {name!r} is named twice.", hint="Use each at most once."
+            )
 
 
 def _listed(entries: Any, spec: object) -> list[Any]:
@@ -125,8 +128,8 @@ def _listed(entries: Any, spec: object) -> list[Any]:
         if not isinstance(entries, Mapping | set | frozenset):
             return list(entries)
     raise InvalidArgumentError(
-        f"{spec!r} is no spec. Give an axis, several or None for each dimension, as in "
-        "('data', None)."
+        f"{spec!r} is no spec.",
+        hint="Give an axis, several or None for each dimension, as in ('data', None).",
     )
 
 

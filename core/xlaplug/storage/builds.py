@@ -36,8 +36,8 @@ class Build:
         except OSError:
             pass
         raise FailedPreconditionError(
-            f"{self._path} was replaced or removed after it was loaded, so its build is unknown. "
-            "Start the program again."
+            f"{self._path} was replaced or removed after it was loaded, so its build is unknown.",
+            hint="Start the program again.",
         )
 
 

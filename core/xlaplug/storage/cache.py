@@ -35,7 +35,8 @@ class CompileCache:
             folder = setting("XLAPLUG_CACHE_DIR") or home / "xlaplug"
         if not isinstance(folder, str | os.PathLike) or not re.fullmatch(r"[^\0]+", str(folder)):
             raise InvalidArgumentError(
-                f"The cache is {shown(folder)}. Give True, False, a folder or a CompileCache."
+                f"The cache is {shown(folder)}.",
+                hint="Give True, False, a folder or a CompileCache.",
             )
         self._top = Path(os.path.abspath(checked_path(folder)))
         if size is None:
@@ -133,5 +134,5 @@ def _read_size(text: str, subject: str) -> int:
         if size and unit and (count := round(float(size[1]) * unit)):
             return int(count)
     raise InvalidArgumentError(
-        f"{subject} is {shown(text)}. Give bytes above 0, as in 500MB or 2GiB."
+        f"{subject} is {shown(text)}.", hint="Give bytes above 0, as in 500MB or 2GiB."
     )

@@ -29,7 +29,8 @@ def pack(header: Mapping[str, Any], payload: bytes) -> bytes:
 def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
     if not is_container(data):
         raise InvalidArgumentError(
-            "This is not an executable saved by xlaplug. Give a program to client.compile instead."
+            "This is not an executable saved by xlaplug.",
+            hint="Give a program to client.compile instead.",
         )
     if len(data) < _PREFIX.size:
         raise damaged()
@@ -37,7 +38,8 @@ def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
     if version != FORMAT_VERSION:
         raise FailedPreconditionError(
             f"The executable is saved in format {version}, and this xlaplug reads format "
-            f"{FORMAT_VERSION}. Upgrade xlaplug, or compile the program again."
+            f"{FORMAT_VERSION}.",
+            hint="Upgrade xlaplug, or compile the program again.",
         )
     middle = _PREFIX.size + header_size
     text, payload = data[_PREFIX.size : middle], data[middle:]
@@ -54,7 +56,8 @@ def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
 
 def damaged() -> DataLossError:
     return DataLossError(
-        "The saved executable is damaged or cut short. Copy it again, or compile the program again."
+        "The saved executable is damaged or cut short.",
+        hint="Copy it again, or compile the program again.",
     )
 
 

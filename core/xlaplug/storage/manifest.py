@@ -36,16 +36,16 @@ class Maker(NamedTuple):
         if header.get("library_stamp") != self.build.stamp and digest != self.build.digest():
             plugin, version = (str(header.get(name))[:100] for name in ("plugin", "api_version"))
             raise FailedPreconditionError(
-                f"The executable was compiled by the plugin {plugin} (PJRT API "
-                f"{version}, build {digest[:12]}), and this is {self.name} (PJRT "
-                f"API {self.api_version}, build {self.build.digest()[:12]}). Load it with that "
-                "very library, or compile the program again."
+                f"The executable was compiled by the plugin {plugin} (PJRT API {version}, build "
+                f"{digest[:12]}), and this is {self.name} (PJRT API {self.api_version}, build "
+                f"{self.build.digest()[:12]}).",
+                hint="Load it with that very library, or compile the program again.",
             )
         features = {_typed(name, str) for name in _typed(header.get("features", []), list)}
         if missing := sorted(features - self.features):
             raise FailedPreconditionError(
-                f"The executable may use {', '.join(missing)[:1000]}, which this machine lacks. "
-                "Compile the program again here."
+                f"The executable may use {', '.join(missing)[:1000]}, which this machine lacks.",
+                hint="Compile the program again here.",
             )
 
 

@@ -35,7 +35,9 @@ def compile_file(
     if output and os.path.realpath(os.path.expanduser(output)) == os.path.realpath(
         os.path.expanduser(program)
     ):
-        raise InvalidArgumentError(f"{output} is the program itself. Choose another --output.")
+        raise InvalidArgumentError(
+            f"{output} is the program itself.", hint="Choose another --output."
+        )
     choice = select(plugin)
     report(plugin=choice.name, topology=topology)
     target: Client | Topology
@@ -54,7 +56,7 @@ def compile_file(
         compiled = _compile(target, request, settings)
     except ResourceExhaustedError as error:
         report(fits=False)
-        raise error._explained("The program does not fit. ", _TOO_LARGE) from None
+        raise error._with_context("The program does not fit. ", hint=_TOO_LARGE) from None
     use = compiled.memory_use()
     fits = use.total <= capacity if use and capacity else None
     report(

@@ -43,7 +43,7 @@ _EXTENSION_NAMES = {
 def describe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
     """Reports as it goes, so that a plugin without its hardware is still described."""
     choice = select(plugin)
-    report(name=choice.name, origin=choice.origin, library=str(choice.library))
+    report(name=choice.name, origin=str(choice.origin), library=str(choice.library))
     settings = startup.prepare(choice, command_line_layer(options))
     report(options=_options(choice, settings))
 
@@ -77,7 +77,7 @@ def _options(choice: Choice, settings: Mapping[str, Setting]) -> list[dict[str, 
                 "name": name,
                 "type": KIND_NAMES[option.type if option else type(settings[name].value)],
                 "value": setting and setting.value,
-                "source": setting and setting.source,
+                "source": setting and str(setting.source),
                 "help": option.help if option else "",
                 "minimum": option and option.minimum,
                 "maximum": option and option.maximum,

@@ -23,7 +23,7 @@ def read_array(path: Path) -> NDArray[Any]:
     data = files.read_bytes(path)
     if not data.startswith(np.lib.format.MAGIC_PREFIX):
         kind = "an .npz archive" if data.startswith(b"PK") else "not an .npy file"
-        raise InvalidArgumentError(f"{path} is {kind}. Save each input with numpy.save.")
+        raise InvalidArgumentError(f"{path} is {kind}.", hint="Save each input with numpy.save.")
     # NumPy writes float8_e5m2 as a one-byte float, which it then refuses to read.
     if b"'descr': '<f1'" in data[:32]:
         data = data.replace(b"'<f1'", b"'|V1'", 1)
@@ -32,8 +32,8 @@ def read_array(path: Path) -> NDArray[Any]:
         array = np.lib.format.read_array(stream, allow_pickle=False)
     except Exception as failure:
         raise InvalidArgumentError(
-            f"Cannot read {path}: {str(failure)[:300]}. Save an array of numbers again with "
-            "numpy.save."
+            f"Cannot read {path}: {str(failure)[:300]}.",
+            hint="Save an array of numbers again with numpy.save.",
         ) from None
     if extra := len(data) - stream.tell():
         warnings.warn(
@@ -51,7 +51,8 @@ def restore_dtype(path: str, array: NDArray[Any], wanted: ArrayType | None) -> N
     if not _lacks_npy_name(wanted.dtype) or wanted.dtype.itemsize != array.itemsize:
         raise InvalidArgumentError(
             f"{path} holds raw {array.itemsize}-byte values, as ml_dtypes' types are saved, but "
-            f"the program takes {wanted}. Save it as {wanted.dtype_name}."
+            f"the program takes {wanted}.",
+            hint=f"Save it as {wanted.dtype_name}.",
         )
     return array.view(wanted.dtype)
 
@@ -73,7 +74,9 @@ def warn_of_glob_order(paths: Sequence[str]) -> None:
 
 def check_target(target: Path) -> None:
     if target.suffix == ".npz":
-        raise InvalidArgumentError(f"{target} would be an archive. Name a folder or an .npy file.")
+        raise InvalidArgumentError(
+            f"{target} would be an archive.", hint="Name a folder or an .npy file."
+        )
 
 
 def output_paths(target: Path, count: int) -> list[Path]:

@@ -7,6 +7,7 @@ from typing import Any
 from xlaplug.isolation.parent import Outcome, run_isolated
 from xlaplug.options import assignments
 from xlaplug.options.resolution import Layer, layer_of
+from xlaplug.options.source import COMMAND_LINE
 
 
 @dataclass(frozen=True)
@@ -36,4 +37,4 @@ class Request:
 
 
 def command_line_layer(options: Sequence[str]) -> Layer:
-    return layer_of(assignments.parse_assignments(options), assignments.SOURCE)
+    return layer_of(assignments.parse_assignments(options), COMMAND_LINE)

@@ -45,7 +45,7 @@ def run_files(
         results = [np.asarray(buffer) for buffer in executable(*arrays)]
     except InvalidArgumentError as error:
         named = ", ".join(f"{index} is {path}" for index, path in enumerate(inputs))
-        raise error._explained(after=f"Argument {named}." if inputs else "") from None
+        raise error._with_context(detail=f"Argument {named}." if inputs else "") from None
 
     paths = npy_files.output_paths(absolute_path(output), len(results)) if output else []
     if paths:

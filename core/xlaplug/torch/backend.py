@@ -23,7 +23,9 @@ def compile_graph(
     """`mode` is for torch's own compiler, and changes nothing here."""
     settings = dict(options or {})
     if unknown := [name for name in settings if name not in _OPTIONS]:
-        raise InvalidArgumentError(f"There is no option {unknown[0]!r}. Use {', '.join(_OPTIONS)}.")
+        raise InvalidArgumentError(
+            f"There is no option {unknown[0]!r}.", hint=f"Use {', '.join(_OPTIONS)}."
+        )
     home = _home(settings.pop("client", None), settings.pop("mesh", None))
 
     def runner(is_backward: bool, aten_graph: Any, _: object) -> Callable[..., list[Any]]:
@@ -48,7 +50,8 @@ def _home(client: object, mesh: object) -> Mesh | None:
     if isinstance(mesh, Mesh | None) and (client is None or (mesh and mesh.client is client)):
         return mesh
     raise InvalidArgumentError(
-        f"The options have the client {client!r} and the mesh {mesh!r}. Give a Client or a Mesh."
+        f"The options have the client {client!r} and the mesh {mesh!r}.",
+        hint="Give a Client or a Mesh.",
     )
 
 
@@ -103,7 +106,8 @@ class _Graph:
             return self._home
         if any(mesh != marked[0] for mesh in marked):
             raise InvalidArgumentError(
-                f"Tensors are marked for several meshes: {set(marked)}. Mark all for the same one."
+                f"Tensors are marked for several meshes: {set(marked)}.",
+                hint="Mark all for the same one.",
             )
         return marked[0]
 
@@ -123,7 +127,8 @@ class _Graph:
             if symbols.free_unbacked_symbols(example):
                 raise UnimplementedError(
                     f"The operator {node.target} is not supported: the size of its result depends "
-                    "on the data. Use a mask, or compile without fullgraph."
+                    "on the data.",
+                    hint="Use a mask, or compile without fullgraph.",
                 )
         if not any(map(symbols.free_symbols, examples.values())):
             return self._graph

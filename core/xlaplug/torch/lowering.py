@@ -169,6 +169,6 @@ def _name_of(node: Any) -> Any:
 def _unsupported(node: Any, reason: str) -> UnimplementedError:
     where = "\n".join((node.meta.get("stack_trace") or "").strip().splitlines()[-2:])
     return UnimplementedError(
-        f"The operator {_name_of(node)} is not supported: {reason}.{where and chr(10)}{where}\n"
-        "Use another, or wrap the call in torch.compiler.disable to leave it to eager."
+        f"The operator {_name_of(node)} is not supported: {reason}.{where and chr(10)}{where}",
+        hint="Use another, or wrap the call in torch.compiler.disable to leave it to eager.",
     )

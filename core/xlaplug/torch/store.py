@@ -17,7 +17,9 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
     def __init__(self, coordinator: Coordinator) -> None:
         super().__init__()
         if not isinstance(coordinator, Coordinator):
-            raise errors.InvalidArgumentError(f"{coordinator!r} will not do. Give a Coordinator.")
+            raise errors.InvalidArgumentError(
+                f"{coordinator!r} will not do.", hint="Give a Coordinator."
+            )
         self._coordinator = coordinator
         self._keys = coordinator._root.folder(b"torch")
         self._locks = coordinator._root.folder(b"torch-locks")
@@ -71,7 +73,8 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
             value := self._keys.wait_for(key.encode(), self._coordinator._seconds(timeout))
         ) is None:
             raise errors.DeadlineExceededError(
-                f"No rank set the key {key!r} in time. Check that every rank makes the same calls."
+                f"No rank set the key {key!r} in time.",
+                hint="Check that every rank makes the same calls.",
             )
         return value
 

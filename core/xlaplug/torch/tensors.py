@@ -20,7 +20,9 @@ Tensor: TypeAlias = Any
 def numpy_dtype(dtype: object) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     if name not in BY_MLIR_NAME.values():
-        raise UnimplementedError(f"PJRT has no type for {dtype}. Convert the tensor to another.")
+        raise UnimplementedError(
+            f"PJRT has no type for {dtype}.", hint="Convert the tensor to another."
+        )
     return ArrayType(name, ()).dtype
 
 
@@ -28,7 +30,8 @@ def as_numpy(tensor: Tensor) -> NDArray[Any]:
     """A view of a tensor on the host. `Tensor.numpy` would leave it unable to be resized."""
     if tensor.layout != torch.strided or tensor.is_meta:
         raise UnimplementedError(
-            "A sparse or meta tensor cannot go to a device. Make it dense, and load its values."
+            "A sparse or meta tensor cannot go to a device.",
+            hint="Make it dense, and load its values.",
         )
     plain, dtype = tensor.detach().cpu().resolve_conj().resolve_neg(), numpy_dtype(tensor.dtype)
     if hasattr(np, dtype.name):

@@ -87,7 +87,8 @@ def _check_writable(target: Path) -> None:
     is_protected = os.path.exists(target) and not os.access(target, os.W_OK)
     if os.path.isdir(target) or is_protected or not has_place:
         raise errors.FailedPreconditionError(
-            f"Cannot write the trace to {target}. Name a file in a writable folder with --output."
+            f"Cannot write the trace to {target}.",
+            hint="Name a file in a writable folder with --output.",
         )
 
 
@@ -98,8 +99,8 @@ def _make_folder() -> "tempfile.TemporaryDirectory[str]":
         return tempfile.TemporaryDirectory("", "xlaplug-trace-", parent, ignore_cleanup_errors=True)
     except OSError as failure:
         raise errors.UnavailableError(
-            f"Cannot make a folder for the records: {failure}. Check that TMPDIR is writable "
-            "and has room."
+            f"Cannot make a folder for the records: {failure}.",
+            hint="Check that TMPDIR is writable and has room.",
         ) from None
 
 

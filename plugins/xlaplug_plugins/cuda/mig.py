@@ -32,7 +32,7 @@ def keep_own_instance(local_rank: int, is_new_process: bool) -> None:
     elif shown < len(listed):
         raise errors.FailedPreconditionError(
             f"CUDA has already started in this process, with {shown} of the {len(listed)} devices "
-            "in CUDA_VISIBLE_DEVICES, so the ranks cannot each take their own MIG instance. Start "
-            "the job with `xlaplug launch`, or start this rank with "
-            f"CUDA_VISIBLE_DEVICES={listed[local_rank]}."
+            "in CUDA_VISIBLE_DEVICES, so the ranks cannot each take their own MIG instance.",
+            hint="Start the job with `xlaplug launch`, or start this rank with "
+            f"CUDA_VISIBLE_DEVICES={listed[local_rank]}.",
         )

@@ -105,14 +105,16 @@ def validate(options: Mapping[str, Any], gpu_count: int) -> None:
     fraction = options.get("memory_fraction", 0.75)
     if fraction == float("inf") or (fraction > 1 and not UNIFIED_MEMORY.from_env()):
         raise errors.InvalidArgumentError(
-            f"memory_fraction is {fraction:g}, more than all of a GPU's memory. Give a share "
-            "such as 0.8 or 80%, or set TF_FORCE_UNIFIED_MEMORY=true to spill into host memory."
+            f"memory_fraction is {fraction:g}, more than all of a GPU's memory.",
+            hint="Give a share such as 0.8 or 80%, or set TF_FORCE_UNIFIED_MEMORY=true to spill "
+            "into host memory.",
         )
 
     node_id, num_nodes = options.get("node_id", 0), options.get("num_nodes", 1)
     if node_id >= num_nodes:
         raise errors.InvalidArgumentError(
-            f"node_id is {node_id} and num_nodes is {num_nodes}. Give a node_id below num_nodes."
+            f"node_id is {node_id} and num_nodes is {num_nodes}.",
+            hint="Give a node_id below num_nodes.",
         )
 
     devices = options.get("visible_devices")

@@ -44,7 +44,8 @@ class CudaPlugin(DevicePlugin):
             return str(library)
         major = 13 if gpus.driver_major_version() and not generations.needs_cuda_12() else 12
         raise errors.NotFoundError(
-            f'The CUDA plugin\'s library is not installed. Run: pip install "jax[cuda{major}]"'
+            "The CUDA plugin's library is not installed.",
+            hint=f'Run: pip install "jax[cuda{major}]"',
         )
 
     def physical_chip_count(self) -> int:
@@ -66,8 +67,8 @@ class CudaPlugin(DevicePlugin):
     def validate_without_store(self, options: Mapping[str, Any]) -> None:
         if options.get("num_nodes", 1) > 1 and not options.get("enable_mock_nccl"):
             raise errors.InvalidArgumentError(
-                "num_nodes is above 1, which needs the coordinator, but this process is in no job. "
-                "Leave num_nodes out; it follows WORLD_SIZE."
+                "num_nodes is above 1, which needs the coordinator, but this process is in no job.",
+                hint="Leave num_nodes out; it follows WORLD_SIZE.",
             )
 
     def validate_client(self, client: "Client") -> None:

@@ -43,7 +43,8 @@ def describe(name: str) -> TopologySpec:
     hosts, odd = divmod(int(count), _GPUS_PER_HOST)
     if bool(hosts) == bool(odd):
         raise errors.InvalidArgumentError(
-            f"{name} has {count} GPUs. Give 1 to {_GPUS_PER_HOST}, or whole hosts of that many."
+            f"{name} has {count} GPUs.",
+            hint=f"Give 1 to {_GPUS_PER_HOST}, or whole hosts of that many.",
         )
     memory = re.search(r"device_memory_size:\s*(\d+)", config)
     # XLA reads it as groups x hosts in each x GPUs in each. A group shares one fast interconnect.
@@ -56,8 +57,9 @@ def _read_config(path: str) -> str:
         data = Path(os.path.expanduser(path)).read_bytes()
     except OSError:
         raise errors.NotFoundError(
-            f"{path!r} is neither a known GPU nor a readable file. Use one of {', '.join(_GPUS)}, "
-            "as in h100:8, or a file that holds XLA's GpuTargetConfigProto as text."
+            f"{path!r} is neither a known GPU nor a readable file.",
+            hint=f"Use one of {', '.join(_GPUS)}, as in h100:8, or a file that holds XLA's "
+            "GpuTargetConfigProto as text.",
         ) from None
     return host.decode_text(data)
 

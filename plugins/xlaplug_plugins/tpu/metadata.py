@@ -53,9 +53,9 @@ def _get(address: str, attribute: str, timeout: float) -> str:
         return response.read(_SIZE_LIMIT).decode(errors="replace")
     except (OSError, HTTPException) as failure:
         raise errors.UnavailableError(
-            f"Cannot read {attribute} from the metadata service at {address}: {failure}. Set "
-            "TPU_HOST_BOUNDS, TPU_CHIPS_PER_HOST_BOUNDS, TPU_WORKER_ID and TPU_WORKER_HOSTNAMES "
-            "instead."
+            f"Cannot read {attribute} from the metadata service at {address}: {failure}.",
+            hint="Set TPU_HOST_BOUNDS, TPU_CHIPS_PER_HOST_BOUNDS, TPU_WORKER_ID and "
+            "TPU_WORKER_HOSTNAMES instead.",
         ) from None
     finally:
         connection.close()

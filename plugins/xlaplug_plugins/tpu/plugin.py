@@ -62,10 +62,10 @@ class TpuPlugin(DevicePlugin):
         for origin, library in self.library_candidates().items():
             if not os.path.isfile(library):
                 raise errors.NotFoundError(
-                    f"{origin} is {library}, which is not a file. Correct or unset it."
+                    f"{origin} is {library}, which is not a file.", hint="Correct or unset it."
                 )
             return str(library)
-        raise errors.NotFoundError('libtpu is not installed. Run: pip install "jax[tpu]"')
+        raise errors.NotFoundError("libtpu is not installed.", hint='Run: pip install "jax[tpu]"')
 
     def physical_chip_count(self) -> int:
         count = chips.chip_count()

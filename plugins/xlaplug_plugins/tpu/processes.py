@@ -83,9 +83,9 @@ def _process_bounds(tpu_slice: Slice, hosts: int, local_size: int) -> Bounds:
     if prod(bounds := bounds + (2,) * halves) == processes:
         return bounds
     raise errors.InvalidArgumentError(
-        f"This host has {prod(here)} TPU chip(s) and runs {local_size} process(es). Start "
-        f"{'two' if halves else 'one'} for each chip, or set TPU_PROCESS_BOUNDS and "
-        "TPU_VISIBLE_CHIPS for the part that you use."
+        f"This host has {prod(here)} TPU chip(s) and runs {local_size} process(es).",
+        hint=f"Start {'two' if halves else 'one'} for each chip, or set TPU_PROCESS_BOUNDS and "
+        "TPU_VISIBLE_CHIPS for the part that you use.",
     )
 
 

@@ -39,8 +39,8 @@ def parse_bounds(variable: str, text: str | None) -> Bounds | None:
     # TPU7x has a fourth axis, for the cores of a chip.
     if not re.fullmatch(r"[1-9][0-9]{0,8}( *, *[1-9][0-9]{0,8}){2,3}", text):
         raise errors.InvalidArgumentError(
-            f"{variable} is {text!r}, which libtpu cannot use. Write three positive numbers with "
-            "commas, such as 2,2,1."
+            f"{variable} is {text!r}, which libtpu cannot use.",
+            hint="Write three positive numbers with commas, such as 2,2,1.",
         )
     return tuple(map(int, text.split(",")))
 
@@ -55,7 +55,9 @@ def has_several_chips_each() -> bool:
 
 def parse_index(variable: str, text: str | None) -> int | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
-        raise errors.InvalidArgumentError(f"{variable} is {text!r}. Set it to a number from 0 up.")
+        raise errors.InvalidArgumentError(
+            f"{variable} is {text!r}.", hint="Set it to a number from 0 up."
+        )
     return None if text is None else int(text)
 
 
@@ -95,7 +97,8 @@ class Slice:
         if bounds and prod(bounds) != hosts:
             raise errors.InvalidArgumentError(
                 f"TPU_HOST_BOUNDS describes {prod(bounds)} host(s) and TPU_WORKER_HOSTNAMES names "
-                f"{hosts}. Make them agree."
+                f"{hosts}.",
+                hint="Make them agree.",
             )
         return bounds or ONE
 
@@ -123,5 +126,5 @@ class Slice:
 
 def _missing(variable: str, meaning: str) -> errors.Error:
     return errors.FailedPreconditionError(
-        f"The TPU topology is incomplete: nothing gives {variable}. Set it to {meaning}."
+        f"The TPU topology is incomplete: nothing gives {variable}.", hint=f"Set it to {meaning}."
     )

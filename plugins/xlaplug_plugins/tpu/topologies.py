@@ -57,6 +57,7 @@ def _shape_of(generation: str, count: int) -> str | None:
 
 def _unknown(name: str) -> errors.Error:
     return errors.InvalidArgumentError(
-        f"{name!r} is no TPU topology. Give a generation ({', '.join(_GIBIBYTES)}) and its chips, "
-        "as in v5e:2x2 or v5p:2x2x1, or an accelerator type, as in v6e-8."
+        f"{name!r} is no TPU topology.",
+        hint=f"Give a generation ({', '.join(_GIBIBYTES)}) and its chips, as in v5e:2x2 or "
+        "v5p:2x2x1, or an accelerator type, as in v6e-8.",
     )

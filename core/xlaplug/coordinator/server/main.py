@@ -67,8 +67,8 @@ async def _host_service(roll: Roll, tls: MutualTls | None) -> None:
     except Exception as failure:
         roll.fail(
             errors.UnavailableError(
-                f"The coordination service did not start on rank 0's host: {failure}\nCheck jaxlib "
-                "there, and that TMPDIR is writable."
+                f"The coordination service did not start on rank 0's host: {failure}",
+                hint="Check jaxlib there, and that TMPDIR is writable.",
             )
         )
     roll.announce_complete()

@@ -1,0 +1,15 @@
+"""The logger that records each decision. XLAPLUG_DEBUG=1 shows it on standard error."""
+
+import logging
+
+from xlaplug.text import setting
+
+logger = logging.getLogger("xlaplug")
+
+if (setting("XLAPLUG_DEBUG") or "0").lower() not in ("0", "false", "no", "off"):
+    _handler = logging.StreamHandler()
+    _handler.setFormatter(logging.Formatter("xlaplug[%(process)d]: %(message)s"))
+    logger.addHandler(_handler)
+    logger.setLevel(logging.DEBUG)
+    # A handler on the root logger would print every line a second time.
+    logger.propagate = False
