@@ -15,6 +15,7 @@ from xlaplug.plugins.choice import Choice
 from xlaplug.programs import compile_options
 from xlaplug.programs.self_test import SELF_TEST
 from xlaplug.text import setting
+from xlaplug.upstream import Upstream
 
 if TYPE_CHECKING:
     from xlaplug.isolation.child import Report
@@ -68,7 +69,9 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
         outcome = attempt(without=())
         complaint = " ".join(fatal_lines(outcome.log))
         # Any other failure is not the flags' doing, and will be met and reported in this process.
-        blamed = outcome.died and ("flag" in complaint.lower() or not attempt(variables).died)
+        blamed = outcome.died and (
+            Upstream.BAD_FLAG.search(complaint) or not attempt(variables).died
+        )
     except UnavailableError:
         return
     if blamed:
@@ -76,7 +79,8 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
         raise InvalidArgumentError(
             f"{stated} would make this plugin exit the process: {complaint or 'no reason given'}",
             hint="Correct or remove that flag; each plugin and release has its own set.",
-        )
+            variable=flags[0][0],
+        )._quoting(complaint)
     if outcome.report.get("compiling"):
         _accepted.add((library, flags))
 
