@@ -78,8 +78,29 @@ def test_arguments_outrank_variables(install):
 def test_what_the_library_would_not_check(install, machine, options, message):
     install(13)
     machine.gpus(2)
-    with pytest.raises(errors.InvalidArgumentError, match=message):
+    with pytest.raises(errors.InvalidArgumentError, match=message) as raised:
         xlaplug.create_client("cuda", options)
+    assert raised.value.hint and options.keys() <= set(raised.value.options)
+
+
+@pytest.mark.parametrize(
+    ("variables", "at_fault"),
+    [
+        ({"XLA_CLIENT_MEM_FRACTION": "2"}, "XLA_CLIENT_MEM_FRACTION"),
+        ({"XLAPLUG_CUDA_VISIBLE_DEVICES": "5"}, "XLAPLUG_CUDA_VISIBLE_DEVICES"),
+        (
+            {"LOCAL_RANK": "2", "LOCAL_WORLD_SIZE": "3", "CUDA_VISIBLE_DEVICES": "0,1"},
+            "CUDA_VISIBLE_DEVICES",
+        ),
+    ],
+)
+def test_an_error_names_the_variable_at_fault(install, machine, variables, at_fault):
+    install(13)
+    machine.gpus(4)
+    os.environ.update(variables)
+    with pytest.raises(errors.InvalidArgumentError) as raised:
+        xlaplug.create_client("cuda")
+    assert raised.value.variable == at_fault
 
 
 def test_unified_memory_allows_more_than_all(install):

@@ -43,8 +43,9 @@ def stage(machine, *gpus, nodes=None):
 
 
 def check_choice(site, major):
-    with pytest.raises(errors.NotFoundError, match=rf'pip install "jax\[cuda{major}\]"$'):
+    with pytest.raises(errors.NotFoundError, match=rf'pip install "jax\[cuda{major}\]"$') as raised:
         xlaplug.get_plugin("cuda").library_path()
+    assert raised.value.requirement == f"jax[cuda{major}]"
     # These files are empty, so loading either would fail.
     files = {n: site.file(f"jax_plugins/xla_cuda{n}/xla_cuda_plugin.so") for n in (12, 13)}
     assert listed()["cuda"].library == str(files[major])

@@ -73,8 +73,11 @@ def test_the_only_process_of_a_host_keeps_the_list():
 
 def test_more_ranks_than_instances():
     os.environ.update(as_rank(3, 4), CUDA_VISIBLE_DEVICES=LISTED)
-    with pytest.raises(errors.InvalidArgumentError, match=r"none for local rank 3.*at most 3"):
+    with pytest.raises(
+        errors.InvalidArgumentError, match=r"none for local rank 3.*at most 3"
+    ) as raised:
         xlaplug.create_client("cuda")
+    assert raised.value.variable == "CUDA_VISIBLE_DEVICES"
 
 
 @pytest.mark.vendor

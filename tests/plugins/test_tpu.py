@@ -38,8 +38,15 @@ def test_the_variable_shadows_the_wheel(libtpu, fake):
     assert (info.library, info.library_origin) == (str(fake), "TPU_LIBRARY_PATH")
     assert [shadowed.library for shadowed in info.shadowed] == [str(libtpu)]
     os.environ["TPU_LIBRARY_PATH"] = "/absent/libtpu.so"
-    with pytest.raises(errors.NotFoundError, match="TPU_LIBRARY_PATH is /absent"):
+    with pytest.raises(errors.NotFoundError, match="TPU_LIBRARY_PATH is /absent") as raised:
         xlaplug.create_client("tpu")
+    assert raised.value.variable == "TPU_LIBRARY_PATH"
+
+
+def test_a_missing_library_names_its_package(tpu):
+    with pytest.raises(errors.NotFoundError) as raised:
+        tpu.library_path()
+    assert raised.value.requirement == "jax[tpu]"
 
 
 @pytest.mark.parametrize("route", ["name", "path", "variable", "class"])
@@ -180,6 +187,7 @@ def test_create_client_splits_the_chips_only_among_several_processes(libtpu):
 def test_a_topology_that_does_not_add_up_changes_nothing(tpu, variables, message):
     os.environ.update(variables)
     before = dict(os.environ)
-    with pytest.raises(xlaplug.Error, match=message):
+    with pytest.raises(xlaplug.Error, match=message) as raised:
         tpu.configure_multiprocess(0, 4)
+    assert raised.value.hint and raised.value.variable in raised.value.summary
     assert os.environ == before

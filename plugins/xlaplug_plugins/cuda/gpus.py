@@ -9,6 +9,7 @@ from xlaplug import Option, host
 
 # The oldest driver that runs each major version of CUDA.
 FIRST_DRIVERS = {12: 525, 13: 580}
+VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 _NVIDIA = 0x10DE
 # VGA and 3D controllers; an NVSwitch is a bridge, and a card's audio function is neither.
@@ -41,7 +42,7 @@ def visible_count() -> int:
 
 def visible_entries() -> list[str] | None:
     # Unlike other variables, this one means something when it is empty.
-    text = os.environ.get("CUDA_VISIBLE_DEVICES")
+    text = os.environ.get(VISIBLE)
     return None if text is None else [entry.strip() for entry in text.split(",")]
 
 

@@ -4,11 +4,14 @@ An option cannot choose among instances, as it does among GPUs. A process sees o
 before driver 570, and from then on only one of each GPU instance's compute instances.
 """
 
+import logging
 import os
 from collections.abc import Iterable
 
 from xlaplug import errors
 from xlaplug_plugins.cuda import gpus, started_driver
+
+logger = logging.getLogger("xlaplug")
 
 
 def lists_an_instance(entries: Iterable[str]) -> bool:
@@ -22,17 +25,19 @@ def keep_own_instance(local_rank: int, is_new_process: bool) -> None:
         return
     if local_rank >= len(listed):
         raise errors.InvalidArgumentError(
-            f"CUDA_VISIBLE_DEVICES lists {len(listed)} devices, so there is none for local rank "
-            f"{local_rank}. List more MIG instances, or start at most {len(listed)} processes on "
-            "this host."
+            f"{gpus.VISIBLE} lists {len(listed)} devices and none for local rank {local_rank}.",
+            hint=f"List more MIG instances, or start at most {len(listed)} processes on this host.",
+            variable=gpus.VISIBLE,
         )
     shown = None if is_new_process else started_driver.gpu_count()
     if shown is None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = listed[local_rank]
+        logger.debug("Local rank %d uses the MIG instance %s.", local_rank, listed[local_rank])
+        os.environ[gpus.VISIBLE] = listed[local_rank]
     elif shown < len(listed):
         raise errors.FailedPreconditionError(
             f"CUDA has already started in this process, with {shown} of the {len(listed)} devices "
             "in CUDA_VISIBLE_DEVICES, so the ranks cannot each take their own MIG instance.",
             hint="Start the job with `xlaplug launch`, or start this rank with "
-            f"CUDA_VISIBLE_DEVICES={listed[local_rank]}.",
+            f"{gpus.VISIBLE}={listed[local_rank]}.",
+            variable=gpus.VISIBLE,
         )

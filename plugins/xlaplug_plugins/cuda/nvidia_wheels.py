@@ -1,6 +1,7 @@
 """Finds NVIDIA's libraries and compiler tools in their wheels."""
 
 import ctypes
+import logging
 import re
 import warnings
 from pathlib import Path
@@ -32,6 +33,7 @@ def preload(plugin_library: Path) -> None:
         try:
             if found := wheel_library(plugin_library, name):
                 ctypes.CDLL(str(found))
+                logging.getLogger("xlaplug").debug("Preloaded %s.", found)
         except OSError as failure:
             # Most programs need few of these, and the system may have its own copy.
             warnings.warn(f"Cannot preload {failure}. Reinstall its wheel.", stacklevel=1)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xlaplug import EnvVar, Option, errors, host
+from xlaplug_plugins.cuda.gpus import VISIBLE
 
 _ALLOCATORS = ("default", "platform", "bfc", "cuda_async", "vmm", "address")
 _WHY_FEWER = (
@@ -108,6 +109,7 @@ def validate(options: Mapping[str, Any], gpu_count: int) -> None:
             f"memory_fraction is {fraction:g}, more than all of a GPU's memory.",
             hint="Give a share such as 0.8 or 80%, or set TF_FORCE_UNIFIED_MEMORY=true to spill "
             "into host memory.",
+            options=["memory_fraction"],
         )
 
     node_id, num_nodes = options.get("node_id", 0), options.get("num_nodes", 1)
@@ -115,17 +117,24 @@ def validate(options: Mapping[str, Any], gpu_count: int) -> None:
         raise errors.InvalidArgumentError(
             f"node_id is {node_id} and num_nodes is {num_nodes}.",
             hint="Give a node_id below num_nodes.",
+            options=["node_id", "num_nodes"],
         )
 
     devices = options.get("visible_devices")
     if devices == []:
-        raise errors.InvalidArgumentError("visible_devices is empty. List a GPU, or leave it out.")
+        raise errors.InvalidArgumentError(
+            "visible_devices is empty.",
+            hint="List at least one GPU, or leave the option out.",
+            options=["visible_devices"],
+        )
     if devices and 0 < gpu_count <= max(devices):
-        hidden = host.getenv("CUDA_VISIBLE_DEVICES")
+        listed = host.getenv(VISIBLE)
         raise errors.InvalidArgumentError(
             f"visible_devices is {devices} but this process sees {gpu_count} GPU(s), counted from 0"
-            + (f" (CUDA_VISIBLE_DEVICES={hidden})" if hidden else "")
-            + ". Use lower numbers, or start no more processes on this host than it has GPUs."
+            + (f" ({VISIBLE}={listed})." if listed else "."),
+            hint="Use lower numbers, or start no more processes on this host than it has GPUs.",
+            options=["visible_devices"],
+            variable=listed and VISIBLE,
         )
 
 
@@ -139,9 +148,10 @@ def check_devices(asked: Sequence[int], opened: Sequence[int]) -> None:
         cause = "An earlier client in this process, such as JAX's, fixed the list of GPUs."
     listed = ",".join(map(str, asked))
     raise errors.FailedPreconditionError(
-        f"visible_devices is {list(asked)}, but the client got the GPUs {list(opened)}. {cause} "
-        "Create this client before JAX's first use, or start JAX with "
-        f"jax.config.update('jax_cuda_visible_devices', '{listed}')."
+        f"visible_devices is {list(asked)}, but the client got the GPUs {list(opened)}. {cause}",
+        hint="Create this client before JAX's first use, or start JAX with "
+        f"jax.config.update('jax_cuda_visible_devices', '{listed}').",
+        options=["visible_devices"],
     )
 
 

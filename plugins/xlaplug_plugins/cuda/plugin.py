@@ -46,6 +46,7 @@ class CudaPlugin(DevicePlugin):
         raise errors.NotFoundError(
             "The CUDA plugin's library is not installed.",
             hint=f'Run: pip install "jax[cuda{major}]"',
+            requirement=f"jax[cuda{major}]",
         )
 
     def physical_chip_count(self) -> int:
@@ -69,6 +70,7 @@ class CudaPlugin(DevicePlugin):
             raise errors.InvalidArgumentError(
                 "num_nodes is above 1, which needs the coordinator, but this process is in no job.",
                 hint="Leave num_nodes out; it follows WORLD_SIZE.",
+                options=["num_nodes"],
             )
 
     def validate_client(self, client: "Client") -> None:

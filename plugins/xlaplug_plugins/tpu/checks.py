@@ -103,9 +103,9 @@ def tpu_settings(checkup: Checkup) -> Iterator[Finding]:
                 numbers = [parse_index(name, entry.strip()) or 0 for entry in text.split(",")]
                 if name == "TPU_VISIBLE_CHIPS" and 0 < count <= max(numbers):
                     problem = f"{name} is {text!r}, but the {count} chip(s) are numbered from 0."
-                    yield _setting(checkup, "setting-unfit", name, problem)
+                    yield _setting(checkup, "setting-unfit", name, problem, "Correct it.")
         except errors.Error as error:
-            yield _setting(checkup, "setting-malformed", name, str(error))
+            yield _setting(checkup, "setting-malformed", name, error.summary, error.hint)
 
 
 def other_processes(checkup: Checkup) -> Iterator[Finding]:
@@ -141,12 +141,12 @@ def _denied(paths: list[Path], what: str) -> Finding:
     )
 
 
-def _setting(checkup: Checkup, kind: str, name: str, problem: str) -> Finding:
+def _setting(checkup: Checkup, kind: str, name: str, problem: str, hint: str | None) -> Finding:
     return Finding(
         kind,
         "error" if checkup.needed else "warning",
         problem,
-        "Correct it, or go back to the default.",
+        f"{hint} Or unset the variable to use the default:",
         command=shell.unset(name),
         explains=("plugin-misconfigured", *_WITHOUT_A_CLIENT),
     )

@@ -1,5 +1,6 @@
 """Reads a TPU VM's place in its slice from the VM's metadata service."""
 
+import logging
 import re
 
 from xlaplug import errors, host
@@ -36,6 +37,7 @@ def read_variables(address: str, timeout: float = 2) -> dict[str, str]:
     # Each endpoint is name:id:address.
     endpoints = _get(address, "worker-network-endpoints", timeout).strip().split(",")
     variables["TPU_WORKER_HOSTNAMES"] = ",".join(entry.split(":", 2)[-1] for entry in endpoints)
+    logging.getLogger("xlaplug").debug("The metadata service at %s gave %s.", address, variables)
     return variables
 
 

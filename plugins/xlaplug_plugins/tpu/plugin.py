@@ -1,3 +1,4 @@
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -59,13 +60,18 @@ class TpuPlugin(DevicePlugin):
         return found
 
     def library_path(self) -> str:
-        for origin, library in self.library_candidates().items():
-            if not os.path.isfile(library):
-                raise errors.NotFoundError(
-                    f"{origin} is {library}, which is not a file.", hint="Correct or unset it."
-                )
+        library = next(iter(self.library_candidates().values()), None)
+        if library and os.path.isfile(library):
             return str(library)
-        raise errors.NotFoundError("libtpu is not installed.", hint='Run: pip install "jax[tpu]"')
+        if host.getenv("TPU_LIBRARY_PATH"):
+            raise errors.NotFoundError(
+                f"TPU_LIBRARY_PATH is {library}, which is not a file.",
+                hint="Correct or unset it.",
+                variable="TPU_LIBRARY_PATH",
+            )
+        raise errors.NotFoundError(
+            "libtpu is not installed.", hint='Run: pip install "jax[tpu]"', requirement="jax[tpu]"
+        )
 
     def physical_chip_count(self) -> int:
         count = chips.chip_count()
@@ -82,7 +88,9 @@ class TpuPlugin(DevicePlugin):
         os.environ.update({k: v for k, v in processes.single_chip().items() if not host.getenv(k)})
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
-        os.environ.update(processes.one_chip_each(Slice(), local_rank, local_world_size))
+        variables = processes.one_chip_each(Slice(), local_rank, local_world_size)
+        logging.getLogger("xlaplug").debug("Local rank %d sets %s.", local_rank, variables)
+        os.environ.update(variables)
 
     def configure_process(self, world: World) -> None:
         # A host's only process keeps all of its chips, which is libtpu's default.

@@ -22,7 +22,8 @@ def single_chip() -> dict[str, str]:
 def one_chip_each(tpu_slice: Slice, local_rank: int, local_size: int) -> dict[str, str]:
     if not 0 <= local_rank < local_size:
         raise errors.InvalidArgumentError(
-            f"Local rank {local_rank} is outside a group of {local_size}. Count ranks from 0."
+            f"Local rank {local_rank} is outside a group of {local_size} processes.",
+            hint="Count ranks from 0.",
         )
     hosts, worker = _hosts(tpu_slice, local_size)
     bounds = _process_bounds(tpu_slice, len(hosts), local_size)
@@ -59,8 +60,9 @@ def _hosts(tpu_slice: Slice, local_size: int) -> tuple[list[str], int]:
     hosts, worker = tpu_slice.hostnames(), tpu_slice.worker_id()
     if worker >= len(hosts):
         raise errors.InvalidArgumentError(
-            f"TPU_WORKER_ID is {worker} and TPU_WORKER_HOSTNAMES names {len(hosts)} host(s). "
-            "List every host of the slice there, in order."
+            f"TPU_WORKER_ID is {worker} and TPU_WORKER_HOSTNAMES names {len(hosts)} host(s).",
+            hint="List every host of the slice in TPU_WORKER_HOSTNAMES, in order.",
+            variable="TPU_WORKER_ID",
         )
     return hosts, worker
 
@@ -103,8 +105,9 @@ def _own_chip(local_rank: int, local_size: int, port: str) -> str:
         return listed[local_rank]
     if len(listed) > 1:
         raise errors.InvalidArgumentError(
-            f"TPU_VISIBLE_CHIPS lists {len(listed)} chips for {local_size} processes. "
-            "List one each."
+            f"TPU_VISIBLE_CHIPS lists {len(listed)} chips for {local_size} processes.",
+            hint="List one chip for each process.",
+            variable="TPU_VISIBLE_CHIPS",
         )
     # A single chip is this rank's, unless it was inherited from a process set up as another.
     inherited = host.getenv("TPU_PROCESS_PORT") not in (None, port) or _stated_bounds(1)

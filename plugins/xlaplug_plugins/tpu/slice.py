@@ -41,6 +41,7 @@ def parse_bounds(variable: str, text: str | None) -> Bounds | None:
         raise errors.InvalidArgumentError(
             f"{variable} is {text!r}, which libtpu cannot use.",
             hint="Write three positive numbers with commas, such as 2,2,1.",
+            variable=variable,
         )
     return tuple(map(int, text.split(",")))
 
@@ -56,7 +57,7 @@ def has_several_chips_each() -> bool:
 def parse_index(variable: str, text: str | None) -> int | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
         raise errors.InvalidArgumentError(
-            f"{variable} is {text!r}.", hint="Set it to a number from 0 up."
+            f"{variable} is {text!r}.", hint="Set it to an integer from 0 up.", variable=variable
         )
     return None if text is None else int(text)
 
@@ -99,6 +100,7 @@ class Slice:
                 f"TPU_HOST_BOUNDS describes {prod(bounds)} host(s) and TPU_WORKER_HOSTNAMES names "
                 f"{hosts}.",
                 hint="Make them agree.",
+                variable="TPU_HOST_BOUNDS",
             )
         return bounds or ONE
 
@@ -126,5 +128,7 @@ class Slice:
 
 def _missing(variable: str, meaning: str) -> errors.Error:
     return errors.FailedPreconditionError(
-        f"The TPU topology is incomplete: nothing gives {variable}.", hint=f"Set it to {meaning}."
+        f"The TPU topology is incomplete: nothing gives {variable}.",
+        hint=f"Set it to {meaning}.",
+        variable=variable,
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 from xlaplug import host
 from xlaplug.checks import Checkup, Finding, shell
 from xlaplug_plugins.cuda import nvidia_wheels
-from xlaplug_plugins.cuda.checks import facts
+from xlaplug_plugins.cuda.checks import facts, upstream
 from xlaplug_plugins.cuda.checks.effects import ON_PROGRAMS
 
 _FLAG = "xla_gpu_cuda_data_dir"
@@ -40,7 +40,7 @@ class _Ptxas:
             said = subprocess.run(
                 command, capture_output=True, stdin=subprocess.DEVNULL, timeout=10
             )
-            if found := re.findall(rb"(?:V|release )([0-9]+\.[0-9.]+)", said.stdout):
+            if found := re.findall(upstream.PTXAS_VERSION, said.stdout):
                 return facts.release_in(found[-1].decode())
         return ()
 

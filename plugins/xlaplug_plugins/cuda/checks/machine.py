@@ -9,8 +9,6 @@ from xlaplug.checks import Checkup, Finding, may_open, shell
 from xlaplug_plugins.cuda import gpus
 from xlaplug_plugins.cuda.checks.effects import WITHOUT_A_CLIENT, WITHOUT_A_GPU
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
-
 
 def access_to_gpus(checkup: Checkup) -> Iterator[Finding]:
     root = host.sysroot()
@@ -75,7 +73,7 @@ def access_to_gpus(checkup: Checkup) -> Iterator[Finding]:
 
 def visibility(checkup: Checkup) -> Iterator[Finding]:
     attached, visible, listed = len(gpus.attached()), gpus.visible_count(), gpus.visible_entries()
-    stated = f"{_VISIBLE} is {os.environ.get(_VISIBLE)!r}"
+    stated = f"{gpus.VISIBLE} is {os.environ.get(gpus.VISIBLE)!r}"
     if attached and listed is not None and not visible:
         is_meant = "cpu" in (
             host.getenv("JAX_PLATFORMS"),
@@ -86,7 +84,7 @@ def visibility(checkup: Checkup) -> Iterator[Finding]:
             "error" if checkup.needed else "info" if is_meant else "warning",
             f"{stated}, which hides all {attached} GPU(s). They are numbered from 0.",
             "If a scheduler set it, ask that for a GPU. Otherwise:",
-            command=shell.unset(_VISIBLE),
+            command=shell.unset(gpus.VISIBLE),
             explains=WITHOUT_A_GPU,
         )
     elif listed and 0 < visible < len(list(filter(None, listed))) and listed[visible] != "-1":
@@ -96,7 +94,7 @@ def visibility(checkup: Checkup) -> Iterator[Finding]:
             f"{stated}, but {listed[visible]!r} is none of the {attached} GPU(s) here. CUDA stops "
             f"reading there, and shows {visible}.",
             "List only GPUs that exist.",
-            command=shell.export(_VISIBLE, ",".join(listed[:visible])),
+            command=shell.export(gpus.VISIBLE, ",".join(listed[:visible])),
         )
 
     try:

@@ -10,7 +10,6 @@ from xlaplug_plugins.cuda.options import SCHEMA, UNIFIED_MEMORY
 
 _FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _ROWS_SHOWN = 16
 
 
@@ -134,7 +133,7 @@ def ranks_and_gpus(checkup: Checkup) -> Iterator[Finding]:
             )
             yield _clash(problem, rows, fix, "export JAX_LOCAL_DEVICE_IDS=0", fatal=False)
     elif ranks > count:
-        shown = f" ({_VISIBLE}={','.join(names)})" if gpus.visible_entries() else ""
+        shown = f" ({gpus.VISIBLE}={','.join(names)})" if gpus.visible_entries() else ""
         problem = f"This host runs {ranks} ranks and shows them {count} GPU(s){shown}"
         # With one GPU listed, every rank takes that. A wrapper may list another for each, though.
         shares = count == 1 and bool(shown)
@@ -149,12 +148,12 @@ def ranks_and_gpus(checkup: Checkup) -> Iterator[Finding]:
         if has_instances:
             fix = (
                 f"Unless each rank is given its own value, list {ranks} MIG instances in "
-                f"{_VISIBLE}, or start at most {count} here:"
+                f"{gpus.VISIBLE}, or start at most {count} here:"
             )
         elif shown and len(gpus.attached()) >= ranks:
             fix, command = (
                 "Unless each rank is given another value, show all:",
-                shell.unset(_VISIBLE),
+                shell.unset(gpus.VISIBLE),
             )
         yield _clash(problem, rows, fix, command, fatal=not shares)
     elif stated and stated.isdigit() and stated != str(world.local_rank):
