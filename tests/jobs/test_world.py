@@ -89,32 +89,57 @@ def test_each_value_knows_its_variable():
 
 
 @pytest.mark.parametrize(
-    ("stated", "message"),
+    ("stated", "message", "variable"),
     [
-        ("RANK=2 WORLD_SIZE=2", r"2 \(RANK\) is outside a group of 2 \(WORLD_SIZE\)"),
-        ("WORLD_SIZE=2 LOCAL_WORLD_SIZE=4", "of only 2"),
-        ("XLA_COORDINATOR_PORT=http", "XLA_COORDINATOR_PORT is 'http'"),
-        ("XLA_COORDINATOR_PORT=70000", r"70000 \(XLA_COORDINATOR_PORT\)"),
-        (SRUN + "WORLD_SIZE=4", r"4 \(WORLD_SIZE\) is not 11 \(SLURM_STEP_NUM_TASKS\)"),
-        (SRUN + "SLURM_STEP_NODELIST=gpu[1-", "SLURM_STEP_NODELIST"),
-        (SRUN + "SLURM_NODEID=3", "SLURM_STEP_TASKS_PER_NODE"),
-        ("WORLD_SIZE=2", "nothing says which one this is. Set RANK"),
-        ("WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=::1", "Set RANK"),
-        ("RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2", "Set LOCAL_RANK"),
-        (TORCHRUN, "Set MASTER_ADDR"),
-        (MPI, "Set MASTER_ADDR"),
-        ("RANK=1 WORLD_SIZE=2 MASTER_ADDR=localhost:29500", r"\(MASTER_ADDR\).*alone"),
-        ("RANK=1 WORLD_SIZE=2 MASTER_ADDR=http://localhost", r"\(MASTER_ADDR\).*alone"),
-        ("JAX_MTLS_CA_FILE=ca.pem", "lacks JAX_MTLS_CERT_FILE and JAX_MTLS_KEY_FILE"),
-        ("JAX_DISTRIBUTED_VERIFY_SECURE_CREDENTIALS=1", "Mutual TLS is asked for"),
-        ("XLAPLUG_COORDINATOR_TIMEOUT=soon", "XLAPLUG_COORDINATOR_TIMEOUT"),
+        ("RANK=2 WORLD_SIZE=2", r"2 \(RANK\) is outside a group of 2 \(WORLD_SIZE\)", "RANK"),
+        ("WORLD_SIZE=2 LOCAL_WORLD_SIZE=4", "of only 2", "LOCAL_WORLD_SIZE"),
+        ("XLA_COORDINATOR_PORT=http", "XLA_COORDINATOR_PORT is 'http'", "XLA_COORDINATOR_PORT"),
+        ("XLA_COORDINATOR_PORT=70000", r"70000 \(XLA_COORDINATOR_PORT\)", "XLA_COORDINATOR_PORT"),
+        (
+            SRUN + "WORLD_SIZE=4",
+            r"4 \(WORLD_SIZE\) is not 11 \(SLURM_STEP_NUM_TASKS\)",
+            "WORLD_SIZE",
+        ),
+        (SRUN + "SLURM_STEP_NODELIST=gpu[1-", "SLURM_STEP_NODELIST", "SLURM_STEP_NODELIST"),
+        (SRUN + "SLURM_NODEID=3", "SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"),
+        ("WORLD_SIZE=2", "nothing says which one this is. Set RANK", "RANK"),
+        ("WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=::1", "Set RANK", "RANK"),
+        ("RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2", "Set LOCAL_RANK", "LOCAL_RANK"),
+        (TORCHRUN, "Set MASTER_ADDR", "MASTER_ADDR"),
+        (MPI, "Set MASTER_ADDR", "MASTER_ADDR"),
+        (
+            "RANK=1 WORLD_SIZE=2 MASTER_ADDR=localhost:29500",
+            r"\(MASTER_ADDR\).*alone",
+            "MASTER_ADDR",
+        ),
+        (
+            "RANK=1 WORLD_SIZE=2 MASTER_ADDR=http://localhost",
+            r"\(MASTER_ADDR\).*alone",
+            "MASTER_ADDR",
+        ),
+        (
+            "JAX_MTLS_CA_FILE=ca.pem",
+            "lacks JAX_MTLS_CERT_FILE and JAX_MTLS_KEY_FILE",
+            "JAX_MTLS_CERT_FILE",
+        ),
+        (
+            "JAX_DISTRIBUTED_VERIFY_SECURE_CREDENTIALS=1",
+            "Mutual TLS is asked for",
+            "JAX_MTLS_CERT_FILE",
+        ),
+        (
+            "XLAPLUG_COORDINATOR_TIMEOUT=soon",
+            "XLAPLUG_COORDINATOR_TIMEOUT",
+            "XLAPLUG_COORDINATOR_TIMEOUT",
+        ),
     ],
 )
-def test_refused_before_any_socket_or_library(stated, message, monkeypatch, fake):
+def test_refused_before_any_socket_or_library(stated, message, variable, monkeypatch, fake):
     monkeypatch.setattr(socket.socket, "__init__", lambda *_, **__: pytest.fail("a socket"))
     os.environ.update(variables(stated))
-    with pytest.raises(errors.InvalidArgumentError, match=message):
+    with pytest.raises(errors.InvalidArgumentError, match=message) as caught:
         xlaplug.create_client(plugin_for(fake, requires_xla_coordinator=lambda: True))
+    assert caught.value.variable == variable
     assert not fake.is_loaded
 
 

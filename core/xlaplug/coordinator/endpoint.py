@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from xlaplug.distributed.schedulers import MPIRUN_ADDRESSES, addresses_of_mpirun
-from xlaplug.distributed.variables import DEFAULT
 from xlaplug.distributed.world import DEFAULT_PORT, World
 from xlaplug.errors import Error, InvalidArgumentError, UnavailableError
 
@@ -37,14 +36,15 @@ def endpoint_of(world: World) -> Endpoint:
     """Refuses a world that could never assemble. Opens no socket."""
     world._check()
     _check_ranks_differ(world)
-    name = host_name(world.address, world._shown("address"))
+    name = host_name(world.address, world._shown("address"), world._variable("address"))
     ip = _as_ip(name)
     has_remote_ranks = world._is_stated("local_size") and world.local_size < world.size
-    if has_remote_ranks and world.sources.get("address") == DEFAULT:
+    if has_remote_ranks and world._is_default("address"):
         raise InvalidArgumentError(
             f"This host runs {world._shown('local_size')} of {world._shown('size')} processes, "
             "but nothing says where rank 0 is.",
             hint="Set MASTER_ADDR to its host, on every rank.",
+            variable="MASTER_ADDR",
         )
     # A lone process has nobody to tell its port, and need not compete for the usual one.
     alone = world.size == 1 and world.port == DEFAULT_PORT and not world._is_stated("port")
@@ -53,31 +53,35 @@ def endpoint_of(world: World) -> Endpoint:
         return Endpoint(name, name, port, has_remote_ranks)
     if name.lower() == "localhost" or world.local_size == world.size:
         return Endpoint(name, "127.0.0.1", port, has_remote_ranks)
-    others = addresses_of_mpirun()[1:] if world.sources.get("address") == MPIRUN_ADDRESSES else ()
+    others = addresses_of_mpirun()[1:] if world._variable("address") == MPIRUN_ADDRESSES else ()
     return Endpoint(name, name, port, spans_hosts=True, other_hosts=tuple(others))
 
 
-def host_name(address: object, shown: str) -> str:
+def host_name(address: object, shown: str, variable: str | None) -> str:
     name = str(address).strip().removeprefix("[").removesuffix("]")
     if not (_as_ip(name) or re.fullmatch(r"(?:[\w-]{1,63}\.)*+[\w-]{0,63}", name)) or not name:
         raise InvalidArgumentError(
             f"The coordinator's address is {shown}.",
             hint="Give a host's name or IP address alone; the port goes in XLA_COORDINATOR_PORT.",
+            variable=variable,
         )
     return name
 
 
 def _check_ranks_differ(world: World) -> None:
-    source = world.sources.get("rank")
-    if source and source == world.sources.get("local_rank") and world.size > world.local_size:
+    rank_is_local = "rank" in world.sources and world._variable("rank") == world._variable(
+        "local_rank"
+    )
+    if rank_is_local and world.size > world.local_size:
         missing = "RANK"
-    elif world.sources.get("local_rank") == DEFAULT and world.local_size > 1:
+    elif world._is_default("local_rank") and world.local_size > 1:
         missing = "LOCAL_RANK"
     else:
         return
     raise InvalidArgumentError(
         f"The job has {world._shown('size')} processes, but nothing says which one this is.",
         hint=f"Set {missing}, or start the job with `xlaplug launch`.",
+        variable=missing,
     )
 
 
@@ -122,7 +126,9 @@ def _cannot_listen(endpoint: Endpoint, failure: OSError) -> Error:
     return UnavailableError(
         f"Rank 0 cannot listen on port {endpoint.port}: it is in use by "
         f"{port_holder(endpoint.port) or 'another process'}. That may be another job, or a second "
-        "rank 0 of this one. End it, or set XLA_COORDINATOR_PORT to a free port on every rank."
+        "rank 0 of this one.",
+        hint="End it, or set XLA_COORDINATOR_PORT to a free port on every rank.",
+        variable="XLA_COORDINATOR_PORT",
     )
 
 

@@ -69,6 +69,7 @@ class _Applicant:
                     f"What listens at {self._terms.endpoint} is not an xlaplug coordinator.",
                     hint="Set XLA_COORDINATOR_PORT to a port that is free on rank 0's host, on "
                     "every rank.",
+                    variable="XLA_COORDINATOR_PORT",
                 ) from None
             except OSError as failure:
                 if self._hosting:
@@ -190,12 +191,13 @@ class _Applicant:
 
     def _another_job(self) -> errors.Error:
         world = self._terms.world
-        source = world.sources["job_id"] if world._is_stated("job_id") else "XLAPLUG_JOB_ID"
+        source = world._variable("job_id") or "XLAPLUG_JOB_ID"
         return errors.PermissionDeniedError(
             f"The coordinator at {self._terms.endpoint} belongs to another job: its job id is not "
             f"this rank's ({source}).",
             hint="Give each job its own XLA_COORDINATOR_PORT, and all of one job's ranks the same "
             "id.",
+            variable=source,
         )
 
     def _never_answered(self, failure: OSError) -> errors.Error:

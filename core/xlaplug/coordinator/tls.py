@@ -42,10 +42,11 @@ class MutualTls:
             or prefix
             or Option(_INSISTS, bool, env=[_INSISTS]).from_env()
         ):
-            missing = " and ".join(name for name in variables if not getenv(name))
+            missing = [name for name in variables if not getenv(name)]
             raise InvalidArgumentError(
-                f"Mutual TLS is asked for, but lacks {missing}.",
+                f"Mutual TLS is asked for, but lacks {' and '.join(missing)}.",
                 hint=f"Set all three files, or unset every JAX_MTLS_ variable and {_INSISTS}.",
+                variable=missing[0],
             )
         return None
 
@@ -60,7 +61,8 @@ class MutualTls:
         if self.peer_uri_prefix and not self.peer_uri_prefix.endswith("/"):
             raise InvalidArgumentError(
                 f"The peer URI prefix is {self.peer_uri_prefix!r}, which longer names would match "
-                "too. End it with a slash."
+                "too.",
+                hint="End it with a slash.",
             )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = not (server or self.peer_uri_prefix)

@@ -78,11 +78,11 @@ def _slurm() -> Placement | None:
             nodes = parse_nodes(listed.value)
         except ValueError:
             raise malformed(listed, "a list of nodes such as gpu[01-04,09]") from None
-        address = Stated(nodes.first, listed.source)
+        address = Stated(nodes.first, listed.variable)
         if size:
-            even_share = Stated(-(-size.value // nodes.total), listed.source)
+            even_share = Stated(-(-size.value // nodes.total), listed.variable)
     if job := read_text("SLURM_JOB_ID", "SLURM_JOBID"):
-        job_id = Stated(f"{job.value}.{step.value}" if step else job.value, job.source)
+        job_id = Stated(f"{job.value}.{step.value}" if step else job.value, job.variable)
     local_size = _slurm_tasks_here() or even_share
     return Placement(rank, size, read_int("SLURM_LOCALID"), local_size, address, job_id)
 
@@ -91,8 +91,8 @@ def _slurm_tasks_here() -> Stated[int] | None:
     counts = read_text("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
     if not counts:
         return None
-    node = None if counts.source == "SLURM_NTASKS_PER_NODE" else read_int("SLURM_NODEID")
+    node = None if counts.variable == "SLURM_NTASKS_PER_NODE" else read_int("SLURM_NODEID")
     try:
-        return Stated(tasks_on_node(counts.value, node.value if node else 0), counts.source)
+        return Stated(tasks_on_node(counts.value, node.value if node else 0), counts.variable)
     except ValueError:
         raise malformed(counts, "a count for each node, such as 4(x2),3") from None

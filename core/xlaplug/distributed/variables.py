@@ -6,17 +6,15 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.values import parse_int
 from xlaplug.text import setting
 
-DEFAULT = "default"
-
 _T = TypeVar("_T")
 
 
 class Stated(NamedTuple, Generic[_T]):
     value: _T
-    source: str
+    variable: str
 
     def __str__(self) -> str:
-        return f"{self.value} ({self.source})"
+        return f"{self.value} ({self.variable})"
 
 
 def read_text(*variables: str) -> Stated[str] | None:
@@ -29,13 +27,14 @@ def read_int(*variables: str) -> Stated[int] | None:
     if (stated := read_text(*variables)) is None:
         return None
     try:
-        return Stated(parse_int(stated.value), stated.source)
+        return Stated(parse_int(stated.value), stated.variable)
     except ValueError:
         raise malformed(stated, "an integer") from None
 
 
 def malformed(stated: Stated[str], form: str) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"{stated.source} is {stated.value[:200]!r}, which is not {form}.",
+        f"{stated.variable} is {stated.value[:200]!r}, which is not {form}.",
         hint="Correct or unset it.",
+        variable=stated.variable,
     )

@@ -3,12 +3,13 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from xlaplug.distributed.schedulers import Placement, scheduler_placement
-from xlaplug.distributed.variables import DEFAULT, Stated, read_int, read_text
+from xlaplug.distributed.variables import Stated, read_int, read_text
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.text import shown
 
 DEFAULT_PORT = 8547
 MAX_SIZE = 2**20
+_DEFAULT = "default"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,19 +34,19 @@ class World:
     def from_env(cls) -> Self:
         """Read torchrun's and PyTorch/XLA's variables, else Open MPI's, else Slurm's."""
         stated = _placement()
-        local_rank = stated.local_rank or Stated(0, DEFAULT)
-        local_size = stated.local_size or Stated(1, DEFAULT)
-        fields: dict[str, Stated[Any]] = {
-            "rank": stated.rank or local_rank,
-            "size": stated.size or local_size,
-            "local_rank": local_rank,
-            "local_size": local_size,
-            "address": stated.address or Stated("localhost", DEFAULT),
-            "port": read_int("XLA_COORDINATOR_PORT") or Stated(DEFAULT_PORT, DEFAULT),
-            "job_id": stated.job_id or Stated("", DEFAULT),
+        fields: dict[str, Stated[Any] | None] = {
+            "rank": stated.rank or stated.local_rank,
+            "size": stated.size or stated.local_size,
+            "local_rank": stated.local_rank,
+            "local_size": stated.local_size,
+            "address": stated.address,
+            "port": read_int("XLA_COORDINATOR_PORT"),
+            "job_id": stated.job_id,
         }
-        values: dict[str, Any] = {name: value for name, (value, _) in fields.items()}
-        world = cls(**values, sources={name: source for name, (_, source) in fields.items()})
+        world = cls(
+            **{name: found.value for name, found in fields.items() if found},
+            sources={name: found.variable if found else _DEFAULT for name, found in fields.items()},
+        )
         world._check()
         return world
 
@@ -58,30 +59,41 @@ class World:
         for index, count in (("local_rank", "local_size"), ("rank", "size")):
             if not 0 <= getattr(self, index) < getattr(self, count):
                 raise _contradiction(
-                    f"rank {self._shown(index)} is outside a group of {self._shown(count)}"
+                    f"rank {self._shown(index)} is outside a group of {self._shown(count)}",
+                    self._variable(index) or self._variable(count),
                 )
         if self.local_size > self.size:
             raise _contradiction(
                 f"this host runs {self._shown('local_size')} of only {self._shown('size')} "
-                "processes"
+                "processes",
+                self._variable("local_size"),
             )
         if self.size > MAX_SIZE:
             raise InvalidArgumentError(
-                f"The job has {self._shown('size')} processes.", hint=f"Give at most {MAX_SIZE:,}."
+                f"The job has {self._shown('size')} processes.",
+                hint=f"Give at most {MAX_SIZE:,}.",
+                variable=self._variable("size"),
             )
         if not 0 < self.port < 65536:
             raise InvalidArgumentError(
                 f"The coordinator's port is {self._shown('port')}.",
                 hint="Give one from 1 to 65535.",
+                variable=self._variable("port"),
             )
 
+    def _is_default(self, name: str) -> bool:
+        """Return whether `from_env` found no variable for this field."""
+        return self.sources.get(name) == _DEFAULT
+
+    def _variable(self, name: str) -> str | None:
+        """Return the variable that gave this field, or None."""
+        return None if self._is_default(name) else self.sources.get(name)
+
     def _is_stated(self, name: str) -> bool:
-        return self.sources.get(name, DEFAULT) != DEFAULT
+        return self._variable(name) is not None
 
     def _shown(self, name: str) -> str:
-        source = self.sources.get(name)
-        if source == DEFAULT:
-            source = f"no {_USUAL_VARIABLES[name]}"
+        source = f"no {_USUAL_VARIABLES[name]}" if self._is_default(name) else self._variable(name)
         value = getattr(self, name)
         text = value[:300] if isinstance(value, str) else shown(value)
         return f"{text} ({source})" if source else text
@@ -121,7 +133,7 @@ def _placement() -> Placement:
             # A launcher that the scheduler started, such as torchrun, has ranks of its own.
             if size and (own.rank or own.local_rank):
                 return own
-            raise _contradiction(f"{mine} is not {theirs}")
+            raise _contradiction(f"{mine} is not {theirs}", mine.variable)
     merged: list[Any] = [mine or theirs for mine, theirs in zip(own, scheduler, strict=True)]
     return Placement(*merged)
 
@@ -131,11 +143,12 @@ def _torchrun_job() -> Stated[str] | None:
         return None
     # The id is "none" unless the user chose one, but two jobs on a host cannot share the port.
     port = read_text("MASTER_PORT")
-    return Stated(f"{run.value}:{port.value}", run.source) if port else run
+    return Stated(f"{run.value}:{port.value}", run.variable) if port else run
 
 
-def _contradiction(problem: str) -> InvalidArgumentError:
+def _contradiction(problem: str, variable: str | None) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"The job's variables contradict each other: {problem}.",
         hint="Set RANK, WORLD_SIZE, LOCAL_RANK and LOCAL_WORLD_SIZE together, or unset them all.",
+        variable=variable,
     )

@@ -68,7 +68,7 @@ class Shape:
                     f"The port is both {port} and {match[2]}.", hint="Give one."
                 )
             port = int(match[2])
-        return host_name(address, repr(address)), port
+        return host_name(address, repr(address), None if self.address else "MASTER_ADDR"), port
 
 
 @dataclass(frozen=True)
