@@ -42,6 +42,7 @@ def fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
         print(f"error: {error}", file=sys.stderr)
     else:
         details = {"type": type(error).__name__, "code": error.code, "message": str(error)}
+        details |= {"summary": error.summary, "hint": error.hint}
         print_json({**document, "error": details})
     sys.exit(1)
 

@@ -94,6 +94,9 @@ def test_a_crash_is_an_error_document(fake):
     )
     error = document_of(result)["error"]
     assert (result.returncode, error["type"], error["code"]) == (1, "AbortedError", 10)
+    assert "SIGABRT" in error["summary"]
+    assert "--verbose" in error["hint"]
+    assert error["message"].split() == [*error["summary"].split(), *error["hint"].split()]
 
 
 def test_the_warning_about_a_passed_over_accelerator_is_shown(machine):

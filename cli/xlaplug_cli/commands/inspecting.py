@@ -57,7 +57,8 @@ def doctor(
     if as_json and markdown:
         raise typer.BadParameter("Give --json or --markdown, not both.")
     request = Request(plugin, options or (), timeout, verbose)
-    with working(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
+    # The wait for the other ranks is reported only once, before it starts.
+    with working(as_json), showing_progress(as_json, at_once=distributed) as on_step:
         diagnosis = diagnose(request, python=python, distributed=distributed, on_step=on_step)
     if as_json:
         print_json(diagnosis.as_document())

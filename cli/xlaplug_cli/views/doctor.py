@@ -21,13 +21,12 @@ def _stages(diagnosis: Diagnosis) -> Table:
     rows = table("Plugin", *(["Stages"] if narrow else map(str.capitalize, STAGES)))
     for plugin in diagnosis.plugins:
         name = printable(plugin.name) + (" (default)" if plugin.name == diagnosis.default else "")
-        cells = [Text(*_VERDICTS[plugin.stages[stage]]) for stage in STAGES]
+        cells = {stage: Text(*_VERDICTS[plugin.stages[stage]]) for stage in STAGES}
         if narrow:
-            reached = [
-                (s, cell) for s, cell in zip(STAGES, cells, strict=True) if cell.plain != "-"
-            ]
-            cells = [Text("\n").join(Text(f"{s} ") + cell for s, cell in reached) or cells[0]]
-        rows.add_row(name, *cells)
+            lines = [Text(f"{x} ") + cells[x] for x in STAGES if plugin.stages[x] != "skipped"]
+            rows.add_row(name, Text("\n").join(lines) or Text(*_VERDICTS["skipped"]))
+        else:
+            rows.add_row(name, *cells.values())
     return rows
 
 

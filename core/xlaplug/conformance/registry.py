@@ -81,10 +81,9 @@ def select_rules(names: Iterable[str]) -> list[Rule]:
     wanted = {part.strip().lower() for name in names for part in name.split(",")} - {""}
     known = [*GROUPS, *(one.name for one in all_rules())]
     for name in sorted(wanted.difference(known)):
-        near = get_close_matches(name, known, 1)
+        guess = "".join(f"Did you mean {x}? " for x in get_close_matches(name, known, 1))
         raise InvalidArgumentError(
-            f"No rule or group is called {name!r}. "
-            + (f"Did you mean {near[0]}? " if near else "")
-            + "`xlaplug check --list` shows them."
+            f"No rule or group is called {name!r}.",
+            hint=f"{guess}`xlaplug check --list` shows them.",
         )
     return [one for one in all_rules() if not wanted or {one.name, one.group} & wanted]

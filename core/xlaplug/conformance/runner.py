@@ -10,6 +10,7 @@ from typing import Any
 from xlaplug.conformance import readiness
 from xlaplug.conformance.registry import Needs, Rule, all_rules, select_rules
 from xlaplug.isolation.parent import Outcome, describe_status, fatal_lines
+from xlaplug.log import logger
 from xlaplug.tools.request import Request
 
 DEFAULT_TIMEOUT = 10.0
@@ -42,6 +43,7 @@ class _Run:
             current = report.get("running") or "the plugin"
             on_step(f"checking {current}, {done} of {len(self.rules)} done")
 
+        logger.debug("Starting a process to run the %d remaining rules.", len(self.pending))
         whereabouts.write_bytes(b" " * 64)
         outcome = replace(self.request, timeout=None).run(
             "xlaplug.conformance.worker:run_rules",
@@ -80,6 +82,7 @@ class _Run:
     def _block(self, stage: Needs, verdict: str, reason: str) -> None:
         """The stage's own rule gets the verdict, even if it was not selected."""
         name, consequence = _STAGES[stage]
+        logger.debug("Skipping the rules that depend on %s. %s", name, reason)
         for rule in self.pending:
             if rule.needs >= stage:
                 self.verdicts[rule.name] = "unsupported", f"Not run: {consequence}."
