@@ -78,7 +78,8 @@ def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None =
 def _too_long(subject: str, limit: int | None) -> InvalidArgumentError:
     advice = "Check that it is the right file" if limit else "Save it as a file instead of a pipe"
     return InvalidArgumentError(
-        f"Cannot read {subject}: it has more than {limit or MAX_PIPED_BYTES:,} bytes. {advice}."
+        f"Cannot read {subject}: it has more than {limit or MAX_PIPED_BYTES:,} bytes.",
+        hint=f"{advice}.",
     )
 
 

@@ -43,7 +43,9 @@ def sysroot() -> Path:
     root = Path(os.path.expanduser(setting("XLAPLUG_SYSROOT") or "/"))
     if not os.path.isdir(root):
         raise NotFoundError(
-            f"XLAPLUG_SYSROOT is {root}, which is no folder.", hint="Correct or unset it."
+            f"XLAPLUG_SYSROOT is {root}, which is no folder.",
+            hint="Correct or unset it.",
+            variable="XLAPLUG_SYSROOT",
         )
     return root
 

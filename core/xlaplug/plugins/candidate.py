@@ -21,6 +21,8 @@ class Candidate:
         try:
             return self.make()
         except Error as error:
+            if self.origin.is_variable:
+                error.variable = self.origin.name
             return error
 
     def plugin(self) -> DevicePlugin:

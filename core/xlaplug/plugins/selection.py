@@ -25,6 +25,7 @@ def select(spec: PluginSpec | None) -> Choice:
         try:
             candidate, reason = look_up(wanted, catalog), f"{SELECTOR} names it"
         except Error as error:
+            error.variable = SELECTOR
             raise error._with_context(f"{SELECTOR} is {wanted!r}. ") from None
     else:
         candidate, reason = catalog[best_plugin(catalog)][0], "it is the default"
