@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from xlaplug.checks.finding import Finding
-from xlaplug.distributed.ranks import name_ranks
+from xlaplug.distributed.ranks import rank_ranges
 from xlaplug.doctor.report import STAGES, Diagnosis
 from xlaplug_cli.views.layout import output_width, print_blocks, printable, table
 
@@ -37,7 +37,7 @@ def _agreement(diagnosis: Diagnosis) -> Table:
         rows.add_row(
             printable(row.subject) if subjects.index(row.subject) == index else "",
             printable(row.value),
-            name_ranks(row.ranks).partition(" ")[2],
+            rank_ranges(row.ranks),
             Text("<- odd" if row.is_odd else "", "bold red"),
         )
     return rows
