@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import shutil
 import stat
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -129,7 +128,7 @@ def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
             folder.mkdir(parents=True, exist_ok=True)
         yield replacement
         for partial, target in replacement.moves:
-            _move(partial, target)
+            partial.replace(target)
     except BaseException:
         for partial, _ in replacement.moves:
             with suppress(OSError):
@@ -140,22 +139,12 @@ def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
         raise
 
 
-def _move(partial: Path, target: Path) -> None:
-    try:
-        partial.replace(target)
-    except OSError as failure:
-        # A file that is mounted into a container, or another user's in /tmp, can only be written.
-        if failure.errno not in (errno.EBUSY, errno.EPERM):
-            raise
-        shutil.copyfile(partial, target)
-        partial.unlink()
-
-
 def why_not_written(failure: OSError, otherwise: str) -> str:
     """The cause and the next step. `otherwise` says how to choose another place."""
     remedy = {
         errno.ENOSPC: "Free some space",
         errno.EDQUOT: "Free some of your quota",
+        errno.EBUSY: "If the file is mounted into a container, mount its folder instead",
         errno.EFBIG: "Raise `ulimit -f`",
     }.get(failure.errno or 0)
     step = f"{remedy}, or {otherwise}" if remedy else otherwise[0].upper() + otherwise[1:]

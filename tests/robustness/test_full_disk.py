@@ -83,9 +83,12 @@ def test_a_link_and_permissions_are_kept():
 
 
 def test_a_file_that_is_a_mount_point():
-    with mock.patch.object(Path, "replace", side_effect=OSError(errno.EBUSY, "busy")):
+    with (
+        mock.patch.object(Path, "replace", side_effect=OSError(errno.EBUSY, "busy")),
+        pytest.raises(errors.FailedPreconditionError, match="mount its folder instead"),
+    ):
         write_arrays([Path("a.npy")], [np.arange(2)])
-    assert (np.load("a.npy").tolist(), contents().keys()) == ([0, 1], EARLIER.keys())
+    assert contents() == EARLIER
 
 
 def test_the_cache_costs_only_a_warning(cpu):

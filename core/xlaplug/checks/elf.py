@@ -37,6 +37,10 @@ class Elf:
     def defined(self) -> set[str]:
         return self._symbols[0]
 
+    def defines(self, symbol: str) -> bool:
+        # Searching the names first avoids unpacking a large table in vain.
+        return symbol.encode() in self._tables[1] and symbol in self.defined
+
     @property
     def undefined(self) -> dict[str, str | None]:
         """Each symbol that it must find elsewhere, with the library that it names for it."""

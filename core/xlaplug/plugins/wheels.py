@@ -6,6 +6,7 @@ from functools import partial
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
+from xlaplug.checks.elf import read_elf
 from xlaplug.errors import NotFoundError
 from xlaplug.host import find_installed
 from xlaplug.plugins.bare import WheelLibrary, short_name
@@ -47,7 +48,7 @@ def _find(module: str, point: EntryPoint | None) -> WheelLibrary:
         libraries = [path for path in search() if _is_library(path)]
         # Reading ELF files is slow, and needless for the usual wheel with its one library.
         if len(libraries) > 1 or (libraries and "cpython" in libraries[0].name):
-            libraries = [path for path in libraries if _exports_pjrt(path)]
+            libraries = [path for path in libraries if read_elf(path).defines("GetPjrtApi")]
         if libraries:
             # One wheel may hold the libraries of several modules.
             hint = module.rpartition(".")[2].rpartition("_")[2]
@@ -68,19 +69,3 @@ def _recorded_files(point: EntryPoint | None) -> list[Path]:
 
 def _is_library(path: Path) -> bool:
     return ".so" in path.suffixes and os.path.isfile(path)
-
-
-def _exports_pjrt(path: Path) -> bool:
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.hash import ELFHashSection, GNUHashSection
-
-    try:
-        with path.open("rb") as file:
-            for section in ELFFile(file).iter_sections():
-                if isinstance(section, GNUHashSection | ELFHashSection):
-                    symbol = section.get_symbol("GetPjrtApi")
-                    return symbol is not None and symbol["st_shndx"] != "SHN_UNDEF"
-    except Exception:
-        # A damaged file can fail in the parser in any way at all.
-        return False
-    return False
