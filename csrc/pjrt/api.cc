@@ -23,24 +23,26 @@ Api::Api(const PJRT_Api* table, std::string path) : table_(table), path_(std::mo
       pthread_atfork(nullptr, nullptr, [] { ++fork_depth_; });
 
   if (table == nullptr) {
-    throw LoadError(path_, "its GetPjrtApi returned null. Report this to the plugin's vendor.");
+    throw LoadError(path_, "its GetPjrtApi returned null", "Report this to the plugin's vendor.");
   }
   if (table->struct_size < offsetof(PJRT_Api, pjrt_api_version) + sizeof(PJRT_Api_Version)) {
-    throw LoadError(path_, "its function table is " + std::to_string(table->struct_size) +
-                               " bytes, too short to hold an API version. Rebuild the plugin "
-                               "with PJRT_Api.struct_size set.");
+    throw LoadError(path_,
+                    "its function table is " + std::to_string(table->struct_size) +
+                        " bytes, too short to hold an API version",
+                    "Rebuild the plugin with PJRT_Api.struct_size set.");
   }
   if (table->pjrt_api_version.major_version != PJRT_API_MAJOR) {
-    throw LoadError(path_, "it implements PJRT API " + version() + " and xlaplug was built for " +
-                               HeaderVersion() +
-                               ". Major versions are incompatible: use a build of the plugin "
-                               "for major version " +
-                               std::to_string(PJRT_API_MAJOR) + ".");
+    throw LoadError(
+        path_,
+        "it implements PJRT API " + version() + " and xlaplug was built for " + HeaderVersion() +
+            ", and major versions are incompatible",
+        "Use a build of the plugin for major version " + std::to_string(PJRT_API_MAJOR) + ".");
   }
   if (HasShuffledSlots(*table)) {
-    throw LoadError(path_, "it implements PJRT API " + version() +
-                               ", whose function table is in an order that no other version has. "
-                               "Use an older or a newer build of the plugin.");
+    throw LoadError(path_,
+                    "it implements PJRT API " + version() +
+                        ", whose function table is in an order that no other version has",
+                    "Use an older or a newer build of the plugin.");
   }
   table_size_ = TableSize(*table);
 }
@@ -95,10 +97,12 @@ void Api::ThrowStatus(const char* function, PJRT_Error* error) const {
     if (value > PJRT_Error_Code_OK && value <= PJRT_Error_Code_UNAUTHENTICATED) code = answer->code;
   }
   auto answer = AskAbout(error, XLAPLUG_SLOT(PJRT_Error_Message));
-  std::string message = answer ? CopyString(answer->message, answer->message_size)
-                               : "the plugin has no PJRT_Error_Message to say why";
+  const std::string message = answer ? CopyString(answer->message, answer->message_size) : "";
   Discard(error);
-  throw Error(code, std::string(function) + " failed: " + message);
+  throw Error(code,
+              std::string(function) + " failed: " +
+                  (answer ? message : "the plugin has no PJRT_Error_Message to say why"),
+              "", message);
 }
 
 void Api::Announce(const char* function) {
@@ -111,26 +115,29 @@ void Api::ThrowAbsent(const char* function, int extension, size_t offset) const 
                                                     : "that extension is absent or too old";
   throw Error(PJRT_Error_Code_UNIMPLEMENTED,
               path_ + " has no " + function + ": " + reason + " (the plugin implements PJRT API " +
-                  version() + ", xlaplug was built for " + HeaderVersion() +
-                  "). Use a build of the plugin that implements it.");
+                  version() + ", xlaplug was built for " + HeaderVersion() + ").",
+              "Use a build of the plugin that implements it.");
 }
 
 void Api::ThrowEscaped(const char* function, const std::exception& escaped) const {
-  throw Error(PJRT_Error_Code_INTERNAL,
-              std::string(function) + " failed: the plugin threw a C++ exception (" +
-                  escaped.what() + "). Check the types of the values that it was given.");
+  throw Error(
+      PJRT_Error_Code_INTERNAL,
+      std::string(function) + " failed: the plugin threw a C++ exception (" + escaped.what() + ").",
+      "Check the types of the values that it was given.", escaped.what());
 }
 
 void Api::ThrowForked() const {
   throw FailedPrecondition(
       path_ +
-      " and its clients belong to the parent process: a plugin's threads do not survive a fork. "
+          " and its clients belong to the parent process: a plugin's threads do not survive a "
+          "fork.",
       "Start workers with multiprocessing's \"spawn\" method and create a client in each.");
 }
 
 void Api::ThrowNull(const char* what) const {
-  throw Error(PJRT_Error_Code_INTERNAL, path_ + " reported success but returned a null " + what +
-                                            ". Report this to the plugin's vendor.");
+  throw Error(PJRT_Error_Code_INTERNAL,
+              path_ + " reported success but returned a null " + what + ".",
+              "Report this to the plugin's vendor.");
 }
 
 }  // namespace xlaplug

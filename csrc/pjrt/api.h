@@ -108,7 +108,7 @@ class Api {
     try {
       return Call(slot, fill);
     } catch (const Error& error) {
-      if (error.code() != PJRT_Error_Code_UNIMPLEMENTED) throw;
+      if (error.code != PJRT_Error_Code_UNIMPLEMENTED) throw;
       return std::nullopt;
     }
   }

@@ -18,7 +18,8 @@ void Buffer::AskForShape() {
   if (type == nullptr) {
     throw Error(PJRT_Error_Code_UNIMPLEMENTED,
                 "The program returns PJRT element type " + std::to_string(code) +
-                    ", which NumPy does not have. Make it return arrays of numbers only.");
+                    ", which NumPy does not have.",
+                "Make it return arrays of numbers only.");
   }
   // The two differ only for a dynamic dimension, where the plain one is the bound.
   auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), about_this);
@@ -163,11 +164,12 @@ void Buffer::Pin::Unpin() const {
 }
 
 Error DeletedBufferError(const std::string& subject, const Buffer& buffer) {
-  return FailedPrecondition(
-      subject + " (" + buffer.shape().view().ToString() + ") was " +
-      (buffer.delete_was_called()
-           ? "deleted. Put the array on the device again."
-           : "deleted when it was donated to a program. Use that program's result instead."));
+  const std::string deleted = subject + " (" + buffer.shape().view().ToString() + ") was deleted";
+  if (buffer.delete_was_called()) {
+    return FailedPrecondition(deleted + ".", "Put the array on the device again.");
+  }
+  return FailedPrecondition(deleted + " when it was donated to a program.",
+                            "Use that program's result instead.");
 }
 
 }  // namespace xlaplug

@@ -51,36 +51,36 @@ uint64_t PromisedSize(std::ifstream& file, const Elf64_Ehdr& header) {
 void CheckElfFile(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) {
-    throw LoadError(path, "it is not a regular file. Give the path of the plugin's .so file.");
+    throw LoadError(path, "it is not a regular file", "Give the path of the plugin's .so file.");
   }
   std::ifstream file(path, std::ios::binary);
   if (!file) {
-    throw LoadError(path, std::string(std::strerror(errno)) + ". Check the file's permissions.");
+    throw LoadError(path, std::strerror(errno), "Check the file's permissions.");
   }
   const uint64_t size = std::filesystem::file_size(path, ignored);
   auto truncated = [&](uint64_t promised) {
-    return LoadError(path, "the file is truncated (" + std::to_string(size) +
-                               " bytes of at least " + std::to_string(promised) +
-                               "). Reinstall or download it again.");
+    return LoadError(path,
+                     "the file is truncated (" + std::to_string(size) + " bytes of at least " +
+                         std::to_string(promised) + ")",
+                     "Reinstall or download it again.");
   };
 
   Elf64_Ehdr header{};
   const bool whole_header = ReadAt(file, 0, header);
   if (std::memcmp(header.e_ident, ELFMAG, std::min<uint64_t>(size, SELFMAG)) != 0) {
-    throw LoadError(path,
-                    "it is not a shared library (no ELF header). Give the path of the plugin's "
-                    ".so file.");
+    throw LoadError(path, "it is not a shared library (no ELF header)",
+                    "Give the path of the plugin's .so file.");
   }
   if (!whole_header) throw truncated(sizeof(header));
   if (header.e_ident[EI_CLASS] != ELFCLASS64) {
-    throw LoadError(path, "it is not a 64-bit library. Use the plugin's 64-bit build.");
+    throw LoadError(path, "it is not a 64-bit library", "Use the plugin's 64-bit build.");
   }
   if (kThisMachine != EM_NONE && header.e_machine != kThisMachine) {
-    throw LoadError(path, "it was built for " + MachineName(header.e_machine) +
-                              ". Use the plugin's build for " + MachineName(kThisMachine) + ".");
+    throw LoadError(path, "it was built for " + MachineName(header.e_machine),
+                    "Use the plugin's build for " + MachineName(kThisMachine) + ".");
   }
   if (header.e_type != ET_DYN) {
-    throw LoadError(path, "it is not a shared library. Link the plugin with -shared.");
+    throw LoadError(path, "it is not a shared library", "Link the plugin with -shared.");
   }
   if (uint64_t promised = PromisedSize(file, header); promised > size) throw truncated(promised);
 }

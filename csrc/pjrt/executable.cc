@@ -88,9 +88,8 @@ void Executable::AskForDevices() {
     actual.push_back({devices_.front().client, device});
   }
   if (actual.empty()) {
-    throw FailedPrecondition(
-        "The program was placed on other processes' devices alone. Compile it for more devices, "
-        "or name this process's own.");
+    throw FailedPrecondition("The program was placed on other processes' devices alone.",
+                             "Compile it for more devices, or name this process's own.");
   }
   devices_ = std::move(actual);
 }
@@ -149,7 +148,7 @@ Executable::Launched Executable::Execute(const Scratch::List<Argument>& argument
     return ExplainingFailure(devices_.front(), [&] { return Launch(inputs, shared, scratch); });
   } catch (const Error& error) {
     // Only the plugin knows of donation. Asking it after a refusal keeps good calls cheap.
-    if (error.code() == PJRT_Error_Code_INVALID_ARGUMENT) CheckNoneWasDonated(arguments);
+    if (error.code == PJRT_Error_Code_INVALID_ARGUMENT) CheckNoneWasDonated(arguments);
     throw;
   }
 }

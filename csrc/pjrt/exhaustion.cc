@@ -6,6 +6,9 @@
 namespace xlaplug {
 namespace {
 
+// The only message of XLA that the C++ code matches. xlaplug's upstream.py has the others.
+constexpr const char* kOutOfMemory = "Out of memory";
+
 std::string InBinaryUnits(int64_t bytes) {
   static constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB"};
   double amount = bytes;
@@ -33,8 +36,9 @@ std::string DescribeMemory(const Device& device) {
 
 bool IsExhaustion(const Error& error) {
   // On its way through asynchronous work, XLA turns the status into INTERNAL.
-  return error.code() == PJRT_Error_Code_RESOURCE_EXHAUSTED ||
-         (error.code() == PJRT_Error_Code_INTERNAL && std::strstr(error.what(), "Out of memory"));
+  return error.code == PJRT_Error_Code_RESOURCE_EXHAUSTED ||
+         (error.code == PJRT_Error_Code_INTERNAL &&
+          error.upstream.find(kOutOfMemory) != std::string::npos);
 }
 
 Error ExplainExhaustion(const Error& error, const Device& device) {
@@ -46,9 +50,10 @@ Error ExplainExhaustion(const Error& error, const Device& device) {
   }
   return {PJRT_Error_Code_RESOURCE_EXHAUSTED,
           error.what() + ("\n" + memory) +
-              "\nAllocator options: " + device.client->traits().allocator_options +
-              ".\nDelete or donate buffers that are no longer needed, or use smaller arrays; "
-              "exe.memory_use() gives what a program needs."};
+              "\nAllocator options: " + device.client->traits().allocator_options + ".",
+          "Delete or donate buffers that are no longer needed, or use smaller arrays; "
+          "exe.memory_use() gives what a program needs.",
+          error.upstream};
 }
 
 }  // namespace xlaplug

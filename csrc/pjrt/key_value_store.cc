@@ -12,14 +12,15 @@ PJRT_Error* Serve(Args* args, Body body) {
   };
   const auto store = static_cast<std::weak_ptr<KeyValueStore>*>(args->user_arg)->lock();
   try {
-    if (store == nullptr) throw FailedPrecondition("The key-value store's client is gone.");
+    if (store == nullptr)
+      throw Error(PJRT_Error_Code_FAILED_PRECONDITION, "The key-value store's client is gone.");
     body(*store, std::string_view(args->key, args->key_size));
     return nullptr;
   } catch (const RankFailure& failure) {
     store->Remember(failure);
-    return fail(failure.code(), failure.what());
+    return fail(failure.code, failure.what());
   } catch (const Error& error) {
-    return fail(error.code(), error.what());
+    return fail(error.code, error.what());
   } catch (const std::exception& failure) {
     return fail(PJRT_Error_Code_INTERNAL, failure.what());
   }
@@ -77,8 +78,10 @@ void KeyValueCallbacks::Fill(PJRT_Client_Create_Args& args) const {
 void KeyValueCallbacks::ThrowIfRankFailed(const Error& error) const {
   const auto failure = store_ ? store_->remembered() : std::nullopt;
   if (!failure) return;
-  // On its way through asynchronous work, XLA may change the status and keep only the text.
-  if (error.code() == failure->code() || std::strstr(error.what(), failure->what())) throw *failure;
+  // In asynchronous work XLA may change the status and pass on only the text that the callback gave
+  // it. That text is then the only link, so it is compared as opaque bytes.
+  const bool is_echoed = error.upstream.find(failure->what()) != std::string::npos;
+  if (error.code == failure->code || is_echoed) throw *failure;
 }
 
 }  // namespace xlaplug

@@ -34,15 +34,17 @@ const PJRT_Api* OpenTable(const std::string& path) {
   CheckElfFile(path);
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
-    throw LoadError(path, std::string(dlerror()) +
-                              ". Install the libraries that it needs, or add their folder to "
-                              "LD_LIBRARY_PATH; `ldd -r` on it lists all that is missing.");
+    const std::string message = dlerror();
+    throw LoadError(path, message,
+                    "Install the libraries that it needs, or add their folder to "
+                    "LD_LIBRARY_PATH; `ldd -r` on it lists all that is missing.",
+                    message);
   }
   void* entry = dlsym(handle, "GetPjrtApi");
   if (entry == nullptr) {
-    throw LoadError(path,
-                    "it does not export GetPjrtApi, so it is not a PJRT plugin. Choose one from "
-                    "`xlaplug list`, or if it is yours, export that function as extern \"C\".");
+    throw LoadError(
+        path, "it does not export GetPjrtApi, so it is not a PJRT plugin",
+        "Choose one from `xlaplug list`, or if it is yours, export that function as extern \"C\".");
   }
   return reinterpret_cast<const PJRT_Api* (*)()>(entry)();
 }
@@ -54,9 +56,8 @@ Library& LoadLibrary(const std::string& path) {
   std::error_code failure;
   const std::string real_path = std::filesystem::canonical(path, failure);
   if (failure) {
-    throw LoadError(path, failure.message() +
-                              ". Check the path; `xlaplug list` shows the plugins that are "
-                              "installed.");
+    throw LoadError(path, failure.message(),
+                    "Check the path; `xlaplug list` shows the plugins that are installed.");
   }
 
   Registry& registry = TheRegistry();

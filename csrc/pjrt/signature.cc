@@ -12,22 +12,22 @@ std::string Listed(const Shapes& shapes) {
 }
 
 Error Mismatch(size_t index, const ShapeView& given, const ShapeView& wanted) {
-  return InvalidArgument(ArgumentName(index) + " is " + given.ToString() +
-                         " but the program takes " + wanted.ToString() + ". " +
-                         (given.type != wanted.type
-                              ? std::string("Convert it to ") + wanted.type->name
-                              : std::string("Reshape it")) +
-                         ", or compile the program for " + given.ToString() + ".");
+  return InvalidArgument(
+      ArgumentName(index) + " is " + given.ToString() + " but the program takes " +
+          wanted.ToString() + ".",
+      (given.type != wanted.type ? std::string("Convert it to ") + wanted.type->name
+                                 : std::string("Reshape it")) +
+          ", or compile the program for " + given.ToString() + ".");
 }
 
 Error Misplaced(size_t index, const Device& given, const Device& wanted) {
   if (given.client != wanted.client) {
-    return InvalidArgument(ArgumentName(index) +
-                           " belongs to another client. Copy it with client.put(buffer).");
+    return InvalidArgument(ArgumentName(index) + " belongs to another client.",
+                           "Copy it with client.put(buffer).");
   }
   return InvalidArgument(ArgumentName(index) + " is on device " + std::to_string(given.Id()) +
-                         " but the program runs on device " + std::to_string(wanted.Id()) +
-                         ". Copy it there with client.put(buffer, device).");
+                             " but the program runs on device " + std::to_string(wanted.Id()) + ".",
+                         "Copy it there with client.put(buffer, device).");
 }
 
 }  // namespace
@@ -38,10 +38,11 @@ void Signature::CheckCount(size_t count) const {
   if (!parameters || count == parameters->size()) return;
   throw InvalidArgument(
       "The program takes " + std::to_string(parameters->size()) +
-      (parameters->size() == 1 ? " argument " : " arguments ") + Listed(*parameters) + " but got " +
-      std::to_string(count) + ". Pass one array for each parameter, in order" +
-      (count > parameters->size() ? "; JAX drops unused ones unless jit has keep_unused=True."
-                                  : "."));
+          (parameters->size() == 1 ? " argument " : " arguments ") + Listed(*parameters) +
+          " but got " + std::to_string(count) + ".",
+      std::string("Pass one array for each parameter, in order") +
+          (count > parameters->size() ? "; JAX drops unused ones unless jit has keep_unused=True."
+                                      : "."));
 }
 
 void Signature::Check(size_t index, const Argument& argument, const Device& device) const {

@@ -10,8 +10,8 @@ void CheckTypeIsKnown(const Api& api, const ElementType& type) {
   if (api.minor_version() >= type.since_minor) return;
   throw Error(PJRT_Error_Code_UNIMPLEMENTED,
               std::string(type.name) + " needs PJRT API 0." + std::to_string(type.since_minor) +
-                  " and this plugin implements " + api.version() +
-                  ". Convert the array to a wider type, or use a newer plugin.");
+                  " and this plugin implements " + api.version() + ".",
+              "Convert the array to a wider type, or use a newer plugin.");
 }
 
 SharedSpec SpecOf(const Device& device, const ShapeView& view) {

@@ -23,8 +23,8 @@ const ElementType* ToElementType(const py::dtype& dtype) {
   const auto name = GetAttribute(dtype, "name").cast<std::string>();
   const ElementType* type = ElementTypeNamed(name);
   if (type == nullptr) {
-    throw InvalidArgument("PJRT has no element type for the dtype " + name +
-                          ". Convert the array to a boolean, integer, floating-point or complex "
+    throw InvalidArgument("PJRT has no element type for the dtype " + name + ".",
+                          "Convert the array to a boolean, integer, floating-point or complex "
                           "type that it has, such as float32.");
   }
   return types_by_dtype_class[Py_TYPE(dtype.ptr())] = type;
@@ -74,8 +74,8 @@ py::dtype ToDtype(const ElementType& type) {
     scalar = Member("ml_dtypes", type.name);
   }
   if (scalar.is_none()) {
-    throw FailedPrecondition(std::string("The installed ml_dtypes has no ") + type.name +
-                             ". Upgrade it: pip install -U ml_dtypes");
+    throw FailedPrecondition(std::string("The installed ml_dtypes has no ") + type.name + ".",
+                             "Upgrade it: pip install -U ml_dtypes");
   }
   return dtypes_by_type[&type] = py::dtype::from_args(scalar);
 }

@@ -80,8 +80,8 @@ double ToSeconds(py::handle timeout) {
   const double seconds = PyFloat_AsDouble(timeout.ptr());
   if (seconds >= 0) return seconds;
   PyErr_Clear();
-  throw InvalidArgument("The timeout is " + py::repr(timeout).cast<std::string>() +
-                        ". Give a number of seconds from 0, or None to wait without limit.");
+  throw InvalidArgument("The timeout is " + py::repr(timeout).cast<std::string>() + ".",
+                        "Give a number of seconds from 0, or None to wait without limit.");
 }
 
 PyObject* BlockUntilReady(PyObject* self, PyObject* const* args, Py_ssize_t count,
@@ -123,8 +123,9 @@ PyObject* ToScalar(PyObject* self) {
   return Guarded([&] {
     const Buffer& buffer = Unwrap(self);
     if (buffer.shape().ElementCount() != 1) {
-      throw InvalidArgument("A buffer of " + buffer.shape().view().ToString() +
-                            " is not one value. Read it with np.asarray.");
+      throw InvalidArgument(
+          "A buffer of " + buffer.shape().view().ToString() + " is not one value.",
+          "Read it with np.asarray.");
     }
     const py::object item = CallMethod(CopyToArray(buffer), "item");
     return Checked([&] { return Convert(item.ptr()); });
@@ -151,7 +152,8 @@ PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
     if (dtype == Py_None) return array;
     const py::object wanted = CallMethod(Import("numpy"), "dtype", py::handle(dtype));
     if (copy == Py_False && !wanted.equal(GetAttribute(array, "dtype"))) {
-      throw SharingError("A buffer cannot change its dtype without a copy. Leave copy=False out.");
+      throw SharingError("A buffer cannot change its dtype without a copy.",
+                         "Leave copy=False out.");
     }
     return CallMethod(Import("numpy"), "asarray", array, wanted);
   });

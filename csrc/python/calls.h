@@ -17,7 +17,7 @@ pybind11::object Checked(Call call) {
   if (!PyErr_ExceptionMatches(PyExc_MemoryError)) throw pybind11::error_already_set();
   PyErr_Clear();
   throw Error(PJRT_Error_Code_RESOURCE_EXHAUSTED,
-              "The host has no memory for a dense copy of the array. Use a smaller one.");
+              "The host has no memory for a dense copy of the array.", "Use a smaller one.");
 }
 
 inline pybind11::object Import(const char* module) {

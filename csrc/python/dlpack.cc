@@ -20,8 +20,8 @@ dlpack::Device WhereIs(const Buffer& buffer) {
   if (const int type = buffer.device().client->traits().dlpack_device_type) {
     return {type, buffer.device().LocalHardwareId()};
   }
-  throw SharingError(
-      "DLPack has no name for this plugin's devices. Copy the buffer with np.asarray(buffer).");
+  throw SharingError("DLPack has no name for this plugin's devices.",
+                     "Copy the buffer with np.asarray(buffer).");
 }
 
 std::vector<int64_t> DenseStrides(const int64_t* dims, int rank) {
@@ -77,8 +77,9 @@ struct Imported {
   const ElementType& type() const {
     if (const ElementType* known = dlpack::ElementTypeOf(tensor.type)) return *known;
     throw SharingError("PJRT has no element type for DLPack's code " +
-                       std::to_string(tensor.type.code) + " of " +
-                       std::to_string(tensor.type.bits) + " bits. Convert the array first.");
+                           std::to_string(tensor.type.code) + " of " +
+                           std::to_string(tensor.type.bits) + " bits.",
+                       "Convert the array first.");
   }
 
   std::vector<int64_t> Strides() const {
@@ -91,7 +92,7 @@ template <typename Managed>
 Imported Take(py::handle capsule) {
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
   if (!managed->IsReadable()) {
-    throw SharingError("The array uses a DLPack version above 1. Pass it through NumPy.");
+    throw SharingError("The array uses a DLPack version above 1.", "Pass it through NumPy.");
   }
   PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
   return {managed->tensor, py::capsule(managed, CallDeleter<Managed>)};
@@ -101,7 +102,8 @@ Imported TakeEither(py::handle capsule) {
   using dlpack::Legacy, dlpack::Versioned;
   if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName)) return Take<Versioned>(capsule);
   if (PyCapsule_IsValid(capsule.ptr(), Legacy::kName)) return Take<Legacy>(capsule);
-  throw InvalidArgument("__dlpack__ did not return a fresh capsule. Report this to its library.");
+  throw InvalidArgument("__dlpack__ did not return a fresh capsule.",
+                        "Report this to its library.");
 }
 
 py::array ImportFromHost(py::handle capsule) {
@@ -121,7 +123,7 @@ py::tuple ImportFromDevice(py::handle capsule, const Device& device, intptr_t st
   const std::vector<int64_t> dense = DenseStrides(tensor.dims, tensor.rank);
   for (int axis = 0; axis < tensor.rank; ++axis) {
     if (tensor.dims[axis] <= 1 || strides[axis] == dense[axis]) continue;
-    throw SharingError("The array is not in row-major order. Make it contiguous first.");
+    throw SharingError("The array is not in row-major order.", "Make it contiguous first.");
   }
   const HostArray array = {from.data(),
                            {&from.type(), tensor.dims, static_cast<size_t>(tensor.rank)}};

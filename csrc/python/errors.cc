@@ -11,15 +11,19 @@ namespace {
 void RaiseError(const Error& error) {
   try {
     py::object errors = Import("xlaplug.errors");
-    py::object type = errors.attr("_BY_STATUS")[py::int_(static_cast<int>(error.code()))];
+    py::object type = errors.attr("_BY_STATUS")[py::int_(static_cast<int>(error.code))];
     if (dynamic_cast<const LoadError*>(&error)) type = errors.attr("LoadError");
     if (dynamic_cast<const SharingError*>(&error)) type = errors.attr("SharingError");
-    py::object arguments = ToText(error.what());
+    py::dict fields(py::arg("hint") = ToText(error.hint));
     if (const auto* failure = dynamic_cast<const RankFailure*>(&error)) {
       type = errors.attr("RankFailedError");
-      arguments = py::make_tuple(arguments, failure->rank());
+      fields["rank"] = failure->rank;
     }
-    PyErr_SetObject(type.ptr(), arguments.ptr());
+    const py::tuple summary = py::make_tuple(ToText(error.what()));
+    const py::object raised =
+        Checked([&] { return PyObject_Call(type.ptr(), summary.ptr(), fields.ptr()); });
+    if (!error.upstream.empty()) CallMethod(raised, "_quoting", ToText(error.upstream));
+    PyErr_SetObject(type.ptr(), raised.ptr());
   } catch (py::error_already_set& failure) {
     failure.restore();
   } catch (const Error&) {

@@ -67,9 +67,9 @@ py::tuple WrapBuffers(Buffer* first, size_t count, size_t stride) {
 py::object CallExecutable(py::handle self, py::handle args) {
   const Executable* executable = &ExecutableOf(self);
   if (const size_t devices = executable->devices().size(); devices > 1) {
-    throw InvalidArgument("The program runs on " + std::to_string(devices) +
-                          " devices. Call exe.run_per_device, with one array for each device in "
-                          "each argument.");
+    throw InvalidArgument(
+        "The program runs on " + std::to_string(devices) + " devices.",
+        "Call exe.run_per_device, with one array for each device in each argument.");
   }
   const size_t count = PyTuple_GET_SIZE(args.ptr());
   Scratch scratch;
@@ -97,7 +97,8 @@ py::object CallExecutable(py::handle self, py::handle args) {
 PyObject* CallSlot(PyObject* self, PyObject* args, PyObject* keywords) {
   return Guarded([&] {
     if (keywords != nullptr && PyDict_GET_SIZE(keywords) != 0) {
-      throw InvalidArgument("A program's parameters have no names. Pass its arguments in order.");
+      throw InvalidArgument("A program's parameters have no names.",
+                            "Pass its arguments in order.");
     }
     return CallExecutable(self, args);
   });
@@ -117,8 +118,9 @@ py::tuple RunPerDevice(py::handle self, const py::args& args) {
       held.emplace_back(py::reinterpret_borrow<py::object>(given));
     }
     if (held.size() != i + 1 || held.back().size() != devices) {
-      throw InvalidArgument(ArgumentName(i) + " is not a list of " + std::to_string(devices) +
-                            " arrays. Pass one for each of exe.devices, in that order.");
+      throw InvalidArgument(
+          ArgumentName(i) + " is not a list of " + std::to_string(devices) + " arrays.",
+          "Pass one for each of exe.devices, in that order.");
     }
     for (size_t device = 0; device < devices; ++device) {
       arguments[device * count + i] =

@@ -25,8 +25,8 @@ PYBIND11_MODULE(_native, module) {
     member.attr("__reduce__") = pybind11::cpp_function(
         [](pybind11::handle) {
           throw xlaplug::FailedPrecondition(
-              "Clients, devices, executables and buffers cannot be pickled or copied. Send NumPy "
-              "arrays, and create a client in each process.");
+              "Clients, devices, executables and buffers cannot be pickled or copied.",
+              "Send NumPy arrays, and create a client in each process.");
         },
         pybind11::is_method(member));
   }

@@ -44,8 +44,9 @@ Pinned PinWhenReady(py::handle object) {
   Wait(buffer);
   if (!Buffer::Pin::IsOffered(buffer.api()) || !buffer.IsDense()) {
     throw SharingError("This buffer (" + buffer.shape().view().ToString() +
-                       ") cannot be read without a copy: it is packed, padded or tiled, or the "
-                       "plugin does not expose its memory. Copy it with np.asarray(buffer).");
+                           ") cannot be read without a copy: it is packed, padded or tiled, or the "
+                           "plugin does not expose its memory.",
+                       "Copy it with np.asarray(buffer).");
   }
   struct Held {
     py::object owner;
@@ -58,8 +59,8 @@ Pinned PinWhenReady(py::handle object) {
 py::array ViewAsArray(py::handle object) {
   const Buffer& buffer = ToBuffer(object);
   if (!buffer.IsOnCpu()) {
-    throw SharingError(
-        "A buffer that is not in host memory cannot be read without a copy. Leave copy=False out.");
+    throw SharingError("A buffer that is not in host memory cannot be read without a copy.",
+                       "Leave copy=False out.");
   }
   const auto [data, holder] = PinWhenReady(object);
   py::array view(ToDtype(*buffer.shape().type), buffer.shape().dims, data, holder);

@@ -24,9 +24,9 @@ constexpr Seconds kSlice(0.02);
 
 Error TimedOut(double seconds) {
   std::ostringstream message;
-  message << "The value was not ready within " << seconds
-          << " s. The work goes on; wait again, or allow it longer.";
-  return {PJRT_Error_Code_DEADLINE_EXCEEDED, message.str()};
+  message << "The value was not ready within " << seconds << " s.";
+  return {PJRT_Error_Code_DEADLINE_EXCEEDED, message.str(),
+          "The work continues. Wait again, or allow it more time."};
 }
 
 void WaitInSlices(std::shared_ptr<const Event> event, double seconds) {
@@ -57,7 +57,8 @@ class Doorbell {
   Doorbell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
     if (descriptor_ >= 0) return;
     throw Error(PJRT_Error_Code_RESOURCE_EXHAUSTED,
-                "There is no file descriptor left to await with. Close files, or raise ulimit -n.");
+                "There is no file descriptor left to await with.",
+                "Close files, or raise ulimit -n.");
   }
   ~Doorbell() { close(descriptor_); }
 

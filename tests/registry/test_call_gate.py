@@ -47,6 +47,26 @@ def test_each_status_has_its_class(fake, monkeypatch, code, name):
     assert fake.control.FakeLiveHandles() == 0
 
 
+@pytest.mark.parametrize(("code", "hint"), [(14, None), (8, "Delete or donate buffers")])
+def test_the_plugins_message_is_kept_apart_from_the_hint(fake, monkeypatch, code, hint):
+    monkeypatch.setenv("FAKE_PJRT_FAULT", f"PJRT_Client_BufferFromHostBuffer:{code}")
+    with pytest.raises(xlaplug.Error) as caught:
+        main_job(fake)
+    error = caught.value
+    assert error._upstream == r"failed on request [\xff]"
+    assert error.summary.startswith(f"PJRT_Client_BufferFromHostBuffer failed: {error._upstream}")
+    assert error.hint.startswith(hint) if hint else error.hint is None
+
+
+def test_a_check_before_the_call_has_a_summary_and_a_hint(cpu):
+    with pytest.raises(errors.InvalidArgumentError) as caught:
+        cpu.compile(DOUBLE)(np.ones(4, np.float32))
+    error = caught.value
+    assert error.summary == "Argument 0 is float32[4] but the program takes float32[8]."
+    assert error.hint == "Reshape it, or compile the program for float32[4]."
+    assert (str(error), error._upstream) == (f"{error.summary} {error.hint}", None)
+
+
 @pytest.mark.parametrize("code", [0, 99, -1])
 def test_an_error_with_no_known_status_is_unknown(fake, monkeypatch, code):
     monkeypatch.setenv("FAKE_PJRT_FAULT", f"PJRT_Client_Create:{code}")

@@ -58,8 +58,11 @@ def test_missing_dependency_names_both_libraries(tmp_path):
     cxx("-shared", tmp_path / "empty.cc", "-o", tmp_path / "libgone.so")
     needs = ["-Wl,--no-as-needed", f"-L{tmp_path}", "-lgone"]
     cxx("-shared", tmp_path / "empty.cc", *needs, "-o", tmp_path / "needy.so")
-    with pytest.raises(errors.LoadError, match=r"needy\.so: libgone\.so.*LD_LIBRARY_PATH"):
+    with pytest.raises(errors.LoadError, match=r"needy\.so: libgone\.so") as caught:
         xlaplug.create_client(tmp_path / "needy.so")
+    assert caught.value._upstream.startswith("libgone.so: cannot open shared object file")
+    assert "LD_LIBRARY_PATH" in caught.value.hint
+    assert "LD_LIBRARY_PATH" not in caught.value.summary
 
 
 @pytest.mark.parametrize(
