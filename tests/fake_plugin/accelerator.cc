@@ -123,7 +123,7 @@ void RefuseIfDeleted(PJRT_Buffer* buffer) {
 
 }  // namespace
 
-void FillAcceleratorTable(PJRT_Api& table, const std::string& null_slot) {
+void FillAcceleratorTable(PJRT_Api& table, const char* null_slot) {
   table = WorkingTable();
   table.PJRT_Client_CreateViewOfDeviceBuffer = CreateView;
   table.PJRT_Client_BufferFromHostBuffer = Put;
@@ -136,7 +136,7 @@ void FillAcceleratorTable(PJRT_Api& table, const std::string& null_slot) {
     const auto instead = Misbehave("PJRT_Event_OnReady");
     return instead ? *instead : WorkingTable().PJRT_Event_OnReady(args);
   };
-  if (null_slot == "PJRT_Event_OnReady") table.PJRT_Event_OnReady = nullptr;
+  if (std::string_view(null_slot) == "PJRT_Event_OnReady") table.PJRT_Event_OnReady = nullptr;
   XLAPLUG_SDK_SLOT(PJRT_Event_IsReady, a.is_ready = a.event->event.IsReady());
   XLAPLUG_SDK_SLOT(PJRT_LoadedExecutable_Execute, Execute(a));
   XLAPLUG_SDK_SLOT(PJRT_Buffer_CopyToDevice,

@@ -11,10 +11,9 @@
 #include <optional>
 #include <string>
 
+#include "tables.h"
 #include "xlaplug/sdk/options.h"
 #include "xlaplug/sdk/store.h"
-
-#define FAKE_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace fake {
 
@@ -28,7 +27,6 @@ struct State {
   std::mutex recording;
   std::string recorded_options;
   std::string exchanged;
-  // Bytes beyond the header's size that every struct must have, zeroed, as for a newer plugin.
   size_t required_tail = 0;
 };
 State& TheState();
@@ -39,13 +37,7 @@ std::optional<PJRT_Error*> Misbehave(const std::string& function);
 // With a store and the option num_nodes, trades the option tag with every other node.
 void Exchange(xlaplug::sdk::Options& options, const xlaplug::sdk::Store& store);
 
-// `null_slot` names a function to leave out.
-void FillTable(PJRT_Api& table, const std::string& null_slot);
-
 // The SDK's whole table over the fake's backend, without faults.
 const PJRT_Api& WorkingTable();
-
-// Replaces the table with that of the variant ACCELERATOR, which accelerator.cc describes.
-void FillAcceleratorTable(PJRT_Api& table, const std::string& null_slot);
 
 }  // namespace fake

@@ -116,7 +116,9 @@ const PJRT_Api& WorkingTable() { return working; }
     };                                                         \
   }
 
-void FillTable(PJRT_Api& table, const std::string& null_slot) {
+void FillTable(PJRT_Api& table, const char* null_slot_name, size_t required_tail) {
+  const std::string null_slot = null_slot_name;
+  TheState().required_tail = required_tail;
   if (null_slot != "PJRT_Error_Destroy") table.PJRT_Error_Destroy = working.PJRT_Error_Destroy;
   if (null_slot != "PJRT_Error_Message") table.PJRT_Error_Message = working.PJRT_Error_Message;
   FAKE_FUNCTION(PJRT_Error_GetCode, {});

@@ -2,7 +2,7 @@
 #include <cstddef>
 #include <cstdlib>
 
-#include "fake.h"
+#include "tables.h"
 
 #ifndef MAJOR
 #define MAJOR PJRT_API_MAJOR
@@ -34,11 +34,10 @@ FAKE_EXPORT const PJRT_Api* ENTRY() {
     filled.pjrt_api_version = {sizeof(PJRT_Api_Version), nullptr, MAJOR, MINOR};
     // A variable, so that one build can lack any function.
     const char* null_slot = std::getenv("FAKE_PJRT_NULL_SLOT");
-    fake::FillTable(filled, null_slot ? null_slot : "");
+    fake::FillTable(filled, null_slot ? null_slot : "", REQUIRED_TAIL);
 #ifdef ACCELERATOR
     fake::FillAcceleratorTable(filled, null_slot ? null_slot : "");
 #endif
-    fake::TheState().required_tail = REQUIRED_TAIL;
     return filled;
   }();
   return RESULT;

@@ -1,6 +1,8 @@
 """Builds the fake plugin, and reads what it recorded."""
 
 import ctypes
+import fcntl
+import hashlib
 import os
 import shlex
 import subprocess
@@ -20,23 +22,29 @@ def cxx(*arguments):
 
 
 class FakeBuilder:
+    """Builds each variant once, for all the processes of a test run that share the folder."""
+
     def __init__(self, folder):
+        folder.mkdir(exist_ok=True)
         self._folder = folder
-        self._built = {}
-        self._objects = [folder / f"{name}.o" for name in ("exchange", "faults", "functions")]
-        for path in self._objects:
-            cxx("-fvisibility=hidden", "-c", SOURCES / f"{path.stem}.cc", "-o", path)
 
     def variant(self, **macros):
-        flags = tuple(f"-D{name}={value}" for name, value in macros.items())
-        if flags not in self._built:
-            path = self._folder / f"variant{len(self._built)}.so"
-            sources = [SOURCES / "variant.cc", *self._objects]
-            if "ACCELERATOR" in macros:
-                sources.append(SOURCES / "accelerator.cc")
-            cxx("-fvisibility=hidden", "-shared", *flags, *sources, "-o", path)
-            self._built[flags] = path
-        return self._built[flags]
+        # Parsing the SDK takes most of the time, so everything that needs it is one object.
+        parts = ("accelerator.cc", "exchange.cc", "faults.cc")
+        includes = [f"-include{SOURCES / name}" for name in parts]
+        common = self._build_once("common.o", "-c", *includes, SOURCES / "functions.cc")
+        flags = [f"-D{name}={value}" for name, value in macros.items()]
+        name = hashlib.sha256(repr(flags).encode()).hexdigest()[:16] + ".so"
+        return self._build_once(name, "-shared", *flags, SOURCES / "variant.cc", common)
+
+    def _build_once(self, name, *arguments):
+        path = self._folder / name
+        with open(path.with_suffix(".lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                cxx("-fvisibility=hidden", *arguments, "-o", path.with_suffix(".part"))
+                path.with_suffix(".part").rename(path)
+        return path
 
 
 class Fake(os.PathLike):
