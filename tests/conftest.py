@@ -116,7 +116,9 @@ def network():
 
 @pytest.fixture(scope="session")
 def fake_builder(tmp_path_factory):
-    return FakeBuilder(tmp_path_factory.mktemp("fake"))
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if os.environ.get("PYTEST_XDIST_WORKER") else own
+    return FakeBuilder(shared / "fake-plugin")
 
 
 @pytest.fixture
