@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from xlaplug import layer
+from xlaplug.log import logger
 from xlaplug.options.resolution import Setting, values_of
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import discover
@@ -69,6 +70,7 @@ class _Adapter:
 
 def register_device(name: str) -> None:
     """Offer a plugin as PJRT_DEVICE=NAME. Only one that is registered after the import needs it."""
+    logger.debug("Registering the plugin %s with torch_xla.", name)
     _plugins().register_plugin(name.upper(), _adapt(name))
 
 

@@ -134,7 +134,7 @@ def test_dtypes_strides_and_mutation_are_as_in_eager(cpu):
     ("work", "words"),
     [
         (lambda x: torch.special.airy_ai(x), "special_airy_ai.* is not supported"),
-        (lambda x: nn.functional.dropout(x), r"random numbers .for dropout, call model\.eval"),
+        (lambda x: nn.functional.dropout(x), r"(?s)random numbers.*For dropout, call model\.eval"),
         (lambda x: nn.functional.avg_pool1d(x[None], 3, ceil_mode=True), "avg_pool.*ceil_mode"),
         (lambda x: x.nonzero(), "nonzero.* depends on the data"),
     ],

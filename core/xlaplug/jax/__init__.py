@@ -5,6 +5,7 @@ from importlib import import_module
 
 from xlaplug.coordinator.api import Coordinator
 from xlaplug.jax import backend, internals
+from xlaplug.log import logger
 from xlaplug.plugins.bare import WheelLibrary
 from xlaplug.plugins.discovery import discover
 from xlaplug.plugins.lookup import look_up
@@ -28,7 +29,9 @@ def register_platform(name: str) -> None:
     """
     candidate = look_up(name, discover())
     if isinstance(candidate.outcome, WheelLibrary) or internals.has_platform(name):
+        logger.debug("The platform %s is left to JAX or to another package.", name)
         return
+    logger.debug("Registering the plugin %s with JAX.", name)
     import_module("jax.extend.backend").register_backend_factory(
         name, partial(backend.make_client, name), priority=-1, fail_quietly=True
     )

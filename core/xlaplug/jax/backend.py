@@ -11,6 +11,7 @@ from xlaplug.coordinator import api as coordinators
 from xlaplug.coordinator.api import Coordinator
 from xlaplug.distributed.world import World
 from xlaplug.jax import internals
+from xlaplug.log import logger
 from xlaplug.options.resolution import values_of
 from xlaplug.plugins.discovery import discover
 from xlaplug.plugins.hooks import call_hook
@@ -66,6 +67,7 @@ def _lend(coordinator: Coordinator) -> None:
     coordinator._lasts_until_exit = True
     membership, world = coordinator._membership, coordinator.world
     address = str(membership.terms.endpoint)
+    logger.debug("JAX joins the job at %s as rank %d of %d.", address, world.rank, world.size)
     internals.set_job(membership._engine.client, world.rank, world.size, address)
 
 
@@ -94,6 +96,7 @@ def keep_to_own_devices(name: str, world: World) -> None:
             return
         raise error._with_context(f"JAX cannot be kept to this rank's {name} device. ") from None
     if isinstance(own, list):
+        logger.debug("JAX is limited to the %s devices %s.", name, own)
         config.update(setting, ",".join(map(str, own)))
 
 

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from xlaplug.errors import FailedPreconditionError
+from xlaplug.log import logger
 from xlaplug.text import setting
 
 _OLDEST, _NEWEST = (0, 10), (0, 12)
@@ -22,6 +23,7 @@ def check_version() -> None:
         raise FailedPreconditionError(
             f"xlaplug knows the insides of {known}, and this is JAX {version}.",
             hint=f"Install one of those, upgrade xlaplug, or set {_OVERRIDE}=1 to try anyway.",
+            requirement=f"jax>={_OLDEST[0]}.{_OLDEST[1]},<{_NEWEST[0]}.{_NEWEST[1] + 1}",
         )
 
 
@@ -57,6 +59,7 @@ def lower_for_stablehlo(newest: tuple[int, ...]) -> None:
     """Keeps JAX from its latest operations if the plugin is older. It holds for every backend."""
     own = _find("lib.mlir.dialects", "hlo.get_current_version")()
     if newest < tuple(map(int, own.split("."))):
+        logger.debug("JAX avoids its newest operations, since the plugin has StableHLO %s.", newest)
         _find("xla_bridge", "FORCE_FORWARD_COMPAT_LOWERING_RUNTIMES").add("pjrt_ifrt")
 
 

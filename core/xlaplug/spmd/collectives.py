@@ -89,7 +89,9 @@ def permute(
     """
     grouping = grouping_of(x, axis, groups)
     if (shift is None) == (pairs is None):
-        raise InvalidArgumentError("Give either shift, as in shift=1, or pairs=[(0, 1), (1, 0)].")
+        raise InvalidArgumentError(
+            "permute needs either shift or pairs.", hint="Pass shift=1 or pairs=[(0, 1), (1, 0)]."
+        )
     if pairs is None:
         places = whole("shift", shift, -(2**31))
         pairs = [(place, (place + places) % grouping.width) for place in range(grouping.width)]

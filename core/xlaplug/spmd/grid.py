@@ -37,7 +37,8 @@ class Grid:
     ) -> None:
         if not isinstance(client, Client) or not isinstance(shape, Mapping | None):
             raise InvalidArgumentError(
-                "A mesh takes a client, then the size of each axis: Mesh(client, data=2, model=4)."
+                "Expected a Client, then the size of each axis.",
+                hint="Call it as in Mesh(client, data=2, model=4).",
             )
         sizes = _read_axes([*(shape or {}).items(), *axes.items()])
         size = math.prod(sizes.values())

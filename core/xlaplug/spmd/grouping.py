@@ -94,7 +94,7 @@ def grouping_of(x: ShardedArray, axis: Axis, groups: Groups) -> Grouping:
     mesh = x._mesh
     if groups is not None:
         if axis is not None:
-            raise InvalidArgumentError("Give either an axis or groups, not both.")
+            raise InvalidArgumentError("Both axis and groups were given.", hint="Pass only one.")
         return Grouping(x, None, _explicit(mesh, groups))
     named = None if axis is None else axis_names(axis)
     splits.check_axes(named or (), mesh._axes)
@@ -166,7 +166,7 @@ def _present(mesh: Grid, groups: list[list[int]]) -> tuple[tuple[int, ...], ...]
     for group in groups:
         if 0 < len(absent := [rank for rank in group if rank not in places]) < len(group):
             raise FailedPreconditionError(
-                f"The group {group} is only partly present: this process lacks ranks {absent}. "
-                "Hold all of a group's ranks in the mesh, or none."
+                f"The group {group} is only partly present: this process lacks ranks {absent}.",
+                hint="Hold all of a group's ranks in the mesh, or none.",
             )
     return tuple(tuple(map(places.__getitem__, x)) for x in groups if x[0] in places)

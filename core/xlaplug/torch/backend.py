@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
+from xlaplug.log import logger
 from xlaplug.runtime import Client, create_client
 from xlaplug.spmd import Mesh, ShardedExecutable
 from xlaplug.spmd.split import Names
@@ -112,6 +113,7 @@ class _Graph:
         return marked[0]
 
     def _compile(self, arguments: list[Any], mesh: Mesh, splits: dict[int, Names]) -> _Program:
+        logger.debug("Compiling a PyTorch graph for %s.", mesh)
         graph = self._for_these_sizes(arguments)
         program = lowering.lower(graph, arguments, mesh, splits)
         executable = mesh.compile(program, **self._settings)

@@ -104,7 +104,8 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         except Error:
             raise
         except Exception as failure:
-            raise _unsupported(node, f"torchax failed with {failure!r:.300}") from failure
+            quoted = f"{failure!r:.300}"
+            raise _unsupported(node, f"torchax failed with {quoted}")._quoting(quoted) from failure
 
     def get_attr(self, target: str, args: Any, kwargs: Any) -> Any:
         value = super().get_attr(target, args, kwargs)
@@ -136,7 +137,8 @@ def _check_supported(node: Any) -> None:
     if "avg_pool" in target.name() and "adaptive" not in target.name() and _overhangs(node):
         raise _unsupported(node, "torchax averages the edge wrongly with ceil_mode")
     if torch.Tag.nondeterministic_seeded in target.tags:
-        raise _unsupported(node, "it draws random numbers (for dropout, call model.eval())")
+        error = _unsupported(node, "it draws random numbers")
+        raise error._with_context(hint="For dropout, call model.eval().")
     operator = _operator(target)
     if operator is None or not operator.is_jax_function or operator.needs_env:
         raise _unsupported(node, "torchax has no lowering for it")

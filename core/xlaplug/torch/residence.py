@@ -38,7 +38,8 @@ def mark_sharding(tensor: _T, mesh: Mesh, spec: Spec = ()) -> _T:
     given: Tensor = tensor
     if not isinstance(given, torch.Tensor) or not isinstance(mesh, Mesh):
         raise InvalidArgumentError(
-            "Give a tensor, a Mesh and a spec, as in mark_sharding(weight, mesh, ('model', None))."
+            f"Expected a tensor and a Mesh, got {type(tensor).__name__} and {type(mesh).__name__}.",
+            hint="Call it as in mark_sharding(weight, mesh, ('model', None)).",
         )
     names = read_spec(spec, given.ndim, mesh._axes)
     along(tuple(given.shape), names, mesh._axes).check_even("The tensor")
