@@ -35,9 +35,9 @@ def _keep_to_own_gpu() -> None:
     except xlaplug.Error:
         return  # Stray rank variables are no concern of JAX's, and `create_client` explains them.
     if world.local_size > 1:
-        from xlaplug.jax.backend import keep_to_own_devices
+        import xlaplug.jax
 
         try:
-            keep_to_own_devices("cuda", world)
+            xlaplug.jax.register_platform("cuda")
         except xlaplug.Error as error:
             warnings.warn(str(error), RuntimeWarning, stacklevel=1)

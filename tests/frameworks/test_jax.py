@@ -79,6 +79,20 @@ def test_beside_jaxs_own_devices_and_another_packages(acme, cpu_library):
     assert [info.name for info in xlaplug.list_plugins()].count("xlaplug") == 0
 
 
+@pytest.mark.parametrize(("ranks", "visible"), [(1, "all"), (2, "1")])
+def test_jax_keeps_its_gpu_platform_and_gets_this_ranks_gpu(monkeypatch, ranks, visible):
+    for name in ("RANK", "LOCAL_RANK"):
+        monkeypatch.setenv(name, str(ranks - 1))
+    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        monkeypatch.setenv(name, str(ranks))
+    try:
+        xlaplug.jax.register_platform("cuda")
+        assert jax.config.values["jax_cuda_visible_devices"] == visible
+    finally:
+        jax.config.update("jax_cuda_visible_devices", "all")
+    assert not internals.has_platform("cuda")
+
+
 def test_an_unknown_jax(monkeypatch):
     monkeypatch.setattr(jax, "__version__", "0.99.0")
     with pytest.raises(errors.FailedPreconditionError, match=r"this is JAX 0\.99\.0"):

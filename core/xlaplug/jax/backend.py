@@ -77,13 +77,13 @@ def _share_out_chips(world: World) -> None:
         with suppress(errors.Error):
             if internals.has_platform(name) and call_hook(candidate.plugin().physical_chip_count):
                 call_hook(candidate.plugin().configure_process, world)
-        keep_to_own_devices(name, world)
+        limit_to_own_devices(name, world)
 
 
-def keep_to_own_devices(name: str, world: World) -> None:
+def limit_to_own_devices(name: str, world: World) -> None:
     """Give JAX's backend the devices that `create_client` would take, unless it has a list."""
     config, setting = import_module("jax").config, f"jax_{name}_visible_devices"
-    if config.values.get(setting) != "all":
+    if world.local_size == 1 or config.values.get(setting) != "all":
         return
     choice = select(name)
     try:

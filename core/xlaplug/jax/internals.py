@@ -11,6 +11,8 @@ from xlaplug.errors import FailedPreconditionError
 from xlaplug.log import logger
 from xlaplug.text import setting
 
+# JAX reserves these names, but registers them only when it starts.
+GPU_PLATFORMS = ("cuda", "rocm")
 _OLDEST, _NEWEST = (0, 10), (0, 12)
 _OVERRIDE = "XLAPLUG_ALLOW_UNKNOWN_JAX"
 
