@@ -4,8 +4,12 @@ import pytest
 from support.gate import WIDTH, Gate
 from xlaplug import errors, spmd
 from xlaplug.programs.array_type import ArrayType
-from xlaplug.spmd.collective_programs import ELEMENTS
 
+DTYPES = [
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float8_e4m3fn", "float8_e5m2", "bfloat16", "float16", "float32", "float64"),
+    *("complex64", "complex128"),
+]
 SHARDS = np.random.default_rng(0).integers(1, 9, (8, 4, 8)).astype(np.float32)
 
 # What the rank at place i gets from its group's shards.
@@ -80,7 +84,7 @@ def test_other_reductions(mesh, op):
     check(y, mesh.groups("model"), lambda xs, _: getattr(xs, op)(0))
 
 
-@pytest.mark.parametrize("name", ELEMENTS)
+@pytest.mark.parametrize("name", DTYPES)
 def test_every_dtype(mesh, name):
     shards = (SHARDS % 2).astype(ArrayType(name, ()).dtype)
     op = "max" if name == "bool" else "sum"

@@ -6,8 +6,8 @@ import pytest
 
 from xlaplug import errors, spmd
 from xlaplug.programs.array_type import ArrayType
-from xlaplug.spmd.collective_programs import ELEMENTS
 
+FLOATS = ["float8_e4m3fn", "float8_e5m2", "bfloat16", "float16", "float32", "float64"]
 GROUPS = [[7, 0, 2, 1], [3, 6, 5, 4]]
 
 
@@ -93,7 +93,7 @@ def test_what_would_be_reduced_as_another_type_is_refused(mesh, name, op):
 
 
 @pytest.mark.parametrize("op", ["min", "max"])
-@pytest.mark.parametrize("name", [name for name in ELEMENTS if "float" in name])
+@pytest.mark.parametrize("name", FLOATS)
 def test_the_least_and_greatest_float_keep_a_nan(mesh, name, op):
     dtype = ArrayType(name, ()).dtype
     limits = ml_dtypes.finfo(dtype)

@@ -36,7 +36,7 @@ def all_gather(
     """Every rank gets its group's shards joined along `dim`: the one that `axis` splits, or 0."""
     grouping = grouping_of(x, axis, groups)
     return grouping.run(
-        x, Collective("all-gather", bool(pin_layout), joined=grouping.joined("dim", dim))
+        x, Collective("all-gather", bool(pin_layout), concat_dim=grouping.joined("dim", dim))
     )
 
 
@@ -53,7 +53,7 @@ def reduce_scatter(
     grouping = grouping_of(x, axis, groups)
     dealt = grouping.dealt("dim", dim)
     return grouping.run(
-        x, Collective("reduce-scatter", bool(pin_layout), grouping.reducer(op), split=dealt)
+        x, Collective("reduce-scatter", bool(pin_layout), grouping.reducer(op), split_dim=dealt)
     )
 
 
@@ -72,7 +72,9 @@ def all_to_all(
         grouping.dealt("split_dim", split_dim),
         grouping.joined("concat_dim", concat_dim),
     )
-    return grouping.run(x, Collective("all-to-all", bool(pin_layout), split=dealt, joined=joined))
+    return grouping.run(
+        x, Collective("all-to-all", bool(pin_layout), split_dim=dealt, concat_dim=joined)
+    )
 
 
 def permute(

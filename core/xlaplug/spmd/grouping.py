@@ -3,18 +3,22 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.numbers import whole
 from xlaplug.runtime import Executable
 from xlaplug.spmd import split as splits
 from xlaplug.spmd.array import ShardedArray
-from xlaplug.spmd.collective_programs import ELEMENTS, REDUCERS, Collective, build
+from xlaplug.spmd.collective_programs import REDUCERS, Collective, build
 from xlaplug.spmd.grid import Grid, axis_names
 from xlaplug.spmd.split import Axes, Split
 
 Axis: TypeAlias = str | Sequence[str] | None
 Groups: TypeAlias = Iterable[Iterable[int]] | None
 
+# Collectives take these, and all of NumPy's own types.
+_SUPPORTED_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _REFUSED = {"bool": ("sum", "prod", "mean"), "int": ("mean",), "complex": ("min", "max")}
 
 
@@ -25,7 +29,7 @@ class Grouping:
         self, x: ShardedArray, over: tuple[str, ...] | None, groups: list[list[int]]
     ) -> None:
         self._dtype_name = x.dtype.name
-        if self._dtype_name not in ELEMENTS:
+        if not hasattr(np, self._dtype_name) and self._dtype_name not in _SUPPORTED_ML_DTYPES:
             raise UnimplementedError(
                 f"Collectives do not take {x.dtype}.", hint="Convert it to a wider type."
             )
@@ -123,8 +127,8 @@ def _result_split(
     if names is not None and over is not None:
         if not call.pairs:
             kept = [tuple(name for name in group if name not in over) for group in names]
-            if call.split is not None:
-                kept[call.split] += over
+            if call.split_dim is not None:
+                kept[call.split_dim] += over
             return splits.of_tiles(shape, tuple(kept), axes)
         splitting = {name for group in names for name in group}
         if all(name in splitting or axes[name] == 1 for name in over):
