@@ -1,14 +1,17 @@
 import json
+import logging
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
 import warnings
 from pkgutil import resolve_name
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from xlaplug import errors
+from xlaplug.log import logger
 
 
 class Report(Protocol):
@@ -16,11 +19,14 @@ class Report(Protocol):
 
 
 answers_descriptor = -1
+# The user's standard error, which debug lines must reach. A child's own is usually captured.
+debug_stream: IO[str] | None = sys.__stderr__
 
 
 def serve(request: dict[str, Any]) -> None:
     global answers_descriptor
     answers_descriptor = request["answers"]
+    _redirect_debug_log(request["debug"])
     # Python's own handler would wait for a native call that may never return.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_exit_when_orphaned, args=(request["parent"],), daemon=True).start()
@@ -47,6 +53,22 @@ def serve(request: dict[str, Any]) -> None:
             report(_raised=errors.InternalError(f"Unexpected {failure!r}.", hint=hint)._to_data())
         else:
             report(_finished=True)
+
+
+def _redirect_debug_log(descriptor: int | None) -> None:
+    global debug_stream
+    debug_stream = None
+    if descriptor is None:
+        logger.disabled = True
+    elif not logger.handlers:
+        # A process that a plugin forks must not keep the user's pipe open for nothing.
+        os.close(descriptor)
+    else:
+        os.set_inheritable(descriptor, False)
+        debug_stream = os.fdopen(descriptor, "w", errors="backslashreplace")
+        for handler in logger.handlers:
+            if isinstance(handler, logging.StreamHandler):
+                handler.setStream(debug_stream)
 
 
 def _exit_when_orphaned(parent: int) -> None:

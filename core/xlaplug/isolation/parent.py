@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import json
 import os
 import shlex
@@ -9,11 +10,12 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 from xlaplug import errors
+from xlaplug.isolation import child as child_side
 from xlaplug.upstream import Upstream
 
 # The child imports what this process would, even where sys.path was changed at run time.
@@ -55,15 +57,21 @@ def run_isolated(
     gets the reports so far, many times a second.
     """
     try:
-        with tempfile.TemporaryFile() as answers, tempfile.TemporaryFile() as log:
+        with ExitStack() as stack:
+            debug = None
+            # First, since a new file would take the number of a closed standard error.
+            with suppress(OSError, ValueError):
+                debug = child_side.debug_stream and _inheritable(child_side.debug_stream, stack)
+            answers = stack.enter_context(tempfile.TemporaryFile())
+            log = stack.enter_context(tempfile.TemporaryFile())
             request = {
                 "path": [entry for entry in sys.path if isinstance(entry, str)],
                 "task": task,
                 "arguments": arguments,
-                "answers": answers.fileno(),
+                "answers": _inheritable(answers, stack),
+                "debug": debug,
                 "parent": os.getpid(),
             }
-            os.set_inheritable(answers.fileno(), True)
             with _start(request, 2 if verbose else log.fileno(), variables or {}) as child:
                 try:
                     status = _wait(child, timeout, answers, on_report)
@@ -106,6 +114,13 @@ def signal_name(number: int) -> str:
 
 def describe_status(status: int) -> str:
     return f"was killed by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
+
+
+def _inheritable(file: IO[Any], stack: ExitStack) -> int:
+    """Return a copy of the descriptor, numbered so that the child's streams do not replace it."""
+    descriptor = fcntl.fcntl(file, fcntl.F_DUPFD, 3)
+    stack.callback(os.close, descriptor)
+    return descriptor
 
 
 def _start(
