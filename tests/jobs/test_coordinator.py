@@ -10,13 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.jobs import Job, eventually, is_gone
+from support.jobs import Job, eventually, is_gone, on_each
 from xlaplug import Coordinator, World, errors
-
-
-def on_each(ranks, function):
-    with ThreadPoolExecutor(len(ranks)) as pool:
-        return list(pool.map(function, ranks))
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +107,9 @@ def test_a_barrier_costs_each_rank_a_fixed_number_of_calls(trio, monkeypatch):
 
 def test_a_barrier_that_times_out_does_so_for_all_and_can_be_used_again(trio):
     for coordinator in (trio[1], trio[0], trio[2]):
-        with pytest.raises(errors.DeadlineExceededError, match=r"ranks 0, 2 had not come.*'slow'"):
+        with pytest.raises(
+            errors.DeadlineExceededError, match=r"ranks 0, 2 had not reached.*'slow'"
+        ):
             coordinator.barrier("slow", timeout=0.1)
     on_each(trio, lambda coordinator: coordinator.barrier("slow"))
 

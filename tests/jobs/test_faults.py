@@ -113,8 +113,8 @@ def test_what_a_rank_did_before_it_died_still_counts(job):
         ("c = Coordinator.start(); {}['x']", "exited with status 1: KeyError"),
         ("with Coordinator.start(): 1 / 0", "failed: ZeroDivisionError"),
         ("with Coordinator.start(): sys.exit(3)", "failed: SystemExit: 3"),
-        ("with Coordinator.start(): sys.exit(0)", "left the job without coming to the barrier"),
-        ("c = Coordinator.start()", "left the job without coming to the barrier"),
+        ("with Coordinator.start(): sys.exit(0)", "left the job without reaching the barrier"),
+        ("c = Coordinator.start()", "left the job without reaching the barrier"),
     ],
 )
 def test_how_a_rank_ended_is_told_to_the_rest(job, ending, told):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from textwrap import dedent
 
@@ -42,6 +43,11 @@ def eventually(condition):
         assert time.monotonic() < end, "it never happened"
         time.sleep(0.02)
     return result
+
+
+def on_each(ranks, function):
+    with ThreadPoolExecutor(len(ranks)) as pool:
+        return list(pool.map(function, ranks))
 
 
 def is_gone(process):

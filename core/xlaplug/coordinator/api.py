@@ -29,7 +29,10 @@ class Coordinator:
 
     def __init__(self, terms: Terms) -> None:
         if not isinstance(terms, Terms):
-            raise errors.InvalidArgumentError("Call Coordinator.start(world) to get a coordinator.")
+            raise errors.InvalidArgumentError(
+                "A Coordinator cannot be constructed directly.",
+                hint="Call Coordinator.start(world).",
+            )
         self._membership = Membership(terms)
         self._root = Keys(self._membership)
         self._keys = self._root.folder(b"keys")
@@ -88,8 +91,8 @@ class Coordinator:
             leaver = self._membership.first_to_leave
             raise errors.DeadlineExceededError(
                 f"No rank put the key {_shown(key)} within {limit:g} s"
-                + ("" if leaver is None else f", and rank {leaver} has left the job")
-                + ". Check the rank that should, or allow a longer time-out."
+                + ("." if leaver is None else f", and rank {leaver} has left the job."),
+                hint="Check the rank that should put it, or allow a longer time-out.",
             )
         return value
 

@@ -1,5 +1,6 @@
 """Barriers on the store. jaxlib's own names two absentees at most, and outwaits a dead rank."""
 
+import json
 import threading
 from collections import Counter, defaultdict
 
@@ -10,6 +11,7 @@ from xlaplug.distributed import blame
 from xlaplug.distributed.ranks import name_ranks
 
 _PASSED = b"passed"
+_HINT = "Check what delays the other ranks, or allow a longer time-out."
 
 
 class Barriers:
@@ -44,11 +46,12 @@ class Barriers:
         if verdict is None and keys.put(b"judge", b""):
             keys.put(b"verdict", self._judge(keys, timeout, label))
         verdict = verdict or self._await_verdict(keys, PATIENCE, label)
-        if verdict != _PASSED:
-            problem = verdict.decode() if verdict else f"No verdict came for {label}."
+        if verdict is None:
             raise errors.DeadlineExceededError(
-                f"{problem} See what holds them up, or allow a longer time-out."
+                f"No rank reported the result of {label}.", hint=_HINT
             )
+        if verdict != _PASSED:
+            raise errors.Error._from_data(json.loads(verdict))
 
     def _await_verdict(self, keys: Keys, timeout: float, label: str) -> bytes | None:
         membership = self._membership
@@ -59,12 +62,13 @@ class Barriers:
             if verdict or not self._someone_left():
                 return verdict
             if leaver is not None:
-                problem = f"Rank {leaver} left the job without coming to {label}."
-                blame.record(blame.Blame(leaver, problem, is_certain=False))
-                raise errors.RankFailedError(
-                    f"{problem} See whether it failed, and make every rank call the same barriers.",
+                error = errors.RankFailedError(
+                    f"Rank {leaver} left the job without reaching {label}.",
                     leaver,
+                    hint="Check whether it failed, and make every rank call the same barriers.",
                 )
+                blame.record(blame.Blame(leaver, error, is_certain=False))
+                raise error
 
     def _someone_left(self) -> bool:
         return self._membership.first_to_leave is not None
@@ -74,4 +78,7 @@ class Barriers:
         absent = set(range(self._membership.terms.world.size)).difference(present)
         if not absent:
             return _PASSED
-        return f"After {timeout:g} s, {name_ranks(absent)} had not come to {label}.".encode()
+        error = errors.DeadlineExceededError(
+            f"After {timeout:g} s, {name_ranks(absent)} had not reached {label}.", hint=_HINT
+        )
+        return json.dumps(error._to_data()).encode()

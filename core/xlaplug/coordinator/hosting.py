@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import resource
 import socket
 import subprocess
@@ -9,10 +10,11 @@ import sys
 import threading
 from typing import Self
 
-from xlaplug.coordinator.endpoint import listen, own_address
+from xlaplug.coordinator.endpoint import host_and_port, listen, own_address
 from xlaplug.coordinator.terms import Terms
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
 from xlaplug.isolation.memory_file import memory_file
+from xlaplug.log import logger
 
 _BOOTSTRAP = (
     "import sys, json; request = json.loads(input()); sys.path[:] = request.pop('path'); "
@@ -29,6 +31,7 @@ class Hosting:
         _check_descriptors(terms.world.size)
         with listen(terms.endpoint) as bound, _above_standard_streams(bound) as listener:
             self.address = own_address(listener)
+            listening_on = host_and_port(*listener.getsockname()[:2])
             request = {
                 "path": [entry for entry in sys.path if isinstance(entry, str)],
                 "listener": listener.fileno(),
@@ -42,6 +45,8 @@ class Hosting:
             self._log = open(memory_file("coordinator"), "w+b")  # noqa: SIM115
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _BOOTSTRAP],
+                # A debug line at the end of the output would be reported as the cause of a crash.
+                env={**os.environ, "XLAPLUG_DEBUG": "0"},
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
@@ -49,6 +54,11 @@ class Hosting:
                 start_new_session=True,
                 bufsize=0,
             )
+        logger.debug(
+            "Rank 0 hosts the coordinator in process %d, which listens on %s.",
+            self._process.pid,
+            listening_on,
+        )
         assert self._process.stdin
         self._lifeline = self._process.stdin
         threading.Thread(target=self._process.wait, name="xlaplug-reaper", daemon=True).start()
@@ -62,7 +72,7 @@ class Hosting:
                 f"The coordinator's process ended with status {status} before rank 0 could join. "
                 f"{last_words}",
                 hint="Start the job again, and see whether another rank failed first.",
-            )
+            )._quoting(last_words)
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ from typing import Any
 from xlaplug import errors
 from xlaplug.coordinator.tls import MutualTls
 from xlaplug.imports import import_jaxlib
+from xlaplug.upstream import Upstream
 
 # Each of jaxlib's own time limits ends in an abort, so none may be reached.
 FOREVER = 10**9
@@ -33,6 +34,7 @@ def load() -> Any:
         raise errors.FailedPreconditionError(
             f"The coordinator needs jaxlib 0.10 or later: {failure}.",
             hint="Run: pip install -U jax",
+            requirement="jax>=0.10",
         ) from None
     return module
 
@@ -42,6 +44,7 @@ def check_supports_tls() -> None:
         raise errors.UnimplementedError(
             "Mutual TLS is asked for, but this jaxlib lacks it, and the job would run unprotected.",
             hint='Run, on Python 3.12 or later: pip install "jax>=0.12.1"',
+            requirement="jax>=0.12.1",
         )
 
 
@@ -71,10 +74,11 @@ def make_client(target: str, rank: int, tls: MutualTls | None, proxy: str | None
 
 
 def error_of(failure: Exception) -> errors.Error:
-    status, _, text = str(failure).partition("\n")[0].partition(": ")
-    name = status.title().replace("_", "") + "Error"
-    kind: type[errors.Error] = getattr(errors, name, errors.InternalError)
-    return kind(f"The coordination service failed: {text or status}")
+    text = str(failure).partition("\n")[0]
+    kind: type[errors.Error] = errors.InternalError
+    if match := Upstream.STATUS.search(text):
+        kind, text = getattr(errors, match[1].title().replace("_", "") + "Error", kind), match[2]
+    return kind(f"The coordination service failed: {text}")._quoting(text)
 
 
 @contextmanager

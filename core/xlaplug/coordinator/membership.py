@@ -20,6 +20,7 @@ from xlaplug.coordinator.engine import Engine
 from xlaplug.coordinator.terms import Deadline, Terms
 from xlaplug.distributed import blame
 from xlaplug.host import getenv
+from xlaplug.log import logger
 
 _T = TypeVar("_T")
 
@@ -38,6 +39,12 @@ class Membership:
         self._calls: set[threading.Thread] = set()
 
         deadline = Deadline(terms.timeout)
+        logger.debug(
+            "Rank %d of %d is joining the coordinator at %s.",
+            terms.world.rank,
+            terms.world.size,
+            terms.endpoint,
+        )
         blame.record(None)
         try:
             self._control, self._data = joining.join(terms, deadline)
@@ -66,6 +73,7 @@ class Membership:
             self._wait(lambda: self._engine.is_connected or self.fault, patience)
             # A rank may fail just after its own start, while this one's answer is on its way.
             if self._wait(lambda: self._engine.is_connected, Deadline(0.5)):
+                logger.debug("Rank %d has joined the job.", self.terms.world.rank)
                 return
         self.check()
         raise errors.DeadlineExceededError(
@@ -121,19 +129,21 @@ class Membership:
         if not self._begin_closing():
             return
         try:
-            self._tell("leave", failure=None if failure is None else _summary(failure))
+            self._tell("leave", error=None if failure is None else _as_notice(failure))
             # Once the server answers, it has freed its port for the next job.
             patience = 0.3 if isinstance(failure, KeyboardInterrupt) else 2
             self._wait(lambda: self._was_dismissed, Deadline(patience))
             if failure is None and self._linger():
                 add_farewell(self._control.socket.fileno(), self._linger())
         finally:
-            self._stop("The coordinator is closed. Use it, and its clients, before it is closed.")
+            self._stop(
+                "The coordinator is closed.", "Use it, and its clients, before you close it."
+            )
 
     def _close_at_exit(self) -> None:
         if self._begin_closing():
             if uncaught := getattr(sys, "last_value", None):
-                self._tell("exiting", failure=_summary(uncaught))
+                self._tell("exiting", error=_as_notice(uncaught))
             add_farewell(self._control.socket.fileno(), self._linger())
             self._stop("This process is exiting, and has left the coordinator.")
 
@@ -150,9 +160,10 @@ class Membership:
             was_closed, self._is_closed = self._is_closed, True
         return not was_closed
 
-    def _stop(self, reason: str) -> None:
+    def _stop(self, reason: str, hint: str | None = None) -> None:
+        logger.debug("Rank %d has left the job.", self.terms.world.rank)
         _open.remove(self)
-        self._end(errors.FailedPreconditionError(reason))
+        self._end(errors.FailedPreconditionError(reason, hint=hint))
         with suppress(OSError):
             self._data.shutdown(socket.SHUT_RDWR)
         self._watcher.join(2)
@@ -198,7 +209,7 @@ class Membership:
             lost = self._lost(failure)
             # After a rank has finished, the server's end may be no more than the job's.
             if not (self.fault or self._is_closed or self.first_to_leave is not None):
-                blame.record(blame.Blame(0, str(lost)))
+                blame.record(blame.Blame(0, lost))
             self._end(self.fault or lost)
 
     def _heed(self, message: wire.Message) -> None:
@@ -213,7 +224,8 @@ class Membership:
                 case "error" if not self.fault:
                     fault = wire.error_in(message)
                     if isinstance(fault, errors.RankFailedError) and fault.rank is not None:
-                        blame.record(blame.Blame(fault.rank, str(fault)))
+                        blame.record(blame.Blame(fault.rank, fault))
+                    logger.debug("The coordinator reports a fault: %s", fault.summary)
                     self.fault = fault
             self._changed.notify_all()
 
@@ -223,11 +235,11 @@ class Membership:
             advice = "See what ended rank 0 or its host, then restart the job."
             if self.first_to_leave is not None:
                 advice = "If rank 0 finished long before this one, end the job with a barrier."
-            return errors.RankFailedError(f"{where} is gone. {advice}", 0)
+            return errors.RankFailedError(f"{where} is gone.", 0, hint=advice)
         return errors.RankFailedError(
-            f"{where} has been unreachable for {self.terms.link_timeout:g} s. Check its host and "
-            "the network, or raise XLAPLUG_COORDINATOR_LINK_TIMEOUT.",
+            f"{where} has been unreachable for {self.terms.link_timeout:g} s.",
             0,
+            hint=wire.UNREACHABLE_HINT,
         )
 
     def _tell(self, kind: str, **fields: object) -> None:
@@ -246,9 +258,19 @@ class Membership:
             return bool(holds())
 
 
-def _summary(failure: BaseException) -> str:
-    lines = traceback.format_exception_only(failure)
-    return next(line for line in lines if line[0] != " ").partition("\n")[0][:500]
+def _as_notice(failure: BaseException) -> dict[str, Any]:
+    """Describe an exception for the other ranks, briefly enough for the server's line limit."""
+    if not isinstance(failure, errors.Error):
+        line = next(x for x in traceback.format_exception_only(failure) if x[0] != " ")
+        return {"summary": line.partition("\n")[0][:500]}
+    kind = type(failure)
+    return {
+        "summary": f"{kind.__module__}.{kind.__name__}: {failure.summary}"[:500],
+        "hint": failure.hint and failure.hint[:500],
+        "variable": failure.variable,
+        "options": [name[:100] for name in failure.options[:8]],
+        "requirement": failure.requirement,
+    }
 
 
 @atexit.register

@@ -86,8 +86,9 @@ class PreemptionSync:
                 elif (leaver := membership.first_to_leave) is not None:
                     raise errors.RankFailedError(
                         f"A rank got SIGTERM, but rank {leaver} has left, so no step can be "
-                        "agreed. Catch this to save what this rank has.",
+                        "agreed.",
                         leaver,
+                        hint="Catch this error to save this rank's state.",
                     )
                 else:
                     raise errors.DeadlineExceededError(

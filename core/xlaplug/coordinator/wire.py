@@ -16,7 +16,8 @@ from xlaplug.text import parse_json
 
 Message: TypeAlias = dict[str, Any]
 
-VERSION = 1
+VERSION = 2
+UNREACHABLE_HINT = "Check its host and the network, or raise XLAPLUG_COORDINATOR_LINK_TIMEOUT."
 
 
 class GarbledError(OSError):
@@ -71,14 +72,11 @@ def seconds_in(message: Message) -> float:
 
 
 def encode_error(error: errors.Error) -> bytes:
-    return encode("error", code=error.code, message=str(error), rank=getattr(error, "rank", None))
+    return encode("error", error=error._to_data())
 
 
 def error_in(message: Message) -> errors.Error:
-    text = field(message, "message", str)
-    if message.get("rank") is not None:
-        return errors.RankFailedError(text, field(message, "rank", int))
-    return errors._BY_STATUS.get(field(message, "code", int), errors.UnknownError)(text)
+    return errors.Error._from_data(field(message, "error", dict))
 
 
 def prove(key: str, side: str, nonce: str) -> str:

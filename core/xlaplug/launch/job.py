@@ -29,6 +29,13 @@ _BOOTSTRAP = (
 
 
 def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1) -> Outcome:
+    return run_ranks(plan, command, grace, stdout)[0]
+
+
+def run_ranks(
+    plan: Plan, command: Sequence[str], grace: float, stdout: int = 1
+) -> tuple[Outcome, errors.Error | None]:
+    """Return how the job ended, and the error of which `Outcome.message` is the text."""
     request = {
         "path": [entry for entry in sys.path if isinstance(entry, str)],
         "command": list(command),
@@ -48,7 +55,8 @@ def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1
         ) from failure
 
     if "outcome" in answers:
-        return Outcome(**answers["outcome"])
+        error = answers["error"] and errors.Error._from_data(answers["error"])
+        return Outcome(**answers["outcome"]), error
     if "cannot_start" in answers:
         raise cannot_start(command[0], answers["errno"], answers["cannot_start"])
     # The ranks died with their parent, but what they had started did not.

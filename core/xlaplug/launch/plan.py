@@ -16,6 +16,7 @@ from xlaplug.distributed.variables import read_int
 from xlaplug.distributed.world import DEFAULT_PORT, World
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
+from xlaplug.log import logger
 from xlaplug.options.assignments import Text
 from xlaplug.options.resolution import layer_of, values_of, variable_name
 from xlaplug.options.source import COMMAND_LINE
@@ -124,6 +125,13 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
             ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
         if choice.driver.is_accelerator:
             _warn_of_sharing(choice.name, ranks)
+        for rank in ranks:
+            logger.debug(
+                "Rank %d of %d gets %s.",
+                rank.rank,
+                size,
+                f"chip {rank.device}" if rank.device else "all of this host's devices",
+            )
         yield Plan(choice.name, size, ranks)
 
 

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xlaplug import errors
+from xlaplug.distributed.blame import rank_failure
 from xlaplug.distributed.world import World
 from xlaplug.isolation.memory_file import memory_file
-from xlaplug.launch.job import DEFAULT_GRACE, run_job
+from xlaplug.launch.job import DEFAULT_GRACE, run_ranks
 from xlaplug.launch.outcome import Outcome
 from xlaplug.launch.plan import Shape, planned
 from xlaplug.plugins.choice import Choice
@@ -71,12 +72,12 @@ def spawn(
             "answers": list(map(str, answers)),
         }
         flags = ["-P", *["-O"] * sys.flags.optimize, *(f"-W{x}" for x in sys.warnoptions)]
-        outcome = run_job(
+        outcome, error = run_ranks(
             plan, [sys.executable, *flags, "-c", _BOOTSTRAP, json.dumps(request)], grace
         )
         by_rank = {rank.rank: answer for rank, answer in zip(plan.ranks, answers, strict=True)}
-        if outcome.exit_status:
-            _raise_for(outcome, by_rank)
+        if error:
+            _raise_for(outcome, error, by_rank)
         return [_result_in(answer, rank) for rank, answer in by_rank.items()]
 
 
@@ -128,18 +129,21 @@ def _shared_file(stack: ExitStack) -> Path:
     return Path(f"/proc/{os.getpid()}/fd/{descriptor}")
 
 
-def _raise_for(outcome: Outcome, answers: dict[int, Path]) -> None:
+def _raise_for(outcome: Outcome, error: errors.Error, answers: dict[int, Path]) -> None:
     if outcome.stopped_by:
         signal.raise_signal(outcome.stopped_by)
-    if outcome.failed_rank is None:
-        raise errors.CancelledError(outcome.message)
-    description, cause = "", None
+    cause = None
+    # The rank may be on another host, or may have died before it wrote anything.
     with suppress(Exception):
-        succeeded, answer = pickle.loads(answers[outcome.failed_rank].read_bytes())
-        if not succeeded:
-            description = f"\nIt raised {answer[0]}"
-            cause = pickle.loads(answer[1])
-    raise errors.RankFailedError(f"{outcome.message}{description}", outcome.failed_rank) from cause
+        if (rank := outcome.failed_rank) is not None:
+            succeeded, answer = pickle.loads(answers[rank].read_bytes())
+            if not succeeded:
+                name, data, pickled = answer
+                error = rank_failure(rank, errors.Error._from_data(data))._with_context(
+                    f"{error.summary}\nIt raised {name}: "
+                )
+                cause = pickle.loads(pickled)
+    raise error from cause
 
 
 def _result_in(answer: Path, rank: int) -> Any:
@@ -178,5 +182,7 @@ def _run_rank(task: str, answers: Sequence[str]) -> None:
         copy = b""
         with suppress(errors.Error):
             copy = _pickled(failure)
-        answer.write_bytes(pickle.dumps((False, (f"{type(failure).__name__}: {failure}", copy))))
+        # The parent may be unable to unpickle the exception, so it also gets it as plain data.
+        error = failure if isinstance(failure, errors.Error) else errors.Error(str(failure))
+        answer.write_bytes(pickle.dumps((False, (type(failure).__name__, error._to_data(), copy))))
         raise

@@ -14,8 +14,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
+from xlaplug import errors
 from xlaplug.distributed import blame
 from xlaplug.isolation.memory_file import memory_file
 from xlaplug.isolation.parent import describe_status, signal_name
@@ -25,6 +26,12 @@ from xlaplug.launch.processes import Processes
 
 # Time for the survivors to report a failure in their own words.
 _SETTLING = 1
+
+
+class _Failure(NamedTuple):
+    rank: int
+    exit_status: int
+    error: errors.Error
 
 
 def main(
@@ -42,7 +49,8 @@ def main(
         supervisor.processes.end_all()
         supervisor.tell(cannot_start=failure.strerror, errno=failure.errno)
     else:
-        supervisor.tell(outcome=asdict(supervisor.see_through()))
+        outcome, error = supervisor.see_through()
+        supervisor.tell(outcome=asdict(outcome), error=error and error._to_data())
     os._exit(0)
 
 
@@ -81,7 +89,7 @@ class _Supervisor:
         self.tell(pids=[process.pid for process in self.processes.ranks])
         self._output.thread.start()
 
-    def see_through(self) -> Outcome:
+    def see_through(self) -> tuple[Outcome, errors.Error | None]:
         processes = self.processes
         failure = self._await_failure()
 
@@ -95,7 +103,7 @@ class _Supervisor:
         self._drain_output()
         return self._outcome(failure)
 
-    def _await_failure(self) -> tuple[int, int, str] | None:
+    def _await_failure(self) -> _Failure | None:
         processes = self.processes
         while True:
             self._wait(
@@ -113,41 +121,50 @@ class _Supervisor:
         with suppress(OSError):
             self._launcher.sendall(json.dumps(answers).encode() + b"\n")
 
-    def _outcome(self, failure: tuple[int, int, str] | None) -> Outcome:
+    def _outcome(self, failure: _Failure | None) -> tuple[Outcome, errors.Error | None]:
         statuses = [
             -signal.SIGKILL if process.returncode is None else process.returncode
             for process in self.processes.ranks
         ]
+        rank = stopped_by = None
         if failure:
-            rank, status, message = failure
-            return Outcome(statuses, failed_rank=rank, message=message, exit_status=status)
-        if self._output_failure and not isinstance(self._output_failure, BrokenPipeError):
-            message = (
-                f"Cannot pass on the ranks' output: {self._output_failure}. Check where it goes."
+            rank, exit_status, error = failure
+        elif self._output_failure and not isinstance(self._output_failure, BrokenPipeError):
+            exit_status = 1
+            error = errors.CancelledError(
+                f"Cannot forward the ranks' output: {self._output_failure}.",
+                hint="Check where it goes.",
             )
-            return Outcome(statuses, message=message, exit_status=1)
-        if self._signals:
-            number = int(self._signals[0])
-            message = f"Stopped by {signal_name(number)}."
-            return Outcome(statuses, stopped_by=number, message=message, exit_status=128 + number)
-        return Outcome(statuses)
+        elif self._signals:
+            stopped_by = int(self._signals[0])
+            exit_status = 128 + stopped_by
+            error = errors.CancelledError(f"Stopped by {signal_name(stopped_by)}.")
+        else:
+            return Outcome(statuses), None
+        return Outcome(statuses, rank, stopped_by, str(error), exit_status), error
 
-    def _failure(self) -> tuple[int, int, str] | None:
-        """The rank that failed first, the status to exit with, and what to say."""
+    def _failure(self) -> _Failure | None:
         ranks, index, remote = self.processes.ranks, self.processes.first_failed, self._remote()
         if remote and (index is not None or self.processes.any_rank_runs):
             status = 1 if index is None else as_exit_status(ranks[index].returncode)
-            return remote.rank, status, f"The job failed on another host. {remote.message}"
+            return _Failure(
+                remote.rank, status, remote.error._with_context("The job failed on another host. ")
+            )
         if index is None:
             return None
         first, blamed = blame.first_in(self._blame_file), self._blamed_index()
         if blamed is not None and ranks[blamed].returncode:
             index = blamed
         elif first and first.is_certain and blamed is not None and ranks[blamed].returncode is None:
-            return first.rank, 1, f"{first.message}\nIt did not exit by itself, and was stopped."
+            return _Failure(
+                first.rank,
+                1,
+                first.error._with_context(detail="It did not exit by itself, and was stopped."),
+            )
         rank, status = self._first_rank + index, ranks[index].returncode
         others = " The other ranks were stopped." if self.processes.any_rank_runs else ""
-        return rank, as_exit_status(status), f"Rank {rank} {describe_status(status)}.{others}"
+        error = errors.RankFailedError(f"Rank {rank} {describe_status(status)}.{others}", rank)
+        return _Failure(rank, as_exit_status(status), error)
 
     def _blamed_index(self) -> int | None:
         first = blame.first_in(self._blame_file)

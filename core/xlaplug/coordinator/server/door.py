@@ -120,34 +120,29 @@ class Door:
         transport.close()
 
     async def _follow(self, seat: Seat, lines: wire.Lines) -> None:
-        advice = "\nSee that rank's output for the cause, then restart the job."
         uncaught = None
         try:
             while not seat.is_gone:
                 message = await self._next(seat.control, lines)
-                failure = message.get("failure")
                 match message["type"]:
                     case "timeout":
                         self.roll.time_out(wire.seconds_in(message))
                     case "exiting":
-                        uncaught = failure
+                        uncaught = wire.error_in(message)
                     case "leave":
-                        self.roll.depart(seat, failure and f"failed: {failure}{advice}")
+                        failure = wire.error_in(message) if message.get("error") else None
+                        self.roll.depart(seat, failure and seat.failure("failed", failure))
                         seat.tell(wire.encode("farewell"))
                     case "exit":
                         status = wire.field(message, "status", int)
-                        cause = f": {uncaught}" if uncaught else "."
-                        problem = f"exited with status {status}{cause}{advice}"
-                        self.roll.depart(seat, problem if status else None)
+                        failure = seat.failure(f"exited with status {status}", uncaught)
+                        self.roll.depart(seat, failure if status else None)
         except (ConnectionError, wire.GarbledError):
-            cause = f"failed: {uncaught}" if uncaught else "died without a goodbye."
-            self.roll.depart(seat, cause + advice)
+            event = "failed" if uncaught else "disconnected unexpectedly"
+            self.roll.depart(seat, seat.failure(event, uncaught))
         except OSError:
-            self.roll.depart(
-                seat,
-                f"has been unreachable for {self._link_timeout:g} s.\nCheck its host and the "
-                "network, or raise XLAPLUG_COORDINATOR_LINK_TIMEOUT.",
-            )
+            event = f"has been unreachable for {self._link_timeout:g} s"
+            self.roll.depart(seat, seat.failure(event, hint=wire.UNREACHABLE_HINT))
 
     async def _next(self, connection: socket.socket, lines: wire.Lines) -> wire.Message:
         while (message := lines.take()) is None:

@@ -41,7 +41,9 @@ async def _serve(listener: socket.socket, tls: MutualTls | None, terms: dict[str
     def on_lifeline_closed() -> None:
         loop.remove_reader(sys.stdin)
         if 0 not in roll.seats:
-            roll.fail(errors.RankFailedError("Rank 0 failed as it started. See its output.", 0))
+            roll.fail(
+                errors.RankFailedError("Rank 0 failed as it started.", 0, hint="See its output.")
+            )
 
     loop.add_reader(sys.stdin, on_lifeline_closed)
     hosting = loop.create_task(_host_service(roll, tls))

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 
 from xlaplug import errors
 from xlaplug.coordinator import wire
+from xlaplug.distributed.blame import rank_failure
 from xlaplug.distributed.ranks import name_ranks
 
 _REFUSALS_KEPT = 5
+_RESTART_HINT = "See that rank's output for the cause, then restart the job."
 
 
 @dataclass
@@ -27,6 +29,15 @@ class Seat:
         # A rank gets only a few lines in all, so its buffer has room.
         with suppress(OSError):
             self.control.sendall(line)
+
+    def failure(
+        self, event: str, cause: errors.Error | None = None, hint: str = _RESTART_HINT
+    ) -> errors.Error:
+        """Return the error for the other ranks. It keeps the hint and the fields of `cause`."""
+        text = f"Rank {self.rank} ({self.process}) {event}"
+        if not cause:
+            return errors.RankFailedError(f"{text}.", self.rank, hint=hint)
+        return rank_failure(self.rank, cause)._with_context(f"{text}: ", hint=hint)
 
 
 class Roll:
@@ -46,22 +57,31 @@ class Roll:
         process = f"process {pid} on {wire.field(request, 'host', str)[:255]}"
         if size != self._size:
             raise self._refusal(
-                f"Rank {rank} ({process}) has a world size of {size}, but rank 0 has {self._size}.",
-                "Give every rank the same WORLD_SIZE, and each job its own XLA_COORDINATOR_PORT.",
+                errors.InvalidArgumentError(
+                    f"Rank {rank} ({process}) has a world size of {size}, but rank 0 has "
+                    f"{self._size}.",
+                    hint="Give every rank the same WORLD_SIZE, and each job its own "
+                    "XLA_COORDINATOR_PORT.",
+                    variable="WORLD_SIZE",
+                )
             )
         if not 0 <= rank < size:
             raise wire.GarbledError
         if rank in self.seats:
             raise self._refusal(
-                f"Two processes claim rank {rank}: {self.seats[rank].process}, which keeps it, and "
-                f"{process}.",
-                "Give every rank its own RANK, and each job its own XLA_COORDINATOR_PORT.",
-                errors.AlreadyExistsError,
+                errors.AlreadyExistsError(
+                    f"Two processes claim rank {rank}: {self.seats[rank].process}, which keeps it, "
+                    f"and {process}.",
+                    hint="Give every rank its own RANK, and each job its own XLA_COORDINATOR_PORT.",
+                    variable="RANK",
+                )
             )
         if wire.field(request, "preemption_sync", bool) != self._preemption_sync:
             raise self._refusal(
-                f"Rank {rank} ({process}) and rank 0 disagree on preemption_sync.",
-                "Ask for it on every rank or on none.",
+                errors.InvalidArgumentError(
+                    f"Rank {rank} ({process}) and rank 0 disagree on preemption_sync.",
+                    hint="Ask for it on every rank or on none.",
+                )
             )
         self.seats[rank] = Seat(rank, process, control)
         return self.seats[rank]
@@ -70,11 +90,9 @@ class Roll:
         if len(self._refusals) < _REFUSALS_KEPT:
             self._refusals[problem] = None
 
-    def _refusal(
-        self, problem: str, advice: str, kind: type[errors.Error] = errors.InvalidArgumentError
-    ) -> errors.Error:
-        self.note_refusal(problem)
-        return kind(f"{problem} {advice}")
+    def _refusal(self, error: errors.Error) -> errors.Error:
+        self.note_refusal(error.summary)
+        return error
 
     def attach(self, request: wire.Message, data: socket.socket) -> None:
         seat = self.seats.get(wire.field(request, "rank", int))
@@ -97,21 +115,20 @@ class Roll:
         self.fail(
             errors.DeadlineExceededError(
                 f"After {seconds:g} s, {name_ranks(absent)} of {self._size} had not joined the job."
-                + "".join(f"\nTurned away: {problem}" for problem in self._refusals)
-                + "\nCheck that they started and can reach rank 0, or allow a longer time-out."
+                + "".join(f"\nTurned away: {problem}" for problem in self._refusals),
+                hint="Check that they started and can reach rank 0, or allow a longer time-out.",
             )
         )
 
-    def depart(self, seat: Seat, problem: str | None) -> None:
-        """`problem` continues a sentence about the rank, and is None if it left in good order."""
+    def depart(self, seat: Seat, failure: errors.Error | None) -> None:
+        """`failure` is None if the rank left normally."""
         if seat.is_gone:
             return
         seat.is_gone = True
         self._gone += 1
         self._close_door()
-        if problem or not self._is_complete:
-            text = f"Rank {seat.rank} ({seat.process}) {problem or 'left before the job began.'}"
-            self.fail(errors.RankFailedError(text, seat.rank))
+        if failure or not self._is_complete:
+            self.fail(failure or seat.failure("left before the job began"))
         elif not self._has_leaver:
             # One leaver dooms every later barrier, so the rest need no announcement.
             self._has_leaver = True
