@@ -11,6 +11,8 @@ from xlaplug.distributed.schedulers import MPIRUN_ADDRESSES, addresses_of_mpirun
 from xlaplug.distributed.world import DEFAULT_PORT, World
 from xlaplug.errors import Error, InvalidArgumentError, UnavailableError
 
+SERVER_MAIN = f"{__package__}.server.main:main"
+
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
@@ -142,6 +144,6 @@ def port_holder(port: int) -> str | None:
                 if not use.pid:
                     return "a process of another user or container"
                 process = psutil.Process(use.pid)
-                ours = any("xlaplug.coordinator.server" in word for word in process.cmdline())
+                ours = any(SERVER_MAIN in word for word in process.cmdline())
                 return f"process {use.pid} ({'an xlaplug coordinator' if ours else process.name()})"
     return None

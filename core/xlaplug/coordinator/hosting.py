@@ -6,20 +6,16 @@ import os
 import resource
 import socket
 import subprocess
-import sys
 import threading
 from typing import Self
 
-from xlaplug.coordinator.endpoint import host_and_port, listen, own_address
+from xlaplug.coordinator.endpoint import SERVER_MAIN, host_and_port, listen, own_address
 from xlaplug.coordinator.terms import Terms
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
+from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.memory_file import memory_file
 from xlaplug.log import logger
 
-_BOOTSTRAP = (
-    "import sys, json; request = json.loads(input()); sys.path[:] = request.pop('path'); "
-    "from xlaplug.coordinator.server.main import main; main(**request)"
-)
 _DESCRIPTORS_PER_RANK = 4
 _SPARE_DESCRIPTORS = 64
 
@@ -33,8 +29,6 @@ class Hosting:
             self.address = own_address(listener)
             listening_on = host_and_port(*listener.getsockname()[:2])
             request = {
-                "path": [entry for entry in sys.path if isinstance(entry, str)],
-                "listener": listener.fileno(),
                 "size": terms.world.size,
                 "job_id": str(terms.world.job_id),
                 "link_timeout": terms.link_timeout,
@@ -44,7 +38,7 @@ class Hosting:
             # It holds none of this process's pipes, and is out of reach of the terminal's Ctrl-C.
             self._log = open(memory_file("coordinator"), "w+b")  # noqa: SIM115
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP],
+                python_command(SERVER_MAIN, {"listener": listener.fileno()}),
                 # A debug line at the end of the output would be reported as the cause of a crash.
                 env={**os.environ, "XLAPLUG_DEBUG": "0"},
                 stdin=subprocess.PIPE,

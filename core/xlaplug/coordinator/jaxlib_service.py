@@ -3,7 +3,6 @@
 import os
 import secrets
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,13 +11,13 @@ from typing import Any
 from xlaplug import errors
 from xlaplug.coordinator.tls import MutualTls
 from xlaplug.imports import import_jaxlib
+from xlaplug.isolation.environment import temporary_variables
 from xlaplug.upstream import Upstream
 
 # Each of jaxlib's own time limits ends in an abort, so none may be reached.
 FOREVER = 10**9
 
 _WARNING = 1
-_environment_lock = threading.Lock()
 
 
 @cache
@@ -61,7 +60,7 @@ def start_service(socket_path: str, size: int, tls: MutualTls | None) -> object:
 
 def make_client(target: str, rank: int, tls: MutualTls | None, proxy: str | None) -> Any:
     variables = {"grpc_proxy": proxy, "no_grpc_proxy": "nowhere.invalid"} if proxy else {}
-    with _variables(**variables):
+    with temporary_variables(variables):
         return load().get_distributed_runtime_client(
             target,
             rank,
@@ -95,18 +94,3 @@ def private_socket_path() -> Iterator[str]:
 
 def _tls_arguments(tls: MutualTls | None) -> dict[str, Any]:
     return {f"mtls_{name}": value for name, value in tls._fields().items()} if tls else {}
-
-
-@contextmanager
-def _variables(**values: str) -> Iterator[None]:
-    with _environment_lock:
-        saved = {name: os.environ.get(name) for name in values}
-        os.environ.update(values)
-        try:
-            yield
-        finally:
-            for name, value in saved.items():
-                if value is None:
-                    del os.environ[name]
-                else:
-                    os.environ[name] = value

@@ -15,7 +15,7 @@ from xlaplug.log import logger
 
 
 class Report(Protocol):
-    def __call__(self, **answers: object) -> None: ...
+    def __call__(self, **values: object) -> None: ...
 
 
 answers_descriptor = -1
@@ -23,19 +23,21 @@ answers_descriptor = -1
 debug_stream: IO[str] | None = sys.__stderr__
 
 
-def serve(request: dict[str, Any]) -> None:
+def serve(
+    task: str, arguments: dict[str, Any], answers: int, debug: int | None, parent: int
+) -> None:
     global answers_descriptor
-    answers_descriptor = request["answers"]
-    _redirect_debug_log(request["debug"])
+    answers_descriptor = answers
+    _redirect_debug_log(debug)
     # Python's own handler would wait for a native call that may never return.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_exit_when_orphaned, args=(request["parent"],), daemon=True).start()
-    os.set_inheritable(request["answers"], False)
+    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
+    os.set_inheritable(answers, False)
 
-    with os.fdopen(request["answers"], "w") as file:
+    with os.fdopen(answers, "w") as file:
 
-        def report(**answers: object) -> None:
-            print(json.dumps(answers), file=file, flush=True)
+        def report(**values: object) -> None:
+            print(json.dumps(values), file=file, flush=True)
 
         def forward_warning(message: Warning | str, *_: object, **__: object) -> None:
             raised_warnings.append(str(message))
@@ -44,7 +46,7 @@ def serve(request: dict[str, Any]) -> None:
         raised_warnings: list[str] = []
         warnings.showwarning = forward_warning
         try:
-            resolve_name(request["task"])(report, **request["arguments"])
+            resolve_name(task)(report, **arguments)
         except errors.Error as error:
             report(_raised=error._to_data())
         except Exception as failure:

@@ -5,7 +5,6 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -16,13 +15,9 @@ from typing import IO, Any
 
 from xlaplug import errors
 from xlaplug.isolation import child as child_side
+from xlaplug.isolation.bootstrap import python_command
 from xlaplug.upstream import Upstream
 
-# The child imports what this process would, even where sys.path was changed at run time.
-_BOOTSTRAP = (
-    "import sys, json; request = json.loads(sys.argv[1]); sys.path[:] = request['path']; "
-    "from xlaplug.isolation.child import serve; serve(request)"
-)
 _LOG_LIMIT = 1 << 20
 
 
@@ -65,7 +60,6 @@ def run_isolated(
             answers = stack.enter_context(tempfile.TemporaryFile())
             log = stack.enter_context(tempfile.TemporaryFile())
             request = {
-                "path": [entry for entry in sys.path if isinstance(entry, str)],
                 "task": task,
                 "arguments": arguments,
                 "answers": _inheritable(answers, stack),
@@ -127,7 +121,7 @@ def _start(
     request: dict[str, Any], output: int, variables: Mapping[str, str]
 ) -> "subprocess.Popen[bytes]":
     # Descriptors stay open so that a shell's <(...) can be an input file.
-    command = [sys.executable, "-P", "-c", _BOOTSTRAP, json.dumps(request)]
+    command = python_command(f"{child_side.__name__}:serve", request)
     env = {**os.environ, **variables}
     return subprocess.Popen(command, env=env, stdout=output, stderr=output, close_fds=False)
 

@@ -13,19 +13,12 @@ from typing import Any
 
 from xlaplug import errors
 from xlaplug.coordinator.terms import seconds
+from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.parent import cannot_start, describe_status
 from xlaplug.launch.outcome import Outcome
 from xlaplug.launch.plan import Plan
 
 DEFAULT_GRACE = 5.0
-
-# Unbuffered, so that a signal's byte is not read together with the request.
-_BOOTSTRAP = (
-    "import sys, json, socket; launcher = socket.socket(fileno=int(sys.argv[1])); "
-    "request = json.loads(launcher.recv(int(sys.argv[2]), socket.MSG_WAITALL)); "
-    "sys.path[:] = request.pop('path'); "
-    "from xlaplug.launch.supervisor import main; main(launcher, **request)"
-)
 
 
 def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1) -> Outcome:
@@ -37,7 +30,6 @@ def run_ranks(
 ) -> tuple[Outcome, errors.Error | None]:
     """Return how the job ended, and the error of which `Outcome.message` is the text."""
     request = {
-        "path": [entry for entry in sys.path if isinstance(entry, str)],
         "command": list(command),
         "first_rank": plan.ranks[0].rank,
         "variables": [rank.variables for rank in plan.ranks],
@@ -71,9 +63,10 @@ def run_ranks(
 
 def _supervise(request: bytes) -> tuple[dict[str, Any], int]:
     ours, theirs = socket.socketpair()
+    arguments = {"descriptor": theirs.fileno(), "request_size": len(request)}
     with theirs:
         supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOTSTRAP, str(theirs.fileno()), str(len(request))],
+            python_command(f"{__package__}.supervisor:main", arguments),
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )

@@ -4,7 +4,6 @@ import os
 import re
 import secrets
 import socket
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from xlaplug.distributed.variables import read_int
 from xlaplug.distributed.world import DEFAULT_PORT, World
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
+from xlaplug.isolation.environment import temporary_variables
 from xlaplug.log import logger
 from xlaplug.options.assignments import Text
 from xlaplug.options.resolution import layer_of, values_of, variable_name
@@ -28,8 +28,7 @@ from xlaplug.text import setting
 
 _MAX_PROCESSES = 4096
 _TORCH_PORT = 29500
-
-_environment_lock = threading.Lock()
+_PLANNING = "_XLAPLUG_PLANNING"
 
 
 @dataclass(frozen=True)
@@ -121,8 +120,7 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
             "PYTHONUNBUFFERED": os.environ.get("PYTHONUNBUFFERED", "1"),
             **dict(_as_variables(choice, options)),
         }
-        with _environment_lock:
-            ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
+        ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
         if choice.driver.is_accelerator:
             _warn_of_sharing(choice.name, ranks)
         for rank in ranks:
@@ -138,25 +136,19 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
 def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, object]) -> RankPlan:
     own = {"RANK": rank, "LOCAL_RANK": local, "PJRT_LOCAL_PROCESS_RANK": local}
     given = {name: str(value) for name, value in {**own, **shared}.items()}
-    before = dict(os.environ)
     # A plugin's hooks read and write this process's environment. The extra variable tells them
     # that the rank will be a new process, to which this one's loaded libraries do not matter.
-    try:
-        os.environ.update(given, _XLAPLUG_PLANNING="1")
-        settings = choice.configure({})
-        device = call_hook(choice.driver.assigned_chip, World.from_env())
-        del os.environ["_XLAPLUG_PLANNING"]
+    with temporary_variables({**given, _PLANNING: "1"}, restore_all=True) as before:
+        try:
+            settings = choice.configure({})
+            device = call_hook(choice.driver.assigned_chip, World.from_env())
+        except Error as error:
+            raise error._with_context(f"Rank {rank} cannot be set up. ") from error.__cause__
         changed = {
             name: os.environ.get(name)
-            for name in (*given, *sorted(before.keys() | os.environ.keys()))
+            for name in (*given, *sorted({*before, *os.environ} - {_PLANNING}))
             if name in given or os.environ.get(name) != before.get(name)
         }
-    except Error as error:
-        raise error._with_context(f"Rank {rank} cannot be set up. ") from error.__cause__
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update({k: v for k, v in before.items() if os.environ.get(k) != v})
     label = None if device is None else str(device)
     return RankPlan(rank, local, label, changed, values_of(settings))
 

@@ -1,7 +1,6 @@
 """Runs a Python function in one process per chip."""
 
 import inspect
-import json
 import os
 import pickle
 import signal
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 from xlaplug import errors
 from xlaplug.distributed.blame import rank_failure
 from xlaplug.distributed.world import World
+from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.memory_file import memory_file
 from xlaplug.launch.job import DEFAULT_GRACE, run_ranks
 from xlaplug.launch.outcome import Outcome
@@ -26,12 +26,6 @@ from xlaplug.plugins.origin import OriginKind
 from xlaplug.plugins.selection import select
 
 _T = TypeVar("_T")
-
-_BOOTSTRAP = (
-    "import sys, json; request = json.loads(sys.argv[1]); sys.path[:] = request.pop('path'); "
-    "sys.argv[:] = request.pop('argv'); "
-    "from xlaplug.launch.spawning import _run_rank; _run_rank(**request)"
-)
 
 _is_unpickling = False
 
@@ -65,16 +59,10 @@ def spawn(
     with planned(choice, shape, {}) as plan, ExitStack() as stack:
         task, *answers = (_shared_file(stack) for _ in range(len(plan.ranks) + 1))
         task.write_bytes(work)
-        request = {
-            "path": [entry for entry in sys.path if isinstance(entry, str)],
-            "argv": sys.argv,
-            "task": str(task),
-            "answers": list(map(str, answers)),
-        }
-        flags = ["-P", *["-O"] * sys.flags.optimize, *(f"-W{x}" for x in sys.warnoptions)]
-        outcome, error = run_ranks(
-            plan, [sys.executable, *flags, "-c", _BOOTSTRAP, json.dumps(request)], grace
-        )
+        request = {"argv": sys.argv, "task": str(task), "answers": list(map(str, answers))}
+        flags = [*["-O"] * sys.flags.optimize, *(f"-W{x}" for x in sys.warnoptions)]
+        command = python_command(f"{__name__}:_run_rank", request, *flags)
+        outcome, error = run_ranks(plan, command, grace)
         by_rank = {rank.rank: answer for rank, answer in zip(plan.ranks, answers, strict=True)}
         if error:
             _raise_for(outcome, error, by_rank)
@@ -165,8 +153,9 @@ def _restore_main(fn: Any, args: Sequence[Any]) -> None:
                 setattr(sys.modules["__main__"], known.__name__, known)
 
 
-def _run_rank(task: str, answers: Sequence[str]) -> None:
+def _run_rank(argv: list[str], task: str, answers: Sequence[str]) -> None:
     global _is_unpickling
+    sys.argv[:] = argv
     world = World.from_env()
     answer = Path(answers[world.local_rank])
     try:

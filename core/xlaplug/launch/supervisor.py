@@ -34,17 +34,13 @@ class _Failure(NamedTuple):
     error: errors.Error
 
 
-def main(
-    launcher: socket.socket,
-    command: Sequence[str],
-    first_rank: int,
-    variables: Sequence[Mapping[str, str | None]],
-    grace: float,
-    stdout: int,
-) -> None:
-    supervisor = _Supervisor(launcher, first_rank, grace)
+def main(descriptor: int, request_size: int) -> None:
+    launcher = socket.socket(fileno=descriptor)
+    # The read is not buffered, so that it leaves the bytes of any signals in the socket.
+    request = json.loads(launcher.recv(request_size, socket.MSG_WAITALL))
+    supervisor = _Supervisor(launcher, request["first_rank"], request["grace"])
     try:
-        supervisor.start(command, variables, stdout)
+        supervisor.start(request["command"], request["variables"], request["stdout"])
     except OSError as failure:
         supervisor.processes.end_all()
         supervisor.tell(cannot_start=failure.strerror, errno=failure.errno)

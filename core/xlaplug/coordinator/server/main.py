@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import resource
 import signal
@@ -16,7 +17,9 @@ from xlaplug.coordinator.server.roll import Roll
 from xlaplug.coordinator.tls import MutualTls
 
 
-def main(listener: int, tls: dict[str, Any] | None, **terms: Any) -> None:
+def main(listener: int) -> None:
+    terms = json.loads(input())
+    tls = terms.pop("tls")
     # A scheduler's notice of preemption goes to every process, and the ranks still need this one.
     if terms["preemption_sync"]:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

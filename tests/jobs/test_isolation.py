@@ -1,0 +1,27 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from xlaplug.isolation.bootstrap import python_command
+from xlaplug.isolation.environment import temporary_variables
+
+
+def test_a_child_imports_from_a_path_that_was_added_at_run_time(tmp_path, monkeypatch):
+    (tmp_path / "late.py").write_text("def show(value): print(value, __debug__)")
+    monkeypatch.setattr(sys, "path", [tmp_path, str(tmp_path), *sys.path])
+    command = python_command("late:show", {"value": [1, None]}, "-O")
+    assert subprocess.check_output(command, text=True) == "[1, None] False\n"
+
+
+@pytest.mark.parametrize("restore_all", [False, True])
+def test_variables_are_restored_after_a_failure(restore_all):
+    os.environ.update(ACME_OLD="old", ACME_REMOVED="kept")
+    values = {"ACME_OLD": "new", "ACME_NEW": "new"}
+    with pytest.raises(KeyError), temporary_variables(values, restore_all=restore_all) as before:
+        assert (before["ACME_OLD"], os.environ["ACME_OLD"]) == ("old", "new")
+        os.environ["ACME_ADDED"] = os.environ.pop("ACME_REMOVED")
+        raise KeyError
+    left = {name: value for name, value in os.environ.items() if name.startswith("ACME_")}
+    assert left == {"ACME_OLD": "old", "ACME_REMOVED" if restore_all else "ACME_ADDED": "kept"}
