@@ -89,7 +89,7 @@ def _members(path, kind):
         yield from ((f"{path} is a {base.__name__}", None) for base in kind.__mro__[1:-3])
         return
     yield path, None if kind.__name__ in NOT_CONSTRUCTED else signature_of(kind)
-    # pybind11 gives no signatures, so they come from the stubs, which CI checks against it.
+    # Native classes have no signatures, so those come from the stubs, which CI checks.
     stubs = {}
     exec(f"from __future__ import annotations\n{(PACKAGE / '_native.pyi').read_text()}", stubs)
     for name in {*dir(kind), *getattr(kind, "__dataclass_fields__", ())}:
@@ -98,8 +98,8 @@ def _members(path, kind):
             continue
         if owner.__module__.startswith("xlaplug"):
             member = getattr(kind, name, None)
-            if type(member).__name__ == "instancemethod":
-                member = getattr(stubs[owner.__name__], name)
+            if kind.__name__ in ("Buffer", "Device", "Memory"):
+                member = getattr(stubs[kind.__name__], name, None)
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             yield f"{path}.{name}", signature_of(member) if is_method else None
 
