@@ -226,7 +226,7 @@ READERS = {
         roll_call,
         [
             wire.encode("join", proof="ab", nonce="cd") + wire.encode("timeout", seconds=3),
-            wire.encode("error", code=3, message="no", rank=1),
+            wire.encode("error", error={"type": "RankFailedError", "summary": "no", "rank": 1}),
         ],
     ),
     "saved_header": Reader(saved_header, [json.dumps(HEADER).encode()]),
