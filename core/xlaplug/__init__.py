@@ -69,19 +69,19 @@ if TYPE_CHECKING:
     )
 else:
     _MODULES = ("checks", "conformance", "jax", "layer", "spmd", "torch", "torch_xla")
-    _HOMES = {
+    _DEFINED_IN = {
         "Coordinator": "coordinator.api",
         "MutualTls": "coordinator.tls",
         "spawn": "launch.spawning",
     }
 
     def __getattr__(name: str) -> object:
-        # These take longer to import than listing plugins does, the runtime's NumPy above all.
+        # These are imported on demand, because NumPy alone takes longer than listing plugins.
         if name in _MODULES:
             return import_module(f"xlaplug.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'xlaplug' has no attribute {name!r}")
-        module = import_module(f"xlaplug.{_HOMES.get(name, 'runtime')}")
+        module = import_module(f"xlaplug.{_DEFINED_IN.get(name, 'runtime')}")
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

@@ -195,7 +195,7 @@ class SharingError(InvalidArgumentError, BufferError):
 
 
 class RankFailedError(AbortedError):
-    """A process of the job died, failed, or left while it was needed. `rank` says which."""
+    """A process of the job died, failed, or left too early. `rank` is its rank, if known."""
 
     def __init__(self, message: str, rank: int | None = None, **fields: Any) -> None:
         super().__init__(message, **fields)

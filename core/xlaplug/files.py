@@ -1,4 +1,4 @@
-"""Reads the files that a user names, and writes files whole or not at all."""
+"""Reads the files that a user names, and writes files atomically."""
 
 import errno
 import os
@@ -17,21 +17,22 @@ MAX_PIPED_BYTES = 2 << 30
 
 _CHUNK = 1 << 20
 _MAX_PATH = 4096
+_RIGHT_FILE = "Check that it is the right file."
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 
 
 def checked_path(name: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. What no file can be called is refused."""
+    """Expand `~`, and refuse a name that no file can have."""
     with suppress(UnicodeError):
         if b"\0" not in (raw := os.fsencode(name)) and len(raw) <= _MAX_PATH:
             return Path(os.path.expanduser(name))
     raise InvalidArgumentError(
-        f"{shown(os.fspath(name))} is no path.", hint="Give the name of a file."
+        f"{shown(os.fspath(name))} is not a valid path.", hint="Give the name of a file."
     )
 
 
 def as_stored(path: Path) -> Path:
-    """macOS stores an accent apart from its letter, and a keyboard types the two as one."""
+    """Find the Unicode form that is on disk: macOS stores names as NFD, and people type NFC."""
     if str(path).isascii() or os.path.lexists(path):
         return path
     found = Path()
@@ -45,7 +46,7 @@ def as_stored(path: Path) -> Path:
 
 
 def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None = None) -> bytes:
-    """`kind` is what a message calls the file. Without `limit`, only a pipe's length is bounded."""
+    """`kind` describes the file in errors. Without `limit`, only a pipe has a size limit."""
     path = as_stored(checked_path(name))
     subject = f"{kind} {path}".lstrip()
     try:
@@ -60,8 +61,11 @@ def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None =
             data = bytearray()
             while chunk := file.read1(_CHUNK):
                 data += chunk
-                if len(data) > (limit or MAX_PIPED_BYTES):
-                    raise _too_long(subject, limit)
+                if len(data) > (most := limit or MAX_PIPED_BYTES):
+                    raise InvalidArgumentError(
+                        f"Cannot read {subject}: it has more than {most:,} bytes.",
+                        hint=_RIGHT_FILE if limit else "Save it as a file instead of a pipe.",
+                    )
             return bytes(data)
     except OSError as failure:
         raise NotFoundError(
@@ -69,34 +73,25 @@ def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None =
         ) from None
     except MemoryError:
         raise ResourceExhaustedError(
-            f"Cannot read {subject}: it does not fit in memory.",
-            hint="Check that it is the right file.",
+            f"Cannot read {subject}: it does not fit in memory.", hint=_RIGHT_FILE
         ) from None
 
 
-def _too_long(subject: str, limit: int | None) -> InvalidArgumentError:
-    advice = "Check that it is the right file" if limit else "Save it as a file instead of a pipe"
-    return InvalidArgumentError(
-        f"Cannot read {subject}: it has more than {limit or MAX_PIPED_BYTES:,} bytes.",
-        hint=f"{advice}.",
-    )
-
-
 def is_stream(path: Path) -> bool:
-    """A device, a pipe or an open descriptor, which is written into and never replaced."""
+    """Whether this is a device, a pipe or a descriptor, which must never be replaced."""
     special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
     return special or bool(_DESCRIPTOR.fullmatch(str(path)))
 
 
 class Replacement:
-    """New files, kept beside their places until `replacing` moves them all in."""
+    """Temporary files beside their targets, which `replacing` renames when all are complete."""
 
     def __init__(self) -> None:
         self.moves: list[tuple[Path, Path]] = []
 
     @contextmanager
     def open(self, path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-        """A link is followed, and a file that is there already keeps its owner and permissions."""
+        """Links are followed, and an existing file keeps its owner and permissions."""
         if is_stream(path) or os.path.isdir(path):
             with path.open("wb") as stream:
                 yield stream
@@ -105,12 +100,12 @@ class Replacement:
         partial = target.with_name(f".{os.urandom(8).hex()}.partial")
         self.moves.append((partial, target))
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            # This also meets a name that is too long, before any other file has been replaced.
+            # This also fails for a name that is too long, before any file is replaced.
             with suppress(FileNotFoundError):
-                earlier = target.stat()
+                existing = target.stat()
                 with suppress(OSError):
-                    os.fchmod(file.fileno(), earlier.st_mode & 0o777)
-                    os.fchown(file.fileno(), earlier.st_uid, earlier.st_gid)
+                    os.fchmod(file.fileno(), existing.st_mode & 0o777)
+                    os.fchown(file.fileno(), existing.st_uid, existing.st_gid)
             yield file
             file.flush()
             # NFS reports a full disk only now.
@@ -119,7 +114,7 @@ class Replacement:
 
 @contextmanager
 def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
-    """No earlier file is touched until every new one is whole. A failure leaves nothing behind."""
+    """Change no file until all new ones are complete, and leave nothing behind on a failure."""
     replacement = Replacement()
     absent = {x for folder in new_folders for x in (folder, *folder.parents)}
     absent = {folder for folder in absent if not os.path.lexists(folder)}

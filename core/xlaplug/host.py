@@ -1,4 +1,4 @@
-"""What a plugin may want to know about this machine, read without loading or importing anything."""
+"""Reads facts about this machine for plugins, without loading or importing anything."""
 
 import json
 import os
@@ -23,10 +23,12 @@ __all__ = [
 
 
 # Set for the children of `xlaplug doctor --python`.
-_OTHER_PATH = "_XLAPLUG_SEARCH_PATH"
+_SEARCH_PATH_VARIABLE = "_XLAPLUG_SEARCH_PATH"
 
 
 class PciDevice(NamedTuple):
+    """A device on the PCI bus: its address, and its vendor, device and class ids."""
+
     address: str
     vendor: int
     device: int
@@ -34,16 +36,20 @@ class PciDevice(NamedTuple):
 
 
 def getenv(name: str) -> str | None:
-    """A variable's value without surrounding spaces. An empty variable counts as unset."""
+    """Return a variable's value without surrounding spaces, or None if it is unset or empty."""
     return os.environ.get(name, "").strip() or None
 
 
 def sysroot() -> Path:
-    """The folder whose `sys/`, `proc/` and `dev/` describe the hardware."""
+    """Return the folder whose `sys/`, `proc/` and `dev/` describe the hardware, usually `/`.
+
+    Raises:
+        NotFoundError: XLAPLUG_SYSROOT does not name a folder.
+    """
     root = Path(os.path.expanduser(setting("XLAPLUG_SYSROOT") or "/"))
     if not os.path.isdir(root):
         raise NotFoundError(
-            f"XLAPLUG_SYSROOT is {root}, which is no folder.",
+            f"XLAPLUG_SYSROOT is {root}, which is not a folder.",
             hint="Correct or unset it.",
             variable="XLAPLUG_SYSROOT",
         )
@@ -51,7 +57,7 @@ def sysroot() -> Path:
 
 
 def read_text(path: str | Path) -> str:
-    """A file under the sysroot, or the empty string if it cannot be read."""
+    """Return the text of the file at `path` under the sysroot, or "" if it cannot be read."""
     try:
         return (sysroot() / path).read_text(errors="replace")
     except OSError:
@@ -59,19 +65,18 @@ def read_text(path: str | Path) -> str:
 
 
 def pci_devices(vendor: int) -> list[PciDevice]:
-    """One vendor's devices on the PCI bus, in order of address."""
+    """Return the PCI devices that have this vendor id, in order of address."""
     root = sysroot()
+    folders = (path.relative_to(root) for path in sorted(root.glob("sys/bus/pci/devices/*")))
     return [
         PciDevice(folder.name, vendor, _read_id(folder / "device"), _read_id(folder / "class"))
-        for folder in (
-            path.relative_to(root) for path in sorted(root.glob("sys/bus/pci/devices/*"))
-        )
+        for folder in folders
         if _read_id(folder / "vendor") == vendor
     ]
 
 
 def find_installed(pattern: str) -> list[Path]:
-    """The installed files that match a glob such as `acme/*.so`, in the order of `sys.path`."""
+    """Return the installed files that match a glob such as `acme/*.so`, in `sys.path` order."""
     roots = dict.fromkeys(os.path.realpath(entry) for entry in _search_path())
     return [
         path for root in roots if os.path.isdir(root) for path in sorted(Path(root).glob(pattern))
@@ -79,13 +84,13 @@ def find_installed(pattern: str) -> list[Path]:
 
 
 def _search_path() -> list[str]:
-    return list(json.loads(stated)) if (stated := getenv(_OTHER_PATH)) else sys.path
+    return list(json.loads(stated)) if (stated := getenv(_SEARCH_PATH_VARIABLE)) else sys.path
 
 
 def _look_in(path: list[str]) -> None:
     """Find plugins in another environment's folders instead of this one's."""
-    os.environ[_OTHER_PATH] = json.dumps(path)
-    # Last, so that they supply only that environment's own plugin classes.
+    os.environ[_SEARCH_PATH_VARIABLE] = json.dumps(path)
+    # They go last, so that only that environment's plugin classes are imported from them.
     sys.path += [
         entry for entry in path if not re.search(r"/python[0-9.t]+(\.zip|/lib-dynload)?$", entry)
     ]

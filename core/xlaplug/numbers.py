@@ -7,7 +7,7 @@ from xlaplug.errors import InvalidArgumentError
 
 
 def whole(subject: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
-    """An integer of any type but bool, from `least` and below `limit`."""
+    """Return `value` as an int, if it is an integer (not a bool) in `range(least, limit)`."""
     bound = ""
     with suppress(TypeError):
         if not isinstance(value, bool) and least <= (number := operator.index(value)):

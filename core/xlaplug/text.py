@@ -1,4 +1,4 @@
-"""Text as people save and type it, and values as a message shows them."""
+"""Reads text from files and variables, and formats values for messages."""
 
 import json
 import os
@@ -12,34 +12,34 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 
 
 def encoding_of(data: bytes) -> str:
-    """UTF-8, 16 or 32, with or without a byte order mark, for text that begins with ASCII."""
+    """Return UTF-8, UTF-16 or UTF-32. Text without a byte order mark must begin with ASCII."""
     return json.detect_encoding(data)
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
-    """A file's bytes as text, whichever form of Unicode an editor or a shell saved it in."""
+    """Return UTF-8, UTF-16 or UTF-32 `data` as text. `errors` is as for `bytes.decode`."""
     return data.decode(encoding_of(data), errors)
 
 
 def is_encodable(text: str) -> bool:
-    """False for a surrogate, unless it stands for a raw byte, as in a path that is not UTF-8."""
+    """Refuse surrogates, except those that stand for the raw bytes of a path that is not UTF-8."""
     return not re.search("[\ud800-\udc7f\udd00-\udfff]", text)
 
 
 def unquote(text: str) -> str:
-    # Docker's --env-file and systemd's units hand quotes on unread.
+    # Docker's --env-file and systemd's units keep the quotes as part of the value.
     text = text.strip()
     quoted = len(text) >= 2 and text[0] == text[-1] and text[0] in "'\""
     return text[1:-1] if quoted and text[0] not in text[1:-1] else text
 
 
 def setting(variable: str) -> str | None:
-    """Without quotes or spaces. Not for a variable that a library reads, which would see them."""
+    """Read one of our variables, without quotes or spaces. A library's own would keep them."""
     return unquote(os.environ.get(variable, "")).strip() or None
 
 
 def parse_json(text: str) -> Any:
-    """Fails with ValueError only. json overflows the stack where the recursion limit is raised."""
+    """Limit the nesting first, because json overflows the stack if the recursion limit is high."""
     if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
         depth = 0
         for token in _JSON_TOKEN.finditer(text):
@@ -49,7 +49,7 @@ def parse_json(text: str) -> Any:
     return json.loads(text)
 
 
-class _Short(reprlib.Repr):
+class _ShortRepr(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()
         self.maxstring = self.maxother = 300
@@ -63,5 +63,5 @@ class _Short(reprlib.Repr):
 
 
 def shown(value: object) -> str:
-    """A repr that stays short, however long or deep the value is."""
-    return _Short().repr(value)
+    """Return a repr that stays short, however long or deep the value is."""
+    return _ShortRepr().repr(value)

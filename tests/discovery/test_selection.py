@@ -117,8 +117,8 @@ def test_a_bad_chip_count_is_that_plugins_problem(fake, count):
 def test_registration_is_validated(fake):
     good = plugin_for(fake)
     for name, plugin, message in [
-        ("a/b", good, "cannot be a plugin's name"),
-        ("", good, "cannot be a plugin's name"),
+        ("a/b", good, "is not a valid plugin name"),
+        ("", good, "is not a valid plugin name"),
         ("acme", type(good), r"Pass AcmePlugin\(\)"),
         ("acme", str(fake), "not a plugin"),
         ("acme", xlaplug.DevicePlugin(), "library_path"),

@@ -114,7 +114,7 @@ def test_any_text_gives_the_type_or_a_value_error(text, kind):
     ],
 )
 def test_a_wrong_declaration(declaration):
-    with pytest.raises(xlaplug.Error, match="declared wrongly"):
+    with pytest.raises(xlaplug.Error, match="invalid declaration"):
         Option("x", int, **declaration)
 
 

@@ -52,8 +52,8 @@ def test_a_plugin_file(folder, encoding, newline):
     ("saved", "message"),
     [
         ('{"library_path": "é.so"}'.encode("cp1252"), "Save it as UTF-8"),
-        (rb'{"library_path": "~\u0000"}', "library_path in .* is no path"),
-        (rb'{"library_path": "\ud800"}', "is no path"),
+        (rb'{"library_path": "~\u0000"}', "library_path in .* is not a valid path"),
+        (rb'{"library_path": "\ud800"}', "is not a valid path"),
     ],
 )
 def test_a_plugin_file_that_cannot_be_right(saved, message):

@@ -1,4 +1,4 @@
-"""What the dynamic loader reads in a shared library."""
+"""Reads the parts of a shared library that the dynamic loader uses."""
 
 import ctypes
 import os
@@ -12,14 +12,14 @@ from typing import Any
 
 _SYMBOL = struct.Struct("<IBBHQQ")
 _GLOBAL = 1
-# Symbols defined in these namespaces, not those that only take their types.
+# This matches symbols in these namespaces, but not functions that only take their types.
 SHARED_WITH_JAXLIB = re.compile(r"_Z(?:T[VIS])?NK?(4absl|6google8protobuf|4llvm|4mlir)|(LLVM)[A-Z]")
 _MACHINES = {"EM_X86_64": "x86-64", "EM_AARCH64": "aarch64", "EM_386": "32-bit x86"}
 
 
 @dataclass(eq=False)
 class Elf:
-    """`damage` says why it cannot be loaded at all."""
+    """A parsed library. If `damage` is set, it says why the file cannot be loaded."""
 
     damage: str | None = None
     machine: str = ""
@@ -43,12 +43,12 @@ class Elf:
 
     @property
     def undefined(self) -> dict[str, str | None]:
-        """Each symbol that it must find elsewhere, with the library that it names for it."""
+        """Each imported symbol, with the library that must provide it if the file names one."""
         return self._symbols[1]
 
     @cached_property
     def _symbols(self) -> tuple[set[str], dict[str, str | None]]:
-        # Unpacked here: pyelftools takes a hundred times as long over a large table.
+        # The table is unpacked here because pyelftools is a hundred times slower on a large one.
         table, names, versions = self._tables
         defined: set[str] = set()
         undefined: dict[str, str | None] = {}
@@ -79,7 +79,7 @@ def _read(path: str) -> Elf:
     except OSError as failure:
         return Elf(f"it cannot be read ({failure.strerror})")
     except Exception:
-        # A damaged file can fail in the parser in any way at all.
+        # The parser can raise any exception for a damaged file.
         return Elf("it is truncated or corrupt")
 
 

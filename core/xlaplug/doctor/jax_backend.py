@@ -41,7 +41,12 @@ class JaxProbe:
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
             [*script_command(python.executable, jax_script), str(self._answers.fileno())],
-            env={**os.environ, **variables, "JAX_ENABLE_COMPILATION_CACHE": "false", "XLAPLUG_DEBUG": "0"},
+            env={
+                **os.environ,
+                **variables,
+                "JAX_ENABLE_COMPILATION_CACHE": "false",
+                "XLAPLUG_DEBUG": "0",
+            },
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,

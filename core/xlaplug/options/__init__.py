@@ -1,1 +1,1 @@
-"""Create options: their five types, a plugin's schema, and which source wins."""
+"""Create options: their five types, a plugin's schema, and the precedence of their sources."""

@@ -12,13 +12,13 @@ from xlaplug.text import shown
 
 @dataclass(frozen=True)
 class Text:
-    """A value as someone typed it, still to be read as its option's type."""
+    """A value as the user typed it, which is not yet parsed as its option's type."""
 
     text: str
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
-    """An empty value leaves the option out; a stated type sends it whatever the schema lists."""
+    """An empty value omits the option. An explicit type sends it even if the schema lacks it."""
     kinds = {name: kind for kind, name in KIND_NAMES.items()}
     options: dict[str, object] = {}
     for assignment in assignments:
@@ -26,7 +26,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
         name, colon, kind = (part.strip() for part in target.partition(":"))
         if not (name and equals):
             raise InvalidArgumentError(
-                f"{shown(assignment)} is not an option.", hint="Write name=value."
+                f"{shown(assignment)} is not a valid option.", hint="Write name=value."
             )
         if not colon:
             options[name] = Text(text) if text.strip() else None
@@ -34,7 +34,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
             options[name] = Unchecked(read_text(name, text, kinds[kind.lower()], COMMAND_LINE))
         else:
             raise InvalidArgumentError(
-                f"{shown(kind)} in {shown(assignment)} is not a type.",
+                f"{shown(kind)} in {shown(assignment)} is not a known type.",
                 hint=f"Use one of {', '.join(kinds)}.",
             )
     return options

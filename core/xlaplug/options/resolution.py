@@ -12,7 +12,7 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options import values
 from xlaplug.options.assignments import Text
-from xlaplug.options.schema import Option, Unchecked, outranked, read_text, read_value
+from xlaplug.options.schema import Option, Unchecked, overridden, read_text, read_value
 from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
 from xlaplug.text import shown
@@ -60,8 +60,8 @@ class Resolver:
     other_plugin_names: Sequence[str] = ()
 
     def resolve(self, call: Layer, file: Layer, hook: Callable[[], Layer]) -> dict[str, Setting]:
-        """In order of precedence: the call, variables, the plugin's JSON file and its hook."""
-        token = outranked.set(self._explicit(call, {}).keys())
+        """The call wins, then variables, then the plugin's JSON file, and last its hook."""
+        token = overridden.set(self._explicit(call, {}).keys())
         try:
             defaults = hook()
             declared = {
@@ -70,26 +70,26 @@ class Resolver:
                 if (found := option._read_env())
             }
         finally:
-            outranked.reset(token)
+            overridden.reset(token)
 
-        plugins_own = defaults | file
-        merged = plugins_own | declared | self._explicit(call, plugins_own)
+        from_plugin = defaults | file
+        merged = from_plugin | declared | self._explicit(call, from_plugin)
         for name, (value, source) in merged.items():
             from_hook = name in defaults and (value is None or not self.closed)
             if not (name in self.schema or from_hook or isinstance(value, Unchecked)):
                 self._refuse_unknown(name, source)
         return {
-            name: Setting(self._read(name, given, plugins_own.get(name)), given.source)
+            name: Setting(self._read(name, given, from_plugin.get(name)), given.source)
             for name, given in merged.items()
             if given.value is not None
         }
 
     def _explicit(self, call: Layer, defaults: Layer) -> Layer:
         layer = self._own_variables(defaults)
-        return layer | {self._spelled(name, defaults): given for name, given in call.items()}
+        return layer | {self._canonical_name(name, defaults): given for name, given in call.items()}
 
-    def _spelled(self, name: str, defaults: Layer) -> str:
-        """The known option that `name` means, whatever its case and hyphens."""
+    def _canonical_name(self, name: str, defaults: Layer) -> str:
+        """Return the known option that `name` means, ignoring case and hyphens."""
         known = [*self.schema, *defaults]
         if name in known:
             return name
@@ -104,7 +104,7 @@ class Resolver:
         layer: Layer = {}
         for variable in sorted(os.environ):
             if variable.startswith(prefix) and (text := getenv(variable)):
-                name = self._spelled(variable.removeprefix(prefix).lower(), defaults)
+                name = self._canonical_name(variable.removeprefix(prefix).lower(), defaults)
                 if name in self.schema or not (
                     variable in declared or variable.startswith(foreign)
                 ):
@@ -115,7 +115,7 @@ class Resolver:
         value, source = given
         option = self.schema.get(name)
         if isinstance(value, Unchecked):
-            # A known name's type is checked even so: a wrong one can abort the plugin.
+            # A known option's type is still checked, because a wrong one can abort the plugin.
             if option:
                 return option._check_type(value.value, source)
             return read_value(name, value.value, source)
@@ -133,12 +133,10 @@ class Resolver:
         if not (near or self.closed):
             return
         if source.variable:
-            rename = (
-                f"Rename it to {variable_name(self.plugin_name, near[0])}" if near else "Correct"
-            )
-            advice = f"{rename} or unset {source}."
+            fix = f"Rename it to {variable_name(self.plugin_name, near[0])}" if near else "Correct"
+            hint = f"{fix} or unset {source}."
         else:
-            advice = (
+            hint = (
                 "Correct the name, or for an option newer than this list pass "
                 f"xlaplug.Unchecked(value) or -o {name[:100]}:TYPE=VALUE."
             )
@@ -146,14 +144,14 @@ class Resolver:
             f"The plugin {self.plugin_name} has no option {shown(name)} (from {source}). "
             + (f"Did you mean {near[0]!r}? " if near else "")
             + f"Its options are {', '.join(self.schema)}.",
-            hint=advice,
+            hint=hint,
             variable=source.variable,
             options=[name],
         )
 
 
 def _kind_of(name: str, default: Given | None) -> Kind | None:
-    """Where no schema gives an option's type, the plugin's own value for it does."""
+    """Without a schema, an option has the type of the plugin's own value for it."""
     if default is None or default.value is None:
         return None
     value = default.value.value if isinstance(default.value, Unchecked) else default.value

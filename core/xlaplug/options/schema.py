@@ -10,23 +10,23 @@ from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
 from xlaplug.text import shown
 
-# The options that the caller has set, while a client is being created. Their variables are not
-# read, even by a plugin's own hook, so a bad value in one is no obstacle.
-outranked: ContextVar[Collection[str]] = ContextVar("outranked", default=())
+# While a client is being created, this holds the options that the caller has set. Their variables
+# are not read, even by a plugin's hook, so that a bad value in one does no harm.
+overridden: ContextVar[Collection[str]] = ContextVar("overridden", default=())
 
 
 @dataclass(frozen=True)
 class Unchecked:
-    """A value for an option, or a choice, that is newer than the plugin's schema."""
+    """Wraps the value of an option, or a choice, that is newer than the plugin's schema."""
 
     value: object
 
 
 @dataclass(frozen=True)
 class EnvVar:
-    """A variable that sets an option indirectly: read as `type`, then passed through `convert`.
+    """A variable that sets an option indirectly. It is read as `type` and passed to `convert`.
 
-    When `convert` returns None, the variable says nothing about the option.
+    If `convert` returns None, the variable does not set the option.
     """
 
     name: str
@@ -39,7 +39,7 @@ class Option:
     """One create option. `type` is str, int, float, bool or list (of integers).
 
     `minimum` and `maximum` are inclusive, and bound each element of a list. Of the variables in
-    `env`, the first that is set counts.
+    `env`, the first that is set is used. A wrong declaration raises InvalidArgumentError.
     """
 
     name: str
@@ -61,12 +61,12 @@ class Option:
             )
         if isinstance(self.env, str | EnvVar):
             object.__setattr__(self, "env", (self.env,))
-        if flaw := self._declaration_flaw():
+        if hint := self._declaration_hint():
             raise InvalidArgumentError(
-                f"Option {self.name!r} is declared wrongly.", hint=f"{flaw}."
+                f"Option {self.name!r} has an invalid declaration.", hint=f"{hint}."
             )
 
-    def _declaration_flaw(self) -> str | None:
+    def _declaration_hint(self) -> str | None:
         bounds = [bound for bound in (self.minimum, self.maximum) if bound is not None]
         if not isinstance(self.name, str) or not self.name:
             return "Give it a name"
@@ -89,12 +89,16 @@ class Option:
         return [entry if isinstance(entry, str) else entry.name for entry in self.env]
 
     def from_env(self) -> Value | None:
-        """The checked value that the variables in `env` give, if any."""
+        """Return the value that the variables in `env` give, or None if none is set.
+
+        Raises:
+            InvalidArgumentError: A variable's value is not valid for this option.
+        """
         found = self._read_env()
         return found[0] if found else None
 
     def _read_env(self) -> tuple[Value, Source] | None:
-        for entry in () if self.name in outranked.get() else self.env:
+        for entry in () if self.name in overridden.get() else self.env:
             variable = entry if isinstance(entry, EnvVar) else EnvVar(entry, self.type, lambda x: x)
             if text := getenv(variable.name):
                 source = Source(SourceKind.VARIABLE, variable.name)
@@ -103,7 +107,7 @@ class Option:
                     value = variable.convert(read)
                 except Exception as failure:
                     problem = f"cannot be converted ({failure!r})"
-                    raise refusal(self.name, read, source, problem) from failure
+                    raise _option_error(self.name, read, source, problem) from failure
                 if value is not None:
                     return self._check(value, source), source
         return None
@@ -114,7 +118,7 @@ class Option:
             return self._match_choice(typed, source)
         for number in typed if isinstance(typed, list) else [typed]:
             if not isinstance(number, str) and not self._in_range(number):
-                raise refusal(self.name, typed, source, f"must be {self._range_phrase()}")
+                raise _option_error(self.name, typed, source, f"must be {self._range_phrase()}")
         return typed
 
     def _check_type(self, value: object, source: Source) -> Value:
@@ -123,10 +127,10 @@ class Option:
             return plain
         problem = f"must be {values.KIND_PHRASES[self.type]}, not {type(plain).__name__}"
         try:
-            meant = values.parse(str(plain).removesuffix(".0"), self.type)
+            intended = values.parse(str(plain).removesuffix(".0"), self.type)
         except ValueError:
-            raise refusal(self.name, plain, source, problem) from None
-        raise refusal(self.name, plain, source, problem, f"Pass {shown(meant)}.")
+            raise _option_error(self.name, plain, source, problem) from None
+        raise _option_error(self.name, plain, source, problem, f"Pass {shown(intended)}.")
 
     def _match_choice(self, value: Value, source: Source) -> Value:
         if value in self.choices:
@@ -135,10 +139,10 @@ class Option:
             if str(choice).lower() == str(value).strip().lower():
                 return choice
         listed = ", ".join(map(str, self.choices))
-        raise refusal(self.name, value, source, f"must be one of {listed}")
+        raise _option_error(self.name, value, source, f"must be one of {listed}")
 
     def _in_range(self, number: float) -> bool:
-        # Written so that NaN fails.
+        # The comparisons are written so that NaN fails them.
         return (self.minimum is None or number >= self.minimum) and (
             self.maximum is None or number <= self.maximum
         )
@@ -152,22 +156,22 @@ def read_text(name: str, text: str, kind: Kind, source: Source) -> Value:
     try:
         return values.parse(text, kind)
     except ValueError:
-        raise refusal(name, text, source, f"must be {values.KIND_PHRASES[kind]}") from None
+        raise _option_error(name, text, source, f"must be {values.KIND_PHRASES[kind]}") from None
 
 
 def read_value(name: str, value: object, source: Source) -> Value:
     try:
         return values.normalize(value)
     except ValueError as problem:
-        raise refusal(name, value, source, str(problem)) from None
+        raise _option_error(name, value, source, str(problem)) from None
 
 
-def refusal(
-    name: str, value: object, source: Source, problem: str, advice: str = "Correct or remove it."
+def _option_error(
+    name: str, value: object, source: Source, problem: str, hint: str = "Correct or remove it."
 ) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"Option {name[:100]} is {shown(value)} (from {source}) but {problem}.",
-        hint=advice,
+        hint=hint,
         variable=source.variable,
         options=[name],
     )

@@ -1,4 +1,4 @@
-"""PJRT's five option types, from text and from Python values. Failures are plain ValueErrors."""
+"""Converts text and Python values to PJRT's five option types, or raises ValueError."""
 
 import math
 import numbers
@@ -36,7 +36,7 @@ def parse(text: str, kind: Kind) -> Value:
 
 
 def guess(text: str) -> Value:
-    """Read a value whose type nobody has declared. Quotes make it a string."""
+    """Read a value that has no declared type. Quotes make it a string."""
     text = text.strip()
     if text.lower() in ("true", "false", "yes", "no"):
         return _parse_bool(text)
@@ -54,7 +54,7 @@ def parse_int(text: str) -> int:
 
 
 def normalize(value: object) -> Value:
-    """The plain value behind a Python or NumPy one, checked to fit its PJRT type."""
+    """Convert a Python or NumPy value to a plain one, and check that it fits its PJRT type."""
     if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
     if isinstance(value, bool):
@@ -79,7 +79,7 @@ def normalize(value: object) -> Value:
 
 
 def widen(value: Value, kind: Kind) -> Value:
-    """An integer serves as a float, or as a list of one."""
+    """Accept an integer where a float or a list of integers is expected."""
     if type(value) is int and kind is float:
         return float(value)
     return [value] if type(value) is int and kind is list else value

@@ -1,1 +1,1 @@
-"""Finding plugins and choosing one. Nothing here loads a library."""
+"""Finds plugins and chooses one. Nothing here loads a library."""

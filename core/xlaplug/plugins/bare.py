@@ -1,4 +1,4 @@
-"""Plugins that are just a library, with no class written for them."""
+"""Plugins that consist of a library alone, without a DevicePlugin class."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _MAX_JSON_BYTES = 1 << 20
 
 
 class BareLibrary(DevicePlugin):
-    """A library that the user named, which therefore outranks what was merely found."""
+    """A library that the user named. It ranks above every plugin that was only discovered."""
 
     priority = 400
 
@@ -35,13 +35,13 @@ class BareLibrary(DevicePlugin):
 
 
 class WheelLibrary(BareLibrary):
-    """A library found in a wheel. Nothing says whether its hardware is present."""
+    """A library found in a wheel. Its chips cannot be counted."""
 
     priority = DevicePlugin.priority
 
 
 def plugin_at(path: Path) -> BareLibrary:
-    """A library, or a JSON file that names one and its options."""
+    """Return the plugin for a library, or for a JSON file that names a library and options."""
     path = files.as_stored(files.checked_path(path))
     if path.suffix.lower() != ".json":
         return BareLibrary(path)
@@ -49,7 +49,9 @@ def plugin_at(path: Path) -> BareLibrary:
     try:
         config = text.parse_json(text.decode(data, "strict"))
     except UnicodeError:
-        raise InvalidArgumentError(f"{path} is not in Unicode.", hint="Save it as UTF-8.") from None
+        raise InvalidArgumentError(
+            f"{path} is not valid Unicode.", hint="Save it as UTF-8."
+        ) from None
     except ValueError as failure:
         raise InvalidArgumentError(
             f"{path} is not valid JSON: {failure}.", hint=_JSON_FORM
@@ -78,8 +80,8 @@ def short_name(long_name: str) -> str:
     if "." in long_name:
         stem = stem.removeprefix("lib")
     words = re.split(r"[-_]", stem)
-    filler = ("xla", "jax", "pjrt", "plugin", "c", "api")
-    return "_".join(word for word in words if word not in filler) or stem
+    common_words = ("xla", "jax", "pjrt", "plugin", "c", "api")
+    return "_".join(word for word in words if word not in common_words) or stem
 
 
 def _locate(library: str, folder: Path) -> Path:

@@ -9,7 +9,7 @@ from xlaplug.plugins.origin import Origin
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A plugin that was found. It is made only on demand, so a broken one harms no other."""
+    """A plugin that was found. It is created on demand, so a broken one affects no other."""
 
     name: str
     origin: Origin

@@ -1,4 +1,4 @@
-"""A plugin together with its library and whichever class knows that library."""
+"""A chosen plugin, its library, and the plugin classes whose hooks apply to that library."""
 
 import os
 import re
@@ -35,7 +35,7 @@ class Choice:
 
     @cached_property
     def owner(self) -> DevicePlugin | None:
-        """Another class that claims this library, whose guards hold however it was reached."""
+        """Another class whose patterns match the library. Its checks apply to every use of it."""
         try:
             names = {self.library.name, os.path.basename(os.path.realpath(self.library))}
         except Error:
@@ -51,12 +51,12 @@ class Choice:
 
     @property
     def guards(self) -> tuple[DevicePlugin, ...]:
-        """The classes whose checks and preparations apply to the library."""
+        """The classes whose hooks check and prepare the library."""
         return (self.owner, self.plugin) if self.owner else (self.plugin,)
 
     @property
     def driver(self) -> DevicePlugin:
-        """The class that speaks for the hardware. A bare library leaves that to its owner."""
+        """The class that describes the hardware. For a bare library, that is its owner."""
         return (isinstance(self.plugin, BareLibrary) and self.owner) or self.plugin
 
     def chip_count(self) -> int | None:
@@ -65,16 +65,16 @@ class Choice:
     @cached_property
     def resolver(self) -> Resolver:
         schema = {
-            option.name: option if guard is self.driver else replace(option, env=())
-            for guard in self.guards
-            for option in guard.option_schema
+            option.name: option if plugin is self.driver else replace(option, env=())
+            for plugin in self.guards
+            for option in plugin.option_schema
         }
         return Resolver(self.name, schema, bool(self.driver.option_schema), list(self.catalog))
 
     def configure(self, call: Layer, *, configured: bool = False) -> dict[str, Setting]:
-        """Configure the process, then resolve the options, which may depend on how it was."""
+        """Configure the process first, because the options may depend on that."""
         hooks = ("configure_process", "configure_single_process", "configure_multiprocess")
-        # Stray rank variables are no concern of a plugin that does nothing with them.
+        # Invalid rank variables must not stop a plugin that does not use them.
         if not configured and overrides(self.driver, *hooks):
             call_hook(self.driver.configure_process, World.from_env())
         settings = self.resolve_options(call)
@@ -85,8 +85,8 @@ class Choice:
 
     def validate(self, hook: str, settings: Mapping[str, Setting]) -> None:
         try:
-            for guard in self.guards:
-                call_hook(getattr(guard, hook), values_of(settings))
+            for plugin in self.guards:
+                call_hook(getattr(plugin, hook), values_of(settings))
         except InvalidArgumentError as error:
             # A third party's class may name the options only in its text.
             names = error.options or (() if error.hint else re.findall(r"\w+", error.summary))
@@ -117,10 +117,10 @@ class Choice:
         return self.resolver.resolve(call, file, hook)
 
     def for_probe(self, settings: Mapping[str, Setting]) -> dict[str, Setting]:
-        """The settings for a client that is only looked at. The command line has the last word."""
+        """Return the settings for a short-lived probe client. The command line still wins."""
         changed = dict(settings)
-        for guard in self.guards:
-            for name, value in call_dict_hook(guard.probe_options, values_of(settings)).items():
+        for plugin in self.guards:
+            for name, value in call_dict_hook(plugin.probe_options, values_of(settings)).items():
                 if name not in settings or settings[name].source != COMMAND_LINE:
                     source = Source(SourceKind.PLUGIN, "probe_options()")
                     changed[name] = Setting(read_value(name, value, source), source)

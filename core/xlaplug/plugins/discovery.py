@@ -14,17 +14,21 @@ from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import check_plugin
 from xlaplug.plugins.origin import Origin, OriginKind
 
-# Under each name the first candidate is in force, and shadows the rest.
+# For each name, the first candidate is used and shadows the others.
 Catalog: TypeAlias = dict[str, list[Candidate]]
 
 _registered: dict[str, Candidate] = {}
 
 
 def register_plugin(name: str, device_plugin: DevicePlugin) -> None:
-    """Make a plugin known under `name` in this process, ahead of any other of that name."""
+    """Register `device_plugin` under `name` in this process. It shadows others of that name.
+
+    Raises:
+        InvalidArgumentError: The name is not valid, or the object is not a valid DevicePlugin.
+    """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name.strip()):
         raise InvalidArgumentError(
-            f"{name!r} cannot be a plugin's name.", hint="Use letters, digits, '_', '-' and '.'."
+            f"{name!r} is not a valid plugin name.", hint="Use letters, digits, '_', '-' and '.'."
         )
     check_plugin(device_plugin)
     name = name.strip().lower()
@@ -44,7 +48,7 @@ def _in_order_of_precedence() -> Iterator[Candidate]:
     path = host._search_path()
     points = entry_points.read_entry_points((entry_points.GROUP, *wheels.GROUPS), path)
     if path is not sys.path:
-        # In another environment, our own classes serve where it has none.
+        # The examined environment may lack xlaplug, so the built-in classes are added.
         declared = {(point.name, point.value) for point in points}
         own = entry_points.read_entry_points([entry_points.GROUP], sys.path)
         points += [point for point in own if (point.name, point.value) not in declared]

@@ -22,7 +22,7 @@ class CorruptPackageWarning(UserWarning):
 
 
 def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint]:
-    """Package by package, since `entry_points()` gives up on all at one corrupt file."""
+    """Read each package separately, because one corrupt file makes `entry_points()` fail."""
     found: dict[tuple[str, str, str], EntryPoint] = {}
     for distribution in distributions(path=path):
         try:
@@ -41,7 +41,7 @@ def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint
 
 
 def package_name(point: EntryPoint) -> str:
-    # Just the one field: parsing the whole file costs more than the rest of discovery.
+    # Only this field is read, because parsing the file takes longer than the rest of discovery.
     try:
         metadata = (point.dist and point.dist.read_text("METADATA")) or ""
     except (OSError, ValueError):
@@ -51,7 +51,7 @@ def package_name(point: EntryPoint) -> str:
 
 
 def declared_classes(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
-    # Ours come last, so that a vendor's own package can take a name over.
+    # The built-in plugins come last, so that a vendor's package can replace one.
     ranked = sorted(
         ((package_name(point), point) for point in points if point.group == GROUP),
         key=lambda pair: (pair[0] == "xlaplug", pair[0], pair[1].name),

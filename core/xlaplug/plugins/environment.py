@@ -36,7 +36,7 @@ def single_library() -> Iterator[Candidate]:
 def _read_entry(entry: str, name: str, path: str) -> BareLibrary:
     if not (name and path):
         raise InvalidArgumentError(
-            f"{shown(entry.strip())} is not name:path.",
+            f"{shown(entry.strip())} does not have the form name:path.",
             hint=f"Write {NAMES_AND_PATHS}=name:path,name:path.",
         )
     return plugin_at(absolute_path(path))

@@ -1,4 +1,4 @@
-"""Calls into a plugin's Python code, which may be anyone's."""
+"""Calls a plugin's Python hooks and checks their results, because third parties write them."""
 
 import operator
 import os
@@ -55,21 +55,21 @@ def overrides(plugin: DevicePlugin, *hooks: str) -> bool:
 def check_plugin(plugin: object) -> DevicePlugin:
     if isinstance(plugin, type) and issubclass(plugin, DevicePlugin):
         raise InvalidArgumentError(
-            f"{plugin.__name__} is a class.", hint=f"Pass {plugin.__name__}()."
+            f"{plugin.__name__} is a class, not an instance.", hint=f"Pass {plugin.__name__}()."
         )
     if not isinstance(plugin, DevicePlugin):
         raise InvalidArgumentError(
             f"{plugin!r} is not a plugin.",
             hint="Give an instance of a subclass of xlaplug.DevicePlugin.",
         )
-    # Any attribute may be a property, and so anyone's code too.
+    # Any attribute may be a property, so reading one can run the plugin's code.
     call_hook(_check_members, plugin)
     return plugin
 
 
 def _check_members(plugin: DevicePlugin) -> None:
-    def require(holds: bool, member: str, form: str) -> None:
-        if not holds:
+    def require(is_valid: bool, member: str, form: str) -> None:
+        if not is_valid:
             raise InvalidArgumentError(
                 f"{type(plugin).__name__}.{member} is {getattr(plugin, member)!r}.",
                 hint=f"Make it {form}.",
@@ -77,7 +77,8 @@ def _check_members(plugin: DevicePlugin) -> None:
 
     if not overrides(plugin, "library_path"):
         raise InvalidArgumentError(
-            f"{type(plugin).__name__} names no library.", hint="Define its library_path()."
+            f"{type(plugin).__name__} does not say where its library is.",
+            hint="Define its library_path().",
         )
     for member, default in vars(DevicePlugin).items():
         if callable(default):

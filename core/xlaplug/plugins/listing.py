@@ -1,4 +1,4 @@
-"""What is known of each plugin without loading it, and which is the default."""
+"""Describes each plugin without loading it, and finds the default one."""
 
 import os
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Shadowed:
 
 @dataclass(frozen=True, kw_only=True)
 class PluginInfo:
-    """One plugin. `reason` says why it is or is not the default; `problem`, why it cannot run."""
+    """One plugin. `reason` says why it is the default or not, and `problem` why it cannot run."""
 
     name: str
     origin: str
@@ -64,7 +64,7 @@ class Listing:
 
 
 def list_plugins() -> list[PluginInfo]:
-    """Every plugin, highest priority first. Loads no library and imports no framework."""
+    """Return every plugin, highest priority first, without loading a library or a framework."""
     return [listing.as_info() for listing in list_catalog(discover())]
 
 
@@ -83,7 +83,7 @@ def _best(ranked: list[Listing]) -> Listing | None:
     usable = next((info for info in ranked if info.chips and not info.problem), None)
     if usable and (usable.priority or 0) >= BareLibrary.priority:
         return usable
-    # A library that the user named is not passed over for being broken: using it is the error.
+    # A broken library that the user named stays the default, so that using it reports the error.
     named = (info for info in ranked if info.origin.is_variable)
     return next((info for info in named if info.problem), usable)
 
@@ -134,14 +134,14 @@ def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> L
         info = replace(
             info, priority=choice.plugin.priority, is_accelerator=bool(choice.plugin.is_accelerator)
         )
-        # Apart, so that chips are counted for a library that is not installed.
+        # This is a separate step, so that chips are counted even if the library is missing.
         try:
             info = replace(info, chips=choice.chip_count())
         except Error as error:
             info = replace(info, problem=error)
         try:
             alternatives = call_hook(_alternatives, choice)
-            # The first stands as the library that was meant, should the plugin refuse it.
+            # If the plugin refuses its library below, the first candidate is the one to show.
             info = replace(info, library=next(map(str, alternatives.values()), None))
             info = replace(info, library=str(choice.library))
             if not os.path.isfile(choice.library):
@@ -150,10 +150,10 @@ def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> L
             info = replace(info, problem=info.problem or error)
 
     origin = next((o for o, path in alternatives.items() if str(path) == info.library), None)
-    losers = [Shadowed(o, str(path)) for o, path in alternatives.items() if o != origin]
+    unused = [Shadowed(o, str(path)) for o, path in alternatives.items() if o != origin]
     known = [path for path in (info.library, *alternatives.values()) if path]
-    losers += _other_libraries(shadowed, set(map(os.path.realpath, known)))
-    return replace(info, library_origin=origin, shadowed=tuple(losers))
+    unused += _other_libraries(shadowed, set(map(os.path.realpath, known)))
+    return replace(info, library_origin=origin, shadowed=tuple(unused))
 
 
 def _alternatives(choice: Choice) -> dict[str, Path]:
@@ -166,7 +166,7 @@ def _other_libraries(candidates: tuple[Candidate, ...], known: set[str]) -> Iter
         library = None
         with suppress(Error):
             library = str(library_of(candidate.plugin()))
-        # A wheel whose library the winner already accounts for is no rival to it.
+        # A wheel is not listed as shadowed if the chosen plugin already lists its library.
         is_wheel = isinstance(candidate.outcome, WheelLibrary)
         if not (is_wheel and library and os.path.realpath(library) in known):
             yield Shadowed(str(candidate.origin), library)

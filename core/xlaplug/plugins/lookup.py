@@ -1,4 +1,4 @@
-"""Turns what the caller gave, a name, a path or an instance, into a candidate."""
+"""Finds the candidate for a plugin's name, path or instance."""
 
 import os
 import re

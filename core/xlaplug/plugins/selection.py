@@ -12,12 +12,17 @@ from xlaplug.text import setting
 
 
 def get_plugin(name: PluginSpec | None = None) -> DevicePlugin:
-    """The plugin with this name or path; by default, the one that `create_client()` would use."""
+    """Return the plugin with this name or path, or the one that `create_client()` would use.
+
+    Raises:
+        NotFoundError: No plugin has that name, or there is no default.
+        Error: The plugin's class or JSON file is broken.
+    """
     return select(name).plugin
 
 
 def select(spec: PluginSpec | None) -> Choice:
-    """An explicit choice stands even when no chip was counted."""
+    """Choose the plugin. One that is asked for is chosen even if it has no chips."""
     catalog = discover()
     if spec is not None and not (isinstance(spec, str) and not spec.strip()):
         candidate, reason = look_up(spec, catalog), "it was asked for"
@@ -39,7 +44,7 @@ def best_plugin(catalog: Catalog) -> str:
         for info in infos:
             if info is not best:
                 logger.debug("Skipped the plugin %s: %s.", info.name, info.reason)
-            if not best.problem and _would_be_missed(info, best):
+            if not best.problem and _deserves_warning(info, best):
                 warnings.warn(
                     f"Using {best.name}, not {info.name}: {info.problem or info.reason}\n"
                     f"Set {SELECTOR}={best.name} if that is intended.",
@@ -53,7 +58,7 @@ def best_plugin(catalog: Catalog) -> str:
     )
 
 
-def _would_be_missed(info: Listing, best: Listing) -> bool:
+def _deserves_warning(info: Listing, best: Listing) -> bool:
     if info.origin.is_variable:
         return bool(info.problem) or (not info.chips and not best.origin.is_variable)
     if info.priority is None:

@@ -1,4 +1,4 @@
-"""PJRT libraries in wheels made for JAX or OpenXLA. Importing those would import jax."""
+"""Finds PJRT libraries in JAX's plugin wheels, without importing them, which would import jax."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -46,13 +46,13 @@ def _find(module: str, point: EntryPoint | None) -> WheelLibrary:
     folder = module.replace(".", "/")
     for search in (partial(find_installed, f"{folder}/**/*.so*"), partial(_recorded_files, point)):
         libraries = [path for path in search() if _is_library(path)]
-        # Reading ELF files is slow, and needless for the usual wheel with its one library.
+        # Reading ELF files is slow, and most wheels have only one library.
         if len(libraries) > 1 or (libraries and "cpython" in libraries[0].name):
             libraries = [path for path in libraries if read_elf(path).defines("GetPjrtApi")]
         if libraries:
             # One wheel may hold the libraries of several modules.
-            hint = module.rpartition(".")[2].rpartition("_")[2]
-            return WheelLibrary(min(libraries, key=lambda path: hint not in path.name))
+            suffix = module.rpartition(".")[2].rpartition("_")[2]
+            return WheelLibrary(min(libraries, key=lambda path: suffix not in path.name))
     raise NotFoundError(
         f"no PJRT library was found in {module}.",
         hint="Reinstall it, or name its library in PJRT_NAMES_AND_LIBRARY_PATHS.",
