@@ -3,7 +3,6 @@ import os
 import shutil
 import signal
 from contextlib import closing
-from pathlib import Path
 
 # Before anything can load libtpu, JAX's start-up included.
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
@@ -44,32 +43,9 @@ SETTINGS += ("MASTER_", "SLURM_", "OMPI_", "PMIX_", "TORCHELASTIC_", "JAX_MTLS_"
 KEPT = ("TPU_SKIP_MDS_QUERY", "XLAPLUG_PJRT_INCLUDE_DIR")
 KEPT_ON_HARDWARE = ("CUDA_VISIBLE_DEVICES", "XLAPLUG_SYSROOT")
 
-# Here each case of a test starts several processes.
-SAMPLED = (
-    "cli/",
-    "doctor/",
-    "jobs/",
-    "vendor/",
-    "registry/test_call_gate",
-    "registry/test_lifetimes",
-)
-
 
 def pytest_addoption(parser):
-    parser.addoption("--exhaustive", action="store_true", help="Run every case of every test.")
-
-
-def pytest_collection_modifyitems(config, items):
-    """Every test runs, but a slow one with only the first and the last of its cases."""
-    if config.getoption("--exhaustive"):
-        return
-    cases = {}
-    for item in items:
-        if item.path.relative_to(Path(__file__).parent).as_posix().startswith(SAMPLED):
-            cases.setdefault((item.path, item.originalname), []).append(item)
-    skipped = {item for group in cases.values() for item in group[1:-1]}
-    items[:] = [item for item in items if item not in skipped]
-    config.hook.pytest_deselected(items=list(skipped))
+    parser.addoption("--exhaustive", action="store_true", help="Run the soak tests for longer.")
 
 
 @pytest.fixture(autouse=True)
