@@ -238,5 +238,5 @@ def test_nothing_is_written_to_the_examined_environment(env):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     env.jax("0.10.2")
     before = contents()
-    assert env.examine()["jax-backend"].severity == "ok"
+    assert env.examine(end_to_end=True)["jax-backend"].severity == "ok"
     assert contents() == before

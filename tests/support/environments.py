@@ -1,16 +1,25 @@
 """Python environments with invented packages and tiny libraries, and the doctor's view of them."""
 
+import inspect
 import json
 import os
+import resource
 import shlex
+import signal
 import subprocess
 import sys
 import venv
+import warnings
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 from support import doctor_snapshot
 from support.machine import write
-from xlaplug.doctor.examine import diagnose
+from xlaplug import checks
+from xlaplug.doctor import examine as entry
+from xlaplug.doctor import examiner
+from xlaplug.isolation.parent import Outcome
 from xlaplug.tools.request import Request
 
 # Answers as JAX would on a machine without an accelerator.
@@ -74,9 +83,36 @@ class Report:
         return self[name]
 
 
-def examine(plugin=None, options=(), python=None, timeout=60):
+def examine(plugin=None, options=(), python=None, timeout=60, end_to_end=False):
+    """Run the doctor. Its checks run in this process, unless `end_to_end` is set.
+
+    Set that if a check crashes or hangs. Plugins, drivers and JAX always run in children.
+    """
     request = Request(plugin and str(plugin), options, timeout)
-    return Report(diagnose(request, python=python, on_step=lambda _: None))
+    with patch.object(entry, "run_isolated", entry.run_isolated if end_to_end else _run_here):
+        return Report(entry.diagnose(request, python=python, on_step=lambda _: None))
+
+
+def _run_here(task, arguments, **_):
+    """Stands in for the examiner's child process, and undoes what that does to its process."""
+    answers = {}
+    # The checks remember files for the life of their process, and tests change those files.
+    for module in filter(inspect.ismodule, vars(checks).values()):
+        for value in vars(module).values():
+            if hasattr(value, "cache_clear"):
+                value.cache_clear()
+    with ExitStack() as stack:
+        for guard in (
+            patch.dict(os.environ),
+            patch.object(sys, "path", list(sys.path)),
+            patch.object(sys, "dont_write_bytecode", sys.dont_write_bytecode),
+            patch.object(resource, "setrlimit"),
+            patch.object(signal, "setitimer"),
+            warnings.catch_warnings(),
+        ):
+            stack.enter_context(guard)
+        examiner.examine(answers.update, **json.loads(json.dumps(arguments)))
+    return Outcome(json.loads(json.dumps(answers)), None, False, "", 0)
 
 
 def paste(command):
