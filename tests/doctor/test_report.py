@@ -1,5 +1,6 @@
 """How the report reads, a plugin's own checks, flags, and the real JAX."""
 
+import json
 import os
 import pty
 import re
@@ -40,7 +41,7 @@ class Plugin(xlaplug.DevicePlugin):
 def test_a_check_that_crashes_is_one_finding(with_checks):
     bodies = ("1 / 0", "os.abort()", "time.sleep(600)", "yield 'text'", "Finding('a', 'bad', '')")
     with_checks(*bodies, "yield Finding('acme-cold', 'warning', 'Cold.', 'Warm it.')")
-    report = examine("acme", timeout=3)
+    report = examine("acme", timeout=3, end_to_end=True)
     assert report.faults == ["check-crashed"] * 5 + ["acme-cold"]
     for finding, words in zip(
         report.findings,
@@ -181,3 +182,11 @@ def test_the_table_of_ids_is_complete():
         re.M,
     )
     assert sorted(re.findall(r"`([a-z-]+)`", " ".join(rows))) == sorted(used)
+
+
+def test_the_debug_log_has_the_decisions_of_every_child():
+    result = run_cli("doctor", "cpu", "--json", "-o", "cpu_device_count=1", XLAPLUG_DEBUG=1)
+    assert json.loads(result.stdout)["findings"][0]["id"] == "plugin-works"
+    (examiner,) = re.findall(r"xlaplug\[(\d+)\]: The doctor is checking flags", result.stderr)
+    (probe,) = re.findall(r"xlaplug\[(\d+)\]: The option cpu_device_count", result.stderr)
+    assert examiner != probe

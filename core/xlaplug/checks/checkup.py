@@ -68,7 +68,7 @@ class Checkup:
         """
         if (key := repr((task, arguments))) not in self._answers:
             outcome = run_isolated(task, arguments, timeout=self._timeout)
-            failure = {"error": str(outcome.error).partition("\n")[0]} if outcome.error else {}
+            failure = {"error": outcome.error.summary} if outcome.error else {}
             self._answers[key] = outcome.report | failure
         return self._answers[key]
 

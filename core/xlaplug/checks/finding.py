@@ -1,5 +1,5 @@
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from xlaplug.errors import InvalidArgumentError
@@ -26,6 +26,18 @@ class Finding:
     explains: Sequence[str] = ()
     plugin: str | None = None
     caused_by: str | None = None
+
+    # The doctor links findings by the fields below, which no report shows.
+    # The plugins, variables and packages that this finding is about.
+    _about: Sequence[str] = field(default=(), repr=False, compare=False)
+    # For an id, some names: this finding explains it only where it is about one of them.
+    _explains_about: Mapping[str, Sequence[str]] = field(
+        default_factory=dict, repr=False, compare=False
+    )
+    # What JAX itself said. It is None unless this finding comes from running JAX.
+    _jax_output: str | None = field(default=None, repr=False, compare=False)
+    # JAX crashed or hung, so it could not name a cause.
+    _jax_died: bool = field(default=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         texts = (self.id, self.message, self.fix, self.command, *self.explains)

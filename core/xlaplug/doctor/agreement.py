@@ -7,7 +7,6 @@ from dataclasses import replace
 from xlaplug.checks.finding import Finding, some_of
 from xlaplug.coordinator.api import Coordinator
 from xlaplug.distributed.ranks import name_ranks
-from xlaplug.doctor.advice import split_advice
 from xlaplug.doctor.redaction import redacted
 from xlaplug.doctor.report import Agreement, Diagnosis
 from xlaplug.errors import Error
@@ -85,8 +84,8 @@ def _usual(rows: Sequence[Agreement], odd: Agreement) -> str:
 
 
 def _unreachable(error: Error) -> Finding:
-    message, fix = split_advice(str(error), "Run the doctor on every rank at once.")
-    return Finding("job-not-assembled", "error", message, fix)
+    fix = error.hint or "Run the doctor on every rank at once."
+    return Finding("job-not-assembled", "error", error.summary, fix)
 
 
 def _with(diagnosis: Diagnosis, finding: Finding) -> Diagnosis:

@@ -1,26 +1,24 @@
 """A plugin and its caller that disagree on the PJRT C API. Different minor versions need not."""
 
-import re
 from collections.abc import Iterator
 
 from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.packages import Package
 from xlaplug.doctor.causes import ON_JAX
-
-_REFUSAL = re.compile(r"Unexpected (PJRT_\w+) size|Mismatched PJRT plugin|PJRT API version.*older")
+from xlaplug.upstream import Upstream
 
 
 def api_mismatch(
-    failure: str,
+    upstream_text: str | None,
     checkup: Checkup,
     plugin_version: str | None,
     caller: Package | str,
     caller_version: str | None,
 ) -> Iterator[Finding]:
-    if not (refusal := _REFUSAL.search(failure)):
+    if not (refusal := Upstream.API_MISMATCH.search(upstream_text)):
         return
-    stated = re.search(r"framework PJRT API version \(?([0-9]+\.[0-9]+)", failure)
+    stated = Upstream.FRAMEWORK_API_VERSION.search(upstream_text)
     caller_version = caller_version or (stated and stated[1])
     owner = checkup._packages.owner_of(checkup.library) if checkup.library else None
     names = [package.name for package in (owner, caller) if isinstance(package, Package)]

@@ -1,10 +1,11 @@
 """Puts root causes first, each followed by its consequences."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from xlaplug.checks.finding import Finding
+from xlaplug.log import logger
 
 # What a fault explains if it keeps JAX from the chips.
 ON_JAX = ("jax-failed", "jax-not-on-accelerator")
@@ -19,7 +20,7 @@ def arrange(findings: Iterable[Finding]) -> list[Finding]:
     for finding in findings:
         distinct.setdefault((finding.id, finding.message), finding)
     ranked = sorted(distinct.values(), key=lambda x: _SEVERITY_ORDER.index(x.severity))
-    suspects = [index for index, finding in enumerate(ranked) if finding.explains]
+    suspects = [i for i, x in enumerate(ranked) if x.explains or x._explains_about]
 
     def root_of(index: int) -> int:
         chain = [index]
@@ -38,6 +39,8 @@ def arrange(findings: Iterable[Finding]) -> list[Finding]:
         # Promote a finding that causes an error.
         if any(ranked[member].severity == "error" for member in members):
             cause = replace(cause, severity="error")
+        if effects := [ranked[member].id for member in members if member != root]:
+            logger.debug("The finding %s explains %s.", cause.id, ", ".join(effects))
         arranged.setdefault(root, cause)
         for member in members:
             arranged.setdefault(member, replace(ranked[member], caused_by=cause.id))
@@ -45,22 +48,25 @@ def arrange(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _explains(cause: Finding, effect: Finding) -> bool:
-    if cause.plugin and effect.plugin not in (cause.plugin, None):
+    if cause.plugin and not _may_involve(effect, cause.plugin, cause._about):
         return False
-    if cause.plugin and effect.id.startswith("jax-") and not _points_at(effect, cause):
-        return False
+    if cause._is_fault and set(effect._about) & set(cause._explains_about.get(effect.id, ())):
+        return True
     claims = (claim.partition(":") for claim in cause.explains)
     return any(
         name == effect.id and words in effect.message
         for name, _, words in claims
-        # What is no fault by itself is blamed only for an error that has the words it predicted.
+        # An info finding explains only an error, and only one that has the predicted words.
         if cause._is_fault or (words and effect.severity == "error")
     )
 
 
-def _points_at(effect: Finding, cause: Finding) -> bool:
-    """JAX fails for many reasons, so a plugin's fault needs some trace in what JAX said."""
-    variables = re.findall(r"\b[A-Z]+_[A-Z_]+\b", cause.message)
-    has_no_words = re.search("was killed by|no answer within", effect.message)
-    names_it = str(cause.plugin) in effect.message.lower()
-    return bool(has_no_words or names_it or any(name in effect.message for name in variables))
+def _may_involve(effect: Finding, plugin: str, variables: Sequence[str]) -> bool:
+    if effect._jax_output is None:
+        return effect.plugin in (plugin, None)
+    # JAX fails for many reasons, so it must name the plugin or one of the variables at fault.
+    if effect._jax_died or plugin in effect._about:
+        return True
+    # A name counts in libtpu.so, xla_cuda12, CUDA_ERROR and cudaMalloc, but not in "output".
+    names = "|".join(map(re.escape, (plugin, *variables)))
+    return bool(re.search(rf"(?<![A-Za-z])(?i:(?:lib)?(?:{names}))s?(?![a-z])", effect._jax_output))

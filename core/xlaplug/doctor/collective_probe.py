@@ -20,7 +20,7 @@ def all_reduce(client: Client) -> dict[str, float | str]:
     try:
         exe = client.compile(self_test.all_reduce(count, _LENGTH), replicas=count, cache=False)
     except UnimplementedError as refusal:
-        return {"unsupported": str(refusal)}
+        return {"unsupported": refusal.summary}
     pattern = np.resize(np.arange(1, _PERIOD + 1, dtype=np.float32), _LENGTH)
     inputs = [client.put(pattern * (i + 1), device) for i, device in enumerate(exe.devices)]
     expected = pattern * (count * (count + 1) // 2)

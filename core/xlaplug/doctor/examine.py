@@ -8,12 +8,12 @@ from functools import partial
 from xlaplug import host
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter, interpreter_at, own_interpreter
-from xlaplug.doctor.advice import split_advice
 from xlaplug.doctor.causes import arrange
 from xlaplug.doctor.redaction import redacted
 from xlaplug.doctor.report import Diagnosis, Examination
 from xlaplug.errors import Error
 from xlaplug.isolation.parent import describe_status, run_isolated
+from xlaplug.log import logger
 from xlaplug.tools.request import Request
 
 
@@ -30,7 +30,7 @@ def diagnose(
             own_interpreter() if python is None else interpreter_at(python, request.timeout)
         )
     except Error as error:
-        finding = Finding("python-unusable", "error", *split_advice(str(error), ""))
+        finding = Finding("python-unusable", "error", error.summary, error.hint or "")
         return redacted(Diagnosis([finding]))
     examine = partial(_examine, request, interpreter, on_step)
     if distributed:
@@ -66,7 +66,7 @@ def _examine(
             return Diagnosis(**fields)
 
         step = outcome.report.get("step", "starting")
-        problem = str(outcome.error).partition("\n")[0]
+        problem = outcome.error.summary if outcome.error else "it gave no report."
         if outcome.status == -signal.SIGALRM:
             problem = "it gave no answer in time."
         elif outcome.died and outcome.status is not None:
@@ -75,4 +75,5 @@ def _examine(
             fix = "Run again with --verbose, which may name the package to reinstall."
             message = f"The doctor could not finish {step}: {problem}"
             return Diagnosis([Finding("check-crashed", "error", message, fix)])
+        logger.debug("The doctor starts again without %s, because %s", step, problem)
         crashed[step] = problem

@@ -31,6 +31,7 @@ from xlaplug.doctor.report import Diagnosis, Examination
 from xlaplug.doctor.subjects import Subject, subjects_of
 from xlaplug.errors import Error
 from xlaplug.isolation.child import Report
+from xlaplug.log import logger
 from xlaplug.options.source import SourceKind
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.discovery import discover
@@ -144,12 +145,15 @@ class _Examiner:
             self._check(f"checking {what} of {name}", partial(function, *arguments), name)
 
         for guard in subject.guards:
-            owner = type(guard).__name__
+            owner, first = type(guard).__name__, len(self._findings)
             own_checks: list[Callable[..., Iterable[Finding]]] = []
             check(f"{owner}.doctor_checks", partial(_collect, guard, own_checks))
             for index, function in enumerate(own_checks):
                 label = getattr(function, "__name__", "<>").replace("_", " ")
                 check(f"{owner}'s check {index + 1}" if "<" in label else label, function, checkup)
+            # These checks cannot say which variable is at fault, so it may be any that is set.
+            stated = list(filter(host.getenv, settings.variables_of(guard)))
+            self._findings[first:] = [replace(x, _about=stated) for x in self._findings[first:]]
             check("the variables", settings.option_variables, guard, checkup.needed)
             if checkup.needed and subject.is_accelerator and self._packages.get("jax"):
                 check("JAX's options", settings.options_for_every_plugin, name, guard.option_schema)
@@ -181,7 +185,10 @@ class _Examiner:
 
     def _ask_jax(self, jax: JaxProbe) -> None:
         is_free = not any(subject.checkup._reason_not_to_probe for subject in self._subjects)
-        jax.release(may_start_backends=is_free and not self._has_unexamined_chips)
+        may_start = is_free and not self._has_unexamined_chips
+        if not may_start:
+            logger.debug("JAX may not start a backend, since some chips are busy or not examined.")
+        jax.release(may_start_backends=may_start)
         with_chips = [s for s in self._subjects if s.is_accelerator and s.info.chips]
         self._report(step="asking JAX")
         names = [subject.info.name for subject in with_chips]
@@ -192,7 +199,7 @@ class _Examiner:
         ]
         installed = (s for s in self._subjects if s.is_accelerator and s.checkup.library)
         if suspect := max(installed, key=lambda s: s.checkup.needed, default=None):
-            said = "\n".join(finding.message for finding in findings)
+            said = "\n".join(finding._jax_output or "" for finding in findings)
             version, caller = suspect.probed.get("api_version"), self._packages.get("jaxlib")
             self._findings += api_mismatch(said, suspect.checkup, version, caller or "JAX", None)
 
@@ -201,6 +208,7 @@ class _Examiner:
     ) -> None:
         problem = self._crashed.get(step)
         if not problem:
+            logger.debug("The doctor is %s.", step)
             self._report(step=step, is_check=True)
             self._start_clock()
             try:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
+from xlaplug.upstream import Upstream
 
 _BREAKS = ("load-failed", "initialize-failed", "client-failed", "program-failed", "jax-failed")
 
@@ -63,7 +64,7 @@ def _mend(text: str) -> list[str]:
 
 def refused_flags(variables: Iterable[str], complaint: str, by: str) -> Iterator[Finding]:
     """The flags that a dying library's last words name."""
-    if not re.search(r"flag|Couldn't interpret", complaint, re.IGNORECASE):
+    if not Upstream.BAD_FLAG.search(complaint):
         return
     for variable in variables:
         words = shell.split_flags(os.environ.get(variable, ""))
@@ -77,6 +78,7 @@ def refused_flags(variables: Iterable[str], complaint: str, by: str) -> Iterator
                 "Correct or remove it. Each plugin and release has its own flags.",
                 command=shell.export(variable, kept) if kept else shell.unset(variable),
                 explains=_BREAKS,
+                _about=[variable],
             )
 
 

@@ -1,13 +1,13 @@
 """Which backend JAX really picks, and why if that is not the accelerator."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,14 @@ from xlaplug.doctor import jax_script
 from xlaplug.doctor.flags import refused_flags
 from xlaplug.host import getenv
 from xlaplug.isolation.parent import describe_status, fatal_lines, read_answers, read_tail
+from xlaplug.log import logger
+from xlaplug.upstream import Upstream
 
 CHOOSERS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 _LIMIT = 600
+_LOGGED = ("version", "step", "backend", "devices")
+# The cache would leave files, and our debug lines would be taken for JAX's last output.
+_JAX_VARIABLES = {"JAX_ENABLE_COMPILATION_CACHE": "false", "XLAPLUG_DEBUG": "0"}
 
 
 class JaxProbe:
@@ -41,12 +46,7 @@ class JaxProbe:
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
             [*script_command(python.executable, jax_script), str(self._answers.fileno())],
-            env={
-                **os.environ,
-                **variables,
-                "JAX_ENABLE_COMPILATION_CACHE": "false",
-                "XLAPLUG_DEBUG": "0",
-            },
+            env={**os.environ, **variables, **_JAX_VARIABLES},
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
@@ -68,41 +68,48 @@ class JaxProbe:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout)
         answers, log = read_answers(self._answers), read_tail(self._log)
+        logger.debug("JAX answered %s.", {k: v for k, v in answers.items() if k in _LOGGED})
         if verbose:
             sys.stderr.write(log)
         if not answers.get("finished"):
             yield from self._failed(answers, log, timeout)
         elif "backend" in answers:
-            yield _chosen(answers, log, accelerators)
+            finding = _chosen(answers, log, accelerators)
+            yield replace(finding, _about=accelerators, _jax_output=finding._jax_output or "")
 
     def _failed(
         self, answers: dict[str, Any], log: str, timeout: float | None
     ) -> Iterator[Finding]:
         status = self._process.returncode
         last_words = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])
+        said = last_words[:_LIMIT]
         if raised := answers.get("raised"):
             # What a plugin raised as it registered is only logged, and is often the real cause.
-            failure = "\n".join([raised[:_LIMIT], *_logged_errors(log)])
+            failure = said = "\n".join([raised[:_LIMIT], *_logged_errors(log)])
         elif status is None:
             failure = f"no answer within {timeout:g} s"
         else:
-            failure = f"it {describe_status(status)}" + (last_words and f": {last_words[:_LIMIT]}")
+            failure = f"it {describe_status(status)}" + (said and f": {said}")
         yield from refused_flags(["XLA_FLAGS"], last_words if not raised else "", "jaxlib")
 
         fix, command = "Run `python -c 'import jax; jax.devices()'` for all of its output.", ""
         chooser = next(filter(getenv, CHOOSERS), None)
         step = answers.get("step", "its start")
+        platforms = []
         if chooser and step == "jax.devices()":
+            platforms = [name.strip() for name in os.environ[chooser].lower().split(",")]
             step += f", where {chooser} is {getenv(chooser)!r}"
             fix, command = (
                 "If you can do without that platform, let JAX choose:",
                 shell.unset(chooser),
             )
         message = f"JAX fails at {step}: {failure}"
-        if "version" not in answers:
-            yield self._import_failed(message, answers.get("origin"), log)
-            return
-        yield Finding("jax-failed", "error", message, fix, command=command)
+        if "version" in answers:
+            finding = Finding("jax-failed", "error", message, fix, command=command)
+        else:
+            finding = self._import_failed(message, answers.get("origin"), log)
+        died = not raised and (status is None or status < 0)
+        yield replace(finding, _about=platforms, _jax_output=said, _jax_died=died)
 
     def _import_failed(self, message: str, origin: str | None, log: str) -> Finding:
         installer = Installer(self._python, self._packages, None)
@@ -115,7 +122,7 @@ class JaxProbe:
                 "Rename that file.",
                 shlex.join(["mv", "-n", origin, f"{origin[:-3]}_.py"]),
             )
-        elif re.search("compiled using NumPy 1|_ARRAY_API not found", log):
+        elif Upstream.BUILT_FOR_NUMPY_1.search(log):
             message += (
                 f"\n{own[-1]} was built for NumPy 1, and {self._packages.get('numpy')} is here."
             )
@@ -142,10 +149,11 @@ def _chosen(answers: dict[str, Any], log: str, accelerators: Sequence[str]) -> F
             command=shell.unset(*choosers),
         )
     reasons = [error[:_LIMIT] for name, error in answers["errors"].items() if name in accelerators]
-    reasons += _logged_errors(log) or re.findall(r"^.*Falling back to.*$", log, re.MULTILINE)[:1]
+    reasons += _logged_errors(log) or Upstream.JAX_FALLBACK.find_all(log)[:1]
     if reasons:
         fix = "Run `python -c 'import jax; jax.devices()'` for all of its output."
-        return Finding("jax-not-on-accelerator", "warning", f"{passed_over}: {reasons[0]}", fix)
+        message = f"{passed_over}: {reasons[0]}"
+        return Finding("jax-not-on-accelerator", "warning", message, fix, _jax_output=reasons[0])
     if getenv("XLAPLUG_SYSROOT"):
         message = f"{passed_over}: JAX does not read XLAPLUG_SYSROOT."
         return Finding("jax-not-on-accelerator", "info", message)
@@ -159,5 +167,5 @@ def _chosen(answers: dict[str, Any], log: str, accelerators: Sequence[str]) -> F
 
 
 def _logged_errors(log: str) -> list[str]:
-    lines = re.findall(r"^[\w.]*(?:Error|Exception): .*", log, re.MULTILINE)
+    lines = Upstream.PYTHON_EXCEPTION.find_all(log)
     return [line[:_LIMIT] for line in dict.fromkeys(lines)][:3]

@@ -14,7 +14,6 @@ from xlaplug.checks.finding import Finding
 from xlaplug.coordinator.endpoint import Endpoint, endpoint_of, host_and_port, port_holder
 from xlaplug.coordinator.resolver import resolve
 from xlaplug.distributed.world import World
-from xlaplug.doctor.advice import split_advice
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 
@@ -43,8 +42,9 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
 
 
 def rank_variables(error: Error) -> Finding:
-    message, fix = split_advice(str(error), "")
-    at_fault = [x for x in ("XLA_COORDINATOR_PORT", "MASTER_ADDR") if x in message and getenv(x)]
+    at_fault = [
+        x for x in ("XLA_COORDINATOR_PORT", "MASTER_ADDR") if x == error.variable and getenv(x)
+    ]
     stated = [name for name in _RANK_VARIABLES if getenv(name)]
     command = (
         shell.unset(*at_fault or stated) if at_fault or stated else shell.export("WORLD_SIZE", 1)
@@ -52,8 +52,8 @@ def rank_variables(error: Error) -> Finding:
     return Finding(
         "rank-variables",
         "error",
-        message,
-        f"{fix} To do without them:",
+        error.summary,
+        f"{error.hint or 'Correct the variables.'} To do without them:",
         command=command,
         explains=("plugin-misconfigured", "job-not-assembled"),
     )

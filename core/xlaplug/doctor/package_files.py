@@ -102,7 +102,7 @@ class FileCheck:
                 f"{winner} in {winner.site} hides {hidden[0]} in {hidden[0].site}, since {route}.",
                 "Use the environment's own." if command else "",
                 command=command,
-                explains=(f"version-skew:{winner}", f"python-mismatch:{winner}"),
+                _explains_about={"version-skew": [winner.name], "python-mismatch": [winner.name]},
             )
 
     def _missing_files(self, package: Package) -> Iterator[Finding]:

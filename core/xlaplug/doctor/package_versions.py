@@ -94,7 +94,9 @@ class VersionCheck:
             f"JAX's packages are of different releases: {', '.join(map(str, family))}.{lines}",
             f"Bring them all to the release of {anchor}.",
             command=" && ".join(commands),
-            explains=(*_BREAKS, "package-missing:jax-"),
+            explains=_BREAKS,
+            _about=[package.name for package in family],
+            _explains_about={"package-missing": sorted(involved - {"jax", "jaxlib"})},
         )
 
     def _at(self, package: Package, version: str) -> str:
@@ -131,6 +133,7 @@ class VersionCheck:
             f"Install what {owner.name} asks for.",
             command=self._installer(targets[0]).install(pinned(owner), *wanted),
             explains=_BREAKS if JAX_FAMILY.fullmatch(owner.name) else (),
+            _about=[package.name for package in (owner, *targets)],
         )
 
     def _conflict(self, pin: Pin, rival: Pin) -> Finding:
@@ -167,6 +170,7 @@ class VersionCheck:
                 "Install it.",
                 command=self._installer(owner).install(pinned(owner), *wanted),
                 explains=(*_BREAKS, "plugin-not-installed") if is_jax else (),
+                _about=[owner.name, *(pin.target for pin in pins)],
             )
 
     def _wrong_python(self) -> Iterator[Finding]:
@@ -184,6 +188,7 @@ class VersionCheck:
                         "Check PYTHONPATH for another Python's packages, or install it afresh.",
                         command=self._installer(package).install(package.name, upgrade=True),
                         explains=_BREAKS,
+                        _about=[package.name],
                     )
 
     def _installer(self, like: Package) -> Installer:

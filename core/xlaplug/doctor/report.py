@@ -41,7 +41,8 @@ class Diagnosis:
     def as_document(self) -> dict[str, Any]:
         document = asdict(self)
         for finding in document["findings"]:
-            del finding["explains"]
+            for name in [name for name in finding if name == "explains" or name.startswith("_")]:
+                del finding[name]
             finding["fix"] = "\n".join(filter(None, (finding["fix"], finding["command"])))
         return document
 

@@ -8,7 +8,6 @@ from difflib import get_close_matches
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
-from xlaplug.doctor.advice import split_advice
 from xlaplug.doctor.causes import ON_JAX
 from xlaplug.errors import Error
 from xlaplug.host import getenv
@@ -40,10 +39,11 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
                 yield Finding(
                     "setting-malformed",
                     "error" if needed else "warning",
-                    split_advice(str(error), "")[0],
+                    error.summary,
                     "Correct it, or go back to the default.",
                     command=shell.unset(name),
                     explains=("plugin-misconfigured", *ON_JAX),
+                    _about=[name],
                 )
         winner, *losers = values or [""]
         # A variable of flags holds other settings too.
@@ -59,6 +59,7 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
                 "Keep one.",
                 command=shell.unset(*losers),
                 explains=ON_JAX,
+                _about=[winner, *losers],
             )
 
 
@@ -77,14 +78,18 @@ def options_for_every_plugin(name: str, schema: Sequence[Option]) -> Iterator[Fi
             "Leave that out, or start only the plugin that it is for with JAX_PLATFORMS.",
             command=shell.export(_JAX_OPTIONS, kept) if kept else shell.unset(_JAX_OPTIONS),
             explains=ON_JAX,
+            _about=[_JAX_OPTIONS],
         )
 
 
+def variables_of(plugin: DevicePlugin) -> list[str]:
+    """Return the names of all the variables that a plugin's class declares."""
+    of_options = (name for option in plugin.option_schema for name in option._variables)
+    return [*plugin.flag_variables, *plugin.other_variables, *of_options]
+
+
 def misspellings(plugins: dict[str, DevicePlugin | None]) -> Iterator[Finding]:
-    known = set(_KNOWN)
-    for plugin in filter(None, plugins.values()):
-        known |= {*plugin.flag_variables, *plugin.other_variables}
-        known |= {name for option in plugin.option_schema for name in option._variables}
+    known = set(_KNOWN).union(*map(variables_of, filter(None, plugins.values())))
     prefixes = tuple(map(variable_name, plugins))
     for name in sorted(os.environ.keys() - known):
         if name.startswith(prefixes) or not re.fullmatch(r"[A-Za-z]\w*", name) or not getenv(name):

@@ -17,6 +17,12 @@ from reporting.step import Shell, StepFailedError
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[2]
 _SIMULATED_GPU = "NVIDIA Simulated GPU"
+_RUN_WITHOUT_CHECKING = """
+import numpy as np, xlaplug
+from xlaplug.programs.self_test import SELF_TEST
+client = xlaplug.create_client("cuda")
+np.asarray(client.compile(SELF_TEST, cache=False)(client.put(np.ones(8, np.float32)))[0])
+"""
 
 
 class Work:
@@ -86,9 +92,11 @@ class Work:
             return "It found no error."
         shell.run("xlaplug", "doctor", "cuda", allow=(0, 1))
         findings = shell.ask("xlaplug", "doctor", "cuda", "--json")["findings"]
-        errors = [x["message"] for x in findings if x["severity"] == "error"]
-        if unexpected := [error for error in errors if "gave a wrong answer" not in error]:
-            raise StepFailedError(" ".join(unexpected))
+        errors = [x for x in findings if x["severity"] == "error" and x["id"] != "program-failed"]
+        if errors:
+            raise StepFailedError(" ".join(error["message"] for error in errors))
+        # If the doctor's program runs here, then only its answer can have been wrong.
+        shell.run(self._python, "-c", _RUN_WITHOUT_CHECKING)
         return "It found no error apart from the simulated GPU's wrong answer."
 
     def check(self, shell: Shell) -> str:
