@@ -30,6 +30,7 @@ from xlaplug.checks import Finding, shell
 {checks}
 class Plugin(xlaplug.DevicePlugin):
     priority = 0
+    is_accelerator = False
     library_path = lambda self: {cpu_library!r}
     doctor_checks = lambda self: [{", ".join(f"check{i}" for i in range(len(bodies)))}]
 """,
