@@ -139,6 +139,11 @@ class Coordinator:
         succeeded = isinstance(failure, SystemExit) and failure.code in (None, 0)
         self._close(None if succeeded else failure)
 
+    def _share_client(self) -> tuple[object, str]:
+        """Stay open until the process exits, and return jaxlib's client and the address."""
+        self._lasts_until_exit = True
+        return self._membership._engine.client, str(self._membership.terms.endpoint)
+
     def _check_ranks(self) -> None:
         """Unlike `check`, this allows a closed coordinator, which a running program may outlive."""
         if isinstance(self._membership.fault or self._membership.ending, errors.RankFailedError):
