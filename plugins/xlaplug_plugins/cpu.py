@@ -52,7 +52,9 @@ class CpuPlugin(DevicePlugin):
         for library in host.find_installed("xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"):
             return str(library)
         raise errors.NotFoundError(
-            "The CPU plugin's library is not installed.", hint="Run: pip install xla-cpu-pjrt"
+            "The CPU plugin's library is not installed.",
+            hint="Run: pip install xla-cpu-pjrt",
+            requirement="xla-cpu-pjrt",
         )
 
     def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:

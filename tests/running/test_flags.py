@@ -7,7 +7,7 @@ REFUSED_THEN_RUN = f"""
 try:
     xlaplug.create_client("cpu").compile({DOUBLE!r})
 except xlaplug.errors.InvalidArgumentError as error:
-    print(error)
+    print(error.variable, error._upstream)
 del os.environ["XLA_FLAGS"]
 print(np.asarray(xlaplug.create_client("cpu").compile({DOUBLE!r})(np.ones(8, "f"))[0]).sum())
 """
@@ -23,6 +23,7 @@ print(np.asarray(xlaplug.create_client("cpu").compile({DOUBLE!r})(np.ones(8, "f"
 )
 def test_a_bad_flag_is_an_error_and_the_process_carries_on(flags, cause):
     result = run_python(REFUSED_THEN_RUN, XLA_FLAGS=flags)
+    assert result.stdout.startswith("XLA_FLAGS ")
     assert cause in result.stdout
     assert result.stdout.endswith("16.0\n")
 

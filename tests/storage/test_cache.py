@@ -124,3 +124,18 @@ def test_sizes(monkeypatch):
     for wrong in (0, -1, "lots", "_"):
         with pytest.raises(errors.InvalidArgumentError, match="500MB"):
             CompileCache(size=wrong)
+    monkeypatch.setenv("XLAPLUG_CACHE_SIZE", "lots")
+    with pytest.raises(errors.InvalidArgumentError) as raised:
+        CompileCache()
+    assert raised.value.variable == "XLAPLUG_CACHE_SIZE"
+
+
+def test_hits_and_misses_are_logged(cache, caplog, cpu_library):
+    with caplog.at_level("DEBUG", "xlaplug"):
+        client = xlaplug.create_client("cpu", {"cpu_device_count": 2})
+        for _ in range(2):
+            client.compile(DOUBLE, cache=cache)
+    loaded, created, miss, hit = caplog.messages[-4:]
+    assert loaded.startswith(f"Loaded {cpu_library}")
+    assert created == "Created a client of cpu with 2 device(s)."
+    assert miss.replace("does not have", "has") == hit != miss

@@ -76,7 +76,8 @@ def consume(
         if copy is False:
             raise SharingError(
                 f"The array does not start at a multiple of {alignment} bytes, as programs on this "
-                "device require. Clone it first, or leave copy=False out."
+                "device require.",
+                hint="Clone it first, or leave copy=False out.",
             )
         copy = True
     buffer = transfers.put(view, places, device or home, copy)
@@ -100,4 +101,4 @@ def _capsule(array: Any, stream: int | None) -> object:
     except Error:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError) as failure:
-        raise SharingError(f"The array's library will not lend it: {failure}") from failure
+        raise SharingError(f"The array's library cannot export it: {failure}") from failure

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from xlaplug import _native
 from xlaplug.errors import InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
+from xlaplug.log import logger
 from xlaplug.options.resolution import Setting, values_of
 from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
@@ -65,6 +66,7 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
             variables=_UNOBSERVED,
         )
 
+    logger.debug("Trying %s in a child process.", " and ".join(name for name, _ in flags))
     try:
         outcome = attempt(without=())
         complaint = " ".join(fatal_lines(outcome.log))

@@ -57,7 +57,8 @@ def as_argument(value: object, wanted: ArrayType | None, subject: str) -> NDArra
     types = set(map(type, _leaves(value)))
     if Buffer in types:
         raise InvalidArgumentError(
-            f"{subject} is a {type(value).__name__} of buffers. Unpack it, as in exe(*results)."
+            f"{subject} is a {type(value).__name__} of buffers.",
+            hint="Unpack it, as in exe(*results).",
         )
     if wanted is None or not types <= set(_KINDS[: _KINDS.index(_kind(wanted)) + 1]):
         return as_array(value, subject)

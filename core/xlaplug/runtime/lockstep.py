@@ -32,8 +32,8 @@ def wait_for_all(buffers: Sequence[Buffer], timeout: float | None = None) -> Non
                 other.block_until_ready()
             if time.monotonic() >= end:
                 raise DeadlineExceededError(
-                    f"Device {buffer.device.id} was not ready within {timeout:g} s. The work goes "
-                    "on; wait again, or allow it longer."
+                    f"Device {buffer.device.id} was not ready within {timeout:g} s.",
+                    hint="The work continues. Wait again, or give a longer timeout.",
                 )
 
 

@@ -56,7 +56,10 @@ class Places:
         if devices is None:
             return () if device is None else (self.device(device),)
         if device is not None or not isinstance(devices, Iterable):
-            raise InvalidArgumentError("Give either one device as device, or a list as devices.")
+            raise InvalidArgumentError(
+                f"Got device={device!r} and devices={devices!r}.",
+                hint="Give either one device as device, or a list as devices.",
+            )
         listed = tuple(map(self._device_of_job if may_span else self.device, devices))
         if not listed or len(set(listed)) != len(listed):
             raise InvalidArgumentError(

@@ -7,6 +7,7 @@ import xlaplug
 from xlaplug import _native
 from xlaplug._native import Device
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from xlaplug.log import logger
 from xlaplug.options.resolution import values_of
 from xlaplug.programs import compile_options
 from xlaplug.programs.compile_options import Spread
@@ -40,18 +41,19 @@ class ProgramLoader:
         try:
             key = self._key(request, cache, wanted)
         except (FailedPreconditionError, UnimplementedError) as failure:
-            cache._warn(str(failure).rstrip("."))
+            cache._warn(str(failure))
             return self._compile(request, wanted)
         if entry := cache._get(key):
             with suppress(Error):
-                return self.load(read_manifest(entry[0]), entry[1], wanted)._replace(
-                    from_cache=True
-                )
+                loaded = self.load(read_manifest(entry[0]), entry[1], wanted)
+                logger.debug("The compile cache %s has the program %s.", cache.folder, key)
+                return loaded._replace(from_cache=True)
+        logger.debug("The compile cache %s does not have the program %s.", cache.folder, key)
         loaded = self._compile(request, wanted)
         try:
             cache._put(key, loaded.manifest.as_header(), loaded.native.compiled().serialize())
         except Error as failure:
-            cache._warn(str(failure).rstrip("."))
+            cache._warn(str(failure))
         return loaded
 
     def load(self, manifest: Manifest, payload: bytes, wanted: tuple[Device, ...]) -> Loaded:

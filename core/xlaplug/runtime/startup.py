@@ -8,6 +8,7 @@ from typing import Any
 from xlaplug import _native
 from xlaplug.distributed.stores import LoneStore, as_store
 from xlaplug.errors import Error, FailedPreconditionError, RankFailedError
+from xlaplug.log import logger
 from xlaplug.options.resolution import Layer, Setting, layer_of, values_of
 from xlaplug.options.source import CALL, Source, SourceKind
 from xlaplug.plugins.choice import Choice
@@ -81,7 +82,9 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
 
 def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
     check_flags(choice, settings)
-    return _native.load_library(os.fsencode(choice.library))
+    library = _native.load_library(os.fsencode(choice.library))
+    logger.debug("Loaded %s, which has PJRT API %d.%d.", choice.library, *library.api_version)
+    return library
 
 
 def connect(
@@ -114,6 +117,7 @@ def connect(
         sent = _listed(settings)
         raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
     _first_values.update(shared)
+    logger.debug("Created a client of %s with %d device(s).", choice.name, len(client.devices))
     return client
 
 
@@ -136,6 +140,7 @@ def _process_wide(choice: Choice, settings: Mapping[str, Setting]) -> dict[tuple
                 f"The library keeps {key[1]}={first!r} from this process's first client, and "
                 f"would ignore {value!r}.",
                 hint="Use one client for all of the work, or another process.",
+                options=[key[1]],
             )
     return {**wanted}
 

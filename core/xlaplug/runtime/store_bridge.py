@@ -16,6 +16,8 @@ _T = TypeVar("_T")
 # A PJRT status, the value or the error's text, and the rank whose failure the error is.
 _Answer: TypeAlias = tuple[int, bytes, int | None]
 _NO_VALUE: _Answer = (errors.NotFoundError.code, b"The key has no value.", None)
+# XLA may change the status of a store's error and keep only its text, so this tag identifies it.
+_TAG = "[xlaplug-store] "
 
 _lock = threading.Lock()
 _clients_by_store: dict[int, Counter[str]] = {}
@@ -74,10 +76,13 @@ class StoreBridge:
         except errors.Error as error:
             if not (cause := self._failure):
                 raise
-            # The store's own error keeps its class, and the rank that it names.
-            if str(cause) in str(error) or isinstance(cause, errors.RankFailedError):
+            # The store's error is raised itself, since the plugin's copy has lost its fields.
+            if _TAG in (error._upstream or error.summary) or isinstance(
+                cause, errors.RankFailedError
+            ):
                 raise cause from cause.__cause__
-            raise error._with_context(detail=f"Before that, the store failed: {cause}") from cause
+            detail = f"Before that, the store failed: {cause.summary}"
+            raise error._with_context(detail=detail, hint=cause.hint or "") from cause
 
     def _answer(self, method: str, key: bytes, ask: Callable[[bytes], object]) -> _Answer:
         try:
@@ -95,7 +100,8 @@ class StoreBridge:
             error = _as_error(failure, method, key)
             self._failure = self._failure or error
             rank = error.rank if isinstance(error, errors.RankFailedError) else None
-            return error.code, str(error).encode(errors="backslashreplace"), rank
+            text = _TAG + str(error) if rank is None else str(error)
+            return error.code, text.encode(errors="backslashreplace"), rank
 
 
 def _as_error(failure: Exception, method: str, key: bytes) -> errors.Error:

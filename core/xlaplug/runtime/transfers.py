@@ -40,9 +40,7 @@ def put(value: object, places: Places, target: Device | Memory | None, copy: boo
     array = as_array(value, "The value", copy=False)
     buffer = _native.share(array, device, memory)
     if array.size and not _shares(buffer, array):
-        raise SharingError(
-            f"The array cannot be used in place: {_obstacle(array)}, or let it be copied."
-        )
+        raise _cannot_share(array)
     return buffer
 
 
@@ -67,9 +65,14 @@ def _shares(buffer: Buffer, array: NDArray[Any]) -> bool:
         return False
 
 
-def _obstacle(array: NDArray[Any]) -> str:
+def _cannot_share(array: NDArray[Any]) -> SharingError:
     if not array.flags.c_contiguous or not array.dtype.isnative:
-        return "it is not in row-major order and native byte order. Make it so"
-    if array.ctypes.data % ALIGNMENT:
-        return f"it does not start at a multiple of {ALIGNMENT} bytes. Make it with xlaplug.empty"
-    return "this device does not compute on such arrays in host memory. Use a CPU device"
+        cause, fix = "it is not in row-major order and native byte order", "Convert it"
+    elif array.ctypes.data % ALIGNMENT:
+        cause = f"it does not start at a multiple of {ALIGNMENT} bytes"
+        fix = "Make it with xlaplug.empty"
+    else:
+        cause, fix = "this device cannot compute on such arrays in host memory", "Use a CPU device"
+    return SharingError(
+        f"The array cannot be used in place: {cause}.", hint=f"{fix}, or let it be copied."
+    )

@@ -15,7 +15,7 @@ from xlaplug.files import checked_path, why_not_written
 from xlaplug.storage import container
 from xlaplug.text import setting, shown, unquote
 
-_DEFAULT_SIZE = "2GiB"
+_SIZE_VARIABLE = "XLAPLUG_CACHE_SIZE"
 _ABANDONED_AFTER = 3600
 _ELSEWHERE = "choose another folder with XLAPLUG_CACHE_DIR or `cache`"
 
@@ -40,13 +40,9 @@ class CompileCache:
             )
         self._top = Path(os.path.abspath(checked_path(folder)))
         if size is None:
-            self._size = _read_size(
-                setting("XLAPLUG_CACHE_SIZE") or _DEFAULT_SIZE, "XLAPLUG_CACHE_SIZE"
-            )
+            self._size = _parse_size(setting(_SIZE_VARIABLE) or "2GiB", _SIZE_VARIABLE)
         else:
-            self._size = _read_size(
-                shown(size) if isinstance(size, int) else str(size), "The cache's size"
-            )
+            self._size = _parse_size(shown(size) if isinstance(size, int) else str(size))
 
     @property
     def folder(self) -> Path:
@@ -72,7 +68,7 @@ class CompileCache:
     def _put(self, key: str, header: Mapping[str, Any], payload: bytes) -> None:
         data = container.pack({**header, "key": key}, payload)
         if len(data) > self._size:
-            self._warn(f"a program takes {len(data)} bytes, and the cache's size is {self._size}")
+            self._warn(f"The program has {len(data)} bytes, and the cache's size is {self._size}.")
             return
         try:
             for folder in (self._top, self.folder):
@@ -81,13 +77,13 @@ class CompileCache:
             container.write_atomically(self.folder / f"{key}.entry", data, 0o600)
             self._trim()
         except OSError as failure:
-            self._warn(why_not_written(failure, _ELSEWHERE).removesuffix("."))
+            self._warn(why_not_written(failure, _ELSEWHERE))
 
     def _check_private(self) -> None:
         """An entry is machine code, so whoever can write one can run code as this user."""
         found = self.folder.lstat()
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
-            raise PermissionError("it is not private to this user, so remove it")
+            raise PermissionError("The folder is not private to this user, so remove it")
 
     def _trim(self) -> None:
         """Drops what was used longest ago. Other processes may be doing the same."""
@@ -107,8 +103,8 @@ class CompileCache:
 
     def _warn(self, reason: str) -> None:
         warnings.warn(
-            f"Nothing was stored in the compile cache {self.folder}: {reason}. The program will be "
-            "compiled again next time.",
+            f"The program was not stored in the compile cache {self.folder}, so it will be "
+            f"compiled again next time. {reason}",
             stacklevel=1,
         )
 
@@ -127,12 +123,14 @@ def cache_for(spec: CacheSpec) -> CompileCache | None:
     return spec if isinstance(spec, CompileCache) else CompileCache(spec)
 
 
-def _read_size(text: str, subject: str) -> int:
+def _parse_size(text: str, variable: str | None = None) -> int:
     size = re.fullmatch(r"([\d_]{1,30}(?:\.\d*+)?)\s*+([kmgt]?)(i?)b?", unquote(text).lower())
     with suppress(ValueError):
         unit = size and (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
         if size and unit and (count := round(float(size[1]) * unit)):
             return int(count)
     raise InvalidArgumentError(
-        f"{subject} is {shown(text)}.", hint="Give bytes above 0, as in 500MB or 2GiB."
+        f"{variable or 'The cache size'} is {shown(text)}.",
+        hint="Give a number of bytes above 0, as in 500MB or 2GiB.",
+        variable=variable,
     )

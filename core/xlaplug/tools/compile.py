@@ -1,7 +1,6 @@
 """Compiles a program file and reports what it would need."""
 
 import os
-import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,9 +16,9 @@ from xlaplug.programs.cost import estimate_flops
 from xlaplug.programs.request import Request, prepare, read_request
 from xlaplug.runtime import Client, CompiledProgram, Topology, startup
 from xlaplug.tools.request import command_line_layer
+from xlaplug.upstream import Upstream
 
 _TOO_LARGE = "Shard it over more devices, donate arguments, or choose a larger device."
-_NOT_A_BOOL = re.compile(r"While setting option (\w+), .{0,20} is not a valid bool")
 
 
 def compile_file(
@@ -71,7 +70,7 @@ def compile_file(
         compiled.save(output)
         report(file=os.path.abspath(os.path.expanduser(output)))
     if fits is False:
-        raise ResourceExhaustedError(f"The program does not fit. {_TOO_LARGE}")
+        raise ResourceExhaustedError("The program does not fit.", hint=_TOO_LARGE)
 
 
 def _compile(
@@ -83,7 +82,7 @@ def _compile(
         try:
             return target.compile(request.code, **{**settings, "flags": flags})
         except Error as refusal:
-            named = _NOT_A_BOOL.search(str(refusal))
+            named = Upstream.OPTION_NOT_A_BOOL.search(refusal._upstream or refusal.summary)
             if not named or not isinstance(text := flags.get(named[1]), str):
                 raise
             try:
