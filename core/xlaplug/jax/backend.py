@@ -64,11 +64,10 @@ def join_job() -> Coordinator:
 def _lend(coordinator: Coordinator) -> None:
     global _joined
     _joined = coordinator
-    coordinator._lasts_until_exit = True
-    membership, world = coordinator._membership, coordinator.world
-    address = str(membership.terms.endpoint)
+    world = coordinator.world
+    client, address = coordinator._share_client()
     logger.debug("JAX joins the job at %s as rank %d of %d.", address, world.rank, world.size)
-    internals.set_job(membership._engine.client, world.rank, world.size, address)
+    internals.set_job(client, world.rank, world.size, address)
 
 
 def _share_out_chips(world: World) -> None:
