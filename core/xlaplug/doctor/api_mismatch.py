@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator
 
-from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.packages import Package
 from xlaplug.doctor.causes import ON_JAX
+from xlaplug.doctor.subjects import Subject
 from xlaplug.upstream import Upstream
 
 
 def api_mismatch(
-    upstream_text: str | None,
-    checkup: Checkup,
-    plugin_version: str | None,
-    caller: Package | str,
-    caller_version: str | None,
+    upstream_text: str, subject: Subject, caller: Package | str, caller_version: str | None = None
 ) -> Iterator[Finding]:
     if not (refusal := Upstream.API_MISMATCH.search(upstream_text)):
         return
+    checkup, plugin_version = subject.checkup, subject.probed.get("api_version")
     stated = Upstream.FRAMEWORK_API_VERSION.search(upstream_text)
     caller_version = caller_version or (stated and stated[1])
     owner = checkup._packages.owner_of(checkup.library) if checkup.library else None
@@ -31,8 +28,5 @@ def api_mismatch(
         + (f". They disagree on the size of {refusal[1]}." if refusal[1] else "."),
         "Use releases of the two from the same time.",
         command=checkup.installer(owner).install(*names, upgrade=True) if names else "",
-        explains=(
-            *("initialize-failed", "client-failed", "program-failed"),
-            *ON_JAX,
-        ),
+        explains=("initialize-failed", "client-failed", "program-failed", *ON_JAX),
     )

@@ -13,17 +13,16 @@ from typing import Any
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
-from xlaplug.checks.installer import Installer
-from xlaplug.checks.interpreter import Interpreter, script_command
-from xlaplug.checks.packages import Packages
+from xlaplug.checks.interpreter import script_command
 from xlaplug.doctor import jax_script
 from xlaplug.doctor.flags import refused_flags
+from xlaplug.doctor.inventory import Inventory
+from xlaplug.doctor.settings import CHOOSERS
 from xlaplug.host import getenv
 from xlaplug.isolation.parent import describe_status, fatal_lines, read_answers, read_tail
 from xlaplug.log import logger
 from xlaplug.upstream import Upstream
 
-CHOOSERS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 _LIMIT = 600
 _LOGGED = ("version", "step", "backend", "devices")
 # The cache would leave files, and our debug lines would be taken for JAX's last output.
@@ -34,18 +33,14 @@ class JaxProbe:
     """Starts importing JAX at once, since that takes longer than all the other checks."""
 
     def __init__(
-        self,
-        python: Interpreter,
-        packages: Packages,
-        variables: Mapping[str, str],
-        stack: ExitStack,
+        self, inventory: Inventory, variables: Mapping[str, str], stack: ExitStack
     ) -> None:
-        self._python = python
-        self._packages = packages
+        self._packages, self._installer = inventory.packages, inventory.installer
         self._answers = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        command = script_command(inventory.python.executable, jax_script)
         self._process = subprocess.Popen(
-            [*script_command(python.executable, jax_script), str(self._answers.fileno())],
+            [*command, str(self._answers.fileno())],
             env={**os.environ, **variables, **_JAX_VARIABLES},
             stdin=subprocess.PIPE,
             stdout=self._log,
@@ -112,7 +107,7 @@ class JaxProbe:
         yield replace(finding, _about=platforms, _jax_output=said, _jax_died=died)
 
     def _import_failed(self, message: str, origin: str | None, log: str) -> Finding:
-        installer = Installer(self._python, self._packages, None)
+        installer = self._installer()
         own = [package for package in self._packages if package.name in ("jax", "jaxlib")]
         fix, command = "If that names no other package, reinstall JAX.", installer.reinstall(*own)
         is_installed = origin and self._packages.owner_of(Path(origin))

@@ -11,6 +11,8 @@ from xlaplug import host
 from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.elf import SHARED_WITH_JAXLIB, demangle, read_elf
 from xlaplug.checks.finding import Finding, some_of
+from xlaplug.checks.interpreter import Interpreter
+from xlaplug.checks.loader import Loader
 
 _NAMES = {"4absl": "absl", "6google8protobuf": "protobuf", "4llvm": "LLVM", "4mlir": "MLIR"}
 
@@ -48,6 +50,16 @@ def processor() -> Iterator[Finding]:
             "an aarch64 image. Otherwise build from source without AVX.",
             explains=("jax-import-failed", "load-failed", "initialize-failed", "program-failed"),
         )
+
+
+def search_path_of(python: Interpreter) -> dict[str, str]:
+    """Return the variables that make a probe search for libraries as another Python would."""
+    if not python.is_foreign:
+        return {}
+    # Conda's Python has an RPATH, which also applies to the libraries that a plugin needs.
+    loader = Loader(python)
+    folders = [x for x, step in loader._folders(loader._program) if step != "RUNPATH"]
+    return {"LD_LIBRARY_PATH": ":".join(folders)} if folders else {}
 
 
 def resolved(checkup: Checkup) -> list[dict[str, Any]]:

@@ -138,10 +138,7 @@ def _failure(subject: Subject, outcome: Outcome, error: Error) -> Iterator[Findi
     if outcome.died or error.variable in variables:
         yield from refused_flags(variables, said, name)
     caller = f"xlaplug {xlaplug.__version__}"
-    versions = report.get("api_version"), report.get("own_api_version")
-    yield from api_mismatch(
-        said, subject.checkup, versions[0], caller, versions[1]
-    )
+    yield from api_mismatch(said, subject, caller, report.get("own_api_version"))
 
     fallback = "Check its driver, hardware and options; --verbose shows all of the plugin's output."
     message = error.summary

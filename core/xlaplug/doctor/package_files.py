@@ -9,11 +9,10 @@ from pathlib import Path
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding, some_of
-from xlaplug.checks.installer import Installer
-from xlaplug.checks.interpreter import Interpreter
-from xlaplug.checks.packages import Package, Packages
+from xlaplug.checks.packages import Package
 from xlaplug.doctor.causes import ON_JAX_AND_ITS_IMPORT
-from xlaplug.doctor.pins import JAX_FAMILY, Scope
+from xlaplug.doctor.inventory import Inventory
+from xlaplug.doctor.pins import JAX_FAMILY
 
 # Images are often stripped of headers, tests and bytecode, to no harm.
 _ESSENTIAL = re.compile(
@@ -28,11 +27,10 @@ _BREAKS_RUNTIME = (
 
 
 class FileCheck:
-    def __init__(self, python: Interpreter, packages: Packages, scope: Scope) -> None:
-        self._python = python
-        self._packages = packages
-        self._scope = scope
-        self._related = [package for package in packages if scope.includes(package.name)]
+    def __init__(self, inventory: Inventory) -> None:
+        self._python, self._installer = inventory.python, inventory.installer
+        self._packages, self._scope = inventory.packages, inventory.scope
+        self._related = [x for x in self._packages if self._scope.includes(x.name)]
 
     def __call__(self) -> Iterator[Finding]:
         yield from self._leftovers()
@@ -169,6 +167,3 @@ class FileCheck:
                 "Move it aside, and reinstall the package.",
                 command=command,
             )
-
-    def _installer(self, like: Package) -> Installer:
-        return Installer(self._python, self._packages, like)

@@ -7,11 +7,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from xlaplug.checks.finding import Finding, Severity, some_of
-from xlaplug.checks.installer import Installer, pinned
-from xlaplug.checks.interpreter import Interpreter
-from xlaplug.checks.packages import Package, Packages
+from xlaplug.checks.installer import pinned
+from xlaplug.checks.packages import Package
 from xlaplug.doctor.causes import ON_JAX_AND_ITS_IMPORT
-from xlaplug.doctor.pins import JAX_FAMILY, Pin, Scope, can_all_hold, pins_of
+from xlaplug.doctor.inventory import Inventory
+from xlaplug.doctor.pins import JAX_FAMILY, Pin, can_all_hold, pins_of
 
 _BREAKS = (*ON_JAX_AND_ITS_IMPORT, "api-mismatch")
 # One old framework can disappoint hundreds of packages.
@@ -19,10 +19,9 @@ _PINS_TOLD = 25
 
 
 class VersionCheck:
-    def __init__(self, python: Interpreter, packages: Packages, scope: Scope) -> None:
-        self._python = python
-        self._packages = packages
-        self._scope = scope
+    def __init__(self, inventory: Inventory) -> None:
+        self._python, self._installer = inventory.python, inventory.installer
+        self._packages, self._scope = inventory.packages, inventory.scope
         self._pins: list[Pin] = []
 
     def __call__(self) -> Iterator[Finding]:
@@ -190,9 +189,6 @@ class VersionCheck:
                         explains=_BREAKS,
                         _about=[package.name],
                     )
-
-    def _installer(self, like: Package) -> Installer:
-        return Installer(self._python, self._packages, like)
 
 
 def _is_within_jax(pin: Pin) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -12,12 +12,12 @@ from xlaplug.doctor.causes import ON_JAX
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 from xlaplug.options.resolution import variable_name
-from xlaplug.options.schema import Option
 from xlaplug.plugins.base import DevicePlugin
 
+CHOOSERS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 _JAX_OPTIONS = "JAX_PJRT_CLIENT_CREATE_OPTIONS"
 _KNOWN = (
-    *("JAX_PLATFORMS", "JAX_PLATFORM_NAME", _JAX_OPTIONS, "XLA_FLAGS", "PJRT_DEVICE"),
+    *(*CHOOSERS, _JAX_OPTIONS, "XLA_FLAGS", "PJRT_DEVICE"),
     *("PJRT_LIBRARY_PATH", "PJRT_NAMES_AND_LIBRARY_PATHS", "XLA_COORDINATOR_PORT"),
     *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT", "XLAPLUG_SYSROOT", "XLAPLUG_JOB_ID"),
     *("XLAPLUG_COORDINATOR_TIMEOUT", "XLAPLUG_COORDINATOR_LINK_TIMEOUT"),
@@ -63,9 +63,9 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
             )
 
 
-def options_for_every_plugin(name: str, schema: Sequence[Option]) -> Iterator[Finding]:
+def jax_options(name: str, plugin: DevicePlugin) -> Iterator[Finding]:
     entries = [entry for entry in (getenv(_JAX_OPTIONS) or "").split(";") if entry]
-    accepted = [option.name for option in schema]
+    accepted = [option.name for option in plugin.option_schema]
     refused = [x for x in entries if x.count(":") != 1 or x.partition(":")[0] not in accepted]
     if accepted and refused:
         kept = ";".join(entry for entry in entries if entry not in refused)

@@ -9,7 +9,7 @@ from typing import Any
 from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Packages
-from xlaplug.doctor.jax_backend import CHOOSERS
+from xlaplug.doctor.settings import CHOOSERS
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 from xlaplug.options.resolution import Setting, values_of
