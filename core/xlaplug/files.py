@@ -136,11 +136,14 @@ def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
 
 def why_not_written(failure: OSError, otherwise: str) -> str:
     """The cause and the next step. `otherwise` says how to choose another place."""
+    return f"{failure.strerror or failure}. {write_hint(failure, otherwise)}"
+
+
+def write_hint(failure: OSError, otherwise: str) -> str:
     remedy = {
         errno.ENOSPC: "Free some space",
         errno.EDQUOT: "Free some of your quota",
         errno.EBUSY: "If the file is mounted into a container, mount its folder instead",
         errno.EFBIG: "Raise `ulimit -f`",
     }.get(failure.errno or 0)
-    step = f"{remedy}, or {otherwise}" if remedy else otherwise[0].upper() + otherwise[1:]
-    return f"{failure.strerror or failure}. {step}."
+    return f"{remedy}, or {otherwise}." if remedy else f"{otherwise[0].upper()}{otherwise[1:]}."
