@@ -103,6 +103,10 @@ def shardings(data):
     return annotations.read(data.decode(errors="replace"), {"a": 2, "b": 2})
 
 
+def plugin_error(message):
+    return xlaplug.Error(message)._quoting(message)
+
+
 def roll_call(data):
     lines, messages = wire.Lines(16 << 20), []
     with suppress(wire.GarbledError):
@@ -219,7 +223,7 @@ READERS = {
     "hlo_proto": Reader(hlo_proto, [hlo_module([hlo_shape(11, [2, 3]), hlo_shape(1, [])])]),
     "shardings": Reader(shardings, [SHARDY, GSPMD]),
     "refusals": Reader(
-        lambda data: diagnostics.explain(xlaplug.Error(data.decode(errors="replace"))),
+        lambda data: diagnostics.explain(plugin_error(data.decode(errors="replace"))),
         [b"error: 'dynamic_pad' op x\na: note: see current operation: b\n %0 = c\n"],
     ),
     "roll_call": Reader(

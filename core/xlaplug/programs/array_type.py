@@ -65,6 +65,7 @@ class ArrayType(NamedTuple):
             raise FailedPreconditionError(
                 f"The installed ml_dtypes has no {self.dtype_name}.",
                 hint="Upgrade it: pip install -U ml_dtypes",
+                requirement="ml_dtypes",
             )
         dtype: np.dtype[Any] = np.dtype(scalar)
         return dtype

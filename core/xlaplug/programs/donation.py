@@ -26,6 +26,6 @@ def in_stablehlo(code: bytes, parameters: Collection[int]) -> bytes:
 def _check_exist(parameters: Collection[int], count: int) -> None:
     if max(parameters) >= count:
         raise InvalidArgumentError(
-            f"donate names parameter {max(parameters)}, but the program's main declares {count}. "
-            "They are numbered from 0."
+            f"donate names parameter {max(parameters)}, but the program's main declares {count}.",
+            hint="Count the parameters from 0.",
         )

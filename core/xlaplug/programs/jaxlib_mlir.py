@@ -9,6 +9,7 @@ from typing import Any
 
 from xlaplug.errors import Error, FailedPreconditionError
 from xlaplug.imports import import_jaxlib
+from xlaplug.upstream import Upstream
 
 # jaxlib takes a version beyond its own to mean its own.
 _NEWEST = "9999.0.0"
@@ -42,7 +43,7 @@ def serialize(code: bytes, version: str) -> bytes:
     try:
         return _serialize(code, version)
     except FailedPreconditionError as failure:
-        if "vhlo.fma_v1" not in str(failure).partition("explicitly marked illegal")[0]:
+        if not Upstream.NO_FUSED_MULTIPLY_ADD.search(failure._upstream):
             raise
     converted = _serialize(_split_fused_multiply_adds(code), version)
     warnings.warn(
@@ -105,4 +106,5 @@ def using_jaxlib() -> Iterator[None]:
     except (ImportError, AttributeError) as failure:
         raise FailedPreconditionError(f"jaxlib is missing or unusable ({failure})") from None
     except (RuntimeError, ValueError, TypeError) as failure:
-        raise FailedPreconditionError(str(failure).strip()) from None
+        message = str(failure).strip()
+        raise FailedPreconditionError(message)._quoting(message) from None

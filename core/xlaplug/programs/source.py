@@ -59,8 +59,8 @@ def _clean_text(code: bytes) -> bytes:
         )
     if b"\0" in code:
         raise InvalidArgumentError(
-            "The program is binary data, but not StableHLO bytecode or a whole HloModuleProto. "
-            f"From JAX, pass {_LOWERING} or an export's mlir_module_serialized. A saved executable "
-            "goes to `xlaplug run` or client.load."
+            "The program is binary data, but not StableHLO bytecode or a whole HloModuleProto.",
+            hint=f"From JAX, pass {_LOWERING} or an export's mlir_module_serialized. Pass a saved "
+            "executable to `xlaplug run` or client.load.",
         )
     return code

@@ -1,67 +1,72 @@
-"""Brings a program within the StableHLO versions that a plugin reads."""
+"""Converts a program to a StableHLO version that the plugin reads."""
 
-import re
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar
 
 from xlaplug.errors import Error, FailedPreconditionError
+from xlaplug.log import logger
 from xlaplug.programs import jaxlib_mlir
-from xlaplug.programs.diagnostics import explain, without_dumps
+from xlaplug.programs.diagnostics import explain
+from xlaplug.upstream import Upstream
 
 _T = TypeVar("_T")
 Version: TypeAlias = tuple[int, ...]
-
-_PARSER = re.compile(r"Failed to parse using StableHLO v(\d{1,9})\.(\d{1,9})\.(\d{1,9})")
-# XLA gives parse failures no status code of their own.
-_UNREADABLE = re.compile(r"Failed to parse|error: .{0,300}(unknown|unregistered|expected)", re.I)
 
 
 def compile_compatibly(
     code: bytes, attributes: Mapping[str, object], compile_code: Callable[[bytes], _T]
 ) -> _T:
-    """Compile as it is, and convert only a program that the plugin cannot read."""
+    """Compile the program as it is, and convert it only if the plugin cannot read it."""
     try:
         return compile_code(code)
-    except Error as refusal:
-        converted = _convert(code, attributes, refusal)
+    except Error as error:
+        converted = _convert(code, attributes, error)
     try:
         return compile_code(converted)
-    except Error as refusal:
-        raise explain(refusal) from None
+    except Error as error:
+        raise explain(error) from None
 
 
-def _convert(code: bytes, attributes: Mapping[str, object], refusal: Error) -> bytes:
-    """Raises `refusal`, explained, where converting cannot help."""
+def _convert(code: bytes, attributes: Mapping[str, object], error: Error) -> bytes:
+    """Raises the plugin's error, with a hint, if converting cannot help."""
     newest = _version(attributes.get("stablehlo_current_version"))
     oldest = _version(attributes.get("stablehlo_minimum_version"))
     producer = jaxlib_mlir.PORTABLE.match(code)
     declared = tuple(map(int, producer.groups())) if producer else None
     if declared and oldest and declared < oldest:
         raise explain(
-            refusal,
+            error,
             f"The program is StableHLO {_dotted(declared)}, and the oldest that this plugin reads "
             f"is {_dotted(oldest)}. Export it again with a current framework.",
         ) from None
-    if not newest or not (_UNREADABLE.search(str(refusal)) or (declared and declared > newest)):
-        raise explain(refusal) from None
+    # XLA gives parse failures no status code of their own.
+    is_unreadable = Upstream.UNREADABLE_PROGRAM.search(error._upstream)
+    if not newest or not (is_unreadable or (declared and declared > newest)):
+        raise explain(error) from None
+    logger.debug("The plugin cannot read the program, so it is converted to %s.", _dotted(newest))
     try:
         return jaxlib_mlir.serialize(code, _dotted(newest))
     except FailedPreconditionError as failure:
-        raise explain(refusal, _why_not_converted(str(failure), declared, newest)) from None
+        raise _not_converted(error, failure, declared, newest) from None
 
 
-def _why_not_converted(failure: str, declared: Version | None, newest: Version) -> str:
-    if parser := _PARSER.search(failure):
+def _not_converted(
+    error: Error, failure: Error, declared: Version | None, newest: Version
+) -> Error:
+    if parser := Upstream.PARSER_VERSION.search(failure._upstream):
         if declared is None:
-            return "jaxlib cannot read it either. Correct it, or upgrade jaxlib if it is newer."
+            return explain(
+                error, "jaxlib cannot read it either. Correct it, or upgrade jaxlib if it is newer."
+            )
         if declared <= tuple(map(int, parser.groups())):
-            return "The program is damaged or cut short. Copy or export it again."
+            return explain(error, "The program is damaged or cut short. Copy or export it again.")
     age = f"is StableHLO {_dotted(declared)}" if declared else "may be too new"
-    return (
+    detail = (
         f"The program {age} and this plugin reads up to {_dotted(newest)}. Converting it down "
-        f"failed: {without_dumps(failure)}\nUse a newer plugin or jaxlib, or export the program "
-        f"for version {_dotted(newest)}."
+        f"failed: {failure.summary}"
     )
+    hint = f"Use a newer plugin or jaxlib, or export the program for version {_dotted(newest)}."
+    return explain(error._with_context(detail=detail), hint)
 
 
 def _version(attribute: object) -> Version | None:

@@ -109,7 +109,9 @@ class ShardedExecutable:
                 hint=f"Pass mesh.put(buffer, {self.parameter_specs[index]}) or a NumPy array.",
             )
         if isinstance(value, list | tuple) and ShardedArray in map(type, value):
-            raise InvalidArgumentError(f"{subject} holds arrays. Unpack it, as in exe(*results).")
+            raise InvalidArgumentError(
+                f"{subject} is a sequence of arrays.", hint="Unpack it, as in exe(*results)."
+            )
         array = value if isinstance(value, ShardedArray) else as_argument(value, port.type, subject)
         if (given := ArrayType(array.dtype.name, array.shape)) != port.type:
             raise InvalidArgumentError(
