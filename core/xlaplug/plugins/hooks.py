@@ -88,7 +88,7 @@ def _check_members(plugin: DevicePlugin) -> None:
         items, kind = getattr(plugin, member), Option if member == "option_schema" else str
         is_list = isinstance(items, list | tuple) and all(isinstance(x, kind) for x in items)
         require(is_list, member, f"a list of {kind.__name__}")
-    for member in ("allocator_defaults", "known_failures"):
+    for member in ("allocator_defaults", "collective_limits", "known_failures"):
         require(isinstance(getattr(plugin, member), Mapping), member, "a dict")
     require(plugin.dlpack_device_type in (None, *range(1, 256)), "dlpack_device_type", "a number")
     names = [option.name for option in plugin.option_schema]

@@ -16,8 +16,8 @@ from xlaplug.programs.diagnostics import explain
 from xlaplug.programs.jaxlib_mlir import to_text
 from xlaplug.programs.request import Prepared
 from xlaplug.programs.versions import compile_compatibly
-from xlaplug.runtime.flag_trial import check_flags, note_flags_were_read
-from xlaplug.storage.builds import build_of
+from xlaplug.runtime.flag_trial import check_flags
+from xlaplug.runtime.library_state import state_of
 from xlaplug.storage.manifest import Maker
 
 _T = TypeVar("_T")
@@ -30,13 +30,13 @@ class Compiler:
         self.choice = choice
         self.library = library
         self.settings = settings
-        self._build = build_of(choice.library)
+        self.state = state_of(choice.library)
 
     @cached_property
     def maker(self) -> Maker:
         features = (x for guard in self.choice.guards for x in call_hook(guard.machine_features))
         version = "{}.{}".format(*self.library.api_version)
-        return Maker(self.choice.name, version, self._build, frozenset(map(str, features)))
+        return Maker(self.choice.name, version, self.state.build, frozenset(map(str, features)))
 
     def flags(self, given: Flags) -> Flags:
         """The caller's over the plugin's own. Call it before each compile or load."""
@@ -57,7 +57,7 @@ class Compiler:
                 made = compile_code(program.code)
             except Error as refusal:
                 raise explain(refusal) from None
-        note_flags_were_read(self.choice)
+        self.state.has_read_flags = True
         return made
 
 
