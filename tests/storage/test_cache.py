@@ -130,12 +130,11 @@ def test_sizes(monkeypatch):
     assert raised.value.variable == "XLAPLUG_CACHE_SIZE"
 
 
-def test_hits_and_misses_are_logged(cache, caplog, cpu_library):
+def test_hits_and_misses_are_logged(cache, caplog):
     with caplog.at_level("DEBUG", "xlaplug"):
         client = xlaplug.create_client("cpu", {"cpu_device_count": 2})
         for _ in range(2):
             client.compile(DOUBLE, cache=cache)
-    loaded, created, miss, hit = caplog.messages[-4:]
-    assert loaded.startswith(f"Loaded {cpu_library}")
+    created, miss, hit = caplog.messages[-3:]
     assert created == "Created a client of cpu with 2 device(s)."
     assert miss.replace("does not have", "has") == hit != miss

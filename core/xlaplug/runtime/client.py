@@ -18,6 +18,7 @@ from xlaplug.programs.source import ProgramSource, read_file
 from xlaplug.runtime import custom_calls, dlpack, transfers
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.executable import Executable, Loaded, SpanningExecutable
+from xlaplug.runtime.library_state import state_of
 from xlaplug.runtime.places import Places
 from xlaplug.runtime.program_loader import ProgramLoader
 from xlaplug.runtime.spanning import Peers
@@ -157,7 +158,8 @@ class Client:
         this plugin until the process ends.
         """
         compile_text = partial(self.compile, cache=False)
-        custom_calls.register(self._compiler.library, self._native, compile_text, name, handler)
+        state = state_of(self._compiler.choice.library)
+        custom_calls.register(state, self._native, compile_text, name, handler)
 
     def _executable(
         self, load_on: Callable[[tuple[Device, ...]], Loaded], wanted: tuple[Device, ...]

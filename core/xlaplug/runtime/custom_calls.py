@@ -13,6 +13,7 @@ from xlaplug.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
 )
+from xlaplug.runtime.library_state import LibraryState
 
 _CALLER = """\
 func.func @main() -> tensor<f32> {
@@ -21,13 +22,11 @@ func.func @main() -> tensor<f32> {
   return %0 : tensor<f32>
 }"""
 
-# A plugin keeps a handler for the life of the process, so its owner is kept too.
-_registered: dict[tuple[_native.Library, str], tuple[int, object]] = {}
 _lock = threading.Lock()
 
 
 def register(
-    library: _native.Library,
+    library: LibraryState,
     client: _native.Client,
     compile_text: Callable[[str], object],
     name: str,
@@ -48,7 +47,7 @@ def register(
 
     with _lock:
         client.check_takes_ffi_handlers()
-        known = _registered.get((library, name))
+        known = library.ffi_handlers.get(name)
         if known and known[0] == address:
             return
         if known or refusal() is None:
@@ -62,7 +61,7 @@ def register(
             raise _turned_down(name, client.ffi_versions(address), error) from None
         if error_after := refusal():
             raise _turned_down(name, client.ffi_versions(address), error_after)
-        _registered[library, name] = address, handler
+        library.ffi_handlers[name] = address, handler
 
 
 def code_spans() -> list[range]:

@@ -15,6 +15,7 @@ from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.programs import compile_options
 from xlaplug.programs.self_test import SELF_TEST
+from xlaplug.runtime.library_state import state_of
 from xlaplug.text import setting
 from xlaplug.upstream import Upstream
 
@@ -26,26 +27,21 @@ _TIME_LIMIT = 60
 # The trial is no part of a program that is being traced.
 _UNOBSERVED = {"_XLAPLUG_TRACE_FOLDER": "", "XLAPLUG_LAYER_VALIDATE": ""}
 
-_accepted: set[tuple[str, tuple[tuple[str, str], ...]]] = set()
-_libraries_past_reading_flags: set[str] = set()
-# A library reads its flags once, at some point between its load and its first compile.
-_flags_seen: dict[str, dict[tuple[tuple[str, str], ...], None]] = {}
-
 
 def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
-    library = os.path.realpath(choice.library)
+    state = state_of(choice.library)
     variables = dict.fromkeys(name for guard in choice.guards for name in guard.flag_variables)
     for name in variables:
         # As from XLA_FLAGS="$A $B" with both empty. XLA would take the blank for a file's name.
         if os.environ.get(name, "").isspace():
             del os.environ[name]
     flags = tuple((name, os.environ[name]) for name in variables if getenv(name))
-    if library in _libraries_past_reading_flags:
+    if state.has_read_flags:
         return
-    _flags_seen.setdefault(library, {})[flags] = None
-    if not flags or (library, flags) in _accepted:
-        return
-    if setting("XLAPLUG_SKIP_FLAG_TRIAL") not in (None, "0"):
+    if flags not in state.seen_flags:
+        state.seen_flags.append(flags)
+    is_skipped = setting("XLAPLUG_SKIP_FLAG_TRIAL") not in (None, "0")
+    if not flags or flags in state.accepted_flags or is_skipped:
         return
 
     from xlaplug.isolation.parent import fatal_lines, run_isolated
@@ -54,7 +50,7 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
 
     def attempt(without: Iterable[str]) -> "Outcome":
         arguments = {
-            "path": library,
+            "path": str(choice.library),
             "topology": topology and (topology[0], dict(topology[1])),
             "options": values_of(choice.for_probe(settings)),
             "without": list(without),
@@ -84,26 +80,21 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
             variable=flags[0][0],
         )._quoting(complaint)
     if outcome.report.get("compiling"):
-        _accepted.add((library, flags))
+        state.accepted_flags.add(flags)
 
 
 def flags_in_force(choice: Choice) -> list[tuple[str, str, bytes]]:
     """Every setting that the library may have read, with the contents of a file that it names."""
-    return [
-        (
-            name,
-            value,
-            Path(value).read_bytes()
-            if os.access(value, os.R_OK) and os.path.isfile(value)
-            else b"",
-        )
-        for flags in _flags_seen.get(os.path.realpath(choice.library), ())
-        for name, value in flags or [("", "")]
-    ]
+    seen = (pair for flags in state_of(choice.library).seen_flags for pair in flags or [("", "")])
+    return [(name, value, _contents_if_file(value)) for name, value in seen]
+
+
+def _contents_if_file(value: str) -> bytes:
+    return Path(value).read_bytes() if os.access(value, os.R_OK) and os.path.isfile(value) else b""
 
 
 def note_flags_were_read(choice: Choice) -> None:
-    _libraries_past_reading_flags.add(os.path.realpath(choice.library))
+    state_of(choice.library).has_read_flags = True
 
 
 def _make_library_read_flags(

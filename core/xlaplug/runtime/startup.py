@@ -1,6 +1,5 @@
 """From a choice of plugin to its client, in steps that the doctor can also take one by one."""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -19,10 +18,8 @@ from xlaplug.plugins.selection import select
 from xlaplug.runtime.client import Client
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.flag_trial import check_flags
+from xlaplug.runtime.library_state import state_of
 from xlaplug.runtime.spanning import Peers
-
-# By library and option.
-_first_values: dict[tuple[str, str], object] = {}
 
 
 def create_client(
@@ -82,19 +79,26 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
 
 def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
     check_flags(choice, settings)
-    library = _native.load_library(os.fsencode(choice.library))
-    logger.debug("Loaded %s, which has PJRT API %d.%d.", choice.library, *library.api_version)
-    return library
+    return state_of(choice.library).load(choice.library)
 
 
 def connect(
     choice: Choice, library: _native.Library, settings: Mapping[str, Setting], store: object
 ) -> Client:
-    shared = _process_wide(choice, settings)
+    values, first = values_of(settings), state_of(choice.library).process_wide_options
+    process_wide = {x: values.get(x) for guard in choice.guards for x in guard.process_wide_options}
+    for name, value in process_wide.items():
+        if first.get(name, value) != value:
+            raise FailedPreconditionError(
+                f"The library keeps {name}={first[name]!r} from this process's first client, and "
+                f"would ignore {value!r}.",
+                hint="Use one client for all of the work, or another process.",
+                options=[name],
+            )
     create = partial(
         _native.Client,
         library,
-        values_of(settings),
+        values,
         allocator_options=_allocator_options(choice, settings),
         dlpack_device_type=choice.driver.dlpack_device_type or 0,
     )
@@ -116,7 +120,7 @@ def connect(
     except Error as error:
         sent = _listed(settings)
         raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
-    _first_values.update(shared)
+    first.update(process_wide)
     logger.debug("Created a client of %s with %d device(s).", choice.name, len(client.devices))
     return client
 
@@ -129,20 +133,6 @@ def connect_probe(
         return connect(choice, library, settings, LoneStore())
     choice.validate("validate_without_store", settings)
     return connect(choice, library, settings, None)
-
-
-def _process_wide(choice: Choice, settings: Mapping[str, Setting]) -> dict[tuple[str, str], object]:
-    names = [name for guard in choice.guards for name in guard.process_wide_options]
-    wanted = {(os.path.realpath(choice.library), x): values_of(settings).get(x) for x in names}
-    for key, value in wanted.items():
-        if (first := _first_values.get(key, value)) != value:
-            raise FailedPreconditionError(
-                f"The library keeps {key[1]}={first!r} from this process's first client, and "
-                f"would ignore {value!r}.",
-                hint="Use one client for all of the work, or another process.",
-                options=[key[1]],
-            )
-    return {**wanted}
 
 
 def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:

@@ -77,9 +77,7 @@ class StoreBridge:
             if not (cause := self._failure):
                 raise
             # The store's error is raised itself, since the plugin's copy has lost its fields.
-            if _TAG in (error._upstream or error.summary) or isinstance(
-                cause, errors.RankFailedError
-            ):
+            if _TAG in (error._upstream or "") or isinstance(cause, errors.RankFailedError):
                 raise cause from cause.__cause__
             detail = f"Before that, the store failed: {cause.summary}"
             raise error._with_context(detail=detail, hint=cause.hint or "") from cause

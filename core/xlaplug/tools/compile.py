@@ -82,7 +82,7 @@ def _compile(
         try:
             return target.compile(request.code, **{**settings, "flags": flags})
         except Error as refusal:
-            named = Upstream.OPTION_NOT_A_BOOL.search(refusal._upstream or refusal.summary)
+            named = Upstream.OPTION_NOT_A_BOOL.search(refusal._upstream)
             if not named or not isinstance(text := flags.get(named[1]), str):
                 raise
             try:

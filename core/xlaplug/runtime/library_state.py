@@ -1,0 +1,46 @@
+"""What this process knows about each plugin library. A library is never unloaded."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+from xlaplug import _native
+from xlaplug.log import logger
+from xlaplug.storage.builds import Build
+
+# The names and values of the flag variables that are set.
+FlagValues: TypeAlias = tuple[tuple[str, str], ...]
+
+
+class LibraryState:
+    """It exists before the library is loaded, because the flags are checked first."""
+
+    build: Build
+
+    def __init__(self) -> None:
+        self.native: _native.Library | None = None
+        # A library reads its flags once, at some time between its load and its first compile.
+        self.has_read_flags = False
+        self.seen_flags: list[FlagValues] = []
+        self.accepted_flags: set[FlagValues] = set()
+        # The values that the first client gave to `DevicePlugin.process_wide_options`.
+        self.process_wide_options: dict[str, object] = {}
+        # The library keeps each handler's address, so the object that owns it is kept here.
+        self.ffi_handlers: dict[str, tuple[int, object]] = {}
+
+    def load(self, path: Path) -> _native.Library:
+        native = _native.load_library(os.fsencode(path))
+        if self.native is None:
+            # A library that returns another library's table also has that library's handlers.
+            aliases = (x.ffi_handlers for x in list(_states.values()) if x.native is native)
+            self.ffi_handlers = next(aliases, self.ffi_handlers)
+            self.build, self.native = Build(os.path.realpath(path)), native
+            logger.debug("Loaded %s, which has PJRT API %d.%d.", path, *native.api_version)
+        return native
+
+
+_states: dict[str, LibraryState] = {}
+
+
+def state_of(library: Path) -> LibraryState:
+    return _states.setdefault(os.path.realpath(library), LibraryState())
