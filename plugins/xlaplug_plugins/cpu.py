@@ -24,6 +24,8 @@ class CpuPlugin(DevicePlugin):
     priority = 0
     is_accelerator = False
     library_patterns = ("xla_cpu_pjrt*.so", "*pjrt_c_api_cpu_plugin*.so")
+    # The library deadlocks when about 32 programs with collectives are queued.
+    collective_limits = MappingProxyType({"cpu": 16})
     known_failures = MappingProxyType(
         {
             "options-2": "It aborts on an option of the wrong type.",

@@ -61,6 +61,9 @@ class DevicePlugin:
     process_wide_options: Sequence[str] = ()
     """Options that the library takes from a process's first client, and ignores after that."""
 
+    collective_limits: Mapping[str, int] = MappingProxyType({})
+    """By platform name: how many programs with collectives may be queued without a deadlock."""
+
     known_failures: Mapping[str, str] = MappingProxyType({})
     """The rules of `xlaplug check` that the library is known to break, each with the reason."""
 

@@ -1,14 +1,13 @@
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xlaplug import _native
 from xlaplug._native import Buffer, Device, Memory
-from xlaplug.errors import Error, InvalidArgumentError
+from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.resolution import values_of
 from xlaplug.options.values import Value
 from xlaplug.plugins.base import DevicePlugin
@@ -19,6 +18,7 @@ from xlaplug.runtime import custom_calls, dlpack, transfers
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.executable import Executable, Loaded, SpanningExecutable
 from xlaplug.runtime.library_state import state_of
+from xlaplug.runtime.lockstep import CollectiveLimiter
 from xlaplug.runtime.places import Places
 from xlaplug.runtime.program_loader import ProgramLoader
 from xlaplug.runtime.spanning import Peers
@@ -38,6 +38,7 @@ class Client:
         self._targets = {id(device): device for device in self._places.devices}
         self._targets[id(None)] = self._places.devices[0]
         self._peers = peers
+        self._limiter = CollectiveLimiter(compiler.choice, native)
         self._loader = ProgramLoader(compiler, native, self._places, peers)
 
     @property
@@ -166,14 +167,8 @@ class Client:
     ) -> Executable:
         loaded = load_on(wanted)
         if loaded.spanned:
-            return SpanningExecutable(self._compiler, loaded, self._is_on_host, self._peers)
-        return Executable(self._compiler, loaded, None if wanted else load_on, self._is_on_host)
-
-    @cached_property
-    def _is_on_host(self) -> bool:
-        with suppress(Error):
-            return self.platform_name == "cpu"
-        return False
+            return SpanningExecutable(self._compiler, loaded, self._limiter, self._peers)
+        return Executable(self._compiler, loaded, None if wanted else load_on, self._limiter)
 
     def __repr__(self) -> str:
         return (

@@ -20,7 +20,7 @@ class Loaded(NamedTuple):
     native: _native.LoadedExecutable
     manifest: Manifest
     from_cache: bool = False
-    # What it was loaded from. XLA's CPU plugin leaves the code out if asked to serialize it again.
+    # The bytes that it was loaded from. A plugin may omit the code if it serializes them again.
     payload: bytes | None = None
     # The devices of all processes, replica by replica, if some are not this process's.
     spanned: tuple[_native.Device, ...] = ()
@@ -38,13 +38,13 @@ class Executable(_native.Callable, CompiledProgram):
         compiler: Compiler,
         loaded: Loaded,
         load_on: Callable[[tuple[_native.Device, ...]], Loaded] | None,
-        is_on_host: bool,
+        limiter: lockstep.CollectiveLimiter,
     ) -> None:
         _native.Callable.__init__(self, loaded.native)
         CompiledProgram.__init__(self, compiler, loaded.native.compiled(), loaded.manifest)
         self._loaded = loaded
         self._load_on = load_on
-        self._is_on_host = is_on_host
+        self._limiter = limiter
         self._other_devices: dict[_native.Device, _native.LoadedExecutable] = {}
 
     @property
@@ -65,13 +65,13 @@ class Executable(_native.Callable, CompiledProgram):
 
     def run_per_device(self, *arguments: Sequence[object]) -> lockstep.PerDevice:
         """Run on all of `devices`. Each argument and each result holds one array per device."""
-        if self._communicates_on_host:
-            return lockstep.run_on_host(super().run_per_device, arguments)
+        if self._needs_limiter:
+            return self._limiter.run(super().run_per_device, arguments)
         return super().run_per_device(*arguments)
 
     @cached_property
-    def _communicates_on_host(self) -> bool:
-        if not self._is_on_host or len(self.devices) == 1:
+    def _needs_limiter(self) -> bool:
+        if len(self.devices) == 1 or not self._limiter.limit:
             return False
         with suppress(Error):
             if (text := self.optimized_program()) is not None:
@@ -101,8 +101,10 @@ class Executable(_native.Callable, CompiledProgram):
 class SpanningExecutable(Executable):
     """Runs on other processes' devices too. A collective would wait for ever for a failed one."""
 
-    def __init__(self, compiler: Compiler, loaded: Loaded, is_on_host: bool, peers: Peers) -> None:
-        super().__init__(compiler, loaded, None, is_on_host)
+    def __init__(
+        self, compiler: Compiler, loaded: Loaded, limiter: lockstep.CollectiveLimiter, peers: Peers
+    ) -> None:
+        super().__init__(compiler, loaded, None, limiter)
         self._peers = peers
 
     def __call__(self, *arguments: object, **named: object) -> tuple[_native.Buffer, ...]:

@@ -14,7 +14,7 @@ from xlaplug.programs.array_type import BY_XLA_NUMBER, ArrayType, module_of
 # Each can stand for those after it.
 _KINDS = (bool, int, float, complex)
 _MAX_RANK = 64
-# XLA's CPU code assumes it, and NumPy promises only 16.
+# XLA's compiled code assumes this alignment in host memory, and NumPy promises only 16.
 ALIGNMENT = 64
 
 

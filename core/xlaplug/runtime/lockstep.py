@@ -6,19 +6,20 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from numbers import Real
 from typing import TypeAlias
 
-from xlaplug._native import Buffer
+from xlaplug._native import Buffer, Client
 from xlaplug.errors import DeadlineExceededError, Error, InvalidArgumentError
+from xlaplug.numbers import whole
+from xlaplug.plugins.base import DevicePlugin
+from xlaplug.plugins.choice import Choice
 
 PerDevice: TypeAlias = tuple[tuple[Buffer, ...], ...]
 
 COLLECTIVE = re.compile(r"\b(all-(reduce|gather|to-all)|reduce-scatter|collective-\w+)(-start)?\(")
 _LOOK_AROUND_SECONDS = 0.5
-# XLA's CPU client deadlocks with some 32 programs that communicate in flight.
-_MOST_IN_FLIGHT = 16
-_launches = itertools.count(1)
 
 
 def wait_for_all(buffers: Sequence[Buffer], timeout: float | None = None) -> None:
@@ -47,13 +48,34 @@ def _ends_within(buffer: Buffer, seconds: float) -> bool:
     return True
 
 
-def run_on_host(run: Callable[..., PerDevice], arguments: Sequence[Sequence[object]]) -> PerDevice:
-    """A program that communicates. A device whose argument failed would skip it, and never come."""
-    columns = (column for column in arguments if isinstance(column, list | tuple))
-    buffers = (x for column in columns for x in column if type(x) is Buffer)
-    wait_for_all([buffer for buffer in buffers if not buffer.is_deleted()])
-    results = run(*arguments)
-    if next(_launches) % _MOST_IN_FLIGHT == 0 and results:
-        with suppress(Error):  # which is for whoever awaits the result
-            wait_for_all(results[0])
-    return results
+class CollectiveLimiter:
+    """Runs one client's programs with collectives as `DevicePlugin.collective_limits` asks."""
+
+    def __init__(self, choice: Choice, client: Client) -> None:
+        self._choice = choice
+        self._client = client
+        self._launches = itertools.count(1)
+
+    @cached_property
+    def limit(self) -> int | None:
+        """Every class is asked, since a file name does not identify a renamed or wrapped library."""
+        try:
+            platform = self._client.platform_name()
+        except Error:
+            return None
+        found = (x.outcome for group in self._choice.catalog.values() for x in group)
+        for plugin in itertools.chain(reversed(self._choice.guards), found):
+            if isinstance(plugin, DevicePlugin) and platform in plugin.collective_limits:
+                subject = f"{type(plugin).__name__}.collective_limits"
+                return whole(subject, plugin.collective_limits[platform], 1)
+        return None
+
+    def run(self, call: Callable[..., PerDevice], arguments: Sequence[object]) -> PerDevice:
+        # A device whose argument failed would skip the program, and the others would wait forever.
+        columns = (column for column in arguments if isinstance(column, list | tuple))
+        wait_for_all([x for xs in columns for x in xs if type(x) is Buffer and not x.is_deleted()])
+        results = call(*arguments)
+        if self.limit and next(self._launches) % self.limit == 0 and results:
+            with suppress(Error):  # The caller gets the error when it waits for the result.
+                wait_for_all(results[0])
+        return results
