@@ -25,8 +25,8 @@ def call_hook(hook: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T
         place = traceback.extract_tb(failure.__traceback__)[-1]
         raise InternalError(
             f"{_name(hook)}() raised {type(failure).__name__}: {failure} "
-            f"({place.filename}, line {place.lineno})\n"
-            "If that does not say what to change, report it to the plugin's author."
+            f"({place.filename}, line {place.lineno})",
+            hint="If that does not say what to change, report it to the plugin's author.",
         ) from failure
 
 
@@ -92,7 +92,7 @@ def _check_members(plugin: DevicePlugin) -> None:
         require(isinstance(getattr(plugin, member), Mapping), member, "a dict")
     require(plugin.dlpack_device_type in (None, *range(1, 256)), "dlpack_device_type", "a number")
     names = [option.name for option in plugin.option_schema]
-    require(len(set(names)) == len(names), "option_schema", "name each option once")
+    require(len(set(names)) == len(names), "option_schema", "a list that names each option once")
     match plugin.probe_topology:
         case None | (str(), Mapping()):
             pass
