@@ -22,6 +22,7 @@ def test_example_prints_what_its_comments_say(block, cpu_library, request):
     assert result.stdout.splitlines() == re.findall(r"print\(.*\) +# (.*)", block.text)
 
 
+@pytest.mark.slow
 @pytest.mark.pretrained
 def test_distilgpt2(shell):
     require(find_spec("transformers"), "transformers")

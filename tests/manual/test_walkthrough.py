@@ -11,6 +11,9 @@ from support.manual import blocks_of
 from support.programs import DOUBLE
 from xlaplug.checks.elf import read_elf
 
+# Each test builds and installs a package.
+pytestmark = pytest.mark.slow
+
 WRAPPING, FROM_NOTHING, RUNNING = blocks_of("writing-a-plugin", "sh")
 IDENTITY, OWN_SLOT = blocks_of("writing-a-plugin", "cpp")
 COUNT_DEVICES = "python -c 'import jax; print(jax.device_count())'"
