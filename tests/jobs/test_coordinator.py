@@ -79,7 +79,7 @@ def test_nobody_passes_a_barrier_early(trio):
     on_each(trio, loop)
     # Earlier uses leave nothing behind.
     left = trio[0]._root.folder(b"barriers").folder(b"step").items()
-    assert set(left) == {b"count", b"verdict"}
+    assert set(left) == {b"count", b"result"}
 
 
 def test_threads_share_a_barriers_name(trio):

@@ -48,6 +48,6 @@ def test_hosting_joining_and_leaving_are_logged_without_the_job_id(caplog, monke
     monkeypatch.setenv("XLAPLUG_JOB_ID", "a-secret")
     with caplog.at_level(logging.DEBUG, "xlaplug"):
         Coordinator.start().close()
-    steps = r"(?s)is joining.*hosts the coordinator.*listens on 127\.0\.0\.1.*has joined.*has left"
+    steps = r"(?s)is joining.*hosts the coordinator.*on 127\.0\.0\.1.*has joined.*has left"
     assert re.search(steps, caplog.text)
     assert "a-secret" not in caplog.text

@@ -8,7 +8,7 @@ import xlaplug
 from support.jobs import on_each
 from xlaplug import Coordinator, World, errors
 from xlaplug.coordinator import jaxlib_service
-from xlaplug.distributed import blame
+from xlaplug.distributed import first_failure
 
 FIELDS = {"variable": "ACME_MODE", "options": ("mode",), "requirement": "acme>=2"}
 
@@ -19,7 +19,7 @@ def fields_of(error):
 
 def test_a_barriers_time_out_and_a_ranks_failure(job, tmp_path, monkeypatch):
     (record := tmp_path / "failures").touch()
-    monkeypatch.setenv(blame.VARIABLE, str(record))
+    monkeypatch.setenv(first_failure.VARIABLE, str(record))
     zero, one = on_each(range(2), lambda r: Coordinator.start(World(rank=r, size=2, port=job.port)))
     with zero:
         for coordinator in (zero, one):
@@ -34,7 +34,7 @@ def test_a_barriers_time_out_and_a_ranks_failure(job, tmp_path, monkeypatch):
             raise errors.LoadError("The mode is wrong.", hint="Change it.", **FIELDS)
         with pytest.raises(errors.RankFailedError) as caught:
             zero.get("never")
-    for error in (caught.value, blame.first_in(record).error):
+    for error in (caught.value, first_failure.read(record).error):
         assert error.summary.endswith("failed: xlaplug.errors.LoadError: The mode is wrong.")
         assert error.hint.startswith("Change it.\nSee that rank's output")
         assert (error.rank, fields_of(error)) == (1, FIELDS)
@@ -50,7 +50,7 @@ def test_a_refusal_and_a_time_out_while_joining(job):
     refusal = join(World(rank=1, size=2, port=job.port))
     assert refusal.summary.endswith("has a world size of 2, but rank 0 has 3.")
     assert (refusal.variable, refusal.hint[:15]) == ("WORLD_SIZE", "Give every rank")
-    job.wait_for_roll(zero.server(), 1)
+    job.wait_for_ranks(zero.server(), 1)
     time_out = join(World(rank=1, size=3, port=job.port))
     assert time_out.summary.endswith(refusal.summary)
     assert time_out.hint.startswith("Check that they started")

@@ -29,7 +29,7 @@ def stuck_ranks(job):
 
 def test_all_absent_ranks_are_named_to_all(job):
     patient = job.rank(0, 12, JOIN)
-    job.wait_for_roll(patient.server(), 1)
+    job.wait_for_ranks(patient.server(), 1)
     hasty = job.rank(2, 12, "Coordinator.start(timeout=1)")
     for process in (patient, hasty):
         assert "ranks 1, 3-11 of 12 had not joined" in process.raises("DeadlineExceededError")
@@ -73,15 +73,15 @@ def test_rank_0_or_its_server_is_killed(job, victims):
 
 def test_a_rank_dies_during_the_roll_call(job):
     zero, one = job.rank(0, 3, JOIN), job.rank(1, 3, JOIN)
-    job.wait_for_roll(zero.server(), 2)
+    job.wait_for_ranks(zero.server(), 2)
     one.handle.kill()
     zero.raises("RankFailedError", 1)
 
 
 def test_a_rank_dies_between_the_roll_call_and_connecting(job):
     doomed = """
-        from xlaplug.coordinator.engine import Engine
-        Engine.connect = lambda *_: (time.sleep(1), os._exit(9))
+        from xlaplug.coordinator.jaxlib_client import JaxlibClient
+        JaxlibClient.connect = lambda *_: (time.sleep(1), os._exit(9))
     """
     zero = job.rank(0, 2, JOIN)
     job.rank(1, 2, doomed, JOIN)
@@ -142,7 +142,7 @@ def test_how_a_rank_ended_is_told_to_the_rest(job, ending, told):
 )
 def test_an_intruder_is_turned_away_and_the_job_goes_on(job, rank, size, code, kind, told):
     ranks = [job.rank(number, 3, MEET, XLAPLUG_JOB_ID="a") for number in range(2)]
-    job.wait_for_roll(ranks[0].server(), 2)
+    job.wait_for_ranks(ranks[0].server(), 2)
     assert told in job.rank(rank, size, code, XLAPLUG_JOB_ID="a").raises(kind)
     ranks.append(job.rank(2, 3, MEET, XLAPLUG_JOB_ID="a"))
     assert [process.succeeds() for process in ranks] == ["met\n"] * 3
@@ -152,7 +152,7 @@ def test_the_time_out_tells_who_was_turned_away(job):
     zero = job.rank(0, 3, JOIN)
     job.rank(1, 2, JOIN).raises("InvalidArgumentError")
     job.rank(2, 3, "Coordinator.start(timeout=1)")
-    assert "Turned away: Rank 1" in zero.raises("DeadlineExceededError")
+    assert "Rejected: Rank 1" in zero.raises("DeadlineExceededError")
 
 
 def test_another_listener_holds_the_port(job):

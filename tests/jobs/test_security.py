@@ -49,7 +49,7 @@ def test_strays_disturb_neither_the_roll_call_nor_the_job(job):
 
     few_files = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))"
     zero = job.rank(0, 2, few_files, MEET, "input(); c.barrier()")
-    job.wait_for_roll(zero.server(), 1)
+    job.wait_for_ranks(zero.server(), 1)
     with ExitStack() as stack:
         pester(stack)
         one = job.rank(1, 2, MEET, "c.barrier()")

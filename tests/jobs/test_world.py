@@ -102,7 +102,7 @@ def test_each_value_knows_its_variable():
         ),
         (SRUN + "SLURM_STEP_NODELIST=gpu[1-", "SLURM_STEP_NODELIST", "SLURM_STEP_NODELIST"),
         (SRUN + "SLURM_NODEID=3", "SLURM_STEP_TASKS_PER_NODE", "SLURM_STEP_TASKS_PER_NODE"),
-        ("WORLD_SIZE=2", "nothing says which one this is. Set RANK", "RANK"),
+        ("WORLD_SIZE=2", "no variable says which one this is. Set RANK", "RANK"),
         ("WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=::1", "Set RANK", "RANK"),
         ("RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2", "Set LOCAL_RANK", "LOCAL_RANK"),
         (TORCHRUN, "Set MASTER_ADDR", "MASTER_ADDR"),
@@ -124,7 +124,7 @@ def test_each_value_knows_its_variable():
         ),
         (
             "JAX_DISTRIBUTED_VERIFY_SECURE_CREDENTIALS=1",
-            "Mutual TLS is asked for",
+            "Mutual TLS is requested",
             "JAX_MTLS_CERT_FILE",
         ),
         (

@@ -21,7 +21,7 @@ from support import readers
 from support.readers import READERS
 from xlaplug import errors, text
 from xlaplug.coordinator import wire
-from xlaplug.coordinator.terms import seconds
+from xlaplug.coordinator.config import seconds
 from xlaplug.distributed.node_list import parse_nodes
 from xlaplug.programs import donation, hlo, limits, signature
 from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType, mlir_type

@@ -148,7 +148,7 @@ class Job:
         cli = (sys.executable, "-m", "xlaplug_cli", "launch")
         return self.run(*on, *cli, *arguments, *command, **variables)
 
-    def wait_for_roll(self, server, count):
+    def wait_for_ranks(self, server, count):
         """Until that many ranks have made their two connections."""
 
         def connected():

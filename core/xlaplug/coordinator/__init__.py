@@ -1,5 +1,6 @@
-"""XLA's coordination service, behind a guard that makes an exception of every fault.
+"""XLA's coordination service, wrapped so that every fault raises an exception and never aborts.
 
-Rank 0 starts a process (`server/`) that takes a roll call and then hosts the service. Each rank
-keeps two connections to it: one that shows it is alive, and one that carries jaxlib's traffic.
+Rank 0 starts a server process (`server/`), which waits for all ranks and then hosts the service.
+Each rank has two connections to it. The control connection shows that the rank is alive, and the
+data connection carries jaxlib's traffic.
 """

@@ -2,15 +2,14 @@ import operator
 import os
 import threading
 from dataclasses import replace
-from types import TracebackType
 from typing import Self, TypeAlias
 
 from xlaplug import errors
 from xlaplug.coordinator.barrier import Barriers
+from xlaplug.coordinator.config import JoinConfig, resolve_config, seconds
 from xlaplug.coordinator.keys import Keys
 from xlaplug.coordinator.membership import Membership
-from xlaplug.coordinator.preemption import PreemptionSync, check_can_take_sigterm
-from xlaplug.coordinator.terms import Terms, seconds, terms_of
+from xlaplug.coordinator.preemption import PreemptionSync
 from xlaplug.coordinator.tls import MutualTls
 from xlaplug.distributed.world import World
 
@@ -21,25 +20,24 @@ _joining_for_client = threading.Lock()
 
 
 class Coordinator:
-    """This process's membership of a job, from `Coordinator.start`. Any thread may use it.
+    """This process's membership of a job. Get it from `Coordinator.start`; any thread may use it.
 
-    Keys and values are bytes; text is encoded as UTF-8. Time-outs are in seconds, and by default
-    that of `start`. Once a rank has failed, whatever would wait raises an error that names it.
+    Keys and values are bytes, and text is encoded as UTF-8. Time-outs are in seconds, and default
+    to that of `start`. After a rank has failed, every call that would wait raises RankFailedError.
     """
 
-    def __init__(self, terms: Terms) -> None:
-        if not isinstance(terms, Terms):
+    def __init__(self, config: JoinConfig) -> None:
+        if not isinstance(config, JoinConfig):
             raise errors.InvalidArgumentError(
                 "A Coordinator cannot be constructed directly.",
                 hint="Call Coordinator.start(world).",
             )
-        self._membership = Membership(terms)
+        self._membership = Membership(config)
         self._root = Keys(self._membership)
         self._keys = self._root.folder(b"keys")
         self._barriers = Barriers(self._root.folder(b"barriers"))
-        self._preemption = (
-            PreemptionSync(self._root.folder(b"preemption")) if terms.preemption_sync else None
-        )
+        preemption_keys = self._root.folder(b"preemption")
+        self._preemption = PreemptionSync(preemption_keys) if config.preemption_sync else None
         self._lasts_until_exit = False
 
     @classmethod
@@ -52,101 +50,122 @@ class Coordinator:
         tls: MutualTls | None = None,
         preemption_sync: bool = False,
     ) -> "Coordinator":
-        """Join the job, and return when all of its ranks have. Rank 0 starts the service.
+        """Join the job, and return the coordinator once all ranks have joined.
 
-        `world` is by default the environment's, and `timeout` 300. A host that is unreachable for
-        `link_timeout`, by default 10, counts as dead. `preemption_sync` takes over SIGTERM.
+        Args:
+            world: This process's place in the job. The default is `World.from_env()`.
+            timeout: How long to wait. The default is XLAPLUG_COORDINATOR_TIMEOUT, or 300.
+            link_timeout: How long a host may be unreachable before it counts as dead. The default
+                is XLAPLUG_COORDINATOR_LINK_TIMEOUT, or 10.
+            tls: The files for mutual TLS. The default comes from the JAX_MTLS_ variables.
+            preemption_sync: Whether to handle SIGTERM, for `reached_sync_point`.
+
+        Raises:
+            InvalidArgumentError: An argument or one of the job's variables is wrong.
+            AlreadyExistsError: This process, or another with its rank, has already joined.
+            UnavailableError: The port is in use, or the service cannot start.
+            DeadlineExceededError: Some ranks did not join in time.
         """
-        terms = terms_of(world, timeout, link_timeout, tls, preemption_sync)
-        if preemption_sync:
-            check_can_take_sigterm()
+        config = resolve_config(world, timeout, link_timeout, tls, preemption_sync)
         for joined in _open:
-            if joined._is_for(terms) and (joined._lasts_until_exit or terms.endpoint.port):
-                return joined._shared_on(terms)
-        coordinator = cls(terms)
-        _open.append(coordinator)
+            other = joined._membership.config
+            is_same_job = (other.world, other.endpoint) == (config.world, config.endpoint)
+            if is_same_job and (joined._lasts_until_exit or config.endpoint.port):
+                return joined._reuse(config)
+        _open.append(coordinator := cls(config))
         return coordinator
 
     @classmethod
     def current(cls) -> "Coordinator | None":
-        """The coordinator that this process joined last and has not closed."""
+        """Return the open coordinator that this process joined last, or None."""
         return _open[-1] if _open else None
 
     @property
     def world(self) -> World:
-        return self._membership.terms.world
+        """The world with which this process joined."""
+        return self._membership.config.world
 
     def put(self, key: Data, value: Data, *, overwrite: bool = False) -> None:
-        """Publish a value. Without `overwrite`, a key can be put only once."""
-        if not self._keys.put(_bytes(key, "key"), _bytes(value, "value"), overwrite=overwrite):
+        """Publish a value. Raise AlreadyExistsError if the key has one, unless `overwrite`."""
+        if not self._keys.put(
+            _as_bytes(key, "key"), _as_bytes(value, "value"), overwrite=overwrite
+        ):
             raise errors.AlreadyExistsError(
-                f"The key {_shown(key)} has a value already.",
-                hint="Use another, or pass overwrite=True.",
+                f"The key {key[:200]!r} has a value already.",
+                hint="Use another key, or pass overwrite=True.",
             )
 
     def get(self, key: Data, timeout: float | None = None) -> bytes:
-        """The key's value, as soon as some rank has put it."""
+        """Wait for the key's value and return it. Raise DeadlineExceededError at the time-out."""
         limit = self._seconds(timeout)
-        if (value := self._keys.wait_for(_bytes(key, "key"), limit)) is None:
-            leaver = self._membership.first_to_leave
+        if (value := self._keys.wait_for(_as_bytes(key, "key"), limit)) is None:
+            departed = self._membership.first_departed
             raise errors.DeadlineExceededError(
-                f"No rank put the key {_shown(key)} within {limit:g} s"
-                + ("." if leaver is None else f", and rank {leaver} has left the job."),
+                f"No rank put the key {key[:200]!r} within {limit:g} s"
+                + ("." if departed is None else f", and rank {departed} has left the job."),
                 hint="Check the rank that should put it, or allow a longer time-out.",
             )
         return value
 
     def try_get(self, key: Data) -> bytes | None:
-        """The key's value, or None if it has none yet."""
-        if (value := self._keys.try_get(_bytes(key, "key"))) is None:
+        """Return the key's value, or None if it has none yet and the job has no fault to raise."""
+        if (value := self._keys.try_get(_as_bytes(key, "key"))) is None:
             # Otherwise a loop that polls for a dead rank's key would never end.
             self._membership.check()
         return value
 
     def barrier(self, name: Data = "", timeout: float | None = None) -> None:
-        """Wait until every rank has called this with the same name, as often as this one has."""
-        self._barriers.wait(_bytes(name, "name"), self._seconds(timeout))
+        """Wait until every rank has called this with the same name, as often as this rank has.
+
+        Raises:
+            DeadlineExceededError: The time-out expired, on this rank or on another.
+            RankFailedError: A rank failed, or left the job without reaching the barrier.
+        """
+        self._barriers.wait(_as_bytes(name, "name"), self._seconds(timeout))
 
     def check(self) -> None:
         """Raise the job's fault, if it has one. This sends nothing."""
         self._membership.check()
 
     def reached_sync_point(self, step: int) -> bool:
-        """Call this at every step. After a SIGTERM to any rank it is true once, at one step."""
+        """Return whether to save a checkpoint at this step. Call this at every step.
+
+        After a SIGTERM to any rank, it returns True once, at the same step on all ranks.
+
+        Raises:
+            FailedPreconditionError: The coordinator was started without `preemption_sync`.
+        """
         if not self._preemption:
             raise errors.FailedPreconditionError(
                 "Preemption sync is off.", hint="Pass preemption_sync=True to Coordinator.start."
             )
         if not hasattr(step, "__index__"):
             raise errors.InvalidArgumentError(f"The step is {step!r}.", hint="Give an integer.")
-        if self._membership.ending:
+        if self._membership.fatal_error:
             self._membership.check()
         return self._preemption.reached(operator.index(step))
 
     def close(self) -> None:
-        """Leave the job. One that `create_client` joined stays until the process exits."""
+        """Leave the job. If `create_client` joined it, this process stays until it exits."""
         self._close(None)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        failure: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, failure: BaseException | None, traceback: object) -> None:
         succeeded = isinstance(failure, SystemExit) and failure.code in (None, 0)
         self._close(None if succeeded else failure)
 
     def _share_client(self) -> tuple[object, str]:
         """Stay open until the process exits, and return jaxlib's client and the address."""
         self._lasts_until_exit = True
-        return self._membership._engine.client, str(self._membership.terms.endpoint)
+        return self._membership.jaxlib.client, str(self._membership.config.endpoint)
 
     def _check_ranks(self) -> None:
-        """Unlike `check`, this allows a closed coordinator, which a running program may outlive."""
-        if isinstance(self._membership.fault or self._membership.ending, errors.RankFailedError):
+        """Raise only if a rank failed, since a running program may outlive a closed coordinator."""
+        if isinstance(
+            self._membership.fault or self._membership.fatal_error, errors.RankFailedError
+        ):
             self.check()
 
     def _close(self, failure: BaseException | None) -> None:
@@ -159,29 +178,26 @@ class Coordinator:
             if self._preemption:
                 self._preemption.stop()
 
-    def _shared_on(self, terms: Terms) -> "Coordinator":
+    def _reuse(self, config: JoinConfig) -> "Coordinator":
         if not self._lasts_until_exit:
             raise errors.AlreadyExistsError(
                 f"This process has already joined the job as rank {self.world.rank}.",
-                hint="Use Coordinator.current(), or close that first.",
+                hint="Use Coordinator.current(), or close that coordinator first.",
             )
-        wanted = replace(self._membership.terms, timeout=terms.timeout)
-        if terms != wanted:
+        wanted = replace(self._membership.config, timeout=config.timeout)
+        if config != wanted:
             raise errors.FailedPreconditionError(
-                "create_client has already joined this job, on other terms.",
-                hint="Call Coordinator.start before it.",
+                "create_client has already joined this job, with other settings.",
+                hint="Call Coordinator.start before create_client.",
             )
-        self._membership.terms = wanted
+        self._membership.config = wanted
         return self
 
-    def _is_for(self, terms: Terms) -> bool:
-        return (self.world, self._membership.terms.endpoint) == (terms.world, terms.endpoint)
-
     def _seconds(self, timeout: float | None) -> float:
-        return seconds(timeout, self._membership.terms.timeout)
+        return seconds(timeout, self._membership.config.timeout)
 
     def __repr__(self) -> str:
-        world, endpoint = self.world, self._membership.terms.endpoint
+        world, endpoint = self.world, self._membership.config.endpoint
         return f"<xlaplug.Coordinator at {endpoint}, rank {world.rank} of {world.size}>"
 
     def __reduce__(self) -> str:
@@ -193,11 +209,11 @@ class Coordinator:
 
 def check_can_join() -> None:
     if not Coordinator.current():
-        terms_of(None, None, None, None, False)
+        resolve_config()
 
 
 def for_client() -> Coordinator:
-    """The open coordinator, else one that stays for as long as any client might need it."""
+    """Return the open coordinator, or start one that stays open until the process exits."""
     with _joining_for_client:
         if not (coordinator := Coordinator.current()):
             coordinator = Coordinator.start()
@@ -205,7 +221,7 @@ def for_client() -> Coordinator:
         return coordinator
 
 
-def _bytes(data: object, what: str) -> bytes:
+def _as_bytes(data: object, what: str) -> bytes:
     if isinstance(data, str):
         return data.encode(errors="surrogatepass")
     if isinstance(data, bytes | bytearray | memoryview):
@@ -213,10 +229,6 @@ def _bytes(data: object, what: str) -> bytes:
     raise errors.InvalidArgumentError(
         f"The {what} is of type {type(data).__name__}.", hint="Give bytes or text."
     )
-
-
-def _shown(key: Data) -> str:
-    return repr(key[:200])
 
 
 def _forget_after_fork() -> None:

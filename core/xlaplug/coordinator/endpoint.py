@@ -13,12 +13,10 @@ from xlaplug.errors import Error, InvalidArgumentError, UnavailableError
 
 SERVER_MAIN = f"{__package__}.server.main:main"
 
-_Address = ipaddress.IPv4Address | ipaddress.IPv6Address
-
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`name` is what a certificate must state, and `host` and `other_hosts` are where to try."""
+    """Rank 0's certificate must have `name`. Ranks connect to `host`, then to `other_hosts`."""
 
     name: str
     host: str
@@ -35,45 +33,44 @@ def host_and_port(host: str, port: int) -> str:
 
 
 def endpoint_of(world: World) -> Endpoint:
-    """Refuses a world that could never assemble. Opens no socket."""
+    """Raise if the ranks of this world could never find each other. This opens no socket."""
     world._check()
-    _check_ranks_differ(world)
-    name = host_name(world.address, world._shown("address"), world._variable("address"))
+    _check_rank_is_known(world)
+    variable = world._variable("address")
+    name = host_name(world.address, world._shown("address"), variable)
     ip = _as_ip(name)
     has_remote_ranks = world._is_stated("local_size") and world.local_size < world.size
     if has_remote_ranks and world._is_default("address"):
         raise InvalidArgumentError(
             f"This host runs {world._shown('local_size')} of {world._shown('size')} processes, "
-            "but nothing says where rank 0 is.",
+            "but no variable says where rank 0 is.",
             hint="Set MASTER_ADDR to its host, on every rank.",
             variable="MASTER_ADDR",
         )
-    # A lone process has nobody to tell its port, and need not compete for the usual one.
+    # A single process can use any free port, because no other rank has to find it.
     alone = world.size == 1 and world.port == DEFAULT_PORT and not world._is_stated("port")
     port = 0 if alone else world.port
     if ip and ip.is_loopback:
         return Endpoint(name, name, port, has_remote_ranks)
     if name.lower() == "localhost" or world.local_size == world.size:
         return Endpoint(name, "127.0.0.1", port, has_remote_ranks)
-    others = addresses_of_mpirun()[1:] if world._variable("address") == MPIRUN_ADDRESSES else ()
+    others = addresses_of_mpirun()[1:] if variable == MPIRUN_ADDRESSES else ()
     return Endpoint(name, name, port, spans_hosts=True, other_hosts=tuple(others))
 
 
-def host_name(address: object, shown: str, variable: str | None) -> str:
+def host_name(address: object, description: str, variable: str | None) -> str:
     name = str(address).strip().removeprefix("[").removesuffix("]")
     if not (_as_ip(name) or re.fullmatch(r"(?:[\w-]{1,63}\.)*+[\w-]{0,63}", name)) or not name:
         raise InvalidArgumentError(
-            f"The coordinator's address is {shown}.",
+            f"The coordinator's address is {description}.",
             hint="Give a host's name or IP address alone; the port goes in XLA_COORDINATOR_PORT.",
             variable=variable,
         )
     return name
 
 
-def _check_ranks_differ(world: World) -> None:
-    rank_is_local = "rank" in world.sources and world._variable("rank") == world._variable(
-        "local_rank"
-    )
+def _check_rank_is_known(world: World) -> None:
+    rank_is_local = bool(world.sources) and world._variable("rank") == world._variable("local_rank")
     if rank_is_local and world.size > world.local_size:
         missing = "RANK"
     elif world._is_default("local_rank") and world.local_size > 1:
@@ -81,13 +78,13 @@ def _check_ranks_differ(world: World) -> None:
     else:
         return
     raise InvalidArgumentError(
-        f"The job has {world._shown('size')} processes, but nothing says which one this is.",
+        f"The job has {world._shown('size')} processes, but no variable says which one this is.",
         hint=f"Set {missing}, or start the job with `xlaplug launch`.",
         variable=missing,
     )
 
 
-def _as_ip(name: str) -> _Address | None:
+def _as_ip(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(name)
     except ValueError:
@@ -107,11 +104,6 @@ def listen(endpoint: Endpoint) -> socket.socket:
         return _bind("::" if socket.has_dualstack_ipv6() else "0.0.0.0", endpoint.port)
     except OSError as failure:
         raise _cannot_listen(endpoint, failure) from None
-
-
-def own_address(listener: socket.socket) -> tuple[str, int]:
-    host, port = listener.getsockname()[:2]
-    return "127.0.0.1" if host in ("::", "0.0.0.0") else host, port
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -135,7 +127,7 @@ def _cannot_listen(endpoint: Endpoint, failure: OSError) -> Error:
 
 
 def port_holder(port: int) -> str | None:
-    """None if nothing listens on it."""
+    """Describe the process that listens on the port, or return None if there is none."""
     with suppress(Exception):
         import psutil
 

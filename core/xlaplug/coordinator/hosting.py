@@ -1,4 +1,4 @@
-"""Rank 0 starts the server, in a process of its own so that the job can outlast rank 0."""
+"""Starts the server for rank 0, in a process of its own so that the job can outlive rank 0."""
 
 import fcntl
 import json
@@ -7,86 +7,72 @@ import resource
 import socket
 import subprocess
 import threading
-from typing import Self
+from contextlib import ExitStack
 
-from xlaplug.coordinator.endpoint import SERVER_MAIN, host_and_port, listen, own_address
-from xlaplug.coordinator.terms import Terms
+from xlaplug.coordinator.config import JoinConfig
+from xlaplug.coordinator.endpoint import SERVER_MAIN, listen
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
 from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.memory_file import memory_file
 from xlaplug.log import logger
 
 _DESCRIPTORS_PER_RANK = 4
-_SPARE_DESCRIPTORS = 64
+_EXTRA_DESCRIPTORS = 64
 
 
-class Hosting:
-    """Lasts until rank 0 has joined. If it ends sooner, so does the server."""
+class ServerProcess:
+    """If `stack` is closed before rank 0 has joined, the server fails the job and exits."""
 
-    def __init__(self, terms: Terms) -> None:
-        _check_descriptors(terms.world.size)
-        with listen(terms.endpoint) as bound, _above_standard_streams(bound) as listener:
-            self.address = own_address(listener)
-            listening_on = host_and_port(*listener.getsockname()[:2])
-            request = {
-                "size": terms.world.size,
-                "job_id": str(terms.world.job_id),
-                "link_timeout": terms.link_timeout,
-                "preemption_sync": terms.preemption_sync,
-                "tls": terms.tls and terms.tls._fields(),
-            }
-            # It holds none of this process's pipes, and is out of reach of the terminal's Ctrl-C.
-            self._log = open(memory_file("coordinator"), "w+b")  # noqa: SIM115
+    def __init__(self, config: JoinConfig, stack: ExitStack) -> None:
+        _check_descriptor_limit(config.world.size)
+        self._log = stack.enter_context(open(memory_file("coordinator"), "w+b"))  # noqa: SIM115
+        # If a standard stream is closed, the socket gets its number, and the server would lose it.
+        with listen(config.endpoint) as bound:
+            descriptor = fcntl.fcntl(bound, fcntl.F_DUPFD_CLOEXEC, 3)
+        with socket.socket(fileno=descriptor) as server_socket:
+            host, port = server_socket.getsockname()[:2]
+            # The server holds none of this process's pipes, and Ctrl-C does not reach it.
             self._process = subprocess.Popen(
-                python_command(SERVER_MAIN, {"listener": listener.fileno()}),
-                # A debug line at the end of the output would be reported as the cause of a crash.
+                python_command(SERVER_MAIN, {"descriptor": descriptor}),
+                # A debug line at the end of its output would be reported as the cause of a crash.
                 env={**os.environ, "XLAPLUG_DEBUG": "0"},
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=[listener.fileno()],
+                pass_fds=[descriptor],
                 start_new_session=True,
                 bufsize=0,
             )
-        logger.debug(
-            "Rank 0 hosts the coordinator in process %d, which listens on %s.",
-            self._process.pid,
-            listening_on,
-        )
-        assert self._process.stdin
-        self._lifeline = self._process.stdin
+        pid = self._process.pid
+        logger.debug("Process %d hosts the coordinator, on %s port %d.", pid, host, port)
+        self.address = "127.0.0.1" if host in ("::", "0.0.0.0") else host, port
         threading.Thread(target=self._process.wait, name="xlaplug-reaper", daemon=True).start()
-        self._lifeline.write(json.dumps(request).encode() + b"\n")
+        request = {
+            "size": config.world.size,
+            "job_id": str(config.world.job_id),
+            "link_timeout": config.link_timeout,
+            "preemption_sync": config.preemption_sync,
+            "tls": config.tls and config.tls._fields(),
+        }
+        assert self._process.stdin
+        stack.enter_context(self._process.stdin).write(json.dumps(request).encode() + b"\n")
 
     def check_alive(self) -> None:
         if (status := self._process.returncode) is not None:
             self._log.seek(0)
-            last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
             raise UnavailableError(
                 f"The coordinator's process ended with status {status} before rank 0 could join. "
-                f"{last_words}",
-                hint="Start the job again, and see whether another rank failed first.",
-            )._quoting(last_words)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lifeline.close()
-        self._log.close()
+                f"{last_line}",
+                hint="Start the job again, and check whether another rank failed first.",
+            )._quoting(last_line)
 
 
-def _above_standard_streams(listener: socket.socket) -> socket.socket:
-    """With one of those closed, it gets that number, which the server's own stream would take."""
-    return socket.socket(fileno=fcntl.fcntl(listener, fcntl.F_DUPFD_CLOEXEC, 3))
-
-
-def _check_descriptors(size: int) -> None:
-    needed = size * _DESCRIPTORS_PER_RANK + _SPARE_DESCRIPTORS
+def _check_descriptor_limit(size: int) -> None:
+    needed = size * _DESCRIPTORS_PER_RANK + _EXTRA_DESCRIPTORS
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if 0 <= limit < needed:
         raise ResourceExhaustedError(
-            f"A coordinator for {size} ranks needs {needed} open files, and the hard limit is "
-            f"{limit}.",
+            f"A coordinator for {size} ranks needs {needed} open files. The hard limit is {limit}.",
             hint=f"Raise it for rank 0: ulimit -Hn {needed}",
         )

@@ -1,4 +1,4 @@
-"""Every use of jaxlib's private functions, with the arguments under which they do not abort."""
+"""Starts jaxlib's coordination service and clients, with arguments that prevent aborts."""
 
 import os
 import secrets
@@ -25,7 +25,7 @@ def load() -> Any:
     try:
         module = import_jaxlib("jaxlib._jax")
         if "recoverable" not in module.get_distributed_runtime_service.__doc__:
-            raise ImportError("this release is not one that xlaplug knows")
+            raise ImportError("xlaplug does not support this release")
         # JAX does the same. Otherwise every step of the service is logged.
         if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
             import_jaxlib("jaxlib.utils").absl_set_min_log_level(_WARNING)
@@ -41,7 +41,7 @@ def load() -> Any:
 def check_supports_tls() -> None:
     if "mtls_cert_file" not in load().get_distributed_runtime_service.__doc__:
         raise errors.UnimplementedError(
-            "Mutual TLS is asked for, but this jaxlib lacks it, and the job would run unprotected.",
+            "Mutual TLS is requested, but this jaxlib lacks it, and the job would run unprotected.",
             hint='Run, on Python 3.12 or later: pip install "jax>=0.12.1"',
             requirement="jax>=0.12.1",
         )
@@ -66,7 +66,7 @@ def make_client(target: str, rank: int, tls: MutualTls | None, proxy: str | None
             rank,
             init_timeout=FOREVER,
             heartbeat_timeout=FOREVER,
-            # This also makes shutdown() a local matter, which works when the service is gone.
+            # This also makes shutdown() local, so it works after the service has gone.
             shutdown_on_destruction=False,
             **_tls_arguments(tls),
         )
@@ -82,11 +82,11 @@ def error_of(failure: Exception) -> errors.Error:
 
 @contextmanager
 def private_socket_path() -> Iterator[str]:
-    """gRPC sends any other kind of address through a proxy, and other users could reach it."""
+    """Yield a Unix socket's path. A TCP address could be proxied, or reached by other users."""
     with tempfile.TemporaryDirectory(prefix="xlaplug-") as folder:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            # By descriptor, since a socket's path may have only 107 bytes.
+            # The path goes through the descriptor, because it may have at most 107 bytes.
             yield f"/proc/self/fd/{descriptor}/{secrets.token_hex(8)}"
         finally:
             os.close(descriptor)

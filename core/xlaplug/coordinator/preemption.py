@@ -1,7 +1,7 @@
 """After a SIGTERM to any rank, all ranks agree on a step that none has reached yet.
 
-jaxlib's manager is not used: it keeps SIGTERM for good, and holds the GIL while it waits for a
-rank that may be dead.
+jaxlib's manager is not used: it never restores the SIGTERM handler, and it holds the GIL while it
+waits for a rank that may be dead.
 """
 
 import queue
@@ -14,20 +14,13 @@ from xlaplug.coordinator.jaxlib_service import FOREVER
 from xlaplug.coordinator.keys import Keys
 
 
-def check_can_take_sigterm() -> None:
-    if threading.current_thread() is not threading.main_thread():
-        raise errors.FailedPreconditionError(
-            "Only the main thread can handle SIGTERM.", hint="Ask for preemption_sync there."
-        )
-
-
 class PreemptionSync:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
         self._last_step = -(2**63)
         self._agreed_step: int | None = None
         self._failure: errors.Error | None = None
-        self._steps_may_advance = threading.Lock()
+        self._step_lock = threading.Lock()
         self._signals: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._previous_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
         for work in (self._announce, self._agree):
@@ -36,10 +29,10 @@ class PreemptionSync:
     def reached(self, step: int) -> bool:
         if signal.getsignal(signal.SIGTERM) != self._on_sigterm:
             raise errors.FailedPreconditionError(
-                "Another handler has replaced that of preemption sync for SIGTERM.",
+                "The SIGTERM handler of preemption sync has been replaced.",
                 hint="Remove that call of signal.signal, or make it before Coordinator.start.",
             )
-        with self._steps_may_advance:
+        with self._step_lock:
             self._last_step = step
             if self._agreed_step is not None and step >= self._agreed_step:
                 self._agreed_step = None
@@ -52,11 +45,11 @@ class PreemptionSync:
     def stop(self) -> None:
         self._signals.put(False)
         if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
-            with suppress(ValueError):  # Off the main thread.
+            with suppress(ValueError):  # Only the main thread may set a handler.
                 signal.signal(signal.SIGTERM, self._previous_handler or signal.SIG_DFL)
 
     def _on_sigterm(self, *_: object) -> None:
-        # The handler may interrupt a holder of any lock, and this queue is safe even so.
+        # A handler may interrupt code that holds a lock. SimpleQueue is safe in that case.
         self._signals.put(True)
 
     def _announce(self) -> None:
@@ -66,34 +59,30 @@ class PreemptionSync:
 
     def _agree(self) -> None:
         keys, membership = self._keys, self._keys.membership
-        world = membership.terms.world
+        world = membership.config.world
         with suppress(errors.Error):
             keys.wait_for(b"notice", FOREVER)
-        with self._steps_may_advance:
+        with self._step_lock:
             try:
                 membership.check()
                 keys.folder(b"steps").put(b"%d" % world.rank, b"%d" % self._last_step)
                 if keys.add(b"count", 1) == world.size:
                     furthest = max(map(int, keys.folder(b"steps").items().values()))
                     keys.put(b"agreed", b"%d" % (furthest + 1))
-                agreed = keys.wait_for(
-                    b"agreed",
-                    membership.terms.timeout,
-                    lambda: membership.first_to_leave is not None,
-                )
-                if agreed:
+                timeout = membership.config.timeout
+                if agreed := keys.wait_for(b"agreed", timeout, membership.has_departure):
                     self._agreed_step = int(agreed)
-                elif (leaver := membership.first_to_leave) is not None:
+                elif (departed := membership.first_departed) is not None:
                     raise errors.RankFailedError(
-                        f"A rank got SIGTERM, but rank {leaver} has left, so no step can be "
-                        "agreed.",
-                        leaver,
+                        f"A rank got SIGTERM, but rank {departed} has left, so no step can be "
+                        "agreed on.",
+                        departed,
                         hint="Catch this error to save this rank's state.",
                     )
                 else:
                     raise errors.DeadlineExceededError(
-                        "A rank got SIGTERM, but not all ranks stated their step in time.",
-                        hint="Check whether one is paused.",
+                        "A rank got SIGTERM, but not all ranks reported their step in time.",
+                        hint="Check whether a rank is paused.",
                     )
             except errors.Error as failure:
                 self._failure = failure

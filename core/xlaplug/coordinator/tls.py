@@ -1,4 +1,4 @@
-"""Mutual TLS, with the same files for the roll call and for jaxlib."""
+"""Mutual TLS, with the same files for the handshake and for jaxlib."""
 
 import os
 from dataclasses import dataclass
@@ -12,15 +12,18 @@ if TYPE_CHECKING:
     import ssl
 
 _FILES = ("cert_file", "key_file", "ca_file")
-_INSISTS = "JAX_DISTRIBUTED_VERIFY_SECURE_CREDENTIALS"
+_REQUIRE_TLS = "JAX_DISTRIBUTED_VERIFY_SECURE_CREDENTIALS"
 
 
 @dataclass(frozen=True)
 class MutualTls:
-    """PEM files: this rank's certificate chain, its key, and the authorities to trust.
+    """The PEM files for mutual TLS between the ranks and the coordinator.
 
-    Rank 0's certificate must name the coordinator's address. With `peer_uri_prefix`, each
-    certificate must instead hold a URI that starts with it.
+    Attributes:
+        cert_file: This rank's certificate chain. Rank 0's must name the coordinator's address.
+        key_file: The certificate's private key, without a password.
+        ca_file: The certificate authorities to trust.
+        peer_uri_prefix: If given, every certificate needs a URI with this prefix instead of a name.
     """
 
     cert_file: str | os.PathLike[str]
@@ -35,17 +38,12 @@ class MutualTls:
         prefix = getenv("JAX_MTLS_PEER_URI_PREFIX")
         if cert and key and authorities:
             return cls(cert, key, authorities, prefix)
-        if (
-            cert
-            or key
-            or authorities
-            or prefix
-            or Option(_INSISTS, bool, env=[_INSISTS]).from_env()
-        ):
+        is_required = cert or key or authorities or prefix
+        if is_required or Option(_REQUIRE_TLS, bool, env=[_REQUIRE_TLS]).from_env():
             missing = [name for name in variables if not getenv(name)]
             raise InvalidArgumentError(
-                f"Mutual TLS is asked for, but lacks {' and '.join(missing)}.",
-                hint=f"Set all three files, or unset every JAX_MTLS_ variable and {_INSISTS}.",
+                f"Mutual TLS is requested, but lacks {' and '.join(missing)}.",
+                hint=f"Set all three files, or unset every JAX_MTLS_ variable and {_REQUIRE_TLS}.",
                 variable=missing[0],
             )
         return None

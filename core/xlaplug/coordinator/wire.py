@@ -1,9 +1,11 @@
-"""The guard's protocol: lines of JSON, each an object with a "type".
+"""The protocol between the ranks and the server: lines of JSON, each an object with a "type".
 
-server: greeting -> rank: join, attach or authenticate -> server: welcome or error.
-After a join, the server sends complete, left, error and farewell, and the rank sends timeout,
-leave, exiting and exit. After an attach, the connection carries jaxlib's bytes. After an
-authenticate, it turns to TLS and the server sends the key with which to join.
+The server sends a greeting, the rank answers with one of these, and gets a welcome or an error:
+
+- join makes it the control connection. The server may then send complete, left, error and removed,
+  and the rank may send timeout, leave, exiting and exit.
+- attach makes it the data connection, which carries jaxlib's bytes.
+- authenticate switches it to TLS, over which the server sends the key that a join needs.
 """
 
 import hmac
@@ -21,7 +23,7 @@ UNREACHABLE_HINT = "Check its host and the network, or raise XLAPLUG_COORDINATOR
 
 
 class GarbledError(OSError):
-    """The peer does not speak this protocol."""
+    """The peer does not follow this protocol."""
 
 
 class Lines:
@@ -80,7 +82,7 @@ def error_in(message: Message) -> errors.Error:
 
 
 def prove(key: str, side: str, nonce: str) -> str:
-    """Shows that `side` knows the job's key, without sending it."""
+    """Return proof that `side` knows the job's key, without sending it."""
     secret, text = (x.encode(errors="backslashreplace") for x in (key, f"{side}:{nonce}"))
     return hmac.new(secret, text, "sha256").hexdigest()
 
@@ -90,8 +92,8 @@ def is_proven(message: Message, key: str, side: str, nonce: str) -> bool:
     return proof.isascii() and hmac.compare_digest(proof, prove(key, side, nonce))
 
 
-def tune(connection: socket.socket, link_timeout: float | None) -> None:
-    """The kernel does the probing, so a rank that is busy or paused is not taken for dead.
+def set_keepalive(connection: socket.socket, link_timeout: float | None) -> None:
+    """Let the kernel probe the peer, so that a busy or paused rank does not count as dead.
 
     Without a time-out, probes only keep a firewall from forgetting the connection.
     """

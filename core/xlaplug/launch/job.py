@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from xlaplug import errors
-from xlaplug.coordinator.terms import seconds
+from xlaplug.coordinator.config import seconds
 from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.parent import cannot_start, describe_status
 from xlaplug.launch.outcome import Outcome

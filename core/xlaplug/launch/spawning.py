@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xlaplug import errors
-from xlaplug.distributed.blame import rank_failure
+from xlaplug.distributed.first_failure import as_rank_failure
 from xlaplug.distributed.world import World
 from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.memory_file import memory_file
@@ -127,7 +127,7 @@ def _raise_for(outcome: Outcome, error: errors.Error, answers: dict[int, Path]) 
             succeeded, answer = pickle.loads(answers[rank].read_bytes())
             if not succeeded:
                 name, data, pickled = answer
-                error = rank_failure(rank, errors.Error._from_data(data))._with_context(
+                error = as_rank_failure(rank, errors.Error._from_data(data))._with_context(
                     f"{error.summary}\nIt raised {name}: "
                 )
                 cause = pickle.loads(pickled)

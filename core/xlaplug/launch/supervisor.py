@@ -17,7 +17,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from xlaplug import errors
-from xlaplug.distributed import blame
+from xlaplug.distributed import first_failure
 from xlaplug.isolation.memory_file import memory_file
 from xlaplug.isolation.parent import describe_status, signal_name
 from xlaplug.launch.outcome import Outcome, as_exit_status
@@ -58,7 +58,7 @@ class _Supervisor:
         self._grace = grace
         self._output = Output(self._on_output_failure)
         self._output_failure: OSError | None = None
-        self._blame_file = f"/proc/{os.getpid()}/fd/{memory_file('blame')}"
+        self._failure_file = f"/proc/{os.getpid()}/fd/{memory_file('failures')}"
         self._signals: list[int] = []
         self._is_orphaned = False
 
@@ -77,7 +77,7 @@ class _Supervisor:
             resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
         for rank, own in enumerate(variables, self._first_rank):
             process = self.processes.start(
-                command, {**own, blame.VARIABLE: self._blame_file}, reads_input=rank == 0
+                command, {**own, first_failure.VARIABLE: self._failure_file}, reads_input=rank == 0
             )
             assert process.stdout and process.stderr
             self._output.add(process.stdout, rank, stdout)
@@ -148,7 +148,7 @@ class _Supervisor:
             )
         if index is None:
             return None
-        first, blamed = blame.first_in(self._blame_file), self._blamed_index()
+        first, blamed = first_failure.read(self._failure_file), self._blamed_index()
         if blamed is not None and ranks[blamed].returncode:
             index = blamed
         elif first and first.is_certain and blamed is not None and ranks[blamed].returncode is None:
@@ -163,7 +163,7 @@ class _Supervisor:
         return _Failure(rank, as_exit_status(status), error)
 
     def _blamed_index(self) -> int | None:
-        first = blame.first_in(self._blame_file)
+        first = first_failure.read(self._failure_file)
         is_here = first and 0 <= first.rank - self._first_rank < len(self.processes.ranks)
         return first.rank - self._first_rank if first and is_here else None
 
@@ -171,8 +171,8 @@ class _Supervisor:
         index = self._blamed_index()
         return index is None or self.processes.ranks[index].returncode is not None
 
-    def _remote(self) -> blame.Blame | None:
-        first = blame.first_in(self._blame_file)
+    def _remote(self) -> first_failure.Failure | None:
+        first = first_failure.read(self._failure_file)
         return first if first and first.is_certain and self._blamed_index() is None else None
 
     def _wait(self, holds: Callable[[], object], seconds: float = math.inf) -> None:

@@ -1,1 +1,1 @@
-"""The process that rank 0 starts. It takes the roll call, hosts the service and reports faults."""
+"""The process that rank 0 starts. It admits the ranks, hosts the service and reports faults."""

@@ -5,76 +5,69 @@ import resource
 import signal
 import socket
 import sys
-import threading
 from contextlib import suppress
 from typing import Any
 
 from xlaplug import errors
 from xlaplug._native import Relay
 from xlaplug.coordinator import jaxlib_service
-from xlaplug.coordinator.server.door import Door
-from xlaplug.coordinator.server.roll import Roll
+from xlaplug.coordinator.server.listener import Listener
+from xlaplug.coordinator.server.rank_table import RankTable
 from xlaplug.coordinator.tls import MutualTls
 
 
-def main(listener: int) -> None:
-    terms = json.loads(input())
-    tls = terms.pop("tls")
-    # A scheduler's notice of preemption goes to every process, and the ranks still need this one.
-    if terms["preemption_sync"]:
+def main(descriptor: int) -> None:
+    config = json.loads(input())
+    # A scheduler sends its preemption signal to every process, and the ranks still need this one.
+    if config["preemption_sync"]:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-    threading.Thread(target=_preload, daemon=True).start()
-    asyncio.run(_serve(socket.socket(fileno=listener), MutualTls(**tls) if tls else None, terms))
+    asyncio.run(_serve(socket.socket(fileno=descriptor), **config))
 
 
-def _preload() -> None:
-    with suppress(errors.Error):
-        jaxlib_service.load()
+async def _serve(server_socket: socket.socket, tls: dict[str, Any] | None, **config: Any) -> None:
+    listener = Listener(server_socket, MutualTls(**tls) if tls else None, **config)
+    table, loop = listener.table, asyncio.get_running_loop()
 
-
-async def _serve(listener: socket.socket, tls: MutualTls | None, terms: dict[str, Any]) -> None:
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    max_strangers = min(limit - 4 * terms["size"] - 32, terms["size"] + 1024)
-    roll = Door(listener, tls=tls, max_strangers=max_strangers, **terms).roll
-    loop = asyncio.get_running_loop()
-
-    def on_lifeline_closed() -> None:
+    def on_input_closed() -> None:
         loop.remove_reader(sys.stdin)
-        if 0 not in roll.seats:
-            roll.fail(
-                errors.RankFailedError("Rank 0 failed as it started.", 0, hint="See its output.")
-            )
+        if 0 not in table.ranks:
+            hint = "See its output for the cause."
+            table.fail(errors.RankFailedError("Rank 0 failed while it started.", 0, hint=hint))
 
-    loop.add_reader(sys.stdin, on_lifeline_closed)
-    hosting = loop.create_task(_host_service(roll, tls))
-    await roll.all_gone.wait()
+    loop.add_reader(sys.stdin, on_input_closed)
+    hosting = loop.create_task(_host_service(table, listener.tls))
+    await table.all_left.wait()
     hosting.cancel()
-    # Every rank has gone, so there is nothing for the service's shutdown to wait for.
+    # Every rank has left, so the service needs no orderly shutdown.
     os._exit(0)
 
 
-async def _host_service(roll: Roll, tls: MutualTls | None) -> None:
-    await roll.all_present.wait()
-    kept: list[object] = []
+async def _host_service(table: RankTable, tls: MutualTls | None) -> None:
+    # The slow import overlaps with the wait for the ranks.
+    loading = asyncio.create_task(asyncio.to_thread(jaxlib_service.load))
+    await table.all_joined.wait()
+    kept_alive: list[object] = []
     try:
-        await asyncio.to_thread(jaxlib_service.load)
+        await loading
         relay = Relay()
         with jaxlib_service.private_socket_path() as path:
-            kept.append(jaxlib_service.start_service(path, len(roll.seats), tls))
-            for seat in roll.seats.values():
-                assert seat.data
-                kept.append(inner := socket.socket(socket.AF_UNIX))
+            kept_alive.append(jaxlib_service.start_service(path, len(table.ranks), tls))
+            for rank in table.ranks.values():
+                assert rank.data
+                kept_alive.append(inner := socket.socket(socket.AF_UNIX))
                 inner.connect(path)
-                relay.join(inner.fileno(), seat.data.fileno())
+                relay.join(inner.fileno(), rank.data.fileno())
     except Exception as failure:
-        roll.fail(
+        error = failure if isinstance(failure, errors.Error) else errors.Error(str(failure))
+        table.fail(
             errors.UnavailableError(
-                f"The coordination service did not start on rank 0's host: {failure}",
-                hint="Check jaxlib there, and that TMPDIR is writable.",
+                f"The coordination service did not start on rank 0's host: {error.summary}",
+                hint=error.hint or "Check jaxlib there, and that TMPDIR is writable.",
+                requirement=error.requirement,
             )
         )
-    roll.announce_complete()
+    table.announce_complete()
     await asyncio.Future()

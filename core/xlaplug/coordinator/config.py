@@ -1,5 +1,6 @@
-"""The checked arguments with which a rank joins."""
+"""The validated arguments with which a rank joins a job."""
 
+import threading
 import time
 from dataclasses import dataclass
 from numbers import Real
@@ -8,16 +9,19 @@ from xlaplug.coordinator import jaxlib_service
 from xlaplug.coordinator.endpoint import Endpoint, endpoint_of
 from xlaplug.coordinator.tls import MutualTls
 from xlaplug.distributed.world import World
-from xlaplug.errors import InvalidArgumentError
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.options.schema import Option
 from xlaplug.text import shown
+
+# The time-out of a step that only load on the machine can delay, even if the caller's is shorter.
+STEP_TIMEOUT = 30
 
 _TIMEOUT = Option("timeout", float, minimum=0, env=["XLAPLUG_COORDINATOR_TIMEOUT"])
 _LINK_TIMEOUT = Option("link_timeout", float, minimum=1, env=["XLAPLUG_COORDINATOR_LINK_TIMEOUT"])
 
 
 @dataclass(frozen=True)
-class Terms:
+class JoinConfig:
     world: World
     endpoint: Endpoint
     timeout: float
@@ -26,36 +30,31 @@ class Terms:
     preemption_sync: bool
 
 
-def terms_of(
-    world: World | None,
-    timeout: float | None,
-    link_timeout: float | None,
-    tls: MutualTls | None,
-    preemption_sync: bool,
-) -> Terms:
+def resolve_config(
+    world: World | None = None,
+    timeout: float | None = None,
+    link_timeout: float | None = None,
+    tls: MutualTls | None = None,
+    preemption_sync: bool = False,
+) -> JoinConfig:
     world = World.from_env() if world is None else world
     for value, kind in ((world, World), (tls, MutualTls)):
         if not isinstance(value, kind | None):
             raise InvalidArgumentError(
-                f"{value!r} will not do.", hint=f"Give an xlaplug.{kind.__name__}."
+                f"Expected a {kind.__name__}, got {type(value).__name__}.",
+                hint=f"Give an xlaplug.{kind.__name__}.",
             )
     endpoint = endpoint_of(world)
     if tls := tls or MutualTls._from_env():
         tls._context(server=False)
         jaxlib_service.check_supports_tls()
-    return Terms(
-        world,
-        endpoint,
-        seconds(timeout, _default(_TIMEOUT, 300)),
-        max(1, seconds(link_timeout, _default(_LINK_TIMEOUT, 10))),
-        tls,
-        bool(preemption_sync),
-    )
-
-
-def _default(option: Option, otherwise: float) -> float:
-    stated = option.from_env()
-    return seconds(stated, otherwise) if isinstance(stated, float) else otherwise
+    timeout = seconds(timeout, seconds(_TIMEOUT.from_env(), 300))
+    link_timeout = max(1, seconds(link_timeout, seconds(_LINK_TIMEOUT.from_env(), 10)))
+    if preemption_sync and threading.current_thread() is not threading.main_thread():
+        raise FailedPreconditionError(
+            "Only the main thread can handle SIGTERM.", hint="Enable preemption_sync there."
+        )
+    return JoinConfig(world, endpoint, timeout, link_timeout, tls, bool(preemption_sync))
 
 
 def seconds(timeout: object, default: float) -> float:
@@ -65,7 +64,7 @@ def seconds(timeout: object, default: float) -> float:
         timeout = timeout.total_seconds()
     if not isinstance(timeout, Real) or timeout != timeout or timeout < 0:
         raise InvalidArgumentError(
-            f"The time-out is {shown(timeout)}.", hint="Give seconds, from 0 up."
+            f"The time-out is {shown(timeout)}.", hint="Give a number of seconds, 0 or more."
         )
     return float(timeout) if timeout < jaxlib_service.FOREVER else jaxlib_service.FOREVER
 
