@@ -25,7 +25,7 @@ from xlaplug.programs import diagnostics, donation, hlo, limits, request, signat
 from xlaplug.programs.protobuf import field
 from xlaplug.spmd import annotations
 from xlaplug.storage import container
-from xlaplug.storage.manifest import Maker, read_manifest
+from xlaplug.storage.manifest import CompilerIdentity, read_manifest
 from xlaplug.tools import npy_files
 from xlaplug.tools.request import command_line_layer
 from xlaplug.tracing import chrome, records, summary
@@ -133,7 +133,7 @@ def saved_header(data):
     header, _ = container.unpack(sealed(data))
     manifest = read_manifest(header)
     build = mock.Mock(stamp="stamp", digest=lambda: "digest")
-    Maker("cpu", "0.81", build, frozenset({"avx"})).check_can_load(header)
+    CompilerIdentity("cpu", "0.81", build, frozenset({"avx"})).check_can_load(header)
     for array in filter(None, manifest.signature.parameters if manifest.signature else ()):
         assert array.dtype.name == array.dtype_name
     return manifest

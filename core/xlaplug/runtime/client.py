@@ -15,13 +15,12 @@ from xlaplug.programs.compile_options import Flags
 from xlaplug.programs.request import read_request
 from xlaplug.programs.source import ProgramSource, read_file
 from xlaplug.runtime import custom_calls, dlpack, transfers
+from xlaplug.runtime.collective_wait import CollectiveLimiter
 from xlaplug.runtime.compiler import Compiler
+from xlaplug.runtime.device_set import DeviceSet
 from xlaplug.runtime.executable import Executable, Loaded, SpanningExecutable
 from xlaplug.runtime.library_state import state_of
-from xlaplug.runtime.lockstep import CollectiveLimiter
-from xlaplug.runtime.places import Places
 from xlaplug.runtime.program_loader import ProgramLoader
-from xlaplug.runtime.spanning import Peers
 from xlaplug.storage import container
 from xlaplug.storage.cache import CacheSpec, cache_for
 from xlaplug.storage.manifest import read_manifest
@@ -30,16 +29,18 @@ from xlaplug.storage.manifest import read_manifest
 class Client:
     """A PJRT client, from `create_client`. It lives until it and all that it made are dropped."""
 
-    def __init__(self, compiler: Compiler, native: _native.Client, peers: Peers) -> None:
+    def __init__(
+        self, compiler: Compiler, native: _native.Client, check_ranks: Callable[[], None]
+    ) -> None:
         self._compiler = compiler
         self._native = native
-        self._places = Places(native.devices(), native.all_devices)
+        self._device_set = DeviceSet(native.devices(), native.all_devices)
         # By identity, since hashing a device would take a tenth of a small transfer's time.
-        self._targets = {id(device): device for device in self._places.devices}
-        self._targets[id(None)] = self._places.devices[0]
-        self._peers = peers
+        self._targets = {id(device): device for device in self._device_set.devices}
+        self._targets[id(None)] = self._device_set.devices[0]
+        self._check_ranks = check_ranks
         self._limiter = CollectiveLimiter(compiler.choice, native)
-        self._loader = ProgramLoader(compiler, native, self._places, peers)
+        self._loader = ProgramLoader(compiler, native, self._device_set, check_ranks)
 
     @property
     def plugin(self) -> DevicePlugin:
@@ -70,12 +71,12 @@ class Client:
     @property
     def devices(self) -> list[Device]:
         """The devices that this process can address."""
-        return list(self._places.devices)
+        return list(self._device_set.devices)
 
     @property
     def all_devices(self) -> list[Device]:
         """The devices of every process in the job, by `id`, which need not follow the ranks."""
-        return list(self._places.all_devices)
+        return list(self._device_set.all_devices)
 
     @property
     def create_options(self) -> dict[str, Value]:
@@ -97,14 +98,14 @@ class Client:
         """
         if type(array) is np.ndarray and copy and (target := self._targets.get(id(device))):
             return _native.put(array, target, None)
-        return transfers.put(array, self._places, device, copy)
+        return transfers.put(array, self._device_set, device, copy)
 
     def from_dlpack(
         self, array: object, device: Device | None = None, *, copy: bool | None = None
     ) -> Buffer:
         """Take another library's array, without a copy where possible. `copy` is as for `put`."""
         device_type = self._compiler.choice.driver.dlpack_device_type
-        return dlpack.consume(array, self._places, device_type, device, copy)
+        return dlpack.consume(array, self._device_set, device_type, device, copy)
 
     def compile(
         self,
@@ -126,10 +127,10 @@ class Client:
         the results may take. `flags` overrides XLA flags. `cache` is a folder, a CompileCache,
         True or False.
         """
-        wanted = self._places.chosen(device, devices, may_span=True)
+        requested = self._device_set.select(device, devices, allow_remote=True)
         request = read_request(program, replicas, partitions, donate, flags)
         load_on = partial(self._loader.compile, request, cache_for(cache))
-        return self._executable(load_on, wanted)
+        return self._executable(load_on, requested)
 
     def load(
         self,
@@ -139,7 +140,7 @@ class Client:
         devices: Iterable[Device] | None = None,
     ) -> Executable:
         """Load what `save` or `serialize` gave. It is machine code: trust it as you would a .so."""
-        wanted = self._places.chosen(device, devices, may_span=True)
+        requested = self._device_set.select(device, devices, allow_remote=True)
         if isinstance(saved, str | os.PathLike):
             saved = read_file(saved)
         elif not isinstance(saved, bytes | bytearray | memoryview):
@@ -148,9 +149,9 @@ class Client:
             )
         header, payload = container.unpack(bytes(saved))
         manifest = read_manifest(header)
-        self._compiler.maker.check_can_load(header)
+        self._compiler.identity.check_can_load(header)
         load_on = partial(self._loader.load, manifest, payload)
-        return self._executable(load_on, wanted)
+        return self._executable(load_on, requested)
 
     def register_ffi_handler(self, name: str, handler: object) -> None:
         """Let programs call a native XLA FFI handler as the custom call `name`.
@@ -163,14 +164,12 @@ class Client:
         custom_calls.register(state, self._native, compile_text, name, handler)
 
     def _executable(
-        self, load_on: Callable[[tuple[Device, ...]], Loaded], wanted: tuple[Device, ...]
+        self, load_on: Callable[[tuple[Device, ...]], Loaded], requested: tuple[Device, ...]
     ) -> Executable:
-        loaded = load_on(wanted)
-        if loaded.spanned:
-            return SpanningExecutable(self._compiler, loaded, self._limiter, self._peers)
-        return Executable(self._compiler, loaded, None if wanted else load_on, self._limiter)
+        loaded = load_on(requested)
+        if loaded.global_devices:
+            return SpanningExecutable(self._compiler, loaded, self._limiter, self._check_ranks)
+        return Executable(self._compiler, loaded, None if requested else load_on, self._limiter)
 
     def __repr__(self) -> str:
-        return (
-            f"<xlaplug.Client {self._compiler.choice.name}, {len(self._places.devices)} device(s)>"
-        )
+        return f"<xlaplug.Client {self._compiler.choice.name}, {len(self.devices)} device(s)>"

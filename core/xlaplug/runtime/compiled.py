@@ -74,7 +74,7 @@ class CompiledProgram:
     def serialize(self) -> bytes:
         """What `save` writes, and `Client.load` also takes."""
         payload = self._payload()
-        header = self._compiler.maker.as_header() | self._manifest.as_header()
+        header = self._compiler.identity.as_header() | self._manifest.as_header()
         return container.pack(header, payload)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -18,7 +18,7 @@ from xlaplug.programs.request import Prepared
 from xlaplug.programs.versions import compile_compatibly
 from xlaplug.runtime.flag_trial import check_flags
 from xlaplug.runtime.library_state import state_of
-from xlaplug.storage.manifest import Maker
+from xlaplug.storage.manifest import CompilerIdentity
 
 _T = TypeVar("_T")
 
@@ -33,10 +33,12 @@ class Compiler:
         self.state = state_of(choice.library)
 
     @cached_property
-    def maker(self) -> Maker:
+    def identity(self) -> CompilerIdentity:
         features = (x for guard in self.choice.guards for x in call_hook(guard.machine_features))
         version = "{}.{}".format(*self.library.api_version)
-        return Maker(self.choice.name, version, self.state.build, frozenset(map(str, features)))
+        return CompilerIdentity(
+            self.choice.name, version, self.state.build, frozenset(map(str, features))
+        )
 
     def flags(self, given: Flags) -> Flags:
         """The caller's over the plugin's own. Call it before each compile or load."""

@@ -64,7 +64,7 @@ def register(
         library.ffi_handlers[name] = address, handler
 
 
-def code_spans() -> list[range]:
+def executable_ranges() -> list[range]:
     """The addresses in this process that may be executed."""
     spans = re.findall(rb"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
     return [range(int(start, 16), int(end, 16)) for start, end in spans]
@@ -78,7 +78,7 @@ def _address_of(handler: object) -> int:
         address = ctypes.cast(handler, ctypes.c_void_p).value or 0
     elif isinstance(handler, int):
         address = handler
-    if not any(address in span for span in code_spans()):
+    if not any(address in span for span in executable_ranges()):
         raise InvalidArgumentError(
             f"{handler!r} is not a native function.",
             hint="Pass a ctypes function or a PyCapsule for a symbol that "

@@ -8,7 +8,7 @@ from xlaplug import _native
 from xlaplug._native import Buffer, Device
 from xlaplug.errors import Error, InvalidArgumentError, SharingError
 from xlaplug.runtime import transfers
-from xlaplug.runtime.places import Places
+from xlaplug.runtime.device_set import DeviceSet
 
 _CPU = 1
 # The CPU's, and host memory that a GPU driver has pinned.
@@ -35,15 +35,21 @@ def export(
             hint="Move it with client.put.",
         )
     if copy:
-        buffer = transfers.put(buffer, Places([buffer.device]), transfers.place_of(buffer), True)
+        buffer = transfers.put(
+            buffer, DeviceSet([buffer.device]), transfers.location_of(buffer), True
+        )
     return _native.export_dlpack(buffer, bool(max_version and max_version[0] >= 1), bool(copy))
 
 
 def consume(
-    array: Any, places: Places, device_type: int | None, device: Device | None, copy: bool | None
+    array: Any,
+    device_set: DeviceSet,
+    device_type: int | None,
+    device: Device | None,
+    copy: bool | None,
 ) -> Buffer:
-    if isinstance(array, Buffer) and array.device in places:
-        return transfers.put(array, places, device or transfers.place_of(array), copy)
+    if isinstance(array, Buffer) and array.device in device_set:
+        return transfers.put(array, device_set, device or transfers.location_of(array), copy)
     if not hasattr(array, "__dlpack__"):
         raise InvalidArgumentError(
             f"A {type(array).__name__} has no __dlpack__.",
@@ -51,17 +57,17 @@ def consume(
         )
     if isinstance(array, np.ndarray):
         # NumPy will not export the types of ml_dtypes.
-        return transfers.put(array, places, device, copy)
+        return transfers.put(array, device_set, device, copy)
     if hasattr(array, "is_neg") and array.is_neg():
         # PyTorch would lend the memory without the sign that it has yet to apply.
         raise SharingError("The tensor is negated lazily.", hint="Pass tensor.resolve_neg().")
     kind, number = array.__dlpack_device__()
     if kind in _HOST_MEMORY:
         return transfers.put(
-            _native.import_host_dlpack(_capsule(array, None)), places, device, copy
+            _native.import_host_dlpack(_capsule(array, None)), device_set, device, copy
         )
 
-    homes = (x for x in places.devices if kind == device_type and x.local_hardware_id == number)
+    homes = (x for x in device_set.devices if kind == device_type and x.local_hardware_id == number)
     home = next(homes, None)
     if home is None:
         raise SharingError(
@@ -80,7 +86,7 @@ def consume(
                 hint="Clone it first, or leave copy=False out.",
             )
         copy = True
-    buffer = transfers.put(view, places, device or home, copy)
+    buffer = transfers.put(view, device_set, device or home, copy)
     # The caller may change the array as soon as it has a copy.
     return view if buffer is view else buffer.block_until_ready()
 

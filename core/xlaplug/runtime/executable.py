@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from xlaplug import _native
 from xlaplug.errors import Error
 from xlaplug.programs.array_type import ArrayType
-from xlaplug.runtime import lockstep
+from xlaplug.runtime.collective_wait import COLLECTIVE, CollectiveLimiter, PerDevice
 from xlaplug.runtime.compiled import CompiledProgram
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.host_arrays import as_argument
-from xlaplug.runtime.spanning import Peers
 from xlaplug.storage.manifest import Manifest
 
 
@@ -23,7 +22,7 @@ class Loaded(NamedTuple):
     # The bytes that it was loaded from. A plugin may omit the code if it serializes them again.
     payload: bytes | None = None
     # The devices of all processes, replica by replica, if some are not this process's.
-    spanned: tuple[_native.Device, ...] = ()
+    global_devices: tuple[_native.Device, ...] = ()
 
 
 class Executable(_native.Callable, CompiledProgram):
@@ -38,7 +37,7 @@ class Executable(_native.Callable, CompiledProgram):
         compiler: Compiler,
         loaded: Loaded,
         load_on: Callable[[tuple[_native.Device, ...]], Loaded] | None,
-        limiter: lockstep.CollectiveLimiter,
+        limiter: CollectiveLimiter,
     ) -> None:
         _native.Callable.__init__(self, loaded.native)
         CompiledProgram.__init__(self, compiler, loaded.native.compiled(), loaded.manifest)
@@ -55,7 +54,7 @@ class Executable(_native.Callable, CompiledProgram):
     @property
     def assignment(self) -> dict[_native.Device, tuple[int, int]]:
         """The replica and the partition of each device that runs it, other processes' included."""
-        devices = self._loaded.spanned or self.devices
+        devices = self._loaded.global_devices or self.devices
         return {device: divmod(index, self.partitions) for index, device in enumerate(devices)}
 
     @property
@@ -63,7 +62,7 @@ class Executable(_native.Callable, CompiledProgram):
         """Whether the compile cache had it."""
         return self._loaded.from_cache
 
-    def run_per_device(self, *arguments: Sequence[object]) -> lockstep.PerDevice:
+    def run_per_device(self, *arguments: Sequence[object]) -> PerDevice:
         """Run on all of `devices`. Each argument and each result holds one array per device."""
         if self._needs_limiter:
             return self._limiter.run(super().run_per_device, arguments)
@@ -75,7 +74,7 @@ class Executable(_native.Callable, CompiledProgram):
             return False
         with suppress(Error):
             if (text := self.optimized_program()) is not None:
-                return bool(lockstep.COLLECTIVE.search(text))
+                return bool(COLLECTIVE.search(text))
         return True
 
     def _payload(self) -> bytes:
@@ -102,17 +101,21 @@ class SpanningExecutable(Executable):
     """Runs on other processes' devices too. A collective would wait for ever for a failed one."""
 
     def __init__(
-        self, compiler: Compiler, loaded: Loaded, limiter: lockstep.CollectiveLimiter, peers: Peers
+        self,
+        compiler: Compiler,
+        loaded: Loaded,
+        limiter: CollectiveLimiter,
+        check_ranks: Callable[[], None],
     ) -> None:
         super().__init__(compiler, loaded, None, limiter)
-        self._peers = peers
+        self._check_ranks = check_ranks
 
     def __call__(self, *arguments: object, **named: object) -> tuple[_native.Buffer, ...]:
-        self._peers.check()
+        self._check_ranks()
         return super().__call__(*arguments, **named)
 
-    def run_per_device(self, *arguments: Sequence[object]) -> lockstep.PerDevice:
-        self._peers.check()
+    def run_per_device(self, *arguments: Sequence[object]) -> PerDevice:
+        self._check_ranks()
         return super().run_per_device(*arguments)
 
     def __repr__(self) -> str:

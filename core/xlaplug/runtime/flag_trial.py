@@ -93,10 +93,6 @@ def _contents_if_file(value: str) -> bytes:
     return Path(value).read_bytes() if os.access(value, os.R_OK) and os.path.isfile(value) else b""
 
 
-def note_flags_were_read(choice: Choice) -> None:
-    state_of(choice.library).has_read_flags = True
-
-
 def _make_library_read_flags(
     report: "Report",
     path: str,

@@ -1,6 +1,8 @@
 """Gets a program onto a client's devices: by compiling it, from the cache, or from saved bytes."""
 
 import hashlib
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
 
 import xlaplug
@@ -14,57 +16,61 @@ from xlaplug.programs.compile_options import Spread
 from xlaplug.programs.diagnostics import explain
 from xlaplug.programs.request import Request, prepare
 from xlaplug.runtime.compiler import Compiler, signature_of
+from xlaplug.runtime.device_set import DeviceSet
 from xlaplug.runtime.executable import Loaded
-from xlaplug.runtime.flag_trial import flags_in_force, note_flags_were_read
-from xlaplug.runtime.places import Places
-from xlaplug.runtime.spanning import Peers
+from xlaplug.runtime.flag_trial import flags_in_force
 from xlaplug.storage.cache import CompileCache
 from xlaplug.storage.manifest import Manifest, read_manifest
 
 
 class ProgramLoader:
-    """In its methods, an empty `wanted` leaves the choice of devices open."""
+    """In its methods, an empty `requested` leaves the choice of devices open."""
 
     def __init__(
-        self, compiler: Compiler, client: _native.Client, places: Places, peers: Peers
+        self,
+        compiler: Compiler,
+        client: _native.Client,
+        device_set: DeviceSet,
+        check_ranks: Callable[[], None],
     ) -> None:
         self._compiler = compiler
         self._client = client
-        self._places = places
-        self._peers = peers
+        self._device_set = device_set
+        self._check_ranks = check_ranks
+        self._launch_ids: dict[int, _native.LaunchIds] = {}
 
     def compile(
-        self, request: Request, cache: CompileCache | None, wanted: tuple[Device, ...]
+        self, request: Request, cache: CompileCache | None, requested: tuple[Device, ...]
     ) -> Loaded:
         if cache is None:
-            return self._compile(request, wanted)
+            return self._compile(request, requested)
         try:
-            key = self._key(request, cache, wanted)
+            key = self._key(request, cache, requested)
         except (FailedPreconditionError, UnimplementedError) as failure:
             cache._warn(str(failure))
-            return self._compile(request, wanted)
+            return self._compile(request, requested)
         if entry := cache._get(key):
             with suppress(Error):
-                loaded = self.load(read_manifest(entry[0]), entry[1], wanted)
+                loaded = self.load(read_manifest(entry[0]), entry[1], requested)
                 logger.debug("The compile cache %s has the program %s.", cache.folder, key)
                 return loaded._replace(from_cache=True)
         logger.debug("The compile cache %s does not have the program %s.", cache.folder, key)
-        loaded = self._compile(request, wanted)
+        loaded = self._compile(request, requested)
         try:
             cache._put(key, loaded.manifest.as_header(), loaded.native.compiled().serialize())
         except Error as failure:
             cache._warn(str(failure))
         return loaded
 
-    def load(self, manifest: Manifest, payload: bytes, wanted: tuple[Device, ...]) -> Loaded:
-        devices = self._assign(manifest.spread, wanted)
+    def load(self, manifest: Manifest, payload: bytes, requested: tuple[Device, ...]) -> Loaded:
+        devices = self._assign(manifest.spread, requested)
         options = self._options(manifest.spread, manifest.flags, devices)
         try:
             native = _native.deserialize(self._own(devices), payload, options)
         except Error as refusal:
             raise explain(refusal) from None
-        note_flags_were_read(self._compiler.choice)
-        if wanted and native.devices() != self._own(wanted):
+        self._compiler.state.has_read_flags = True
+        if requested and native.devices() != self._own(requested):
             raise UnimplementedError(
                 f"This plugin loads the executable only on {native.devices()}, which it was "
                 "compiled for.",
@@ -72,9 +78,9 @@ class ProgramLoader:
             )
         return self._finish(native, manifest, devices)._replace(payload=payload)
 
-    def _compile(self, request: Request, wanted: tuple[Device, ...]) -> Loaded:
+    def _compile(self, request: Request, requested: tuple[Device, ...]) -> Loaded:
         program = prepare(request)
-        devices = self._assign(program.spread, wanted)
+        devices = self._assign(program.spread, requested)
         own, options = self._own(devices), self._options(program.spread, request.flags, devices)
         native = self._compiler.compile(
             program, lambda code: _native.compile(own, program.format, code, options)
@@ -82,13 +88,13 @@ class ProgramLoader:
         signature = signature_of(native.compiled(), program)
         return self._finish(native, Manifest(program.spread, request.flags, signature), devices)
 
-    def _assign(self, spread: Spread, wanted: tuple[Device, ...]) -> tuple[Device, ...]:
+    def _assign(self, spread: Spread, requested: tuple[Device, ...]) -> tuple[Device, ...]:
         """A device for each partition of each replica: this process's own, if it has enough."""
-        devices = wanted or self._places.devices[: spread.size]
-        if not wanted and len(devices) < spread.size:
-            devices = self._places.all_devices[: spread.size]
+        devices = requested or self._device_set.devices[: spread.size]
+        if not requested and len(devices) < spread.size:
+            devices = self._device_set.all_devices[: spread.size]
         if len(devices) != spread.size:
-            raise _wrong_count(spread, len(wanted), len(self._places.all_devices))
+            raise _wrong_count(spread, len(requested), len(self._device_set.all_devices))
         own = self._own(devices)
         if not own:
             raise FailedPreconditionError(
@@ -97,11 +103,11 @@ class ProgramLoader:
                 "devices.",
             )
         if len(own) < len(devices):
-            self._peers.check()
+            self._check_ranks()
         return devices
 
     def _own(self, devices: tuple[Device, ...]) -> list[Device]:
-        return [device for device in devices if device in self._places]
+        return [device for device in devices if device in self._device_set]
 
     def _options(
         self, spread: Spread, flags: compile_options.Flags, devices: tuple[Device, ...]
@@ -116,23 +122,33 @@ class ProgramLoader:
             native.set_signature(signature.parameters, signature.results, bool(signature.donated))
         if len(self._own(devices)) == len(devices):
             return Loaded(native, manifest)
-        self._peers.adopt(native, manifest, devices)
-        return Loaded(native, manifest, spanned=devices)
+        ids = [device.id for device in devices]
+        assigned = compile_options.assigned_ids(native.device_assignment())
+        if assigned and assigned != ids:
+            raise UnimplementedError(
+                f"This plugin put the program on the devices {assigned} instead of {ids}.",
+                hint="Give those as devices, or compile the program again.",
+            )
+        # All ranks must number their launches alike. The key leaves out the code, which may differ
+        # between a rank that compiles the program and a rank that loads it.
+        key = zlib.crc32(ascii((ids, manifest.spread, manifest.signature)).encode())
+        native.set_launch_ids(self._launch_ids.setdefault(key, _native.LaunchIds(key)))
+        return Loaded(native, manifest, global_devices=devices)
 
-    def _key(self, request: Request, cache: CompileCache, wanted: tuple[Device, ...]) -> str:
+    def _key(self, request: Request, cache: CompileCache, requested: tuple[Device, ...]) -> str:
         compiler = self._compiler
         flags = compiler.flags(request.flags)
         facts = (
             xlaplug.__version__,
-            compiler.maker.build.digest(cache),
-            sorted(compiler.maker.features),
+            compiler.identity.build.digest(cache),
+            sorted(compiler.identity.features),
             # A library may be a thin shell around a compiler that is upgraded by itself.
             _platform_version(self._client),
             sorted(compiler.library.attributes().items()),
             sorted(values_of(compiler.settings).items()),
-            [(device.id, device.kind) for device in self._places.devices],
-            len(self._places.all_devices),
-            [device.id for device in wanted],
+            [(device.id, device.kind) for device in self._device_set.devices],
+            len(self._device_set.all_devices),
+            [device.id for device in requested],
             sorted(request.counts.items()),
             request.donate,
             sorted(flags.items()),

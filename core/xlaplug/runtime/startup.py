@@ -19,7 +19,6 @@ from xlaplug.runtime.client import Client
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.flag_trial import check_flags
 from xlaplug.runtime.library_state import state_of
-from xlaplug.runtime.spanning import Peers
 
 
 def create_client(
@@ -104,17 +103,17 @@ def connect(
     )
     try:
         if store is None:
-            native, peers = create(None), Peers()
+            native, check_ranks = create(None), lambda: None
         else:
             from xlaplug.runtime.store_bridge import StoreBridge
 
             bridge = StoreBridge(store, choice.name)
-            native, peers = bridge.create(lambda: create(bridge)), Peers(bridge.check_ranks)
+            native, check_ranks = bridge.create(lambda: create(bridge)), bridge.check_ranks
         if not native.devices():
             raise FailedPreconditionError(
                 "The client has no devices.", hint="Check the options that choose them."
             )
-        client = Client(Compiler(choice, library, settings), native, peers)
+        client = Client(Compiler(choice, library, settings), native, check_ranks)
         for guard in choice.guards:
             call_hook(guard.validate_client, client)
     except Error as error:

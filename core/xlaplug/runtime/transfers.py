@@ -8,17 +8,19 @@ from numpy.typing import NDArray
 from xlaplug import _native
 from xlaplug._native import Buffer, Device, Memory
 from xlaplug.errors import InvalidArgumentError, SharingError, UnimplementedError
+from xlaplug.runtime.device_set import DeviceSet
 from xlaplug.runtime.host_arrays import ALIGNMENT, as_array
-from xlaplug.runtime.places import Places
 
 
-def put(value: object, places: Places, target: Device | Memory | None, copy: bool | None) -> Buffer:
-    device, memory = places.place(target)
-    if isinstance(value, Buffer) and value.device in places:
+def put(
+    value: object, device_set: DeviceSet, target: Device | Memory | None, copy: bool | None
+) -> Buffer:
+    device, memory = device_set.resolve(target)
+    if isinstance(value, Buffer) and value.device in device_set:
         # A deleted buffer goes on to the copy, which explains what became of it.
         if value.is_deleted():
             return _native.copy(value, device, memory)
-        if memory is None and value.device == device and isinstance(place_of(value), Memory):
+        if memory is None and value.device == device and isinstance(location_of(value), Memory):
             memory = device.default_memory
         if not copy and _is_at(value, device, memory):
             return value
@@ -44,7 +46,7 @@ def put(value: object, places: Places, target: Device | Memory | None, copy: boo
     return buffer
 
 
-def place_of(buffer: Buffer) -> Device | Memory:
+def location_of(buffer: Buffer) -> Device | Memory:
     """Its memory space, or its device if that space is the default one or the plugin has none."""
     device = buffer.device
     try:

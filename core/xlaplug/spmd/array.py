@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, SharingError
 from xlaplug.runtime import ArrayType, Buffer
-from xlaplug.runtime.lockstep import wait_for_all
+from xlaplug.runtime.collective_wait import wait_for_all
 from xlaplug.spmd.split import Split, as_spec, names_of
 
 if TYPE_CHECKING:

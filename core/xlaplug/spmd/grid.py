@@ -202,7 +202,7 @@ def _devices_for(
                 "with more devices.",
             )
         return client.devices[: len(ranks)]
-    devices = client._places.chosen(None, given)
+    devices = client._device_set.select(None, given)
     if len(devices) != len(ranks):
         raise InvalidArgumentError(
             f"The mesh needs {len(ranks)} devices, and {len(devices)} were given.",

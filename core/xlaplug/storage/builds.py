@@ -6,8 +6,6 @@ import os
 from xlaplug.errors import FailedPreconditionError
 from xlaplug.storage.cache import CompileCache
 
-_builds: dict[str, "Build"] = {}
-
 
 class Build:
     """A library as it was when it was loaded."""
@@ -39,14 +37,6 @@ class Build:
             f"{self._path} was replaced or removed after it was loaded, so its build is unknown.",
             hint="Start the program again.",
         )
-
-
-def build_of(library: os.PathLike[str]) -> Build:
-    """Call it first when the library is loaded."""
-    path = os.path.realpath(library)
-    if path not in _builds:
-        _builds[path] = Build(path)
-    return _builds[path]
 
 
 def _contents_of(file: os.stat_result) -> tuple[int, ...]:

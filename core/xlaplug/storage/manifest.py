@@ -13,7 +13,7 @@ from xlaplug.storage.container import damaged
 _T = TypeVar("_T")
 
 
-class Maker(NamedTuple):
+class CompilerIdentity(NamedTuple):
     """A plugin as far as it decides what its compiler's output can run on."""
 
     name: str

@@ -8,7 +8,7 @@ from xlaplug.conformance.raw import (
     words,
 )
 from xlaplug.conformance.registry import Needs, rule
-from xlaplug.runtime.custom_calls import code_spans
+from xlaplug.runtime.custom_calls import executable_ranges
 
 # The least size of the table from each of these versions on.
 _SIZES = {58: 848, 81: 984, 112: 1144}
@@ -50,7 +50,7 @@ def no_null_slot(b: Bench) -> None:
 
 @rule(6, "Every slot that is set points at code.", Needs.TABLE)
 def slots_hold_code(b: Bench) -> None:
-    code = code_spans()
+    code = executable_ranges()
     for number, slot in enumerate(b.api.slots):
         expect(not slot or any(slot in span for span in code), f"Slot {number} is {slot:#x}.")
 

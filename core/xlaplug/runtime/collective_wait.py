@@ -58,7 +58,7 @@ class CollectiveLimiter:
 
     @cached_property
     def limit(self) -> int | None:
-        """Every class is asked, since a file name does not identify a renamed or wrapped library."""
+        """Ask every class, because a renamed or wrapped library matches no class by its name."""
         try:
             platform = self._client.platform_name()
         except Error:
