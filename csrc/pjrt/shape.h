@@ -16,11 +16,15 @@ struct ElementType {
   const char* name;  // as NumPy or ml_dtypes calls it
   int bits;          // on a device; the host gives a narrower type a whole byte
   int since_minor;   // an older plugin aborts on the code
+  int dlpack_code;   // -1 for a type of less than a byte, which is never shared
+
+  size_t HostBytes() const { return (bits + 7) / 8; }
 };
 
 // Null for a type that NumPy and PJRT do not share.
 const ElementType* ElementTypeNamed(std::string_view name);
 const ElementType* ElementTypeWithCode(int code);
+const ElementType* ElementTypeFromDlpack(int code, int bits);
 
 // A type and dimensions that someone else owns.
 struct ShapeView {
@@ -50,7 +54,7 @@ struct Shape {
     return count;
   }
 
-  size_t HostBytes() const { return ElementCount() * ((type->bits + 7) / 8); }
+  size_t HostBytes() const { return ElementCount() * type->HostBytes(); }
 };
 
 // Dense, row-major and in native byte order; a sub-byte type takes one byte per element.

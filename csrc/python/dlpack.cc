@@ -50,8 +50,9 @@ py::object Export(py::handle object, [[maybe_unused]] bool is_copy) {
   auto [data, holder] = PinWhenReady(object);
   const int rank = shape.dims.size();
   auto* made = new Exported{{}, DenseStrides(shape.dims.data(), rank), KeepAlive(holder)};
-  made->managed.tensor = {
-      data, device, rank, dlpack::TypeOf(*shape.type), shape.dims.data(), made->strides.data(), 0};
+  const dlpack::Type type = {static_cast<uint8_t>(shape.type->dlpack_code),
+                             static_cast<uint8_t>(shape.type->bits), 1};
+  made->managed.tensor = {data, device, rank, type, shape.dims.data(), made->strides.data(), 0};
   if constexpr (std::is_same_v<Managed, dlpack::Versioned>) {
     made->managed.flags = is_copy ? Managed::kIsCopy : Managed::kReadOnly;
   }
@@ -75,7 +76,8 @@ struct Imported {
   const void* data() const { return static_cast<const char*>(tensor.data) + tensor.byte_offset; }
 
   const ElementType& type() const {
-    if (const ElementType* known = dlpack::ElementTypeOf(tensor.type)) return *known;
+    const ElementType* known = ElementTypeFromDlpack(tensor.type.code, tensor.type.bits);
+    if (known != nullptr && tensor.type.lanes == 1) return *known;
     throw SharingError("PJRT has no element type for DLPack's code " +
                            std::to_string(tensor.type.code) + " of " +
                            std::to_string(tensor.type.bits) + " bits.",

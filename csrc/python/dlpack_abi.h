@@ -1,10 +1,7 @@
-// The binary layout of DLPack 1, and its names for element types.
+// The binary layout of DLPack 1.
 #pragma once
 
 #include <cstdint>
-#include <string>
-
-#include "pjrt/shape.h"
 
 namespace xlaplug::dlpack {
 
@@ -55,31 +52,5 @@ struct Versioned {
   uint64_t flags;
   Tensor tensor;
 };
-
-// By code. A family's members are told apart by their width, which ends their name.
-inline constexpr const char* kTypeNames[] = {"int",           "uint",
-                                             "float",         "",
-                                             "bfloat",        "complex",
-                                             "bool",          "float8_e3m4",
-                                             "float8_e4m3",   "float8_e4m3b11fnuz",
-                                             "float8_e4m3fn", "float8_e4m3fnuz",
-                                             "float8_e5m2",   "float8_e5m2fnuz",
-                                             "float8_e8m0fnu"};
-
-// Null for a type that PJRT lacks, or that takes less than a byte.
-inline const ElementType* ElementTypeOf(Type type) {
-  if (type.code >= std::size(kTypeNames) || type.bits < 8 || type.lanes != 1) return nullptr;
-  const std::string name = kTypeNames[type.code];
-  const ElementType* found = ElementTypeNamed(name + std::to_string(type.bits));
-  if (found == nullptr) found = ElementTypeNamed(name);
-  return found != nullptr && found->bits == type.bits ? found : nullptr;
-}
-
-// Every type of a byte or more has one.
-inline Type TypeOf(const ElementType& wanted) {
-  Type type = {0, static_cast<uint8_t>(wanted.bits), 1};
-  while (type.code < std::size(kTypeNames) && ElementTypeOf(type) != &wanted) ++type.code;
-  return type;
-}
 
 }  // namespace xlaplug::dlpack
