@@ -8,12 +8,11 @@
 namespace xlaplug {
 
 void Buffer::Destroy() const noexcept {
-  api().Release(XLAPLUG_SLOT(PJRT_Buffer_Destroy), [&](auto& args) { args.buffer = handle_; });
+  api().Release(XLAPLUG_SLOT(PJRT_Buffer_Destroy), WithHandle());
 }
 
 void Buffer::AskForShape() {
-  auto about_this = [&](auto& args) { args.buffer = handle_; };
-  const int code = ReadEnum(api().Call(XLAPLUG_SLOT(PJRT_Buffer_ElementType), about_this).type);
+  const int code = ReadEnum(api().Call(XLAPLUG_SLOT(PJRT_Buffer_ElementType), WithHandle()).type);
   const ElementType* type = ElementTypeWithCode(code);
   if (type == nullptr) {
     throw Error(PJRT_Error_Code_UNIMPLEMENTED,
@@ -22,9 +21,9 @@ void Buffer::AskForShape() {
                 "Make it return arrays of numbers only.");
   }
   // The two differ only for a dynamic dimension, where the plain one is the bound.
-  auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), about_this);
+  auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), WithHandle());
   std::vector<int64_t> dims(plain.dims, plain.dims + plain.num_dims);
-  if (auto exact = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_UnpaddedDimensions), about_this)) {
+  if (auto exact = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_UnpaddedDimensions), WithHandle())) {
     const std::vector<int64_t> bounds = dims;
     dims.assign(exact->unpadded_dims, exact->unpadded_dims + exact->num_dims);
     has_padding_ = dims != bounds;
@@ -35,15 +34,13 @@ void Buffer::AskForShape() {
 Memory Buffer::InMemory() const {
   if (PJRT_Memory* last = last_memory_) return {device().client, last};
   if (delete_was_called()) CheckNotDeleted();
-  auto answer =
-      api().Call(XLAPLUG_SLOT(PJRT_Buffer_Memory), [&](auto& args) { args.buffer = handle_; });
+  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Memory), WithHandle());
   return {device().client, api().NotNull(answer.memory, "memory")};
 }
 
 bool Buffer::IsOnCpu() const {
   if (delete_was_called()) CheckNotDeleted();
-  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsOnCpu),
-                                   [&](auto& args) { args.buffer = handle_; });
+  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsOnCpu), WithHandle());
   return answer && answer->is_on_cpu;
 }
 
@@ -51,8 +48,7 @@ bool Buffer::IsDense() const {
   if (has_padding_ || shape().type->bits < 8) return false;
   const size_t rank = shape().dims.size();
   if (rank == 0) return true;
-  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_GetMemoryLayout),
-                                   [&](auto& args) { args.buffer = handle_; });
+  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_GetMemoryLayout), WithHandle());
   if (!answer) return rank == 1;
   if (ReadEnum(answer->layout.type) != PJRT_Buffer_MemoryLayout_Type_Tiled) {
     const auto& strides = answer->layout.strides;
@@ -67,8 +63,7 @@ bool Buffer::IsDense() const {
 
 Event Buffer::ReadyEvent() const {
   if (delete_was_called()) CheckNotDeleted();
-  auto answer =
-      api().Call(XLAPLUG_SLOT(PJRT_Buffer_ReadyEvent), [&](auto& args) { args.buffer = handle_; });
+  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ReadyEvent), WithHandle());
   return {api(), answer.event};
 }
 
@@ -124,13 +119,12 @@ void Buffer::Delete() {
     // No reason to keep the memory.
   }
   if (delete_was_called_.exchange(true)) return;
-  api().Call(XLAPLUG_SLOT(PJRT_Buffer_Delete), [&](auto& args) { args.buffer = handle_; });
+  api().Call(XLAPLUG_SLOT(PJRT_Buffer_Delete), WithHandle());
 }
 
 bool Buffer::IsDeleted() const {
   if (delete_was_called()) return true;
-  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsDeleted),
-                                   [&](auto& args) { args.buffer = handle_; });
+  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsDeleted), WithHandle());
   return answer && answer->is_deleted;
 }
 
@@ -144,12 +138,11 @@ bool Buffer::Pin::IsOffered(const Api& api) {
 }
 
 Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer), lender_(buffer.Lender()) {
-  auto about_it = [&](auto& args) { args.buffer = buffer.handle_; };
-  buffer.api().Call(XLAPLUG_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount), about_it);
+  buffer.api().Call(XLAPLUG_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount), buffer.WithHandle());
   ++buffer.pins_;
   try {
     data_ = buffer.api()
-                .Call(XLAPLUG_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer), about_it)
+                .Call(XLAPLUG_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer), buffer.WithHandle())
                 .device_memory_ptr;
   } catch (const Error&) {
     Unpin();
@@ -159,7 +152,7 @@ Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer), lender_(buffer.Lender(
 
 void Buffer::Pin::Unpin() const {
   buffer_.api().Release(XLAPLUG_SLOT(PJRT_Buffer_DecreaseExternalReferenceCount),
-                        [&](auto& args) { args.buffer = buffer_.handle_; });
+                        buffer_.WithHandle());
   --buffer_.pins_;
 }
 

@@ -26,10 +26,8 @@ inline SharedSpec MakeSpec(const Device& device, Shape shape) {
 // using the buffer gets an error and not a dangling pointer.
 class Buffer {
  public:
-  // Takes ownership of `handle`.
-  Buffer(SharedSpec spec, PJRT_Buffer* handle) noexcept : spec_(std::move(spec)), handle_(handle) {}
-  // A view of another library's memory, whose `lender` the plugin holds.
-  Buffer(SharedSpec spec, PJRT_Buffer* handle, std::weak_ptr<void> lender) noexcept
+  // Takes ownership of `handle`. Only a view of another library's memory has a `lender`.
+  Buffer(SharedSpec spec, PJRT_Buffer* handle, std::weak_ptr<void> lender = {}) noexcept
       : spec_(std::move(spec)), handle_(handle), lender_(std::move(lender)) {}
   Buffer(Buffer&& other) noexcept
       : spec_(std::move(other.spec_)),
@@ -95,6 +93,9 @@ class Buffer {
   };
 
  private:
+  auto WithHandle() const {
+    return [this](auto& args) { args.buffer = handle_; };
+  }
   void Destroy() const noexcept;
 
   SharedSpec spec_;

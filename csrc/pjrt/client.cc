@@ -14,37 +14,29 @@ Client::Client(Library& library, const NamedValues& options, std::shared_ptr<Key
   handle_ = api_.NotNull(created.client, "client");
 }
 
-Client::~Client() {
-  api_.Release(XLAPLUG_SLOT(PJRT_Client_Destroy), [&](auto& args) { args.client = handle_; });
-}
+Client::~Client() { api_.Release(XLAPLUG_SLOT(PJRT_Client_Destroy), WithHandle()); }
 
 std::string Client::PlatformName() const {
-  auto answer =
-      api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformName), [&](auto& args) { args.client = handle_; });
+  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformName), WithHandle());
   return CopyString(answer.platform_name, answer.platform_name_size);
 }
 
 std::string Client::PlatformVersion() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformVersion),
-                          [&](auto& args) { args.client = handle_; });
+  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformVersion), WithHandle());
   return CopyString(answer.platform_version, answer.platform_version_size);
 }
 
 int Client::ProcessIndex() const {
-  auto answer =
-      api_.Call(XLAPLUG_SLOT(PJRT_Client_ProcessIndex), [&](auto& args) { args.client = handle_; });
-  return answer.process_index;
+  return api_.Call(XLAPLUG_SLOT(PJRT_Client_ProcessIndex), WithHandle()).process_index;
 }
 
 std::vector<PJRT_Device*> Client::AddressableDevices() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_AddressableDevices),
-                          [&](auto& args) { args.client = handle_; });
+  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_AddressableDevices), WithHandle());
   return api_.CopyHandles(answer.addressable_devices, answer.num_addressable_devices, "device");
 }
 
 std::vector<PJRT_Device*> Client::AllDevices() const {
-  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Client_Devices),
-                                  [&](auto& args) { args.client = handle_; });
+  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Client_Devices), WithHandle());
   if (!answer) return AddressableDevices();
   return api_.CopyHandles(answer->devices, answer->num_devices, "device");
 }

@@ -40,6 +40,10 @@ class Client {
   void ThrowIfRankFailed(const Error& error) const { callbacks_.ThrowIfRankFailed(error); }
 
  private:
+  auto WithHandle() const {
+    return [this](auto& args) { args.client = handle_; };
+  }
+
   const Api& api_;
   KeyValueCallbacks callbacks_;
   ClientTraits traits_;

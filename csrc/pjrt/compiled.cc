@@ -16,21 +16,13 @@ PJRT_Executable* CompileAhead(const Topology& topology, const Program& program) 
 
 }  // namespace
 
-Compiled::Compiled(const Api& api, PJRT_Executable* handle)
-    : api_(api), handle_(api.NotNull(handle, "executable")) {}
-
 Compiled::Compiled(const Topology& topology, const Program& program)
     : Compiled(topology.api(), CompileAhead(topology, program)) {}
 
-Compiled::~Compiled() {
-  api_.Release(XLAPLUG_SLOT(PJRT_Executable_Destroy),
-               [&](auto& args) { args.executable = handle_; });
-}
+Compiled::~Compiled() { api_.Release(XLAPLUG_SLOT(PJRT_Executable_Destroy), WithHandle()); }
 
 size_t Compiled::OutputCount() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Executable_NumOutputs),
-                          [&](auto& args) { args.executable = handle_; });
-  return answer.num_outputs;
+  return api_.Call(XLAPLUG_SLOT(PJRT_Executable_NumOutputs), WithHandle()).num_outputs;
 }
 
 std::optional<std::pair<std::string, std::string>> Compiled::OptimizedProgram() const {
@@ -48,15 +40,13 @@ std::optional<std::pair<std::string, std::string>> Compiled::OptimizedProgram() 
 }
 
 std::optional<NamedValues> Compiled::CostAnalysis() const {
-  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCostAnalysis),
-                                  [&](auto& args) { args.executable = handle_; });
+  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCostAnalysis), WithHandle());
   if (!answer) return std::nullopt;
   return FromPjrt(answer->properties, answer->num_properties);
 }
 
 std::optional<NamedValues> Compiled::MemoryUse() const {
-  auto use = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCompiledMemoryStats),
-                               [&](auto& args) { args.executable = handle_; });
+  auto use = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCompiledMemoryStats), WithHandle());
   if (!use) return std::nullopt;
   return NamedValues{{"arguments", use->argument_size_in_bytes},
                      {"results", use->output_size_in_bytes},
@@ -68,8 +58,7 @@ std::optional<NamedValues> Compiled::MemoryUse() const {
 }
 
 std::string Compiled::Serialize() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Executable_Serialize),
-                          [&](auto& args) { args.executable = handle_; });
+  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Executable_Serialize), WithHandle());
   auto* deleter = answer.serialized_executable_deleter;
   const std::unique_ptr<PJRT_SerializedExecutable, decltype(deleter)> storage(
       deleter ? answer.serialized_executable : nullptr, deleter);

@@ -16,7 +16,8 @@ namespace xlaplug {
 class Compiled {
  public:
   // Takes ownership of `handle`.
-  Compiled(const Api& api, PJRT_Executable* handle);
+  Compiled(const Api& api, PJRT_Executable* handle)
+      : api_(api), handle_(api.NotNull(handle, "executable")) {}
   // Compiles for hardware that need not be present.
   Compiled(const Topology& topology, const Program& program);
   Compiled(const Compiled&) = delete;
@@ -31,6 +32,10 @@ class Compiled {
   std::string Serialize() const;
 
  private:
+  auto WithHandle() const {
+    return [this](auto& args) { args.executable = handle_; };
+  }
+
   const Api& api_;
   PJRT_Executable* handle_;
 };

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -49,9 +50,7 @@ struct Shape {
   ShapeView view() const { return {type, dims.data(), dims.size()}; }
 
   int64_t ElementCount() const {
-    int64_t count = 1;
-    for (int64_t dim : dims) count *= dim;
-    return count;
+    return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies<>());
   }
 
   size_t HostBytes() const { return ElementCount() * type->HostBytes(); }

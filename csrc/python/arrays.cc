@@ -70,9 +70,7 @@ py::dtype ToDtype(const ElementType& type) {
   if (known != dtypes_by_type.end()) return known->second;
   // ml_dtypes is slow to import, so only its own types pay for it.
   py::object scalar = Member("numpy", type.name);
-  if (scalar.is_none()) {
-    scalar = Member("ml_dtypes", type.name);
-  }
+  if (scalar.is_none()) scalar = Member("ml_dtypes", type.name);
   if (scalar.is_none()) {
     throw FailedPrecondition(std::string("The installed ml_dtypes has no ") + type.name + ".",
                              "Upgrade it: pip install -U ml_dtypes");

@@ -1,5 +1,7 @@
 #include "python/errors.h"
 
+#include <system_error>
+
 #include "python/calls.h"
 #include "python/values.h"
 
@@ -39,6 +41,9 @@ void RegisterErrorTranslator() {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const Error& error) {
       RaiseError(error);
+    } catch (const std::system_error& failure) {
+      errno = failure.code().value();
+      PyErr_SetFromErrno(PyExc_OSError);
     }
   });
 }

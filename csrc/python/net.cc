@@ -1,5 +1,3 @@
-#include <system_error>
-
 #include "net/farewell.h"
 #include "net/relay.h"
 #include "python/bindings.h"
@@ -16,15 +14,6 @@ void BindNet(py::module_& module) {
       .def("stop", &Relay::Stop);
 
   module.def("add_farewell", &AddFarewell);
-
-  py::register_local_exception_translator([](std::exception_ptr thrown) {
-    try {
-      if (thrown) std::rethrow_exception(thrown);
-    } catch (const std::system_error& failure) {
-      errno = failure.code().value();
-      PyErr_SetFromErrno(PyExc_OSError);
-    }
-  });
 }
 
 }  // namespace xlaplug::python
