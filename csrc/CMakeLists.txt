@@ -14,7 +14,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-# A local variable, not the cache: an isolated build's wheel is gone by the next build.
+# This is not cached, because an isolated build's wheel is gone by the next build.
 set(pjrt_include_dir "${XLAPLUG_PJRT_INCLUDE_DIR}")
 if(pjrt_include_dir)
   get_filename_component(pjrt_include_dir "${pjrt_include_dir}" ABSOLUTE
@@ -33,7 +33,7 @@ endif()
 
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${XLAPLUG_WERROR}>:-Werror>)
 
-# Each call zeroes a struct, for which GCC would pick an x86 instruction that is slow to start.
+# Each call zeroes a struct. By default, GCC does that with an x86 instruction that starts slowly.
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-mstringop-strategy=libcall has_stringop_strategy)
 add_compile_options($<$<BOOL:${has_stringop_strategy}>:-mstringop-strategy=libcall>)
@@ -47,12 +47,12 @@ add_library(xlaplug_pjrt STATIC
   pjrt/elf_check.cc
   pjrt/event.cc
   pjrt/executable.cc
-  pjrt/exhaustion.cc
   pjrt/ffi.cc
   pjrt/key_value_store.cc
   pjrt/library.cc
   pjrt/memory.cc
   pjrt/named_value.cc
+  pjrt/out_of_memory.cc
   pjrt/registry.cc
   pjrt/shape.cc
   pjrt/signature.cc
@@ -62,7 +62,7 @@ target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(xlaplug_pjrt SYSTEM PUBLIC "${pjrt_include_dir}")
 target_link_libraries(xlaplug_pjrt PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(xlaplug_net STATIC net/farewell.cc net/relay.cc)
+add_library(xlaplug_net STATIC net/exit_report.cc net/relay.cc)
 target_include_directories(xlaplug_net PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(xlaplug_net PUBLIC Threads::Threads)
 
@@ -85,7 +85,7 @@ pybind11_add_module(_native NO_EXTRAS
   python/values.cc
   python/waiting.cc)
 target_link_libraries(_native PRIVATE xlaplug_net xlaplug_pjrt)
-# Parsing headers is most of the build's time, so do it once.
+# Parsing headers takes most of the build's time, and a unity build does it once.
 set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS _native LIBRARY DESTINATION xlaplug)
 

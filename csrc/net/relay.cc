@@ -20,7 +20,7 @@ int OrThrow(int result) {
   return result;
 }
 
-// Returns what must wait for room. What a broken socket cannot take is dropped.
+// Returns the bytes that did not fit. If the socket is broken, the bytes are dropped.
 std::string_view Send(int socket, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t sent = send(socket, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -30,7 +30,7 @@ std::string_view Send(int socket, std::string_view bytes) {
   return bytes;
 }
 
-// Events are edge-triggered, so go on until one side would block.
+// Events are edge-triggered, so this continues until one side would block.
 void Pump(int from, int to, std::string& unsent, std::vector<char>& scratch) {
   unsent = std::string(Send(to, unsent));
   while (unsent.empty()) {
@@ -89,7 +89,7 @@ void Relay::Run() {
     for (int i = 0; i < count; ++i) {
       auto* pair = static_cast<Pair*>(events[i].data.ptr);
       if (pair == nullptr) return;
-      for (Direction* way : {&pair->forth, &pair->back}) {
+      for (Direction* way : {&pair->outgoing, &pair->incoming}) {
         Pump(way->from, way->to, way->unsent, scratch);
       }
     }

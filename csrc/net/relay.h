@@ -7,9 +7,9 @@
 
 namespace xlaplug {
 
-// Copies bytes both ways between pairs of sockets, on a thread that needs no interpreter lock.
-// It never closes a socket or passes on the end of one: jaxlib's client aborts the process when
-// its connection ends, so the owner must shut that client down first.
+// Copies bytes both ways between pairs of sockets, on a thread that does not need the GIL. It never
+// closes a socket or forwards an end of file, because jaxlib's client aborts the process when its
+// connection ends. The owner must shut that client down first.
 class Relay {
  public:
   Relay();
@@ -28,8 +28,8 @@ class Relay {
     std::string unsent;
   };
   struct Pair {
-    Direction forth;
-    Direction back;
+    Direction outgoing;
+    Direction incoming;
   };
 
   void Run();

@@ -9,7 +9,7 @@
 namespace xlaplug {
 namespace {
 
-// Before this version an extension did not begin with its size.
+// Before this version, an extension struct did not begin with its size.
 constexpr int kFirstMinorWithSizedExtensions = 45;
 
 std::string HeaderVersion() {
@@ -72,7 +72,7 @@ const PJRT_Extension_Base* Api::FindExtension(int id) const {
 }
 
 template <typename Args, typename Function>
-std::optional<Args> Api::AskAbout(PJRT_Error* error, Slot<Args, Function> slot) const {
+std::optional<Args> Api::CallErrorFunction(PJRT_Error* error, Slot<Args, Function> slot) const {
   Function* function = Find(slot);
   if (function == nullptr) return std::nullopt;
   Padded<Args> args;
@@ -80,33 +80,33 @@ std::optional<Args> Api::AskAbout(PJRT_Error* error, Slot<Args, Function> slot) 
   if constexpr (std::is_void_v<std::invoke_result_t<Function, Args*>>) {
     function(&args.fields);
   } else if (PJRT_Error* failure = function(&args.fields)) {
-    AskAbout(failure, XLAPLUG_SLOT(PJRT_Error_Destroy));
+    CallErrorFunction(failure, XLAPLUG_SLOT(PJRT_Error_Destroy));
     return std::nullopt;
   }
   return args.fields;
 }
 
-void Api::Discard(PJRT_Error* error) const {
-  if (error != nullptr) AskAbout(error, XLAPLUG_SLOT(PJRT_Error_Destroy));
+void Api::DestroyError(PJRT_Error* error) const {
+  if (error != nullptr) CallErrorFunction(error, XLAPLUG_SLOT(PJRT_Error_Destroy));
 }
 
 void Api::ThrowStatus(const char* function, PJRT_Error* error) const {
   PJRT_Error_Code code = PJRT_Error_Code_UNKNOWN;
-  if (auto answer = AskAbout(error, XLAPLUG_SLOT(PJRT_Error_GetCode))) {
-    int value = ReadEnum(answer->code);
-    if (value > PJRT_Error_Code_OK && value <= PJRT_Error_Code_UNAUTHENTICATED) code = answer->code;
+  if (auto result = CallErrorFunction(error, XLAPLUG_SLOT(PJRT_Error_GetCode))) {
+    int value = ReadEnum(result->code);
+    if (value > PJRT_Error_Code_OK && value <= PJRT_Error_Code_UNAUTHENTICATED) code = result->code;
   }
-  auto answer = AskAbout(error, XLAPLUG_SLOT(PJRT_Error_Message));
-  const std::string message = answer ? CopyString(answer->message, answer->message_size) : "";
-  Discard(error);
+  auto result = CallErrorFunction(error, XLAPLUG_SLOT(PJRT_Error_Message));
+  const std::string message = result ? CopyString(result->message, result->message_size) : "";
+  DestroyError(error);
   throw Error(code,
-              std::string(function) + " failed: " +
-                  (answer ? message : "the plugin has no PJRT_Error_Message to say why"),
+              std::string(function) +
+                  " failed: " + (result ? message : "the plugin has no PJRT_Error_Message"),
               "", message);
 }
 
-void Api::Announce(const char* function) {
-  dprintf(announcements_, "{\"function\": \"%s\"}\n", function);
+void Api::LogCall(const char* function) {
+  dprintf(call_log_, "{\"function\": \"%s\"}\n", function);
 }
 
 void Api::ThrowAbsent(const char* function, int extension, size_t offset) const {
@@ -119,7 +119,7 @@ void Api::ThrowAbsent(const char* function, int extension, size_t offset) const 
               "Use a build of the plugin that implements it.");
 }
 
-void Api::ThrowEscaped(const char* function, const std::exception& escaped) const {
+void Api::ThrowCppException(const char* function, const std::exception& escaped) const {
   throw Error(
       PJRT_Error_Code_INTERNAL,
       std::string(function) + " failed: the plugin threw a C++ exception (" + escaped.what() + ").",

@@ -15,8 +15,8 @@
 
 namespace xlaplug {
 
-// A PJRT struct, zeroed and sized. Plugins reject a struct that is shorter than they expect and
-// accept a longer one, so the tail lets this build drive plugins newer than its header.
+// A zeroed PJRT struct with its size set. Plugins reject a struct that is shorter than they expect
+// and accept a longer one, so the tail lets this build call plugins newer than its header.
 template <typename Struct>
 struct Padded {
   Padded() {
@@ -40,7 +40,7 @@ struct Slot {
 #define XLAPLUG_SLOT(function) \
   (::xlaplug::Slot<function##_Args, function>{offsetof(PJRT_Api, function), #function})
 
-// A C enum field may hold values that are newer than the header, which C++ may not load or store.
+// A C enum field may hold a value newer than the header. C++ must not access that as the enum.
 template <typename Enum>
 int ReadEnum(const Enum& field) {
   static_assert(sizeof(Enum) == sizeof(int));
@@ -75,7 +75,7 @@ class Api {
     return Find(slot) != nullptr;
   }
 
-  // Throws what a call would, if the function is absent.
+  // If the function is absent, throws the error that Call would throw.
   template <typename Args, typename Function>
   void Require(Slot<Args, Function> slot) const {
     if (!Has(slot)) ThrowAbsent(slot.name, slot.extension, slot.offset);
@@ -87,20 +87,20 @@ class Api {
     CheckProcess();
     Function* function = Find(slot);
     if (function == nullptr) ThrowAbsent(slot.name, slot.extension, slot.offset);
-    if (announcements_ >= 0) Announce(slot.name);
+    if (call_log_ >= 0) LogCall(slot.name);
     Padded<Args> args;
     fill(args.fields);
     PJRT_Error* error;
     try {
       error = function(&args.fields);
     } catch (const std::exception& escaped) {
-      ThrowEscaped(slot.name, escaped);
+      ThrowCppException(slot.name, escaped);
     }
     if (error != nullptr) ThrowStatus(slot.name, error);
     return args.fields;
   }
 
-  // For what a plugin may leave out: empty when the function is absent or unimplemented.
+  // Calls an optional function. The result is empty if it is absent or unimplemented.
   template <typename Args, typename Function, typename Fill>
   std::optional<Args> CallOptional(Slot<Args, Function> slot, Fill fill) const {
     CheckProcess();
@@ -113,7 +113,7 @@ class Api {
     }
   }
 
-  // For destructors. A handle that cannot be freed is leaked, as all are in a forked child.
+  // Ignores errors, for destructors. The handle then leaks, which it always does in a forked child.
   template <typename Args, typename Function, typename Fill>
   void Release(Slot<Args, Function> slot, Fill fill) const noexcept {
     try {
@@ -122,17 +122,17 @@ class Api {
     }
   }
 
-  void Discard(PJRT_Error* error) const;
+  void DestroyError(PJRT_Error* error) const;
 
-  // From now on, writes a line of JSON before each call, so that a crash can be placed.
-  static void AnnounceCallsOn(int descriptor) { announcements_ = descriptor; }
+  // From now on, writes a line of JSON before each call, to show in which call a crash happened.
+  static void LogCallsTo(int descriptor) { call_log_ = descriptor; }
 
   // Throws in a forked child, where the plugin's threads no longer exist.
   void CheckProcess() const {
     if (fork_depth_at_load_ != fork_depth_) ThrowForked();
   }
 
-  // An output that the plugin must set. A null one would crash in some later call.
+  // Checks an output that the plugin must set, because a null one would crash a later call.
   template <typename T>
   T* NotNull(T* output, const char* what) const {
     if (output == nullptr) ThrowNull(what);
@@ -149,7 +149,7 @@ class Api {
  private:
   const PJRT_Extension_Base* FindExtension(int id) const;
 
-  // Null when there is no such table, or it ends before the slot does.
+  // Returns null if the table is absent or too short to hold the whole slot.
   const void* AddressOf(int extension, size_t offset) const {
     const void* table = table_;
     size_t size = table_size_;
@@ -170,21 +170,21 @@ class Api {
     return function;
   }
 
-  // Calls one of the functions that read an error, which must not raise errors of their own.
+  // Calls a PJRT_Error function. It cannot use Call, which would recurse if that function failed.
   template <typename Args, typename Function>
-  std::optional<Args> AskAbout(PJRT_Error* error, Slot<Args, Function> slot) const;
+  std::optional<Args> CallErrorFunction(PJRT_Error* error, Slot<Args, Function> slot) const;
 
-  static void Announce(const char* function);
+  static void LogCall(const char* function);
 
   [[noreturn]] void ThrowAbsent(const char* function, int extension, size_t offset) const;
-  [[noreturn]] void ThrowEscaped(const char* function, const std::exception& escaped) const;
+  [[noreturn]] void ThrowCppException(const char* function, const std::exception& escaped) const;
   [[noreturn]] void ThrowStatus(const char* function, PJRT_Error* error) const;
   [[noreturn]] void ThrowForked() const;
   [[noreturn]] void ThrowNull(const char* what) const;
 
-  // Written only in a child that has just been forked, while it has one thread.
+  // This needs no lock: only a newly forked child writes it, while it has one thread.
   static inline unsigned fork_depth_ = 0;
-  static inline int announcements_ = -1;
+  static inline int call_log_ = -1;
 
   const PJRT_Api* table_;
   size_t table_size_;

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "pjrt/exhaustion.h"
 #include "pjrt/layout.h"
+#include "pjrt/out_of_memory.h"
 
 namespace xlaplug {
 
@@ -11,7 +11,7 @@ void Buffer::Destroy() const noexcept {
   api().Release(XLAPLUG_SLOT(PJRT_Buffer_Destroy), WithHandle());
 }
 
-void Buffer::AskForShape() {
+void Buffer::QueryShape() {
   const int code = ReadEnum(api().Call(XLAPLUG_SLOT(PJRT_Buffer_ElementType), WithHandle()).type);
   const ElementType* type = ElementTypeWithCode(code);
   if (type == nullptr) {
@@ -20,7 +20,7 @@ void Buffer::AskForShape() {
                     ", which NumPy does not have.",
                 "Make it return arrays of numbers only.");
   }
-  // The two differ only for a dynamic dimension, where the plain one is the bound.
+  // The two queries differ only for a dynamic dimension, where the first gives the upper bound.
   auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), WithHandle());
   std::vector<int64_t> dims(plain.dims, plain.dims + plain.num_dims);
   if (auto exact = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_UnpaddedDimensions), WithHandle())) {
@@ -31,31 +31,31 @@ void Buffer::AskForShape() {
   spec_ = MakeSpec(device(), {type, std::move(dims)});
 }
 
-Memory Buffer::InMemory() const {
+Memory Buffer::MemorySpace() const {
   if (PJRT_Memory* last = last_memory_) return {device().client, last};
   if (delete_was_called()) CheckNotDeleted();
-  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Memory), WithHandle());
-  return {device().client, api().NotNull(answer.memory, "memory")};
+  auto result = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Memory), WithHandle());
+  return {device().client, api().NotNull(result.memory, "memory")};
 }
 
 bool Buffer::IsOnCpu() const {
   if (delete_was_called()) CheckNotDeleted();
-  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsOnCpu), WithHandle());
-  return answer && answer->is_on_cpu;
+  auto result = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsOnCpu), WithHandle());
+  return result && result->is_on_cpu;
 }
 
 bool Buffer::IsDense() const {
   if (has_padding_ || shape().type->bits < 8) return false;
   const size_t rank = shape().dims.size();
   if (rank == 0) return true;
-  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_GetMemoryLayout), WithHandle());
-  if (!answer) return rank == 1;
-  if (ReadEnum(answer->layout.type) != PJRT_Buffer_MemoryLayout_Type_Tiled) {
-    const auto& strides = answer->layout.strides;
+  auto result = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_GetMemoryLayout), WithHandle());
+  if (!result) return rank == 1;
+  if (ReadEnum(result->layout.type) != PJRT_Buffer_MemoryLayout_Type_Tiled) {
+    const auto& strides = result->layout.strides;
     return rank == 1 && strides.num_byte_strides == 1 &&
            strides.byte_strides[0] == shape().type->bits / 8;
   }
-  const auto& layout = answer->layout.tiled;
+  const auto& layout = result->layout.tiled;
   const int64_t* order = layout.minor_to_major;
   return layout.num_tiles == 0 && layout.minor_to_major_size == rank &&
          std::is_sorted(order, order + rank, std::greater<>());
@@ -63,60 +63,60 @@ bool Buffer::IsDense() const {
 
 Event Buffer::ReadyEvent() const {
   if (delete_was_called()) CheckNotDeleted();
-  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ReadyEvent), WithHandle());
-  return {api(), answer.event};
+  auto result = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ReadyEvent), WithHandle());
+  return {api(), result.event};
 }
 
 void Buffer::CopyToHost(void* destination, size_t size) const {
   if (size == 0) return ReadyEvent().Await();
-  const std::shared_ptr<void> lender = Lender();
+  const std::shared_ptr<void> owner = ExternalOwner();
   CheckNotDeleted();
   RowMajorLayout layout(shape().dims.size());
-  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ToHostBuffer), [&](auto& args) {
+  auto result = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ToHostBuffer), [&](auto& args) {
     args.src = handle_;
     args.host_layout = layout.get();
     args.dst = destination;
     args.dst_size = size;
   });
-  Event(api(), answer.event).Await();
+  Event(api(), result.event).Await();
 }
 
-Buffer Buffer::CopyTo(const Place& place) const {
-  const std::shared_ptr<void> lender = Lender();
+Buffer Buffer::CopyTo(const Destination& target) const {
+  const std::shared_ptr<void> owner = ExternalOwner();
   CheckNotDeleted();
   const auto start = [&] {
-    if (place.memory == nullptr) {
-      auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_CopyToDevice), [&](auto& args) {
+    if (target.memory == nullptr) {
+      auto result = api().Call(XLAPLUG_SLOT(PJRT_Buffer_CopyToDevice), [&](auto& args) {
         args.buffer = handle_;
-        args.dst_device = place.device.handle;
+        args.dst_device = target.device.handle;
       });
-      return answer.dst_buffer;
+      return result.dst_buffer;
     }
-    auto answer = api().Call(XLAPLUG_SLOT(PJRT_Buffer_CopyToMemory), [&](auto& args) {
+    auto result = api().Call(XLAPLUG_SLOT(PJRT_Buffer_CopyToMemory), [&](auto& args) {
       args.buffer = handle_;
-      args.dst_memory = place.memory;
+      args.dst_memory = target.memory;
     });
-    return answer.dst_buffer;
+    return result.dst_buffer;
   };
   PJRT_Buffer* copy;
   try {
-    copy = ExplainingFailure(place.device, start);
+    copy = ExplainErrors(target.device, start);
   } catch (const Error&) {
-    CheckNotDeleted();  // by another thread, just now
+    CheckNotDeleted();  // Another thread may have deleted it during the call.
     throw;
   }
-  Buffer result(MakeSpec(place.device, shape()), api().NotNull(copy, "buffer"));
-  result.has_padding_ = has_padding_;
-  if (lender) Event::KeepOrWait(std::make_shared<const Event>(result.ReadyEvent()), lender);
-  return result;
+  Buffer buffer(MakeSpec(target.device, shape()), api().NotNull(copy, "buffer"));
+  buffer.has_padding_ = has_padding_;
+  if (owner) Event::KeepOrWait(std::make_shared<const Event>(buffer.ReadyEvent()), owner);
+  return buffer;
 }
 
 void Buffer::Delete() {
   if (IsDeleted()) return;
   try {
-    if (api().Has(XLAPLUG_SLOT(PJRT_Buffer_Memory))) last_memory_ = InMemory().handle;
+    if (api().Has(XLAPLUG_SLOT(PJRT_Buffer_Memory))) last_memory_ = MemorySpace().handle;
   } catch (const Error&) {
-    // No reason to keep the memory.
+    // The device memory is freed even if the memory space is unknown.
   }
   if (delete_was_called_.exchange(true)) return;
   api().Call(XLAPLUG_SLOT(PJRT_Buffer_Delete), WithHandle());
@@ -124,20 +124,20 @@ void Buffer::Delete() {
 
 bool Buffer::IsDeleted() const {
   if (delete_was_called()) return true;
-  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsDeleted), WithHandle());
-  return answer && answer->is_deleted;
+  auto result = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsDeleted), WithHandle());
+  return result && result->is_deleted;
 }
 
 void Buffer::CheckNotDeleted() const {
   if (IsDeleted()) throw DeletedBufferError("This buffer", *this);
 }
 
-bool Buffer::Pin::IsOffered(const Api& api) {
+bool Buffer::Pin::IsSupported(const Api& api) {
   return api.Has(XLAPLUG_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount)) &&
          api.Has(XLAPLUG_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer));
 }
 
-Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer), lender_(buffer.Lender()) {
+Buffer::Pin::Pin(const Buffer& buffer) : buffer_(buffer), owner_(buffer.ExternalOwner()) {
   buffer.api().Call(XLAPLUG_SLOT(PJRT_Buffer_IncreaseExternalReferenceCount), buffer.WithHandle());
   ++buffer.pins_;
   try {

@@ -10,8 +10,8 @@
 
 namespace xlaplug {
 
-// Where an array is, and its shape, whose type is null while unknown. Buffers share one, so that
-// making each costs a single reference count.
+// The device and the shape of an array. The shape's type is null while it is unknown. Buffers share
+// a spec, so that creating one only increments a reference count.
 struct BufferSpec {
   Device device;
   Shape shape;
@@ -22,17 +22,17 @@ inline SharedSpec MakeSpec(const Device& device, Shape shape) {
   return std::make_shared<const BufferSpec>(BufferSpec{device, std::move(shape)});
 }
 
-// An array on a device. Delete frees the memory but keeps the handle, so a thread that is still
-// using the buffer gets an error and not a dangling pointer.
+// An array on a device. Delete frees the memory but keeps the handle, so that a thread which still
+// uses the buffer gets an error and not a dangling pointer.
 class Buffer {
  public:
-  // Takes ownership of `handle`. Only a view of another library's memory has a `lender`.
-  Buffer(SharedSpec spec, PJRT_Buffer* handle, std::weak_ptr<void> lender = {}) noexcept
-      : spec_(std::move(spec)), handle_(handle), lender_(std::move(lender)) {}
+  // Takes ownership of `handle`. Only a view of another library's memory has an `owner`.
+  Buffer(SharedSpec spec, PJRT_Buffer* handle, std::weak_ptr<void> owner = {}) noexcept
+      : spec_(std::move(spec)), handle_(handle), owner_(std::move(owner)) {}
   Buffer(Buffer&& other) noexcept
       : spec_(std::move(other.spec_)),
         handle_(std::exchange(other.handle_, nullptr)),
-        lender_(std::move(other.lender_)),
+        owner_(std::move(other.owner_)),
         last_memory_(other.last_memory_.load(std::memory_order_relaxed)),
         has_padding_(other.has_padding_),
         delete_was_called_(other.delete_was_called()) {}
@@ -45,35 +45,36 @@ class Buffer {
   PJRT_Buffer* handle() const { return handle_; }
   const Shape& shape() const { return spec_->shape; }
 
-  // What keeps a view's memory alive, or null. XLA's GPU client lets go of it when the buffer is
-  // deleted, though queued work may still read the memory, so each use has to hold it too.
-  std::shared_ptr<void> Lender() const { return lender_.lock(); }
-  // Whether the memory is another library's, or is lent to one. Then it must not be donated.
-  bool IsShared() const { return !lender_.expired() || pins_.load(std::memory_order_relaxed) != 0; }
+  // The object that keeps a view's memory alive, or null. XLA's GPU client releases it when the
+  // buffer is deleted, although queued work may still read the memory. So each use holds it too.
+  std::shared_ptr<void> ExternalOwner() const { return owner_.lock(); }
+  // Whether another library owns or uses the memory. Such a buffer must not be donated.
+  bool IsShared() const { return !owner_.expired() || pins_.load(std::memory_order_relaxed) != 0; }
 
-  // For a buffer that was made without its shape. It waits if a dimension is dynamic.
-  void AskForShape();
+  // Fills in a shape that was unknown. It waits for the value if a dimension is dynamic.
+  void QueryShape();
 
-  Memory InMemory() const;
+  Memory MemorySpace() const;
   bool IsOnCpu() const;
-  // Whether a Pin's memory holds the elements as a HostArray would.
+  // Whether the memory that a Pin exposes has HostArray's layout.
   bool IsDense() const;
 
-  // For a buffer that was donated, it fails at once.
+  // The event fails at once if the buffer was donated.
   Event ReadyEvent() const;
   // Waits for the value and writes it in HostArray's layout.
   void CopyToHost(void* destination, size_t size) const;
-  // To a place of the same client, without waiting.
-  Buffer CopyTo(const Place& place) const;
+  // Starts a copy within the same client, and does not wait for it.
+  Buffer CopyTo(const Destination& target) const;
 
   void Delete();
   bool delete_was_called() const { return delete_was_called_.load(std::memory_order_relaxed); }
-  // Also true once a program has consumed the buffer by donation.
+  // This is also true after the buffer was donated to a program.
   bool IsDeleted() const;
   void CheckNotDeleted() const;
 
-  // Keeps the memory alive and in place, even through Delete. The buffer must outlive it.
-  // Only one thread at a time may make or drop pins of a buffer: XLA counts them without a lock.
+  // Keeps the memory alive and at its address, even after Delete. The buffer must outlive the pin.
+  // Only one thread at a time may create or destroy a buffer's pins: XLA counts them without a
+  // lock.
   class Pin {
    public:
     explicit Pin(const Buffer& buffer);
@@ -81,14 +82,14 @@ class Buffer {
     Pin& operator=(const Pin&) = delete;
     ~Pin() { Unpin(); }
 
-    static bool IsOffered(const Api& api);
+    static bool IsSupported(const Api& api);
     void* data() const { return data_; }
 
    private:
     void Unpin() const;
 
     const Buffer& buffer_;
-    const std::shared_ptr<void> lender_;
+    const std::shared_ptr<void> owner_;
     void* data_;
   };
 
@@ -100,8 +101,8 @@ class Buffer {
 
   SharedSpec spec_;
   PJRT_Buffer* handle_;
-  std::weak_ptr<void> lender_;
-  // Where it was before Delete, after which the plugin may not be asked.
+  std::weak_ptr<void> owner_;
+  // The memory space before Delete. The plugin must not be asked for it afterwards.
   std::atomic<PJRT_Memory*> last_memory_ = nullptr;
   mutable std::atomic<int> pins_ = 0;
   bool has_padding_ = false;

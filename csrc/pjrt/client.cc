@@ -17,13 +17,13 @@ Client::Client(Library& library, const NamedValues& options, std::shared_ptr<Key
 Client::~Client() { api_.Release(XLAPLUG_SLOT(PJRT_Client_Destroy), WithHandle()); }
 
 std::string Client::PlatformName() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformName), WithHandle());
-  return CopyString(answer.platform_name, answer.platform_name_size);
+  auto result = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformName), WithHandle());
+  return CopyString(result.platform_name, result.platform_name_size);
 }
 
 std::string Client::PlatformVersion() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformVersion), WithHandle());
-  return CopyString(answer.platform_version, answer.platform_version_size);
+  auto result = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformVersion), WithHandle());
+  return CopyString(result.platform_version, result.platform_version_size);
 }
 
 int Client::ProcessIndex() const {
@@ -31,14 +31,14 @@ int Client::ProcessIndex() const {
 }
 
 std::vector<PJRT_Device*> Client::AddressableDevices() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Client_AddressableDevices), WithHandle());
-  return api_.CopyHandles(answer.addressable_devices, answer.num_addressable_devices, "device");
+  auto result = api_.Call(XLAPLUG_SLOT(PJRT_Client_AddressableDevices), WithHandle());
+  return api_.CopyHandles(result.addressable_devices, result.num_addressable_devices, "device");
 }
 
 std::vector<PJRT_Device*> Client::AllDevices() const {
-  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Client_Devices), WithHandle());
-  if (!answer) return AddressableDevices();
-  return api_.CopyHandles(answer->devices, answer->num_devices, "device");
+  auto result = api_.CallOptional(XLAPLUG_SLOT(PJRT_Client_Devices), WithHandle());
+  if (!result) return AddressableDevices();
+  return api_.CopyHandles(result->devices, result->num_devices, "device");
 }
 
 }  // namespace xlaplug

@@ -8,9 +8,9 @@
 
 namespace xlaplug {
 
-// What the plugin's class knows and its library cannot be asked.
+// Facts that come from the plugin's Python class, because PJRT has no query for them.
 struct ClientTraits {
-  // The options in force, for an out-of-memory error.
+  // The allocator's options, as an out-of-memory error shows them.
   std::string allocator_options;
   // DLPack's number for this kind of device, or 0.
   int dlpack_device_type = 0;
@@ -34,7 +34,7 @@ class Client {
   std::string PlatformVersion() const;
   int ProcessIndex() const;
   std::vector<PJRT_Device*> AddressableDevices() const;
-  // Those of all processes.
+  // The devices of all processes in the job.
   std::vector<PJRT_Device*> AllDevices() const;
 
   void ThrowIfRankFailed(const Error& error) const { callbacks_.ThrowIfRankFailed(error); }

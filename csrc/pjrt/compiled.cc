@@ -7,11 +7,11 @@ namespace {
 
 PJRT_Executable* CompileAhead(const Topology& topology, const Program& program) {
   Padded<PJRT_Program> storage;
-  auto answer = topology.api().Call(XLAPLUG_SLOT(PJRT_Compile), [&](auto& args) {
+  auto result = topology.api().Call(XLAPLUG_SLOT(PJRT_Compile), [&](auto& args) {
     args.topology = topology.handle();
     program.Fill(args, storage);
   });
-  return answer.executable;
+  return result.executable;
 }
 
 }  // namespace
@@ -40,9 +40,9 @@ std::optional<std::pair<std::string, std::string>> Compiled::OptimizedProgram() 
 }
 
 std::optional<NamedValues> Compiled::CostAnalysis() const {
-  auto answer = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCostAnalysis), WithHandle());
-  if (!answer) return std::nullopt;
-  return FromPjrt(answer->properties, answer->num_properties);
+  auto result = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_GetCostAnalysis), WithHandle());
+  if (!result) return std::nullopt;
+  return FromPjrt(result->properties, result->num_properties);
 }
 
 std::optional<NamedValues> Compiled::MemoryUse() const {
@@ -58,11 +58,11 @@ std::optional<NamedValues> Compiled::MemoryUse() const {
 }
 
 std::string Compiled::Serialize() const {
-  auto answer = api_.Call(XLAPLUG_SLOT(PJRT_Executable_Serialize), WithHandle());
-  auto* deleter = answer.serialized_executable_deleter;
+  auto result = api_.Call(XLAPLUG_SLOT(PJRT_Executable_Serialize), WithHandle());
+  auto* deleter = result.serialized_executable_deleter;
   const std::unique_ptr<PJRT_SerializedExecutable, decltype(deleter)> storage(
-      deleter ? answer.serialized_executable : nullptr, deleter);
-  return {api_.NotNull(answer.serialized_bytes, "serialization"), answer.serialized_bytes_size};
+      deleter ? result.serialized_executable : nullptr, deleter);
+  return {api_.NotNull(result.serialized_bytes, "serialization"), result.serialized_bytes_size};
 }
 
 }  // namespace xlaplug

@@ -11,8 +11,8 @@
 
 namespace xlaplug {
 
-// A compiler's output, which can be inspected and saved but not run. An empty answer means that
-// the plugin does not give it.
+// A compiled program that can be inspected and saved, but not run. A method returns an empty result
+// if the plugin does not implement it.
 class Compiled {
  public:
   // Takes ownership of `handle`.
@@ -25,7 +25,7 @@ class Compiled {
   ~Compiled();
 
   size_t OutputCount() const;
-  // The format and the code.
+  // Returns the format and the code.
   std::optional<std::pair<std::string, std::string>> OptimizedProgram() const;
   std::optional<NamedValues> CostAnalysis() const;
   std::optional<NamedValues> MemoryUse() const;

@@ -6,53 +6,55 @@ namespace xlaplug {
 namespace {
 
 template <typename Args, typename Function>
-Args Ask(const Device& device, Slot<Args, Function> slot) {
+Args Query(const Device& device, Slot<Args, Function> slot) {
   return device.client->api().Call(slot, [&](auto& args) { args.device = device.handle; });
 }
 
 template <typename Args, typename Function>
-Args AskDescription(const Device& device, Slot<Args, Function> slot) {
+Args QueryDescription(const Device& device, Slot<Args, Function> slot) {
   const Api& api = device.client->api();
   PJRT_DeviceDescription* description =
-      api.NotNull(Ask(device, XLAPLUG_SLOT(PJRT_Device_GetDescription)).device_description,
+      api.NotNull(Query(device, XLAPLUG_SLOT(PJRT_Device_GetDescription)).device_description,
                   "device description");
   return api.Call(slot, [&](auto& args) { args.device_description = description; });
 }
 
 }  // namespace
 
-int Device::Id() const { return AskDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_Id)).id; }
+int Device::Id() const {
+  return QueryDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_Id)).id;
+}
 
 int Device::ProcessIndex() const {
-  return AskDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_ProcessIndex)).process_index;
+  return QueryDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_ProcessIndex)).process_index;
 }
 
 int Device::LocalHardwareId() const {
-  return Ask(*this, XLAPLUG_SLOT(PJRT_Device_LocalHardwareId)).local_hardware_id;
+  return Query(*this, XLAPLUG_SLOT(PJRT_Device_LocalHardwareId)).local_hardware_id;
 }
 
 std::string Device::Kind() const {
-  auto answer = AskDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_Kind));
-  return CopyString(answer.device_kind, answer.device_kind_size);
+  auto result = QueryDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_Kind));
+  return CopyString(result.device_kind, result.device_kind_size);
 }
 
 NamedValues Device::Attributes() const {
-  auto answer = AskDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_Attributes));
-  return FromPjrt(answer.attributes, answer.num_attributes);
+  auto result = QueryDescription(*this, XLAPLUG_SLOT(PJRT_DeviceDescription_Attributes));
+  return FromPjrt(result.attributes, result.num_attributes);
 }
 
 std::vector<Memory> Device::Memories() const {
-  auto answer = Ask(*this, XLAPLUG_SLOT(PJRT_Device_AddressableMemories));
+  auto result = Query(*this, XLAPLUG_SLOT(PJRT_Device_AddressableMemories));
   std::vector<Memory> memories;
-  for (auto* memory : client->api().CopyHandles(answer.memories, answer.num_memories, "memory")) {
+  for (auto* memory : client->api().CopyHandles(result.memories, result.num_memories, "memory")) {
     memories.push_back({client, memory});
   }
   return memories;
 }
 
 Memory Device::DefaultMemory() const {
-  auto answer = Ask(*this, XLAPLUG_SLOT(PJRT_Device_DefaultMemory));
-  return {client, client->api().NotNull(answer.memory, "memory")};
+  auto result = Query(*this, XLAPLUG_SLOT(PJRT_Device_DefaultMemory));
+  return {client, client->api().NotNull(result.memory, "memory")};
 }
 
 std::optional<NamedValues> Device::MemoryStats() const {
@@ -77,8 +79,8 @@ std::optional<NamedValues> Device::MemoryStats() const {
 }
 
 std::optional<intptr_t> Device::ExternalStream() const {
-  auto answer = client->api().CallOptional(kGetStream, [&](auto& args) { args.device = handle; });
-  return answer ? std::optional(answer->stream) : std::nullopt;
+  auto result = client->api().CallOptional(kGetStream, [&](auto& args) { args.device = handle; });
+  return result ? std::optional(result->stream) : std::nullopt;
 }
 
 }  // namespace xlaplug

@@ -19,17 +19,17 @@ struct Device {
   NamedValues Attributes() const;
   std::vector<Memory> Memories() const;
   Memory DefaultMemory() const;
-  // Empty when the plugin keeps no statistics.
+  // The result is empty if the plugin keeps no statistics.
   std::optional<NamedValues> MemoryStats() const;
-  // A stream on which another library can signal that its array is ready. Empty if there is none.
+  // A stream on which another library can signal that its array is ready, if the plugin has one.
   std::optional<intptr_t> ExternalStream() const;
 
   std::shared_ptr<Client> client;
   PJRT_Device* handle;
 };
 
-// A device, and one of its memory spaces or null for the default one.
-struct Place {
+// A device and one of its memory spaces. A null `memory` means the default one.
+struct Destination {
   const Device& device;
   PJRT_Memory* memory = nullptr;
 };

@@ -34,8 +34,8 @@ bool ReadAt(std::ifstream& file, uint64_t offset, T& value) {
   return static_cast<bool>(file.read(reinterpret_cast<char*>(&value), sizeof(value)));
 }
 
-// The size that the file's headers promise.
-uint64_t PromisedSize(std::ifstream& file, const Elf64_Ehdr& header) {
+// The least size that the file must have, according to its headers.
+uint64_t DeclaredSize(std::ifstream& file, const Elf64_Ehdr& header) {
   uint64_t size = std::max(header.e_shoff + uint64_t{header.e_shnum} * header.e_shentsize,
                            header.e_phoff + uint64_t{header.e_phnum} * header.e_phentsize);
   Elf64_Phdr segment;
@@ -58,20 +58,20 @@ void CheckElfFile(const std::string& path) {
     throw LoadError(path, std::strerror(errno), "Check the file's permissions.");
   }
   const uint64_t size = std::filesystem::file_size(path, ignored);
-  auto truncated = [&](uint64_t promised) {
+  auto truncated = [&](uint64_t declared) {
     return LoadError(path,
                      "the file is truncated (" + std::to_string(size) + " bytes of at least " +
-                         std::to_string(promised) + ")",
+                         std::to_string(declared) + ")",
                      "Reinstall or download it again.");
   };
 
   Elf64_Ehdr header{};
-  const bool whole_header = ReadAt(file, 0, header);
+  const bool has_full_header = ReadAt(file, 0, header);
   if (std::memcmp(header.e_ident, ELFMAG, std::min<uint64_t>(size, SELFMAG)) != 0) {
     throw LoadError(path, "it is not a shared library (no ELF header)",
                     "Give the path of the plugin's .so file.");
   }
-  if (!whole_header) throw truncated(sizeof(header));
+  if (!has_full_header) throw truncated(sizeof(header));
   if (header.e_ident[EI_CLASS] != ELFCLASS64) {
     throw LoadError(path, "it is not a 64-bit library", "Use the plugin's 64-bit build.");
   }
@@ -82,7 +82,7 @@ void CheckElfFile(const std::string& path) {
   if (header.e_type != ET_DYN) {
     throw LoadError(path, "it is not a shared library", "Link the plugin with -shared.");
   }
-  if (uint64_t promised = PromisedSize(file, header); promised > size) throw truncated(promised);
+  if (uint64_t declared = DeclaredSize(file, header); declared > size) throw truncated(declared);
 }
 
 }  // namespace xlaplug

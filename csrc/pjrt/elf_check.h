@@ -4,8 +4,8 @@
 
 namespace xlaplug {
 
-// Throws LoadError unless `path` is a whole ELF file for this processor. dlopen maps a truncated
-// library and then dies of SIGBUS, and reports one for another processor as a missing file.
+// Throws LoadError unless `path` is a complete ELF file for this processor. dlopen crashes with
+// SIGBUS on a truncated library, and reports a library for another processor as a missing file.
 void CheckElfFile(const std::string& path);
 
 }  // namespace xlaplug

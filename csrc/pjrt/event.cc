@@ -16,7 +16,7 @@ bool Event::WhenReady(std::shared_ptr<const Event> event, std::function<void()> 
     callback();
     return true;
   }
-  // It holds the event, since PJRT does not promise a callback for one that was destroyed.
+  // This holds the event, because PJRT may never call back for an event that was destroyed.
   struct Pending {
     std::shared_ptr<const Event> event;
     std::function<void()> callback;
@@ -27,7 +27,7 @@ bool Event::WhenReady(std::shared_ptr<const Event> event, std::function<void()> 
     args.user_arg = pending.get();
     args.callback = [](PJRT_Error* error, void* user_arg) {
       const std::unique_ptr<Pending> ended(static_cast<Pending*>(user_arg));
-      ended->event->api_.Discard(error);
+      ended->event->api_.DestroyError(error);
       ended->callback();
     };
   });
@@ -48,7 +48,7 @@ void Event::KeepOrWait(std::shared_ptr<const Event> event, std::shared_ptr<void>
   try {
     event->Await();
   } catch (const Error&) {
-    // Whoever waits for the results gets it.
+    // The caller that waits for the results gets this error.
   }
 }
 

@@ -11,7 +11,7 @@ namespace xlaplug {
 
 class Event {
  public:
-  // A null handle stands for work that is already done.
+  // A null handle means that the work is already done.
   Event(const Api& api, PJRT_Event* handle) : api_(api), handle_(handle) {}
   Event(Event&& other) noexcept
       : api_(other.api_), handle_(std::exchange(other.handle_, nullptr)) {}
@@ -21,7 +21,7 @@ class Event {
     api_.Release(XLAPLUG_SLOT(PJRT_Event_Destroy), [&](auto& args) { args.event = handle_; });
   }
 
-  // True also when the work has failed.
+  // This is also true if the work has failed.
   bool IsReady() const {
     return handle_ == nullptr ||
            api_.Call(XLAPLUG_SLOT(PJRT_Event_IsReady), [&](auto& args) { args.event = handle_; })
@@ -34,14 +34,14 @@ class Event {
     api_.Call(XLAPLUG_SLOT(PJRT_Event_Await), [&](auto& args) { args.event = handle_; });
   }
 
-  // Calls `callback` once the work has ended, on any thread and perhaps before this returns.
-  // False, and never calls it, when the plugin has no callbacks.
+  // Calls `callback` when the work has ended, on any thread and perhaps before this returns.
+  // Returns false, and never calls it, if the plugin does not support callbacks.
   static bool WhenReady(std::shared_ptr<const Event> event, std::function<void()> callback);
 
-  // Keeps `owner` until the work has ended, and then drops it on any thread. False, and keeps
-  // nothing, when the plugin will not call back.
+  // Holds `owner` until the work has ended, and then releases it on any thread. Returns false, and
+  // holds nothing, if the plugin will not call back.
   static bool KeepUntilEnd(std::shared_ptr<const Event> event, std::shared_ptr<void> owner);
-  // The same, but it waits where the plugin will not call back. The work's error is not raised.
+  // Like KeepUntilEnd, but waits if the plugin will not call back. It ignores the work's error.
   static void KeepOrWait(std::shared_ptr<const Event> event, std::shared_ptr<void> owner);
 
  private:
@@ -49,12 +49,12 @@ class Event {
   PJRT_Event* handle_;
 };
 
-// Waits for an event in slices of time, which PJRT_Event_Await cannot.
+// Waits for an event with a timeout, which PJRT_Event_Await does not have.
 class Waiter {
  public:
   explicit Waiter(std::shared_ptr<const Event> event);
 
-  // Whether the work has ended.
+  // Returns whether the work has ended.
   bool WaitFor(std::chrono::duration<double> limit);
   const Event& event() const { return *event_; }
 
@@ -62,7 +62,7 @@ class Waiter {
   struct Signal;
 
   std::shared_ptr<const Event> event_;
-  // Null when the plugin has to be polled.
+  // This is null if the plugin must be polled.
   std::shared_ptr<Signal> signal_;
 };
 

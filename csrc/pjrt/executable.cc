@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "pjrt/exhaustion.h"
+#include "pjrt/out_of_memory.h"
 #include "pjrt/upload.h"
 
 namespace xlaplug {
 namespace {
 
-// A buffer that fills two parameters cannot be donated to either, so the plugin is told to copy.
+// A buffer that is passed twice cannot be donated, so this adds its parameters to `kept`.
 void AddRepeated(const Scratch::List<PJRT_Buffer*>& inputs, size_t count,
                  std::vector<int64_t>& kept) {
   std::vector<PJRT_Buffer*> sorted(inputs.begin(), inputs.end());
@@ -20,7 +20,7 @@ void AddRepeated(const Scratch::List<PJRT_Buffer*>& inputs, size_t count,
   }
 }
 
-// PJRT takes a list for each device. One device's needs no allocation.
+// PJRT takes one list for each device. With a single device, this allocates nothing.
 template <typename Handle>
 class Rows {
  public:
@@ -41,11 +41,11 @@ Executable::Executable(std::vector<Device> devices, const Program& program)
   Padded<PJRT_Program> storage;
   const Client& client = *devices_.front().client;
   try {
-    auto answer = api().Call(XLAPLUG_SLOT(PJRT_Client_Compile), [&](auto& args) {
+    auto result = api().Call(XLAPLUG_SLOT(PJRT_Client_Compile), [&](auto& args) {
       args.client = client.handle();
       program.Fill(args, storage);
     });
-    Adopt(answer.executable);
+    Adopt(result.executable);
   } catch (const Error& error) {
     client.ThrowIfRankFailed(error);
     throw;
@@ -54,7 +54,7 @@ Executable::Executable(std::vector<Device> devices, const Program& program)
 
 Executable::Executable(std::vector<Device> devices, const Serialized& serialized)
     : devices_(std::move(devices)) {
-  auto answer = api().Call(XLAPLUG_SLOT(PJRT_Executable_DeserializeAndLoad), [&](auto& args) {
+  auto result = api().Call(XLAPLUG_SLOT(PJRT_Executable_DeserializeAndLoad), [&](auto& args) {
     args.client = devices_.front().client->handle();
     args.serialized_executable = serialized.bytes.data();
     args.serialized_executable_size = serialized.bytes.size();
@@ -62,7 +62,7 @@ Executable::Executable(std::vector<Device> devices, const Serialized& serialized
     args.overridden_serialized_compile_options = serialized.compile_options.data();
     args.overridden_serialized_compile_options_size = serialized.compile_options.size();
   });
-  Adopt(answer.loaded_executable);
+  Adopt(result.loaded_executable);
 }
 
 void Executable::Adopt(PJRT_LoadedExecutable* handle) {
@@ -74,11 +74,11 @@ void Executable::Adopt(PJRT_LoadedExecutable* handle) {
   auto inner = gate->Call(XLAPLUG_SLOT(PJRT_LoadedExecutable_GetExecutable),
                           [&](auto& args) { args.loaded_executable = handle; });
   compiled_.emplace(*gate, inner.executable);
-  AskForDevices();
+  QueryDevices();
   SetSignature({});
 }
 
-void Executable::AskForDevices() {
+void Executable::QueryDevices() {
   auto placed = api().CallOptional(XLAPLUG_SLOT(PJRT_LoadedExecutable_AddressableDevices),
                                    [&](auto& args) { args.executable = loaded_.get(); });
   if (!placed) return;
@@ -88,25 +88,25 @@ void Executable::AskForDevices() {
     actual.push_back({devices_.front().client, device});
   }
   if (actual.empty()) {
-    throw FailedPrecondition("The program was placed on other processes' devices alone.",
-                             "Compile it for more devices, or name this process's own.");
+    throw FailedPrecondition("The program was placed only on devices of other processes.",
+                             "Compile it for more devices, or name a device of this process.");
   }
   devices_ = std::move(actual);
 }
 
 std::optional<std::string> Executable::DeviceAssignment() const {
-  auto answer = api().CallOptional(XLAPLUG_SLOT(PJRT_LoadedExecutable_GetDeviceAssignment),
+  auto result = api().CallOptional(XLAPLUG_SLOT(PJRT_LoadedExecutable_GetDeviceAssignment),
                                    [&](auto& args) { args.executable = loaded_.get(); });
-  if (!answer) return std::nullopt;
-  std::string bytes = CopyString(answer->serialized_bytes, answer->serialized_bytes_size);
-  if (answer->serialized_device_assignment_deleter) {
-    answer->serialized_device_assignment_deleter(answer->serialized_device_assignment);
+  if (!result) return std::nullopt;
+  std::string bytes = CopyString(result->serialized_bytes, result->serialized_bytes_size);
+  if (result->serialized_device_assignment_deleter) {
+    result->serialized_device_assignment_deleter(result->serialized_device_assignment);
   }
   return bytes;
 }
 
 void Executable::SetSignature(Signature signature) {
-  // The plugin's count sizes the output list. Where it differs, ask each buffer for its shape.
+  // The plugin's count decides the size of the output list. If ours differs, Launch queries shapes.
   const size_t count = compiled_->OutputCount();
   if (signature.results.size() != count) signature.results.assign(count, {});
   signature_ = std::move(signature);
@@ -120,15 +120,15 @@ void Executable::SetSignature(Signature signature) {
   }
 }
 
-Executable::Launched Executable::Execute(const Scratch::List<Argument>& arguments,
-                                         Scratch& scratch) const {
+Executable::LaunchResult Executable::Execute(const Scratch::List<Argument>& arguments,
+                                             Scratch& scratch) const {
   const size_t count = arguments.size() / devices_.size();
   signature_.CheckCount(count);
   const Argument* next = arguments.data();
   for (const Device& device : devices_) {
     for (size_t i = 0; i < count; ++i) signature_.Check(i, *next++, device);
   }
-  // If one device refused its arguments, the others would wait for it in a collective.
+  // If one device rejected its arguments, the others would wait for it forever in a collective.
   if (devices_.size() > 1) CheckNoneWasDonated(arguments);
 
   auto uploads = scratch.Reserve<Buffer>(0);
@@ -140,14 +140,15 @@ Executable::Launched Executable::Execute(const Scratch::List<Argument>& argument
                                      signature_.parameters ? parameter_specs_[i] : nullptr));
     } else if (arguments[i].buffer->IsShared()) {
       shared.parameters.push_back(i % count);
-      if (auto lender = arguments[i].buffer->Lender()) shared.lenders.push_back(std::move(lender));
+      if (auto owner = arguments[i].buffer->ExternalOwner())
+        shared.owners.push_back(std::move(owner));
     }
     inputs[i] = (arguments[i].buffer ? *arguments[i].buffer : uploads.back()).handle();
   }
   try {
-    return ExplainingFailure(devices_.front(), [&] { return Launch(inputs, shared, scratch); });
+    return ExplainErrors(devices_.front(), [&] { return Launch(inputs, shared, scratch); });
   } catch (const Error& error) {
-    // Only the plugin knows of donation. Asking it after a refusal keeps good calls cheap.
+    // Only the plugin knows what was donated. Asking it only after an error keeps good calls cheap.
     if (error.code == PJRT_Error_Code_INVALID_ARGUMENT) CheckNoneWasDonated(arguments);
     throw;
   }
@@ -161,13 +162,13 @@ void Executable::CheckNoneWasDonated(const Scratch::List<Argument>& arguments) c
   }
 }
 
-Executable::Launched Executable::Launch(const Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
-                                        Scratch& scratch) const {
+Executable::LaunchResult Executable::Launch(const Scratch::List<PJRT_Buffer*>& inputs,
+                                            Shared& shared, Scratch& scratch) const {
   const size_t rows = devices_.size(), count = inputs.size() / rows;
   auto outputs = scratch.Make<PJRT_Buffer*>(result_specs_.size());
-  auto endings = scratch.Make<PJRT_Event*>(outputs.empty() || !shared.lenders.empty() ? rows : 0);
-  Launched launched = {scratch.Reserve<Buffer>(outputs.size()),
-                       scratch.Reserve<std::shared_ptr<const Event>>(endings.size())};
+  auto events = scratch.Make<PJRT_Event*>(outputs.empty() || !shared.owners.empty() ? rows : 0);
+  LaunchResult launched = {scratch.Reserve<Buffer>(outputs.size()),
+                           scratch.Reserve<std::shared_ptr<const Event>>(events.size())};
 
   Padded<PJRT_ExecuteOptions> options;
   if (launch_ids_) options.fields.launch_id = launch_ids_->Next();
@@ -184,24 +185,24 @@ Executable::Launched Executable::Launch(const Scratch::List<PJRT_Buffer*>& input
     args.num_devices = rows;
     args.num_args = count;
     args.output_lists = output_rows.get();
-    if (!endings.empty()) args.device_complete_events = endings.data();
+    if (!events.empty()) args.device_complete_events = events.data();
   });
 
-  // Every handle gets an owner before the plugin can fail again.
+  // Give every handle an owner before the next call can throw, so that none leaks.
   for (size_t i = 0; i < outputs.size(); ++i) {
     launched.results.emplace_back(result_specs_[i], outputs[i]);
   }
-  for (PJRT_Event* ending : endings) {
-    launched.endings.push_back(std::make_shared<const Event>(api(), ending));
+  for (PJRT_Event* event : events) {
+    launched.events.push_back(std::make_shared<const Event>(api(), event));
   }
-  if (!shared.lenders.empty()) {
-    const auto lenders = std::make_shared<decltype(shared.lenders)>(std::move(shared.lenders));
-    for (const auto& ending : launched.endings) Event::KeepOrWait(ending, lenders);
-    if (!outputs.empty()) launched.endings.clear();
+  if (!shared.owners.empty()) {
+    const auto owners = std::make_shared<decltype(shared.owners)>(std::move(shared.owners));
+    for (const auto& event : launched.events) Event::KeepOrWait(event, owners);
+    if (!outputs.empty()) launched.events.clear();
   }
   for (Buffer& result : launched.results) {
     api().NotNull(result.handle(), "output buffer");
-    if (result.shape().type == nullptr) result.AskForShape();
+    if (result.shape().type == nullptr) result.QueryShape();
   }
   return launched;
 }

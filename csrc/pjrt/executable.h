@@ -12,17 +12,17 @@
 
 namespace xlaplug {
 
-// What Compiled::Serialize gave, and compile options to replace its own, unless empty.
+// The result of Compiled::Serialize. Unless `compile_options` is empty, it replaces the saved ones.
 struct Serialized {
   std::string_view bytes;
   std::string_view compile_options;
 };
 
-// Numbers the runs of a program that spans processes, so that a runtime can pair them up.
+// Numbers the runs of a multi-process program, so that the runtime can match them across processes.
 class LaunchIds {
  public:
   explicit LaunchIds(uint32_t first) : next_(first) {}
-  // Never 0, which means none, and far above the ids that XLA gives to the other runs.
+  // The id is never 0, which means "no id", and is far above those that XLA gives to other runs.
   int Next() { return kLowest + next_++ % kLowest; }
 
  private:
@@ -33,7 +33,7 @@ class LaunchIds {
 // A program loaded on one device or several.
 class Executable {
  public:
-  // `devices` are those that the options name. The plugin has the last word, if it says.
+  // `devices` are those in the options. If the plugin reports other devices, they replace these.
   Executable(std::vector<Device> devices, const Program& program);
   Executable(std::vector<Device> devices, const Serialized& serialized);
   Executable(const Executable&) = delete;
@@ -49,37 +49,37 @@ class Executable {
   void SetSignature(Signature signature);
   void SetLaunchIds(std::shared_ptr<LaunchIds> ids) { launch_ids_ = std::move(ids); }
 
-  struct Launched {
-    // The first device's, then the second's, and so on.
+  struct LaunchResult {
+    // The first device's results, then the second device's, and so on.
     Scratch::List<Buffer> results;
-    // One for each device, but only when there is no result to carry an error.
-    Scratch::List<std::shared_ptr<const Event>> endings;
+    // One event for each device, but only if there is no result that could carry an error.
+    Scratch::List<std::shared_ptr<const Event>> events;
   };
 
-  // Takes the arguments in the order of Launched::results, and does not wait for any of them.
-  Launched Execute(const Scratch::List<Argument>& arguments, Scratch& scratch) const;
+  // Takes the arguments in the order of LaunchResult::results, and does not wait for any of them.
+  LaunchResult Execute(const Scratch::List<Argument>& arguments, Scratch& scratch) const;
 
  private:
-  // The arguments whose memory another library has too.
+  // The arguments whose memory is shared with another library.
   struct Shared {
     std::vector<int64_t> parameters;
-    std::vector<std::shared_ptr<void>> lenders;
+    std::vector<std::shared_ptr<void>> owners;
   };
 
   const Api& api() const { return devices_.front().client->api(); }
   void Adopt(PJRT_LoadedExecutable* handle);
-  void AskForDevices();
+  void QueryDevices();
   void CheckNoneWasDonated(const Scratch::List<Argument>& arguments) const;
-  Launched Launch(const Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
-                  Scratch& scratch) const;
+  LaunchResult Launch(const Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
+                      Scratch& scratch) const;
 
-  // In this order, so that the handles are freed before the client can be.
+  // The order of these members makes sure that the handles are freed before the client.
   std::vector<Device> devices_;
   std::shared_ptr<PJRT_LoadedExecutable> loaded_;
   std::optional<Compiled> compiled_;
   Signature signature_;
   std::shared_ptr<LaunchIds> launch_ids_;
-  // Device by device. A parameter's is null when its shape is unknown.
+  // These are ordered by device. A parameter's spec is null if its shape is unknown.
   std::vector<SharedSpec> parameter_specs_;
   std::vector<SharedSpec> result_specs_;
 };

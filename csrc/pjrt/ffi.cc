@@ -5,7 +5,7 @@
 namespace xlaplug {
 namespace {
 
-// The leading fields of the FFI's structs, as far as the exchange of versions goes.
+// The first fields of the FFI's structs, up to those that hold the versions.
 struct FfiVersion {
   size_t size;
   void* extensions;
@@ -21,7 +21,7 @@ struct FfiMetadata {
   size_t size;
   FfiVersion version;
 };
-struct FfiQuestion {
+struct FfiExtension {
   size_t size;
   int kind;
   void* next;
@@ -29,27 +29,29 @@ struct FfiQuestion {
 };
 struct FfiFrame {
   size_t size;
-  FfiQuestion* question;
+  FfiExtension* extension;
   const FfiTable* table;
 };
-constexpr int kMetadataQuestion = 1;
+constexpr int kMetadataExtension = 1;
 
-struct Meeting {
+struct VersionExchange {
   void* handler;
   FfiVersions versions;
 };
-thread_local Meeting* meeting = nullptr;
+thread_local VersionExchange* active_exchange = nullptr;
 
-// Stands between plugin and handler, so that the frame is the plugin's own and not our guess.
-void* Overhear(FfiFrame* frame) {
-  if (!meeting || !frame->question || frame->question->kind != kMetadataQuestion) return nullptr;
+// Is registered in place of the handler, so that the plugin builds the frame and we need not guess.
+void* InterceptHandler(FfiFrame* frame) {
+  if (!active_exchange || !frame->extension || frame->extension->kind != kMetadataExtension)
+    return nullptr;
   if (const FfiTable* table = frame->table) {
-    meeting->versions.plugin = {table->version.major_version, table->version.minor_version};
+    active_exchange->versions.plugin = {table->version.major_version, table->version.minor_version};
   }
-  void* error = reinterpret_cast<void* (*)(FfiFrame*)>(meeting->handler)(frame);
-  FfiVersion& stated = frame->question->metadata->version;
-  if (error == nullptr) meeting->versions.handler = {stated.major_version, stated.minor_version};
-  stated.major_version = -1;
+  void* error = reinterpret_cast<void* (*)(FfiFrame*)>(active_exchange->handler)(frame);
+  FfiVersion& reported = frame->extension->metadata->version;
+  if (error == nullptr)
+    active_exchange->versions.handler = {reported.major_version, reported.minor_version};
+  reported.major_version = -1;
   return error;
 }
 
@@ -66,15 +68,15 @@ void RegisterFfiHandler(const Client& client, std::string_view name, void* handl
   });
 }
 
-FfiVersions AskFfiVersions(const Client& client, void* handler) {
-  Meeting current = {handler, {}};
-  meeting = &current;
+FfiVersions QueryFfiVersions(const Client& client, void* handler) {
+  VersionExchange current = {handler, {}};
+  active_exchange = &current;
   try {
-    RegisterFfiHandler(client, "xlaplug.versions", reinterpret_cast<void*>(Overhear));
+    RegisterFfiHandler(client, "xlaplug.versions", reinterpret_cast<void*>(InterceptHandler));
   } catch (const Error&) {
-    // Overhear asks to be refused.
+    // This is expected: InterceptHandler reports an invalid version, so that it is not registered.
   }
-  meeting = nullptr;
+  active_exchange = nullptr;
   return current.versions;
 }
 

@@ -9,7 +9,7 @@
 
 namespace xlaplug {
 
-// A plugin reports success even when it turns the handler down, so the caller has to verify.
+// A plugin reports success even when it rejects the handler, so the caller must verify the result.
 void RegisterFfiHandler(const Client& client, std::string_view name, void* handler);
 
 struct FfiVersions {
@@ -17,7 +17,7 @@ struct FfiVersions {
   std::optional<std::pair<int, int>> plugin;
 };
 
-// What each side states when they meet. It leaves no usable handler registered.
-FfiVersions AskFfiVersions(const Client& client, void* handler);
+// Returns the FFI versions of the handler and the plugin. No usable handler stays registered.
+FfiVersions QueryFfiVersions(const Client& client, void* handler);
 
 }  // namespace xlaplug

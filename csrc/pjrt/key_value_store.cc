@@ -13,11 +13,11 @@ PJRT_Error* Serve(Args* args, Body body) {
   const auto store = static_cast<std::weak_ptr<KeyValueStore>*>(args->user_arg)->lock();
   try {
     if (store == nullptr)
-      throw Error(PJRT_Error_Code_FAILED_PRECONDITION, "The key-value store's client is gone.");
+      throw Error(PJRT_Error_Code_FAILED_PRECONDITION, "The store's client was destroyed.");
     body(*store, std::string_view(args->key, args->key_size));
     return nullptr;
   } catch (const RankFailure& failure) {
-    store->Remember(failure);
+    store->RecordFailure(failure);
     return fail(failure.code, failure.what());
   } catch (const Error& error) {
     return fail(error.code, error.what());
@@ -27,7 +27,7 @@ PJRT_Error* Serve(Args* args, Body body) {
 }
 
 template <typename Args>
-void HandOver(const std::string& value, Args* args) {
+void ReturnValue(const std::string& value, Args* args) {
   args->value = new char[value.size() + 1];
   std::memcpy(args->value, value.c_str(), value.size() + 1);
   args->value_size = value.size();
@@ -36,13 +36,14 @@ void HandOver(const std::string& value, Args* args) {
 
 PJRT_Error* Get(PJRT_KeyValueGetCallback_Args* args) {
   return Serve(args, [&](KeyValueStore& store, std::string_view key) {
-    HandOver(store.Get(key, args->timeout_in_ms), args);
+    ReturnValue(store.Get(key, args->timeout_in_ms), args);
   });
 }
 
 PJRT_Error* TryGet(PJRT_KeyValueTryGetCallback_Args* args) {
-  return Serve(
-      args, [&](KeyValueStore& store, std::string_view key) { HandOver(store.TryGet(key), args); });
+  return Serve(args, [&](KeyValueStore& store, std::string_view key) {
+    ReturnValue(store.TryGet(key), args);
+  });
 }
 
 PJRT_Error* Put(PJRT_KeyValuePutCallback_Args* args) {
@@ -53,12 +54,12 @@ PJRT_Error* Put(PJRT_KeyValuePutCallback_Args* args) {
 
 }  // namespace
 
-void KeyValueStore::Remember(const RankFailure& failure) {
+void KeyValueStore::RecordFailure(const RankFailure& failure) {
   std::lock_guard lock(mutex_);
   if (!first_failure_) first_failure_ = failure;
 }
 
-std::optional<RankFailure> KeyValueStore::remembered() const {
+std::optional<RankFailure> KeyValueStore::first_failure() const {
   std::lock_guard lock(mutex_);
   return first_failure_;
 }
@@ -76,7 +77,7 @@ void KeyValueCallbacks::Fill(PJRT_Client_Create_Args& args) const {
 }
 
 void KeyValueCallbacks::ThrowIfRankFailed(const Error& error) const {
-  const auto failure = store_ ? store_->remembered() : std::nullopt;
+  const auto failure = store_ ? store_->first_failure() : std::nullopt;
   if (!failure) return;
   // In asynchronous work XLA may change the status and pass on only the text that the callback gave
   // it. That text is then the only link, so it is compared as opaque bytes.

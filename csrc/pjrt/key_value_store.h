@@ -11,26 +11,26 @@
 
 namespace xlaplug {
 
-// Called from any of the plugin's threads, several at once. A failure is thrown as an Error.
+// Several of the plugin's threads may call a store at once. A method throws an Error if it fails.
 class KeyValueStore {
  public:
   virtual ~KeyValueStore() = default;
 
-  // A negative time-out means none.
+  // A negative timeout means no limit.
   virtual std::string Get(std::string_view key, int timeout_in_ms) = 0;
   virtual std::string TryGet(std::string_view key) = 0;
   virtual void Put(std::string_view key, std::string_view value) = 0;
 
   // A plugin passes on only the status and the text of a failure, so the rank is kept here.
-  void Remember(const RankFailure& failure);
-  std::optional<RankFailure> remembered() const;
+  void RecordFailure(const RankFailure& failure);
+  std::optional<RankFailure> first_failure() const;
 
  private:
   mutable std::mutex mutex_;
   std::optional<RankFailure> first_failure_;
 };
 
-// Lends a store to a plugin for as long as this object lives.
+// Gives a plugin access to a store for as long as this object lives.
 class KeyValueCallbacks {
  public:
   explicit KeyValueCallbacks(std::shared_ptr<KeyValueStore> store);
@@ -39,12 +39,13 @@ class KeyValueCallbacks {
 
   // Without a store, the callbacks stay null.
   void Fill(PJRT_Client_Create_Args& args) const;
-  // Throws the store's RankFailure, if that is what the plugin's `error` comes from.
+  // Throws the store's RankFailure if it is the cause of the plugin's `error`.
   void ThrowIfRankFailed(const Error& error) const;
 
  private:
   std::shared_ptr<KeyValueStore> store_;
-  // Never freed, so that a plugin's thread which outlives its client gets an error, not a crash.
+  // This is never freed, so that a plugin thread that outlives its client gets an error, not a
+  // crash.
   std::weak_ptr<KeyValueStore>* user_arg_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace xlaplug {
 
-// Left unsaid, a layout would be the device's own, which need not be this one.
+// Without an explicit layout, a plugin uses the device's own, which may not be row-major.
 class RowMajorLayout {
  public:
   explicit RowMajorLayout(size_t rank) : minor_to_major_(rank) {

@@ -17,8 +17,8 @@ const Api& Library::Initialized() {
 }
 
 NamedValues Library::Attributes() {
-  auto answer = Initialized().CallOptional(XLAPLUG_SLOT(PJRT_Plugin_Attributes), [](auto&) {});
-  return answer ? FromPjrt(answer->attributes, answer->num_attributes) : NamedValues();
+  auto result = Initialized().CallOptional(XLAPLUG_SLOT(PJRT_Plugin_Attributes), [](auto&) {});
+  return result ? FromPjrt(result->attributes, result->num_attributes) : NamedValues();
 }
 
 }  // namespace xlaplug

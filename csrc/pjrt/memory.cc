@@ -3,15 +3,15 @@
 namespace xlaplug {
 
 int Memory::Id() const {
-  auto answer =
+  auto result =
       client->api().Call(XLAPLUG_SLOT(PJRT_Memory_Id), [&](auto& args) { args.memory = handle; });
-  return answer.id;
+  return result.id;
 }
 
 std::string Memory::Kind() const {
-  auto answer =
+  auto result =
       client->api().Call(XLAPLUG_SLOT(PJRT_Memory_Kind), [&](auto& args) { args.memory = handle; });
-  return CopyString(answer.kind, answer.kind_size);
+  return CopyString(result.kind, result.kind_size);
 }
 
 }  // namespace xlaplug

@@ -55,7 +55,7 @@ std::optional<Value> Read(const PJRT_NamedValue& in) {
 }  // namespace
 
 std::vector<PJRT_NamedValue> ToPjrt(const NamedValues& values) {
-  // No zeroed tail here: in an array the struct's size is also its stride.
+  // These structs get no zeroed tail, because in an array the struct's size is also its stride.
   std::vector<PJRT_NamedValue> array(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const auto& [name, value] = values[i];

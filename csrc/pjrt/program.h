@@ -6,7 +6,7 @@
 
 namespace xlaplug {
 
-// What a compiler is given. The caller keeps the bytes alive.
+// The input of a compile call. The caller keeps the bytes alive.
 struct Program {
   std::string_view format;  // "mlir" or "hlo"
   std::string_view code;

@@ -15,16 +15,16 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::map<std::string, Library*> by_path;
-  // Hard links are different real paths to one library, which must still be initialized once.
+  // Hard links are different real paths to one library, which must be initialized only once.
   std::map<const PJRT_Api*, Library*> by_table;
 };
 
-// Never destroyed, so that a client may outlive the static destructors.
-Registry& TheRegistry() {
+// The registry is never destroyed, so that a client may outlive the static destructors.
+Registry& GetRegistry() {
   static Registry* registry = [] {
-    // A child must not inherit the lock from a thread that it does not have.
-    auto unlock = [] { TheRegistry().mutex.unlock(); };
-    pthread_atfork([] { TheRegistry().mutex.lock(); }, unlock, unlock);
+    // A forked child must not inherit a lock that another thread holds.
+    auto unlock = [] { GetRegistry().mutex.unlock(); };
+    pthread_atfork([] { GetRegistry().mutex.lock(); }, unlock, unlock);
     return new Registry;
   }();
   return *registry;
@@ -52,7 +52,7 @@ const PJRT_Api* OpenTable(const std::string& path) {
 }  // namespace
 
 Library& LoadLibrary(const std::string& path) {
-  // Through a symlink, a plugin's $ORIGIN would not lead to the libraries beside it.
+  // Resolve symlinks, or the plugin's $ORIGIN would not lead to the libraries beside it.
   std::error_code failure;
   const std::string real_path = std::filesystem::canonical(path, failure);
   if (failure) {
@@ -60,13 +60,13 @@ Library& LoadLibrary(const std::string& path) {
                     "Check the path; `xlaplug list` shows the plugins that are installed.");
   }
 
-  Registry& registry = TheRegistry();
+  Registry& registry = GetRegistry();
   {
     std::lock_guard lock(registry.mutex);
     auto known = registry.by_path.find(real_path);
     if (known != registry.by_path.end()) return *known->second;
   }
-  // Outside the lock: the library's constructors may fork.
+  // The lock is not held here, because the library's constructors may fork.
   Api api(OpenTable(real_path), real_path);
 
   std::lock_guard lock(registry.mutex);

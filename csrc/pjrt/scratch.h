@@ -6,8 +6,8 @@
 
 namespace xlaplug {
 
-// Memory on the stack for the lists of one call, which would otherwise cost a small program a tenth
-// of its time in malloc. Longer lists spill to the heap.
+// Stack memory for the lists of one call. Without it, a small program would spend a tenth of its
+// time in malloc. Longer lists go to the heap.
 class Scratch {
  public:
   template <typename T>

@@ -40,7 +40,7 @@ constexpr ElementType kElementTypes[] = {
     // These are newer than the oldest header that xlaplug builds with.
     {30, "int1", 1, 94, kNone},
     {31, "uint1", 1, 94, kNone},
-    // 0.114 is the earliest version known to have these two.
+    // API 0.114 is the earliest version that is known to have these two.
     {32, "float6_e2m3fn", 6, 114, kNone},
     {33, "float6_e3m2fn", 6, 114, kNone},
 };

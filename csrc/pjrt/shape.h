@@ -22,24 +22,24 @@ struct ElementType {
   size_t HostBytes() const { return (bits + 7) / 8; }
 };
 
-// Null for a type that NumPy and PJRT do not share.
+// These return null for a type that is not in the table.
 const ElementType* ElementTypeNamed(std::string_view name);
 const ElementType* ElementTypeWithCode(int code);
 const ElementType* ElementTypeFromDlpack(int code, int bits);
 
-// A type and dimensions that someone else owns.
+// A shape that does not own its dimensions.
 struct ShapeView {
   const ElementType* type;
   const int64_t* dims;
   size_t rank;
 
   bool operator==(const ShapeView& other) const {
-    // With a predicate, so that a few numbers do not cost a call of memcmp.
+    // The predicate avoids a call of memcmp, which is slow for so few numbers.
     return type == other.type &&
            std::equal(dims, dims + rank, other.dims, other.dims + other.rank, std::equal_to<>());
   }
 
-  // "float32[2,4]"
+  // Returns text such as "float32[2,4]".
   std::string ToString() const;
 };
 
@@ -56,7 +56,7 @@ struct Shape {
   size_t HostBytes() const { return ElementCount() * type->HostBytes(); }
 };
 
-// Dense, row-major and in native byte order; a sub-byte type takes one byte per element.
+// An array that is dense, row-major and in native byte order. Each element takes at least a byte.
 struct HostArray {
   const void* data;
   ShapeView shape;

@@ -3,7 +3,7 @@
 namespace xlaplug {
 namespace {
 
-std::string Listed(const Shapes& shapes) {
+std::string FormatShapes(const Shapes& shapes) {
   std::string text;
   for (const auto& shape : shapes) {
     text += (text.empty() ? "" : ", ") + (shape.type ? shape.view().ToString() : "?");
@@ -11,7 +11,7 @@ std::string Listed(const Shapes& shapes) {
   return "(" + text + ")";
 }
 
-Error Mismatch(size_t index, const ShapeView& given, const ShapeView& wanted) {
+Error ShapeMismatch(size_t index, const ShapeView& given, const ShapeView& wanted) {
   return InvalidArgument(
       ArgumentName(index) + " is " + given.ToString() + " but the program takes " +
           wanted.ToString() + ".",
@@ -20,7 +20,7 @@ Error Mismatch(size_t index, const ShapeView& given, const ShapeView& wanted) {
           ", or compile the program for " + given.ToString() + ".");
 }
 
-Error Misplaced(size_t index, const Device& given, const Device& wanted) {
+Error DeviceMismatch(size_t index, const Device& given, const Device& wanted) {
   if (given.client != wanted.client) {
     return InvalidArgument(ArgumentName(index) + " belongs to another client.",
                            "Copy it with client.put(buffer).");
@@ -38,7 +38,7 @@ void Signature::CheckCount(size_t count) const {
   if (!parameters || count == parameters->size()) return;
   throw InvalidArgument(
       "The program takes " + std::to_string(parameters->size()) +
-          (parameters->size() == 1 ? " argument " : " arguments ") + Listed(*parameters) +
+          (parameters->size() == 1 ? " argument " : " arguments ") + FormatShapes(*parameters) +
           " but got " + std::to_string(count) + ".",
       std::string("Pass one array for each parameter, in order") +
           (count > parameters->size() ? "; JAX drops unused ones unless jit has keep_unused=True."
@@ -50,13 +50,13 @@ void Signature::Check(size_t index, const Argument& argument, const Device& devi
   if (buffer != nullptr) {
     if (buffer->delete_was_called()) throw DeletedBufferError(ArgumentName(index), *buffer);
     if (buffer->device().client != device.client || buffer->device().handle != device.handle) {
-      throw Misplaced(index, buffer->device(), device);
+      throw DeviceMismatch(index, buffer->device(), device);
     }
   }
   if (parameters && (*parameters)[index].type) {
     const ShapeView wanted = (*parameters)[index].view();
     const ShapeView given = buffer ? buffer->shape().view() : argument.host.shape;
-    if (!(given == wanted)) throw Mismatch(index, given, wanted);
+    if (!(given == wanted)) throw ShapeMismatch(index, given, wanted);
   }
 }
 

@@ -1,4 +1,4 @@
-// What a program takes. PJRT does not report it, and plugins compare only sizes in bytes.
+// A program's parameters and results. PJRT does not report them, and plugins check only byte sizes.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace xlaplug {
 
-// A buffer, or when that is null an array to copy to the device first.
+// A buffer, or if that is null, a host array that must be copied to the device first.
 struct Argument {
   const Buffer* buffer;
   HostArray host;
@@ -18,7 +18,7 @@ struct Argument {
 using Shapes = std::vector<Shape>;
 
 struct Signature {
-  // Empty when not even their number is known.
+  // This is empty if even the number of parameters is unknown.
   std::optional<Shapes> parameters;
   Shapes results;
   bool donates = false;

@@ -11,12 +11,12 @@ static_assert(PJRT_API_MAJOR == 0 && PJRT_API_MINOR >= 81,
 
 namespace xlaplug {
 
-// That one version has its slots in an order of its own.
+// API 0.56 orders its slots differently from every other version.
 inline bool HasShuffledSlots(const PJRT_Api& table) {
   return table.pjrt_api_version.minor_version == 56;
 }
 
-// Before API 0.57 the header's size of the table stayed behind while four slots were added.
+// Before API 0.57, four slots were added without an update of the table's declared size.
 inline size_t TableSize(const PJRT_Api& table) {
   if (table.struct_size != PJRT_STRUCT_SIZE(PJRT_Api, PJRT_Client_TopologyDescription)) {
     return table.struct_size;

@@ -24,9 +24,9 @@ std::vector<std::string> Topology::DeviceKinds() const {
                        [&](auto& args) { args.topology = handle_; });
   std::vector<std::string> kinds;
   for (auto* one : api_.CopyHandles(all.descriptions, all.num_descriptions, "description")) {
-    auto answer = api_.Call(XLAPLUG_SLOT(PJRT_DeviceDescription_Kind),
+    auto result = api_.Call(XLAPLUG_SLOT(PJRT_DeviceDescription_Kind),
                             [&](auto& args) { args.device_description = one; });
-    kinds.push_back(CopyString(answer.device_kind, answer.device_kind_size));
+    kinds.push_back(CopyString(result.device_kind, result.device_kind_size));
   }
   return kinds;
 }

@@ -18,7 +18,7 @@ class Topology {
   const Api& api() const { return api_; }
   PJRT_TopologyDescription* handle() const { return handle_; }
 
-  // One for each device.
+  // Returns one kind for each device.
   std::vector<std::string> DeviceKinds() const;
 
  private:

@@ -1,7 +1,7 @@
 #include "pjrt/upload.h"
 
-#include "pjrt/exhaustion.h"
 #include "pjrt/layout.h"
+#include "pjrt/out_of_memory.h"
 
 namespace xlaplug {
 namespace {
@@ -18,14 +18,14 @@ SharedSpec SpecOf(const Device& device, const ShapeView& view) {
   return MakeSpec(device, {view.type, {view.dims, view.dims + view.rank}});
 }
 
-// The buffer, and the event at which the plugin is done with the array.
-std::pair<Buffer, Event> Upload(const Place& place, const HostArray& array, SharedSpec spec,
+// Returns the buffer, and an event that is ready when the plugin no longer needs the array.
+std::pair<Buffer, Event> Upload(const Destination& target, const HostArray& array, SharedSpec spec,
                                 PJRT_HostBufferSemantics semantics) {
-  const Device& device = place.device;
+  const Device& device = target.device;
   const Api& api = device.client->api();
   CheckTypeIsKnown(api, *array.shape.type);
   if (spec == nullptr) spec = SpecOf(device, array.shape);
-  auto answer = ExplainingFailure(device, [&] {
+  auto result = ExplainErrors(device, [&] {
     return api.Call(XLAPLUG_SLOT(PJRT_Client_BufferFromHostBuffer), [&](auto& args) {
       args.client = device.client->handle();
       args.data = array.data;
@@ -34,31 +34,32 @@ std::pair<Buffer, Event> Upload(const Place& place, const HostArray& array, Shar
       args.num_dims = array.shape.rank;
       args.host_buffer_semantics = semantics;
       args.device = device.handle;
-      args.memory = place.memory;
+      args.memory = target.memory;
     });
   });
-  Event done(api, answer.done_with_host_buffer);
-  return {Buffer(std::move(spec), api.NotNull(answer.buffer, "buffer")), std::move(done)};
+  Event done(api, result.done_with_host_buffer);
+  return {Buffer(std::move(spec), api.NotNull(result.buffer, "buffer")), std::move(done)};
 }
 
 }  // namespace
 
-Buffer CopyFromHost(const Place& place, const HostArray& array, SharedSpec spec) {
-  return Upload(place, array, std::move(spec), PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
+Buffer CopyFromHost(const Destination& target, const HostArray& array, SharedSpec spec) {
+  return Upload(target, array, std::move(spec), PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
       .first;
 }
 
-Buffer ShareFromHost(const Place& place, const HostArray& array, std::shared_ptr<void> owner) {
-  // Without a callback, nothing would say when the owner may go.
-  if (!place.device.client->api().Has(XLAPLUG_SLOT(PJRT_Event_OnReady))) {
-    return CopyFromHost(place, array);
+Buffer ShareFromHost(const Destination& target, const HostArray& array,
+                     std::shared_ptr<void> owner) {
+  // Without a callback, we could not know when to release the owner.
+  if (!target.device.client->api().Has(XLAPLUG_SLOT(PJRT_Event_OnReady))) {
+    return CopyFromHost(target, array);
   }
-  auto [buffer, done] = Upload(place, array, nullptr, PJRT_HostBufferSemantics_kImmutableZeroCopy);
+  auto [buffer, done] = Upload(target, array, nullptr, PJRT_HostBufferSemantics_kImmutableZeroCopy);
   if (Event::KeepUntilEnd(std::make_shared<const Event>(std::move(done)), owner)) {
     return std::move(buffer);
   }
   buffer.ReadyEvent().Await();
-  return CopyFromHost(place, array);
+  return CopyFromHost(target, array);
 }
 
 Buffer ViewOnDevice(const Device& device, const HostArray& array, intptr_t stream,
@@ -67,11 +68,12 @@ Buffer ViewOnDevice(const Device& device, const HostArray& array, intptr_t strea
   CheckTypeIsKnown(api, *array.shape.type);
   SharedSpec spec = SpecOf(device, array.shape);
   RowMajorLayout layout(array.shape.rank);
-  // The plugin gets the only reference to a holder of its own, which tells if it has called back.
-  auto* loan = new std::shared_ptr<void>(std::make_shared<std::shared_ptr<void>>(std::move(owner)));
-  const std::weak_ptr<void> lender = *loan;
+  // The plugin holds the only reference, so `weak_owner` shows whether it has called back.
+  auto* holder =
+      new std::shared_ptr<void>(std::make_shared<std::shared_ptr<void>>(std::move(owner)));
+  const std::weak_ptr<void> weak_owner = *holder;
   try {
-    auto answer = api.Call(XLAPLUG_SLOT(PJRT_Client_CreateViewOfDeviceBuffer), [&](auto& args) {
+    auto result = api.Call(XLAPLUG_SLOT(PJRT_Client_CreateViewOfDeviceBuffer), [&](auto& args) {
       args.client = device.client->handle();
       args.device_buffer_ptr = const_cast<void*>(array.data);
       args.dims = array.shape.dims;
@@ -80,15 +82,15 @@ Buffer ViewOnDevice(const Device& device, const HostArray& array, intptr_t strea
       args.layout = layout.get();
       args.device = device.handle;
       args.stream = stream;
-      args.on_delete_callback_arg = loan;
+      args.on_delete_callback_arg = holder;
       args.on_delete_callback = [](void*, void* user_arg) {
         delete static_cast<std::shared_ptr<void>*>(user_arg);
       };
     });
-    return {std::move(spec), api.NotNull(answer.buffer, "buffer"), lender};
+    return {std::move(spec), api.NotNull(result.buffer, "buffer"), weak_owner};
   } catch (const Error&) {
-    // Some releases of XLA call back when they refuse, and others do not.
-    if (!lender.expired()) delete loan;
+    // Some releases of XLA call back when they return an error, and others do not.
+    if (!weak_owner.expired()) delete holder;
     throw;
   }
 }

@@ -12,7 +12,7 @@ namespace {
 constexpr int kAlignedFlag = 0x100;
 constexpr char kForeignByteOrder = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '>' : '<';
 
-// The GIL guards these. They are never freed, since they would be after Python is gone.
+// The GIL guards these. They are never freed, because that would happen after Python has exited.
 PyObject* ndarray_type = nullptr;
 auto& types_by_dtype_class = *new std::unordered_map<PyTypeObject*, const ElementType*>;
 auto& dtypes_by_type = *new std::unordered_map<const ElementType*, py::dtype>;
@@ -30,7 +30,7 @@ const ElementType* ToElementType(const py::dtype& dtype) {
   return types_by_dtype_class[Py_TYPE(dtype.ptr())] = type;
 }
 
-// None when the module has no such member.
+// Returns None if the module has no such member.
 py::object Member(const char* module, const char* name) {
   return CallMethod(Import("builtins"), "getattr", Import(module), name, py::none());
 }
@@ -47,7 +47,7 @@ bool IsPlainArray(py::handle object) {
 HostArray ToHostArray(py::array& array) {
   const py::dtype dtype = array.dtype();
   const ElementType* type = ToElementType(dtype);
-  // PJRT can take strides, but not every plugin honours negative, zero or odd ones.
+  // PJRT accepts strides, but not every plugin handles negative, zero or unaligned ones.
   constexpr int kDense = py::array::c_style | kAlignedFlag;
   if ((array.flags() & kDense) != kDense || dtype.byteorder() == kForeignByteOrder) {
     array = CallMethod(array, "astype", ToDtype(*type), "C");
@@ -56,7 +56,7 @@ HostArray ToHostArray(py::array& array) {
 }
 
 py::array NewArray(const ShapeView& shape) {
-  // pybind11's constructor allocates twice more, which shows in a small program's round trip.
+  // pybind11's constructor makes two more allocations, which measurably slow down a small program.
   const auto& numpy = py::detail::npy_api::get();
   PyObject* dtype = ToDtype(*shape.type).release().ptr();
   return Checked([&] {
@@ -68,7 +68,7 @@ py::array NewArray(const ShapeView& shape) {
 py::dtype ToDtype(const ElementType& type) {
   auto known = dtypes_by_type.find(&type);
   if (known != dtypes_by_type.end()) return known->second;
-  // ml_dtypes is slow to import, so only its own types pay for it.
+  // ml_dtypes is slow to import, so it is imported only for its own types.
   py::object scalar = Member("numpy", type.name);
   if (scalar.is_none()) scalar = Member("ml_dtypes", type.name);
   if (scalar.is_none()) {

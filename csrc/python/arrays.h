@@ -1,4 +1,4 @@
-// NumPy arrays and dtypes, between Python and C++. NumPy is imported on first use.
+// Converts arrays and dtypes between Python and C++. NumPy is imported on first use.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -7,13 +7,13 @@
 
 namespace xlaplug::python {
 
-// False for subclasses, whose bytes need not be their value.
+// Returns false for subclasses of ndarray, whose bytes may not be their whole value.
 bool IsPlainArray(pybind11::handle object);
 
-// Describes `array`, after replacing it with a copy if it is not laid out as HostArray requires.
+// Describes `array`. If it does not have HostArray's layout, it is first replaced with a copy.
 HostArray ToHostArray(pybind11::array& array);
 
-// Uninitialized, in HostArray's layout.
+// Returns an uninitialized array in HostArray's layout.
 pybind11::array NewArray(const ShapeView& shape);
 
 pybind11::dtype ToDtype(const ElementType& type);

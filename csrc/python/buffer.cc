@@ -28,7 +28,7 @@ Buffer& Unwrap(PyObject* self) { return reinterpret_cast<BufferObject*>(self)->b
 
 void DeallocateBuffer(PyObject* self) {
   Buffer& buffer = Unwrap(self);
-  if (buffer.shape().HostBytes() >= kBytesWorthReleasingTheGil) {
+  if (buffer.shape().HostBytes() >= kMinBytesToReleaseGil) {
     WithoutGil released;
     buffer.~Buffer();
   } else {
@@ -45,7 +45,7 @@ py::object RankOf(Buffer& buffer) { return py::int_(buffer.shape().dims.size());
 py::object SizeOf(Buffer& buffer) { return py::int_(buffer.shape().ElementCount()); }
 py::object DeviceOf(Buffer& buffer) { return py::cast(Device(buffer.device())); }
 py::object BytesOf(Buffer& buffer) { return py::int_(buffer.shape().HostBytes()); }
-py::object MemoryOf(Buffer& buffer) { return py::cast(buffer.InMemory()); }
+py::object MemoryOf(Buffer& buffer) { return py::cast(buffer.MemorySpace()); }
 py::object IsDeleted(Buffer& buffer) { return py::bool_(buffer.IsDeleted()); }
 py::object IsReady(Buffer& buffer) {
   buffer.CheckNotDeleted();
@@ -53,18 +53,18 @@ py::object IsReady(Buffer& buffer) {
 }
 
 py::object Delete(Buffer& buffer) {
-  Unlocked([&] { buffer.Delete(); });
+  CallWithoutGil([&] { buffer.Delete(); });
   ReleaseDropped();
   return py::none();
 }
 
-// Serves as a getter and as a method without arguments, which differ in the unused parameter.
+// Adapts a function as a getter or as a method without arguments. Only `Unused` differs.
 template <py::object (*Function)(Buffer&), typename Unused>
 PyObject* Adapted(PyObject* self, Unused) {
   return Guarded([&] { return Function(Unwrap(self)); });
 }
 
-// The value of a method's only parameter, or None.
+// Returns the value of a method's only parameter, or None.
 py::handle OnlyArgument(const char* method, const char* name, PyObject* const* args,
                         Py_ssize_t count, PyObject* names) {
   const Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
@@ -95,7 +95,7 @@ PyObject* BlockUntilReady(PyObject* self, PyObject* const* args, Py_ssize_t coun
   });
 }
 
-// For the protocols that are better written in Python.
+// Calls a Python function, for the protocols that are easier to write in Python.
 PyObject* Delegate(const char* module, const char* function, PyObject* self, PyObject* keywords) {
   return Guarded([&] {
     const py::object callee = GetAttribute(Import(module), function);
@@ -117,7 +117,7 @@ PyObject* DlpackDevice(PyObject* self, PyObject*) {
   return Delegate("xlaplug._native", "dlpack_device", self, nullptr);
 }
 
-// Serves bool(), int() and float(). Without it, `if done:` would hold for every buffer.
+// Implements bool(), int() and float(). Without it, `if done:` would be true for every buffer.
 template <PyObject* (*Convert)(PyObject*)>
 PyObject* ToScalar(PyObject* self) {
   return Guarded([&] {
@@ -152,8 +152,7 @@ PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
     if (dtype == Py_None) return array;
     const py::object wanted = CallMethod(Import("numpy"), "dtype", py::handle(dtype));
     if (copy == Py_False && !wanted.equal(GetAttribute(array, "dtype"))) {
-      throw SharingError("A buffer cannot change its dtype without a copy.",
-                         "Leave copy=False out.");
+      throw SharingError("A buffer cannot change its dtype without a copy.", "Remove copy=False.");
     }
     return CallMethod(Import("numpy"), "asarray", array, wanted);
   });
@@ -172,9 +171,9 @@ PyGetSetDef buffer_properties[] = {
     {"dtype", Adapted<DtypeOf, void*>, nullptr, "The NumPy dtype of the elements.", nullptr},
     {"ndim", Adapted<RankOf, void*>, nullptr, "The number of dimensions.", nullptr},
     {"size", Adapted<SizeOf, void*>, nullptr, "The number of elements.", nullptr},
-    {"nbytes", Adapted<BytesOf, void*>, nullptr, "The size of the array on the host.", nullptr},
-    {"memory", Adapted<MemoryOf, void*>, nullptr, "The memory space that holds it.", nullptr},
-    {"device", Adapted<DeviceOf, void*>, nullptr, "The device that holds the array.", nullptr},
+    {"nbytes", Adapted<BytesOf, void*>, nullptr, "The array's size in host bytes.", nullptr},
+    {"memory", Adapted<MemoryOf, void*>, nullptr, "The Memory that holds the array.", nullptr},
+    {"device", Adapted<DeviceOf, void*>, nullptr, "The Device that holds the array.", nullptr},
     {}};
 
 template <typename Function>
@@ -184,24 +183,26 @@ PyCFunction AsMethod(Function* function) {
 
 PyMethodDef buffer_methods[] = {
     {"is_ready", Adapted<IsReady, PyObject*>, METH_NOARGS,
-     "Whether the work that makes the value has ended, in success or failure."},
+     "Return whether the work that computes the value has ended, even if it failed."},
     {"block_until_ready", AsMethod(BlockUntilReady), METH_FASTCALL | METH_KEYWORDS,
      "block_until_ready($self, /, timeout=None)\n--\n\n"
-     "Wait for the value and return this buffer, or raise the error of the work that made it."},
+     "Wait for the value, and return this buffer. `timeout` is in seconds; None means no limit.\n\n"
+     "Raises DeadlineExceededError after the timeout, or the error of the work if that failed."},
     {"delete", Adapted<Delete, PyObject*>, METH_NOARGS, "Free the device memory now."},
     {"is_deleted", Adapted<IsDeleted, PyObject*>, METH_NOARGS,
-     "Whether the buffer was deleted, or donated to a program."},
+     "Return whether the buffer was deleted, or donated to a program."},
     {"__array__", AsMethod(ToArray), METH_VARARGS | METH_KEYWORDS,
-     "Wait for the value and copy it to the host, or with copy=False view it there."},
+     "Wait for the value, and return a copy on the host, or a read-only view with copy=False."},
     {"__dlpack__", AsMethod(ToDlpack), METH_VARARGS | METH_KEYWORDS,
-     "Wait for the value and lend its memory to another library."},
-    {"__dlpack_device__", DlpackDevice, METH_NOARGS, "DLPack's type and number of the device."},
+     "Wait for the value, and return a DLPack capsule that shares its memory."},
+    {"__dlpack_device__", DlpackDevice, METH_NOARGS, "Return DLPack's device type and id."},
     {}};
 
 }  // namespace
 
 void BindBuffer(py::module_& module) {
-  static char doc[] = "An array on a device, from Client.put or a program. np.asarray reads it.";
+  static char doc[] =
+      "An array on a device, from Client.put or a program. Read it with np.asarray.";
   PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(DeallocateBuffer)},
                          {Py_tp_repr, reinterpret_cast<void*>(BufferRepr)},
                          {Py_am_await, reinterpret_cast<void*>(Await)},

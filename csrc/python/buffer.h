@@ -1,5 +1,5 @@
-// xlaplug.Buffer. It is a plain CPython type, because a program may return hundreds per call and
-// making a pybind11 instance costs several times what the rest of the work on one does.
+// xlaplug.Buffer is a plain CPython type, because a program may return hundreds of buffers, and
+// creating a pybind11 instance costs several times as much as all other work on a buffer.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -12,9 +12,8 @@ void BindBuffer(pybind11::module_& module);
 
 pybind11::object WrapBuffer(Buffer buffer);
 
-// Null unless `object` is an xlaplug.Buffer.
+// If `object` is not an xlaplug.Buffer, AsBuffer returns null and ToBuffer throws.
 Buffer* AsBuffer(pybind11::handle object);
-// Throws unless it is.
 Buffer& ToBuffer(pybind11::handle object);
 
 }  // namespace xlaplug::python

@@ -1,4 +1,4 @@
-// Calls from C++ into Python code, which may give up the GIL. Make them only through these.
+// Python code may release the GIL, so C++ must call it only through these functions.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -8,7 +8,7 @@
 
 namespace xlaplug::python {
 
-// `call` is a bare C API call, so that ending this thread inside it unwinds no C++ object.
+// `call` must be a plain C API call, so that no C++ object is unwound if Python ends the thread.
 template <typename Call>
 pybind11::object Checked(Call call) {
   PyObject* result = nullptr;

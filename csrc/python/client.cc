@@ -13,13 +13,15 @@ namespace py = pybind11;
 namespace xlaplug::python {
 namespace {
 
-// A class of objects that a client owns, equal when their handles are.
+// Binds a class whose objects a client owns. Two objects are equal if their handles are.
 template <typename T>
 py::class_<T> BindOwned(py::module_& module, const char* name, const char* doc) {
   py::class_<T> type(module, name, doc);
   type.attr("__module__") = "xlaplug";
-  type.def_property_readonly("id", &T::Id)
-      .def_property_readonly("kind", [](const T& self) { return ToText(self.Kind()); })
+  type.def_property_readonly("id", &T::Id, "The number that the plugin gives it.")
+      .def_property_readonly(
+          "kind", [](const T& self) { return ToText(self.Kind()); },
+          "The plugin's name for its kind.")
       .def(
           "__eq__",
           [](const T& self, const T& other) {
@@ -46,17 +48,21 @@ void BindClient(py::module_& module) {
   BindOwned<Memory>(module, "Memory", "A memory space that a device can address.");
 
   BindOwned<Device>(module, "Device",
-                    "A device of a client. `Client.devices` are this process's own.")
-      .def_property_readonly("process_index", &Device::ProcessIndex)
-      .def_property_readonly("local_hardware_id", &Device::LocalHardwareId)
-      .def_property_readonly("attributes",
-                             [](const Device& self) { return ToDict(self.Attributes()); })
-      .def_property_readonly("memories", &Device::Memories)
-      .def_property_readonly("default_memory", &Device::DefaultMemory)
+                    "A device of a client. `Client.devices` lists those of this process.")
+      .def_property_readonly("process_index", &Device::ProcessIndex, "The process that owns it.")
+      .def_property_readonly("local_hardware_id", &Device::LocalHardwareId,
+                             "Its index on its host.")
+      .def_property_readonly(
+          "attributes", [](const Device& self) { return ToDict(self.Attributes()); },
+          "The plugin's facts about the device, as a dict.")
+      .def_property_readonly("memories", &Device::Memories, "The memory spaces that it can use.")
+      .def_property_readonly("default_memory", &Device::DefaultMemory, "Where new buffers go.")
       .def(
           "memory_stats",
-          [](const Device& self) { return ToDict(Unlocked([&] { return self.MemoryStats(); })); },
-          "The allocator's statistics, or None when the plugin keeps none.");
+          [](const Device& self) {
+            return ToDict(CallWithoutGil([&] { return self.MemoryStats(); }));
+          },
+          "Return the allocator's statistics as a dict, or None if the plugin keeps none.");
 
   py::class_<Client, std::shared_ptr<Client>>(module, "Client")
       .def(py::init([](Library& library, const py::dict& options, py::object bridge,
@@ -81,7 +87,7 @@ void BindClient(py::module_& module) {
       .def(
           "ffi_versions",
           [](const Client& self, uintptr_t handler) {
-            const FfiVersions versions = AskFfiVersions(self, reinterpret_cast<void*>(handler));
+            const FfiVersions versions = QueryFfiVersions(self, reinterpret_cast<void*>(handler));
             return std::pair(versions.handler, versions.plugin);
           },
           py::call_guard<WithoutGil>())

@@ -27,18 +27,20 @@ void BindCompiled(py::module_& module) {
   py::class_<Compiled, std::shared_ptr<Compiled>>(module, "Compiled")
       .def("optimized_program",
            [](const Compiled& self) -> std::optional<py::tuple> {
-             const auto program = Unlocked([&] { return self.OptimizedProgram(); });
+             const auto program = CallWithoutGil([&] { return self.OptimizedProgram(); });
              if (!program) return std::nullopt;
              return py::make_tuple(ToText(program->first), py::bytes(program->second));
            })
       .def("cost_analysis",
            [](const Compiled& self) {
-             return ToDict(Unlocked([&] { return self.CostAnalysis(); }));
+             return ToDict(CallWithoutGil([&] { return self.CostAnalysis(); }));
            })
       .def("memory_use",
-           [](const Compiled& self) { return ToDict(Unlocked([&] { return self.MemoryUse(); })); })
+           [](const Compiled& self) {
+             return ToDict(CallWithoutGil([&] { return self.MemoryUse(); }));
+           })
       .def("serialize", [](const Compiled& self) {
-        return py::bytes(Unlocked([&] { return self.Serialize(); }));
+        return py::bytes(CallWithoutGil([&] { return self.Serialize(); }));
       });
 }
 

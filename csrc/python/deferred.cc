@@ -14,7 +14,7 @@ struct Dropped {
   Dropped* next;
 };
 
-// A stack without a lock, which a fork could leave held.
+// This stack is lock-free, because a fork could leave a lock held.
 std::atomic<Dropped*> dropped = nullptr;
 std::atomic<bool> python_is_exiting = false;
 

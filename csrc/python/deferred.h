@@ -1,4 +1,4 @@
-// Python objects that a plugin keeps alive. Its threads must not wait for the GIL to drop them.
+// Python objects that a plugin keeps alive. Its threads must not wait for the GIL to release them.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -7,10 +7,10 @@
 
 namespace xlaplug::python {
 
-// A reference that may be dropped on any thread. The object is released soon afterwards.
+// Returns a reference that any thread may drop. The object is released soon afterwards.
 std::shared_ptr<void> KeepAlive(pybind11::object object);
 
-// Releases what has been dropped so far. Needs the GIL.
+// Releases the objects that were dropped so far. The caller must hold the GIL.
 void ReleaseDropped();
 
 void StopDeferringAtExit();

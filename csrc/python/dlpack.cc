@@ -1,4 +1,4 @@
-// DLPack capsules, in both directions. xlaplug.runtime.dlpack holds the protocol around them.
+// Imports and exports DLPack capsules. The rest of the protocol is written in Python.
 #include <pybind11/stl.h>
 
 #include "pjrt/upload.h"
@@ -15,12 +15,12 @@ namespace py = pybind11;
 namespace xlaplug::python {
 namespace {
 
-dlpack::Device WhereIs(const Buffer& buffer) {
+dlpack::Device DlpackDeviceOf(const Buffer& buffer) {
   if (buffer.IsOnCpu()) return {dlpack::kCpu, 0};
   if (const int type = buffer.device().client->traits().dlpack_device_type) {
     return {type, buffer.device().LocalHardwareId()};
   }
-  throw SharingError("DLPack has no name for this plugin's devices.",
+  throw SharingError("DLPack has no device type for this plugin's devices.",
                      "Copy the buffer with np.asarray(buffer).");
 }
 
@@ -46,7 +46,7 @@ py::object Export(py::handle object, [[maybe_unused]] bool is_copy) {
   };
   const Buffer& buffer = ToBuffer(object);
   const Shape& shape = buffer.shape();
-  const dlpack::Device device = WhereIs(buffer);
+  const dlpack::Device device = DlpackDeviceOf(buffer);
   auto [data, holder] = PinWhenReady(object);
   const int rank = shape.dims.size();
   auto* made = new Exported{{}, DenseStrides(shape.dims.data(), rank), KeepAlive(holder)};
@@ -104,7 +104,7 @@ Imported TakeEither(py::handle capsule) {
   using dlpack::Legacy, dlpack::Versioned;
   if (PyCapsule_IsValid(capsule.ptr(), Versioned::kName)) return Take<Versioned>(capsule);
   if (PyCapsule_IsValid(capsule.ptr(), Legacy::kName)) return Take<Legacy>(capsule);
-  throw InvalidArgument("__dlpack__ did not return a fresh capsule.",
+  throw InvalidArgument("__dlpack__ did not return an unused capsule.",
                         "Report this to its library.");
 }
 
@@ -117,7 +117,7 @@ py::array ImportFromHost(py::handle capsule) {
   return {ToDtype(type), dims, strides, from.data(), from.owner};
 }
 
-// The view, and its address.
+// Returns the view and its address.
 py::tuple ImportFromDevice(py::handle capsule, const Device& device, intptr_t stream) {
   const Imported from = TakeEither(capsule);
   const dlpack::Tensor& tensor = from.tensor;
@@ -131,7 +131,7 @@ py::tuple ImportFromDevice(py::handle capsule, const Device& device, intptr_t st
                            {&from.type(), tensor.dims, static_cast<size_t>(tensor.rank)}};
   std::shared_ptr<void> owner = KeepAlive(from.owner);
   return py::make_tuple(
-      WrapBuffer(Unlocked([&] { return ViewOnDevice(device, array, stream, owner); })),
+      WrapBuffer(CallWithoutGil([&] { return ViewOnDevice(device, array, stream, owner); })),
       reinterpret_cast<uintptr_t>(array.data));
 }
 
@@ -139,7 +139,7 @@ py::tuple ImportFromDevice(py::handle capsule, const Device& device, intptr_t st
 
 void BindDlpack(py::module_& module) {
   module.def("dlpack_device", [](py::handle buffer) {
-    const dlpack::Device device = WhereIs(ToBuffer(buffer));
+    const dlpack::Device device = DlpackDeviceOf(ToBuffer(buffer));
     return std::pair(device.type, device.id);
   });
   module.def("export_dlpack", [](py::handle buffer, bool versioned, bool is_copy) {

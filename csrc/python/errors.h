@@ -6,10 +6,10 @@ namespace xlaplug::python {
 
 void RegisterErrorTranslator();
 
-// Call only while an exception is being handled.
+// Call this only inside a catch block.
 void RaiseCurrentException() noexcept;
 
-// For functions that CPython calls directly, where no C++ exception may escape.
+// Wraps a function that CPython calls directly, from which no C++ exception may escape.
 template <typename Body>
 PyObject* Guarded(Body body) {
   try {

@@ -17,16 +17,16 @@ namespace {
 
 using DescribedShapes = std::vector<std::optional<std::pair<std::string, std::vector<int64_t>>>>;
 
-// The base of xlaplug.Executable. It makes the call in C++, and turns to the subclass's
-// `_to_array` and `_on_device` only for the arguments that need them.
+// The base class of xlaplug.Executable. The call runs in C++, and uses the subclass's `_to_array`
+// and `_on_device` only for the arguments that need them.
 struct Callable {
   std::shared_ptr<Executable> executable;
 };
 
-// What self.cast would give, without its three lookups in tables of types.
+// Does what self.cast does, but without its three lookups in tables of types.
 const Executable& ExecutableOf(py::handle self) {
   const auto slot = reinterpret_cast<py::detail::instance*>(self.ptr())->get_value_and_holder();
-  if (!slot.holder_constructed()) throw py::type_error("Executables come from Client.compile");
+  if (!slot.holder_constructed()) throw py::type_error("Create executables with Client.compile");
   return *slot.value_ptr<Callable>()->executable;
 }
 
@@ -39,8 +39,9 @@ Shapes ToShapes(const DescribedShapes& described) {
   return shapes;
 }
 
-// `arrays` keeps alive what the argument points into.
-Argument Gather(py::handle self, size_t index, py::handle value, Scratch::List<py::array>& arrays) {
+// `arrays` keeps alive the memory that the argument points to.
+Argument ToArgument(py::handle self, size_t index, py::handle value,
+                    Scratch::List<py::array>& arrays) {
   if (const Buffer* buffer = AsBuffer(value)) return {buffer, {}};
   arrays.push_back(IsPlainArray(value) ? py::reinterpret_borrow<py::array>(value)
                                        : py::array(CallMethod(self, "_to_array", index, value)));
@@ -49,9 +50,10 @@ Argument Gather(py::handle self, size_t index, py::handle value, Scratch::List<p
 
 Scratch::List<Buffer> Run(const Executable& executable, const Scratch::List<Argument>& arguments,
                           Scratch& scratch) {
-  Executable::Launched launched = Unlocked([&] { return executable.Execute(arguments, scratch); });
-  for (size_t i = 0; i < launched.endings.size(); ++i) {
-    Wait(launched.endings[i], executable.devices()[i]);
+  Executable::LaunchResult launched =
+      CallWithoutGil([&] { return executable.Execute(arguments, scratch); });
+  for (size_t i = 0; i < launched.events.size(); ++i) {
+    Wait(launched.events[i], executable.devices()[i]);
   }
   return std::move(launched.results);
 }
@@ -77,7 +79,7 @@ py::object CallExecutable(py::handle self, py::handle args) {
   auto arrays = scratch.Reserve<py::array>(0);
   const Buffer* first_buffer = nullptr;
   for (size_t i = 0; i < count; ++i) {
-    arguments.push_back(Gather(self, i, PyTuple_GET_ITEM(args.ptr(), i), arrays));
+    arguments.push_back(ToArgument(self, i, PyTuple_GET_ITEM(args.ptr(), i), arrays));
     if (first_buffer == nullptr) first_buffer = arguments.back().buffer;
   }
 
@@ -110,7 +112,7 @@ py::tuple RunPerDevice(py::handle self, const py::args& args) {
   Scratch scratch;
   auto arguments = scratch.Make<Argument>(devices * count);
   auto arrays = scratch.Reserve<py::array>(0);
-  // Tuples, because another thread could change a list while the GIL is released.
+  // Lists are copied to tuples, because another thread could change them while the GIL is released.
   auto held = scratch.Reserve<py::tuple>(count);
   for (size_t i = 0; i < count; ++i) {
     const py::handle given = PyTuple_GET_ITEM(args.ptr(), i);
@@ -124,7 +126,7 @@ py::tuple RunPerDevice(py::handle self, const py::args& args) {
     }
     for (size_t device = 0; device < devices; ++device) {
       arguments[device * count + i] =
-          Gather(self, i, PyTuple_GET_ITEM(held.back().ptr(), device), arrays);
+          ToArgument(self, i, PyTuple_GET_ITEM(held.back().ptr(), device), arrays);
     }
   }
 
@@ -165,8 +167,11 @@ void BindExecutable(py::module_& module) {
                          type->ht_type.tp_call = CallSlot;
                        }))
       .def(py::init<std::shared_ptr<Executable>>(), py::arg("loaded").none(false))
-      .def("run_per_device", RunPerDevice,
-           "Run on all of `devices`. Each argument and each result holds one array per device.");
+      .def(
+          "run_per_device", RunPerDevice,
+          "Run on all of `devices`. Each argument is a list with one array for each device, and "
+          "each "
+          "result is a tuple with one Buffer for each. Raises InvalidArgumentError on a mismatch.");
 }
 
 }  // namespace xlaplug::python

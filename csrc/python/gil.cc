@@ -9,7 +9,7 @@
 #include <future>
 #include <thread>
 
-#include "net/farewell.h"
+#include "net/exit_report.h"
 
 namespace xlaplug::python {
 namespace {
@@ -19,12 +19,12 @@ std::atomic<int> threads_in_callbacks = 0;
 std::atomic<int> live_objects = 0;
 std::atomic<bool> a_wait_was_abandoned = false;
 
-// Destructors nest: a buffer that is dropped without the GIL may drop its client.
+// WithoutGil can nest: destroying a buffer without the GIL may also destroy its client.
 thread_local bool gil_is_released = false;
 
 void OnExit(int status, void*) {
   std::fflush(nullptr);
-  SayFarewells(status);
+  SendExitReports(status);
   if (threads_in_plugins != 0 || live_objects != 0) _exit(status);
 }
 
@@ -59,13 +59,13 @@ WithGil::~WithGil() {
   --threads_in_callbacks;
 }
 
-bool CallbackIsStranded() { return threads_in_callbacks != 0 && !Py_IsInitialized(); }
+bool ExitBlocksCallback() { return threads_in_callbacks != 0 && !Py_IsInitialized(); }
 
 void CountLiveObjects(int change) { live_objects += change; }
 
-void NoteAbandonedWait() { a_wait_was_abandoned = true; }
+void RecordAbandonedWait() { a_wait_was_abandoned = true; }
 
-void DestroyPatiently(std::function<void()> destroy) {
+void DestroyWithTimeout(std::function<void()> destroy) {
   std::packaged_task<void()> task(destroy);
   const std::future<void> done = task.get_future();
   try {
@@ -78,7 +78,8 @@ void DestroyPatiently(std::function<void()> destroy) {
 
 void GuardProcessExit() {
   pthread_atfork(nullptr, nullptr, [] { threads_in_plugins = threads_in_callbacks = 0; });
-  // Exit handlers run last in, first out, so one that is added this late precedes the plugins'.
+  // Exit handlers run in reverse order, so one that is added this late runs before the plugins'
+  // own.
   Py_AtExit([] { on_exit(OnExit, nullptr); });
 }
 

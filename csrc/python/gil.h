@@ -11,11 +11,11 @@
 
 namespace xlaplug::python {
 
-// Copying or freeing less is quicker than handing the GIL over.
-inline constexpr size_t kBytesWorthReleasingTheGil = 1 << 18;
+// For fewer bytes, copying or freeing is faster than releasing the GIL.
+inline constexpr size_t kMinBytesToReleaseGil = 1 << 18;
 
-// An exiting Python ends a daemon thread by unwinding its stack as it waits for the GIL. Through
-// C++ frames that aborts, or frees Python objects without the GIL, so park the thread instead.
+// At exit, Python ends a daemon thread that waits for the GIL by unwinding its stack. In C++ frames
+// that aborts, or frees Python objects without the GIL. So this blocks the thread forever instead.
 template <typename Call>
 void ParkIfPythonExits(Call call) {
   try {
@@ -25,8 +25,8 @@ void ParkIfPythonExits(Call call) {
   }
 }
 
-// Releases the GIL around a call into a plugin. Unlike pybind11's guard, it survives the
-// interpreter's exit while a daemon thread is inside.
+// Releases the GIL around a call into a plugin. Unlike pybind11's guard, it is safe if the
+// interpreter exits while a daemon thread is in that call.
 class WithoutGil {
  public:
   WithoutGil();
@@ -39,12 +39,12 @@ class WithoutGil {
 };
 
 template <typename Work>
-auto Unlocked(Work work) {
+auto CallWithoutGil(Work work) {
   WithoutGil released;
   return work();
 }
 
-// Takes the GIL in a callback, on any thread. It is false, and takes nothing, once Python exits.
+// Takes the GIL in a callback, on any thread. After Python's exit, it takes nothing and is false.
 class WithGil {
  public:
   WithGil();
@@ -60,35 +60,33 @@ class WithGil {
   PyGILState_STATE state_ = PyGILState_UNLOCKED;
 };
 
-// Whether Python's exit has trapped a plugin's thread in a callback. A destructor might wait for
-// it.
-bool CallbackIsStranded();
+// Whether Python's exit has blocked a plugin thread in a callback. A destructor could wait for it.
+bool ExitBlocksCallback();
 
-// Keeps a plugin's static destructors from running while it may be at work: under a daemon thread
-// that is inside it, or under the threads of a client that the interpreter never freed.
-// Also says farewell to coordinators, which must come first.
+// Skips the plugins' static destructors at exit if a plugin may still be working: a daemon thread
+// is in a call, or the interpreter never freed a client. It sends the exit reports first.
 void GuardProcessExit();
 void CountLiveObjects(int change);
 
 // A client's destructor waits for its work, which may never end and cannot be interrupted. So it
-// runs on a thread of its own, and is waited for briefly; hardly at all once a wait was given up.
-void DestroyPatiently(std::function<void()> destroy);
-void NoteAbandonedWait();
+// runs on its own thread with a timeout, which is much shorter after the user has abandoned a wait.
+void DestroyWithTimeout(std::function<void()> destroy);
+void RecordAbandonedWait();
 
-// Makes an object whose constructor and destructor may wait on the plugin.
+// Creates an object whose constructor and destructor may wait for the plugin.
 template <typename T, typename... Args>
 std::shared_ptr<T> MakeWithoutGil(Args&&... args) {
   WithoutGil released;
   T* made = new T(std::forward<Args>(args)...);
   CountLiveObjects(+1);
   return std::shared_ptr<T>(made, [](T* object) {
-    if (CallbackIsStranded()) return;
+    if (ExitBlocksCallback()) return;
     WithoutGil released_again;
     const auto destroy = [object] {
       delete object;
       CountLiveObjects(-1);
     };
-    std::is_same_v<T, Client> ? DestroyPatiently(destroy) : destroy();
+    std::is_same_v<T, Client> ? DestroyWithTimeout(destroy) : destroy();
   });
 }
 

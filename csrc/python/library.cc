@@ -17,7 +17,7 @@ void BindLibrary(py::module_& module) {
       .def(
           "initialize", [](Library& self) { self.Initialized(); }, py::call_guard<WithoutGil>())
       .def("attributes",
-           [](Library& self) { return ToDict(Unlocked([&] { return self.Attributes(); })); })
+           [](Library& self) { return ToDict(CallWithoutGil([&] { return self.Attributes(); })); })
       .def("extensions", [](Library& self) {
         std::vector<std::pair<int, size_t>> extensions;
         for (const PJRT_Extension_Base* link : self.api().Extensions()) {
@@ -32,7 +32,7 @@ void BindLibrary(py::module_& module) {
   module.def("api_version", [] { return std::pair(PJRT_API_MAJOR, PJRT_API_MINOR); });
   module.def("table_size",
              [](uintptr_t table) { return TableSize(*reinterpret_cast<const PJRT_Api*>(table)); });
-  module.def("announce_calls", &Api::AnnounceCallsOn);
+  module.def("announce_calls", &Api::LogCallsTo);
 }
 
 }  // namespace xlaplug::python

@@ -19,7 +19,7 @@ PYBIND11_MODULE(_native, module) {
   BindExecutable(module);
   BindNet(module);
 
-  // Left to pickle's defaults, a pybind11 object can abort the process.
+  // With pickle's default behaviour, a pybind11 object can abort the process.
   for (auto [name, member] : module.attr("__dict__").cast<pybind11::dict>()) {
     if (!PyType_Check(member.ptr())) continue;
     member.attr("__reduce__") = pybind11::cpp_function(

@@ -10,9 +10,10 @@ namespace py = pybind11;
 namespace xlaplug::python {
 namespace {
 
-// False when the plugin has to make the copy, which for XLA means waking another thread.
+// Returns false if the plugin must make the copy, which is slower because XLA wakes another thread.
 bool CopyDirectly(const Buffer& buffer, void* destination, size_t size) {
-  if (!buffer.IsOnCpu() || !Buffer::Pin::IsOffered(buffer.api()) || !buffer.IsDense()) return false;
+  if (!buffer.IsOnCpu() || !Buffer::Pin::IsSupported(buffer.api()) || !buffer.IsDense())
+    return false;
   std::optional<Buffer::Pin> pin;
   try {
     pin.emplace(buffer);
@@ -20,7 +21,7 @@ bool CopyDirectly(const Buffer& buffer, void* destination, size_t size) {
     return false;
   }
   std::optional<WithoutGil> released;
-  if (size >= kBytesWorthReleasingTheGil) released.emplace();
+  if (size >= kMinBytesToReleaseGil) released.emplace();
   std::memcpy(destination, pin->data(), size);
   return true;
 }
@@ -42,7 +43,7 @@ py::array CopyToArray(const Buffer& buffer) {
 Pinned PinWhenReady(py::handle object) {
   const Buffer& buffer = ToBuffer(object);
   Wait(buffer);
-  if (!Buffer::Pin::IsOffered(buffer.api()) || !buffer.IsDense()) {
+  if (!Buffer::Pin::IsSupported(buffer.api()) || !buffer.IsDense()) {
     throw SharingError("This buffer (" + buffer.shape().view().ToString() +
                            ") cannot be read without a copy: it is packed, padded or tiled, or the "
                            "plugin does not expose its memory.",
@@ -60,7 +61,7 @@ py::array ViewAsArray(py::handle object) {
   const Buffer& buffer = ToBuffer(object);
   if (!buffer.IsOnCpu()) {
     throw SharingError("A buffer that is not in host memory cannot be read without a copy.",
-                       "Leave copy=False out.");
+                       "Remove copy=False.");
   }
   const auto [data, holder] = PinWhenReady(object);
   py::array view(ToDtype(*buffer.shape().type), buffer.shape().dims, data, holder);

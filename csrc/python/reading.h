@@ -1,4 +1,4 @@
-// A buffer's value as a NumPy array. Each function waits for it.
+// Reads a buffer's value. Each function first waits until the value is ready.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -9,16 +9,16 @@ namespace xlaplug::python {
 
 pybind11::array CopyToArray(const Buffer& buffer);
 
-// Read-only, on the memory of `buffer`, an xlaplug.Buffer.
+// Returns a read-only view of the memory of `buffer`, which is an xlaplug.Buffer.
 pybind11::array ViewAsArray(pybind11::handle buffer);
 
 struct Pinned {
   void* data;
-  // Keeps the memory alive and in place.
+  // This keeps the memory alive and at its address.
   pybind11::object holder;
 };
 
-// Throws SharingError unless the elements lie in row-major order.
+// Throws SharingError unless the elements are in row-major order.
 Pinned PinWhenReady(pybind11::handle buffer);
 
 }  // namespace xlaplug::python

@@ -18,20 +18,20 @@ class PythonStore final : public KeyValueStore {
   }
 
   std::string Get(std::string_view key, int timeout_in_ms) override {
-    return Ask([&] { return CallMethod(bridge_, "get", py::bytes(key), timeout_in_ms); });
+    return CallBridge([&] { return CallMethod(bridge_, "get", py::bytes(key), timeout_in_ms); });
   }
 
   std::string TryGet(std::string_view key) override {
-    return Ask([&] { return CallMethod(bridge_, "try_get", py::bytes(key)); });
+    return CallBridge([&] { return CallMethod(bridge_, "try_get", py::bytes(key)); });
   }
 
   void Put(std::string_view key, std::string_view value) override {
-    Ask([&] { return CallMethod(bridge_, "put", py::bytes(key), py::bytes(value)); });
+    CallBridge([&] { return CallMethod(bridge_, "put", py::bytes(key), py::bytes(value)); });
   }
 
  private:
   template <typename Call>
-  static std::string Ask(Call call) {
+  static std::string CallBridge(Call call) {
     WithGil held;
     if (!held) throw Error(PJRT_Error_Code_UNAVAILABLE, "This process is exiting.");
     try {
@@ -41,7 +41,7 @@ class PythonStore final : public KeyValueStore {
       if (code != 0) throw Error(static_cast<PJRT_Error_Code>(code), payload);
       return std::move(payload);
     } catch (const py::error_already_set& failure) {
-      // It holds Python objects, so it must not outlive the GIL.
+      // `failure` holds Python objects, so it must be destroyed while this thread has the GIL.
       throw Error(PJRT_Error_Code_CANCELLED, failure.what());
     }
   }

@@ -8,7 +8,7 @@
 
 namespace xlaplug::python {
 
-// `bridge` is None, or has get, try_get and put, which return a status code and bytes.
+// `bridge` is None or a StoreBridge, whose methods return a status code, bytes and a failed rank.
 std::shared_ptr<KeyValueStore> ToStore(pybind11::object bridge);
 
 }  // namespace xlaplug::python

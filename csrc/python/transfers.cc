@@ -1,4 +1,4 @@
-// Making buffers from arrays and from other buffers.
+// Creates buffers from arrays and from other buffers.
 #include "pjrt/upload.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
@@ -11,28 +11,28 @@ namespace py = pybind11;
 namespace xlaplug::python {
 namespace {
 
-// Not a Memory* parameter, for which pybind11 takes a microsecond to recognize None.
-Place PlaceOf(const Device& device, py::handle memory) {
+// `memory` is not a Memory*, because pybind11 would take a microsecond to recognize None.
+Destination ToDestination(const Device& device, py::handle memory) {
   return {device, memory.is_none() ? nullptr : memory.cast<const Memory&>().handle};
 }
 
 py::object Put(py::array array, const Device& device, py::handle memory) {
   const HostArray host = ToHostArray(array);
-  const Place place = PlaceOf(device, memory);
-  return WrapBuffer(Unlocked([&] { return CopyFromHost(place, host); }));
+  const Destination target = ToDestination(device, memory);
+  return WrapBuffer(CallWithoutGil([&] { return CopyFromHost(target, host); }));
 }
 
 py::object Share(py::array array, const Device& device, py::handle memory) {
   const HostArray host = ToHostArray(array);
   const std::shared_ptr<void> owner = KeepAlive(array);
-  const Place place = PlaceOf(device, memory);
-  return WrapBuffer(Unlocked([&] { return ShareFromHost(place, host, owner); }));
+  const Destination target = ToDestination(device, memory);
+  return WrapBuffer(CallWithoutGil([&] { return ShareFromHost(target, host, owner); }));
 }
 
 py::object Copy(py::handle source, const Device& device, py::handle memory) {
   const Buffer& buffer = ToBuffer(source);
-  const Place place = PlaceOf(device, memory);
-  return WrapBuffer(Unlocked([&] { return buffer.CopyTo(place); }));
+  const Destination target = ToDestination(device, memory);
+  return WrapBuffer(CallWithoutGil([&] { return buffer.CopyTo(target); }));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace py = pybind11;
 namespace xlaplug::python {
 namespace {
 
-// An environment variable may hold bytes that are not UTF-8; they arrive as they were.
+// An environment variable may hold bytes that are not UTF-8. The plugin gets them unchanged.
 std::string ToBytes(py::handle text) {
   return text.attr("encode")("utf-8", "surrogateescape").cast<std::string>();
 }

@@ -1,4 +1,4 @@
-// Strings and named values, between Python and C++.
+// Converts strings and named values between Python and C++.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -10,7 +10,7 @@
 
 namespace xlaplug::python {
 
-// Never fails on a plugin's bytes, which need not be UTF-8.
+// Decodes a plugin's text, and escapes the bytes that are not UTF-8.
 pybind11::str ToText(std::string_view bytes);
 
 pybind11::dict ToDict(const NamedValues& values);

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <sstream>
 
-#include "pjrt/exhaustion.h"
+#include "pjrt/out_of_memory.h"
 #include "python/bindings.h"
 #include "python/buffer.h"
 #include "python/calls.h"
@@ -19,8 +19,8 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-// How long Ctrl-C may go unnoticed.
-constexpr Seconds kSlice(0.02);
+// The longest time for which Ctrl-C may go unnoticed.
+constexpr Seconds kSignalInterval(0.02);
 
 Error TimedOut(double seconds) {
   std::ostringstream message;
@@ -29,76 +29,76 @@ Error TimedOut(double seconds) {
           "The work continues. Wait again, or allow it more time."};
 }
 
-void WaitInSlices(std::shared_ptr<const Event> event, double seconds) {
-  // A caller that only polls leaves no callback behind.
+void WaitInterruptibly(std::shared_ptr<const Event> event, double seconds) {
+  // A caller that only polls must not register a callback each time.
   if (seconds == 0) throw TimedOut(seconds);
   const auto start = std::chrono::steady_clock::now();
   Waiter waiter(std::move(event));
   for (;;) {
     const Seconds left = Seconds(seconds) - (std::chrono::steady_clock::now() - start);
     if (left <= Seconds::zero()) {
-      NoteAbandonedWait();
+      RecordAbandonedWait();
       throw TimedOut(seconds);
     }
     {
       WithoutGil released;
-      if (waiter.WaitFor(std::min(left, kSlice))) return waiter.event().Await();
+      if (waiter.WaitFor(std::min(left, kSignalInterval))) return waiter.event().Await();
     }
     if (PyErr_CheckSignals() != 0) {
-      NoteAbandonedWait();
+      RecordAbandonedWait();
       throw py::error_already_set();
     }
   }
 }
 
 // Tells an event loop which buffers have become ready, without the plugin's threads taking the GIL.
-class Doorbell {
+class ReadyQueue {
  public:
-  Doorbell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  ReadyQueue() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
     if (descriptor_ >= 0) return;
     throw Error(PJRT_Error_Code_RESOURCE_EXHAUSTED,
-                "There is no file descriptor left to await with.",
+                "Awaiting a buffer needs a file descriptor, but none is left.",
                 "Close files, or raise ulimit -n.");
   }
-  ~Doorbell() { close(descriptor_); }
+  ~ReadyQueue() { close(descriptor_); }
 
   int descriptor() const { return descriptor_; }
 
-  void Ring(int64_t ticket) {
+  void Push(int64_t ticket) {
     std::lock_guard lock(mutex_);
-    rung_.push_back(ticket);
+    tickets_.push_back(ticket);
     eventfd_write(descriptor_, 1);
   }
 
-  std::vector<int64_t> Answer() {
+  std::vector<int64_t> TakeAll() {
     std::lock_guard lock(mutex_);
     eventfd_t count;
     eventfd_read(descriptor_, &count);
-    return std::exchange(rung_, {});
+    return std::exchange(tickets_, {});
   }
 
  private:
   const int descriptor_;
   std::mutex mutex_;
-  std::vector<int64_t> rung_;
+  std::vector<int64_t> tickets_;
 };
 
 }  // namespace
 
 void Wait(const std::shared_ptr<const Event>& event, const Device& device) {
-  ExplainingFailure(device, [&] {
+  ExplainErrors(device, [&] {
     if (event->IsReady()) return event->Await();
-    WaitInSlices(event, kForever);
+    WaitInterruptibly(event, kForever);
   });
 }
 
 void Wait(const Buffer& buffer, double seconds) {
   try {
     Event event = buffer.ReadyEvent();
-    ExplainingFailure(buffer.device(), [&] {
-      // Handing the GIL over would cost more than asking for the outcome of work that has ended.
+    ExplainErrors(buffer.device(), [&] {
+      // The work has ended, so releasing the GIL would cost more than the call.
       if (event.IsReady()) return event.Await();
-      WaitInSlices(std::make_shared<const Event>(std::move(event)), seconds);
+      WaitInterruptibly(std::make_shared<const Event>(std::move(event)), seconds);
     });
   } catch (const Error&) {
     buffer.CheckNotDeleted();
@@ -107,14 +107,15 @@ void Wait(const Buffer& buffer, double seconds) {
 }
 
 void BindWaiting(py::module_& module) {
-  py::class_<Doorbell, std::shared_ptr<Doorbell>>(module, "Doorbell")
+  py::class_<ReadyQueue, std::shared_ptr<ReadyQueue>>(module, "Doorbell")
       .def(py::init())
-      .def("fileno", &Doorbell::descriptor)
-      .def("answer", &Doorbell::Answer)
+      .def("fileno", &ReadyQueue::descriptor)
+      .def("answer", &ReadyQueue::TakeAll)
+      .def("take_ready", &ReadyQueue::TakeAll)
       .def("ring_when_ready",
-           [](std::shared_ptr<Doorbell> self, py::handle buffer, int64_t ticket) {
+           [](std::shared_ptr<ReadyQueue> self, py::handle buffer, int64_t ticket) {
              return Event::WhenReady(std::make_shared<const Event>(ToBuffer(buffer).ReadyEvent()),
-                                     [self, ticket] { self->Ring(ticket); });
+                                     [self, ticket] { self->Push(ticket); });
            });
 }
 

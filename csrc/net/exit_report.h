@@ -4,9 +4,9 @@
 namespace xlaplug {
 
 // Keeps a copy of `socket`. After a clean exit, waits up to `linger_seconds` for the peer to close.
-void AddFarewell(int socket, double linger_seconds);
+void AddExitReport(int socket, double linger_seconds);
 
 // Writes the status to each socket, as a line of the coordinator's protocol.
-void SayFarewells(int status);
+void SendExitReports(int status);
 
 }  // namespace xlaplug

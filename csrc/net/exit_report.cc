@@ -1,4 +1,4 @@
-#include "net/farewell.h"
+#include "net/exit_report.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -16,16 +16,16 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-struct Farewell {
+struct ExitReport {
   int socket;
   double linger_seconds;
   pid_t process;
 };
 
-// Never destroyed: it is read while the process exits.
-std::vector<Farewell>& Farewells() {
-  static auto* farewells = new std::vector<Farewell>;
-  return *farewells;
+// The list is never destroyed, because it is read while the process exits.
+std::vector<ExitReport>& ExitReports() {
+  static auto* reports = new std::vector<ExitReport>;
+  return *reports;
 }
 
 void AwaitClose(int socket, double seconds) {
@@ -41,21 +41,21 @@ void AwaitClose(int socket, double seconds) {
 
 }  // namespace
 
-void AddFarewell(int socket, double linger_seconds) {
+void AddExitReport(int socket, double linger_seconds) {
   const int copy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
-  if (copy >= 0) Farewells().push_back({copy, linger_seconds, getpid()});
+  if (copy >= 0) ExitReports().push_back({copy, linger_seconds, getpid()});
 }
 
-void SayFarewells(int status) {
+void SendExitReports(int status) {
   status &= 0xff;
   const std::string line = R"({"type": "exit", "status": )" + std::to_string(status) + "}\n";
-  for (const Farewell& farewell : Farewells()) {
-    if (farewell.process != getpid()) continue;
-    send(farewell.socket, line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  for (const ExitReport& report : ExitReports()) {
+    if (report.process != getpid()) continue;
+    send(report.socket, line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   }
-  for (const Farewell& farewell : Farewells()) {
-    if (farewell.process == getpid() && status == 0) {
-      AwaitClose(farewell.socket, farewell.linger_seconds);
+  for (const ExitReport& report : ExitReports()) {
+    if (report.process == getpid() && status == 0) {
+      AwaitClose(report.socket, report.linger_seconds);
     }
   }
 }

@@ -1,4 +1,4 @@
-#include "pjrt/exhaustion.h"
+#include "pjrt/out_of_memory.h"
 
 #include <cstdio>
 #include <iterator>
@@ -9,7 +9,7 @@ namespace {
 // The only message of XLA that the C++ code matches. xlaplug's upstream.py has the others.
 constexpr const char* kOutOfMemory = "Out of memory";
 
-std::string InBinaryUnits(int64_t bytes) {
+std::string FormatBytes(int64_t bytes) {
   static constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB"};
   double amount = bytes;
   size_t unit = 0;
@@ -27,21 +27,21 @@ std::string DescribeMemory(const Device& device) {
   for (const auto& [name, value] : *stats) {
     const int64_t number = std::get<int64_t>(value);
     listed += (listed.empty() ? "" : ", ") + name + "=" +
-              (name == "num_allocs" ? std::to_string(number) : InBinaryUnits(number));
+              (name == "num_allocs" ? std::to_string(number) : FormatBytes(number));
   }
   return subject + listed + ".";
 }
 
 }  // namespace
 
-bool IsExhaustion(const Error& error) {
-  // On its way through asynchronous work, XLA turns the status into INTERNAL.
+bool IsOutOfMemory(const Error& error) {
+  // In asynchronous work, XLA changes the status to INTERNAL.
   return error.code == PJRT_Error_Code_RESOURCE_EXHAUSTED ||
          (error.code == PJRT_Error_Code_INTERNAL &&
           error.upstream.find(kOutOfMemory) != std::string::npos);
 }
 
-Error ExplainExhaustion(const Error& error, const Device& device) {
+Error ExplainOutOfMemory(const Error& error, const Device& device) {
   std::string memory;
   try {
     memory = DescribeMemory(device);

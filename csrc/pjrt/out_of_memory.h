@@ -1,0 +1,23 @@
+// Adds memory statistics and a hint to out-of-memory errors.
+#pragma once
+
+#include "pjrt/device.h"
+
+namespace xlaplug {
+
+bool IsOutOfMemory(const Error& error);
+Error ExplainOutOfMemory(const Error& error, const Device& device);
+
+// Runs `work` on a device, and explains an error that comes from a failed rank or a lack of memory.
+template <typename Work>
+auto ExplainErrors(const Device& device, Work work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    device.client->ThrowIfRankFailed(error);
+    if (!IsOutOfMemory(error)) throw;
+    throw ExplainOutOfMemory(error, device);
+  }
+}
+
+}  // namespace xlaplug
