@@ -1,4 +1,4 @@
-# The header's functions in the order of its table, so that the layer follows whichever it is given.
+# Lists the header's functions in the order of its table, so that the layer matches any header.
 file(READ "${pjrt_include_dir}/pjrt_c_api.h" header)
 string(REGEX MATCHALL "_PJRT_API_STRUCT_FIELD\\([ \n]*PJRT_[A-Za-z0-9_]+\\)" functions "${header}")
 list(TRANSFORM functions REPLACE "_PJRT_API_STRUCT_FIELD\\([ \n]*" "XLAPLUG_FUNCTION(")
@@ -23,7 +23,7 @@ target_link_options(xlaplug_layer PRIVATE
 set_target_properties(xlaplug_layer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(xlaplug_preload MODULE preload.cc)
-# Its dlsym relies on a tail call, in any kind of build.
+# Its dlsym needs a tail call, so it is optimized in every kind of build.
 target_compile_options(xlaplug_preload PRIVATE -O2 -fno-exceptions -fno-sanitize=all)
 target_link_libraries(xlaplug_preload PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(xlaplug_preload PRIVATE "LINKER:--as-needed")

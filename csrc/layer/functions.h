@@ -23,7 +23,7 @@ inline constexpr Declared kDeclared[] = {
 #undef XLAPLUG_FUNCTION
 };
 
-// Those after API 0.81, which a trace names and times even if the header ends before them.
+// The functions after API 0.81. A trace names and times them even if the header lacks them.
 inline constexpr size_t kFirstLater = XLAPLUG_INDEX(PJRT_LoadedExecutable_GetDeviceAssignment) + 1;
 inline constexpr const char* kLater[] = {
     "PJRT_Client_CreateErrorBuffer",
@@ -58,34 +58,34 @@ constexpr const char* NameOf(size_t function) {
 // Every struct begins with its size.
 inline size_t SizeOf(const void* any) { return *static_cast<const size_t*>(any); }
 
-// More than any struct will ever have, so a sign that the size was never set.
-inline constexpr size_t kAbsurdSize = 4096;
+// No struct will ever be this large, so such a size means that the field was never set.
+inline constexpr size_t kImplausibleSize = 4096;
 inline constexpr size_t kOldestOptionsSize = PJRT_STRUCT_SIZE(PJRT_ExecuteOptions, launch_id);
 
-// The least that a caller of any version states for a declared function.
+// The smallest struct_size that any API version gives to the arguments of a declared function.
 constexpr size_t OldestSize(size_t function) {
-#define XLAPLUG_ONCE_ENDED(name, field) \
-  case XLAPLUG_INDEX(name):             \
+#define XLAPLUG_OLDEST_LAST_FIELD(name, field) \
+  case XLAPLUG_INDEX(name):                    \
     return PJRT_STRUCT_SIZE(name##_Args, field)
   switch (function) {
-    XLAPLUG_ONCE_ENDED(PJRT_Plugin_Attributes, attributes);
-    XLAPLUG_ONCE_ENDED(PJRT_Client_Create, client);
-    XLAPLUG_ONCE_ENDED(PJRT_Client_CreateViewOfDeviceBuffer, buffer);
-    XLAPLUG_ONCE_ENDED(PJRT_Device_AddressableMemories, memories);
-    XLAPLUG_ONCE_ENDED(PJRT_Device_MemoryStats, peak_pool_bytes_is_set);
-    XLAPLUG_ONCE_ENDED(PJRT_Executable_GetCompiledMemoryStats, temp_size_in_bytes);
-    XLAPLUG_ONCE_ENDED(PJRT_Executable_DeserializeAndLoad, loaded_executable);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Plugin_Attributes, attributes);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Client_Create, client);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Client_CreateViewOfDeviceBuffer, buffer);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Device_AddressableMemories, memories);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Device_MemoryStats, peak_pool_bytes_is_set);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Executable_GetCompiledMemoryStats, temp_size_in_bytes);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Executable_DeserializeAndLoad, loaded_executable);
 #if PJRT_API_MINOR >= 85
-    XLAPLUG_ONCE_ENDED(PJRT_Client_CreateErrorBuffer, buffer);
-    XLAPLUG_ONCE_ENDED(PJRT_Device_PoisonExecution, poisoned);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Client_CreateErrorBuffer, buffer);
+    XLAPLUG_OLDEST_LAST_FIELD(PJRT_Device_PoisonExecution, poisoned);
 #endif
     default:
       return kDeclared[function].struct_size;
   }
-#undef XLAPLUG_ONCE_ENDED
+#undef XLAPLUG_OLDEST_LAST_FIELD
 }
 
-// Old headers left the last field of these two out of the size, though the caller has it.
+// For these two, old headers left the last field out of the size, although the caller has it.
 constexpr bool WasUnderstated(size_t function) {
   return function == XLAPLUG_INDEX(PJRT_Plugin_Attributes) ||
          function == XLAPLUG_INDEX(PJRT_Device_AddressableMemories);

@@ -1,8 +1,8 @@
-// Which handles are alive, and which were destroyed.
+// Tracks which handles are alive and which were destroyed.
 //
-// A plugin may give a freed address to its next handle, even inside an extension, where the layer
-// cannot see it. So the latest destroyed handles are held back from the plugin for a while. One of
-// those that turns up again is certainly a fault, and the plugin can survive it.
+// A plugin may reuse a freed address for its next handle, even inside an extension, where the layer
+// cannot see it. So the layer keeps the latest destroyed handles in quarantine before it lets the
+// plugin destroy them. Any use of such a handle is certainly a bug, and cannot crash the plugin.
 #pragma once
 
 #include <condition_variable>
@@ -22,32 +22,32 @@ class Handles {
  public:
   explicit Handles(const Plugin& plugin) : plugin_(plugin) {}
 
-  void Made(void* handle, size_t maker);
-  // Destroys it in the plugin, now or later. `destroyer` is one of the Destroy functions.
+  void Add(void* handle, size_t creator);
+  // Destroys the handle in the plugin, now or later. `destroyer` is one of the Destroy functions.
   void Retire(void* handle, size_t destroyer);
-  // Call it before the plugin destroys the client.
+  // Call this before the plugin destroys the client.
   void RetireClient(void* client);
 
-  // The function that destroyed it, if it is held back.
+  // Returns the function that destroyed the handle, if the handle is in quarantine.
   std::optional<size_t> DestroyerOf(void* handle);
   bool IsDestroyedClient(void* client);
-  // Live handles, counted by the function that made them.
+  // Returns the number of live handles for each function that created some.
   std::map<size_t, size_t> Live();
 
  private:
-  // False while others still own the same address.
+  // Returns false while the same address has other owners.
   bool Forget(void* handle);
-  // Runs `destroy` without the lock, on handles that have left `held_back_`.
+  // Runs `destroy` without the lock, on handles that have left the quarantine.
   template <typename Destroy>
   void Release(std::unique_lock<std::mutex>& lock, Destroy destroy);
 
   const Plugin& plugin_;
   std::mutex mutex_;
-  std::unordered_multimap<void*, size_t> makers_;
+  std::unordered_multimap<void*, size_t> creators_;
   std::unordered_map<void*, size_t> destroyers_;
-  std::map<size_t, std::deque<void*>> held_back_;
+  std::map<size_t, std::deque<void*>> quarantine_;
   std::set<void*> destroyed_clients_;
-  // The releases under way, by their numbers.
+  // The thread of each release that is in progress, by the release's number.
   std::map<uint64_t, std::thread::id> releasing_;
   uint64_t release_count_ = 0;
   std::condition_variable released_;

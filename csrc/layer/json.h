@@ -6,7 +6,7 @@
 
 namespace xlaplug::layer {
 
-// Bytes beyond ASCII stay as they are, for the reader to decode as well as it can.
+// Returns a JSON string. Bytes that are not ASCII stay unchanged, and the reader decodes them.
 inline std::string Quoted(std::string_view text) {
   constexpr size_t kLongest = 4000;
   std::string quoted = "\"";

@@ -3,7 +3,7 @@
 namespace xlaplug::layer {
 namespace {
 
-// Room for the fields of a plugin that is newer than the header too.
+// Room for the extra fields of a plugin that is newer than the header.
 constexpr size_t kTail = 128;
 
 constexpr size_t LongestDeclared() {
@@ -12,9 +12,9 @@ constexpr size_t LongestDeclared() {
   return longest;
 }
 
-class Lengthened {
+class PaddedCopy {
  public:
-  Lengthened(const void* original, size_t size, size_t wanted) {
+  PaddedCopy(const void* original, size_t size, size_t wanted) {
     std::memcpy(bytes_, original, size);
     std::memset(bytes_ + size, 0, wanted - size);
     std::memcpy(bytes_, &wanted, sizeof(wanted));
@@ -22,7 +22,7 @@ class Lengthened {
 
   void* get() { return bytes_; }
 
-  // Hands the outputs back, and leaves the caller's size as it was.
+  // Copies the outputs back, and leaves the caller's struct_size unchanged.
   void CopyTo(void* original, size_t size) const {
     constexpr size_t kSkipped = sizeof(size_t);
     std::memcpy(static_cast<char*>(original) + kSkipped, bytes_ + kSkipped, size - kSkipped);
@@ -32,17 +32,17 @@ class Lengthened {
   alignas(std::max_align_t) unsigned char bytes_[LongestDeclared() + kTail];
 };
 
-size_t Wanted(const Plugin& plugin, size_t declared) {
+size_t PaddedSize(const Plugin& plugin, size_t declared) {
   return declared + (plugin.table->pjrt_api_version.minor_version > PJRT_API_MINOR ? kTail : 0);
 }
 
 PJRT_Error* CallWithOptions(const Plugin& plugin, size_t function, void* args) {
   PJRT_ExecuteOptions*& options = static_cast<PJRT_LoadedExecutable_Execute_Args*>(args)->options;
-  const size_t wanted = Wanted(plugin, PJRT_ExecuteOptions_STRUCT_SIZE);
+  const size_t wanted = PaddedSize(plugin, PJRT_ExecuteOptions_STRUCT_SIZE);
   if (options == nullptr || SizeOf(options) >= wanted || SizeOf(options) < kOldestOptionsSize) {
     return plugin.Call(function, args);
   }
-  Lengthened longer(options, SizeOf(options), wanted);
+  PaddedCopy longer(options, SizeOf(options), wanted);
   struct Restore {
     ~Restore() { field = original; }
     PJRT_ExecuteOptions*& field;
@@ -61,16 +61,16 @@ PJRT_Error* CallSized(const Plugin& plugin, size_t function, void* args) {
 }  // namespace
 
 PJRT_Error* CallPadded(const Plugin& plugin, size_t function, void* args) {
-  // What no version would send is the plugin's to refuse.
+  // Arguments that are invalid in every version pass through, so that the plugin rejects them.
   if (function >= kDeclaredCount || args == nullptr || SizeOf(args) < OldestSize(function)) {
     return plugin.Call(function, args);
   }
   const size_t declared = kDeclared[function].struct_size;
-  const size_t wanted = Wanted(plugin, declared);
+  const size_t wanted = PaddedSize(plugin, declared);
   if (SizeOf(args) >= wanted) return CallSized(plugin, function, args);
 
   const size_t size = WasUnderstated(function) ? std::max(SizeOf(args), declared) : SizeOf(args);
-  Lengthened longer(args, size, wanted);
+  PaddedCopy longer(args, size, wanted);
   PJRT_Error* error = CallSized(plugin, function, longer.get());
   longer.CopyTo(args, size);
   return error;

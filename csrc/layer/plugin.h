@@ -14,7 +14,7 @@ inline constexpr size_t kMaxPlugins = 8;
 struct Plugin {
   using Function = PJRT_Error*(void*);
 
-  // Null where the table has none.
+  // Returns null if the table does not have the function.
   Function* At(size_t function) const {
     const size_t offset = kFirstSlot + function * sizeof(void*);
     Function* found = nullptr;
@@ -30,9 +30,9 @@ struct Plugin {
     return nullptr;
   }
 
-  // A call on the layer's own behalf. Empty if the function is absent or fails.
+  // Makes a call for the layer itself. The result is empty if the function is absent or fails.
   template <typename Args, typename Signature, typename Fill>
-  std::optional<Args> Ask(Slot<Args, Signature> slot, Fill fill) const {
+  std::optional<Args> TryCall(Slot<Args, Signature> slot, Fill fill) const {
     const size_t function = (slot.offset - kFirstSlot) / sizeof(void*);
     if (At(function) == nullptr) return std::nullopt;
     Padded<Args> args;

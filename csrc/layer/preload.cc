@@ -1,6 +1,6 @@
-// libxlaplug_preload.so: under LD_PRELOAD, it puts the layer before every plugin that a program
-// loads. It uses only libc, and loads the layer late, so that the program's own choice of C++
-// runtime stands.
+// Under LD_PRELOAD, libxlaplug_preload.so puts the layer in front of every plugin that a program
+// loads. It uses only libc and loads the layer late, so that it does not replace the program's own
+// C++ runtime.
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -47,22 +47,22 @@ const void* ThroughLayer(void* entry) {
   return table;
 }
 
-// GetPjrtApi takes no argument, so each plugin needs a stand-in of its own.
+// GetPjrtApi takes no argument, so each plugin needs its own trampoline.
 constexpr size_t kMaxEntries = 32;
 std::atomic<void*> entries[kMaxEntries];
 
 template <size_t kNumber>
-const void* StandIn() {
+const void* Trampoline() {
   return ThroughLayer(entries[kNumber]);
 }
 
 template <size_t... kNumbers>
-void* StandInFor(void* entry, std::index_sequence<kNumbers...>) {
-  static constexpr Entry* kStandIns[] = {StandIn<kNumbers>...};
+void* TrampolineFor(void* entry, std::index_sequence<kNumbers...>) {
+  static constexpr Entry* kTrampolines[] = {Trampoline<kNumbers>...};
   for (size_t i = 0; i < kMaxEntries; ++i) {
     void* known = nullptr;
     if (entries[i].compare_exchange_strong(known, entry) || known == entry) {
-      return reinterpret_cast<void*>(kStandIns[i]);
+      return reinterpret_cast<void*>(kTrampolines[i]);
     }
   }
   return entry;
@@ -71,20 +71,20 @@ void* StandInFor(void* entry, std::index_sequence<kNumbers...>) {
 [[gnu::noinline]] void* LookUpEntry(void* library) {
   // The default search would find this library's own GetPjrtApi.
   void* entry = RealLookup()(library == RTLD_DEFAULT ? RTLD_NEXT : library, kEntryName);
-  return entry ? StandInFor(entry, std::make_index_sequence<kMaxEntries>()) : nullptr;
+  return entry ? TrampolineFor(entry, std::make_index_sequence<kMaxEntries>()) : nullptr;
 }
 
 }  // namespace
 
 XLAPLUG_EXPORT void* dlsym(void* __restrict library, const char* __restrict name) noexcept {
   if (library != RTLD_NEXT && strcmp(name, kEntryName) == 0) return LookUpEntry(library);
-  // It must be a tail call: RTLD_NEXT and RTLD_DEFAULT go by the return address.
+  // This must be a tail call, because RTLD_NEXT and RTLD_DEFAULT depend on the return address.
   return RealLookup()(library, name);
 }
 
-// For a program that is linked against its plugin.
+// This intercepts the call in a program that is linked against its plugin.
 XLAPLUG_EXPORT const void* GetPjrtApi() {
-  // A plugin that calls its own entry, or a dependency's, is led here too and must get that one.
+  // A plugin that calls its own GetPjrtApi, or a dependency's, also arrives here and must get that.
   Dl_info caller;
   void* library = nullptr;
   if (dladdr(__builtin_return_address(0), &caller)) {

@@ -21,25 +21,25 @@ namespace {
 constexpr const char* kFolderVariable = "_XLAPLUG_TRACE_FOLDER";
 constexpr const char* kLimitVariable = "_XLAPLUG_TRACE_LIMIT";
 
-std::mutex opening;
+std::mutex open_mutex;
 std::atomic<bool> was_opened = false;
 Recorder* current = nullptr;
 
 struct ThreadState {
   ~ThreadState() {
-    if (place != nullptr) std::exchange(place, nullptr)->thread = 0;
+    if (slot != nullptr) std::exchange(slot, nullptr)->thread = 0;
   }
   uint32_t id = 0;
-  InFlight* place = nullptr;
+  InFlight* slot = nullptr;
 };
 thread_local ThreadState this_thread;
 
-void StartOverInChild() {
-  opening.unlock();
+void ResetInChild() {
+  open_mutex.unlock();
   was_opened = false;
   current = nullptr;
   this_thread.id = 0;
-  this_thread.place = nullptr;
+  this_thread.slot = nullptr;
 }
 
 std::string ReadCommandLine() {
@@ -63,7 +63,7 @@ std::string DescribeProcess() {
 
 }  // namespace
 
-bool Recorder::IsWanted() {
+bool Recorder::IsEnabled() {
   const char* folder = std::getenv(kFolderVariable);
   return folder && *folder && std::getenv(kLimitVariable);
 }
@@ -74,10 +74,10 @@ Recorder* Recorder::Get() {
     std::atexit([] {
       if (current != nullptr) current->file_->exited = 1;
     });
-    return pthread_atfork([] { opening.lock(); }, [] { opening.unlock(); }, StartOverInChild);
+    return pthread_atfork([] { open_mutex.lock(); }, [] { open_mutex.unlock(); }, ResetInChild);
   }();
-  std::lock_guard lock(opening);
-  if (!was_opened && IsWanted()) current = Open();
+  std::lock_guard lock(open_mutex);
+  if (!was_opened && IsEnabled()) current = Open();
   was_opened = true;
   return current;
 }
@@ -87,17 +87,17 @@ Recorder* Recorder::Open() {
   const size_t size = sizeof(File) + capacity * sizeof(Record);
   std::string path = std::getenv(kFolderVariable) + std::string("/XXXXXX");
   const int file = mkostemp(path.data(), O_CLOEXEC);
-  // Reserved now, since a full disk would otherwise end the program with SIGBUS.
+  // Reserve the space now, because a full disk would later kill the program with SIGBUS.
   if (file >= 0) errno = posix_fallocate(file, 0, size);
   void* mapped =
       errno ? MAP_FAILED : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
   const int notes = mapped == MAP_FAILED ? -1 : open((path + ".notes").c_str(), flags, 0600);
   if (notes < 0) {
-    const char* advice = errno == ENOENT ? "It began after the traced command had ended"
-                                         : "Check TMPDIR, or lower --limit";
+    const char* hint = errno == ENOENT ? "It started after the traced command had ended"
+                                       : "Check TMPDIR, or lower --limit";
     std::fprintf(stderr, "xlaplug: process %d is not traced: %s: %s. %s.\n", getpid(), path.c_str(),
-                 std::strerror(errno), advice);
+                 std::strerror(errno), hint);
   }
   if (file >= 0) close(file);
   if (notes < 0) return nullptr;
@@ -125,23 +125,23 @@ void Recorder::Add(const Record& record) {
 
   // The first quarter keeps the start of the run, and the rest is a ring that keeps its end.
   const uint64_t number = file_->count.fetch_add(1, kRelaxed), kept = capacity_ / 4;
-  const uint64_t place = number < capacity_ ? number : kept + (number - kept) % (capacity_ - kept);
-  // A thread that the ring has lapped writes the same place as another. Each word stays whole.
+  const uint64_t slot = number < capacity_ ? number : kept + (number - kept) % (capacity_ - kept);
+  // When the ring wraps around, two threads may write one slot. Atomics keep each word intact.
   uint64_t words[sizeof(Record) / sizeof(uint64_t)];
   std::memcpy(words, &record, sizeof(words));
-  auto* target = reinterpret_cast<std::atomic<uint64_t>*>(file_ + 1) + place * std::size(words);
+  auto* target = reinterpret_cast<std::atomic<uint64_t>*>(file_ + 1) + slot * std::size(words);
   for (uint64_t word : words) target++->store(word, kRelaxed);
 }
 
-InFlight* Recorder::InFlightPlace() {
+InFlight* Recorder::InFlightSlot() {
   ThreadState& state = this_thread;
-  for (size_t i = 0; state.place == nullptr && i < kThreads; ++i) {
+  for (size_t i = 0; state.slot == nullptr && i < kThreads; ++i) {
     uint64_t free = 0;
-    InFlight& place = file_->in_flight[i];
-    if (place.thread == 0 && place.thread.compare_exchange_strong(free, ThreadId()))
-      state.place = &place;
+    InFlight& slot = file_->in_flight[i];
+    if (slot.thread == 0 && slot.thread.compare_exchange_strong(free, ThreadId()))
+      state.slot = &slot;
   }
-  return state.place;
+  return state.slot;
 }
 
 void Recorder::Note(const std::string& fields) {

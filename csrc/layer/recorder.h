@@ -1,5 +1,5 @@
-// One process's record. It lives in a mapped file, so that a crash loses none of it and a long run
-// needs no more memory. core/xlaplug/tracing/records.py reads the same layout.
+// Records the calls of one process in a mapped file, so that a crash loses nothing and a long run
+// needs no more memory. The Python side reads the same layout in tracing/records.py.
 #pragma once
 
 #include <atomic>
@@ -24,20 +24,20 @@ struct Record {
 
 struct Totals {
   std::atomic<uint64_t> calls, nanoseconds, bytes, errors, unimplemented;
-  // Handles that the function made and nobody has destroyed. Only validation counts them.
+  // The handles that the function created and that are still alive. Only validation counts them.
   std::atomic<int64_t> live;
 };
 
 struct InFlight {
-  std::atomic<uint64_t> thread;  // 0 for a free place
+  std::atomic<uint64_t> thread;  // 0 for a free slot
   std::atomic<uint64_t> start;   // 0 between calls
   std::atomic<uint64_t> function;
 };
 
 class Recorder {
  public:
-  static bool IsWanted();
-  // Null when no trace is wanted, or its file cannot be made. A forked child gets its own.
+  static bool IsEnabled();
+  // Returns null if tracing is off or the file cannot be created. A forked child gets its own file.
   static Recorder* Get();
 
   static uint64_t Now();
@@ -45,12 +45,12 @@ class Recorder {
 
   void Add(const Record& record);
   Totals& totals(size_t function) { return file_->totals[function]; }
-  // This thread's place, or null if all are taken.
-  InFlight* InFlightPlace();
+  // Returns this thread's slot, or null if all slots are taken.
+  InFlight* InFlightSlot();
 
-  // `fields` is the inside of a JSON object.
+  // Appends a note. `fields` is a JSON object without its braces.
   void Note(const std::string& fields);
-  // For what may happen without end: true for the first hundred of a function.
+  // Limits notes that could repeat without end. It is true for a function's first hundred.
   bool HasRoomToNote(size_t function) { return notes_made_[function]++ < 100; }
 
  private:

@@ -38,9 +38,9 @@ std::string OptionsOf(const void* args) {
 }
 
 uint64_t SizeOnDevice(const Plugin& plugin, PJRT_Buffer* buffer) {
-  auto answer = plugin.Ask(XLAPLUG_SLOT(PJRT_Buffer_OnDeviceSizeInBytes),
-                           [&](auto& args) { args.buffer = buffer; });
-  return answer ? answer->on_device_size_in_bytes : 0;
+  auto result = plugin.TryCall(XLAPLUG_SLOT(PJRT_Buffer_OnDeviceSizeInBytes),
+                               [&](auto& args) { args.buffer = buffer; });
+  return result ? result->on_device_size_in_bytes : 0;
 }
 
 uint64_t SizeOnHost(const PJRT_Client_BufferFromHostBuffer_Args& put) {
@@ -50,7 +50,7 @@ uint64_t SizeOnHost(const PJRT_Client_BufferFromHostBuffer_Args& put) {
   return size;
 }
 
-// Of the data that a successful call moved, or the program that it compiled.
+// Returns the size of the data that a successful call moved, or of the program that it compiled.
 uint64_t BytesOf(const Plugin& plugin, size_t function, const void* args) {
 #define XLAPLUG_BYTES(name, expression)                     \
   case XLAPLUG_INDEX(name): {                               \
@@ -76,7 +76,7 @@ uint64_t BytesOf(const Plugin& plugin, size_t function, const void* args) {
 
 }  // namespace
 
-void NotePlugin(const Plugin& plugin) {
+void RecordPlugin(const Plugin& plugin) {
   if (Recorder* recorder = Recorder::Get()) {
     const PJRT_Api_Version& version = plugin.table->pjrt_api_version;
     recorder->Note("\"plugin\": " + std::to_string(plugin.number) +
@@ -97,14 +97,14 @@ TracedCall::TracedCall(Recorder& recorder, const Plugin& plugin, size_t function
               static_cast<uint16_t>(function),
               static_cast<uint8_t>(plugin.number),
               0},
-      in_flight_(recorder.InFlightPlace()) {
+      in_flight_(recorder.InFlightSlot()) {
   if (in_flight_ != nullptr) {
     outer_start_ = in_flight_->start.load(kRelaxed);
     outer_function_ = in_flight_->function.load(kRelaxed);
     in_flight_->function.store(function, kRelaxed);
     in_flight_->start.store(record_.start, kRelaxed);
   }
-  // Before the call, since options are a common reason for it to crash.
+  // Record the options before the call, because they are a common cause of crashes.
   if (args != nullptr && function == XLAPLUG_INDEX(PJRT_Client_Create)) {
     Note(OptionsOf<PJRT_Client_Create_Args>(args));
   } else if (args != nullptr && function == XLAPLUG_INDEX(PJRT_TopologyDescription_Create)) {
@@ -121,10 +121,10 @@ TracedCall::~TracedCall() {
 void TracedCall::Finish(PJRT_Error* error) {
   record_.nanoseconds = Recorder::Now() - record_.start;
   if (error != nullptr) {
-    auto about_it = [&](auto& args) { args.error = error; };
-    const auto code = plugin_.Ask(XLAPLUG_SLOT(PJRT_Error_GetCode), about_it);
+    auto with_error = [&](auto& args) { args.error = error; };
+    const auto code = plugin_.TryCall(XLAPLUG_SLOT(PJRT_Error_GetCode), with_error);
     record_.status = code && ReadEnum(code->code) ? ReadEnum(code->code) : PJRT_Error_Code_UNKNOWN;
-    if (const auto text = plugin_.Ask(XLAPLUG_SLOT(PJRT_Error_Message), about_it)) {
+    if (const auto text = plugin_.TryCall(XLAPLUG_SLOT(PJRT_Error_Message), with_error)) {
       Note("\"error\": " + Quoted(CopyString(text->message, text->message_size)));
     }
   } else if (args_ != nullptr) {

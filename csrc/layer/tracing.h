@@ -5,12 +5,12 @@
 
 namespace xlaplug::layer {
 
-void NotePlugin(const Plugin& plugin);
+void RecordPlugin(const Plugin& plugin);
 
-// Records one call: make it before the call and finish it after.
+// Records one call. Construct it before the call, and call Finish afterwards.
 class TracedCall {
  public:
-  // `args` is null when they cannot be trusted.
+  // `args` is null if the arguments are not safe to read.
   TracedCall(Recorder& recorder, const Plugin& plugin, size_t function, const void* args);
   TracedCall(const TracedCall&) = delete;
   TracedCall& operator=(const TracedCall&) = delete;
@@ -26,7 +26,7 @@ class TracedCall {
   const void* args_;
   Record record_;
   InFlight* in_flight_;
-  // A callback may call the plugin again.
+  // These restore the outer call, because a callback may call the plugin again.
   uint64_t outer_start_ = 0;
   uint64_t outer_function_ = 0;
 };

@@ -15,7 +15,7 @@ enum Rule { kUseAfterDestroy = 1, kDoubleDestroy, kLeak, kStructSize, kNull };
 void Report(Rule rule, size_t function, const std::string& problem) {
   static std::atomic<uint64_t> counts[kNull + 1][kNamedCount];
   const uint64_t count = ++counts[rule][function];
-  // A fault in a loop is told at 1, 10, 100 and so on.
+  // A repeated violation is reported only the 1st, 10th, 100th time, and so on.
   uint64_t power = 1;
   while (power < count) power *= 10;
   if (power != count) return;
@@ -43,8 +43,8 @@ bool IsTrackedDestroyer(size_t function) {
                             XLAPLUG_INDEX(PJRT_ExecuteContext_Destroy)});
 }
 
-// Every other function's first field is the handle that it works on.
-bool HasSubject(size_t function) {
+// In all other functions, the first field is the handle that the function works on.
+bool TakesHandle(size_t function) {
   return std::string_view(NameOf(function)) != "PJRT_Event_Create" &&
          !IsOneOf(function,
                   {XLAPLUG_INDEX(PJRT_Plugin_Initialize), XLAPLUG_INDEX(PJRT_Plugin_Attributes),
@@ -53,25 +53,25 @@ bool HasSubject(size_t function) {
                    XLAPLUG_INDEX(PJRT_TopologyDescription_Deserialize)});
 }
 
-void* SubjectOf(const void* args) {
-  void* subject;
-  std::memcpy(&subject, static_cast<const char*>(args) + offsetof(PJRT_Error_Destroy_Args, error),
-              sizeof(subject));
-  return subject;
+void* HandleOf(const void* args) {
+  void* handle;
+  std::memcpy(&handle, static_cast<const char*>(args) + offsetof(PJRT_Error_Destroy_Args, error),
+              sizeof(handle));
+  return handle;
 }
 
-bool SubjectIsClient(size_t function) {
+bool HandleIsClient(size_t function) {
   return std::string_view(NameOf(function)).rfind("PJRT_Client_", 0) == 0 ||
          function == XLAPLUG_INDEX(PJRT_Executable_DeserializeAndLoad);
 }
 
-size_t LeastSize(size_t function) {
+size_t MinimumSize(size_t function) {
   if (function < kDeclaredCount) return OldestSize(function);
   return PJRT_Error_Destroy_Args_STRUCT_SIZE;
 }
 
 void CheckSize(size_t function, const char* what, size_t size, size_t least) {
-  if (size >= least && size < kAbsurdSize) return;
+  if (size >= least && size < kImplausibleSize) return;
   Report(kStructSize, function,
          std::string("was given ") + what + " whose struct_size is " + std::to_string(size) +
              (size < least ? ", and no version has less than " + std::to_string(least) : "") +
@@ -81,10 +81,11 @@ void CheckSize(size_t function, const char* what, size_t size, size_t least) {
 }  // namespace
 
 bool AreReadable(size_t function, const void* args) {
-  return args != nullptr && SizeOf(args) >= LeastSize(function) && SizeOf(args) < kAbsurdSize;
+  return args != nullptr && SizeOf(args) >= MinimumSize(function) &&
+         SizeOf(args) < kImplausibleSize;
 }
 
-bool Validator::IsWanted() {
+bool Validator::IsEnabled() {
   const char* value = std::getenv("XLAPLUG_LAYER_VALIDATE");
   return value != nullptr && *value != '\0' && std::string_view(value) != "0";
 }
@@ -96,16 +97,16 @@ PJRT_Error* Validator::Call(size_t function, void* args) {
   if (readable) CheckInputs(function, args);
   PJRT_Error* error = CallPadded(plugin_, function, args);
   if (error != nullptr) {
-    handles_.Made(error, function);
+    handles_.Add(error, function);
   } else if (readable) {
-    NoteOutputs(function, args);
+    TrackOutputs(function, args);
   }
   return error;
 }
 
 void Validator::CheckSizes(size_t function, const void* args) {
   if (args == nullptr) return Report(kNull, function, "was given no arguments. Pass its struct.");
-  CheckSize(function, "arguments", SizeOf(args), LeastSize(function));
+  CheckSize(function, "arguments", SizeOf(args), MinimumSize(function));
   if (!AreReadable(function, args)) return;
   const PJRT_Program* program = nullptr;
   if (function == XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute)) {
@@ -123,17 +124,17 @@ void Validator::CheckSizes(size_t function, const void* args) {
 void Validator::CheckAlive(size_t function, void* handle, const std::string& role) {
   if (handle == nullptr) return Report(kNull, function, "was given null as " + role + ".");
   if (const auto destroyer = handles_.DestroyerOf(handle)) {
-    Report(kUseAfterDestroy, function,
-           "was given, as " + role + ", what " + NameOf(*destroyer) +
-               " had destroyed. Destroy it only after its last use.");
+    Report(
+        kUseAfterDestroy, function,
+        "used " + role + " after " + NameOf(*destroyer) + ". Destroy it only after its last use.");
   }
 }
 
 void Validator::CheckInputs(size_t function, const void* args) {
   const bool destroys = std::string_view(NameOf(function)).find("_Destroy") != std::string::npos;
-  if (!HasSubject(function) || (destroys && SubjectOf(args) == nullptr)) return;
-  CheckAlive(function, SubjectOf(args), "its handle");
-  if (SubjectIsClient(function) && handles_.IsDestroyedClient(SubjectOf(args))) {
+  if (!TakesHandle(function) || (destroys && HandleOf(args) == nullptr)) return;
+  CheckAlive(function, HandleOf(args), "its handle");
+  if (HandleIsClient(function) && handles_.IsDestroyedClient(HandleOf(args))) {
     Report(kUseAfterDestroy, function, "was given a destroyed client. Destroy the client last.");
   }
   if (function != XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute)) return;
@@ -146,7 +147,7 @@ void Validator::CheckInputs(size_t function, const void* args) {
 }
 
 PJRT_Error* Validator::Destroy(size_t function, void* args) {
-  void* handle = SubjectOf(args);
+  void* handle = HandleOf(args);
   if (handle == nullptr) return CallPadded(plugin_, function, args);
   const bool is_client = function == XLAPLUG_INDEX(PJRT_Client_Destroy);
   if (is_client ? handles_.IsDestroyedClient(handle) : handles_.DestroyerOf(handle).has_value()) {
@@ -162,61 +163,62 @@ PJRT_Error* Validator::Destroy(size_t function, void* args) {
   return nullptr;
 }
 
-void Validator::NoteOutputs(size_t function, const void* args) {
-#define XLAPLUG_MAKES(name, ...)                                                                \
-  case XLAPLUG_INDEX(name): {                                                                   \
-    const auto& a = *static_cast<const name##_Args*>(args);                                     \
-    for (void* made : std::initializer_list<void*>{__VA_ARGS__}) handles_.Made(made, function); \
-    return;                                                                                     \
+void Validator::TrackOutputs(size_t function, const void* args) {
+#define XLAPLUG_CREATES(name, ...)                                                             \
+  case XLAPLUG_INDEX(name): {                                                                  \
+    const auto& a = *static_cast<const name##_Args*>(args);                                    \
+    for (void* made : std::initializer_list<void*>{__VA_ARGS__}) handles_.Add(made, function); \
+    return;                                                                                    \
   }
   switch (function) {
-    XLAPLUG_MAKES(PJRT_Client_Create, a.client)
-    XLAPLUG_MAKES(PJRT_Client_Compile, a.executable)
-    XLAPLUG_MAKES(PJRT_Client_BufferFromHostBuffer, a.buffer, a.done_with_host_buffer)
-    XLAPLUG_MAKES(PJRT_Client_CreateViewOfDeviceBuffer, a.buffer)
-    XLAPLUG_MAKES(PJRT_Client_CreateUninitializedBuffer, a.buffer)
-    XLAPLUG_MAKES(PJRT_Client_CreateAliasBuffer, a.alias_buffer)
-    XLAPLUG_MAKES(PJRT_AsyncHostToDeviceTransferManager_RetrieveBuffer, a.buffer_out)
-    XLAPLUG_MAKES(PJRT_AsyncHostToDeviceTransferManager_TransferData, a.done_with_h2d_transfer)
-    XLAPLUG_MAKES(PJRT_Executable_DeserializeAndLoad, a.loaded_executable)
-    XLAPLUG_MAKES(PJRT_LoadedExecutable_GetExecutable, a.executable)
-    XLAPLUG_MAKES(PJRT_Compile, a.executable)
-    XLAPLUG_MAKES(PJRT_Buffer_CopyToDevice, a.dst_buffer)
-    XLAPLUG_MAKES(PJRT_Buffer_CopyToMemory, a.dst_buffer)
-    XLAPLUG_MAKES(PJRT_Buffer_ToHostBuffer, a.dst ? a.event : nullptr)
-    XLAPLUG_MAKES(PJRT_Buffer_CopyRawToHost, a.event)
-    XLAPLUG_MAKES(PJRT_Buffer_ReadyEvent, a.event)
-    XLAPLUG_MAKES(PJRT_CopyToDeviceStream_AddChunk, a.transfer_complete)
-    XLAPLUG_MAKES(PJRT_TopologyDescription_Create, a.topology)
-    XLAPLUG_MAKES(PJRT_TopologyDescription_Deserialize, a.topology)
-    XLAPLUG_MAKES(PJRT_ExecuteContext_Create, a.context)
+    XLAPLUG_CREATES(PJRT_Client_Create, a.client)
+    XLAPLUG_CREATES(PJRT_Client_Compile, a.executable)
+    XLAPLUG_CREATES(PJRT_Client_BufferFromHostBuffer, a.buffer, a.done_with_host_buffer)
+    XLAPLUG_CREATES(PJRT_Client_CreateViewOfDeviceBuffer, a.buffer)
+    XLAPLUG_CREATES(PJRT_Client_CreateUninitializedBuffer, a.buffer)
+    XLAPLUG_CREATES(PJRT_Client_CreateAliasBuffer, a.alias_buffer)
+    XLAPLUG_CREATES(PJRT_AsyncHostToDeviceTransferManager_RetrieveBuffer, a.buffer_out)
+    XLAPLUG_CREATES(PJRT_AsyncHostToDeviceTransferManager_TransferData, a.done_with_h2d_transfer)
+    XLAPLUG_CREATES(PJRT_Executable_DeserializeAndLoad, a.loaded_executable)
+    XLAPLUG_CREATES(PJRT_LoadedExecutable_GetExecutable, a.executable)
+    XLAPLUG_CREATES(PJRT_Compile, a.executable)
+    XLAPLUG_CREATES(PJRT_Buffer_CopyToDevice, a.dst_buffer)
+    XLAPLUG_CREATES(PJRT_Buffer_CopyToMemory, a.dst_buffer)
+    XLAPLUG_CREATES(PJRT_Buffer_ToHostBuffer, a.dst ? a.event : nullptr)
+    XLAPLUG_CREATES(PJRT_Buffer_CopyRawToHost, a.event)
+    XLAPLUG_CREATES(PJRT_Buffer_ReadyEvent, a.event)
+    XLAPLUG_CREATES(PJRT_CopyToDeviceStream_AddChunk, a.transfer_complete)
+    XLAPLUG_CREATES(PJRT_TopologyDescription_Create, a.topology)
+    XLAPLUG_CREATES(PJRT_TopologyDescription_Deserialize, a.topology)
+    XLAPLUG_CREATES(PJRT_ExecuteContext_Create, a.context)
     case XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute):
-      return NoteResults(*static_cast<const PJRT_LoadedExecutable_Execute_Args*>(args));
+      return TrackResults(*static_cast<const PJRT_LoadedExecutable_Execute_Args*>(args));
     default:
       return;
   }
-#undef XLAPLUG_MAKES
+#undef XLAPLUG_CREATES
 }
 
-void Validator::NoteResults(const PJRT_LoadedExecutable_Execute_Args& call) {
+void Validator::TrackResults(const PJRT_LoadedExecutable_Execute_Args& call) {
   constexpr size_t kExecute = XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute);
   size_t count = 0;
-  if (auto inner = plugin_.Ask(XLAPLUG_SLOT(PJRT_LoadedExecutable_GetExecutable),
-                               [&](auto& args) { args.loaded_executable = call.executable; })) {
-    auto outputs = plugin_.Ask(XLAPLUG_SLOT(PJRT_Executable_NumOutputs),
-                               [&](auto& args) { args.executable = inner->executable; });
+  if (auto inner = plugin_.TryCall(XLAPLUG_SLOT(PJRT_LoadedExecutable_GetExecutable),
+                                   [&](auto& args) { args.loaded_executable = call.executable; })) {
+    auto outputs = plugin_.TryCall(XLAPLUG_SLOT(PJRT_Executable_NumOutputs),
+                                   [&](auto& args) { args.executable = inner->executable; });
     if (outputs) count = outputs->num_outputs;
     plugin_.Destroy(XLAPLUG_INDEX(PJRT_Executable_Destroy), inner->executable);
   }
   for (size_t device = 0; device < call.num_devices; ++device) {
-    for (size_t i = 0; i < count; ++i) handles_.Made(call.output_lists[device][i], kExecute);
-    if (call.device_complete_events) handles_.Made(call.device_complete_events[device], kExecute);
+    for (size_t i = 0; i < count; ++i) handles_.Add(call.output_lists[device][i], kExecute);
+    if (call.device_complete_events) handles_.Add(call.device_complete_events[device], kExecute);
   }
 }
 
 void Validator::ReportLeaks() {
-  for (const auto& [maker, count] : handles_.Live()) {
-    Report(kLeak, maker, "made " + std::to_string(count) + " handle(s) that were never destroyed.");
+  for (const auto& [creator, count] : handles_.Live()) {
+    Report(kLeak, creator,
+           "made " + std::to_string(count) + " handle(s) that were never destroyed.");
   }
 }
 

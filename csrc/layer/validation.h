@@ -5,16 +5,16 @@
 
 namespace xlaplug::layer {
 
-// Whether the arguments are there, and of a size that some version of the API gives them.
+// Whether the arguments are not null, and have a size that is valid in some API version.
 bool AreReadable(size_t function, const void* args);
 
 class Validator {
  public:
-  static bool IsWanted();
+  static bool IsEnabled();
 
   explicit Validator(const Plugin& plugin) : plugin_(plugin), handles_(plugin) {}
 
-  // Makes a call of any named function, and reports what is wrong with it.
+  // Calls any named function, and reports the rules that the call breaks.
   PJRT_Error* Call(size_t function, void* args);
   void ReportLeaks();
 
@@ -23,8 +23,8 @@ class Validator {
   void CheckAlive(size_t function, void* handle, const std::string& role);
   void CheckInputs(size_t function, const void* args);
   PJRT_Error* Destroy(size_t function, void* args);
-  void NoteOutputs(size_t function, const void* args);
-  void NoteResults(const PJRT_LoadedExecutable_Execute_Args& args);
+  void TrackOutputs(size_t function, const void* args);
+  void TrackResults(const PJRT_LoadedExecutable_Execute_Args& args);
 
   const Plugin& plugin_;
   Handles handles_;

@@ -20,13 +20,13 @@ struct Wrapped {
   Plugin plugin;
   pid_t owner = getpid();
   std::vector<void*> table;
-  bool traces = Recorder::IsWanted();
+  bool traces = Recorder::IsEnabled();
   std::optional<Validator> validator;
 };
 
-// Never freed: a plugin's threads may still call while the process exits.
+// These are never freed, because a plugin's threads may still make calls while the process exits.
 Wrapped* wrapped[kMaxPlugins];
-std::mutex wrapping;
+std::mutex wrap_mutex;
 
 PJRT_Error* Forward(Wrapped& target, size_t function, void* args) {
   return target.validator ? target.validator->Call(function, args)
@@ -43,7 +43,7 @@ PJRT_Error* Forward(Wrapped& target, size_t function, void* args) {
   return error;
 }
 
-// A PJRT function is told nothing of the table that it came from, so each slot needs its own.
+// A PJRT function does not know which table it was called through, so each slot needs a thunk.
 template <size_t kNumber>
 PJRT_Error* Thunk(void* args) {
   return Dispatch(args, kNumber % kNamedCount, kNumber / kNamedCount);
@@ -63,8 +63,8 @@ std::string LibraryAt(const void* code) {
 
 void FillTable(Wrapped& made) {
   const Plugin& plugin = made.plugin;
-  // Some callers read a slot without looking at the size, and then find it null.
-  made.table.resize((TableSize(*plugin.table) + kAbsurdSize) / sizeof(void*));
+  // Some callers read a slot without checking the table's size. The padding gives them null.
+  made.table.resize((TableSize(*plugin.table) + kImplausibleSize) / sizeof(void*));
   std::memcpy(made.table.data(), plugin.table, TableSize(*plugin.table));
   const size_t count = made.traces || made.validator ? kNamedCount : kDeclaredCount;
   for (size_t function = 0; function < count; ++function) {
@@ -74,7 +74,7 @@ void FillTable(Wrapped& made) {
   }
 }
 
-// After the program's own exit handlers, which may still destroy handles.
+// This runs after the program's own exit handlers, which may still destroy handles.
 [[gnu::destructor]] void ReportLeaks() {
   for (Wrapped* one : wrapped) {
     if (one && one->validator && !one->traces && one->owner == getpid())
@@ -86,28 +86,28 @@ void FillTable(Wrapped& made) {
 
 const PJRT_Api* Wrap(const PJRT_Api* table, const void* code) {
   if (table == nullptr || table->struct_size < kFirstSlot ||
-      table->struct_size > 16 * kAbsurdSize ||
+      table->struct_size > 16 * kImplausibleSize ||
       table->pjrt_api_version.major_version != PJRT_API_MAJOR || HasShuffledSlots(*table)) {
     return table;
   }
-  // Perhaps by another installation's layer, or it is a shim's copy of a table of ours.
+  // The table may already be wrapped, by another installation's layer or through a shim's copy.
   const auto* first = reinterpret_cast<const void*>(Plugin{table, "", 0}.At(0));
   if (LibraryAt(first).find("libxlaplug_layer") != std::string::npos) return table;
   const std::string path = LibraryAt(code);
 
-  std::lock_guard lock(wrapping);
+  std::lock_guard lock(wrap_mutex);
   for (int number = 0; number < static_cast<int>(kMaxPlugins); ++number) {
     Wrapped*& one = wrapped[number];
     if (one == nullptr) {
       one = new Wrapped(Plugin{table, path, number});
-      if (Validator::IsWanted()) one->validator.emplace(one->plugin);
+      if (Validator::IsEnabled()) one->validator.emplace(one->plugin);
       FillTable(*one);
-      if (one->traces) NotePlugin(one->plugin);
+      if (one->traces) RecordPlugin(one->plugin);
     }
     const auto* ours = reinterpret_cast<const PJRT_Api*>(one->table.data());
     if (table == ours || table == one->plugin.table) return ours;
   }
-  std::fprintf(stderr, "xlaplug: %s is not wrapped: the layer holds %zu plugins in a process.\n",
+  std::fprintf(stderr, "xlaplug: %s is not wrapped: the layer is limited to %zu plugins.\n",
                path.c_str(), kMaxPlugins);
   return table;
 }

@@ -4,8 +4,9 @@
 
 namespace xlaplug::layer {
 
-// A table that forwards to `table`, and is the same each time. One of the layer's own, or one that
-// it cannot wrap, comes back as it is. `code` is any address in the plugin, to name it by.
+// Returns a table that forwards to `table`, the same one each time. A table that is already
+// wrapped, or cannot be, is returned unchanged. `code` is any address in the plugin, to find its
+// path.
 const PJRT_Api* Wrap(const PJRT_Api* table, const void* code);
 
 }  // namespace xlaplug::layer

@@ -7,8 +7,8 @@
 
 namespace xlaplug::layer {
 
-// A plugin that fails to start, with this message. Frameworks crash on a null table.
-inline const PJRT_Api* Refusing(const std::string& reason) {
+// Returns a plugin that fails to start with this message. Frameworks would crash on a null table.
+inline const PJRT_Api* FailingPlugin(const std::string& reason) {
   static std::mutex mutex;
   static std::string& message = *new std::string;
   static const PJRT_Api table = [] {
@@ -17,7 +17,8 @@ inline const PJRT_Api* Refusing(const std::string& reason) {
       return reinterpret_cast<PJRT_Error*>(new std::string(message));
     };
     PJRT_Api api{};
-    // Not the header's version: callers of a later one may take an error for a table of functions.
+    // The version is fixed at 0.81. In later ones, a caller may expect a function table in an
+    // error.
     api.struct_size = PJRT_STRUCT_SIZE(PJRT_Api, PJRT_LoadedExecutable_GetDeviceAssignment);
     api.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, 0, 81};
     api.PJRT_Error_Destroy = [](auto* args) { delete reinterpret_cast<std::string*>(args->error); };
