@@ -1,4 +1,4 @@
-// What an author supplies. Any of it may be called from several threads at once.
+// The classes that a plugin's author implements. Several threads may call their methods at once.
 #pragma once
 
 #include <memory>
@@ -13,13 +13,13 @@
 
 namespace xlaplug::sdk {
 
-// Whatever stands for device memory. Its deleter frees it.
+// Any pointer that represents device memory. Its deleter frees the memory.
 using Memory = std::shared_ptr<void>;
 
 struct Array {
   Shape shape;
   Memory memory;
-  // Ends when the memory holds the value.
+  // This event is ready when the memory holds the value.
   Event ready = {};
 };
 
@@ -28,16 +28,16 @@ class Program {
   virtual ~Program() = default;
 
   virtual size_t ResultCount() const = 0;
-  // Frameworks need them before a call. Empty means that they are not known.
+  // Frameworks need the shapes before a call. An empty list means that they are unknown.
   virtual std::vector<Shape> ResultShapes() const { return {}; }
 
-  // Called for each of the program's devices in turn, so it must not wait for the others. The
-  // arguments are ready, and must be checked and left unchanged. A result may still be pending;
-  // then keep the memory that its work uses until that ends.
+  // This is called for each of the program's devices in turn, so it must not wait for the others.
+  // The arguments are ready. Check them, and do not change them. A result may still be pending; in
+  // that case, hold the memory that its work uses until the work ends.
   virtual std::vector<Array> Execute(int device, const std::vector<Array>& arguments) = 0;
 };
 
-// One is made for each client, as `Subclass(Options&, const Store&)`. Devices count from 0.
+// Each client has one backend, created as `Subclass(Options&, const Store&)`. Devices count from 0.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -49,7 +49,7 @@ class Backend {
 
   // `size` may be 0.
   virtual Memory Allocate(int device, size_t size) = 0;
-  // Each returns when its copy is done.
+  // These two return when the copy is done.
   virtual void CopyToDevice(int device, const Memory& to, const void* from, size_t size) = 0;
   virtual void CopyToHost(int device, void* to, const Memory& from, size_t size) = 0;
 

@@ -31,7 +31,7 @@ inline uint64_t TakeVarint(std::string_view& rest) {
   throw MalformedOptions();
 }
 
-// The fields of any protobuf message, for what CompileOptions leaves out.
+// Splits any protobuf message into fields. Use it for fields that CompileOptions does not read.
 inline std::vector<Field> FieldsOf(std::string_view rest) {
   std::vector<Field> fields;
   while (!rest.empty()) {
@@ -63,10 +63,10 @@ struct CompileOptions {
   int64_t replicas = 1;
   int64_t partitions = 1;
   bool shardy = false;
-  // Replica by replica. Empty when the caller left the choice open.
+  // The ids are ordered by replica. The list is empty if the caller did not choose devices.
   std::vector<int64_t> device_ids;
   std::map<std::string, Flag> flags;
-  // Valid during the compile.
+  // This is valid only during the call of Compile.
   std::string_view serialized;
 
  private:

@@ -1,4 +1,4 @@
-// The copies of one client that wait for their source.
+// The copies of one client that wait until their source is ready.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +9,14 @@
 
 namespace xlaplug::sdk {
 
-// A copy holds Memory, whose deleter may need the backend. So none outlives this object.
+// A copy holds Memory, whose deleter may need the backend. So no copy outlives this object.
 class Copies {
  public:
   Copies() = default;
   Copies(const Copies&) = delete;
   Copies& operator=(const Copies&) = delete;
 
-  // Lets the copies that are running end, and cancels those that still wait.
+  // Waits for the copies that are running, and cancels those that have not started.
   ~Copies() {
     Waiting cancelled;
     std::unique_lock lock(state_->mutex);
@@ -24,8 +24,8 @@ class Copies {
     state_->one_ended.wait(lock, [&] { return state_->running == 0; });
   }
 
-  // Runs `copy` once `ready` has succeeded. If that is later, then on a thread of its own: the one
-  // that finishes an event may hold the lock or the queue that the copy needs.
+  // Runs `copy` when `ready` has succeeded. If it must wait, the copy gets its own thread, because
+  // the thread that finishes an event may hold a lock or a queue that the copy needs.
   Event After(const Event& ready, std::function<void()> copy) const {
     const Event done = Event::Pending();
     const auto run = [state = state_, ticket = state_->Add(std::move(copy)), done](
@@ -51,7 +51,7 @@ class Copies {
     Event::Outcome Run(uint64_t ticket, const Event::Outcome& source) {
       std::unique_lock lock(mutex);
       Waiting::node_type copy = waiting.extract(ticket);
-      if (!copy) return Error(PJRT_Error_Code_CANCELLED, "The client is gone.");
+      if (!copy) return Error(PJRT_Error_Code_CANCELLED, "The client was destroyed.");
       ++running;
       lock.unlock();
       const Event::Outcome outcome = source ? source : Event::OutcomeOf(copy.mapped());

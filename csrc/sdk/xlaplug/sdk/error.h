@@ -10,7 +10,7 @@
 
 namespace xlaplug::sdk {
 
-// Throw it anywhere, and the caller gets a PJRT error. Any other exception becomes INTERNAL.
+// Throw this anywhere to give the caller a PJRT error. Any other exception becomes INTERNAL.
 struct Error : std::runtime_error {
   Error(PJRT_Error_Code status, const std::string& message)
       : std::runtime_error(message), code(status) {}
@@ -25,7 +25,7 @@ inline Error Unimplemented(const std::string& message) {
   return {PJRT_Error_Code_UNIMPLEMENTED, message};
 }
 
-// A caller's enum may hold a value that is newer than the header, which C++ may not load as one.
+// A caller's enum may hold a value newer than the header. C++ must not read that as the enum.
 template <typename Enum>
 int ReadEnum(const Enum& field) {
   static_assert(sizeof(Enum) == sizeof(int));
@@ -34,7 +34,7 @@ int ReadEnum(const Enum& field) {
   return value;
 }
 
-// The handles that callers hold now, for a test of leaks.
+// The number of handles that callers hold now. Tests can use it to find leaks.
 inline std::atomic<int> live_handles = 0;
 
 struct Handle {
@@ -49,8 +49,8 @@ struct ErrorFields : Handle {
   std::string message;
 };
 
-// Later headers define PJRT_Error and PJRT_Memory themselves. To a caller of API 0.81, which is
-// what the SDK implements, both are opaque, so they stand for types of the SDK's own.
+// Later headers define PJRT_Error and PJRT_Memory themselves. The SDK implements API 0.81, in which
+// both are opaque to the caller, so it casts them to its own types.
 inline const ErrorFields& FieldsOf(const PJRT_Error* error) {
   return *reinterpret_cast<const ErrorFields*>(error);
 }

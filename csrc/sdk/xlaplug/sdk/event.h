@@ -12,15 +12,15 @@
 
 namespace xlaplug::sdk {
 
-// The end of some work. Copies refer to the same work, and any thread may use them.
+// Signals the end of some work. Copies of an event refer to the same work, and are thread-safe.
 class Event {
  public:
   using Outcome = std::optional<Error>;
 
-  // Of work that has succeeded already.
+  // Creates an event that has already succeeded.
   Event() = default;
 
-  // Of work that goes on until Finish is called.
+  // Creates an event that stays pending until Finish is called.
   static Event Pending() {
     Event event;
     event.state_ = std::make_shared<State>();
@@ -33,7 +33,7 @@ class Event {
     return event;
   }
 
-  // Only the first call counts.
+  // Ends the work, with an error if one is given. Only the first call has an effect.
   void Finish(const Outcome& error = std::nullopt) const {
     if (!state_) return;
     std::unique_lock lock(state_->mutex);
@@ -51,7 +51,7 @@ class Event {
     return state_->ended;
   }
 
-  // Throws the work's error.
+  // Waits until the work has ended, and throws its error if it failed.
   void Await() const {
     if (!state_) return;
     std::unique_lock lock(state_->mutex);
@@ -67,7 +67,7 @@ class Event {
     callback(state_->outcome);
   }
 
-  // Runs `work` now, and gives what it throws.
+  // Runs `work` now, and returns the error that it throws, if any.
   static Outcome OutcomeOf(const std::function<void()>& work) {
     try {
       work();
@@ -81,7 +81,7 @@ class Event {
     }
   }
 
-  // Ends when both have, with the first error.
+  // Returns an event that ends when both have ended, with the first error of the two.
   Event And(const Event& other) const {
     const Event both = Pending();
     OnReady([both, other](const Outcome& first) {

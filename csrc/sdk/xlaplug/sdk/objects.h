@@ -1,4 +1,4 @@
-// What PJRT's handles point at.
+// The objects behind PJRT's handles.
 #pragma once
 
 #include <deque>
@@ -31,7 +31,7 @@ inline const MemoryFields& FieldsOf(const PJRT_Memory* memory) {
 
 }  // namespace xlaplug::sdk
 
-// Each has one memory.
+// Each device has one memory space.
 struct PJRT_Device {
   PJRT_Client* client;
   PJRT_DeviceDescription description;
@@ -70,7 +70,7 @@ struct PJRT_Client : xlaplug::sdk::Handle {
   std::deque<PJRT_Device> storage;
   std::vector<PJRT_Device*> devices;
   std::vector<PJRT_Memory*> memories;
-  // Last, so that it ends while the backend and the devices are whole.
+  // This is the last member, so that it is destroyed while the backend and the devices still exist.
   xlaplug::sdk::Copies copies;
 };
 
@@ -93,7 +93,8 @@ struct PJRT_Buffer : xlaplug::sdk::Handle {
     array_.reset();
   }
 
-  // Returns the memory, which stays while any reference does.
+  // Adds (+1) or removes (-1) an external reference, which keeps the memory alive. Returns the
+  // memory.
   void* Refer(int change) {
     std::lock_guard lock(mutex_);
     if (change < 0 ? references_.empty() : !array_) {
@@ -121,9 +122,9 @@ struct Compiled {
   size_t replicas = 1;
   size_t partitions = 1;
   std::vector<PJRT_Device*> devices;
-  // For one device that the options did not name, so any of the client's will do.
+  // The program is for one device that the options did not name, so it can run on any device.
   bool is_portable = false;
-  // Of the results, as PJRT lists them.
+  // These describe the results, in the form in which PJRT lists them.
   std::vector<PJRT_Buffer_Type> types;
   std::vector<int64_t> dims;
   std::vector<size_t> ranks;

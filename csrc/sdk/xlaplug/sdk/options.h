@@ -11,10 +11,10 @@
 
 namespace xlaplug::sdk {
 
-// A client's create options. One that the backend's constructor does not ask for is refused.
+// A client's create options. An option that the backend's constructor does not read is rejected.
 class Options {
  public:
-  // In the order of PJRT_NamedValue_Type.
+  // The types are in the order of PJRT_NamedValue_Type.
   using Value = std::variant<std::string, int64_t, std::vector<int64_t>, float, bool>;
 
   Options(const PJRT_NamedValue* values, size_t count) {
@@ -23,7 +23,7 @@ class Options {
     }
   }
 
-  // T is one of Value's types.
+  // Returns the option, or `otherwise` if it was not given. T is one of Value's types.
   template <typename T>
   T Get(const std::string& name, T otherwise) {
     static constexpr const char* kNames[] = {"a string", "an integer", "a list", "a float",
@@ -36,7 +36,7 @@ class Options {
                           ". Give " + kNames[Value(std::in_place_type<T>).index()] + ".");
   }
 
-  // Takes them all, whatever their names.
+  // Returns all options, and accepts them whatever their names are.
   const std::map<std::string, Value>& All() {
     for (const auto& option : values_) asked_.insert(option.first);
     return values_;

@@ -1,4 +1,4 @@
-// Compiling and executing, around a backend's Program.
+// Implements PJRT's compile and execute calls with a backend's Program.
 #pragma once
 
 #include "xlaplug/sdk/objects.h"
@@ -38,7 +38,7 @@ inline void Compile(PJRT_Client_Compile_Args& args) {
 inline Compiled& WithShapes(PJRT_Executable* executable) {
   Compiled& compiled = *executable->compiled;
   if (compiled.types.size() == compiled.program->ResultCount()) return compiled;
-  throw Unimplemented("The program does not give its ResultShapes.");
+  throw Unimplemented("The program does not implement ResultShapes.");
 }
 
 inline void SerializeAssignment(PJRT_LoadedExecutable_GetDeviceAssignment_Args& args) {
@@ -70,7 +70,7 @@ inline std::vector<PJRT_Device*> DevicesToRunOn(const Compiled& compiled, PJRT_D
   const auto& allowed =
       compiled.is_portable ? compiled.devices[0]->client->devices : compiled.devices;
   if (std::find(allowed.begin(), allowed.end(), chosen) != allowed.end()) return {chosen};
-  throw InvalidArgument("The program was not compiled for execute_device. Name one of its own.");
+  throw InvalidArgument("The program was not compiled for execute_device. Use one of its devices.");
 }
 
 inline void Execute(PJRT_LoadedExecutable_Execute_Args& args) {

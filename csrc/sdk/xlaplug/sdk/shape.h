@@ -10,13 +10,13 @@ namespace xlaplug::sdk {
 
 // On the device an array is dense and row-major, and an element takes at least a byte.
 struct Shape {
-  // A union is copied as bytes, which holds for a type that is newer than the header.
+  // A union is copied as bytes, which is safe for a type that is newer than the header.
   union {
     PJRT_Buffer_Type type;
   };
   std::vector<int64_t> dims;
 
-  // For a caller's type, which may be newer than the header.
+  // Creates a shape from a caller's type, which may be newer than the header.
   static Shape Of(const PJRT_Buffer_Type& type, const int64_t* dims, size_t rank) {
     Shape shape = {{}, {dims, dims + rank}};
     std::memcpy(&shape.type, &type, sizeof(type));
@@ -27,7 +27,7 @@ struct Shape {
     switch (ReadEnum(type)) {
       case PJRT_Buffer_Type_INVALID:
       case PJRT_Buffer_Type_TOKEN:
-        throw Unimplemented("This plugin has no buffers of that element type.");
+        throw Unimplemented("This plugin does not support that element type.");
       case PJRT_Buffer_Type_S16:
       case PJRT_Buffer_Type_U16:
       case PJRT_Buffer_Type_F16:
@@ -65,7 +65,7 @@ struct Shape {
     return minor_to_major;
   }
 
-  // In bytes, for a dense array with its axes in this order.
+  // Returns the strides in bytes of a dense array whose axes are in this order.
   std::vector<int64_t> Strides(const std::vector<int64_t>& minor_to_major) const {
     std::vector<int64_t> strides(dims.size());
     int64_t stride = ElementSize();

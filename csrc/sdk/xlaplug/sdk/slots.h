@@ -1,4 +1,4 @@
-// Turns a statement into a PJRT function, and fills the slots that have none.
+// Turns a statement into a PJRT function, and fills the slots of unimplemented functions.
 #pragma once
 
 #include <cstring>
@@ -39,13 +39,13 @@ inline PJRT_Error* Absent(const char* name) {
   return NewError(PJRT_Error_Code_UNIMPLEMENTED, name + std::string(" is not implemented."));
 }
 
-// The version that the SDK implements, whatever the header's. A caller expects more of a later one.
+// The SDK implements this version with any header, because callers expect more of a later one.
 inline constexpr int kMinorVersion = 81;
 inline constexpr size_t kTableSize =
     PJRT_STRUCT_SIZE(PJRT_Api, PJRT_LoadedExecutable_GetDeviceAssignment);
 
 inline void FillWithAbsent(PJRT_Api& table) {
-  // First every slot, so that none is null whatever the list below leaves out.
+  // Fill every slot first, so that none is null even if the list below omits it.
   PJRT_Error* (*const any)(void*) = [](void*) { return Absent("That function"); };
   for (size_t at = offsetof(PJRT_Api, PJRT_Error_Destroy); at < kTableSize; at += sizeof(any)) {
     std::memcpy(reinterpret_cast<char*>(&table) + at, &any, sizeof(any));

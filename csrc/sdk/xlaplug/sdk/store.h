@@ -18,7 +18,7 @@ class Store {
     std::memcpy(&client_, &args, std::min(args.struct_size, sizeof(client_)));
   }
 
-  // False when the client is alone.
+  // This is false if the client has no store, as in a job of one process.
   explicit operator bool() const { return client_.kv_get_callback && client_.kv_put_callback; }
 
   void Put(std::string_view key, std::string_view value) const {
@@ -28,7 +28,7 @@ class Store {
     Call(client_.kv_put_callback, args);
   }
 
-  // Waits for the key.
+  // Waits until the key has a value, and returns the value.
   std::string Get(std::string_view key, int timeout_in_ms) const {
     auto args = Request<PJRT_KeyValueGetCallback_Args>(key, client_.kv_get_user_arg);
     args.timeout_in_ms = timeout_in_ms;

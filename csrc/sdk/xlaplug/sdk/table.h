@@ -1,4 +1,4 @@
-// The function table. Replace a slot of MakeTable's result to go beyond what Backend offers.
+// The function table. To go beyond what Backend offers, replace slots in the result of MakeTable.
 #pragma once
 
 #include <numeric>
@@ -16,7 +16,7 @@ void Lend(List&& list, Item*& data, size_t& size) {
 }
 
 inline void CallBack(const PJRT_Event_OnReady_Args& args) {
-  // A copy, since the callback may destroy the handle.
+  // The event is copied, because the callback may destroy the handle.
   Event(args.event->event).OnReady([args](const Event::Outcome& error) {
     args.callback(error ? NewError(error->code, error->what()) : nullptr, args.user_arg);
   });
@@ -31,7 +31,7 @@ inline void AssignInOrder(PJRT_Client_DefaultDeviceAssignment_Args& args) {
   const int64_t count = int64_t{args.num_replicas} * args.num_partitions;
   args.client->Find(count - 1);
   if (args.default_assignment_size < static_cast<size_t>(count)) {
-    throw InvalidArgument("There is no room for the assignment.");
+    throw InvalidArgument("default_assignment is too small for the assignment.");
   }
   std::iota(args.default_assignment, args.default_assignment + count, 0);
 }
@@ -83,7 +83,7 @@ inline void FillDevices(PJRT_Api& table) {
   XLAPLUG_SDK_SLOT(PJRT_Device_GetDescription, a.device_description = &a.device->description);
   XLAPLUG_SDK_SLOT(PJRT_Device_IsAddressable, a.is_addressable = true);
   XLAPLUG_SDK_SLOT(PJRT_Device_LocalHardwareId, a.local_hardware_id = a.device->description.id);
-  // As with PJRT_Plugin_Attributes.
+  // Old headers left the last field out of this size too.
   XLAPLUG_SDK_SIZED_SLOT(PJRT_Device_AddressableMemories,
                          PJRT_STRUCT_SIZE(PJRT_Device_AddressableMemories_Args, memories),
                          a.memories = a.device->memories, a.num_memories = 1);

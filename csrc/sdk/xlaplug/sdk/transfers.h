@@ -22,14 +22,14 @@ inline bool IsRowMajor(const PJRT_Buffer_MemoryLayout& layout, const Shape& shap
          is(shape.RowMajorOrder(), tiled.minor_to_major, tiled.minor_to_major_size);
 }
 
-// It copies during the call, which every host-buffer semantics allows.
+// This copies during the call, which every kind of PJRT_HostBufferSemantics allows.
 inline void Put(PJRT_Client_BufferFromHostBuffer_Args& args) {
   PJRT_Device* device = DeviceOf(args.device, args.memory);
   const Shape shape = Shape::Of(args.type, args.dims, args.num_dims);
   const size_t size = shape.ByteSize();
   if (args.device_layout != nullptr && !IsRowMajor(*args.device_layout, shape)) {
     throw Unimplemented(
-        "This plugin keeps arrays in row-major order, without tiles. Ask for no other layout.");
+        "This plugin keeps arrays in row-major order, without tiles. Use that layout.");
   }
   const std::vector<int64_t> dense = shape.Strides();
   const std::vector<int64_t> strides(args.byte_strides, args.byte_strides + args.num_byte_strides);
@@ -103,7 +103,7 @@ inline void ReadRaw(PJRT_Buffer_CopyRawToHost_Args& args) {
       }));
 }
 
-// By way of the host.
+// Copies a buffer to another device through host memory.
 inline PJRT_Buffer* Copy(PJRT_Buffer& buffer, PJRT_Device* target) {
   const Array source = buffer.Get();
   Backend* backend = target->client->backend.get();
