@@ -17,8 +17,7 @@ inline const PJRT_Api* FailingPlugin(const std::string& reason) {
       return reinterpret_cast<PJRT_Error*>(new std::string(message));
     };
     PJRT_Api api{};
-    // The version is fixed at 0.81. In later ones, a caller may expect a function table in an
-    // error.
+    // This claims API 0.81, because later callers may expect a function table inside an error.
     api.struct_size = PJRT_STRUCT_SIZE(PJRT_Api, PJRT_LoadedExecutable_GetDeviceAssignment);
     api.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, 0, 81};
     api.PJRT_Error_Destroy = [](auto* args) { delete reinterpret_cast<std::string*>(args->error); };

@@ -1,6 +1,5 @@
-// Under LD_PRELOAD, libxlaplug_preload.so puts the layer in front of every plugin that a program
-// loads. It uses only libc and loads the layer late, so that it does not replace the program's own
-// C++ runtime.
+// Under LD_PRELOAD, this library puts the layer in front of every plugin that a program loads. It
+// uses only libc and loads the layer late, so that the program keeps its own C++ runtime.
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>

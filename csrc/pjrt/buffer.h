@@ -73,8 +73,7 @@ class Buffer {
   void CheckNotDeleted() const;
 
   // Keeps the memory alive and at its address, even after Delete. The buffer must outlive the pin.
-  // Only one thread at a time may create or destroy a buffer's pins: XLA counts them without a
-  // lock.
+  // XLA counts a buffer's pins without a lock, so only one thread at a time may add or drop one.
   class Pin {
    public:
     explicit Pin(const Buffer& buffer);

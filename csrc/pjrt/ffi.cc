@@ -40,7 +40,7 @@ struct VersionExchange {
 };
 thread_local VersionExchange* active_exchange = nullptr;
 
-// Is registered in place of the handler, so that the plugin builds the frame and we need not guess.
+// This is registered in place of the handler, so that the plugin itself builds the call frame.
 void* InterceptHandler(FfiFrame* frame) {
   if (!active_exchange || !frame->extension || frame->extension->kind != kMetadataExtension)
     return nullptr;

@@ -44,8 +44,7 @@ class KeyValueCallbacks {
 
  private:
   std::shared_ptr<KeyValueStore> store_;
-  // This is never freed, so that a plugin thread that outlives its client gets an error, not a
-  // crash.
+  // This is never freed, so that a plugin thread that outlives its client does not crash.
   std::weak_ptr<KeyValueStore>* user_arg_;
 };
 

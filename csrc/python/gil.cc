@@ -78,8 +78,7 @@ void DestroyWithTimeout(std::function<void()> destroy) {
 
 void GuardProcessExit() {
   pthread_atfork(nullptr, nullptr, [] { threads_in_plugins = threads_in_callbacks = 0; });
-  // Exit handlers run in reverse order, so one that is added this late runs before the plugins'
-  // own.
+  // Exit handlers run in reverse order, so one that is added this late runs before the plugins'.
   Py_AtExit([] { on_exit(OnExit, nullptr); });
 }
 

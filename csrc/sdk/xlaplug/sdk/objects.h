@@ -93,8 +93,7 @@ struct PJRT_Buffer : xlaplug::sdk::Handle {
     array_.reset();
   }
 
-  // Adds (+1) or removes (-1) an external reference, which keeps the memory alive. Returns the
-  // memory.
+  // Adds (+1) or removes (-1) a reference that keeps the memory alive, and returns the memory.
   void* Refer(int change) {
     std::lock_guard lock(mutex_);
     if (change < 0 ? references_.empty() : !array_) {
