@@ -50,7 +50,6 @@ add_library(xlaplug_pjrt STATIC
   pjrt/ffi.cc
   pjrt/key_value_store.cc
   pjrt/library.cc
-  pjrt/memory.cc
   pjrt/named_value.cc
   pjrt/out_of_memory.cc
   pjrt/registry.cc
@@ -62,11 +61,9 @@ target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(xlaplug_pjrt SYSTEM PUBLIC "${pjrt_include_dir}")
 target_link_libraries(xlaplug_pjrt PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(xlaplug_net STATIC net/exit_report.cc net/relay.cc)
-target_include_directories(xlaplug_net PUBLIC "${PROJECT_SOURCE_DIR}")
-target_link_libraries(xlaplug_net PUBLIC Threads::Threads)
-
 pybind11_add_module(_native NO_EXTRAS
+  net/exit_report.cc
+  net/relay.cc
   python/arrays.cc
   python/buffer.cc
   python/client.cc
@@ -78,13 +75,12 @@ pybind11_add_module(_native NO_EXTRAS
   python/gil.cc
   python/library.cc
   python/module.cc
-  python/net.cc
   python/reading.cc
   python/store.cc
   python/transfers.cc
   python/values.cc
   python/waiting.cc)
-target_link_libraries(_native PRIVATE xlaplug_net xlaplug_pjrt)
+target_link_libraries(_native PRIVATE xlaplug_pjrt)
 # Parsing headers takes most of the build's time, and a unity build does it once.
 set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS _native LIBRARY DESTINATION xlaplug)

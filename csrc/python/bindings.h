@@ -5,7 +5,6 @@
 namespace xlaplug::python {
 
 void BindLibrary(pybind11::module_& module);
-void BindNet(pybind11::module_& module);
 void BindClient(pybind11::module_& module);
 void BindCompiled(pybind11::module_& module);
 void BindDlpack(pybind11::module_& module);

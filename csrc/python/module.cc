@@ -1,10 +1,15 @@
+#include "net/exit_report.h"
+#include "net/relay.h"
 #include "python/bindings.h"
 #include "python/buffer.h"
 #include "python/deferred.h"
 #include "python/errors.h"
 #include "python/gil.h"
 
+namespace py = pybind11;
+
 PYBIND11_MODULE(_native, module) {
+  using namespace xlaplug;
   using namespace xlaplug::python;
   RegisterErrorTranslator();
   GuardProcessExit();
@@ -17,17 +22,23 @@ PYBIND11_MODULE(_native, module) {
   BindWaiting(module);
   BindCompiled(module);
   BindExecutable(module);
-  BindNet(module);
+
+  // A relay is never deleted: in a forked child, its destructor would stop the parent's thread.
+  py::class_<Relay, std::unique_ptr<Relay, py::nodelete>>(module, "Relay")
+      .def(py::init())
+      .def("join", &Relay::Join)
+      .def("stop", &Relay::Stop);
+  module.def("add_farewell", &AddExitReport);
 
   // With pickle's default behaviour, a pybind11 object can abort the process.
-  for (auto [name, member] : module.attr("__dict__").cast<pybind11::dict>()) {
+  for (auto [name, member] : module.attr("__dict__").cast<py::dict>()) {
     if (!PyType_Check(member.ptr())) continue;
-    member.attr("__reduce__") = pybind11::cpp_function(
-        [](pybind11::handle) {
-          throw xlaplug::FailedPrecondition(
+    member.attr("__reduce__") = py::cpp_function(
+        [](py::handle) {
+          throw FailedPrecondition(
               "Clients, devices, executables and buffers cannot be pickled or copied.",
               "Send NumPy arrays, and create a client in each process.");
         },
-        pybind11::is_method(member));
+        py::is_method(member));
   }
 }
