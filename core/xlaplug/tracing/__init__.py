@@ -1,1 +1,1 @@
-"""Runs a program under the layer, and reads what that recorded."""
+"""Runs a program under the layer, and reads the calls that the layer recorded."""

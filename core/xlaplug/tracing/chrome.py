@@ -10,7 +10,7 @@ from xlaplug.tracing.records import Process
 
 
 def trace_text(processes: Sequence[Process], start: int, end: int) -> Iterator[str]:
-    """The times are of the monotonic clock. Events come one by one, since there are many."""
+    """Yield the JSON in pieces, because it is large. `start` and `end` are monotonic times."""
     yield '{"displayTimeUnit": "ns", "traceEvents": ['
     separator = "\n"
     for process in processes:
@@ -22,8 +22,8 @@ def trace_text(processes: Sequence[Process], start: int, end: int) -> Iterator[s
 
 def _events(process: Process, origin: int, end: int) -> Iterator[str]:
     def event(phase: str, name: str, thread: int, time: int, **more: Any) -> str:
-        place = {"pid": process.pid, "tid": thread, "ts": (time - origin) / 1e3}
-        return json.dumps({"ph": phase, "name": name, **place, **more})
+        position = {"pid": process.pid, "tid": thread, "ts": (time - origin) / 1e3}
+        return json.dumps({"ph": phase, "name": name, **position, **more})
 
     rank = "" if process.rank is None else f"rank {process.rank}: "
     title = {"name": rank + process.command[:100]}
@@ -39,7 +39,7 @@ def _events(process: Process, origin: int, end: int) -> Iterator[str]:
         name, args = process.functions[function], details.get((thread, start))
         if size or status or args:
             args = {**(args or {}), **{k: v for k, v in (("bytes", size), ("code", status)) if v}}
-        # By hand, since json.dumps would take several times as long as all the rest.
+        # This is formatted by hand, because json.dumps would take most of the total time.
         yield (
             f'{{"ph":"X","name":"{name}","cat":{categories[plugin]},"pid":{process.pid},'
             f'"tid":{thread},"ts":{(start - origin) / 1e3:.3f},"dur":{nanoseconds / 1e3:.3f}'

@@ -1,4 +1,4 @@
-"""One process's files, as csrc/layer/recorder.h lays them out."""
+"""Reads the files of a traced process. csrc/layer/recorder.h defines their layout."""
 
 import struct
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from xlaplug.text import parse_json
 
-_HEAD = struct.Struct("=2Q")
+_HEADER = struct.Struct("=2Q")
 _TOTALS = struct.Struct("=5Qq")
 _IN_FLIGHT = struct.Struct("=3Q")
 _RECORD = struct.Struct("=3QIH2B")
 _RECORDS_PER_READ = 4096
-# The traced program can overwrite its files, and a crash or a full disk can cut them short.
-_ABOUT: dict[str, type] = {"pid": int, "command": str, "functions": list, "threads": int}
-_NOTES: tuple[dict[str, type], ...] = (
+# The traced program can overwrite its files, and a crash or a full disk can truncate them.
+_INFO: dict[str, type] = {"pid": int, "command": str, "functions": list, "threads": int}
+_NOTE_TYPES: tuple[dict[str, type], ...] = (
     {"plugin": int, "library": str, "api_version": str},
     {"thread": int, "start": int, "function": str, "error": str},
     {"thread": int, "start": int, "options": dict},
@@ -39,35 +39,35 @@ class InFlight(NamedTuple):
 
 
 class Process:
-    """Raises ValueError, struct.error or OSError where the files are beyond use."""
+    """One process's records. Unusable files raise ValueError, struct.error or OSError."""
 
     def __init__(self, path: Path, notes: list[Any]) -> None:
-        about, *others = notes
-        if not _has(about, _ABOUT) or not all(map(_is_name, about["functions"])):
+        info, *others = notes
+        if not _has_fields(info, _INFO) or not all(map(_is_name, info["functions"])):
             raise ValueError(path)
         self.notes = [found for note in others if (found := _known_fields(note))]
-        self.pid: int = about["pid"]
-        rank = str(about.get("rank", "")).strip()
+        self.pid: int = info["pid"]
+        rank = str(info.get("rank", "")).strip()
         self.rank = int(rank) if rank.isdecimal() and len(rank) < 10 else None
-        self.command: str = " ".join(about["command"].replace("\0", " ").split())
-        self.functions: list[str] = about["functions"]
+        self.command: str = " ".join(info["command"].replace("\0", " ").split())
+        self.functions: list[str] = info["functions"]
         self._path = path
         self._records_start = (
-            _HEAD.size + _TOTALS.size * len(self.functions) + _IN_FLIGHT.size * about["threads"]
+            _HEADER.size + _TOTALS.size * len(self.functions) + _IN_FLIGHT.size * info["threads"]
         )
-        room = path.stat().st_size - self._records_start
-        if room < 0:
+        record_bytes = path.stat().st_size - self._records_start
+        if record_bytes < 0:
             raise ValueError(path)
         with path.open("rb") as file:
-            self.calls, exited = _HEAD.unpack(file.read(_HEAD.size))
+            self.calls, exited = _HEADER.unpack(file.read(_HEADER.size))
             totals = _TOTALS.iter_unpack(file.read(_TOTALS.size * len(self.functions)))
-            places = _IN_FLIGHT.iter_unpack(file.read(_IN_FLIGHT.size * about["threads"]))
+            slots = _IN_FLIGHT.iter_unpack(file.read(_IN_FLIGHT.size * info["threads"]))
         self.exited = bool(exited)
-        self.kept = min(self.calls, room // _RECORD.size)
+        self.kept = min(self.calls, record_bytes // _RECORD.size)
         self.totals = {name: Totals(*row) for name, row in zip(self.functions, totals, strict=True)}
         self.in_flight = [
             InFlight(thread, start, self.functions[function])
-            for thread, start, function in places
+            for thread, start, function in slots
             if start and function < len(self.functions)
         ]
 
@@ -75,24 +75,24 @@ class Process:
         return [note for note in self.notes if field in note]
 
     def records(self) -> Iterator[tuple[int, int, int, int, int, int, int]]:
-        """Start, nanoseconds, bytes, thread, function, plugin and status, in no order."""
-        named = len(self.functions)
+        """Yield (start, nanoseconds, bytes, thread, function, plugin, status), in any order."""
+        count = len(self.functions)
         with self._path.open("rb") as file:
             file.seek(self._records_start)
             for done in range(0, self.kept, _RECORDS_PER_READ):
                 data = file.read(_RECORD.size * min(_RECORDS_PER_READ, self.kept - done))
-                yield from (x for x in _RECORD.iter_unpack(data) if x[0] and x[4] < named)
+                yield from (x for x in _RECORD.iter_unpack(data) if x[0] and x[4] < count)
 
 
 def read_processes(folder: Path) -> tuple[list[Process], int]:
-    """Those that were recorded, and how many more began a record that cannot be used."""
+    """Return the recorded processes, and the number of others whose records are unusable."""
     # The recorder names its files with mkstemp.
-    begun = list(folder.glob("??????"))
+    paths = list(folder.glob("??????"))
     processes = []
-    for path in begun:
+    for path in paths:
         with suppress(ValueError, struct.error, OSError):
             processes.append(Process(path, _read_notes(path.with_suffix(".notes"))))
-    return sorted(processes, key=lambda process: process.pid), len(begun) - len(processes)
+    return sorted(processes, key=lambda process: process.pid), len(paths) - len(processes)
 
 
 def _read_notes(path: Path) -> list[Any]:
@@ -104,10 +104,12 @@ def _read_notes(path: Path) -> list[Any]:
 
 
 def _known_fields(note: Any) -> dict[str, Any] | None:
-    return next(({name: note[name] for name in x} for x in _NOTES if _has(note, x)), None)
+    return next(
+        ({name: note[name] for name in x} for x in _NOTE_TYPES if _has_fields(note, x)), None
+    )
 
 
-def _has(note: Any, fields: dict[str, type]) -> bool:
+def _has_fields(note: Any, fields: dict[str, type]) -> bool:
     return isinstance(note, dict) and all(
         type(note.get(name)) is kind and (kind is not int or 0 <= note[name] < 2**64)
         for name, kind in fields.items()

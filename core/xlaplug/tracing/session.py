@@ -11,13 +11,14 @@ from typing import Any
 from xlaplug import errors, files, layer
 from xlaplug.isolation.lifetime import die_with_parent
 from xlaplug.isolation.parent import cannot_start, describe_status
+from xlaplug.log import logger
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.tracing.chrome import trace_text
 from xlaplug.tracing.records import Process, read_processes
 from xlaplug.tracing.summary import summarize
 
 DEFAULT_LIMIT = 500_000
-_PASSED_ON = {
+_FORWARDED = {
     signal.SIGINT,
     signal.SIGTERM,
     signal.SIGHUP,
@@ -25,7 +26,7 @@ _PASSED_ON = {
     signal.SIGUSR1,
     signal.SIGUSR2,
 }
-_FROM_THE_TERMINAL = 0x80  # SI_KERNEL
+_SI_KERNEL = 0x80
 
 
 def trace(
@@ -42,35 +43,37 @@ def trace(
             "_XLAPLUG_TRACE_LIMIT": str(limit),
             **({"XLAPLUG_LAYER_VALIDATE": "1"} if validate else {}),
         }
+        logger.debug("Preloading %s, which records into %s.", preload, folder)
         start = time.monotonic_ns()
         status = _run(command, variables, stdout)
         end = time.monotonic_ns()
         processes, lost = read_processes(Path(folder))
         # A shell or a launcher reports a signal as a status above 128.
         summary = summarize(processes, was_killed=not 0 <= status <= 128)
-        # An earlier trace is worth more than one from which every process is missing.
-        failure = _write(target, processes, start, end) if processes or not lost else None
-        written = bool(processes or not lost) and not failure
+        # Do not replace an earlier trace with one in which every process is missing.
+        is_usable = bool(processes or not lost)
+        failure = _write(target, processes, start, end) if is_usable else None
+        written = is_usable and not failure
 
     if lost and not failure:
         failure = (
             f"{lost} process(es) could not be recorded in {Path(folder).parent}, so "
-            f"{target} {'lacks them' if written else 'was not written'}. Free some space there, "
+            f"{target} {'does not include them' if written else 'was not written'}. Free some space there, "
             "set TMPDIR to another folder, or lower --limit."
         )
-    faulty = failure or any(found["severity"] == "error" for found in summary["violations"])
+    has_failed = failure or any(found["severity"] == "error" for found in summary["violations"])
     return {
         "file": str(target) if written else None,
         "problem": failure,
         "ending": describe_status(status),
-        "exit_status": 128 - status if status < 0 else status or int(bool(faulty)),
+        "exit_status": 128 - status if status < 0 else status or int(bool(has_failed)),
         "validated": validate,
         **summary,
     }
 
 
 def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> str | None:
-    """What went wrong, if anything."""
+    """Write the trace, and return a description of the failure if that fails."""
     try:
         with files.replacing() as replacement, replacement.open(target) as file:
             file.writelines(piece.encode() for piece in trace_text(processes, start, end))
@@ -81,11 +84,11 @@ def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> 
 
 
 def _check_writable(target: Path) -> None:
-    """Before the run, which may be long."""
+    """Fail before the command runs, because the run may be long."""
     folder = os.path.dirname(os.path.realpath(target))
-    has_place = files.is_stream(target) or (os.path.isdir(folder) and os.access(folder, os.W_OK))
+    can_create = files.is_stream(target) or (os.path.isdir(folder) and os.access(folder, os.W_OK))
     is_protected = os.path.exists(target) and not os.access(target, os.W_OK)
-    if os.path.isdir(target) or is_protected or not has_place:
+    if os.path.isdir(target) or is_protected or not can_create:
         raise errors.FailedPreconditionError(
             f"Cannot write the trace to {target}.",
             hint="Name a file in a writable folder with --output.",
@@ -94,18 +97,19 @@ def _check_writable(target: Path) -> None:
 
 def _make_folder() -> "tempfile.TemporaryDirectory[str]":
     try:
-        usual = tempfile.gettempdir()
-        parent = "/tmp" if re.search("[ :]", usual) else usual
+        default = tempfile.gettempdir()
+        parent = "/tmp" if re.search("[ :]", default) else default
         return tempfile.TemporaryDirectory("", "xlaplug-trace-", parent, ignore_cleanup_errors=True)
     except OSError as failure:
         raise errors.UnavailableError(
             f"Cannot make a folder for the records: {failure}.",
-            hint="Check that TMPDIR is writable and has room.",
+            hint="Check that TMPDIR is writable and has free space.",
+            variable="TMPDIR",
         ) from None
 
 
 def _without_separators(library: Path, folder: str) -> Path:
-    """LD_PRELOAD has no way to quote a space or a colon."""
+    """Return a path to the library without a space or a colon, which LD_PRELOAD cannot quote."""
     if not re.search("[ :]", str(library)):
         return library
     link = Path(folder, library.name)
@@ -122,17 +126,17 @@ def _has_terminal() -> bool:
 
 
 def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> int:
-    """Signals go to the command, so that this process outlives it and writes the trace."""
-    awaited = {*_PASSED_ON, signal.SIGCHLD}
-    # A supervisor signals this whole group, and the command should not get that twice. At a
-    # terminal it has to stay in the group, to read input and to be suspended.
-    apart = not _has_terminal()
+    """Run the command and forward signals to it, so that this process lives to write the trace."""
+    awaited = {*_FORWARDED, signal.SIGCHLD}
+    # A supervisor signals the whole process group, so the command would get each signal twice.
+    # At a terminal, the command must stay in this group, to read input and to be suspended.
+    own_group = not _has_terminal()
 
     def prepare_child() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
         die_with_parent()
 
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     try:
         try:
             child = subprocess.Popen(
@@ -141,21 +145,17 @@ def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> i
                 stdout=stdout,
                 close_fds=False,
                 preexec_fn=prepare_child,
-                process_group=0 if apart else None,
+                process_group=0 if own_group else None,
             )
         except OSError as failure:
             raise cannot_start(command[0], failure.errno or 0, failure.strerror or "") from None
         while child.poll() is None:
             received = signal.sigtimedwait(awaited, 1)
-            # The terminal has sent it to the command as well.
-            if (
-                received
-                and received.si_signo in _PASSED_ON
-                and received.si_code != _FROM_THE_TERMINAL
-            ):
-                (os.killpg if apart else os.kill)(child.pid, received.si_signo)
-        while signal.sigtimedwait(_PASSED_ON, 0):
+            # A signal from the kernel came from the terminal, which also sent it to the command.
+            if received and received.si_signo in _FORWARDED and received.si_code != _SI_KERNEL:
+                (os.killpg if own_group else os.kill)(child.pid, received.si_signo)
+        while signal.sigtimedwait(_FORWARDED, 0):
             pass
         return child.returncode
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)

@@ -1,4 +1,4 @@
-"""Sums a run up. It counts every call, also those that the trace had no room for."""
+"""Summarizes a run. It counts every call, including those beyond the limit of the trace."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from xlaplug.tracing.records import Process, Totals
 
 _COMPILES = ("PJRT_Client_Compile", "PJRT_Compile")
-_MOVES = {
+_TRANSFERS = {
     "to_device": (
         "PJRT_Client_BufferFromHostBuffer",
         "PJRT_AsyncHostToDeviceTransferManager_TransferData",
@@ -49,16 +49,16 @@ def summarize(processes: Sequence[Process], *, was_killed: bool) -> dict[str, An
             "seconds": sum(row.nanoseconds for row in compiles) / 1e9,
         },
         "bytes": {
-            way: sum(totals[name].bytes for name in names if name in totals)
-            for way, names in _MOVES.items()
+            direction: sum(totals[name].bytes for name in names if name in totals)
+            for direction, names in _TRANSFERS.items()
         },
         "in_flight": [
-            {"function": call.function, "thread": call.thread, **_who(process)}
+            {"function": call.function, "thread": call.thread, **_identity(process)}
             for process in processes
             for call in process.in_flight
         ],
         "violations": [
-            {**violation, **_who(process)}
+            {**violation, **_identity(process)}
             for process in processes
             for violation in _violations(process, was_killed)
         ],
@@ -74,7 +74,7 @@ def _sum_by_function(processes: Sequence[Process]) -> dict[str, Totals]:
     return {name: Totals(*map(sum, zip(*each, strict=True))) for name, each in rows.items()}
 
 
-def _who(process: Process) -> dict[str, Any]:
+def _identity(process: Process) -> dict[str, Any]:
     return {"pid": process.pid, "rank": process.rank}
 
 
@@ -83,7 +83,7 @@ def _violations(process: Process, was_killed: bool) -> Iterator[dict[str, Any]]:
     for note in latest.values():
         fields = {name: note[name] for name in ("rule", "function", "message", "count")}
         yield {**fields, "severity": "error"}
-    # A process that was cut short had no chance to destroy anything.
+    # A process that was killed could not destroy its handles, so they do not count as leaks.
     if process.exited or not (was_killed or process.in_flight):
         for name, row in process.totals.items():
             if row.live > 0:
