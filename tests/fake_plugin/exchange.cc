@@ -10,7 +10,7 @@ namespace {
 
 namespace sdk = xlaplug::sdk;
 
-constexpr int kPatience = 600000;
+constexpr int kTimeoutMs = 600000;
 std::optional<sdk::Store> last_store;
 
 std::string KeyOf(int64_t node) { return std::string("node//\0\xff", 8) + std::to_string(node); }
@@ -34,7 +34,7 @@ void Exchange(sdk::Options& options, const sdk::Store& store) {
   std::vector<std::future<std::string>> gets;
   for (int64_t i = 0; i < nodes; ++i) {
     gets.push_back(
-        std::async(std::launch::async, [&, i] { return store.Get(KeyOf(i), kPatience); }));
+        std::async(std::launch::async, [&, i] { return store.Get(KeyOf(i), kTimeoutMs); }));
   }
   std::string tags;
   for (auto& get : gets) tags += get.get().substr(1) + " ";
@@ -46,17 +46,17 @@ void Exchange(sdk::Options& options, const sdk::Store& store) {
 
 FAKE_EXPORT const char* FakeExchanged() { return fake::TheState().exchanged.c_str(); }
 
-// The status of a get through the last client's store, long after that client was created.
+// Returns the status of a get from the last client's store, long after that client was created.
 FAKE_EXPORT int FakeLateGet(int node) {
   try {
-    fake::last_store->Get(fake::KeyOf(node), fake::kPatience);
+    fake::last_store->Get(fake::KeyOf(node), fake::kTimeoutMs);
     return 0;
   } catch (const xlaplug::sdk::Error& error) {
     return error.code;
   }
 }
 
-// A thread of the plugin's own that never stops asking, even while the process exits.
+// Starts a plugin thread that keeps calling the store, even while the process exits.
 FAKE_EXPORT void FakeKeepGetting(int node) {
   std::thread([node] {
     for (;;) FakeLateGet(node);

@@ -1,4 +1,4 @@
-// A plugin on the SDK, for what the real ones cannot be made to do.
+// A plugin that is built on the SDK, for behaviour that the real plugins cannot be made to show.
 // Its programs return their arguments, and it has only the functions that FillTable lists.
 //
 // FAKE_PJRT_FAULT=<function>:<how> makes one function misbehave, where <how> is a status code,
@@ -31,10 +31,10 @@ struct State {
 };
 State& TheState();
 
-// Empty when `function` should do its work; otherwise, what it returns instead.
-std::optional<PJRT_Error*> Misbehave(const std::string& function);
+// Returns what `function` must return fault of doing its work, or nothing if it has no fault.
+std::optional<PJRT_Error*> InjectFault(const std::string& function);
 
-// With a store and the option num_nodes, trades the option tag with every other node.
+// Given a store and the option num_nodes, exchanges the option tag with every other node.
 void Exchange(xlaplug::sdk::Options& options, const xlaplug::sdk::Store& store);
 
 // The SDK's whole table over the fake's backend, without faults.

@@ -13,7 +13,7 @@ State& TheState() {
   return *state;
 }
 
-std::optional<PJRT_Error*> Misbehave(const std::string& function) {
+std::optional<PJRT_Error*> InjectFault(const std::string& function) {
   const char* variable = std::getenv("FAKE_PJRT_FAULT");
   const std::string fault = variable ? variable : "";
   if (fault.rfind(function + ":", 0) != 0) return std::nullopt;

@@ -27,7 +27,7 @@ class Backend : public sdk::Backend {
     options.All();
     Exchange(options, store);
   }
-  // As a real plugin would, if its client went before what it made.
+  // A real plugin would crash if its client were destroyed before its buffers and programs.
   ~Backend() override {
     if (children_.use_count() != 1) std::abort();
   }
@@ -77,7 +77,7 @@ std::string Record(const PJRT_NamedValue* options, size_t count) {
   return out.str();
 }
 
-void NoteCreation(const PJRT_Client_Create_Args& args) {
+void RecordCreation(const PJRT_Client_Create_Args& args) {
   if (TheState().initialize_calls == 0) std::abort();
   std::lock_guard lock(TheState().recording);
   TheState().recorded_options = Record(args.create_options, args.num_options);
@@ -91,7 +91,7 @@ std::optional<PJRT_Error*> Refuse(const char* function, const Args* args) {
                         std::any_of(tail, tail + required, [](char c) { return c != 0; }))) {
     return sdk::NewError(PJRT_Error_Code_INVALID_ARGUMENT, "short or dirty struct");
   }
-  return Misbehave(function);
+  return InjectFault(function);
 }
 
 PJRT_Api MakeWorkingTable() {
@@ -107,13 +107,13 @@ const PJRT_Api working = MakeWorkingTable();
 
 const PJRT_Api& WorkingTable() { return working; }
 
-#define FAKE_FUNCTION(name, before)                            \
-  if (null_slot != #name) {                                    \
-    table.name = [](name##_Args* args) -> PJRT_Error* {        \
-      if (auto instead = Refuse(#name, args)) return *instead; \
-      before;                                                  \
-      return working.name(args);                               \
-    };                                                         \
+#define FAKE_FUNCTION(name, before)                        \
+  if (null_slot != #name) {                                \
+    table.name = [](name##_Args* args) -> PJRT_Error* {    \
+      if (auto fault = Refuse(#name, args)) return *fault; \
+      before;                                              \
+      return working.name(args);                           \
+    };                                                     \
   }
 
 void FillTable(PJRT_Api& table, const char* null_slot_name, size_t required_tail) {
@@ -126,7 +126,7 @@ void FillTable(PJRT_Api& table, const char* null_slot_name, size_t required_tail
   FAKE_FUNCTION(PJRT_Event_Destroy, {});
   FAKE_FUNCTION(PJRT_Event_IsReady, {});
   FAKE_FUNCTION(PJRT_Event_Await, {});
-  FAKE_FUNCTION(PJRT_Client_Create, NoteCreation(*args));
+  FAKE_FUNCTION(PJRT_Client_Create, RecordCreation(*args));
   FAKE_FUNCTION(PJRT_Client_Destroy, {});
   FAKE_FUNCTION(PJRT_Client_PlatformName, {});
   FAKE_FUNCTION(PJRT_Client_AddressableDevices, {});

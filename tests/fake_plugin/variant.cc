@@ -24,7 +24,7 @@
 #endif
 
 FAKE_EXPORT const PJRT_Api* ENTRY() {
-  // A chain that never ends.
+  // This chain of extensions is a loop, which the caller must survive.
   static PJRT_Extension_Base extension = {sizeof(extension), PJRT_Extension_Type_Example,
                                           &extension};
   [[maybe_unused]] static const PJRT_Api table = [] {

@@ -33,7 +33,7 @@ void Check(PJRT_Error* error) {
   throw 0;
 }
 
-// Whatever lies beyond the stated size is another's: the callee may not trust it or change it.
+// The bytes after struct_size belong to the caller, so the plugin must not use or change them.
 template <typename Struct>
 struct Guarded {
   Guarded() { std::memset(beyond, 0xAB, sizeof(beyond)); }
@@ -78,7 +78,7 @@ PJRT_LoadedExecutable* Compile() {
 }
 
 PJRT_Buffer* Run(PJRT_LoadedExecutable* program, PJRT_Buffer* in) {
-  // As long as torch_xla 2.9's, with garbage after it.
+  // The options have the size that torch_xla 2.9 gives them, and garbage follows.
   const size_t size = PJRT_STRUCT_SIZE(PJRT_ExecuteOptions, context);
   PJRT_ExecuteOptions options;
   std::memset(&options, 0xAB, sizeof(options));

@@ -26,7 +26,7 @@ def caller(build_caller):
 
 @pytest.fixture
 def trace(tmp_path):
-    """Gives the summary, with the command's result and the trace's events added."""
+    """Runs `xlaplug trace`, and returns its summary, with the output and the events added."""
 
     def run(*command, flags=(), **variables):
         file = tmp_path / "my trace.json"

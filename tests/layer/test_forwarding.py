@@ -43,7 +43,7 @@ def test_the_layer_without_a_plugin(caller, library, message):
     assert (result.returncode, message in result.stdout) == (3, True), result.stdout
 
 
-def test_several_plugins_and_what_is_newer_than_the_header(cpu_library, tmp_path):
+def test_several_plugins_are_wrapped_and_unknown_slots_are_kept(cpu_library, tmp_path):
     source = """
         static long later(long x) { return x + 1; }
         static void* table[200] = {(void*)1600, (void*)0x1234, (void*)24, 0, 0, later};
@@ -68,7 +68,7 @@ def test_the_slots_that_an_old_table_leaves_out_of_its_size(tmp_path, minor, uns
           return table;
         }}
     """
-    # In a process of its own, since the layer holds only a few plugins.
+    # This needs its own process, because the layer can wrap only a few plugins.
     script = f"""
         import ctypes, xlaplug.layer
         open_plugin = ctypes.CDLL(str(xlaplug.layer.library_path())).XlaplugLayerOpen
@@ -81,7 +81,7 @@ def test_the_slots_that_an_old_table_leaves_out_of_its_size(tmp_path, minor, uns
 
 
 def test_the_preload_leaves_other_lookups_alone(tmp_path):
-    """RTLD_NEXT and RTLD_DEFAULT answer by who asks, which a careless dlsym would change."""
+    """RTLD_NEXT and RTLD_DEFAULT depend on the caller, which a wrapper of dlsym could hide."""
     second = build_library(tmp_path / "libsecond.so", "int which() { return 2; }")
     source = """
         #define _GNU_SOURCE

@@ -31,10 +31,10 @@ def test_each_rule_without_python(caller, cpu_library, scenario, expected):
     env = {**os.environ, "XLAPLUG_LAYER_PLUGIN": cpu_library, "XLAPLUG_LAYER_VALIDATE": "1"}
     command = [caller, layer.library_path(), scenario]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
-    told = [
+    reported = [
         " ".join(x.split()[1:3]) for x in result.stderr.splitlines() if x.startswith("xlaplug:")
     ]
-    assert told == expected
+    assert reported == expected
     assert result.returncode == 0 or scenario == "null"
 
 

@@ -1,4 +1,4 @@
-// Works the native code from several threads, without Python, for .ci/sanitize:
+// Exercises the native code from several threads, without Python, for .ci/sanitize:
 //
 //   driver LIBRARY ROUNDS
 //
@@ -26,7 +26,7 @@ using namespace xlaplug;
                : (std::fprintf(stderr, "line %d: %s\n", __LINE__, #condition), std::abort()))
 
 template <typename Work>
-bool IsRefused(Work work) {
+bool Throws(Work work) {
   try {
     work();
     return false;
@@ -43,13 +43,13 @@ void OnThreads(int count, Work work) {
 }
 
 // Runs `work` again and again on a thread of its own, for as long as this object lives.
-class Meanwhile {
+class BackgroundLoop {
  public:
-  explicit Meanwhile(std::function<void()> work)
+  explicit BackgroundLoop(std::function<void()> work)
       : thread_([this, work] {
           while (!ended_) work();
         }) {}
-  ~Meanwhile() {
+  ~BackgroundLoop() {
     ended_ = true;
     thread_.join();
   }
@@ -139,7 +139,7 @@ void DonateAndPin(const Device& device, const Executable& donor, float value) {
     EXPECT(*static_cast<const float*>(pin.data()) == value);
   }
   ExpectAll(Run(donor, buffer), value);
-  EXPECT(IsRefused([&] { Run(donor, buffer); }));
+  EXPECT(Throws([&] { Run(donor, buffer); }));
 }
 
 void DeleteWhileInUse(const Device& device, const Executable& identity, float value) {
@@ -147,9 +147,9 @@ void DeleteWhileInUse(const Device& device, const Executable& identity, float va
   OnThreads(2, [&](int thread) {
     if (thread == 0) return view.Delete();
     std::optional<Buffer> result;
-    if (!IsRefused([&] { result.emplace(Run(identity, view)); })) ExpectAll(*result, value);
+    if (!Throws([&] { result.emplace(Run(identity, view)); })) ExpectAll(*result, value);
   });
-  EXPECT(IsRefused([&] { view.CopyTo({device}); }));
+  EXPECT(Throws([&] { view.CopyTo({device}); }));
 }
 
 void ShareOneClient(Library& library, int rounds) {
@@ -167,7 +167,7 @@ void ShareOneClient(Library& library, int rounds) {
   });
 }
 
-void DropClientsAtWork(Library& library, int rounds) {
+void DropBusyClients(Library& library, int rounds) {
   OnThreads(3, [&](int) {
     for (int round = 0; round <= rounds / 10; ++round) {
       const std::vector<Device> devices = NewDevices(library);
@@ -180,7 +180,7 @@ void DropClientsAtWork(Library& library, int rounds) {
   });
 }
 
-// The layer holds back the handles of both, and the first client to go destroys them all.
+// The layer keeps both clients' handles in quarantine, and the first client to end destroys all.
 void DropTwoClientsAtOnce(Library& library, int (*live)()) {
   std::vector<Device> devices[] = {NewDevices(library), NewDevices(library)};
   CompileIdentity(devices[1][0], false);
@@ -203,7 +203,7 @@ void RelayBytes(int rounds) {
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, near) == 0);
     EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, far) == 0);
     relay.Join(near[1], far[1]);
-    // More than the sockets hold, so that the relay has to keep some.
+    // This is more than the sockets can hold, so the relay must buffer some of it.
     std::string sent(1 << 20, 0), received = sent;
     for (size_t i = 0; i < sent.size(); ++i) sent[i] = i % 251;
     for (int round = 0; round <= rounds / 10; ++round) {
@@ -224,28 +224,28 @@ int main(int, char** argv) {
   using namespace soak;
   Library& library = LoadLibrary(argv[1]);
   const int rounds = std::atoi(argv[2]);
-  EXPECT(IsRefused([&] { LoadLibrary(__FILE__); }));
+  EXPECT(Throws([&] { LoadLibrary(__FILE__); }));
 
   const char* wrapped = std::getenv("XLAPLUG_LAYER_PLUGIN");
   void* plugin = dlopen(wrapped ? wrapped : argv[1], RTLD_NOW | RTLD_NOLOAD);
   const auto hold = reinterpret_cast<void (*)()>(dlsym(plugin, "FakeHoldWork"));
   const auto resume = reinterpret_cast<void (*)()>(dlsym(plugin, "FakeResumeWork"));
   {
-    // So that the fake's work is sometimes done at once and sometimes long after the call.
-    const Meanwhile stalling([&] {
+    // This makes the fake's work finish sometimes at once, and sometimes long after the call.
+    const BackgroundLoop stalling([&] {
       if (hold) hold();
       usleep(500);
       if (resume) resume();
       usleep(100);
     });
     ShareOneClient(library, rounds);
-    DropClientsAtWork(library, rounds);
+    DropBusyClients(library, rounds);
   }
   RelayBytes(rounds);
 
   const auto live = reinterpret_cast<int (*)()>(dlsym(plugin, "FakeLiveHandles"));
   if (live != nullptr) DropTwoClientsAtOnce(library, live);
-  // A plugin's thread may hold an event for a moment more, and the validating layer for good.
+  // A plugin thread may hold an event a little longer, and the validating layer holds some forever.
   if (live == nullptr || wrapped != nullptr) return 0;
   for (int i = 0; live() != 0 && i < 5000; ++i) usleep(1000);
   EXPECT(live() == 0);

@@ -1,7 +1,7 @@
 """Fails on AddressSanitizer's reports in a folder: python tests/soak/findings.py FOLDER
 
-Python and XLA leak by design at exit, and a suppression would hide every leak that they are on the
-stack of. So a leak counts only if the code that allocated is xlaplug's or the fake's.
+Python and XLA leak by design at exit, and a suppression would hide every leak that has them on its
+stack. So a leak counts only if the code that allocated is xlaplug's or the fake's.
 """
 
 import re
@@ -11,7 +11,7 @@ from pathlib import Path
 OURS = re.compile(
     r"of .*\n(#.*/(libasan|libstdc\+\+)[^/\n]*\n)*#.*/(_native\.|libxlaplug_|libpjrt_fake)[^/\n]*\n"
 )
-# key_value_store.h says why.
+# This leak is deliberate; key_value_store.h gives the reason.
 DELIBERATE = re.compile(r"KeyValueCallbacks::KeyValueCallbacks")
 LEAK = re.compile(r"^(?:Direct|Indirect) leak of .*\n(?:#.*\n)+", re.MULTILINE)
 FAULT = re.compile(r"ERROR: (?!LeakSanitizer: detected)|FATAL|fatal error|CHECK failed")

@@ -45,24 +45,24 @@ def stalling(fake):
     return stall
 
 
-def churn(new_client, lend, rounds, chance):
-    """Gives a weak reference to each array that a client was lent."""
+def churn(new_client, lend, rounds, rng):
+    """Return a weak reference to each array that was shared with a client."""
     references = []
     for _ in range(rounds):
         client = new_client()
-        exe = client.compile(IDENTITY, donate=chance.choice([(), 0]))
+        exe = client.compile(IDENTITY, donate=rng.choice([(), 0]))
         held = [client, exe]
         for value in range(20):
             array = aligned(np.full(64, value, np.float32))
             references.append(weakref.ref(array))
             (y,) = exe(client.from_dlpack(lend(array)))
-            y = client.put(exe(y)[0], chance.choice(client.devices[:2]))
-            if chance.random() < 0.5:
+            y = client.put(exe(y)[0], rng.choice(client.devices[:2]))
+            if rng.random() < 0.5:
                 held.append(y.__dlpack__())
                 assert (np.asarray(y) == value).all()
             held.append(y)
         del client, exe, y
-        chance.shuffle(held)
+        rng.shuffle(held)
         while held:
             held.pop()
     return references
@@ -72,15 +72,15 @@ def test_cpu_clients_come_and_go(scale):
     def new_client():
         return xlaplug.create_client("cpu", {"cpu_device_count": 2})
 
-    for references in on_threads(lambda chance: churn(new_client, Lender, 2 * scale, chance)):
+    for references in on_threads(lambda rng: churn(new_client, Lender, 2 * scale, rng)):
         assert all(map(is_freed, references))
 
 
 def test_accelerator_clients_come_and_go(make_fake, scale):
     fake = make_fake(ACCELERATOR=1)
 
-    def work(chance):
-        return churn(lambda: accelerator_client(fake), on_gpu, 3 * scale, chance)
+    def work(rng):
+        return churn(lambda: accelerator_client(fake), on_gpu, 3 * scale, rng)
 
     for references in on_threads(work, stalling(fake)):
         assert all(map(is_freed, references))
@@ -97,16 +97,16 @@ def test_threads_use_and_delete_the_same_accelerator_views(make_fake, scale):
 
     views = [new_view(), new_view()]
 
-    def work(chance):
+    def work(rng):
         checked = 0
         for _ in range(150 * scale):
-            index = chance.randrange(2)
+            index = rng.randrange(2)
             view = views[index]
-            if chance.random() < 0.2:
+            if rng.random() < 0.2:
                 views[index] = new_view()
                 view.delete()
             with contextlib.suppress(errors.FailedPreconditionError):
-                result = exe(view)[0] if chance.random() < 0.5 else client.put(view)
+                result = exe(view)[0] if rng.random() < 0.5 else client.put(view)
                 assert (np.asarray(result) == 7).all()
                 checked += 1
         return checked

@@ -48,7 +48,7 @@ class FakeBuilder:
 
 
 class Fake(os.PathLike):
-    """A copy of its own, since a library keeps its state for the life of the process."""
+    """A private copy of the fake, because a library keeps its state until the process ends."""
 
     def __init__(self, path):
         self.path = path
@@ -72,6 +72,6 @@ class Fake(os.PathLike):
         return self.control.FakeExchanged().decode()
 
     def recorded_options(self):
-        """By name: PJRT's number for the type, the size, and the value as text."""
+        """Map each name to PJRT's number for the type, the size, and the value as text."""
         rows = (x.split("\t") for x in self.control.FakeRecordedOptions().decode().splitlines())
         return {name: (int(kind), int(size), value) for name, kind, size, value in rows}
