@@ -1,4 +1,4 @@
-"""Many threads at once, each making and dropping everything. With --exhaustive, for far longer."""
+"""Many threads create and drop objects at once. The slow cases do so for 20 times as long."""
 
 import contextlib
 import random
@@ -20,9 +20,9 @@ from xlaplug import errors
 IDENTITY = program("64xf32", "%0 = stablehlo.abs %x : TYPE")
 
 
-@pytest.fixture
+@pytest.fixture(params=[1, pytest.param(20, marks=pytest.mark.slow)], ids=["short", "long"])
 def scale(request):
-    return 20 if request.config.getoption("--exhaustive") else 1
+    return request.param
 
 
 def on_threads(work, meanwhile=lambda: time.sleep(0.01)):
