@@ -49,14 +49,15 @@ void BindClient(py::module_& module) {
 
   BindOwned<Device>(module, "Device",
                     "A device of a client. `Client.devices` lists those of this process.")
-      .def_property_readonly("process_index", &Device::ProcessIndex, "The process that owns it.")
+      .def_property_readonly("process_index", &Device::ProcessIndex, "The index of its process.")
       .def_property_readonly("local_hardware_id", &Device::LocalHardwareId,
                              "Its index on its host.")
       .def_property_readonly(
           "attributes", [](const Device& self) { return ToDict(self.Attributes()); },
           "The plugin's facts about the device, as a dict.")
       .def_property_readonly("memories", &Device::Memories, "The memory spaces that it can use.")
-      .def_property_readonly("default_memory", &Device::DefaultMemory, "Where new buffers go.")
+      .def_property_readonly("default_memory", &Device::DefaultMemory,
+                             "The Memory for new buffers.")
       .def(
           "memory_stats",
           [](const Device& self) {

@@ -167,11 +167,9 @@ void BindExecutable(py::module_& module) {
                          type->ht_type.tp_call = CallSlot;
                        }))
       .def(py::init<std::shared_ptr<Executable>>(), py::arg("loaded").none(false))
-      .def(
-          "run_per_device", RunPerDevice,
-          "Run on all of `devices`. Each argument is a list with one array for each device, and "
-          "each "
-          "result is a tuple with one Buffer for each. Raises InvalidArgumentError on a mismatch.");
+      .def("run_per_device", RunPerDevice,
+           "Run on all of `devices`. Each argument is a list with one array for each device.\n\n"
+           "Returns one Buffer for each device in each result, or raises InvalidArgumentError.");
 }
 
 }  // namespace xlaplug::python

@@ -58,7 +58,7 @@ def trace(
     if lost and not failure:
         failure = (
             f"{lost} process(es) could not be recorded in {Path(folder).parent}, so "
-            f"{target} {'does not include them' if written else 'was not written'}. Free some space there, "
+            f"{target} {'omits them' if written else 'was not written'}. Free some space there, "
             "set TMPDIR to another folder, or lower --limit."
         )
     has_failed = failure or any(found["severity"] == "error" for found in summary["violations"])
