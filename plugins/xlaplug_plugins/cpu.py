@@ -10,17 +10,19 @@ from xlaplug import DevicePlugin, EnvVar, Option, errors, host
 
 __all__ = ["CpuPlugin"]
 
-# x86 lists much else beside instructions, which differs between machines that can share code.
+# The x86 flags also list features that are not instructions and do not affect compiled code.
 _X86_INSTRUCTIONS = re.compile(r"ss+e|avx|amx|bmi|fma|f16c|gfni|vaes|vpclmul|popcnt|movbe|abm|adx")
 
 
 def _count_in_flags(flags: str) -> int | None:
-    """JAX's way to ask for CPU devices. The library accepts the flag, but ignores it."""
+    """Read the flag by which JAX users ask for CPU devices. The library itself ignores it."""
     counts = re.findall(r"--xla_force_host_platform_device_count=(\d{1,9})", flags)
     return int(counts[-1]) if counts else None
 
 
 class CpuPlugin(DevicePlugin):
+    """Runs XLA on the host's processor. It is the default when no accelerator is found."""
+
     priority = 0
     is_accelerator = False
     library_patterns = ("xla_cpu_pjrt*.so", "*pjrt_c_api_cpu_plugin*.so")
@@ -60,13 +62,13 @@ class CpuPlugin(DevicePlugin):
         )
 
     def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        # The default, but stated, so that the doctor also tries the way that options take.
+        # Send the default explicitly, so that the doctor also tests that options are accepted.
         return {} if options else {"cpu_device_count": 4}
 
     def machine_features(self) -> list[str]:
-        # The real processor's, not the sysroot's: it is the one that would run the code.
-        about = Path("/proc/cpuinfo").read_text(errors="replace")
-        listed = re.search(r"^(flags|Features)\s*:(.*)", about, re.MULTILINE)
+        # This ignores XLAPLUG_SYSROOT, because the real processor is the one that runs the code.
+        cpuinfo = Path("/proc/cpuinfo").read_text(errors="replace")
+        listed = re.search(r"^(flags|Features)\s*:(.*)", cpuinfo, re.MULTILINE)
         if listed is None:
             return []
         return [x for x in listed[2].split() if listed[1] != "flags" or _X86_INSTRUCTIONS.match(x)]

@@ -1,1 +1,1 @@
-"""What outlives a process: saved executables and the compile cache."""
+"""Saved executables and the compile cache."""

@@ -1,4 +1,4 @@
-"""A folder of compiled programs. Whatever goes wrong with it costs only a compile."""
+"""A folder of compiled programs. If the cache fails, the program is compiled again."""
 
 import os
 import re
@@ -11,20 +11,24 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from xlaplug.errors import Error, InvalidArgumentError
-from xlaplug.files import checked_path, why_not_written
+from xlaplug.files import checked_path, write_hint
 from xlaplug.storage import container
 from xlaplug.text import setting, shown, unquote
 
 _SIZE_VARIABLE = "XLAPLUG_CACHE_SIZE"
-_ABANDONED_AFTER = 3600
-_ELSEWHERE = "choose another folder with XLAPLUG_CACHE_DIR or `cache`"
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 class CompileCache:
-    """Pass it to `Client.compile` as `cache`.
+    """The location and size of a compile cache. Pass it to `Client.compile` as `cache`.
 
-    `folder` is by default XLAPLUG_CACHE_DIR, else `xlaplug` in the user's cache folder. `size` is
-    bytes, or text such as "500MB"; by default XLAPLUG_CACHE_SIZE, else 2 GiB.
+    Args:
+        folder: The default is `XLAPLUG_CACHE_DIR`, or else `xlaplug` in the user's cache folder.
+        size: A number of bytes, or text such as "500MB". The default is `XLAPLUG_CACHE_SIZE`, or
+            else 2 GiB.
+
+    Raises:
+        InvalidArgumentError: The folder is not a valid path, or the size is not a valid size.
     """
 
     def __init__(
@@ -38,7 +42,7 @@ class CompileCache:
                 f"The cache is {shown(folder)}.",
                 hint="Give True, False, a folder or a CompileCache.",
             )
-        self._top = Path(os.path.abspath(checked_path(folder)))
+        self._root = Path(os.path.abspath(checked_path(folder)))
         if size is None:
             self._size = _parse_size(setting(_SIZE_VARIABLE) or "2GiB", _SIZE_VARIABLE)
         else:
@@ -46,12 +50,12 @@ class CompileCache:
 
     @property
     def folder(self) -> Path:
-        """This user's own, inside the one that was given, which may hold other things too."""
-        return self._top / f"compiled-{os.geteuid()}"
+        """The private subfolder that holds this user's entries."""
+        return self._root / f"compiled-{os.geteuid()}"
 
     @property
     def size(self) -> int:
-        """The most bytes that are kept."""
+        """The maximum total size of the entries, in bytes."""
         return self._size
 
     def _get(self, key: str) -> tuple[dict[str, Any], bytes] | None:
@@ -71,29 +75,37 @@ class CompileCache:
             self._warn(f"The program has {len(data)} bytes, and the cache's size is {self._size}.")
             return
         try:
-            for folder in (self._top, self.folder):
+            for folder in (self._root, self.folder):
                 folder.mkdir(0o700, parents=True, exist_ok=True)
             self._check_private()
             container.write_atomically(self.folder / f"{key}.entry", data, 0o600)
-            self._trim()
+            self._evict()
         except OSError as failure:
-            self._warn(why_not_written(failure, _ELSEWHERE))
+            hint = write_hint(failure, "choose another folder with XLAPLUG_CACHE_DIR or `cache`")
+            self._warn(f"{failure.strerror or failure}. {hint}")
 
     def _check_private(self) -> None:
-        """An entry is machine code, so whoever can write one can run code as this user."""
-        found = self.folder.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
+        """An entry is machine code, so anyone who can write one can run code as this user."""
+        status = self.folder.lstat()
+        if (
+            not stat.S_ISDIR(status.st_mode)
+            or status.st_uid != os.geteuid()
+            or status.st_mode & 0o077
+        ):
             raise PermissionError("The folder is not private to this user, so remove it")
 
-    def _trim(self) -> None:
-        """Drops what was used longest ago. Other processes may be doing the same."""
+    def _evict(self) -> None:
+        """Remove the least recently used entries. Other processes may be doing the same."""
         entries = []
         for path in self.folder.iterdir():
             with suppress(FileNotFoundError):
-                found = path.stat()
+                status = path.stat()
                 if path.suffix == ".entry":
-                    entries.append((found.st_mtime_ns, found.st_size, path))
-                elif path.suffix == ".partial" and time.time() - found.st_mtime > _ABANDONED_AFTER:
+                    entries.append((status.st_mtime_ns, status.st_size, path))
+                elif (
+                    path.suffix == ".partial"
+                    and time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS
+                ):
                     path.unlink()
         kept = 0
         for _, size, path in sorted(entries, reverse=True):
@@ -109,7 +121,7 @@ class CompileCache:
         )
 
     def __repr__(self) -> str:
-        return f"CompileCache({str(self._top)!r}, size={self._size})"
+        return f"CompileCache({str(self._root)!r}, size={self._size})"
 
 
 CacheSpec: TypeAlias = CompileCache | str | os.PathLike[str] | bool | None
@@ -125,10 +137,11 @@ def cache_for(spec: CacheSpec) -> CompileCache | None:
 
 def _parse_size(text: str, variable: str | None = None) -> int:
     size = re.fullmatch(r"([\d_]{1,30}(?:\.\d*+)?)\s*+([kmgt]?)(i?)b?", unquote(text).lower())
-    with suppress(ValueError):
-        unit = size and (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
-        if size and unit and (count := round(float(size[1]) * unit)):
-            return int(count)
+    if size:
+        unit = (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
+        with suppress(ValueError):
+            if count := round(float(size[1]) * unit):
+                return int(count)
     raise InvalidArgumentError(
         f"{variable or 'The cache size'} is {shown(text)}.",
         hint="Give a number of bytes above 0, as in 500MB or 2GiB.",

@@ -13,7 +13,8 @@ from xlaplug.text import parse_json
 
 FORMAT_VERSION = 1
 _MAGIC = b"\x89xlaplug"
-_PREFIX = struct.Struct("<8sIIQ32s")  # magic, version, the two sizes, SHA-256 of the rest
+# The magic bytes, the version, the sizes of the header and the payload, and the SHA-256 of both.
+_PREFIX = struct.Struct("<8sIIQ32s")
 
 
 def is_container(data: bytes) -> bool:
@@ -33,7 +34,7 @@ def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
             hint="Give a program to client.compile instead.",
         )
     if len(data) < _PREFIX.size:
-        raise damaged()
+        raise damage_error()
     _, version, header_size, payload_size, digest = _PREFIX.unpack_from(data)
     if version != FORMAT_VERSION:
         raise FailedPreconditionError(
@@ -41,22 +42,22 @@ def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
             f"{FORMAT_VERSION}.",
             hint="Upgrade xlaplug, or compile the program again.",
         )
-    middle = _PREFIX.size + header_size
-    text, payload = data[_PREFIX.size : middle], data[middle:]
+    payload_start = _PREFIX.size + header_size
+    text, payload = data[_PREFIX.size : payload_start], data[payload_start:]
     if (len(text), len(payload), _digest(text, payload)) != (header_size, payload_size, digest):
-        raise damaged()
+        raise damage_error()
     try:
         header = parse_json(text.decode())
     except ValueError:
-        raise damaged() from None
+        raise damage_error() from None
     if not isinstance(header, dict):
-        raise damaged()
+        raise damage_error()
     return header, payload
 
 
-def damaged() -> DataLossError:
+def damage_error() -> DataLossError:
     return DataLossError(
-        "The saved executable is damaged or cut short.",
+        "The saved executable is damaged or truncated.",
         hint="Copy it again, or compile the program again.",
     )
 

@@ -1,4 +1,4 @@
-"""What is saved beside a plugin's bytes: who may load them, and how the program is called."""
+"""The header of a saved executable: what can load it, and how the program is called."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -8,13 +8,13 @@ from xlaplug.programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug.programs.compile_options import Flags, Spread, read_flags
 from xlaplug.programs.signature import Signature
 from xlaplug.storage.builds import Build
-from xlaplug.storage.container import damaged
+from xlaplug.storage.container import damage_error
 
 _T = TypeVar("_T")
 
 
 class CompilerIdentity(NamedTuple):
-    """A plugin as far as it decides what its compiler's output can run on."""
+    """The facts about a plugin that decide where its compiled code can run."""
 
     name: str
     api_version: str
@@ -31,7 +31,7 @@ class CompilerIdentity(NamedTuple):
         }
 
     def check_can_load(self, header: Mapping[str, Any]) -> None:
-        """Plugins crash on one another's bytes, and processors on instructions that they lack."""
+        """A plugin crashes on another build's code, and a processor on instructions it lacks."""
         digest = str(header.get("library_sha256"))
         if header.get("library_stamp") != self.build.stamp and digest != self.build.digest():
             plugin, version = (str(header.get(name))[:100] for name in ("plugin", "api_version"))
@@ -39,9 +39,9 @@ class CompilerIdentity(NamedTuple):
                 f"The executable was compiled by the plugin {plugin} (PJRT API {version}, build "
                 f"{digest[:12]}), and this is {self.name} (PJRT API {self.api_version}, build "
                 f"{self.build.digest()[:12]}).",
-                hint="Load it with that very library, or compile the program again.",
+                hint="Load it with the same library, or compile the program again.",
             )
-        features = {_typed(name, str) for name in _typed(header.get("features", []), list)}
+        features = {_expect(name, str) for name in _expect(header.get("features", []), list)}
         if missing := sorted(features - self.features):
             raise FailedPreconditionError(
                 f"The executable may use {', '.join(missing)[:1000]}, which this machine lacks.",
@@ -50,6 +50,8 @@ class CompilerIdentity(NamedTuple):
 
 
 class Manifest(NamedTuple):
+    """What is needed to load and call a program, apart from its code."""
+
     spread: Spread
     flags: Flags
     signature: Signature | None
@@ -60,39 +62,41 @@ class Manifest(NamedTuple):
 
 
 def read_manifest(header: Mapping[str, Any]) -> Manifest:
+    """Validate a header from a file, and raise `DataLossError` if it is malformed."""
     try:
-        replicas, partitions = (_number(header[x], 1, 2**31) for x in ("replicas", "partitions"))
-        spread = Spread(replicas, partitions, _typed(header["shardy"], bool))
-        signature = None if header["signature"] is None else _signature(header["signature"])
+        replicas, partitions = (_check_int(header[x], 1, 2**31) for x in ("replicas", "partitions"))
+        spread = Spread(replicas, partitions, _expect(header["shardy"], bool))
+        signature = None if header["signature"] is None else _read_signature(header["signature"])
         return Manifest(spread, read_flags(header["flags"]), signature)
     except (KeyError, TypeError, ValueError):
-        raise damaged() from None
+        raise damage_error() from None
 
 
-def _signature(stated: Mapping[str, Any]) -> Signature:
+def _read_signature(value: Mapping[str, Any]) -> Signature:
     parameters, results = (
-        tuple(map(_array_type, _typed(stated[name], list))) for name in ("parameters", "results")
+        tuple(map(_read_array_type, _expect(value[name], list)))
+        for name in ("parameters", "results")
     )
-    donated = (_number(x, 0, len(parameters)) for x in _typed(stated["donated"], list))
+    donated = (_check_int(x, 0, len(parameters)) for x in _expect(value["donated"], list))
     return Signature(parameters, results, tuple(donated))
 
 
-def _array_type(stated: object) -> ArrayType | None:
-    if stated is None:
+def _read_array_type(value: object) -> ArrayType | None:
+    if value is None:
         return None
-    name, shape = _typed(stated, list)
+    name, shape = _expect(value, list)
     if name not in BY_XLA_NUMBER.values():
-        raise damaged()
-    return ArrayType(name, tuple(_number(size, 0, 2**63) for size in _typed(shape, list)))
+        raise damage_error()
+    return ArrayType(name, tuple(_check_int(size, 0, 2**63) for size in _expect(shape, list)))
 
 
-def _number(stated: object, least: int, limit: int) -> int:
-    if not least <= (number := _typed(stated, int)) < limit:
-        raise damaged()
+def _check_int(value: object, minimum: int, limit: int) -> int:
+    if not minimum <= (number := _expect(value, int)) < limit:
+        raise damage_error()
     return number
 
 
-def _typed(stated: object, kind: type[_T]) -> _T:
-    if type(stated) is not kind:
-        raise damaged()
-    return stated
+def _expect(value: object, kind: type[_T]) -> _T:
+    if type(value) is not kind:
+        raise damage_error()
+    return value

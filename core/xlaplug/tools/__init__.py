@@ -1,1 +1,1 @@
-"""What `xlaplug info` and `xlaplug run` do. Each loads the plugin in a child process."""
+"""The commands `info`, `run` and `compile`. Each loads the plugin in a child process."""

@@ -1,4 +1,4 @@
-"""Compiles a program file and reports what it would need."""
+"""Implements `xlaplug compile`, which reports the memory and the work that a program needs."""
 
 import os
 import time
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
+from xlaplug.files import checked_path
 from xlaplug.isolation.child import Report
 from xlaplug.options.assignments import parse_assignments
 from xlaplug.options.values import parse
@@ -18,7 +19,7 @@ from xlaplug.runtime import Client, CompiledProgram, Topology, startup
 from xlaplug.tools.request import command_line_layer
 from xlaplug.upstream import Upstream
 
-_TOO_LARGE = "Shard it over more devices, donate arguments, or choose a larger device."
+_TOO_LARGE_HINT = "Shard it over more devices, donate arguments, or choose a larger device."
 
 
 def compile_file(
@@ -31,9 +32,7 @@ def compile_file(
     output: str | None,
 ) -> None:
     request = read_request(Path(program), **settings)
-    if output and os.path.realpath(os.path.expanduser(output)) == os.path.realpath(
-        os.path.expanduser(program)
-    ):
+    if output and os.path.realpath(checked_path(output)) == os.path.realpath(checked_path(program)):
         raise InvalidArgumentError(
             f"{output} is the program itself.", hint="Choose another --output."
         )
@@ -55,7 +54,7 @@ def compile_file(
         compiled = _compile(target, request, settings)
     except ResourceExhaustedError as error:
         report(fits=False)
-        raise error._with_context("The program does not fit. ", hint=_TOO_LARGE) from None
+        raise error._with_context("The program does not fit. ", hint=_TOO_LARGE_HINT) from None
     use = compiled.memory_use()
     fits = use.total <= capacity if use and capacity else None
     report(
@@ -68,27 +67,27 @@ def compile_file(
     )
     if output:
         compiled.save(output)
-        report(file=os.path.abspath(os.path.expanduser(output)))
+        report(file=os.path.abspath(checked_path(output)))
     if fits is False:
-        raise ResourceExhaustedError("The program does not fit.", hint=_TOO_LARGE)
+        raise ResourceExhaustedError("The program does not fit.", hint=_TOO_LARGE_HINT)
 
 
 def _compile(
     target: Client | Topology, request: Request, settings: Mapping[str, Any]
 ) -> CompiledProgram:
-    """Only the plugin knows whether a flag's 1 is a number or true, and it says so in refusing."""
+    """Retry with a flag as a bool if the plugin asks for one. Only it knows the flags' types."""
     flags = dict(request.flags)
     while True:
         try:
             return target.compile(request.code, **{**settings, "flags": flags})
-        except Error as refusal:
-            named = Upstream.OPTION_NOT_A_BOOL.search(refusal._upstream)
-            if not named or not isinstance(text := flags.get(named[1]), str):
+        except Error as error:
+            match = Upstream.OPTION_NOT_A_BOOL.search(error._upstream)
+            if not match or not isinstance(text := flags.get(match[1]), str):
                 raise
             try:
-                flags[named[1]] = bool(parse(text, bool))
+                flags[match[1]] = bool(parse(text, bool))
             except ValueError:
-                raise refusal from None
+                raise error from None
 
 
 def _cost(compiled: CompiledProgram, request: Request) -> dict[str, Any] | None:

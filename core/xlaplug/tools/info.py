@@ -1,4 +1,4 @@
-"""Describes a plugin: its library, options, devices and memories."""
+"""Implements `xlaplug info`, which describes a plugin's library, options and devices."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -41,11 +41,11 @@ _EXTENSION_NAMES = {
 
 
 def describe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
-    """Reports as it goes, so that a plugin without its hardware is still described."""
+    """Report after each step, so that a plugin without its hardware is still partly described."""
     choice = select(plugin)
     report(name=choice.name, origin=str(choice.origin), library=str(choice.library))
     settings = startup.prepare(choice, command_line_layer(options))
-    report(options=_options(choice, settings))
+    report(options=_describe_options(choice, settings))
 
     library = startup.load(choice, settings)
     report(api_version="{}.{}".format(*library.api_version))
@@ -62,11 +62,11 @@ def describe(report: Report, plugin: str | None, options: Sequence[str]) -> None
     report(
         platform_name=_optional(client, "platform_name"),
         platform_version=_optional(client, "platform_version"),
-        devices=[_device(device) for device in client.devices],
+        devices=[_describe_device(device) for device in client.devices],
     )
 
 
-def _options(choice: Choice, settings: Mapping[str, Setting]) -> list[dict[str, Any]]:
+def _describe_options(choice: Choice, settings: Mapping[str, Setting]) -> list[dict[str, Any]]:
     schema = choice.resolver.schema
     rows = []
     for name in dict.fromkeys([*schema, *settings]):
@@ -88,7 +88,7 @@ def _options(choice: Choice, settings: Mapping[str, Setting]) -> list[dict[str, 
     return rows
 
 
-def _device(device: Device) -> dict[str, Any]:
+def _describe_device(device: Device) -> dict[str, Any]:
     fields = ("id", "kind", "process_index", "local_hardware_id", "attributes")
     default = _optional(device, "default_memory")
     return {
@@ -105,6 +105,7 @@ def _device(device: Device) -> dict[str, Any]:
 
 
 def _optional(owner: object, name: str) -> Any:
+    """Return an attribute, or None if the plugin does not implement it."""
     try:
         return getattr(owner, name)
     except UnimplementedError:

@@ -1,4 +1,4 @@
-"""Reads and writes .npy files, a format that has no name for ml_dtypes' types."""
+"""Reads and writes .npy files. That format has no names for the types of ml_dtypes."""
 
 import glob
 import io
@@ -44,21 +44,21 @@ def read_array(path: Path) -> NDArray[Any]:
     return array
 
 
-def restore_dtype(path: str, array: NDArray[Any], wanted: ArrayType | None) -> NDArray[Any]:
-    """numpy.save stores bfloat16 and its kin as raw bytes; the parameter says what they were."""
-    if array.dtype.kind != "V" or array.dtype.names or wanted is None:
+def restore_dtype(path: str, array: NDArray[Any], expected: ArrayType | None) -> NDArray[Any]:
+    """Give raw bytes the parameter's dtype. numpy.save stores types such as bfloat16 that way."""
+    if array.dtype.kind != "V" or array.dtype.names or expected is None:
         return array
-    if not _lacks_npy_name(wanted.dtype) or wanted.dtype.itemsize != array.itemsize:
+    if not _lacks_npy_name(expected.dtype) or expected.dtype.itemsize != array.itemsize:
         raise InvalidArgumentError(
-            f"{path} holds raw {array.itemsize}-byte values, as ml_dtypes' types are saved, but "
-            f"the program takes {wanted}.",
-            hint=f"Save it as {wanted.dtype_name}.",
+            f"{path} holds raw {array.itemsize}-byte values, which is how NumPy saves the types of "
+            f"ml_dtypes, but the program takes {expected}.",
+            hint=f"Save it as {expected.dtype_name}.",
         )
-    return array.view(wanted.dtype)
+    return array.view(expected.dtype)
 
 
 def warn_of_glob_order(paths: Sequence[str]) -> None:
-    """A shell puts x_10.npy before x_2.npy, and arrays of one shape would be swapped unnoticed."""
+    """A shell sorts x_10.npy before x_2.npy, which would silently swap arrays of one shape."""
     numbered = [re.fullmatch(r"(.*?)(\d{1,9})\.npy", path) for path in paths]
     for this, following in pairwise(numbered):
         if not (this and following and this[1] == following[1]):
@@ -75,12 +75,13 @@ def warn_of_glob_order(paths: Sequence[str]) -> None:
 def check_target(target: Path) -> None:
     if target.suffix == ".npz":
         raise InvalidArgumentError(
-            f"{target} would be an archive.", hint="Name a folder or an .npy file."
+            f"Cannot write {target}, because .npz archives are not supported.",
+            hint="Name a folder or an .npy file.",
         )
 
 
 def output_paths(target: Path, count: int) -> list[Path]:
-    """`target` is a folder or an .npy file. Numbers are padded, so that the names sort in order."""
+    """Name the result files in a folder or after an .npy file, with numbers that sort in order."""
     if target.suffix != ".npy" or os.path.isdir(target):
         target /= "output.npy"
     elif count == 1:
@@ -94,7 +95,7 @@ def output_paths(target: Path, count: int) -> list[Path]:
 
 
 def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:
-    """No earlier file is replaced until every new one is whole."""
+    """Write all the files, and replace no existing file until all new ones are complete."""
     try:
         with files.replacing([paths[0].parent]) as replacement:
             for path, array in zip(paths, arrays, strict=True):
@@ -104,9 +105,9 @@ def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:
                     writer = SimpleNamespace(write=file.write)
                     np.save(writer, array.view(f"V{array.itemsize}") if raw else array)
     except OSError as failure:
-        why = files.why_not_written(failure, "choose another place with --output")
         raise FailedPreconditionError(
-            f"Cannot write the results to {paths[0].parent}: {why}"
+            f"Cannot write the results to {paths[0].parent}: {failure.strerror or failure}.",
+            hint=files.write_hint(failure, "choose another place with --output"),
         ) from None
 
 

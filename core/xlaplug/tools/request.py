@@ -1,4 +1,4 @@
-"""What every command that loads a plugin is asked."""
+"""The arguments that all commands that load a plugin have in common."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from xlaplug.options.source import COMMAND_LINE
 
 @dataclass(frozen=True)
 class Request:
+    """A command's plugin, its `-o` options, and the settings of its child process."""
+
     plugin: str | None = None
     options: Sequence[str] = ()
     timeout: float | None = None
@@ -37,4 +39,5 @@ class Request:
 
 
 def command_line_layer(options: Sequence[str]) -> Layer:
+    """Parse `-o NAME=VALUE` arguments into a layer of options."""
     return layer_of(assignments.parse_assignments(options), COMMAND_LINE)

@@ -1,4 +1,4 @@
-"""Runs a program file, or a saved executable, on .npy files."""
+"""Implements `xlaplug run`, which runs a program or a saved executable on .npy files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ def run_files(
     output: str | None,
     as_json: bool,
 ) -> None:
-    # The files first: a mistyped name should not cost a plugin's start-up.
+    # Read the files first, so that a mistyped name is reported before the plugin's slow start.
     data = read_file(program)
     code = None if container.is_container(data) else read_program(data)
     arrays = [npy_files.read_array(absolute_path(path)) for path in inputs]
