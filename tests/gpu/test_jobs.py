@@ -162,7 +162,7 @@ def test_what_a_rank_does_alone_stays_on_its_gpu(job, simulated_driver):
     for rank, process in enumerate(job.ranks_on_one_host(2, "import xlaplug.spmd", START, code)):
         put, device, devices, mesh, too_many = process.succeeds().splitlines()
         assert all(f"belongs to process {1 - rank}" in x for x in (put, device, mesh))
-        assert "none of those is this process's" in devices
+        assert "none of them is in this process" in devices
         assert re.search("needs 3 device.* 2", too_many)
         launches = simulated_driver.calls(*LAUNCHES)
         assert [x["gpu"] for x in launches if x["pid"] == process.popen.pid] == [rank] * 2

@@ -181,7 +181,7 @@ def test_handlers_that_are_refused(cpu, fake, handlers):
     for wrong in (library.not_a_function, 0, len, None):
         with pytest.raises(errors.InvalidArgumentError, match="not a native function"):
             cpu.register_ffi_handler("wrong", wrong)
-    with pytest.raises(errors.InvalidArgumentError, match="cannot name"):
+    with pytest.raises(errors.InvalidArgumentError, match="not a valid name"):
         cpu.register_ffi_handler('a"b', library.AddOne)
     with pytest.raises(errors.UnimplementedError, match="extension is absent"):
         xlaplug.create_client(fake).register_ffi_handler("add_one", library.AddOne)

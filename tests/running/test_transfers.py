@@ -106,7 +106,7 @@ def test_copies_between_devices_and_memories(cpu):
             assert cpu.put(copy, memory, copy=False) is copy
             np.testing.assert_array_equal(cpu.put(copy, cpu.devices[1]), X)
     assert address(cpu.put(x)) != address(x)
-    with pytest.raises(errors.SharingError, match="somewhere else"):
+    with pytest.raises(errors.SharingError, match="another device or in another memory"):
         cpu.put(x, cpu.devices[1], copy=False)
 
     other = xlaplug.create_client("cpu")
@@ -122,7 +122,7 @@ def test_a_device_stands_for_its_default_memory(cpu):
         moved = cpu.put(pinned, device, copy=copy)
         assert moved.memory == device.default_memory
         np.testing.assert_array_equal(moved, X)
-    with pytest.raises(errors.SharingError, match="somewhere else"):
+    with pytest.raises(errors.SharingError, match="another device or in another memory"):
         cpu.put(pinned, device, copy=False)
     assert cpu.from_dlpack(pinned, copy=False) is pinned
     assert cpu.from_dlpack(pinned, copy=True).memory == pinned.memory

@@ -1,4 +1,4 @@
-"""`await buffer`, on asyncio. One descriptor serves all that a loop waits for, and no thread."""
+"""Implements `await buffer` for asyncio, with one file descriptor per loop and no thread."""
 
 import asyncio
 import itertools
@@ -10,11 +10,11 @@ from xlaplug import _native
 from xlaplug._native import Buffer
 from xlaplug.errors import FailedPreconditionError
 
-_POLLING_INTERVAL = 0.001
+_POLL_SECONDS = 0.001
 
 
-class _Waits:
-    """One loop's. It listens only while something is awaited."""
+class _Waiters:
+    """The pending awaits of one event loop, which watches the descriptor only while any exist."""
 
     def __init__(self) -> None:
         self._bell = _native.Doorbell()
@@ -25,10 +25,10 @@ class _Waits:
         ticket = next(self._tickets)
         if not self._bell.ring_when_ready(buffer, ticket):
             while not buffer.is_ready():
-                await asyncio.sleep(_POLLING_INTERVAL)
+                await asyncio.sleep(_POLL_SECONDS)
             return
         if not self._pending:
-            loop.add_reader(self._bell.fileno(), self._answer)
+            loop.add_reader(self._bell.fileno(), self._wake_ready)
         self._pending[ticket] = loop.create_future()
         try:
             await self._pending[ticket]
@@ -37,17 +37,17 @@ class _Waits:
             if not self._pending:
                 loop.remove_reader(self._bell.fileno())
 
-    def _answer(self) -> None:
+    def _wake_ready(self) -> None:
         for future in map(self._pending.get, self._bell.answer()):
             if future and not future.done():
                 future.set_result(None)
 
 
-_waits: WeakKeyDictionary[asyncio.AbstractEventLoop, _Waits] = WeakKeyDictionary()
+_waiters: WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiters] = WeakKeyDictionary()
 
 
 def until_ready(buffer: Buffer) -> Generator[Any, None, Buffer]:
-    """`Buffer.__await__`."""
+    """Implement `Buffer.__await__`."""
     if not buffer.is_ready():
         try:
             loop = asyncio.get_running_loop()
@@ -56,7 +56,7 @@ def until_ready(buffer: Buffer) -> Generator[Any, None, Buffer]:
                 "A buffer can be awaited only under asyncio.",
                 hint="Call block_until_ready in a thread.",
             ) from None
-        if loop not in _waits:
-            _waits[loop] = _Waits()
-        yield from _waits[loop].wait_for(buffer, loop).__await__()
+        if loop not in _waiters:
+            _waiters[loop] = _Waiters()
+        yield from _waiters[loop].wait_for(buffer, loop).__await__()
     return buffer.block_until_ready()

@@ -1,3 +1,5 @@
+"""The public `Client`, which transfers arrays and compiles and loads programs."""
+
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -27,7 +29,11 @@ from xlaplug.storage.manifest import read_manifest
 
 
 class Client:
-    """A PJRT client, from `create_client`. It lives until it and all that it made are dropped."""
+    """A PJRT client, which `create_client` returns. Threads may share it.
+
+    The client lives until it and all its devices, buffers and executables are dropped. When the
+    plugin fails, a method raises the class in `xlaplug.errors` for the plugin's status.
+    """
 
     def __init__(
         self, compiler: Compiler, native: _native.Client, check_ranks: Callable[[], None]
@@ -35,32 +41,36 @@ class Client:
         self._compiler = compiler
         self._native = native
         self._device_set = DeviceSet(native.devices(), native.all_devices)
-        # By identity, since hashing a device would take a tenth of a small transfer's time.
-        self._targets = {id(device): device for device in self._device_set.devices}
-        self._targets[id(None)] = self._device_set.devices[0]
+        # The key is the identity, because hashing a device would slow a small transfer by a tenth.
+        self._device_by_identity = {id(device): device for device in self._device_set.devices}
+        self._device_by_identity[id(None)] = self._device_set.devices[0]
         self._check_ranks = check_ranks
         self._limiter = CollectiveLimiter(compiler.choice, native)
         self._loader = ProgramLoader(compiler, native, self._device_set, check_ranks)
 
     @property
     def plugin(self) -> DevicePlugin:
+        """The `DevicePlugin` that this client was created from."""
         return self._compiler.choice.plugin
 
     @property
     def platform_name(self) -> str:
+        """The name that the plugin gives its platform, such as "cpu" or "cuda"."""
         return self._native.platform_name()
 
     @property
     def platform_version(self) -> str:
+        """The version of the platform, in the plugin's own format."""
         return self._native.platform_version()
 
     @property
     def process_index(self) -> int:
+        """The index of this process in the job, or 0 outside a job."""
         return self._native.process_index()
 
     @property
     def api_version(self) -> tuple[int, int]:
-        """The version of the PJRT C API that the plugin implements."""
+        """The major and minor version of the PJRT C API that the plugin implements."""
         return self._compiler.library.api_version
 
     @property
@@ -75,7 +85,7 @@ class Client:
 
     @property
     def all_devices(self) -> list[Device]:
-        """The devices of every process in the job, by `id`, which need not follow the ranks."""
+        """The devices of all processes, sorted by `id`. That may differ from the rank order."""
         return list(self._device_set.all_devices)
 
     @property
@@ -85,27 +95,51 @@ class Client:
 
     @property
     def create_option_sources(self) -> dict[str, str]:
-        """Where each of `create_options` came from."""
+        """For each name in `create_options`, a description of where its value came from."""
         return {name: str(setting.source) for name, setting in self._compiler.settings.items()}
 
     def put(
         self, array: ArrayLike, device: Device | Memory | None = None, *, copy: bool | None = True
     ) -> Buffer:
-        """Copy an array or a buffer to a device, by default the first, or to a memory space.
+        """Transfer an array or a buffer to a device, and return the resulting buffer.
 
-        The array may be changed afterwards. With `copy=False` the buffer uses the array's own
-        memory, and with `copy=None` it does where it can; then leave the array unchanged.
+        Args:
+            array: A buffer, or anything that NumPy can convert to a numeric array.
+            device: A device or a memory space of this client. The default is the first device.
+            copy: True copies the data, so the array may be changed afterwards. False shares the
+                array's memory, and None shares it if possible. Do not change a shared array.
+
+        Raises:
+            InvalidArgumentError: The value is not numeric, or the device is not this client's.
+            SharingError: `copy` is False, but the memory cannot be shared.
+            ResourceExhaustedError: The array does not fit in memory.
         """
-        if type(array) is np.ndarray and copy and (target := self._targets.get(id(device))):
+        if (
+            type(array) is np.ndarray
+            and copy
+            and (target := self._device_by_identity.get(id(device)))
+        ):
             return _native.put(array, target, None)
         return transfers.put(array, self._device_set, device, copy)
 
     def from_dlpack(
         self, array: object, device: Device | None = None, *, copy: bool | None = None
     ) -> Buffer:
-        """Take another library's array, without a copy where possible. `copy` is as for `put`."""
+        """Return a buffer for another library's array, without a copy if possible.
+
+        Args:
+            array: Any object with `__dlpack__`, such as a PyTorch tensor or a JAX array.
+            device: The target device. The default is the array's own device, or the first device
+                for an array in host memory.
+            copy: As for `put`.
+
+        Raises:
+            InvalidArgumentError: The object does not support DLPack.
+            SharingError: The array cannot be exported, is on a device that this client does not
+                have, or needs a copy although `copy` is False.
+        """
         device_type = self._compiler.choice.driver.dlpack_device_type
-        return dlpack.consume(array, self._device_set, device_type, device, copy)
+        return dlpack.import_array(array, self._device_set, device_type, device, copy)
 
     def compile(
         self,
@@ -119,18 +153,29 @@ class Client:
         flags: Flags | None = None,
         cache: CacheSpec = None,
     ) -> Executable:
-        """Compile StableHLO or HLO: text, bytes, or the path of either.
+        """Compile a program, and return an executable.
 
-        With `device`, the program runs there only. Without, it runs where its buffers are.
-        `replicas` and `partitions` are by default the program's own, and run on `devices`, which
-        may be other processes' too, or on the first ones. `donate` numbers parameters whose memory
-        the results may take. `flags` overrides XLA flags. `cache` is a folder, a CompileCache,
-        True or False.
+        Args:
+            program: StableHLO or HLO, as text, as bytes, or as the path of a file.
+            device: The only device to run on. By default, a program runs where its buffers are.
+            devices: The devices for a program with several replicas or partitions, ordered by
+                replica. They may include other processes' devices. The default is the first ones.
+            replicas: The number of copies of the program. By default, the program states it.
+            partitions: The number of devices for each copy. By default, the program states it.
+            donate: The indices of the parameters whose memory may be reused for the results.
+            flags: XLA flags for this compile. They override `XLA_FLAGS`.
+            cache: A folder, a `CompileCache`, True for the default folder, or False for no cache.
+                By default, the cache is used if `XLAPLUG_CACHE_DIR` is set.
+
+        Raises:
+            InvalidArgumentError: An argument is invalid, or the program is malformed.
+            NotFoundError: The file cannot be read.
+            UnimplementedError: The program uses a feature that is not supported.
         """
         requested = self._device_set.select(device, devices, allow_remote=True)
         request = read_request(program, replicas, partitions, donate, flags)
         load_on = partial(self._loader.compile, request, cache_for(cache))
-        return self._executable(load_on, requested)
+        return self._make_executable(load_on, requested)
 
     def load(
         self,
@@ -139,31 +184,54 @@ class Client:
         device: Device | None = None,
         devices: Iterable[Device] | None = None,
     ) -> Executable:
-        """Load what `save` or `serialize` gave. It is machine code: trust it as you would a .so."""
+        """Load a saved program without compiling it, and return an executable.
+
+        A saved program is machine code, so load it only if you would trust a library from the
+        same source.
+
+        Args:
+            saved: The path of a file from `CompiledProgram.save`, or the bytes from `serialize`.
+            device: As for `compile`.
+            devices: As for `compile`.
+
+        Raises:
+            InvalidArgumentError: The data is not a saved executable, or the devices are invalid.
+            NotFoundError: The file cannot be read.
+            DataLossError: The data is damaged.
+            FailedPreconditionError: It needs another build of the plugin, or another processor.
+        """
         requested = self._device_set.select(device, devices, allow_remote=True)
         if isinstance(saved, str | os.PathLike):
             saved = read_file(saved)
         elif not isinstance(saved, bytes | bytearray | memoryview):
             raise InvalidArgumentError(
-                f"A {type(saved).__name__} is no saved executable.", hint="Pass a path or bytes."
+                f"Expected a saved executable, got {type(saved).__name__}.",
+                hint="Pass a path or bytes.",
             )
         header, payload = container.unpack(bytes(saved))
         manifest = read_manifest(header)
         self._compiler.identity.check_can_load(header)
         load_on = partial(self._loader.load, manifest, payload)
-        return self._executable(load_on, requested)
+        return self._make_executable(load_on, requested)
 
     def register_ffi_handler(self, name: str, handler: object) -> None:
-        """Let programs call a native XLA FFI handler as the custom call `name`.
+        """Register a native XLA FFI handler for all clients of this plugin, permanently.
 
-        `handler` is a ctypes function, a PyCapsule or an address. It holds for every client of
-        this plugin until the process ends.
+        Args:
+            name: The name of the custom call by which programs use the handler.
+            handler: A ctypes function, a PyCapsule or an address.
+
+        Raises:
+            InvalidArgumentError: The name is invalid, or the handler is not a native function.
+            AlreadyExistsError: The plugin has a different handler with this name.
+            FailedPreconditionError: The plugin does not support the handler's FFI version.
+            UnimplementedError: The plugin has no FFI extension.
         """
         compile_text = partial(self.compile, cache=False)
         state = state_of(self._compiler.choice.library)
         custom_calls.register(state, self._native, compile_text, name, handler)
 
-    def _executable(
+    def _make_executable(
         self, load_on: Callable[[tuple[Device, ...]], Loaded], requested: tuple[Device, ...]
     ) -> Executable:
         loaded = load_on(requested)

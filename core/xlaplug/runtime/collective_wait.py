@@ -1,4 +1,4 @@
-"""Devices that wait for each other, where one that fails or lags would strand the rest."""
+"""Waits for programs with collectives, where one failed or slow device blocks the others."""
 
 import itertools
 import math
@@ -19,26 +19,31 @@ from xlaplug.plugins.choice import Choice
 PerDevice: TypeAlias = tuple[tuple[Buffer, ...], ...]
 
 COLLECTIVE = re.compile(r"\b(all-(reduce|gather|to-all)|reduce-scatter|collective-\w+)(-start)?\(")
-_LOOK_AROUND_SECONDS = 0.5
+_ERROR_POLL_SECONDS = 0.5
 
 
 def wait_for_all(buffers: Sequence[Buffer], timeout: float | None = None) -> None:
-    """Raises any one's error, since those before it may be waiting for it for ever."""
+    """Wait for all buffers, and raise the error of any buffer as soon as it fails.
+
+    Waiting in order is not enough, because an earlier device may wait forever for the failed one.
+    """
     if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
-        raise InvalidArgumentError(f"timeout is {timeout!r}.", hint="Give seconds from 0, or None.")
-    end = time.monotonic() + (math.inf if timeout is None else timeout)
+        raise InvalidArgumentError(
+            f"timeout is {timeout!r}.", hint="Give a non-negative number of seconds, or None."
+        )
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     for buffer in buffers:
-        while not _ends_within(buffer, min(end - time.monotonic(), _LOOK_AROUND_SECONDS)):
+        while not _is_ready_within(buffer, min(deadline - time.monotonic(), _ERROR_POLL_SECONDS)):
             for other in filter(Buffer.is_ready, buffers):
                 other.block_until_ready()
-            if time.monotonic() >= end:
+            if time.monotonic() >= deadline:
                 raise DeadlineExceededError(
                     f"Device {buffer.device.id} was not ready within {timeout:g} s.",
                     hint="The work continues. Wait again, or give a longer timeout.",
                 )
 
 
-def _ends_within(buffer: Buffer, seconds: float) -> bool:
+def _is_ready_within(buffer: Buffer, seconds: float) -> bool:
     try:
         buffer.block_until_ready(max(seconds, 0))
     except DeadlineExceededError:
@@ -49,7 +54,7 @@ def _ends_within(buffer: Buffer, seconds: float) -> bool:
 
 
 class CollectiveLimiter:
-    """Runs one client's programs with collectives as `DevicePlugin.collective_limits` asks."""
+    """Applies `DevicePlugin.collective_limits` to one client's programs with collectives."""
 
     def __init__(self, choice: Choice, client: Client) -> None:
         self._choice = choice
@@ -73,7 +78,8 @@ class CollectiveLimiter:
     def run(self, call: Callable[..., PerDevice], arguments: Sequence[object]) -> PerDevice:
         # A device whose argument failed would skip the program, and the others would wait forever.
         columns = (column for column in arguments if isinstance(column, list | tuple))
-        wait_for_all([x for xs in columns for x in xs if type(x) is Buffer and not x.is_deleted()])
+        buffers = (x for column in columns for x in column if type(x) is Buffer)
+        wait_for_all([buffer for buffer in buffers if not buffer.is_deleted()])
         results = call(*arguments)
         if self.limit and next(self._launches) % self.limit == 0 and results:
             with suppress(Error):  # The caller gets the error when it waits for the result.

@@ -1,4 +1,4 @@
-"""Registers XLA FFI handlers. A plugin turns one down in silence, so a compile checks each."""
+"""Registers XLA FFI handlers. A plugin rejects one silently, so each is tested by a compile."""
 
 import ctypes
 import re
@@ -15,7 +15,7 @@ from xlaplug.errors import (
 )
 from xlaplug.runtime.library_state import LibraryState
 
-_CALLER = """\
+_TEST_PROGRAM = """\
 func.func @main() -> tensor<f32> {
   %0 = stablehlo.custom_call @"NAME"() {api_version = 4 : i32, backend_config = {},
       has_side_effect = true} : () -> tensor<f32>
@@ -34,23 +34,24 @@ def register(
 ) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:$/@-]*", name, re.ASCII):
         raise InvalidArgumentError(
-            f"{name!r} cannot name a custom call.", hint="Use letters, digits and underscores."
+            f"{name!r} is not a valid name for a custom call.",
+            hint="Use letters, digits and underscores.",
         )
     address = _address_of(handler)
 
-    def refusal() -> Error | None:
+    def compile_error() -> Error | None:
         try:
-            compile_text(_CALLER.replace("NAME", name))
+            compile_text(_TEST_PROGRAM.replace("NAME", name))
         except Error as error:
             return error
         return None
 
     with _lock:
         client.check_takes_ffi_handlers()
-        known = library.ffi_handlers.get(name)
-        if known and known[0] == address:
+        registered = library.ffi_handlers.get(name)
+        if registered and registered[0] == address:
             return
-        if known or refusal() is None:
+        if registered or compile_error() is None:
             raise AlreadyExistsError(
                 f"The plugin has another handler named {name}, and cannot replace it.",
                 hint="Choose another name.",
@@ -58,16 +59,16 @@ def register(
         try:
             client.register_ffi_handler(name, address)
         except Error as error:
-            raise _turned_down(name, client.ffi_versions(address), error) from None
-        if error_after := refusal():
-            raise _turned_down(name, client.ffi_versions(address), error_after)
+            raise _rejection_error(name, client.ffi_versions(address), error) from None
+        if error_after := compile_error():
+            raise _rejection_error(name, client.ffi_versions(address), error_after)
         library.ffi_handlers[name] = address, handler
 
 
 def executable_ranges() -> list[range]:
-    """The addresses in this process that may be executed."""
-    spans = re.findall(rb"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
-    return [range(int(start, 16), int(end, 16)) for start, end in spans]
+    """Return the address ranges of this process that hold executable code."""
+    ranges = re.findall(rb"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
+    return [range(int(start, 16), int(end, 16)) for start, end in ranges]
 
 
 def _address_of(handler: object) -> int:
@@ -87,15 +88,15 @@ def _address_of(handler: object) -> int:
     return address
 
 
-def _turned_down(
+def _rejection_error(
     name: str, versions: tuple[tuple[int, int] | None, tuple[int, int] | None], error: Error
 ) -> Error:
-    handler, plugin = ("{}.{}".format(*version) if version else "unstated" for version in versions)
+    handler, plugin = ("{}.{}".format(*version) if version else "unknown" for version in versions)
     if handler == plugin:
         return error._with_context(f"The plugin did not accept the handler {name}. ")
     return FailedPreconditionError(
         f"The plugin did not accept the handler {name}: it was built for XLA FFI version "
         f"{handler}, and the plugin's is {plugin}.",
-        hint="Build it with the FFI headers of a jaxlib as old as the plugin, or use a plugin as "
-        "new as the handler.",
+        hint="Build the handler with the FFI headers of a jaxlib that is as old as the plugin, or "
+        "use a plugin that is as new as the handler.",
     )

@@ -1,4 +1,4 @@
-"""The DLPack protocol, by which arrays pass between libraries without a copy."""
+"""Implements DLPack, the protocol by which libraries share arrays without a copy."""
 
 from typing import Any
 
@@ -11,10 +11,10 @@ from xlaplug.runtime import transfers
 from xlaplug.runtime.device_set import DeviceSet
 
 _CPU = 1
-# The CPU's, and host memory that a GPU driver has pinned.
+# DLPack's device types for ordinary host memory, and for host memory that CUDA or ROCm has pinned.
 _HOST_MEMORY = (_CPU, 3, 11)
-# On CUDA and ROCm, XLA makes a view at any address, but its programs refuse one that is not a
-# multiple of this.
+# On CUDA (2) and ROCm (10), XLA creates a view at any address, but its programs refuse an address
+# that is not a multiple of this.
 _DEVICE_ALIGNMENT = {2: 16, 10: 16}
 
 
@@ -26,7 +26,7 @@ def export(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> object:
-    """`Buffer.__dlpack__`. The host waits for the value, so the consumer's stream need not."""
+    """Implement `Buffer.__dlpack__`. It waits for the value, so `stream` can be ignored."""
     if dl_device and dl_device[0] == _CPU and copy is not False and not _is_on_host(buffer):
         return np.asarray(buffer).__dlpack__(max_version=max_version)
     if dl_device is not None and tuple(dl_device) != buffer.__dlpack_device__():
@@ -41,13 +41,14 @@ def export(
     return _native.export_dlpack(buffer, bool(max_version and max_version[0] >= 1), bool(copy))
 
 
-def consume(
+def import_array(
     array: Any,
     device_set: DeviceSet,
     device_type: int | None,
     device: Device | None,
     copy: bool | None,
 ) -> Buffer:
+    """Implement `Client.from_dlpack`."""
     if isinstance(array, Buffer) and array.device in device_set:
         return transfers.put(array, device_set, device or transfers.location_of(array), copy)
     if not hasattr(array, "__dlpack__"):
@@ -56,38 +57,38 @@ def consume(
             hint="Pass the array itself, or use client.put.",
         )
     if isinstance(array, np.ndarray):
-        # NumPy will not export the types of ml_dtypes.
+        # NumPy cannot export the types of ml_dtypes.
         return transfers.put(array, device_set, device, copy)
     if hasattr(array, "is_neg") and array.is_neg():
-        # PyTorch would lend the memory without the sign that it has yet to apply.
+        # PyTorch would export the memory without applying the negation.
         raise SharingError("The tensor is negated lazily.", hint="Pass tensor.resolve_neg().")
     kind, number = array.__dlpack_device__()
     if kind in _HOST_MEMORY:
-        return transfers.put(
-            _native.import_host_dlpack(_capsule(array, None)), device_set, device, copy
-        )
+        host_array = _native.import_host_dlpack(_export_capsule(array, None))
+        return transfers.put(host_array, device_set, device, copy)
 
-    homes = (x for x in device_set.devices if kind == device_type and x.local_hardware_id == number)
-    home = next(homes, None)
-    if home is None:
+    candidates = device_set.devices if kind == device_type else ()
+    source = next((x for x in candidates if x.local_hardware_id == number), None)
+    if source is None:
         raise SharingError(
-            f"The array is on DLPack device ({int(kind)}, {number}), which is not one of this "
-            "client's.",
+            f"The array is on DLPack device ({int(kind)}, {number}), which does not belong to this "
+            "client.",
             hint="Move it to the host first.",
         )
-    stream = _native.external_stream(home)
-    view, address = _native.import_device_dlpack(_capsule(array, stream), home, stream or 0)
+    stream = _native.external_stream(source)
+    capsule = _export_capsule(array, stream)
+    view, address = _native.import_device_dlpack(capsule, source, stream or 0)
     alignment = _DEVICE_ALIGNMENT.get(kind, 1)
     if view.size and address % alignment:
         if copy is False:
             raise SharingError(
                 f"The array does not start at a multiple of {alignment} bytes, as programs on this "
                 "device require.",
-                hint="Clone it first, or leave copy=False out.",
+                hint="Clone it first, or omit copy=False.",
             )
         copy = True
-    buffer = transfers.put(view, device_set, device or home, copy)
-    # The caller may change the array as soon as it has a copy.
+    buffer = transfers.put(view, device_set, device or source, copy)
+    # A copy must finish now, because the caller may then change the array.
     return view if buffer is view else buffer.block_until_ready()
 
 
@@ -98,13 +99,16 @@ def _is_on_host(buffer: Buffer) -> bool:
         return False
 
 
-def _capsule(array: Any, stream: int | None) -> object:
+def _export_capsule(array: Any, stream: int | None) -> object:
     try:
         try:
             return array.__dlpack__(stream=stream, max_version=(1, 1))
         except TypeError:
-            return array.__dlpack__(stream=stream)  # a library from before DLPack 1
+            return array.__dlpack__(stream=stream)  # The library is older than DLPack 1.
     except Error:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError) as failure:
-        raise SharingError(f"The array's library cannot export it: {failure}") from failure
+        raise SharingError(
+            f"The array's library cannot export it: {failure}",
+            hint="Pass a NumPy array to client.put instead.",
+        ) from failure

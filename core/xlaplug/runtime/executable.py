@@ -1,3 +1,5 @@
+"""A program that is loaded on devices and can be called."""
+
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -16,20 +18,24 @@ from xlaplug.storage.manifest import Manifest
 
 
 class Loaded(NamedTuple):
+    """The plugin's loaded executable, and what xlaplug knows about it."""
+
     native: _native.LoadedExecutable
     manifest: Manifest
     from_cache: bool = False
-    # The bytes that it was loaded from. A plugin may omit the code if it serializes them again.
+    # The bytes that it was loaded from. If a plugin serializes it again, the code may be missing.
     payload: bytes | None = None
-    # The devices of all processes, replica by replica, if some are not this process's.
+    # If the program spans processes, these are its devices in all of them, ordered by replica.
     global_devices: tuple[_native.Device, ...] = ()
 
 
 class Executable(_native.Callable, CompiledProgram):
-    """A program that is ready to run, from `Client.compile` or `Client.load`.
+    """A program that is ready to run, which `Client.compile` and `Client.load` return.
 
-    Call it with one buffer or array for each parameter. It returns a tuple of buffers, which may
-    be before the device has finished.
+    Call it with one buffer, array or Python number for each parameter. The call returns a tuple of
+    buffers, often before the device has finished. An error during the run is raised when you wait
+    for a result. The call itself raises `InvalidArgumentError` if the arguments do not match the
+    parameters, and `FailedPreconditionError` if a buffer was deleted or donated.
     """
 
     def __init__(
@@ -48,22 +54,26 @@ class Executable(_native.Callable, CompiledProgram):
 
     @property
     def devices(self) -> list[_native.Device]:
-        """This process's devices that run it, replica by replica."""
+        """The devices of this process that run the program, ordered by replica."""
         return self._loaded.native.devices()
 
     @property
     def assignment(self) -> dict[_native.Device, tuple[int, int]]:
-        """The replica and the partition of each device that runs it, other processes' included."""
+        """The replica and partition of each device that runs the program, in any process."""
         devices = self._loaded.global_devices or self.devices
         return {device: divmod(index, self.partitions) for index, device in enumerate(devices)}
 
     @property
     def from_cache(self) -> bool:
-        """Whether the compile cache had it."""
+        """Whether the program was loaded from the compile cache."""
         return self._loaded.from_cache
 
     def run_per_device(self, *arguments: Sequence[object]) -> PerDevice:
-        """Run on all of `devices`. Each argument and each result holds one array per device."""
+        """Run the program on all of `devices`, and return a tuple of buffers for each result.
+
+        Each argument is a list with one buffer or array for each device, in the order of `devices`.
+        The results have the same order. This raises the same errors as a plain call.
+        """
         if self._needs_limiter:
             return self._limiter.run(super().run_per_device, arguments)
         return super().run_per_device(*arguments)
@@ -85,20 +95,24 @@ class Executable(_native.Callable, CompiledProgram):
         return types[index] if index < len(types) else None
 
     def _to_array(self, index: int, value: object) -> NDArray[Any]:
-        """Called from C++ for an argument that is neither a buffer nor a plain array."""
+        """Convert an argument that is not a buffer or a plain array. The C++ code calls this."""
         return as_argument(value, self._parameter_type(index), f"Argument {index}")
 
     def _on_device(self, device: _native.Device) -> _native.LoadedExecutable:
-        """Called from C++ when the buffers are on another device than was compiled for."""
+        """Load the program on the device that has the arguments. The C++ code calls this."""
         if self._load_on is None:
-            return self._loaded.native  # which refuses them, naming both devices
+            # This executable refuses the arguments with an error that names both devices.
+            return self._loaded.native
         if device not in self._other_devices:
             self._other_devices[device] = self._load_on((device,)).native
         return self._other_devices[device]
 
 
 class SpanningExecutable(Executable):
-    """Runs on other processes' devices too. A collective would wait for ever for a failed one."""
+    """An executable that also runs on the devices of other processes.
+
+    Each call first checks the other ranks, because a collective waits forever for a failed rank.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,7 @@
-"""XLA exits the process on a bad flag, and only the library knows its flags, so a child asks it."""
+"""Tries XLA's flags in a child process before this process uses them.
+
+XLA exits the process on a bad flag, and only the library knows which flags are valid.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -23,16 +26,17 @@ if TYPE_CHECKING:
     from xlaplug.isolation.child import Report
     from xlaplug.isolation.parent import Outcome
 
-_TIME_LIMIT = 60
-# The trial is no part of a program that is being traced.
-_UNOBSERVED = {"_XLAPLUG_TRACE_FOLDER": "", "XLAPLUG_LAYER_VALIDATE": ""}
+_TIMEOUT_SECONDS = 60
+# These variables keep the trial out of the trace and the validation of the user's program.
+_NO_TRACING = {"_XLAPLUG_TRACE_FOLDER": "", "XLAPLUG_LAYER_VALIDATE": ""}
 
 
 def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
+    """Raise `InvalidArgumentError` if the flag variables would make the library exit."""
     state = state_of(choice.library)
     variables = dict.fromkeys(name for guard in choice.guards for name in guard.flag_variables)
     for name in variables:
-        # As from XLA_FLAGS="$A $B" with both empty. XLA would take the blank for a file's name.
+        # XLA_FLAGS="$A $B" gives a space if both are empty, and XLA would read it as a file name.
         if os.environ.get(name, "").isspace():
             del os.environ[name]
     flags = tuple((name, os.environ[name]) for name in variables if getenv(name))
@@ -46,7 +50,7 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
 
     from xlaplug.isolation.parent import fatal_lines, run_isolated
 
-    topology = next((g.probe_topology for g in reversed(choice.guards) if g.probe_topology), None)
+    topology = next((x.probe_topology for x in reversed(choice.guards) if x.probe_topology), None)
 
     def attempt(without: Iterable[str]) -> "Outcome":
         arguments = {
@@ -58,33 +62,33 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
         return run_isolated(
             f"{__name__}:_make_library_read_flags",
             arguments,
-            timeout=_TIME_LIMIT,
-            variables=_UNOBSERVED,
+            timeout=_TIMEOUT_SECONDS,
+            variables=_NO_TRACING,
         )
 
     logger.debug("Trying %s in a child process.", " and ".join(name for name, _ in flags))
     try:
         outcome = attempt(without=())
-        complaint = " ".join(fatal_lines(outcome.log))
-        # Any other failure is not the flags' doing, and will be met and reported in this process.
-        blamed = outcome.died and (
-            Upstream.BAD_FLAG.search(complaint) or not attempt(variables).died
+        message = " ".join(fatal_lines(outcome.log))
+        # A failure with another cause will happen again in this process, and is reported then.
+        flags_at_fault = outcome.died and (
+            Upstream.BAD_FLAG.search(message) or not attempt(variables).died
         )
     except UnavailableError:
         return
-    if blamed:
-        stated = " and ".join(f"{name}={value!r}" for name, value in flags)
+    if flags_at_fault:
+        given = " and ".join(f"{name}={value!r}" for name, value in flags)
         raise InvalidArgumentError(
-            f"{stated} would make this plugin exit the process: {complaint or 'no reason given'}",
-            hint="Correct or remove that flag; each plugin and release has its own set.",
+            f"{given} would make this plugin exit the process: {message or 'no reason given'}",
+            hint="Correct or remove that flag. Each plugin and each release has its own flags.",
             variable=flags[0][0],
-        )._quoting(complaint)
+        )._quoting(message)
     if outcome.report.get("compiling"):
         state.accepted_flags.add(flags)
 
 
 def flags_in_force(choice: Choice) -> list[tuple[str, str, bytes]]:
-    """Every setting that the library may have read, with the contents of a file that it names."""
+    """Return every flag setting that the library may have read, and any file that it names."""
     seen = (pair for flags in state_of(choice.library).seen_flags for pair in flags or [("", "")])
     return [(name, value, _contents_if_file(value)) for name, value in seen]
 

@@ -1,4 +1,4 @@
-"""Makes NumPy arrays: from what is not yet one, and for a device to share."""
+"""Converts values to NumPy arrays, and allocates arrays that a device can share."""
 
 import reprlib
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,22 @@ from xlaplug._native import Buffer
 from xlaplug.errors import Error, InvalidArgumentError, SharingError
 from xlaplug.programs.array_type import BY_XLA_NUMBER, ArrayType, module_of
 
-# Each can stand for those after it.
+# A number of each kind can be converted to the kinds that follow it.
 _KINDS = (bool, int, float, complex)
 _MAX_RANK = 64
+_PASS_NUMBERS = "Pass a buffer, an array or numbers."
 # XLA's compiled code assumes this alignment in host memory, and NumPy promises only 16.
 ALIGNMENT = 64
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Like `np.empty`, but aligned so that `Client.put(array, copy=False)` can share it."""
+    """Return an uninitialized array, aligned so that `Client.put(array, copy=False)` can share it.
+
+    `shape` and `dtype` are as for `numpy.empty`.
+
+    Raises:
+        InvalidArgumentError: The shape is invalid or too large, or PJRT does not support the dtype.
+    """
     try:
         like = np.broadcast_to(np.empty((), dtype), shape)
         if like.dtype.name not in BY_XLA_NUMBER.values():
@@ -28,12 +35,13 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[
     except (TypeError, ValueError, MemoryError) as failure:
         raise InvalidArgumentError(
             f"Cannot make an array of shape {shape!r}: {failure}.",
-            hint="Give sizes from 0 that fit in memory, and a numeric dtype.",
+            hint="Give non-negative sizes that fit in memory, and a numeric dtype.",
         ) from None
     return np.ndarray(like.shape, like.dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
 
 
 def as_array(value: object, subject: str, copy: bool | None = None) -> NDArray[Any]:
+    """Convert `value` to a numeric array. `subject` names the value in errors."""
     try:
         array = np.asarray(value, copy=copy)
     except Error:
@@ -42,50 +50,50 @@ def as_array(value: object, subject: str, copy: bool | None = None) -> NDArray[A
         if copy is False:
             raise SharingError(
                 f"{subject} is a {type(value).__name__}, which has no memory to share.",
-                hint="Pass an array, or let it be copied.",
+                hint="Pass an array, or omit copy=False.",
             ) from failure
-        raise InvalidArgumentError(f"{subject} cannot be made an array: {failure}") from failure
-    if array.dtype.kind in "OUS":
         raise InvalidArgumentError(
-            f"{subject} is {reprlib.repr(value)}.", hint="Pass a buffer, an array or numbers."
-        )
+            f"{subject} cannot be converted to an array: {failure}", hint=_PASS_NUMBERS
+        ) from failure
+    if array.dtype.kind in "OUS":
+        raise InvalidArgumentError(f"{subject} is {reprlib.repr(value)}.", hint=_PASS_NUMBERS)
     return array
 
 
-def as_argument(value: object, wanted: ArrayType | None, subject: str) -> NDArray[Any]:
-    """Python's numbers have no width, so they take the parameter's if that keeps their kind."""
+def as_argument(value: object, expected: ArrayType | None, subject: str) -> NDArray[Any]:
+    """Convert a call's argument. Python numbers take the parameter's dtype if they fit it."""
     types = set(map(type, _leaves(value)))
     if Buffer in types:
         raise InvalidArgumentError(
             f"{subject} is a {type(value).__name__} of buffers.",
             hint="Unpack it, as in exe(*results).",
         )
-    if wanted is None or not types <= set(_KINDS[: _KINDS.index(_kind(wanted)) + 1]):
+    if expected is None or not types <= set(_KINDS[: _KINDS.index(_kind(expected)) + 1]):
         return as_array(value, subject)
 
     try:
-        return _convert(value, wanted)
+        return _convert(value, expected)
     except ValueError:
-        return as_array(value, subject)  # which says how it is ragged
+        return as_array(value, subject)  # Its error explains that the list is ragged.
     except OverflowError:
         raise InvalidArgumentError(
-            f"{subject} is {reprlib.repr(value)}, which does not fit {wanted.dtype_name}.",
+            f"{subject} is {reprlib.repr(value)}, which does not fit {expected.dtype_name}.",
             hint="Pass values in that type's range.",
         ) from None
 
 
-def _convert(numbers: object, wanted: ArrayType) -> NDArray[Any]:
-    """Raises OverflowError where a cast would wrap or saturate."""
-    kind = _kind(wanted)
-    exact: NDArray[Any] = np.array(numbers, np.uint64 if wanted.dtype_name == "uint64" else kind)
+def _convert(numbers: object, expected: ArrayType) -> NDArray[Any]:
+    """Cast Python numbers, and raise OverflowError if one would wrap or saturate."""
+    kind = _kind(expected)
+    exact: NDArray[Any] = np.array(numbers, np.uint64 if expected.dtype_name == "uint64" else kind)
     if kind is not bool:
-        module = module_of(wanted.dtype_name)
-        limits = (module.iinfo if kind is int else module.finfo)(wanted.dtype)
+        module = module_of(expected.dtype_name)
+        limits = (module.iinfo if kind is int else module.finfo)(expected.dtype)
         lowest, highest = ((int if kind is int else float)(x) for x in (limits.min, limits.max))
         for part in (exact.real, exact.imag) if kind is complex else (exact,):
             if (np.isfinite(part) & ((part < lowest) | (part > highest))).any():
                 raise OverflowError
-    converted = exact.astype(wanted.dtype)
+    converted = exact.astype(expected.dtype)
     # Several narrow floats have no infinity, or no NaN.
     if any(not np.array_equal(test(converted), test(exact)) for test in (np.isinf, np.isnan)):
         raise OverflowError

@@ -13,7 +13,7 @@ FlagValues: TypeAlias = tuple[tuple[str, str], ...]
 
 
 class LibraryState:
-    """It exists before the library is loaded, because the flags are checked first."""
+    """The state of one library. It exists before the load, because the flags are checked first."""
 
     build: Build
 

@@ -1,4 +1,4 @@
-"""Gets a program onto a client's devices: by compiling it, from the cache, or from saved bytes."""
+"""Loads a program on a client's devices, from its source, the cache or saved bytes."""
 
 import hashlib
 import zlib
@@ -24,7 +24,7 @@ from xlaplug.storage.manifest import Manifest, read_manifest
 
 
 class ProgramLoader:
-    """In its methods, an empty `requested` leaves the choice of devices open."""
+    """In each method, `requested` has the devices that the caller named, and may be empty."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class ProgramLoader:
         if cache is None:
             return self._compile(request, requested)
         try:
-            key = self._key(request, cache, requested)
+            key = self._cache_key(request, cache, requested)
         except (FailedPreconditionError, UnimplementedError) as failure:
             cache._warn(str(failure))
             return self._compile(request, requested)
@@ -66,47 +66,48 @@ class ProgramLoader:
         devices = self._assign(manifest.spread, requested)
         options = self._options(manifest.spread, manifest.flags, devices)
         try:
-            native = _native.deserialize(self._own(devices), payload, options)
-        except Error as refusal:
-            raise explain(refusal) from None
+            native = _native.deserialize(self._local_devices(devices), payload, options)
+        except Error as error:
+            raise explain(error) from None
         self._compiler.state.has_read_flags = True
-        if requested and native.devices() != self._own(requested):
+        if requested and native.devices() != self._local_devices(requested):
             raise UnimplementedError(
                 f"This plugin loads the executable only on {native.devices()}, which it was "
                 "compiled for.",
-                hint="Use those, or compile the program again.",
+                hint="Use those devices, or compile the program again.",
             )
         return self._finish(native, manifest, devices)._replace(payload=payload)
 
     def _compile(self, request: Request, requested: tuple[Device, ...]) -> Loaded:
         program = prepare(request)
         devices = self._assign(program.spread, requested)
-        own, options = self._own(devices), self._options(program.spread, request.flags, devices)
+        local = self._local_devices(devices)
+        options = self._options(program.spread, request.flags, devices)
         native = self._compiler.compile(
-            program, lambda code: _native.compile(own, program.format, code, options)
+            program, lambda code: _native.compile(local, program.format, code, options)
         )
         signature = signature_of(native.compiled(), program)
         return self._finish(native, Manifest(program.spread, request.flags, signature), devices)
 
     def _assign(self, spread: Spread, requested: tuple[Device, ...]) -> tuple[Device, ...]:
-        """A device for each partition of each replica: this process's own, if it has enough."""
+        """Choose a device for each partition of each replica, and prefer this process's devices."""
         devices = requested or self._device_set.devices[: spread.size]
         if not requested and len(devices) < spread.size:
             devices = self._device_set.all_devices[: spread.size]
         if len(devices) != spread.size:
-            raise _wrong_count(spread, len(requested), len(self._device_set.all_devices))
-        own = self._own(devices)
-        if not own:
+            raise _device_count_error(spread, len(requested), len(self._device_set.all_devices))
+        local = self._local_devices(devices)
+        if not local:
             raise FailedPreconditionError(
-                f"The program would run on {list(devices)}, and none of those is this process's.",
-                hint="Compile it only in their processes, or name one of client.devices among "
-                "devices.",
+                f"The program would run on {list(devices)}, but none of them is in this process.",
+                hint="Compile it only in the processes that have those devices, or include one of "
+                "client.devices in devices.",
             )
-        if len(own) < len(devices):
+        if len(local) < len(devices):
             self._check_ranks()
         return devices
 
-    def _own(self, devices: tuple[Device, ...]) -> list[Device]:
+    def _local_devices(self, devices: tuple[Device, ...]) -> list[Device]:
         return [device for device in devices if device in self._device_set]
 
     def _options(
@@ -120,7 +121,7 @@ class ProgramLoader:
     ) -> Loaded:
         if signature := manifest.signature:
             native.set_signature(signature.parameters, signature.results, bool(signature.donated))
-        if len(self._own(devices)) == len(devices):
+        if len(self._local_devices(devices)) == len(devices):
             return Loaded(native, manifest)
         ids = [device.id for device in devices]
         assigned = compile_options.assigned_ids(native.device_assignment())
@@ -135,14 +136,16 @@ class ProgramLoader:
         native.set_launch_ids(self._launch_ids.setdefault(key, _native.LaunchIds(key)))
         return Loaded(native, manifest, global_devices=devices)
 
-    def _key(self, request: Request, cache: CompileCache, requested: tuple[Device, ...]) -> str:
+    def _cache_key(
+        self, request: Request, cache: CompileCache, requested: tuple[Device, ...]
+    ) -> str:
         compiler = self._compiler
         flags = compiler.flags(request.flags)
-        facts = (
+        inputs = (
             xlaplug.__version__,
             compiler.identity.build.digest(cache),
             sorted(compiler.identity.features),
-            # A library may be a thin shell around a compiler that is upgraded by itself.
+            # A library may only wrap a compiler that is upgraded separately.
             _platform_version(self._client),
             sorted(compiler.library.attributes().items()),
             sorted(values_of(compiler.settings).items()),
@@ -155,7 +158,7 @@ class ProgramLoader:
             flags_in_force(compiler.choice),
             hashlib.sha256(request.code).hexdigest(),
         )
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 
 def _platform_version(client: _native.Client) -> str:
@@ -165,14 +168,14 @@ def _platform_version(client: _native.Client) -> str:
         return ""
 
 
-def _wrong_count(spread: Spread, given: int, present: int) -> InvalidArgumentError:
+def _device_count_error(spread: Spread, given: int, available: int) -> InvalidArgumentError:
     needs = f"The program has {spread}, so it needs {spread.size} device(s)"
     if given:
         return InvalidArgumentError(
             f"{needs}, but {given} were given.",
-            hint="Give that many, or set replicas and partitions.",
+            hint="Give that many devices, or set replicas and partitions.",
         )
     return InvalidArgumentError(
-        f"{needs}, and the client has {present}.",
-        hint="Lower it for fewer, or create a client with more.",
+        f"{needs}, and the client has {available}.",
+        hint="Lower the program for fewer devices, or create a client with more devices.",
     )

@@ -1,4 +1,4 @@
-"""From a choice of plugin to its client, in steps that the doctor can also take one by one."""
+"""Creates the client of a chosen plugin, in steps that the doctor can also run one by one."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -27,21 +27,32 @@ def create_client(
     *,
     store: object = None,
 ) -> Client:
-    """Load a plugin and create a client of it.
+    """Load a plugin, and return a new client of it. A failure never falls back to another plugin.
 
-    `plugin` is a name in any letter case, a library's path or a DevicePlugin. By default it is
-    PJRT_DEVICE, else the best plugin that has chips. A failure never falls back to another.
-    `options` outrank environment variables and the plugin's own; None leaves an option out.
-    A plugin that requires the coordinator gets the job's, unless `store` is given: a Coordinator,
-    a torch.distributed store, or any object with `put`, `get` and `try_get`.
+    Args:
+        plugin: A name in any letter case, the path of a library, or a `DevicePlugin`. The default
+            is `PJRT_DEVICE`, or else the plugin with the highest priority that has chips.
+        options: Create options, which override environment variables and the plugin's own values.
+            An option whose value is None is not sent.
+        store: The key-value store that connects the job's processes: a `Coordinator`, a
+            torch.distributed store, or any object with `put`, `get` and `try_get`. By default, a
+            plugin that requires a coordinator must_join the job's coordinator.
+
+    Raises:
+        NotFoundError: The plugin or its library was not found.
+        InvalidArgumentError: An option or an XLA flag is invalid.
+        LoadError: The library cannot be loaded.
+        RankFailedError: Another process of the job has failed.
+        Error: The plugin failed to create the client. The subclass gives the plugin's status.
     """
     return start(select(plugin), layer_of(options, CALL), store)
 
 
 def start(choice: Choice, call: Layer, store: object = None) -> Client:
+    """Run all the steps. `call` has the options that the caller gave."""
     settings = prepare(choice, call)
-    joins = store is None and call_hook(choice.driver.requires_xla_coordinator)
-    if joins:
+    must_join = store is None and call_hook(choice.driver.requires_xla_coordinator)
+    if must_join:
         from xlaplug.coordinator import api as coordinator
 
         coordinator.check_can_join()
@@ -50,25 +61,24 @@ def start(choice: Choice, call: Layer, store: object = None) -> Client:
     else:
         as_store(store)
     library = load(choice, settings)
-    if joins:
+    if must_join:
         store = coordinator.for_client()
+    context = f"Cannot create a client of the plugin {choice.name}. "
     try:
         return connect(choice, library, settings, store)
     except RankFailedError as error:
-        raise error._with_context(f"Cannot create a client of the plugin {choice.name}. ") from None
+        raise error._with_context(context) from None
     except Error as error:
-        name = (
-            choice.library
-            if choice.origin.kind in (OriginKind.PATH, OriginKind.INSTANCE)
-            else choice.name
-        )
+        is_unnamed = choice.origin.kind in (OriginKind.PATH, OriginKind.INSTANCE)
+        name = choice.library if is_unnamed else choice.name
         raise error._with_context(
-            f"Cannot create a client of the plugin {choice.name}. ",
+            context,
             hint=f"Run `xlaplug doctor {name}` to try it stage by stage, or choose another plugin.",
         ) from error.__cause__
 
 
 def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[str, Setting]:
+    """Configure this process, resolve the options, and call the `before_load` hooks."""
     library = choice.library
     settings = choice.configure(call, configured=configured)
     for guard in choice.guards:
@@ -77,6 +87,7 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
 
 
 def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
+    """Check the flags, and then load the library."""
     check_flags(choice, settings)
     return state_of(choice.library).load(choice.library)
 
@@ -84,6 +95,7 @@ def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
 def connect(
     choice: Choice, library: _native.Library, settings: Mapping[str, Setting], store: object
 ) -> Client:
+    """Create the client, and let the plugin classes validate it."""
     values, first = values_of(settings), state_of(choice.library).process_wide_options
     process_wide = {x: values.get(x) for guard in choice.guards for x in guard.process_wide_options}
     for name, value in process_wide.items():
@@ -91,7 +103,7 @@ def connect(
             raise FailedPreconditionError(
                 f"The library keeps {name}={first[name]!r} from this process's first client, and "
                 f"would ignore {value!r}.",
-                hint="Use one client for all of the work, or another process.",
+                hint="Use one client for all of the work, or use another process.",
                 options=[name],
             )
     create = partial(
@@ -111,13 +123,13 @@ def connect(
             native, check_ranks = bridge.create(lambda: create(bridge)), bridge.check_ranks
         if not native.devices():
             raise FailedPreconditionError(
-                "The client has no devices.", hint="Check the options that choose them."
+                "The client has no devices.", hint="Check the options that select the devices."
             )
         client = Client(Compiler(choice, library, settings), native, check_ranks)
         for guard in choice.guards:
             call_hook(guard.validate_client, client)
     except Error as error:
-        sent = _listed(settings)
+        sent = _format_settings(settings)
         raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
     first.update(process_wide)
     logger.debug("Created a client of %s with %d device(s).", choice.name, len(client.devices))
@@ -127,6 +139,7 @@ def connect(
 def connect_probe(
     choice: Choice, library: _native.Library, settings: Mapping[str, Setting]
 ) -> Client:
+    """Create a short-lived client that does not join the job."""
     settings = choice.for_probe(settings)
     if call_hook(choice.driver.requires_xla_coordinator):
         return connect(choice, library, settings, LoneStore())
@@ -135,15 +148,17 @@ def connect_probe(
 
 
 def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:
+    """Describe the options that an out-of-memory error shows."""
+    source = Source(SourceKind.PLUGIN, "the plugin's default")
     in_force = {
-        name: settings.get(
-            name, Setting(default, Source(SourceKind.PLUGIN, "the plugin's default"))
-        )
+        name: settings.get(name, Setting(default, source))
         for guard in choice.guards
         for name, default in guard.allocator_defaults.items()
     }
-    return _listed(in_force or settings).encode(errors="backslashreplace").decode() or "none"
+    return (
+        _format_settings(in_force or settings).encode(errors="backslashreplace").decode() or "none"
+    )
 
 
-def _listed(settings: Mapping[str, Setting]) -> str:
+def _format_settings(settings: Mapping[str, Setting]) -> str:
     return ", ".join(f"{name}={value!r} ({source})" for name, (value, source) in settings.items())

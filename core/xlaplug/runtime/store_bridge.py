@@ -13,9 +13,9 @@ from xlaplug.distributed.stores import as_store
 from xlaplug.host import getenv
 
 _T = TypeVar("_T")
-# A PJRT status, the value or the error's text, and the rank whose failure the error is.
-_Answer: TypeAlias = tuple[int, bytes, int | None]
-_NO_VALUE: _Answer = (errors.NotFoundError.code, b"The key has no value.", None)
+# A PJRT status code, the value or the error's text, and the rank that failed, if there is one.
+_Reply: TypeAlias = tuple[int, bytes, int | None]
+_NO_VALUE: _Reply = (errors.NotFoundError.code, b"The key has no value.", None)
 # XLA may change the status of a store's error and keep only its text, so this tag identifies it.
 _TAG = "[xlaplug-store] "
 
@@ -25,68 +25,71 @@ _stores_kept: list[object] = []
 
 
 class StoreBridge:
+    """The C++ client calls `get`, `try_get` and `put`, which return errors and never raise them."""
+
     def __init__(self, store: object, plugin_name: str) -> None:
         self._store = as_store(store)
-        # Each rank makes its clients in the same order, so the numbers agree.
-        prefix = f"xlaplug/{plugin_name}/{_next_number(store, plugin_name)}/{_attempt()}"
+        # Each rank creates its clients in the same order, so all ranks get the same number.
+        number = _next_client_number(store, plugin_name)
+        prefix = f"xlaplug/{plugin_name}/{number}/{_restart_prefix()}"
         self._prefix = prefix.encode(errors="surrogateescape")
         self._failure: errors.Error | None = None
         self._is_cancelled = False
 
-    def get(self, key: bytes, timeout_in_ms: int) -> _Answer:
+    def get(self, key: bytes, timeout_in_ms: int) -> _Reply:
         timeout = math.inf if timeout_in_ms < 0 else timeout_in_ms / 1000
-        return self._answer("get", key, lambda path: self._store.get(path, timeout))
+        return self._call_store("get", key, lambda path: self._store.get(path, timeout))
 
-    def try_get(self, key: bytes) -> _Answer:
-        return self._answer("try_get", key, self._store.try_get)
+    def try_get(self, key: bytes) -> _Reply:
+        return self._call_store("try_get", key, self._store.try_get)
 
-    def put(self, key: bytes, value: bytes) -> _Answer:
+    def put(self, key: bytes, value: bytes) -> _Reply:
         def put(path: bytes) -> bytes:
             self._store.put(path, value)
             return b""
 
-        return self._answer("put", key, put)
+        return self._call_store("put", key, put)
 
     def check_ranks(self) -> None:
-        """Raise if the coordinator knows that a rank has failed. Other stores cannot know."""
+        """Raise an error if the coordinator knows of a failed rank. Other stores cannot know."""
         from xlaplug.coordinator.api import Coordinator
 
         if isinstance(self._store, Coordinator):
             self._store._check_ranks()
 
     def create(self, make_client: Callable[[], _T]) -> _T:
-        """On another thread, since the plugin may wait long for other ranks and ignore Ctrl-C."""
-        made: Future[_T] = Future()
+        """Call `make_client` on another thread, because a waiting plugin ignores Ctrl-C."""
+        future: Future[_T] = Future()
 
         def work() -> None:
             try:
-                made.set_result(make_client())
+                future.set_result(make_client())
             except BaseException as failure:
-                made.set_exception(failure)
+                future.set_exception(failure)
 
         threading.Thread(target=work, name="xlaplug-create", daemon=True).start()
         try:
-            while not made.done():
-                wait([made], 0.25)
+            while not future.done():
+                wait([future], 0.25)
         except BaseException:
             self._is_cancelled = True
             raise
         try:
-            return made.result()
+            return future.result()
         except errors.Error as error:
             if not (cause := self._failure):
                 raise
-            # The store's error is raised itself, since the plugin's copy has lost its fields.
+            # Raise the store's original error, because the plugin's copy has lost its fields.
             if _TAG in (error._upstream or "") or isinstance(cause, errors.RankFailedError):
                 raise cause from cause.__cause__
             detail = f"Before that, the store failed: {cause.summary}"
             raise error._with_context(detail=detail, hint=cause.hint or "") from cause
 
-    def _answer(self, method: str, key: bytes, ask: Callable[[bytes], object]) -> _Answer:
+    def _call_store(self, method: str, key: bytes, operation: Callable[[bytes], object]) -> _Reply:
         try:
             if self._is_cancelled:
                 raise errors.CancelledError("The creation of this client was interrupted.")
-            value = ask(self._prefix + key)
+            value = operation(self._prefix + key)
             if value is None and method == "try_get":
                 return _NO_VALUE
             if not isinstance(value, bytes | bytearray | memoryview):
@@ -119,20 +122,24 @@ def _as_error(failure: Exception, method: str, key: bytes) -> errors.Error:
     return error
 
 
-def _attempt() -> str:
-    """torchrun keeps its store over a restart. Each host counts its own, so one host's will do."""
+def _restart_prefix() -> str:
+    """Return a key prefix for this attempt, because torchrun keeps its store across restarts.
+
+    Each host counts its own restarts, so the count is usable only if the job has one host.
+    """
     restarts = getenv("TORCHELASTIC_RESTART_COUNT") or "0"
     return f"restart-{restarts}/" if restarts != "0" and getenv("GROUP_WORLD_SIZE") == "1" else ""
 
 
-def _next_number(store: object, plugin_name: str) -> int:
-    # By identity, since a store need not be hashable.
+def _next_client_number(store: object, plugin_name: str) -> int:
+    # The key is the identity, because a store need not be hashable.
     with _lock:
         if id(store) not in _clients_by_store:
             _clients_by_store[id(store)] = Counter()
             try:
                 weakref.finalize(store, _clients_by_store.pop, id(store))
             except TypeError:
+                # It has no weak references, so keep it alive. Otherwise its id could be reused.
                 _stores_kept.append(store)
         counts = _clients_by_store[id(store)]
         counts[plugin_name] += 1

@@ -1,4 +1,4 @@
-"""Compiling ahead of time, for hardware that need not be present."""
+"""Compiles ahead of time, for hardware that need not be present."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -22,13 +22,26 @@ from xlaplug.storage.manifest import Manifest
 
 
 class Topology:
-    """Hardware by name, as in `Topology("tpu", "v5e:2x2")`. `options` go to the plugin with it."""
+    """A description of hardware to compile for, as in `Topology("tpu", "v5e:2x2")`.
+
+    Args:
+        plugin: As for `create_client`.
+        name: The name of the hardware. Each plugin has its own names.
+        options: Options that the plugin receives with the name.
+
+    Raises:
+        UnimplementedError: The plugin cannot compile for absent hardware.
+        Error: The plugin cannot be found or loaded, or it rejects the name or the options.
+    """
 
     def __init__(
         self, plugin: PluginSpec | None, name: str, options: Mapping[str, Any] | None = None
     ) -> None:
         if not isinstance(name, str) or not name.isprintable():
-            raise InvalidArgumentError(f"{name!r} cannot name a topology.", hint="Give text.")
+            raise InvalidArgumentError(
+                f"{name!r} is not a valid topology name.",
+                hint="Give a string of printable characters.",
+            )
         choice = select(plugin)
         spec = call_hook(choice.driver.describe_topology, name.strip())
         if not isinstance(spec, TopologySpec):
@@ -54,7 +67,7 @@ class Topology:
             ) from None
         except Error as error:
             raise error._with_context(
-                f"The plugin {choice.name} cannot make the topology {name}. ",
+                f"The plugin {choice.name} cannot create the topology {name}. ",
                 hint="Check the name and its options.",
             ) from None
         self._name = name
@@ -64,15 +77,17 @@ class Topology:
 
     @property
     def device_count(self) -> int:
+        """The number of devices."""
         return len(self._kinds)
 
     @property
     def device_kind(self) -> str:
+        """The kind of the first device, such as "TPU v5 lite"."""
         return self._kinds[0] if self._kinds else ""
 
     @property
     def device_memory(self) -> int | None:
-        """The bytes on each device, if the plugin's class knows."""
+        """The bytes of memory on each device, or None if the plugin's class does not know."""
         return self._memory
 
     def compile(
@@ -84,7 +99,10 @@ class Topology:
         donate: int | Iterable[int] = (),
         flags: Flags | None = None,
     ) -> CompiledProgram:
-        """As `Client.compile`. The result can be inspected, and saved for `Client.load`."""
+        """Compile a program that can be inspected, and saved for `Client.load`, but not called.
+
+        The arguments and the errors are the same as for `Client.compile`.
+        """
         request = read_request(program, replicas, partitions, donate, flags)
         prepared = prepare(request)
         spread = prepared.spread

@@ -1,4 +1,4 @@
-"""Every way onto a device but the plain copy of a plain array."""
+"""Implements `Client.put`, apart from its fast path for copying a NumPy array."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def put(
 ) -> Buffer:
     device, memory = device_set.resolve(target)
     if isinstance(value, Buffer) and value.device in device_set:
-        # A deleted buffer goes on to the copy, which explains what became of it.
+        # Copying a deleted buffer raises the error that says whether it was deleted or donated.
         if value.is_deleted():
             return _native.copy(value, device, memory)
         if memory is None and value.device == device and isinstance(location_of(value), Memory):
@@ -26,28 +26,29 @@ def put(
             return value
         if copy is False:
             raise SharingError(
-                "The buffer is somewhere else.", hint="Leave copy=False out to move it."
+                "The buffer is on another device or in another memory space.",
+                hint="Omit copy=False to move it.",
             )
         try:
             return _native.copy(value, device, memory)
         except InvalidArgumentError:
-            # PJRT lets a plugin refuse a copy to where the buffer is, so that goes by the host.
+            # A plugin may refuse to copy a buffer to its own location. Then copy through the host.
             if not _is_at(value, device, memory):
                 raise
     if copy:
         return _native.put(as_array(value, "The value"), device, memory)
     if copy is None:
-        # Where the plugin copies instead, it does so in the background.
+        # The plugin may copy instead, in the background, so wait before the array can change.
         return _native.share(as_array(value, "The value"), device, memory).block_until_ready()
     array = as_array(value, "The value", copy=False)
     buffer = _native.share(array, device, memory)
-    if array.size and not _shares(buffer, array):
-        raise _cannot_share(array)
+    if array.size and not _shares_memory(buffer, array):
+        raise _sharing_error(array)
     return buffer
 
 
 def location_of(buffer: Buffer) -> Device | Memory:
-    """Its memory space, or its device if that space is the default one or the plugin has none."""
+    """Return the buffer's memory space, or its device if the space is the default or unknown."""
     device = buffer.device
     try:
         memory = buffer.memory
@@ -60,21 +61,21 @@ def _is_at(buffer: Buffer, device: Device, memory: Memory | None) -> bool:
     return buffer.memory == memory if memory else buffer.device == device
 
 
-def _shares(buffer: Buffer, array: NDArray[Any]) -> bool:
+def _shares_memory(buffer: Buffer, array: NDArray[Any]) -> bool:
     try:
         return bool(np.asarray(buffer, copy=False).ctypes.data == array.ctypes.data)
     except SharingError:
         return False
 
 
-def _cannot_share(array: NDArray[Any]) -> SharingError:
+def _sharing_error(array: NDArray[Any]) -> SharingError:
     if not array.flags.c_contiguous or not array.dtype.isnative:
         cause, fix = "it is not in row-major order and native byte order", "Convert it"
     elif array.ctypes.data % ALIGNMENT:
         cause = f"it does not start at a multiple of {ALIGNMENT} bytes"
-        fix = "Make it with xlaplug.empty"
+        fix = "Create it with xlaplug.empty"
     else:
         cause, fix = "this device cannot compute on such arrays in host memory", "Use a CPU device"
     return SharingError(
-        f"The array cannot be used in place: {cause}.", hint=f"{fix}, or let it be copied."
+        f"The array cannot be used in place: {cause}.", hint=f"{fix}, or omit copy=False."
     )
