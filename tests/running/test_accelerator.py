@@ -1,4 +1,4 @@
-"""Memory that is shared with another library, on a fake of what only GPUs and TPUs do."""
+"""Memory that is shared with another library, on a fake plugin that acts like a GPU or TPU."""
 
 import gc
 import threading
@@ -62,10 +62,10 @@ def test_an_imported_array_lives_as_long_as_the_work_that_reads_it(fake, client,
 
 @each_use
 @pytest.mark.parametrize(
-    "lack", [("NULL_SLOT", "PJRT_Event_OnReady"), ("FAULT", "PJRT_Event_OnReady:13")]
+    "defect", [("NULL_SLOT", "PJRT_Event_OnReady"), ("FAULT", "PJRT_Event_OnReady:13")]
 )
-def test_without_a_callback_the_use_of_an_imported_array_waits(fake, monkeypatch, use, lack):
-    monkeypatch.setenv(f"FAKE_PJRT_{lack[0]}", lack[1])
+def test_without_a_callback_the_use_of_an_imported_array_waits(fake, monkeypatch, use, defect):
+    monkeypatch.setenv(f"FAKE_PJRT_{defect[0]}", defect[1])
     client = accelerator_client(fake)
     view = client.from_dlpack(on_gpu(aligned(X)))
     hold_work_briefly(fake)
@@ -83,13 +83,13 @@ def test_a_program_without_results_waits_for_its_use_of_an_imported_array(fake, 
     assert is_freed(reference)
 
 
-def test_an_upload_outlasts_a_failure_to_call_back(fake, client, monkeypatch):
+def test_an_upload_succeeds_when_its_callback_cannot_be_registered(fake, client, monkeypatch):
     monkeypatch.setenv("FAKE_PJRT_FAULT", "PJRT_Event_OnReady:13")
     hold_work_briefly(fake)
     np.testing.assert_array_equal(client.put(aligned(X), copy=None), X)
 
 
-def test_what_another_library_has_is_not_donated(client):
+def test_a_buffer_shared_with_another_library_is_not_donated(client):
     exe = client.compile(DOUBLE, donate=0)
     imported, exported = client.from_dlpack(on_gpu(aligned(X))), client.put(X)
     capsule = exported.__dlpack__()
@@ -100,7 +100,7 @@ def test_what_another_library_has_is_not_donated(client):
     assert exported.is_deleted()
 
 
-def test_one_exported_shard_keeps_its_parameter_from_donation(client):
+def test_one_exported_shard_prevents_the_donation_of_all_shards(client):
     shards = [client.put(X, device) for device in client.devices]
     capsule = shards[1].__dlpack__()
     (results,) = client.compile(DOUBLE, donate=0, replicas=2).run_per_device(shards)
@@ -127,7 +127,7 @@ def test_only_an_aligned_array_is_shared(client):
 
 
 @pytest.mark.parametrize("calls_back", [False, True])
-def test_a_refused_view_lets_go_of_the_array_once(client, monkeypatch, calls_back):
+def test_a_refused_view_releases_the_array_once(client, monkeypatch, calls_back):
     monkeypatch.setenv("FAKE_PJRT_FAULT", "PJRT_Client_CreateViewOfDeviceBuffer:14")
     if calls_back:
         monkeypatch.setenv("FAKE_PJRT_CALLS_BACK_ON_FAILURE", "1")
@@ -140,7 +140,7 @@ def test_a_refused_view_lets_go_of_the_array_once(client, monkeypatch, calls_bac
     assert is_freed(reference)
 
 
-def test_a_tiled_vector_is_not_lent(client):
+def test_a_tiled_vector_is_not_exported(client):
     with pytest.raises(errors.SharingError, match="tiled"):
         client.put(X.astype(ml_dtypes.bfloat16)).__dlpack__()
 

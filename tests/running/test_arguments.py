@@ -44,7 +44,7 @@ def test_wrong_count(double):
         double(x=X)
 
 
-def test_arguments_are_checked_when_the_plugin_gives_no_program_back(fake):
+def test_arguments_are_checked_when_the_plugin_has_no_optimized_program(fake):
     exe = xlaplug.create_client(fake).compile(DOUBLE)
     with pytest.raises(errors.InvalidArgumentError, match=r"takes float32\[8\]"):
         exe(np.zeros((2, 4), np.int32))
@@ -66,7 +66,7 @@ def test_arguments_are_checked_when_the_plugin_gives_no_program_back(fake):
         ("f16", np.inf, np.inf),
     ],
 )
-def test_python_numbers_take_the_parameters_width(cpu, tensor, value, expected):
+def test_python_numbers_take_the_dtype_of_the_parameter(cpu, tensor, value, expected):
     assert np.asarray(cpu.compile(program(tensor))(value)[0]).tolist() == expected
 
 
@@ -89,7 +89,7 @@ def test_python_numbers_take_the_parameters_width(cpu, tensor, value, expected):
         ("2x1xf32", [[1], [2, 3]]),
     ],
 )
-def test_python_numbers_are_not_mangled(cpu, tensor, value):
+def test_python_numbers_that_do_not_fit_are_refused(cpu, tensor, value):
     with pytest.raises(errors.InvalidArgumentError, match="Argument 0"):
         cpu.compile(program(tensor))(value)
 
@@ -115,7 +115,7 @@ def test_donated_buffer(cpu):
             use(x)
 
 
-def test_what_belongs_to_another_client(cpu, double):
+def test_buffers_and_devices_of_another_client_are_refused(cpu, double):
     other = xlaplug.create_client("cpu")
     for use in (
         lambda: double(other.put(X)),

@@ -122,7 +122,7 @@ def test_buffer_describes_itself(cpu):
         np.zeros(2, np.longdouble),
     ],
 )
-def test_what_is_no_array_of_numbers(cpu, value):
+def test_values_that_are_not_numeric_arrays_are_refused(cpu, value):
     with pytest.raises(errors.InvalidArgumentError):
         cpu.put(value)
 
@@ -143,7 +143,7 @@ def test_a_dtype_newer_than_ml_dtypes(monkeypatch):
         _ = ArrayType("int1", (2,)).dtype
 
 
-def test_a_buffer_of_one_value_is_that_value(cpu):
+def test_a_buffer_with_one_element_converts_to_a_python_number(cpu):
     assert [bool(cpu.put(x)) for x in (False, True, 0.0, [2])] == [False, True, False, True]
     assert (float(cpu.put(ml_dtypes.bfloat16(1.5))), int(cpu.put(7))) == (1.5, 7)
     with pytest.raises(errors.InvalidArgumentError, match="not one value"):

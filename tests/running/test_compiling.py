@@ -22,7 +22,7 @@ sum { a = f32[] parameter(0)
 ENTRY e { x = f32[8] parameter(0)
   y = f32[8] all-reduce(x), replica_groups={}, to_apply=sum
   ROOT z = (f32[8], f32[8]) tuple(y, x) }"""
-WHO_AM_I = """
+REPLICA_ID = """
 func.func @main() -> tensor<ui32> {
   %0 = stablehlo.replica_id : tensor<ui32>
   return %0 : tensor<ui32>
@@ -82,8 +82,8 @@ def test_replicas(cpu):
             call()
 
 
-def test_devices_are_taken_replica_by_replica(cpu):
-    exe = cpu.compile(WHO_AM_I, replicas=2, devices=[cpu.devices[3], cpu.devices[1]])
+def test_devices_are_assigned_in_replica_order(cpu):
+    exe = cpu.compile(REPLICA_ID, replicas=2, devices=[cpu.devices[3], cpu.devices[1]])
     assert [(y.device.id, int(y)) for y in exe.run_per_device()[0]] == [(3, 0), (1, 1)]
     exe = cpu.compile(SHARDED, replicas=2, devices=cpu.devices[::-1])
     assert exe.devices == cpu.devices[::-1]
@@ -158,8 +158,12 @@ def test_what_the_compiler_reports(cpu, fake):
     assert exe.cost_analysis()["flops"] == 2 * 64**3
     assert (use.arguments, use.results, use.total) == (16384, 16384, 32768 + use.temporaries)
     assert "dot(" in exe.optimized_program()
-    mute = xlaplug.create_client(fake).compile(DOUBLE)
-    assert (mute.cost_analysis(), mute.memory_use(), mute.optimized_program()) == (None,) * 3
+    without_reports = xlaplug.create_client(fake).compile(DOUBLE)
+    assert (
+        without_reports.cost_analysis(),
+        without_reports.memory_use(),
+        without_reports.optimized_program(),
+    ) == (None,) * 3
 
 
 def test_custom_call(cpu, handlers):

@@ -21,7 +21,7 @@ print(np.asarray(xlaplug.create_client("cpu").compile({DOUBLE!r})(np.ones(8, "f"
         ("xla_no_dashes", 'did not start with a "--"'),
     ],
 )
-def test_a_bad_flag_is_an_error_and_the_process_carries_on(flags, cause):
+def test_a_bad_flag_is_an_error_and_the_process_continues(flags, cause):
     result = run_python(REFUSED_THEN_RUN, XLA_FLAGS=flags)
     assert result.stdout.startswith("XLA_FLAGS ")
     assert cause in result.stdout
@@ -42,17 +42,17 @@ def test_the_trial_can_be_skipped():
     assert (result.returncode, result.stdout) == (1, "")
 
 
-def test_blank_flags_are_no_flags():
+def test_blank_flags_are_ignored():
     assert run_python(f"xlaplug.create_client().compile({DOUBLE!r})", XLA_FLAGS=" ").returncode == 0
 
 
-def test_jaxs_flag_for_the_device_count():
+def test_the_jax_flag_sets_the_device_count():
     flags = "--xla_force_host_platform_device_count=3"
     result = run_python("print(len(xlaplug.create_client().devices))", XLA_FLAGS=flags)
     assert result.stdout == "3\n"
 
 
-def test_a_trial_that_never_reached_the_flags_proves_nothing(fake):
+def test_a_trial_that_failed_before_reading_the_flags_is_repeated(fake):
     result = run_python(
         f"""
         sys.addaudithook(lambda event, _: event == "subprocess.Popen" and print("trial"))

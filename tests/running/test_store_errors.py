@@ -22,7 +22,7 @@ def test_the_error_keeps_its_fields(fake):
 
 
 def create_with_failure(plugin_message):
-    """Stands for a plugin that uses the store, and then fails with a status of its own."""
+    """Acts like a plugin that uses the store, and then fails with a status of its own."""
     bridge = StoreBridge(FullStore(), "acme")
 
     def create():

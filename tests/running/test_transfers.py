@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import xlaplug
-from support.accelerator import Lender
+from support.accelerator import DLPackExporter
 from support.arrays import aligned, is_freed
 from support.gate import WIDTH
 from support.programs import DOUBLE
@@ -45,7 +45,7 @@ def test_sharing(cpu, copy, dtype):
         ([1.0], "no memory to share"),
     ],
 )
-def test_what_cannot_be_shared(cpu, value, reason):
+def test_arrays_that_cannot_be_shared(cpu, value, reason):
     with pytest.raises(errors.SharingError, match=reason):
         cpu.put(value, copy=False)
     np.testing.assert_array_equal(cpu.put(value, copy=None), value)
@@ -61,7 +61,7 @@ def test_an_array_that_had_to_be_copied_may_be_changed_at_once(cpu):
 
 
 @pytest.mark.parametrize("wrong", [(3, object), (3, "U2"), (-1,), ("x",), (2**60,)])
-def test_empty_refuses_what_no_device_takes(wrong):
+def test_empty_refuses_invalid_shapes_and_dtypes(wrong):
     with pytest.raises(errors.InvalidArgumentError, match="numeric dtype"):
         xlaplug.empty(*wrong)
 
@@ -115,7 +115,7 @@ def test_copies_between_devices_and_memories(cpu):
         other.put(X, x.memory)
 
 
-def test_a_device_stands_for_its_default_memory(cpu):
+def test_a_transfer_to_a_device_goes_to_its_default_memory(cpu):
     device = cpu.devices[1]
     pinned = cpu.put(X, next(x for x in device.memories if x.kind == "pinned_host"))
     for copy in (None, True):
@@ -130,7 +130,7 @@ def test_a_device_stands_for_its_default_memory(cpu):
 
 def test_an_exported_copy_is_made_in_the_buffers_own_memory(cpu, monkeypatch):
     pinned = cpu.put(X, next(x for x in cpu.devices[1].memories if x.kind == "pinned_host"))
-    # On the CPU every memory is DLPack's device (1, 0), so a capsule would not tell.
+    # On the CPU every memory is DLPack's device (1, 0), so a capsule does not show it.
     monkeypatch.setattr(xlaplug._native, "export_dlpack", lambda buffer, *_: buffer)
     exported = pinned.__dlpack__(copy=True)
     assert (exported is pinned, exported.memory) == (False, pinned.memory)
@@ -149,6 +149,7 @@ def test_dlpack_with_jax(cpu, dtype):
     np.testing.assert_array_equal(back, values)
 
 
+@pytest.mark.slow  # Importing PyTorch takes seconds.
 def test_dlpack_with_torch(cpu):
     torch = pytest.importorskip("torch")
     tensor = torch.arange(8, dtype=torch.bfloat16).reshape(2, 4)
@@ -167,7 +168,7 @@ def test_dlpack_with_torch(cpu):
 def test_dlpack_with_numpy(cpu, values):
     array = aligned(values)
     reference = weakref.ref(array)
-    back = np.from_dlpack(cpu.from_dlpack(Lender(array), copy=False))
+    back = np.from_dlpack(cpu.from_dlpack(DLPackExporter(array), copy=False))
     np.testing.assert_array_equal(back, values, strict=True)
     assert back.ctypes.data == array.ctypes.data or not array.size
     del array, back
@@ -183,14 +184,14 @@ def test_dlpack_on_an_accelerator(cpu_library):
 
     client, array = xlaplug.create_client(Accelerator()), aligned(X)
     reference = weakref.ref(array)
-    buffer = client.from_dlpack(Lender(array, (12, 2)))
+    buffer = client.from_dlpack(DLPackExporter(array, (12, 2)))
     assert (buffer.device.id, address(buffer)) == (2, array.ctypes.data)
     np.testing.assert_array_equal(client.compile(DOUBLE, donate=0)(buffer)[0], 2 * X)
     np.testing.assert_array_equal([array, buffer], [X, X])
     with pytest.raises(errors.SharingError, match="contiguous"):
-        client.from_dlpack(Lender(array[::2], (12, 0)))
+        client.from_dlpack(DLPackExporter(array[::2], (12, 0)))
     with pytest.raises(errors.SharingError, match=r"\(2, 0\)"):
-        client.from_dlpack(Lender(X, (2, 0)))
+        client.from_dlpack(DLPackExporter(X, (2, 0)))
     del array, buffer
     gc.collect()
     assert is_freed(reference)
@@ -200,16 +201,16 @@ def test_dlpack_copies_and_refusals(cpu, fake):
     buffer = cpu.put(X)
     np.from_dlpack(buffer, copy=True)[:] = 0
     np.testing.assert_array_equal(buffer, X)
-    far = xlaplug.create_client(fake).put(X)
-    np.testing.assert_array_equal(np.from_dlpack(far, device="cpu"), X)
-    for unshareable in (far, cpu.put(X.astype(ml_dtypes.int4))):
+    on_accelerator = xlaplug.create_client(fake).put(X)
+    np.testing.assert_array_equal(np.from_dlpack(on_accelerator, device="cpu"), X)
+    for unshareable in (on_accelerator, cpu.put(X.astype(ml_dtypes.int4))):
         with pytest.raises(BufferError, match=r"np\.asarray"):
             np.from_dlpack(unshareable)
     with pytest.raises(errors.InvalidArgumentError, match="no __dlpack__"):
         cpu.from_dlpack([1])
 
 
-def test_a_capsule_that_nobody_takes_frees_the_buffer(cpu):
+def test_an_unused_capsule_frees_the_buffer(cpu):
     array = aligned(X)
     reference = weakref.ref(array)
     capsule = cpu.put(array, copy=False).__dlpack__()
@@ -251,7 +252,7 @@ def test_out_of_memory_in_asynchronous_work(cpu):
         np.asarray(exe()[0])
 
 
-def test_donating_a_shared_buffer_leaves_the_host_array_alone(cpu):
+def test_donating_a_shared_buffer_does_not_change_the_host_array(cpu):
     array = aligned(X)
     buffer = cpu.put(array, copy=False)
     np.testing.assert_array_equal(cpu.compile(DOUBLE, donate=0)(buffer)[0], 2 * X)

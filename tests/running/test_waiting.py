@@ -39,7 +39,7 @@ def add(cpu):
         }}""")
 
 
-def test_placeholders_feed_later_steps(cpu, gate, add):
+def test_pending_results_can_be_used_by_later_steps(cpu, gate, add):
     y = gate.pending()
     for _ in range(5):
         (y,) = add(y, y)
@@ -102,7 +102,7 @@ def test_await_needs_asyncio(gate):
         awaited(gate.pending()).send(None)
 
 
-def test_work_that_was_given_up_does_not_hold_the_process(handlers):
+def test_abandoned_work_does_not_block_the_exit(handlers):
     script = f"""
         sys.path.append({str(Path(__file__).parents[1])!r})
         import ctypes, support.gate
@@ -174,7 +174,7 @@ def test_threads_share_buffers_while_one_is_deleted(cpu):
             assert set(pool.map(use, [x] * 40, range(40))) <= {1, 2, None}
 
 
-def test_calls_leave_no_handle_alive(fake):
+def test_calls_leak_no_handles(fake):
     client = xlaplug.create_client(fake)
     exe, x = client.compile(DOUBLE), np.ones(8, np.float32)
     before = fake.control.FakeLiveHandles()

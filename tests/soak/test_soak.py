@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import xlaplug
-from support.accelerator import Lender, accelerator_client, on_gpu
+from support.accelerator import DLPackExporter, accelerator_client, on_gpu
 from support.arrays import aligned, is_freed
 from support.processes import run_python
 from support.programs import program
@@ -72,7 +72,7 @@ def test_cpu_clients_come_and_go(scale):
     def new_client():
         return xlaplug.create_client("cpu", {"cpu_device_count": 2})
 
-    for references in on_threads(lambda rng: churn(new_client, Lender, 2 * scale, rng)):
+    for references in on_threads(lambda rng: churn(new_client, DLPackExporter, 2 * scale, rng)):
         assert all(map(is_freed, references))
 
 

@@ -8,6 +8,7 @@ import xlaplug
 from support.processes import run_python
 from support.programs import DOUBLE, program
 from xlaplug import CompileCache, errors
+from xlaplug.storage.builds import Build
 
 X = np.arange(8, dtype=np.float32)
 
@@ -21,16 +22,16 @@ def entries(cache):
     return sorted(cache.folder.iterdir())
 
 
-def test_it_is_off_until_asked_for(cpu, tmp_path, monkeypatch):
+def test_the_cache_is_off_by_default(cpu, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert [cpu.compile(DOUBLE).from_cache for _ in "12"] == [False, False]
+    assert [cpu.compile(DOUBLE).from_cache for _ in range(2)] == [False, False]
     assert not list(tmp_path.iterdir())
-    assert [cpu.compile(DOUBLE, cache=True).from_cache for _ in "12"] == [False, True]
+    assert [cpu.compile(DOUBLE, cache=True).from_cache for _ in range(2)] == [False, True]
     monkeypatch.setenv("XLAPLUG_CACHE_DIR", str(tmp_path / "xlaplug"))
     assert [cpu.compile(DOUBLE, cache=x).from_cache for x in (None, False)] == [True, False]
 
 
-def test_whatever_changes_the_result_changes_the_key(cpu, cache):
+def test_every_input_of_the_compiler_changes_the_key(cpu, cache):
     requests = [
         (cpu, DOUBLE, {}),
         (cpu, DOUBLE.replace("add", "multiply"), {}),
@@ -47,7 +48,7 @@ def test_whatever_changes_the_result_changes_the_key(cpu, cache):
     assert (made[2].donated, made[3].replicas, made[4](X)[0].device.id) == ((0,), 2, 1)
 
 
-def test_other_processes_share_it_unless_their_flags_or_build_differ(cpu, cache):
+def test_processes_share_the_cache_unless_their_flags_differ(cache):
     script = f"""
         client = xlaplug.create_client("cpu", {{"cpu_device_count": 4}})
         print(client.compile({DOUBLE!r}, cache=xlaplug.{cache!r}).from_cache)
@@ -55,12 +56,16 @@ def test_other_processes_share_it_unless_their_flags_or_build_differ(cpu, cache)
     assert run_python(script).stdout == "False\n"
     assert run_python(script).stdout == "True\n"
     assert run_python(script, XLA_FLAGS="--xla_cpu_enable_fast_math=true").stdout == "False\n"
-    another_build = "from xlaplug.storage.builds import Build; Build.digest = lambda *_: 'other'"
-    assert run_python(another_build, script).stdout == "False\n"
+
+
+def test_another_build_of_the_library_does_not_use_the_entry(cpu, cache, monkeypatch):
+    assert [cpu.compile(DOUBLE, cache=cache).from_cache for _ in range(2)] == [False, True]
+    monkeypatch.setattr(Build, "digest", lambda *_: "other")
+    assert not cpu.compile(DOUBLE, cache=cache).from_cache
 
 
 @pytest.mark.parametrize("damage", [lambda x, _: x[:-9], lambda *_: b"", lambda _, other: other])
-def test_a_damaged_entry_costs_a_compile(cpu, cache, damage):
+def test_a_damaged_entry_is_compiled_again(cpu, cache, damage):
     cpu.compile(DOUBLE.replace("add", "multiply"), cache=cache)
     other = max((path.read_bytes() for path in entries(cache)), key=len)
     cpu.compile(DOUBLE, cache=cache)
@@ -84,7 +89,7 @@ def test_concurrent_writers_in_a_cache_that_is_too_small(cpu, tmp_path):
     assert 0 < sum(path.stat().st_size for path in entries(cache)) <= cache.size
 
 
-def test_what_was_used_longest_ago_goes_first(tmp_path):
+def test_the_least_recently_used_entry_is_evicted_first(tmp_path):
     cache = CompileCache(tmp_path, "2.5kB")
     for age, key in enumerate("ab"):
         cache._put(key, {}, bytes(1000))
@@ -106,7 +111,7 @@ def test_a_folder_that_others_can_enter_is_not_trusted(cpu, cache):
         assert not cpu.compile(DOUBLE, cache=cache).from_cache
 
 
-def test_what_cannot_be_cached_still_runs(cpu, fake, cache, tmp_path):
+def test_a_program_that_cannot_be_cached_still_runs(cpu, fake, cache, tmp_path):
     (tmp_path / "file").touch()
     for client, where, reason in [
         (cpu, tmp_path / "file" / "cache", "Not a directory"),

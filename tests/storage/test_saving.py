@@ -12,6 +12,7 @@ from support.programs import DOUBLE
 from xlaplug import errors
 from xlaplug.storage import container
 from xlaplug.storage.builds import Build
+from xlaplug.tools.compile import compile_file
 from xlaplug_plugins.cpu import CpuPlugin
 
 X = np.arange(8, dtype=np.float32)
@@ -22,7 +23,7 @@ def saved(cpu):
     return cpu.compile(DOUBLE, donate=0).serialize()
 
 
-def test_a_loaded_executable_is_whole(cpu, saved, tmp_path):
+def test_a_loaded_executable_keeps_its_signature_and_runs_on_any_device(cpu, saved, tmp_path):
     cpu.load(saved).save(tmp_path / "a é.xlaplug")
     exe = cpu.load(tmp_path / "a é.xlaplug")
     assert (exe.donated, str(*exe.parameter_types)) == ((0,), "float32[8]")
@@ -39,7 +40,7 @@ def test_several_devices(cpu):
 
 
 def test_format_1_stays_readable(cpu):
-    """The file has a stand-in for machine code, which only one build of one plugin could load."""
+    """The file has placeholder bytes, because only one build of one plugin could load real code."""
     header, payload = container.unpack(Path(__file__).with_name("format1.xlaplug").read_bytes())
     assert payload == b"machine code"
     today, code = container.unpack(cpu.compile(DOUBLE, donate=0).serialize())
@@ -67,7 +68,7 @@ def test_the_wrong_plugin_or_machine_refuses_it(saved, fake, monkeypatch):
         xlaplug.create_client("cpu").load(saved)
 
 
-def test_a_build_is_known_by_its_contents(fake, tmp_path):
+def test_a_build_is_identified_by_its_contents(fake, tmp_path):
     copy = shutil.copy(fake, tmp_path)
     loaded = Build(copy)
     assert Build(copy).digest() == Build(str(fake)).digest()
@@ -78,7 +79,7 @@ def test_a_build_is_known_by_its_contents(fake, tmp_path):
         loaded.digest()
 
 
-def test_mistaken_files(cpu, saved, tmp_path):
+def test_wrong_files_are_refused(cpu, saved, tmp_path):
     exe = cpu.load(saved)
     for call, message in [
         (lambda: cpu.load(DOUBLE.encode()), "client.compile"),
@@ -92,7 +93,7 @@ def test_mistaken_files(cpu, saved, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_command_saves_what_run_then_runs(tmp_path):
+def test_run_accepts_the_file_that_compile_saves(tmp_path):
     (tmp_path / "p.mlir").write_text(DOUBLE)
     np.save(tmp_path / "x.npy", X)
     arguments = ["--donate", "0", "--flag", "xla_backend_optimization_level=1", "--json"]
@@ -102,9 +103,19 @@ def test_the_command_saves_what_run_then_runs(tmp_path):
     assert (report["memory"]["total"], report["cost"]["flops"], report["fits"]) == (32, 8, None)
     result = document_of(run_cli("run", report["file"], tmp_path / "x.npy", "--json"))
     assert result["outputs"][0]["values"] == list(2 * X)
-    assert (
-        "program itself"
-        in run_cli("compile", tmp_path / "p.mlir", "--output", tmp_path / "p.mlir").stderr
-    )
     refused = run_cli("compile", tmp_path / "p.mlir", "--topology", "big")
     assert (refused.returncode, "without a topology" in refused.stderr) == (1, True)
+
+
+def test_compile_does_not_overwrite_the_program(tmp_path):
+    (source := tmp_path / "p.mlir").write_text(DOUBLE)
+    with pytest.raises(errors.InvalidArgumentError, match="program itself"):
+        compile_file({}.update, "cpu", [], str(source), None, {}, str(source))
+    assert source.read_text() == DOUBLE
+
+
+def test_a_failed_save_has_its_next_step_as_a_hint(cpu, saved, tmp_path):
+    with pytest.raises(errors.FailedPreconditionError) as raised:
+        cpu.load(saved).save(tmp_path / "none" / "x")
+    assert raised.value.summary.endswith(": No such file or directory.")
+    assert raised.value.hint == "Choose another place."

@@ -1,4 +1,4 @@
-"""A client of the fake's variant ACCELERATOR, which takes NumPy's memory for a GPU's."""
+"""A client of the fake plugin's ACCELERATOR variant, which treats host memory as GPU memory."""
 
 import xlaplug
 
@@ -15,8 +15,8 @@ def accelerator_client(library):
     return xlaplug.create_client(Accelerator())
 
 
-class Lender:
-    """NumPy's capsules from something that is not an array, on any DLPack device."""
+class DLPackExporter:
+    """Exports a NumPy array's capsules, and claims that they are on the given DLPack device."""
 
     def __init__(self, array, device=(1, 0)):
         self.__dlpack__ = array.__dlpack__
@@ -24,4 +24,4 @@ class Lender:
 
 
 def on_gpu(array):
-    return Lender(array, (CUDA, 0))
+    return DLPackExporter(array, (CUDA, 0))

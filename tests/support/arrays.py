@@ -10,7 +10,7 @@ def aligned(values):
 
 
 def is_freed(reference):
-    """A plugin's thread may hold it for a moment more."""
+    """Wait briefly, because a thread of the plugin may still hold a reference."""
     for _ in range(2000):
         if reference() is None:
             return True

@@ -1,4 +1,4 @@
-"""Work on the real CPU plugin that ends only when a test says so."""
+"""A program on the real CPU plugin that finishes only when the test opens the gate."""
 
 import ctypes
 from pathlib import Path
@@ -9,7 +9,7 @@ from support.fake import cxx
 from support.programs import custom_call
 from xlaplug import host
 
-# Enough arithmetic that the plugin does not run the program on the caller's thread.
+# With this much arithmetic, the plugin does not run the program on the caller's thread.
 WIDTH = 2048
 _GATED = custom_call("test_gate", WIDTH).replace(
     "return %0", f"%1 = stablehlo.add %0, %0 : tensor<{WIDTH}xf32>\n  return %1"
@@ -31,7 +31,7 @@ class Gate:
         self._library.SetGate(False, False)
 
     def pending(self):
-        """A buffer of twos, once the gate opens."""
+        """Return a buffer that will hold twos after the gate opens."""
         return self.program(np.ones(WIDTH, np.float32))[0]
 
     def open(self, fail=False):

@@ -2,7 +2,7 @@ import xlaplug
 
 
 def plugin_for(library, **members):
-    """An instance of a new DevicePlugin class; a callable member becomes a hook without `self`."""
+    """Return an instance of a new plugin class. A callable becomes a hook without `self`."""
     members["library_path"] = lambda: library
     wrapped = {name: staticmethod(x) if callable(x) else x for name, x in members.items()}
     return type("AcmePlugin", (xlaplug.DevicePlugin,), wrapped)()
