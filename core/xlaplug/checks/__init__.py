@@ -1,4 +1,4 @@
-"""What a plugin's own checks for `xlaplug doctor` are written with. See `doctor_checks`."""
+"""Tools for writing a plugin's checks for `xlaplug doctor`. See `DevicePlugin.doctor_checks`."""
 
 from xlaplug.checks import shell
 from xlaplug.checks.checkup import Check, Checkup

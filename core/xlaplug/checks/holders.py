@@ -1,10 +1,11 @@
-"""Which processes have a file open. Nothing is opened that opening would claim."""
+"""Finds the processes that have a file open. It never opens the file, which could claim a chip."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from glob import glob
 from pathlib import Path
 
 from xlaplug import host
@@ -13,23 +14,25 @@ _WORDS_SHOWN = 4
 
 
 def holders_of(paths: Iterable[Path]) -> list[int]:
-    """For paths under the sysroot. Other users' processes are visible only to root."""
+    """Return the sorted ids of the processes that have any of `paths` open.
+
+    The paths are under the sysroot. Only root can see the processes of other users.
+    """
     root = host.sysroot()
     names = set()
     for path in paths:
         names |= {os.path.realpath(path), "/" + os.path.relpath(path, root)}
     pids = set()
     for proc in {root / "proc", Path("/proc")}:
-        for process in _listing(proc):
-            for descriptor in _listing(proc / process / "fd") if process.isdigit() else ():
-                with suppress(OSError):
-                    if os.readlink(proc / process / "fd" / descriptor) in names:
-                        pids.add(int(process))
+        for link in glob("[0-9]*/fd/*", root_dir=proc):
+            with suppress(OSError, ValueError):
+                if os.readlink(proc / link) in names:
+                    pids.add(int(link.partition("/")[0]))
     return sorted(pids)
 
 
 def describe_process(pid: int) -> str:
-    """Its id and the start of its command, without flags' values, which may be secret."""
+    """Return text like "process 42 (python a.py ...)". Flags may be secret, so none is shown."""
     if pid <= 0:
         return "a process in another container"
     line = host.read_text(f"proc/{pid}/cmdline") or host.read_text(f"/proc/{pid}/cmdline")
@@ -46,12 +49,5 @@ def describe_process(pid: int) -> str:
 
 
 def may_open(path: Path) -> bool:
-    """Whether its permissions let this user read and write it."""
+    """Return whether this user may read and write the file at `path`, which must exist."""
     return os.access(path, os.R_OK | os.W_OK) and bool(path.stat().st_mode & 0o666)
-
-
-def _listing(folder: Path) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []

@@ -1,4 +1,4 @@
-"""Commands for the installer that an environment uses."""
+"""Writes shell commands for the package installer that an environment uses."""
 
 import re
 import shlex
@@ -12,38 +12,39 @@ _CONDA_NAMES = {"torch": "pytorch", "ml-dtypes": "ml_dtypes", "opt-einsum": "opt
 
 
 class Installer:
-    """`name` is pip, uv or conda."""
+    """Writes commands for the installer called `name`: pip, uv or conda. It runs none of them."""
 
     def __init__(self, python: Interpreter, packages: Packages, like: Package | None) -> None:
         self._python = python
-        witness = like or packages.get("jaxlib") or packages.get("jax") or packages.get("torch")
-        stated = witness._read("INSTALLER").strip().lower() if witness else ""
-        if stated in ("conda", "mamba", "micromamba") or (
-            witness and not stated and python.is_conda
-        ):
+        sample = like or packages.get("jaxlib") or packages.get("jax") or packages.get("torch")
+        tool = sample._read("INSTALLER").strip().lower() if sample else ""
+        if tool in ("conda", "mamba", "micromamba") or (sample and not tool and python.is_conda):
             self.name = "conda"
-        elif stated == "uv" or (stated != "pip" and _was_made_by_uv(python)):
+        elif tool == "uv" or (tool != "pip" and _was_made_by_uv(python)):
             self.name = "uv"
         else:
             self.name = "pip"
 
     def install(self, *requirements: object, upgrade: bool = False) -> str:
+        """Return the command that installs `requirements`, or upgrades them if `upgrade` is set."""
         if self.name == "conda" and upgrade:
             return self._command("update", *requirements)
         return self._command("install", *["--upgrade"] * upgrade, *requirements)
 
     def reinstall(self, *packages: Package) -> str:
+        """Return the command that reinstalls `packages` at their current versions."""
         flags = ["--force-reinstall", *["--no-deps"] * (self.name != "conda")]
         return self._command("install", *flags, *map(pinned, packages))
 
     def uninstall(self, *packages: Package) -> str:
+        """Return the command that removes `packages`."""
         verb = {"pip": ["uninstall", "--yes"], "uv": ["uninstall"], "conda": ["remove"]}[self.name]
         return self._command(*verb, *(package.name for package in packages))
 
     def _command(self, verb: str, *arguments: object) -> str:
         words = list(dict.fromkeys(map(str, arguments)))
-        is_special = any(re.search(r"==.*(\+|\.dev)", word) for word in words)
-        remark = "  # may need the index that it came from" if is_special else ""
+        is_custom_build = any(re.search(r"==.*(\+|\.dev)", word) for word in words)
+        remark = "  # may need the index that it came from" if is_custom_build else ""
         if self.name == "pip":
             return shlex.join([self._python.executable, "-m", "pip", verb, *words]) + remark
         if self.name == "uv":
@@ -55,7 +56,7 @@ class Installer:
 
 
 def pinned(package: Package) -> str:
-    """With its label, such as +rocm6.4: better to fail than to fetch another build."""
+    """Keep a local label such as +rocm6.4, so that the command cannot fetch a different build."""
     return f"{package.name}=={package.version}"
 
 

@@ -1,4 +1,4 @@
-"""The Python environment that is being examined."""
+"""Describes the Python environment that the doctor examines."""
 
 import json
 import os
@@ -8,7 +8,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from xlaplug.checks import interpreter_script
 from xlaplug.errors import FailedPreconditionError, NotFoundError
@@ -29,23 +28,22 @@ class Interpreter:
 
 
 def own_interpreter() -> Interpreter:
-    fields: dict[str, Any] = interpreter_script.describe()
-    return Interpreter(**fields)
+    return Interpreter(**interpreter_script.describe())
 
 
-def interpreter_at(stated: str, timeout: float | None) -> Interpreter:
-    """`stated` is an interpreter, its name on PATH, or an environment's folder."""
-    path = os.path.expanduser(stated)
+def interpreter_at(name: str, timeout: float | None) -> Interpreter:
+    """Describe the Python that `name` gives: its path, its name on PATH, or its environment."""
+    path = os.path.expanduser(name)
     if os.path.isdir(path):
-        inside = (os.path.join(path, name) for name in ("bin/python", "bin/python3", "python"))
+        inside = (os.path.join(path, file) for file in ("bin/python", "bin/python3", "python"))
         path = next(filter(os.path.lexists, inside), os.path.join(path, "bin/python"))
-    # Never resolved: a virtual environment's interpreter is a link to one outside it.
+    # Links are not resolved, because a virtual environment's Python links to one outside it.
     if not (executable := shutil.which(path)):
-        problem = "is no program"
+        problem = "is not an executable file"
         if os.path.islink(path) and not os.path.exists(path):
             problem = f"links to {os.path.realpath(path)}, which is gone"
         raise NotFoundError(
-            f"{path or repr(path)} {problem}.", hint="Give a working interpreter, or remake it."
+            f"{path or repr(path)} {problem}.", hint="Give a working Python, or recreate its venv."
         )
 
     with tempfile.TemporaryFile() as answer:
@@ -57,20 +55,20 @@ def interpreter_at(stated: str, timeout: float | None) -> Interpreter:
                 timeout=timeout,
                 pass_fds=[answer.fileno()],
             )
-            words = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            reason = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             answer.seek(0)
             return Interpreter(**json.load(answer), is_foreign=True)
         except (OSError, subprocess.TimeoutExpired) as failure:
-            words = getattr(failure, "strerror", "it gave no answer in time")
+            reason = getattr(failure, "strerror", "it did not answer in time")
         except ValueError:
-            words = words or "it gave no answer"
+            reason = reason or "it did not answer"
     raise FailedPreconditionError(
-        f"{executable} does not run as Python 3.7 or later: {words}",
+        f"{executable} does not run as Python 3.7 or later: {reason}",
         hint="Give a working interpreter, and check PYTHONHOME.",
     )
 
 
 def script_command(executable: str, script: ModuleType) -> list[str]:
-    """Runs a module of ours in any environment. It imports nothing from the working folder."""
+    """Return a command that runs `script` in any Python, without the working folder on its path."""
     start = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv.pop(1))"
     return [executable, "-B", "-c", start, Path(str(script.__file__)).read_text()]

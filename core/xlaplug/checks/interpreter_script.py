@@ -7,9 +7,10 @@ import os
 import platform
 import site
 import sys
+from typing import Any
 
 
-def describe() -> dict[str, object]:
+def describe() -> dict[str, Any]:
     return {
         "executable": sys.executable,
         "version": platform.python_version(),

@@ -1,4 +1,4 @@
-"""Follows glibc's dynamic loader on paper, and keeps what it would not tell."""
+"""Simulates glibc's library search, and records shadowed copies and missing libraries."""
 
 import os
 import re
@@ -14,7 +14,11 @@ from xlaplug.checks.interpreter import Interpreter
 
 @dataclass(eq=False)
 class LoadedLibrary:
-    """`found_by` is path, LD_PRELOAD, RPATH, LD_LIBRARY_PATH, RUNPATH, cache or system."""
+    """The file that the loader picks for a name. `shadows` has the copies later in the search.
+
+    `found_by` is path, LD_PRELOAD, RPATH, LD_LIBRARY_PATH, RUNPATH, cache or system. `needed_by`
+    is the library or program that asked for it.
+    """
 
     name: str
     path: Path
@@ -28,22 +32,22 @@ class LoadedLibrary:
 
 
 @dataclass
-class Absence:
+class MissingLibrary:
     needed_by: list[LoadedLibrary]
     searched: list[str]
-    foreign: list[Path]
+    wrong_processor: list[Path]
 
 
 class Loader:
-    """One imagined process of the examined Python. Nothing is really loaded.
+    """Simulates one process of the examined Python, without loading anything.
 
-    `libraries` has what `load` brought in, in order.
+    `Checkup.loader` makes one. `libraries` lists what `load` has added, in order.
     """
 
     def __init__(self, python: Interpreter) -> None:
         self.libraries: list[LoadedLibrary] = []
         self._python = python
-        self._absent: dict[str, Absence] = {}
+        self._missing: dict[str, MissingLibrary] = {}
         self._by_name: dict[str, LoadedLibrary] = {}
         self._by_file: dict[str, LoadedLibrary] = {}
         executable = Path(os.path.realpath(python.executable))
@@ -56,49 +60,52 @@ class Loader:
             if preloaded := self.load(name):
                 preloaded.found_by = "LD_PRELOAD"
         self._add(self._program)
-        # Every framework has loaded it before it comes to a plugin.
+        # Every framework loads this before it loads a plugin.
         self.load("libstdc++.so.6")
-        self._at_start, self.libraries, self._absent = self.libraries, [], {}
+        self._loaded_at_start, self.libraries, self._missing = self.libraries, [], {}
 
     def load(
         self, name: str | os.PathLike[str], by: LoadedLibrary | None = None
     ) -> LoadedLibrary | None:
-        """As `dlopen` would, called from `by`. None if there is no such library."""
+        """Add the library `name` with its dependencies, as if `by` (or Python) called `dlopen`.
+
+        Return the library, or None if it is not found.
+        """
         library = self.find(name, by)
-        return self._add(library) if library else None
+        return library and self._add(library)
 
     def find(
         self, name: str | os.PathLike[str], by: LoadedLibrary | None = None
     ) -> LoadedLibrary | None:
-        """Which file `load` would take."""
+        """Return what `load(name, by)` would return, without adding anything to the process."""
         name, by = os.fspath(name), by or self._program
         if known := self._by_name.get(name):
             return known
         hits: dict[str, tuple[Path, str]] = {}
         for path, step in self._candidates(name, by):
-            # A library for another processor is passed over, but a damaged one ends the search.
-            if os.path.isfile(path) and (step == "path" or self._fits(path)):
-                hits.setdefault(os.path.realpath(path), (_tidy(path), step))
+            # glibc skips a library for another processor, but stops at a damaged one.
+            if os.path.isfile(path) and (step == "path" or self._matches_processor(path)):
+                hits.setdefault(os.path.realpath(path), (_normalize(path), step))
         if not hits:
             return None
-        (real, (winner, step)), *losers = hits.items()
-        shadows = [path for _, (path, _) in losers]
-        return self._by_file.get(real) or LoadedLibrary(Path(name).name, winner, step, by, shadows)
+        (real, (first, step)), *others = hits.items()
+        shadows = [path for _, (path, _) in others]
+        return self._by_file.get(real) or LoadedLibrary(Path(name).name, first, step, by, shadows)
 
     def _add(self, first: LoadedLibrary) -> LoadedLibrary:
-        waiting = deque([first] if self._enter(first) else ())
-        while waiting:
-            holder = waiting.popleft()
-            for name in holder._elf.needed if self._fits(holder.path) else ():
-                if not (library := self.find(name, holder)):
-                    self._note_absent(name, holder)
+        queue = deque([first] if self._register(first) else ())
+        while queue:
+            parent = queue.popleft()
+            for name in parent._elf.needed if self._matches_processor(parent.path) else ():
+                if not (library := self.find(name, parent)):
+                    self._record_missing(name, parent)
                     continue
                 self._by_name.setdefault(name, library)
-                if self._enter(library):
-                    waiting.append(library)
+                if self._register(library):
+                    queue.append(library)
         return first
 
-    def _enter(self, library: LoadedLibrary) -> bool:
+    def _register(self, library: LoadedLibrary) -> bool:
         if (real := os.path.realpath(library.path)) in self._by_file:
             return False
         self._by_file[real] = library
@@ -106,13 +113,14 @@ class Loader:
         self.libraries.append(library)
         return True
 
-    def _note_absent(self, name: str, holder: LoadedLibrary) -> None:
-        tried = list(self._candidates(name, holder))
-        folders = [str(_tidy(Path(path).parent)) for path, step in tried if step != "cache"]
-        foreign = [Path(path) for path, _ in tried if os.path.isfile(path)]
-        self._absent.setdefault(name, Absence([], folders, foreign)).needed_by.append(holder)
+    def _record_missing(self, name: str, parent: LoadedLibrary) -> None:
+        tried = list(self._candidates(name, parent))
+        folders = [str(_normalize(Path(path).parent)) for path, step in tried if step != "cache"]
+        present = [Path(path) for path, _ in tried if os.path.isfile(path)]
+        missing = self._missing.setdefault(name, MissingLibrary([], folders, present))
+        missing.needed_by.append(parent)
 
-    def _fits(self, path: str | Path) -> bool:
+    def _matches_processor(self, path: str | Path) -> bool:
         return read_elf(Path(path)).machine in ("", self._machine)
 
     def _candidates(self, name: str, by: LoadedLibrary) -> Iterator[tuple[str, str]]:
@@ -127,7 +135,7 @@ class Loader:
             yield os.path.join(folder, name), "system"
 
     def _folders(self, by: LoadedLibrary) -> Iterator[tuple[str, str]]:
-        # An RPATH serves all that a library brings in, unless the one that asks has a RUNPATH.
+        # Dependencies inherit an RPATH, unless the library that asks has a RUNPATH.
         ancestor = by if by._elf.runpath is None else None
         while ancestor:
             for entry in ancestor._elf.rpath if ancestor._elf.runpath is None else ():
@@ -139,8 +147,8 @@ class Loader:
             yield search_folders.expand(entry, by.path), "RUNPATH"
 
 
-def _tidy(path: str | Path) -> Path:
-    """Without "..", unless a link makes that another place."""
+def _normalize(path: str | Path) -> Path:
+    """Remove ".." from `path`, and resolve its links only if the result is another file."""
     plain = os.path.abspath(path)
     same = os.path.realpath(plain) == os.path.realpath(path)
     return Path(plain if same else os.path.realpath(path))

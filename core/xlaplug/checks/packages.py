@@ -1,27 +1,29 @@
-"""Installed packages, from their metadata alone. `importlib.metadata` would hide duplicates."""
+"""Reads the metadata of installed packages. `importlib.metadata` would hide duplicates."""
 
 import csv
 import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from email.parser import HeaderParser
 from fnmatch import fnmatchcase
 from functools import cached_property
+from glob import glob
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.text import decode
 
-_FIELD = re.compile(r"^(Name|Version|Requires-Dist|Requires-Python): *(.*?)\s*$", re.M | re.I)
+_NO_VERSION = Version("0.dev0")
 
 
 @dataclass(eq=False)
 class Package:
-    """`name` is in lower case with hyphens. `folder` holds its metadata, in the folder `site`."""
+    """An installed package. `name` is in lower case with hyphens, and `folder` has its metadata."""
 
     name: str
     version: Version
@@ -36,11 +38,12 @@ class Package:
 
     @property
     def site(self) -> Path:
+        """The folder that the package is installed in, such as site-packages."""
         return self.folder.parent
 
     @cached_property
     def files(self) -> list[str]:
-        """Those that it recorded, relative to `site`."""
+        """The files in the package's RECORD, relative to `site`. Empty if that cannot be read."""
         rows = csv.reader(self._read("RECORD").replace("\0", "").splitlines())
         try:
             return [row[0] for row in rows if row and row[0]]
@@ -51,7 +54,10 @@ class Package:
     def requirements(
         self, wanted: Callable[[str], bool] = bool
     ) -> Iterator[tuple[Requirement, str | None]]:
-        """Those that apply to this machine, each with its extra. `wanted` picks by name."""
+        """Yield each requirement that applies to this environment, with its extra or None.
+
+        `wanted` takes the name of a required package, and returns whether to include it.
+        """
         version = self._python.version.rstrip("+")
         markers = {
             "python_full_version": version,
@@ -65,34 +71,36 @@ class Package:
                 requirement = Requirement(line)
                 requirement.name, marker = name, requirement.marker
                 extras = [None, *re.findall(r"""extra *== *['"]([^'"]+)""", line)]
-                applying = [
+                matching_extras = [
                     extra
                     for extra in extras
                     if not marker or marker.evaluate({**markers, "extra": extra or ""})
                 ]
-            except (InvalidRequirement, ValueError, KeyError, RecursionError):
+            except (ValueError, KeyError, RecursionError):
                 self._problem = f"its requirement {line[:200]!r} cannot be read"
                 continue
             requirement.marker = None
-            for extra in applying[:1] if None in applying else applying:
+            for extra in [None] if None in matching_extras else matching_extras:
                 yield requirement, extra
 
     def _read(self, name: str) -> str:
         path = self.folder / name
         try:
-            return re.sub("\r\n?", "\n", decode(path.read_bytes())) if path.is_file() else ""
+            return decode(path.read_bytes()) if path.is_file() else ""
         except OSError:
             return ""
 
 
 class Packages:
+    """The packages of an environment. `copies` lists first the copy that Python imports."""
+
     def __init__(self, python: Interpreter) -> None:
         self.copies: dict[str, list[Package]] = {}
         self.unreadable: list[Package] = []
         self.leftovers: list[Path] = []
         for site in dict.fromkeys(map(os.path.realpath, python.path)):
             found = [_read_package(path, python) for path in self._metadata_in(Path(site))]
-            # Of two in one folder, the files are those of the one that was installed last.
+            # If a folder has two versions of a package, the files belong to the later install.
             for package in sorted(found, key=_installed_at, reverse=True):
                 if package._problem:
                     self.unreadable.append(package)
@@ -118,18 +126,11 @@ class Packages:
         return None
 
     def _metadata_in(self, site: Path) -> Iterator[Path]:
-        try:
-            names = sorted(os.listdir(site))
-        except OSError:
-            return
-        for name in names:
+        for name in sorted(glob("*", root_dir=site)):
             if re.match(r"~[\w~.=%+-]", name):
                 self.leftovers.append(site / name)
             elif name.endswith((".dist-info", ".egg-info")):
                 yield site / name
-
-
-_NO_VERSION = Version("0.dev0")
 
 
 def _installed_at(package: Package) -> float:
@@ -143,21 +144,19 @@ def _read_package(folder: Path, python: Interpreter) -> Package:
     name, _, version = folder.stem.partition("-")
     package = Package(canonicalize_name(name), _version(version) or _NO_VERSION, folder, python)
     text = package._read("METADATA") or package._read("PKG-INFO")
-    fields: dict[str, list[str]] = {}
-    for key, value in _FIELD.findall(text.partition("\n\n")[0]):
-        fields.setdefault(key.lower(), []).append(value)
-    stated = _version(fields.get("version", [""])[0])
-    if stated and fields.get("name", [""])[0]:
-        package.name, package.version = canonicalize_name(fields["name"][0]), stated
-        package._requires = fields.get("requires-dist", [])
-        package._requires_python = fields.get("requires-python", [""])[0]
+    fields = HeaderParser().parsestr(text.partition("\n\n")[0])
+    name, stated_version = fields.get("Name", "").strip(), _version(fields.get("Version", ""))
+    if name and stated_version:
+        package.name, package.version = canonicalize_name(name), stated_version
+        package._requires = fields.get_all("Requires-Dist", [])
+        package._requires_python = fields.get("Requires-Python", "").strip()
     elif folder.suffix == ".dist-info":
-        package._problem = "it states no valid name and version" if text else "it is empty or gone"
+        package._problem = "it has no valid name and version" if text else "it is empty or missing"
     return package
 
 
 def _version(text: str) -> Version | None:
     try:
         return Version(text.partition("-py")[0])
-    except (InvalidVersion, ValueError):
+    except ValueError:
         return None

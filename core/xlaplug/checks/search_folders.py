@@ -1,19 +1,19 @@
-"""Where libraries are sought by the system, and where else they tend to be."""
+"""Lists the folders that the system searches for libraries, and other folders that hold some."""
 
 import os
 import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from glob import glob
 from pathlib import Path
 
-_TRIPLET = f"{platform.machine()}-linux-gnu"
+_MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
 SYSTEM_FOLDERS = (
-    f"/lib/{_TRIPLET}",
-    f"/usr/lib/{_TRIPLET}",
+    f"/{_MULTIARCH}",
+    f"/usr/{_MULTIARCH}",
     "/lib64",
     "/usr/lib64",
     "/lib",
@@ -22,13 +22,13 @@ SYSTEM_FOLDERS = (
 
 
 def library_path_entries() -> list[str]:
-    """An empty entry means the working folder."""
+    """Return the folders of LD_LIBRARY_PATH, where an empty entry means the working folder."""
     text = os.environ.get("LD_LIBRARY_PATH")
     return [entry or "." for entry in re.split("[:;]", text)] if text else []
 
 
-def expand(entry: str, holder: Path) -> str:
-    for name, value in (("ORIGIN", str(holder.parent)), ("PLATFORM", platform.machine())):
+def expand(entry: str, library: Path) -> str:
+    for name, value in (("ORIGIN", str(library.parent)), ("PLATFORM", platform.machine())):
         entry = entry.replace(f"${{{name}}}", value).replace(f"${name}", value)
     return entry or "."
 
@@ -46,16 +46,14 @@ def cached_libraries() -> dict[str, list[str]]:
 
 @cache
 def libraries_on_disk(roots: tuple[str, ...]) -> dict[str, list[Path]]:
-    """By the name before ".so": those in and just under `roots`, and in vendors' usual folders."""
-    folders: list[str | Path] = []
+    """Return the libraries in and near `roots` and in vendors' usual folders, by `stem_of`."""
+    folders: list[Path] = []
     for root in map(Path, roots):
         folders += [root, *_glob(root, "lib*", "*/lib*", "*/*/lib", "*.libs")]
     for root in (Path("/opt"), Path("/usr/local")):
         folders += _glob(root, "lib*", "*/lib*", "*/*/lib*", "*/*/*/latest/lib")
     paths = [Path(path) for paths in cached_libraries().values() for path in paths]
-    for folder in dict.fromkeys(folders):
-        with suppress(OSError):
-            paths += [Path(folder, name) for name in sorted(os.listdir(folder)) if ".so" in name]
+    paths += [path for folder in dict.fromkeys(folders) for path in _glob(folder, "*.so*")]
     found: dict[str, list[Path]] = {}
     for path in dict.fromkeys(paths):
         found.setdefault(stem_of(path.name), []).append(path)
@@ -66,7 +64,6 @@ def stem_of(name: str) -> str:
     return name.partition(".so")[0].lower()
 
 
-def _glob(root: Path, *patterns: str) -> Iterable[Path]:
-    with suppress(OSError):
-        return [path for pattern in patterns for path in sorted(root.glob(pattern))]
-    return ()
+def _glob(root: Path, *patterns: str) -> list[Path]:
+    matches = (glob(pattern, root_dir=root, include_hidden=True) for pattern in patterns)
+    return [path for names in matches for path in sorted(root / name for name in names)]

@@ -1,4 +1,4 @@
-"""Commands that change variables, quoted so that they are safe to paste."""
+"""Writes shell commands that change environment variables. They are quoted for safe pasting."""
 
 import os
 import re
@@ -9,31 +9,37 @@ __all__ = ["export", "flag_value", "prepend", "remove_entry", "set_flag", "unset
 
 
 def export(name: str, value: object) -> str:
+    """Return the command that sets the variable `name` to `value`."""
     return f"export {shlex.quote(name)}={shlex.quote(str(value))}"
 
 
 def unset(*names: str) -> str:
+    """Return the command that unsets the variables `names`."""
     return shlex.join(["unset", *names])
 
 
 def prepend(name: str, entries: Iterable[object]) -> str:
-    """For a list such as LD_LIBRARY_PATH, all of which is kept."""
+    """Return the command that puts `entries` first in the path list `name`, and keeps the rest."""
     command = export(name, ":".join(dict.fromkeys(map(str, entries))))
     return f'{command}:"${name}"' if os.environ.get(name) else command
 
 
 def remove_entry(name: str, folder: str | os.PathLike[str]) -> str:
+    """Return the command that removes `folder` from the path list `name`."""
     entries = os.environ.get(name, "").split(":")
     kept = [entry for entry in entries if os.path.realpath(entry) != os.path.realpath(folder)]
     return export(name, ":".join(kept)) if any(kept) else unset(name)
 
 
 def set_flag(name: str, flag: str, value: object) -> str:
-    """For a variable such as XLA_FLAGS. `flag` has no dashes, and None removes it."""
+    """Return the command that sets `flag` in a variable such as XLA_FLAGS, and keeps the rest.
+
+    Give `flag` without its dashes. A `value` of None removes the flag.
+    """
     kept = [word for word in split_flags(os.environ.get(name, "")) if flag_name(word) != flag]
     if value is not None:
         text = str(value)
-        # XLA reads a value in single quotes as it stands, and escapes in double ones.
+        # XLA reads text in single quotes literally, and interprets escapes in double quotes.
         if "'" in text:
             text = '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
         elif any(character.isspace() or character == '"' for character in text):
@@ -43,7 +49,7 @@ def set_flag(name: str, flag: str, value: object) -> str:
 
 
 def split_flags(text: str) -> list[str]:
-    """As XLA does: quotes count only right after a flag's equals sign."""
+    """Split `text` as XLA does, where a quote is special only right after a flag's equals sign."""
     return re.findall(r"""-[\w-]+=(?:'[^']*'?|"(?:[^"\\]|\\.)*+"?)|\S+""", text)
 
 
@@ -52,7 +58,7 @@ def flag_name(word: str) -> str:
 
 
 def flag_value(name: str, flag: str) -> str | None:
-    """The last value that the variable `name` gives the flag."""
+    """Return the last value of `flag` (without dashes) in the variable `name`, or None."""
     words = [word for word in split_flags(os.environ.get(name, "")) if flag_name(word) == flag]
     if not words:
         return None
