@@ -50,7 +50,7 @@ def test_a_missing_library_names_its_package(tpu):
 
 
 @pytest.mark.parametrize("route", ["name", "path", "variable", "class"])
-def test_the_metadata_query_is_switched_off_on_every_route(libtpu, route):
+def test_the_metadata_query_is_off_however_libtpu_is_loaded(libtpu, route):
     # The library is the fake, so nothing here could make the query.
     os.environ.update(TPU_SKIP_MDS_QUERY="true", PJRT_LIBRARY_PATH=str(libtpu))
     specs = {"name": "tpu", "path": libtpu, "variable": "library", "class": plugin_for(libtpu)}
@@ -84,7 +84,7 @@ def test_one_process_per_chip(tpu, hosts, host_bounds, chips, worker, rank, size
     assert tpu.host_index() == worker
 
 
-def test_addresses_go_host_by_host(tpu):
+def test_addresses_are_ordered_by_host(tpu):
     os.environ.update(
         TPU_WORKER_HOSTNAMES="a, b",
         TPU_WORKER_ID="0",
@@ -130,7 +130,7 @@ def test_part_of_a_host(tpu, machine):
 
 def test_tpu7x_has_a_process_for_each_half_chip(tpu, machine):
     machine.tpus(8, 0x76)
-    with pytest.raises(errors.InvalidArgumentError, match=r"4 TPU chip.*Start two for each"):
+    with pytest.raises(errors.InvalidArgumentError, match=r"4 TPU chip.*Start two processes"):
         tpu.configure_multiprocess(1, 4)
     for _ in range(2):
         tpu.configure_multiprocess(5, 8)
@@ -141,7 +141,7 @@ def test_tpu7x_has_a_process_for_each_half_chip(tpu, machine):
 POD = {"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "1", "TPU_HOST_BOUNDS": "1,1,2"}
 
 
-def test_stated_bounds_and_ports_keep_a_job_on_part_of_a_pod(tpu):
+def test_preset_bounds_and_ports_keep_a_job_on_part_of_a_pod(tpu):
     addresses = "localhost:9000,localhost:9001"
     os.environ.update(POD, TPU_PROCESS_BOUNDS="1,2,1", TPU_PROCESS_ADDRESSES=addresses)
     tpu.configure_multiprocess(1, 2)
@@ -155,7 +155,7 @@ def test_a_job_that_is_smaller_than_the_slice(tpu):
         tpu.configure_process(xlaplug.World.from_env())
 
 
-def test_what_a_parent_left_behind_is_replaced(tpu):
+def test_variables_inherited_from_another_rank_are_replaced(tpu):
     names = "TPU_VISIBLE_CHIPS", "TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS"
     tpu.configure_single_process()
     assert settings(*names) == ("0", "1,1,1", "1,1,1")
@@ -176,15 +176,15 @@ def test_create_client_splits_the_chips_only_among_several_processes(libtpu):
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
-        ({"TPU_WORKER_HOSTNAMES": "a,b"}, "nothing gives TPU_WORKER_ID"),
-        ({"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "0"}, "nothing gives TPU_HOST_BOUNDS"),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, "TPU_WORKER_ID is not set"),
+        ({"TPU_WORKER_HOSTNAMES": "a,b", "TPU_WORKER_ID": "0"}, "TPU_HOST_BOUNDS is not set"),
         ({"TPU_HOST_BOUNDS": "1,1,2"}, "describes 2 host"),
         ({"TPU_WORKER_ID": "1"}, "names 1 host"),
         ({"TPU_WORKER_ID": "first"}, "TPU_WORKER_ID is 'first'"),
         ({"TPU_VISIBLE_CHIPS": "0,1"}, "lists 2 chips for 4"),
     ],
 )
-def test_a_topology_that_does_not_add_up_changes_nothing(tpu, variables, message):
+def test_an_inconsistent_topology_changes_no_variable(tpu, variables, message):
     os.environ.update(variables)
     before = dict(os.environ)
     with pytest.raises(xlaplug.Error, match=message) as raised:

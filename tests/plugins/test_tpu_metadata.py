@@ -34,21 +34,21 @@ def service():
         yield server
 
 
-def test_the_service_gives_the_topology_past_any_proxy(service):
+def test_the_topology_is_read_without_a_proxy(service):
     os.environ["http_proxy"] = "http://127.0.0.1:9"
-    found = processes.one_chip_each(Slice(lambda: metadata.read_variables(service.address)), 2, 4)
+    found = processes.rank_variables(Slice(lambda: metadata.read_variables(service.address)), 2, 4)
     assert (found["TPU_PROCESS_BOUNDS"], found["CLOUD_TPU_TASK_ID"]) == ("2,2,2", "6")
     assert found["TPU_PROCESS_ADDRESSES"].split(",")[3:5] == ["host-a:8479", "host-b:8476"]
 
 
-def test_variables_come_first_and_spare_the_request():
+def test_no_request_is_made_if_variables_give_the_topology():
     os.environ.update(
         TPU_WORKER_HOSTNAMES="a,b",
         TPU_WORKER_ID="0",
         TPU_HOST_BOUNDS="1,1,2",
         TPU_CHIPS_PER_HOST_BOUNDS="2,2,1",
     )
-    found = processes.one_chip_each(Slice(lambda: pytest.fail("asked the service")), 2, 4)
+    found = processes.rank_variables(Slice(lambda: pytest.fail("asked the service")), 2, 4)
     assert found["CLOUD_TPU_TASK_ID"] == "2"
 
 

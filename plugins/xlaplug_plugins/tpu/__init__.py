@@ -1,4 +1,4 @@
-"""Cloud TPUs, through libtpu."""
+"""The plugin for Cloud TPUs, which uses libtpu."""
 
 from xlaplug_plugins.tpu.plugin import TpuPlugin
 

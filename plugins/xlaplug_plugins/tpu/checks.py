@@ -1,4 +1,4 @@
-"""What `xlaplug doctor` checks for TPUs."""
+"""The checks that `xlaplug doctor` runs for TPUs."""
 
 import shlex
 from collections.abc import Iterator
@@ -7,26 +7,26 @@ from pathlib import Path
 from xlaplug import World, errors, host
 from xlaplug.checks import Checkup, Finding, describe_process, holders_of, may_open, shell
 from xlaplug_plugins.tpu import chips, lock
-from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, bounds_in, parse_index
+from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds
 
-_ON_JAX = ("jax-failed", "jax-not-on-accelerator")
-_WITHOUT_A_CLIENT = ("initialize-failed", "client-failed", "probe-skipped", *_ON_JAX)
+_JAX_FAILURES = ("jax-failed", "jax-not-on-accelerator")
+_CLIENT_FAILURES = ("initialize-failed", "client-failed", "probe-skipped", *_JAX_FAILURES)
 
 
-def which_libtpu(checkup: Checkup) -> Iterator[Finding]:
-    stated, wheels = host.getenv("TPU_LIBRARY_PATH"), host.find_installed("libtpu/libtpu.so")
-    if stated and wheels and checkup.library and not checkup.library.samefile(wheels[0]):
+def libtpu_choice(checkup: Checkup) -> Iterator[Finding]:
+    override, wheels = host.getenv("TPU_LIBRARY_PATH"), host.find_installed("libtpu/libtpu.so")
+    if override and wheels and checkup.library and not checkup.library.samefile(wheels[0]):
         package = checkup.package("libtpu") or checkup.package("libtpu-nightly") or "the wheel"
         yield Finding(
             "library-overridden",
             "warning",
-            f"TPU_LIBRARY_PATH makes {stated} the library, since it outranks {wheels[0]} of "
-            f"{package}. Only the wheel's version can be checked.",
-            "To use the wheel:",
+            f"TPU_LIBRARY_PATH selects {override} instead of {wheels[0]} from {package}. Only the "
+            "wheel's version can be checked.",
+            "To use the wheel, unset the variable:",
             command=shell.unset("TPU_LIBRARY_PATH"),
             explains=("api-mismatch",),
         )
-    elif not (stated or wheels or checkup.library) and checkup.needed:
+    elif not (override or wheels or checkup.library) and checkup.needed:
         framework = checkup.package("torch-xla") or checkup.package("jax")
         wanted = f"{framework.name}[tpu]=={framework.version.public}" if framework else "jax[tpu]"
         seen = f"There are {checkup.chips} TPU chip(s), but " if checkup.chips else ""
@@ -34,13 +34,13 @@ def which_libtpu(checkup: Checkup) -> Iterator[Finding]:
             "plugin-not-installed",
             "error",
             f"{seen}libtpu is not installed.",
-            "Install the one that your framework asks for.",
+            "Install the version that your framework requires.",
             command=checkup.installer().install(wanted),
-            explains=("plugin-unavailable", *_ON_JAX),
+            explains=("plugin-unavailable", *_JAX_FAILURES),
         )
 
 
-def who_has_the_chips(checkup: Checkup) -> Iterator[Finding]:
+def chip_holders(checkup: Checkup) -> Iterator[Finding]:
     if not checkup.needed:
         return
     holders: dict[int, str] = {}
@@ -50,71 +50,69 @@ def who_has_the_chips(checkup: Checkup) -> Iterator[Finding]:
         if (pid := lock.lock_holder(path)) is not None:
             holders[pid] = f"the lock {path}"
         elif not may_open(path):
-            yield _denied([path], "libtpu's lock file, which another user left")
+            yield _permission_error([path], "libtpu's lock file, which another user left")
         else:
-            message = (
-                f"{path} is left from an earlier run. No process holds it, so it does no harm."
-            )
+            message = f"{path} is left from an earlier run. No process holds it, so it is harmless."
             yield Finding("tpu-lock-free", "info", message)
     for node in own if holders_of(own) else ():
         for pid in holders_of([node]):
             holders.setdefault(pid, str(node))
     if holders:
-        checkup.skip_probe("another process has the TPU")
+        checkup.skip_probe("another process is using the TPU")
         pids = [str(pid) for pid in holders if pid]
         yield Finding(
             "tpu-busy",
             "error",
-            "The TPU serves one process at a time, and is taken:"
+            "Only one process can use the TPU at a time, and it is in use:"
             + "".join(f"\n  {describe_process(pid)} holds {what}" for pid, what in holders.items()),
-            "Wait for it, or kill it if it is yours. Deleting the lock file would not free it.",
+            "Wait for that process, or stop it if it is yours. Deleting the lock will not help.",
             command=shlex.join(["ps", "-fp", ",".join(pids)]) if pids else "",
-            explains=_WITHOUT_A_CLIENT,
+            explains=_CLIENT_FAILURES,
         )
 
 
-def access_to_chips(checkup: Checkup) -> Iterator[Finding]:
+def chip_access(checkup: Checkup) -> Iterator[Finding]:
     if not (count := chips.chip_count()):
         if checkup.needed:
             message, fix = "This machine has no TPU.", "Run this on the TPU VM itself."
-            yield Finding("no-hardware", "warning", message, fix, explains=_WITHOUT_A_CLIENT)
+            yield Finding("no-hardware", "warning", message, fix, explains=_CLIENT_FAILURES)
     elif not (nodes := chips.nodes()):
         yield Finding(
             "tpu-nodes-missing",
             "warning",
-            f"There are {count} TPU chip(s), but no /dev/accel* or /dev/vfio/* to open them by, as "
-            "in a container that was not given them.",
-            "Start it with `docker run --privileged`, or a Kubernetes limit of google.com/tpu.",
-            explains=_WITHOUT_A_CLIENT,
+            f"There are {count} TPU chip(s), but no device nodes (/dev/accel* or /dev/vfio/*). "
+            "This happens in a container that was not given the chips.",
+            "Use `docker run --privileged`, or in Kubernetes set a limit for google.com/tpu.",
+            explains=_CLIENT_FAILURES,
         )
     elif denied := [node for node in nodes if not may_open(node)]:
-        yield _denied(denied, "the TPU's nodes")
+        yield _permission_error(denied, "the TPU's device nodes")
 
 
-def tpu_settings(checkup: Checkup) -> Iterator[Finding]:
+def libtpu_variables(checkup: Checkup) -> Iterator[Finding]:
     if not (checkup.needed or checkup.library):
         return
     count = chips.chip_count()
     for name in (*BOUNDS_VARIABLES, "TPU_PROCESS_PORT", "TPU_WORKER_ID", "TPU_VISIBLE_CHIPS"):
         try:
             if name in BOUNDS_VARIABLES:
-                bounds_in(name)
+                read_bounds(name)
             elif text := host.getenv(name):
                 numbers = [parse_index(name, entry.strip()) or 0 for entry in text.split(",")]
                 if name == "TPU_VISIBLE_CHIPS" and 0 < count <= max(numbers):
                     problem = f"{name} is {text!r}, but the {count} chip(s) are numbered from 0."
-                    yield _setting(checkup, "setting-unfit", name, problem, "Correct it.")
+                    yield _bad_value(checkup, "setting-unfit", name, problem, "Correct it.")
         except errors.Error as error:
-            yield _setting(checkup, "setting-malformed", name, error.summary, error.hint)
+            yield _bad_value(checkup, "setting-malformed", name, error.summary, error.hint)
 
 
-def other_processes(checkup: Checkup) -> Iterator[Finding]:
-    """A client of one part of a slice waits for all the other parts."""
+def process_count(checkup: Checkup) -> Iterator[Finding]:
+    """Skip the probe in one part of a slice, where a client would wait for all the other parts."""
     if not chips.chip_count():
         return
     try:
         world, hosts = World.from_env(), Slice().hostnames()
-        is_alone = set(bounds_in("TPU_PROCESS_BOUNDS") or ()) == {1}
+        is_alone = set(read_bounds("TPU_PROCESS_BOUNDS") or ()) == {1}
     except errors.Error:
         return
     if world.local_size > 2 * chips.chip_count():
@@ -122,7 +120,7 @@ def other_processes(checkup: Checkup) -> Iterator[Finding]:
             "ranks-clash",
             "error",
             f"This host runs {world.local_size} ranks on {chips.chip_count()} TPU chip(s).",
-            "Start one for each chip:",
+            "Start one rank for each chip:",
             command="xlaplug launch -- python YOUR_SCRIPT",
             explains=("plugin-misconfigured",),
         )
@@ -130,26 +128,26 @@ def other_processes(checkup: Checkup) -> Iterator[Finding]:
         checkup.skip_probe("it would wait for the other processes of the slice")
 
 
-def _denied(paths: list[Path], what: str) -> Finding:
+def _permission_error(paths: list[Path], what: str) -> Finding:
     return Finding(
         "node-permissions",
         "error",
         f"This user may not open {what}: {', '.join(map(str, paths))}.",
-        "Give access.",
+        "Give this user read and write access.",
         command=shlex.join(["sudo", "chmod", "a+rw", *map(str, paths)]),
-        explains=_WITHOUT_A_CLIENT,
+        explains=_CLIENT_FAILURES,
     )
 
 
-def _setting(checkup: Checkup, kind: str, name: str, problem: str, hint: str | None) -> Finding:
+def _bad_value(checkup: Checkup, kind: str, name: str, problem: str, hint: str | None) -> Finding:
     return Finding(
         kind,
         "error" if checkup.needed else "warning",
         problem,
         f"{hint} Or unset the variable to use the default:",
         command=shell.unset(name),
-        explains=("plugin-misconfigured", *_WITHOUT_A_CLIENT),
+        explains=("plugin-misconfigured", *_CLIENT_FAILURES),
     )
 
 
-CHECKS = (which_libtpu, access_to_chips, who_has_the_chips, tpu_settings, other_processes)
+CHECKS = (libtpu_choice, chip_access, chip_holders, libtpu_variables, process_count)

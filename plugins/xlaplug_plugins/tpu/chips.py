@@ -1,3 +1,5 @@
+"""Finds TPU chips and their device nodes in the file system."""
+
 import os
 from pathlib import Path
 
@@ -19,36 +21,36 @@ _TPU_DEVICES = {
 
 
 def chip_count() -> int:
-    """What TPU_VISIBLE_CHIPS numbers, which on TPU7x is the halves of chips."""
-    return len(_on_the_bus())
+    """Count the chips as TPU_VISIBLE_CHIPS does, where each half of a TPU7x chip is one."""
+    return len(_pci_devices())
 
 
-def come_in_halves() -> bool:
-    return any(pci.device == _TPU7X for pci in _on_the_bus())
+def has_two_devices_per_chip() -> bool:
+    return any(pci.device == _TPU7X for pci in _pci_devices())
 
 
 def visible_entries() -> list[str]:
-    stated = host.getenv("TPU_VISIBLE_CHIPS")
-    return [chip.strip() for chip in stated.split(",")] if stated else []
+    text = host.getenv("TPU_VISIBLE_CHIPS")
+    return [chip.strip() for chip in text.split(",")] if text else []
 
 
 def nodes() -> list[Path]:
-    """In the chips' order, which is not that of the VFIO groups' numbers."""
-    root, chips = host.sysroot(), _on_the_bus()
+    """Return the device nodes in the order of the chips. VFIO groups are numbered differently."""
+    root, chips = host.sysroot(), _pci_devices()
     links = [root / f"sys/bus/pci/devices/{pci.address}/iommu_group" for pci in chips]
     groups = [root / "dev/vfio" / link.readlink().name for link in links if link.is_symlink()]
-    found = _by_number(root, "dev/accel") or groups or _by_number(root, "dev/vfio/")
+    found = _numbered_nodes(root, "dev/accel") or groups or _numbered_nodes(root, "dev/vfio/")
     return list(filter(os.path.exists, found)) if chips else []
 
 
 def on_real_tpu_host() -> bool:
-    """Chips in a copied tree are not this machine's."""
+    """Return whether this machine has chips. Those under XLAPLUG_SYSROOT belong to another one."""
     return host.getenv("XLAPLUG_SYSROOT") is None and chip_count() > 0
 
 
-def _on_the_bus() -> list[host.PciDevice]:
+def _pci_devices() -> list[host.PciDevice]:
     return [pci for pci in host.pci_devices(_GOOGLE) if pci.device in _TPU_DEVICES]
 
 
-def _by_number(root: Path, prefix: str) -> list[Path]:
+def _numbered_nodes(root: Path, prefix: str) -> list[Path]:
     return sorted(root.glob(f"{prefix}[0-9]*"), key=lambda node: (len(node.name), node.name))

@@ -1,4 +1,4 @@
-"""libtpu's lock file. It is only looked at: never made, locked or removed."""
+"""Inspects libtpu's lock file, without ever creating, locking or removing it."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 
 
 def lock_file() -> Path | None:
-    """None if it is absent, or libtpu would not take it, as for part of a four-chip host."""
+    """Return None if the file is absent or libtpu would not lock it, as for part of a host."""
     bounds = host.getenv("TPU_CHIPS_PER_PROCESS_BOUNDS") or host.getenv("TPU_CHIPS_PER_HOST_BOUNDS")
     if bounds not in (None, "2,2,1") or host.getenv("ALLOW_MULTIPLE_LIBTPU_LOAD") in ("1", "true"):
         return None
@@ -21,13 +21,13 @@ def lock_file() -> Path | None:
 
 
 def lock_holder(path: Path) -> int | None:
-    """0 for a holder in another container."""
+    """Return the id of the process that has the lock, 0 if it is in another container, or None."""
     with suppress(OSError), path.open("rb") as file:
-        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
-        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, question))
+        query = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, query))
         if kind != fcntl.F_UNLCK:
             return max(int(pid), 0)
-    # For a file that this user may not read, and for the other kind of lock.
+    # /proc/locks also shows flock locks, and locks on a file that this user may not read.
     status = path.stat()
     name = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
     for line in (host.read_text("proc/locks") + host.read_text("/proc/locks")).splitlines():

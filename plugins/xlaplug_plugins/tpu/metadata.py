@@ -29,10 +29,9 @@ def ask_if_allowed() -> dict[str, str]:
 
 
 def read_variables(address: str, timeout: float = 2) -> dict[str, str]:
-    """What the service at `address` knows, under the names of the variables that say the same."""
-    settings = dict(
-        re.findall(r"^(\w+): *['\"]?([^'\"\r\n]*)", _get(address, "tpu-env", timeout), re.MULTILINE)
-    )
+    """Ask the service at `address` for the topology, and return it as libtpu's variables."""
+    text = _get(address, "tpu-env", timeout)
+    settings = dict(re.findall(r"^(\w+): *['\"]?([^'\"\r\n]*)", text, re.MULTILINE))
     variables = {name: settings[key] for key, name in _VARIABLES.items() if settings.get(key)}
     # Each endpoint is name:id:address.
     endpoints = _get(address, "worker-network-endpoints", timeout).strip().split(",")
@@ -42,7 +41,7 @@ def read_variables(address: str, timeout: float = 2) -> dict[str, str]:
 
 
 def _get(address: str, attribute: str, timeout: float) -> str:
-    # Not urllib, which would use a proxy and follow redirects to other hosts.
+    # urllib is avoided because it would use a proxy and follow redirects to other hosts.
     from http.client import HTTPConnection, HTTPException
 
     connection = HTTPConnection(address, timeout=timeout)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import xlaplug
 from xlaplug import DevicePlugin, Option, TopologySpec, World, errors, host
-from xlaplug_plugins.tpu import chips, processes
-from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, bounds_in, parse_index
+from xlaplug_plugins.tpu import chips, processes, topologies
+from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds
 
 if TYPE_CHECKING:
     from xlaplug.checks import Check
 
 _SCHEMA = (
     Option("ml_framework_name", str, "The framework's name, for libtpu's own records."),
-    Option("ml_framework_version", str, "The framework's version, likewise."),
+    Option("ml_framework_version", str, "The framework's version, for libtpu's own records."),
     Option(
         "max_inflight_computations",
         int,
@@ -37,6 +37,8 @@ _SCHEMA = (
 
 
 class TpuPlugin(DevicePlugin):
+    """Runs on Cloud TPUs. The library is TPU_LIBRARY_PATH, or else the libtpu wheel's."""
+
     priority = 300
     option_schema = _SCHEMA
     library_patterns = ("libtpu*",)
@@ -52,9 +54,9 @@ class TpuPlugin(DevicePlugin):
 
     def library_candidates(self) -> Mapping[str, Path]:
         found: dict[str, Path] = {}
-        if stated := host.getenv("TPU_LIBRARY_PATH"):
-            found["TPU_LIBRARY_PATH"] = Path(os.path.expanduser(stated))
-        # By its file: importing libtpu prints and changes TPU_LIBRARY_PATH.
+        if override := host.getenv("TPU_LIBRARY_PATH"):
+            found["TPU_LIBRARY_PATH"] = Path(os.path.expanduser(override))
+        # The package is not imported, because that prints text and changes TPU_LIBRARY_PATH.
         for library in host.find_installed("libtpu/libtpu.so"):
             found.setdefault("wheel libtpu", library)
         return found
@@ -84,11 +86,13 @@ class TpuPlugin(DevicePlugin):
         return {"ml_framework_name": "xlaplug", "ml_framework_version": xlaplug.__version__}
 
     def configure_single_process(self) -> None:
-        """Confine this process to one chip, for debugging."""
-        os.environ.update({k: v for k, v in processes.single_chip().items() if not host.getenv(k)})
+        """Limit this process to chip 0, for debugging. Variables that are already set are kept."""
+        for name, value in processes.single_chip_variables().items():
+            if not host.getenv(name):
+                os.environ[name] = value
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
-        variables = processes.one_chip_each(Slice(), local_rank, local_world_size)
+        variables = processes.rank_variables(Slice(), local_rank, local_world_size)
         logging.getLogger("xlaplug").debug("Local rank %d sets %s.", local_rank, variables)
         os.environ.update(variables)
 
@@ -111,15 +115,13 @@ class TpuPlugin(DevicePlugin):
         return CHECKS
 
     def describe_topology(self, name: str) -> TopologySpec:
-        from xlaplug_plugins.tpu.topologies import describe
-
-        return describe(name)
+        return topologies.describe(name)
 
     def before_load(self, library: Path) -> None:
         # Otherwise libtpu asks a cloud metadata address, and stalls where there is none.
         if not chips.on_real_tpu_host():
             os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-        # libtpu exits the process on any of these that it cannot parse.
+        # libtpu exits the process if it cannot parse one of these variables.
         for variable in BOUNDS_VARIABLES:
-            bounds_in(variable)
+            read_bounds(variable)
         parse_index("TPU_PROCESS_PORT", host.getenv("TPU_PROCESS_PORT"))

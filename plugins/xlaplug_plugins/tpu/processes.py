@@ -1,17 +1,17 @@
-"""The variables that give each process one chip."""
+"""Computes the libtpu variables that give each process one chip."""
 
 import warnings
 from math import prod
 
 from xlaplug import World, errors, host
 from xlaplug_plugins.tpu import chips
-from xlaplug_plugins.tpu.slice import ONE, Bounds, Slice, bounds_in, has_several_chips_each
+from xlaplug_plugins.tpu.slice import Bounds, Slice, has_multichip_processes, read_bounds
 
 _FIRST_PORT = 8476
 
 
-def single_chip() -> dict[str, str]:
-    bounds = _written((*ONE, 1) if chips.come_in_halves() else ONE)
+def single_chip_variables() -> dict[str, str]:
+    bounds = "1,1,1,1" if chips.has_two_devices_per_chip() else "1,1,1"
     return {
         "TPU_VISIBLE_CHIPS": "0",
         "TPU_CHIPS_PER_PROCESS_BOUNDS": bounds,
@@ -19,7 +19,7 @@ def single_chip() -> dict[str, str]:
     }
 
 
-def one_chip_each(tpu_slice: Slice, local_rank: int, local_size: int) -> dict[str, str]:
+def rank_variables(tpu_slice: Slice, local_rank: int, local_size: int) -> dict[str, str]:
     if not 0 <= local_rank < local_size:
         raise errors.InvalidArgumentError(
             f"Local rank {local_rank} is outside a group of {local_size} processes.",
@@ -30,8 +30,8 @@ def one_chip_each(tpu_slice: Slice, local_rank: int, local_size: int) -> dict[st
     addresses, task = _addresses(hosts, local_size), worker * local_size + local_rank
     port = addresses[task].rpartition(":")[2]
     return {
-        "TPU_CHIPS_PER_PROCESS_BOUNDS": _written((1,) * len(bounds)),
-        "TPU_PROCESS_BOUNDS": _written(bounds),
+        "TPU_CHIPS_PER_PROCESS_BOUNDS": ",".join("1" for _ in bounds),
+        "TPU_PROCESS_BOUNDS": ",".join(map(str, bounds)),
         "TPU_VISIBLE_CHIPS": _own_chip(local_rank, local_size, port),
         "TPU_PROCESS_PORT": port,
         "TPU_PROCESS_ADDRESSES": ",".join(addresses),
@@ -41,9 +41,9 @@ def one_chip_each(tpu_slice: Slice, local_rank: int, local_size: int) -> dict[st
 
 def warn_if_job_is_smaller(tpu_slice: Slice, world: World) -> None:
     hosts, worker = _hosts(tpu_slice, world.local_size)
-    # torch_xla states only this host's count, and learns the rest from the slice.
-    is_stated = world.sources.get("size") != world.sources.get("local_size")
-    if is_stated and world.size < len(hosts) * world.local_size:
+    # torch_xla sets only this host's process count, and reads the rest from the slice.
+    has_world_size = world.sources.get("size") != world.sources.get("local_size")
+    if has_world_size and world.size < len(hosts) * world.local_size:
         warnings.warn(
             f"The slice has {len(hosts)} hosts, but the job has only {world.size} ranks, so ranks "
             f"repeat and barriers miss some hosts. Give `xlaplug launch` --nnodes {len(hosts)} "
@@ -54,8 +54,8 @@ def warn_if_job_is_smaller(tpu_slice: Slice, world: World) -> None:
 
 
 def _hosts(tpu_slice: Slice, local_size: int) -> tuple[list[str], int]:
-    """Those that take part, and this one's place."""
-    if local_size > 1 and _stated_bounds(local_size):
+    """Return the hosts that take part in the job, and this host's index among them."""
+    if local_size > 1 and _preset_bounds(local_size):
         return ["localhost"], 0
     hosts, worker = tpu_slice.hostnames(), tpu_slice.worker_id()
     if worker >= len(hosts):
@@ -67,35 +67,36 @@ def _hosts(tpu_slice: Slice, local_size: int) -> tuple[list[str], int]:
     return hosts, worker
 
 
-def _stated_bounds(processes: int) -> Bounds | None:
-    stated = bounds_in("TPU_PROCESS_BOUNDS")
-    return stated if stated and prod(stated) == processes and not has_several_chips_each() else None
+def _preset_bounds(processes: int) -> Bounds | None:
+    preset = read_bounds("TPU_PROCESS_BOUNDS")
+    is_usable = preset and prod(preset) == processes and not has_multichip_processes()
+    return preset if is_usable else None
 
 
 def _process_bounds(tpu_slice: Slice, hosts: int, local_size: int) -> Bounds:
     processes = hosts * local_size
-    if stated := _stated_bounds(processes):
-        return stated
-    halves = tpu_slice.has_halves()
+    if preset := _preset_bounds(processes):
+        return preset
+    core_axis = tpu_slice.has_core_axis()
     if processes == 1:
-        return (*ONE, 1) if halves else ONE
+        return (1, 1, 1, 1) if core_axis else (1, 1, 1)
 
-    here = tpu_slice.chips_per_host(assumed_count=local_size)[:3]
-    bounds = tuple(h * c for h, c in zip(tpu_slice.host_bounds()[:3], here, strict=True))
-    if prod(bounds := bounds + (2,) * halves) == processes:
+    chip_bounds = tpu_slice.chips_per_host(assumed_count=local_size)[:3]
+    bounds = tuple(h * c for h, c in zip(tpu_slice.host_bounds()[:3], chip_bounds, strict=True))
+    if prod(bounds := bounds + (2,) * core_axis) == processes:
         return bounds
     raise errors.InvalidArgumentError(
-        f"This host has {prod(here)} TPU chip(s) and runs {local_size} process(es).",
-        hint=f"Start {'two' if halves else 'one'} for each chip, or set TPU_PROCESS_BOUNDS and "
-        "TPU_VISIBLE_CHIPS for the part that you use.",
+        f"This host has {prod(chip_bounds)} TPU chip(s) and runs {local_size} process(es).",
+        hint=f"Start {'two processes' if core_axis else 'one process'} for each chip, or set "
+        "TPU_PROCESS_BOUNDS and TPU_VISIBLE_CHIPS for the chips that you use.",
     )
 
 
 def _addresses(hosts: list[str], local_size: int) -> list[str]:
-    stated = [entry.strip() for entry in (host.getenv("TPU_PROCESS_ADDRESSES") or "").split(",")]
-    have_ports = all(entry.rpartition(":")[2].isdecimal() for entry in stated)
-    if len(stated) == len(hosts) * local_size and have_ports:
-        return stated
+    preset = [entry.strip() for entry in (host.getenv("TPU_PROCESS_ADDRESSES") or "").split(",")]
+    have_ports = all(entry.rpartition(":")[2].isdecimal() for entry in preset)
+    if len(preset) == len(hosts) * local_size and have_ports:
+        return preset
     return [f"{name}:{_FIRST_PORT + offset}" for name in hosts for offset in range(local_size)]
 
 
@@ -109,10 +110,6 @@ def _own_chip(local_rank: int, local_size: int, port: str) -> str:
             hint="List one chip for each process.",
             variable="TPU_VISIBLE_CHIPS",
         )
-    # A single chip is this rank's, unless it was inherited from a process set up as another.
-    inherited = host.getenv("TPU_PROCESS_PORT") not in (None, port) or _stated_bounds(1)
+    # A single listed chip belongs to this rank, unless the value was inherited from another rank.
+    inherited = host.getenv("TPU_PROCESS_PORT") not in (None, port) or _preset_bounds(1)
     return listed[0] if listed and not inherited else str(local_rank)
-
-
-def _written(bounds: Bounds) -> str:
-    return ",".join(map(str, bounds))

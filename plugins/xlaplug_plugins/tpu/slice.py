@@ -1,4 +1,4 @@
-"""The shape of the slice and this host's place in it: from variables, else the metadata service."""
+"""Reads the slice's shape and this host's place in it, from variables or the metadata service."""
 
 import re
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from xlaplug_plugins.tpu import chips, metadata
 
 Bounds: TypeAlias = tuple[int, ...]
 
-ONE = (1, 1, 1)
+_UNIT = (1, 1, 1)
 BOUNDS_VARIABLES = (
     "TPU_HOST_BOUNDS",
     "TPU_CHIPS_PER_HOST_BOUNDS",
@@ -19,8 +19,8 @@ BOUNDS_VARIABLES = (
     "TPU_CHIPS_PER_PROCESS_BOUNDS",
 )
 
-_USUAL_CHIPS_PER_HOST = {1: ONE, 4: (2, 2, 1), 8: (2, 4, 1)}
-_TPU7X_CHIPS = {2: ONE, 4: (1, 2, 1), 8: (2, 2, 1)}
+_USUAL_BOUNDS = {1: _UNIT, 4: (2, 2, 1), 8: (2, 4, 1)}
+_TPU7X_BOUNDS = {2: _UNIT, 4: (1, 2, 1), 8: (2, 2, 1)}
 # The metadata of v2 and v3 pods gives no bounds. The key is the number of cores.
 _V2_V3_HOST_BOUNDS = {
     "32": (2, 2, 1),
@@ -33,7 +33,7 @@ _V2_V3_HOST_BOUNDS = {
 }
 
 
-def parse_bounds(variable: str, text: str | None) -> Bounds | None:
+def _parse_bounds(variable: str, text: str | None) -> Bounds | None:
     if text is None:
         return None
     # TPU7x has a fourth axis, for the cores of a chip.
@@ -46,24 +46,24 @@ def parse_bounds(variable: str, text: str | None) -> Bounds | None:
     return tuple(map(int, text.split(",")))
 
 
-def bounds_in(variable: str) -> Bounds | None:
-    return parse_bounds(variable, host.getenv(variable))
+def read_bounds(variable: str) -> Bounds | None:
+    return _parse_bounds(variable, host.getenv(variable))
 
 
-def has_several_chips_each() -> bool:
-    return prod(bounds_in("TPU_CHIPS_PER_PROCESS_BOUNDS") or ONE) > 1
+def has_multichip_processes() -> bool:
+    return prod(read_bounds("TPU_CHIPS_PER_PROCESS_BOUNDS") or _UNIT) > 1
 
 
 def parse_index(variable: str, text: str | None) -> int | None:
     if text is not None and not re.fullmatch(r"[0-9]{1,9}", text):
         raise errors.InvalidArgumentError(
-            f"{variable} is {text!r}.", hint="Set it to an integer from 0 up.", variable=variable
+            f"{variable} is {text!r}.", hint="Set it to an integer, 0 or more.", variable=variable
         )
     return None if text is None else int(text)
 
 
 class Slice:
-    """Each part is looked up when it is needed, so that variables can spare the network."""
+    """A TPU slice. It asks the metadata service only for a needed value that no variable gives."""
 
     def __init__(self, ask_service: Callable[[], dict[str, str]] = metadata.ask_if_allowed) -> None:
         self._ask_service = cache(ask_service)
@@ -79,19 +79,16 @@ class Slice:
         names = [name for name in names if name]
         return names if len(names) > 1 else ["localhost"]
 
-    def accelerator_type(self) -> str:
-        return (self._get("TPU_ACCELERATOR_TYPE") or "").lower()
-
-    def has_halves(self) -> bool:
-        """Whether each chip is two devices, along a fourth axis."""
-        stated = host.getenv("TPU_ACCELERATOR_TYPE") or ""
-        return chips.come_in_halves() or stated.lower().startswith("tpu7")
+    def has_core_axis(self) -> bool:
+        """Return whether each chip is two devices, which gives the bounds a fourth axis."""
+        accelerator_type = host.getenv("TPU_ACCELERATOR_TYPE") or ""
+        return chips.has_two_devices_per_chip() or accelerator_type.lower().startswith("tpu7")
 
     def host_bounds(self) -> Bounds:
         hosts = len(self.hostnames())
         bounds = self._bounds("TPU_HOST_BOUNDS", "TPU_PROCESS_BOUNDS")
         if bounds is None and hosts > 1:
-            generation, _, cores = self.accelerator_type().partition("-")
+            generation, _, cores = (self._get("TPU_ACCELERATOR_TYPE") or "").lower().partition("-")
             bounds = _V2_V3_HOST_BOUNDS.get(cores) if generation in ("v2", "v3") else None
             if bounds is None:
                 raise _missing("TPU_HOST_BOUNDS", "the grid of hosts, such as 1,1,2")
@@ -99,28 +96,26 @@ class Slice:
             raise errors.InvalidArgumentError(
                 f"TPU_HOST_BOUNDS describes {prod(bounds)} host(s) and TPU_WORKER_HOSTNAMES names "
                 f"{hosts}.",
-                hint="Make them agree.",
+                hint="Set both for the same number of hosts.",
                 variable="TPU_HOST_BOUNDS",
             )
-        return bounds or ONE
+        return bounds or _UNIT
 
     def chips_per_host(self, assumed_count: int) -> Bounds:
         bounds = self._bounds("TPU_CHIPS_PER_HOST_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS")
         count = chips.chip_count() or assumed_count
-        bounds = bounds or (_TPU7X_CHIPS if self.has_halves() else _USUAL_CHIPS_PER_HOST).get(count)
+        bounds = bounds or (_TPU7X_BOUNDS if self.has_core_axis() else _USUAL_BOUNDS).get(count)
         if bounds is None:
-            raise _missing(
-                "TPU_CHIPS_PER_HOST_BOUNDS", "the grid of this host's chips, such as 2,2,1"
-            )
+            raise _missing("TPU_CHIPS_PER_HOST_BOUNDS", "this host's grid of chips, such as 2,2,1")
         return bounds
 
     def _bounds(self, per_host: str, per_process: str) -> Bounds | None:
-        if stated := bounds_in(per_host):
-            return stated
+        if bounds := read_bounds(per_host):
+            return bounds
         # Some images describe the slice as one process for each host.
-        if has_several_chips_each() and bounds_in(per_process):
-            return bounds_in(per_process)
-        return parse_bounds(per_host, self._get(per_host))
+        if has_multichip_processes() and read_bounds(per_process):
+            return read_bounds(per_process)
+        return _parse_bounds(per_host, self._get(per_host))
 
     def _get(self, variable: str) -> str | None:
         return host.getenv(variable) or self._ask_service().get(variable)
@@ -128,7 +123,7 @@ class Slice:
 
 def _missing(variable: str, meaning: str) -> errors.Error:
     return errors.FailedPreconditionError(
-        f"The TPU topology is incomplete: nothing gives {variable}.",
+        f"The TPU topology is incomplete: {variable} is not set.",
         hint=f"Set it to {meaning}.",
         variable=variable,
     )
