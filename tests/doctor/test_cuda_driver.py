@@ -9,7 +9,7 @@ import pytest
 from doctor.staged_cuda import put_first, skip_if_the_system_has
 from support.environments import build_library
 from xlaplug_plugins.cuda import gpus
-from xlaplug_plugins.cuda.checks.machine import access_to_gpus
+from xlaplug_plugins.cuda.checks.machine import gpu_access
 
 
 @pytest.mark.vendor
@@ -132,6 +132,6 @@ def test_gpus_that_a_cgroup_keeps_for_other_jobs(machine, monkeypatch):
     for node in machine.root.glob("dev/nvidia*"):
         node.chmod(0o666)
     assert gpus.usable_count() == 1
-    assert list(access_to_gpus(checkup)) == []
+    assert list(gpu_access(checkup)) == []
     withheld.append(machine.root / "dev/nvidia0")
-    assert [finding.id for finding in access_to_gpus(checkup)] == ["gpus-hidden"]
+    assert [finding.id for finding in gpu_access(checkup)] == ["gpus-hidden"]

@@ -1,4 +1,4 @@
-"""The advice about NVML. The staged plugin works without it, so here it is never a fault."""
+"""Tests the advice about NVML. The staged plugin works without it, so only a crash is a fault."""
 
 import os
 import shutil
@@ -70,7 +70,7 @@ def test_wsl(gpu, machine, simulated_driver, tmp_path):
 def test_it_is_of_another_release(without_nvml, simulated_driver, tmp_path):
     put_first(copy_as_release(simulated_driver.driver / NAME, tmp_path / "other", "550.54.15"))
     finding = advice(without_nvml, "nvml-init-failed")
-    assert "libnvidia-ml.so.550.54.15 gives 18 (Driver/library version" in finding.message
+    assert "libnvidia-ml.so.550.54.15 returns 18 (Driver/library version" in finding.message
     assert "release, 570.86.15. Reboot" in finding.fix
 
 

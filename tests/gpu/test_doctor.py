@@ -110,7 +110,7 @@ def test_a_wheel_that_works_without_nvml(without_nvml, bare_python):
 def test_an_nvml_of_another_release_and_its_fix(simulated_driver, bare_python, tmp_path):
     put_first(copy_as_release(simulated_driver.driver / NVML, tmp_path, "550.54.15"))
     finding = Report(bare_python).blames("nvml-init-failed", "client-failed")
-    assert "libnvidia-ml.so.550.54.15 gives 18" in finding["message"]
+    assert "libnvidia-ml.so.550.54.15 returns 18" in finding["message"]
     paste(finding["command"])
     assert Report(bare_python).has_no_fault_before_the_answer()
 

@@ -33,7 +33,7 @@ def test_a_large_slice_is_a_torus(name, wrap):
     [
         (CudaPlugin, "h1000", "as in h100:8"),
         (CudaPlugin, "h100:0", "1 to 8"),
-        (CudaPlugin, "h100:12", "whole hosts"),
+        (CudaPlugin, "h100:12", "a multiple of 8"),
         (TpuPlugin, "v5e", "as in v5e:2x2"),
         (TpuPlugin, "v4-7", "as in v5e:2x2"),
     ],

@@ -1,4 +1,4 @@
-"""Tells from the file system which major version of CUDA the driver and the GPUs can run."""
+"""Decides from the file system which major version of CUDA the driver and the GPUs can run."""
 
 import re
 
@@ -6,7 +6,7 @@ from xlaplug_plugins.cuda import gpus
 
 # NVIDIA numbers its GPUs in order of generation: Volta's end at 0x1DF6, and Turing's start here.
 _FIRST_TURING_ID = 0x1E00
-# Kepler to Volta by name, for a sandbox that shows the driver's files but not the PCI bus.
+# The model names from Kepler to Volta. Some sandboxes show the driver's files but no PCI bus.
 _MODEL_BEFORE_TURING = re.compile(
     r"\b(G?V100|G?P100\b|(Tesla|Quadro|GRID) [KMP]\d|TITAN [VX]|GTX? (\d{3}|10\d\d)(?!\d))",
     re.IGNORECASE,
@@ -15,12 +15,12 @@ _MODEL_BEFORE_TURING = re.compile(
 
 def needs_cuda_12() -> bool:
     """CUDA 13 needs driver 580, and compute capability 7.5, which came with Turing."""
-    return 0 < (gpus.driver_major_version() or 0) < gpus.FIRST_DRIVERS[13] or has_old_gpu()
+    return 0 < (gpus.driver_major_version() or 0) < gpus.MIN_DRIVERS[13] or has_old_gpu()
 
 
 def has_old_gpu() -> bool:
     """CUDA_VISIBLE_DEVICES is ignored, so that all of a host's ranks choose the same library."""
-    old = {pci.address for pci in gpus.on_the_bus() if 0 < pci.device < _FIRST_TURING_ID}
+    old = {pci.address for pci in gpus.pci_devices() if 0 < pci.device < _FIRST_TURING_ID}
     models = gpus.models_by_address()
     if not models:
         return bool(old)

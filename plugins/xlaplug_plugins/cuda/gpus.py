@@ -1,5 +1,6 @@
 """Counts NVIDIA GPUs from the file system, without starting the driver."""
 
+import ctypes
 import os
 import re
 from contextlib import suppress
@@ -8,8 +9,9 @@ from pathlib import Path
 from xlaplug import Option, host
 
 # The oldest driver that runs each major version of CUDA.
-FIRST_DRIVERS = {12: 525, 13: 580}
+MIN_DRIVERS = {12: 525, 13: 580}
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+WSL_FOLDER = "usr/lib/wsl/lib"
 
 _NVIDIA = 0x10DE
 # VGA and 3D controllers; an NVSwitch is a bridge, and a card's audio function is neither.
@@ -20,24 +22,34 @@ _CONTAINER_FILES = (
     "run/secrets/kubernetes.io",
     ".singularity.d",
 )
-STATED_COUNT = Option("GPU_NUM_DEVICES", int, minimum=0, env=("GPU_NUM_DEVICES",))
+COUNT_OVERRIDE = Option("GPU_NUM_DEVICES", int, minimum=0, env="GPU_NUM_DEVICES")
 
 
 def usable_count() -> int:
-    """GPU_NUM_DEVICES replaces the count, but cannot show what CUDA_VISIBLE_DEVICES hides."""
-    stated = STATED_COUNT.from_env()
-    if not isinstance(stated, int):
+    """Return the GPU count, or GPU_NUM_DEVICES if it is set. CUDA_VISIBLE_DEVICES limits both."""
+    override = COUNT_OVERRIDE.from_env()
+    if not isinstance(override, int):
         return visible_count()
     listed = visible_entries()
-    return stated if listed is None else min(stated, _count_selected(listed, None))
+    return override if listed is None else min(override, _count_selected(listed, None))
 
 
 def visible_count() -> int:
-    """How many GPUs CUDA would show this process."""
+    """Return how many GPUs CUDA would show to this process."""
     gpus, listed = attached(), visible_entries()
     if listed is None:
         return len(gpus)
     return _count_selected(listed, None if is_wsl() else gpus)
+
+
+def count_in_running_driver() -> int | None:
+    """Return None until this process has run cuInit, which reads CUDA_VISIBLE_DEVICES once."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    count = ctypes.c_int()
+    return count.value if driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else None
 
 
 def visible_entries() -> list[str] | None:
@@ -47,13 +59,13 @@ def visible_entries() -> list[str] | None:
 
 
 def well_formed_entries() -> list[str]:
-    """The entries of CUDA_VISIBLE_DEVICES that CUDA would take if every such GPU existed."""
+    """Return the entries of CUDA_VISIBLE_DEVICES that CUDA would accept if their GPUs existed."""
     listed = visible_entries() or []
     return listed[: _count_selected(listed, None)]
 
 
 def is_wsl() -> bool:
-    """WSL has one node for any number of GPUs."""
+    """Return whether this is WSL, which has one device node for any number of GPUs."""
     return os.path.exists(host.sysroot() / "dev/dxg")
 
 
@@ -61,12 +73,12 @@ def in_container() -> bool:
     return any(os.path.exists(host.sysroot() / name) for name in _CONTAINER_FILES)
 
 
-def on_the_bus() -> list[host.PciDevice]:
+def pci_devices() -> list[host.PciDevice]:
     return [pci for pci in host.pci_devices(_NVIDIA) if pci.device_class >> 8 in _GPU_CLASSES]
 
 
 def driver_version() -> str | None:
-    """The kernel module's."""
+    """Return the version of the kernel module, or None if it is not loaded."""
     match = re.search(r"\s(\d+(?:\.\d+)+)", host.read_text("proc/driver/nvidia/version"))
     return match[1] if match else None
 
@@ -75,18 +87,21 @@ def driver_major_version() -> int | None:
     return int(version.partition(".")[0]) if (version := driver_version()) else None
 
 
-def is_withheld(node: Path) -> bool:
-    """Open to all by its mode, and yet refused: a scheduler's cgroup keeps it for another job."""
+def device_nodes() -> list[Path]:
+    return list(host.sysroot().glob("dev/nvidia[0-9]*"))
+
+
+def is_blocked(node: Path) -> bool:
+    """Return whether access is denied although the mode allows it, as a scheduler's cgroup does."""
     with suppress(OSError):
         return node.stat().st_mode & 0o006 == 0o006 and not os.access(node, os.R_OK | os.W_OK)
     return False
 
 
 def attached() -> list[str | None]:
-    """The UUID, where known, of each GPU that this process could open."""
-    root = host.sysroot()
+    """Return an entry for each GPU that this process could open: its UUID, or None if unknown."""
     nodes = _open_nodes()
-    if not nodes and any(root.glob("dev/nvidia[0-9]*")):
+    if not nodes and device_nodes():
         return []
     details = list(_details_by_address().values())
     minors = [_field(text, "Device Minor") for text in details]
@@ -98,17 +113,17 @@ def attached() -> list[str | None]:
     if nodes:
         return uuids if 0 < len(details) <= len(nodes) else [None] * len(nodes)
     if is_wsl():
-        # The node is there for any make of GPU, and Windows supplies the maker's libraries.
-        libraries = root / "usr/lib/wsl/lib"
+        # The node exists for any vendor's GPU, so look for NVIDIA's library from Windows.
+        libraries = host.sysroot() / WSL_FOLDER
         return [] if os.path.isdir(libraries) and not any(libraries.glob("libcuda.so*")) else [None]
     if details:
         # The driver makes missing nodes on first use, but only in the kernel's own /dev.
         return uuids if re.search(r" /dev devtmpfs ", host.read_text("proc/self/mounts")) else []
-    return [] if in_container() else [None for _ in on_the_bus()]
+    return [] if in_container() else [None for _ in pci_devices()]
 
 
 def models_by_address() -> dict[str, str]:
-    """The driver's GPUs by PCI address, less those for which this process was given no node."""
+    """Return each GPU's model by PCI address. Omit GPUs whose device node this process lacks."""
     nodes = _open_nodes()
     return {
         address: "".join(re.findall(r"^Model:\s*(.*)", text, re.MULTILINE))
@@ -118,17 +133,13 @@ def models_by_address() -> dict[str, str]:
 
 
 def _open_nodes() -> set[str]:
-    """The minor numbers of the device nodes that this process may open."""
-    paths = host.sysroot().glob("dev/nvidia[0-9]*")
-    return {path.name.removeprefix("nvidia") for path in paths if not is_withheld(path)}
+    """Return the minor numbers of the device nodes that this process may open."""
+    return {x.name.removeprefix("nvidia") for x in device_nodes() if not is_blocked(x)}
 
 
 def _details_by_address() -> dict[str, str]:
-    root = host.sysroot()
-    return {
-        folder.name: host.read_text(folder.relative_to(root) / "information")
-        for folder in sorted(root.glob("proc/driver/nvidia/gpus/*"))
-    }
+    folders = sorted(host.sysroot().glob("proc/driver/nvidia/gpus/*"))
+    return {folder.name: host.read_text(folder.absolute() / "information") for folder in folders}
 
 
 def _field(text: str, name: str) -> str | None:
@@ -149,7 +160,7 @@ def _count_selected(entries: list[str], gpus: list[str | None] | None) -> int:
 
 
 def _resolve(entry: str, gpus: list[str | None] | None) -> int | str | None:
-    """`gpus` is None when they cannot be listed, and then any well-formed entry counts."""
+    """Return the GPU that `entry` names. If `gpus` is None, any well-formed entry is accepted."""
     if re.fullmatch(r"\+?[0-9]{1,9}", entry):
         return int(entry) if gpus is None or int(entry) < len(gpus) else None
     if not entry.startswith(("gpu-", "mig-")) or gpus == []:

@@ -1,7 +1,7 @@
 """Gives each rank its own MIG instance.
 
-An option cannot choose among instances, as it does among GPUs. A process sees only one of them
-before driver 570, and from then on only one of each GPU instance's compute instances.
+A create option can select a GPU, but not a MIG instance. Before driver 570, a process sees only
+one instance. With later drivers it sees only one compute instance of each GPU instance.
 """
 
 import logging
@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable
 
 from xlaplug import errors
-from xlaplug_plugins.cuda import gpus, started_driver
+from xlaplug_plugins.cuda import gpus
 
 logger = logging.getLogger("xlaplug")
 
@@ -29,13 +29,13 @@ def keep_own_instance(local_rank: int, is_new_process: bool) -> None:
             hint=f"List more MIG instances, or start at most {len(listed)} processes on this host.",
             variable=gpus.VISIBLE,
         )
-    shown = None if is_new_process else started_driver.gpu_count()
-    if shown is None:
+    count = None if is_new_process else gpus.count_in_running_driver()
+    if count is None:
         logger.debug("Local rank %d uses the MIG instance %s.", local_rank, listed[local_rank])
         os.environ[gpus.VISIBLE] = listed[local_rank]
-    elif shown < len(listed):
+    elif count < len(listed):
         raise errors.FailedPreconditionError(
-            f"CUDA has already started in this process, with {shown} of the {len(listed)} devices "
+            f"CUDA has already started in this process, with {count} of the {len(listed)} devices "
             "in CUDA_VISIBLE_DEVICES, so the ranks cannot each take their own MIG instance.",
             hint="Start the job with `xlaplug launch`, or start this rank with "
             f"{gpus.VISIBLE}={listed[local_rank]}.",

@@ -8,28 +8,28 @@ from pathlib import Path
 
 from xlaplug import host
 
-# (the CUDA 12 wheel's folder, the library), each after those that it needs. The plugin opens them
-# by bare name, and its search path misses several; one that is already loaded is found first.
-_LIBRARIES = (
-    ("cuda_runtime", "cudart"),
-    ("cuda_nvrtc", "nvrtc"),
-    ("nvjitlink", "nvJitLink"),
-    ("cublas", "cublasLt"),
-    ("cublas", "cublas"),
-    ("nccl", "nccl"),
-    ("cuda_cupti", "cupti"),
-    ("cusparse", "cusparse"),
-    ("cusolver", "cusolver"),
-    ("cufft", "cufft"),
-    ("nvshmem", "nvshmem_host"),
-    ("cudnn", "cudnn"),
-)
+# Each library with its folder in the CUDA 12 wheels, listed after the libraries that it needs. They
+# are preloaded because the plugin opens them by name alone, and its search path misses several.
+FOLDERS = {
+    "cudart": "cuda_runtime",
+    "nvrtc": "cuda_nvrtc",
+    "nvJitLink": "nvjitlink",
+    "cublasLt": "cublas",
+    "cublas": "cublas",
+    "nccl": "nccl",
+    "cupti": "cuda_cupti",
+    "cusparse": "cusparse",
+    "cusolver": "cusolver",
+    "cufft": "cufft",
+    "nvshmem_host": "nvshmem",
+    "cudnn": "cudnn",
+}
 # From CUDA 13 on, the wheels share one folder, except these.
 _OWN_FOLDER = ("nccl", "nvshmem", "cudnn")
 
 
 def preload(plugin_library: Path) -> None:
-    for _, name in _LIBRARIES:
+    for name in FOLDERS:
         try:
             if found := wheel_library(plugin_library, name):
                 ctypes.CDLL(str(found))
@@ -40,26 +40,25 @@ def preload(plugin_library: Path) -> None:
 
 
 def wheel_library(plugin_library: Path, name: str) -> Path | None:
-    """`name` is such as cudnn."""
+    """Return the wheel's copy of a library such as cudnn, for the plugin's version of CUDA."""
     if (major := cuda_major(plugin_library)) is None:
         return None
-    folder = next(folder for folder, library in _LIBRARIES if library == name)
+    folder = FOLDERS[name]
     if major >= 13 and folder not in _OWN_FOLDER:
         folder = f"cu{major}"
     return next(iter(_find(plugin_library, f"{folder}/lib/lib{name}.so.*")), None)
 
 
 def toolkit_folder(plugin_library: Path) -> Path | None:
-    """The folder of the wheel's bin/ptxas and nvvm/libdevice."""
-    major = cuda_major(plugin_library)
-    if major is None:
+    """Return the wheel's folder that has bin/ptxas and nvvm/libdevice, or None."""
+    if (major := cuda_major(plugin_library)) is None:
         return None
     found = _find(plugin_library, f"{'cuda_nvcc' if major < 13 else f'cu{major}'}/bin/ptxas")
     return found[0].parents[1] if found else None
 
 
 def cuda_major(plugin_library: Path) -> int | None:
-    """None for a build from outside a wheel, which is left to the system's CUDA."""
+    """Return None for a build that is not from a wheel, which uses the system's CUDA."""
     match = re.fullmatch(r"xla_cuda(\d+)", plugin_library.resolve().parent.name)
     return int(match[1]) if match else None
 

@@ -1,4 +1,4 @@
-"""The create options of XLA's GPU client. It reads none of the variables itself."""
+"""Declares and checks the options of XLA's GPU client, which reads none of the variables itself."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,11 @@ _WHY_FEWER = (
     "Either the others could not be opened, or an earlier client in this process, such as JAX's, "
     "left them out."
 )
+_WHY_DIFFERENT = "An earlier client in this process, such as JAX's, fixed the list of GPUs."
 
 
 def _only_if_on(variable: str) -> EnvVar:
-    """An older plugin refuses the option even when it is off."""
+    """Leave the option out when it is off, because an older plugin rejects it with any value."""
     return EnvVar(variable, bool, lambda on: on or None)
 
 
@@ -45,8 +46,8 @@ SCHEMA = (
     Option(
         "preallocate",
         bool,
-        "Whether to take all of that share: default and bfc do at a GPU's first allocation, and "
-        "cuda_async when the client is created. The plugin's default is true.",
+        "Whether to reserve the whole share. default and bfc do so at a GPU's first allocation, "
+        "and cuda_async when the client is created. The plugin's default is true.",
         env=("PJRT_ALLOCATOR_PREALLOCATE", "XLA_PYTHON_CLIENT_PREALLOCATE"),
     ),
     Option(
@@ -67,8 +68,8 @@ SCHEMA = (
     Option("node_id", int, "This process's rank in the job.", minimum=0),
     Option("num_nodes", int, "The number of processes in the job.", minimum=1, maximum=2**31 - 1),
     Option("platform_name", str, "The platform that XLA looks up.", choices=("gpu", "cuda")),
-    Option("enable_mock_nccl", bool, "Imitate collectives without communicating."),
-    Option("mock_gpu_topology", str, "The slices x hosts x GPUs to imitate, such as 2x1x8."),
+    Option("enable_mock_nccl", bool, "Simulate collectives without communicating."),
+    Option("mock_gpu_topology", str, "The slices x hosts x GPUs to simulate, such as 2x1x8."),
     Option(
         "should_stage_host_to_device_transfers",
         bool,
@@ -98,11 +99,11 @@ SCHEMA = (
     ),
 )
 
-UNIFIED_MEMORY = Option("TF_FORCE_UNIFIED_MEMORY", bool, env=("TF_FORCE_UNIFIED_MEMORY",))
+UNIFIED_MEMORY = Option("TF_FORCE_UNIFIED_MEMORY", bool, env="TF_FORCE_UNIFIED_MEMORY")
 
 
 def validate(options: Mapping[str, Any], gpu_count: int) -> None:
-    """What the library leaves unchecked. `gpu_count` is 0 when it is not known."""
+    """Reject values that the library does not check. `gpu_count` is 0 if it is unknown."""
     fraction = options.get("memory_fraction", 0.75)
     if fraction == float("inf") or (fraction > 1 and not UNIFIED_MEMORY.from_env()):
         raise errors.InvalidArgumentError(
@@ -138,28 +139,25 @@ def validate(options: Mapping[str, Any], gpu_count: int) -> None:
         )
 
 
-def check_devices(asked: Sequence[int], opened: Sequence[int]) -> None:
-    """The library passes over a GPU that it cannot open, and keeps its first client's list."""
-    if set(asked) == set(opened):
+def check_devices(wanted: Sequence[int], opened: Sequence[int]) -> None:
+    """The library silently skips a GPU that it cannot open, and keeps its first client's list."""
+    if set(wanted) == set(opened):
         return
-    if set(opened) < set(asked):
-        cause = _WHY_FEWER
-    else:
-        cause = "An earlier client in this process, such as JAX's, fixed the list of GPUs."
-    listed = ",".join(map(str, asked))
+    cause = _WHY_FEWER if set(opened) < set(wanted) else _WHY_DIFFERENT
+    listed = ",".join(map(str, wanted))
     raise errors.FailedPreconditionError(
-        f"visible_devices is {list(asked)}, but the client got the GPUs {list(opened)}. {cause}",
+        f"visible_devices is {list(wanted)}, but the client got the GPUs {list(opened)}. {cause}",
         hint="Create this client before JAX's first use, or start JAX with "
         f"jax.config.update('jax_cuda_visible_devices', '{listed}').",
         options=["visible_devices"],
     )
 
 
-def warn_of_missing_devices(shown: int, opened: Sequence[int]) -> None:
-    """Without visible_devices, a client is meant to have every GPU that the driver shows."""
-    if len(opened) < shown:
+def warn_of_missing_devices(driver_count: int, opened: Sequence[int]) -> None:
+    """Without visible_devices, a client should have every GPU that the driver shows."""
+    if len(opened) < driver_count:
         warnings.warn(
-            f"CUDA shows {shown} GPUs, but the client got only the GPUs {list(opened)}. "
+            f"CUDA shows {driver_count} GPUs, but the client got only the GPUs {list(opened)}. "
             f"{_WHY_FEWER} If that is intended, set visible_devices to {list(opened)}.",
             RuntimeWarning,
             stacklevel=1,

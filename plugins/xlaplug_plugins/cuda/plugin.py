@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from xlaplug import DevicePlugin, Option, TopologySpec, World, errors, host
-from xlaplug_plugins.cuda import generations, gpus, mig, started_driver
+from xlaplug_plugins.cuda import generations, gpus, mig, nvidia_wheels, topologies
 from xlaplug_plugins.cuda.options import SCHEMA, check_devices, validate, warn_of_missing_devices
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class CudaPlugin(DevicePlugin):
+    """Runs on NVIDIA GPUs. The library comes from JAX's wheel for CUDA 12 or CUDA 13."""
+
     priority = 200
     option_schema = SCHEMA
     aliases = ("gpu",)
@@ -28,11 +30,11 @@ class CudaPlugin(DevicePlugin):
     # XLA makes one set of GPU executors for the process, and gives it to every later client.
     process_wide_options = ("visible_devices",)
     dlpack_device_type = 2
-    # A caller may bring a store and num_nodes, and then no variable shows that there is a job.
+    # A caller may pass its own store and num_nodes. Then no variable shows that there is a job.
     _has_peers = False
 
     def library_candidates(self) -> Mapping[str, Path]:
-        """The newest CUDA that the driver and the GPUs can run comes first."""
+        """Return the installed libraries by origin, with the newest usable CUDA first."""
         found: dict[str, Path] = {}
         for major in (12, 13) if generations.needs_cuda_12() else (13, 12):
             for library in host.find_installed(f"jax_plugins/xla_cuda{major}/xla_cuda_plugin.so"):
@@ -68,8 +70,8 @@ class CudaPlugin(DevicePlugin):
     def validate_without_store(self, options: Mapping[str, Any]) -> None:
         if options.get("num_nodes", 1) > 1 and not options.get("enable_mock_nccl"):
             raise errors.InvalidArgumentError(
-                "num_nodes is above 1, which needs the coordinator, but this process is in no job.",
-                hint="Leave num_nodes out; it follows WORLD_SIZE.",
+                "num_nodes is above 1, which needs the coordinator, but this is not a job's rank.",
+                hint="Leave num_nodes out, and set WORLD_SIZE instead.",
                 options=["num_nodes"],
             )
 
@@ -79,15 +81,15 @@ class CudaPlugin(DevicePlugin):
             return
         self._has_peers |= client.create_options.get("num_nodes", 1) != 1
         opened = [device.local_hardware_id for device in client.devices]
-        if isinstance(asked := client.create_options.get("visible_devices"), list):
-            check_devices(asked, opened)
+        if isinstance(requested := client.create_options.get("visible_devices"), list):
+            check_devices(requested, opened)
         else:
-            warn_of_missing_devices(started_driver.gpu_count() or 0, opened)
+            warn_of_missing_devices(gpus.count_in_running_driver() or 0, opened)
 
     def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        alone = {"node_id": 0, "num_nodes": 1} if self.requires_xla_coordinator() else {}
-        # A job that is running may need the memory.
-        return {"preallocate": False, **alone}
+        single_node = {"node_id": 0, "num_nodes": 1} if self.requires_xla_coordinator() else {}
+        # The probe does not preallocate, because a running job may need the memory.
+        return {"preallocate": False, **single_node}
 
     def probe_variables(self) -> dict[str, str]:
         return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "CUDA_CACHE_DISABLE": "1"}
@@ -102,10 +104,10 @@ class CudaPlugin(DevicePlugin):
 
     def host_index(self) -> int:
         world = World.from_env()
-        # Dividing is wrong where hosts have unequal numbers of ranks, or take turns.
+        # Division is wrong if hosts have unequal numbers of ranks, or get ranks round-robin.
         node = "SLURM_NODEID" if world.sources["rank"].startswith("SLURM") else "GROUP_RANK"
-        stated = Option(node, int, minimum=0, env=(node,)).from_env()
-        return stated if isinstance(stated, int) else world.rank // world.local_size
+        value = Option(node, int, minimum=0, env=node).from_env()
+        return value if isinstance(value, int) else world.rank // world.local_size
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
         # A whole GPU is chosen by an option, so that others stay visible for peer-to-peer copies.
@@ -113,42 +115,38 @@ class CudaPlugin(DevicePlugin):
             is_new_process = "_XLAPLUG_PLANNING" in os.environ
             mig.keep_own_instance(local_rank, is_new_process)
             if is_new_process:
-                # For the hook that JAX runs, which keeps a rank to its GPU.
+                # xlaplug's start-up hook in JAX reads this, and limits the rank to its own GPU.
                 os.environ["_XLAPLUG_GPUS_AT_LAUNCH"] = os.getenv("CUDA_VISIBLE_DEVICES", "all")
         with suppress(errors.InvalidArgumentError):
             world = World.from_env()
-            # Only if they say something new, since they would outrank a child's own variables.
+            # Do not set the variables needlessly, because they would override a child's own.
             if (world.local_rank, world.local_size) == (local_rank, local_world_size):
                 return
         os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(local_rank)
         os.environ["PJRT_LOCAL_PROCESS_COUNT"] = str(local_world_size)
 
     def assigned_chip(self, world: World) -> str | None:
-        stated = host.getenv("XLAPLUG_CUDA_VISIBLE_DEVICES")
-        if stated or not (own := _own_devices(world)):
-            return stated
+        value = host.getenv("XLAPLUG_CUDA_VISIBLE_DEVICES")
+        if value or not (own := _own_devices(world)):
+            return value
         listed = gpus.visible_entries() or []
         return listed[own[0]] if own[0] < len(listed) else str(own[0])
 
     def before_load(self, library: Path) -> None:
-        from xlaplug_plugins.cuda.nvidia_wheels import preload
-
-        # JAX does the same. Otherwise every client logs a dozen lines about its start.
+        # JAX does the same. Otherwise every client logs a dozen lines when it starts.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
-        preload(library)
+        nvidia_wheels.preload(library)
 
     def compile_flags(self, library: Path) -> dict[str, str | bool]:
-        from xlaplug_plugins.cuda.nvidia_wheels import toolkit_folder
-
         flags: dict[str, str | bool] = {}
         if self._has_peers or self.requires_xla_coordinator():
-            # Ranks that share the autotuning wait a day for one that has the program in its cache.
+            # With sharded autotuning, ranks wait a day for a rank that has the program cached.
             flags["xla_gpu_shard_autotuning"] = False
-        # Left to itself, XLA prefers any system toolkit to the wheel, even of another version.
-        if folder := toolkit_folder(library):
+        # By default XLA prefers a system toolkit to the wheel, even if its version differs.
+        if folder := nvidia_wheels.toolkit_folder(library):
             flags["xla_gpu_cuda_data_dir"] = str(folder)
-        stated = os.environ.get("XLA_FLAGS", "")
-        return {name: value for name, value in flags.items() if name not in stated}
+        user_flags = os.environ.get("XLA_FLAGS", "")
+        return {name: value for name, value in flags.items() if name not in user_flags}
 
     def known_failures_of(self, library: Path) -> dict[str, str]:
         from xlaplug_plugins.cuda.known_failures import of_library
@@ -156,9 +154,7 @@ class CudaPlugin(DevicePlugin):
         return {**of_library(library), **self.known_failures}
 
     def describe_topology(self, name: str) -> TopologySpec:
-        from xlaplug_plugins.cuda.topologies import describe
-
-        return describe(name)
+        return topologies.describe(name)
 
 
 def _own_devices(world: World) -> list[int] | None:

@@ -1,4 +1,4 @@
-"""GPUs to compile for when none is present. The figures are those that XLA records for each."""
+"""Describes GPUs, so that programs can be compiled without one. The figures are XLA's own."""
 
 import os
 import re
@@ -35,20 +35,20 @@ _GPUS = {
 
 
 def describe(name: str) -> TopologySpec:
-    """`name` is a model or a file with a GpuTargetConfigProto in text form, then `:COUNT`."""
-    counted = re.fullmatch(r"(.*):(\d{1,6})", name)
-    model, count = counted.groups() if counted else (name, "1")
+    """Describe `MODEL[:COUNT]`. MODEL may also be a file with a GpuTargetConfigProto as text."""
+    match = re.fullmatch(r"(.*):(\d{1,6})", name)
+    model, count = match.groups() if match else (name, "1")
     gpu = _GPUS.get(model.lower().removesuffix("-80gb"))
     config = _config_of(model.upper(), gpu) if gpu else _read_config(model)
-    hosts, odd = divmod(int(count), _GPUS_PER_HOST)
-    if bool(hosts) == bool(odd):
+    hosts, remainder = divmod(int(count), _GPUS_PER_HOST)
+    if bool(hosts) == bool(remainder):
         raise errors.InvalidArgumentError(
             f"{name} has {count} GPUs.",
-            hint=f"Give 1 to {_GPUS_PER_HOST}, or whole hosts of that many.",
+            hint=f"Give 1 to {_GPUS_PER_HOST}, or a multiple of {_GPUS_PER_HOST}.",
         )
     memory = re.search(r"device_memory_size:\s*(\d+)", config)
-    # XLA reads it as groups x hosts in each x GPUs in each. A group shares one fast interconnect.
-    options = {"target_config": config, "topology": f"{hosts or 1}x1x{odd or _GPUS_PER_HOST}"}
+    # The topology is groups x hosts per group x GPUs per host. A group shares a fast interconnect.
+    options = {"target_config": config, "topology": f"{hosts or 1}x1x{remainder or _GPUS_PER_HOST}"}
     return TopologySpec("", options, int(memory[1]) if memory else None)
 
 

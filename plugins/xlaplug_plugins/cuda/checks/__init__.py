@@ -1,4 +1,4 @@
-"""What `xlaplug doctor` checks for CUDA, from the hardware up."""
+"""The checks that `xlaplug doctor` runs for CUDA, in order from the hardware up."""
 
 from xlaplug_plugins.cuda.checks import (
     compiler,
@@ -12,15 +12,15 @@ from xlaplug_plugins.cuda.checks import (
 )
 
 CHECKS = (
-    machine.access_to_gpus,
-    machine.visibility,
+    machine.gpu_access,
+    machine.gpu_visibility,
     install.plugin_wheels,
-    driver.the_driver,
+    driver.nvidia_driver,
     nvml.management_library,
     libraries.nvidia_libraries,
     compiler.ptxas_and_libdevice,
-    settings.allocator_settings,
-    settings.choice_of_gpus,
-    settings.ranks_and_gpus,
+    settings.allocator_variables,
+    settings.device_variables,
+    settings.rank_placement,
     memory.free_memory,
 )

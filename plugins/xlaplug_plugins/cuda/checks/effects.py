@@ -1,9 +1,9 @@
-"""The findings that each kind of fault causes."""
+"""Groups of finding ids for `explains`. Each group has the findings that one fault can cause."""
 
 from xlaplug_plugins.cuda.checks.upstream import NO_GPUS
 
-ON_JAX = ("jax-failed", "jax-not-on-accelerator")
-WITHOUT_A_CLIENT = ("initialize-failed", "client-failed", *ON_JAX)
-WITHOUT_A_GPU = ("no-chips", "plugin-misconfigured", *WITHOUT_A_CLIENT)
-WITHOUT_NVML = tuple(f"{name}:{NO_GPUS}" for name in ("client-failed", *ON_JAX))
-ON_PROGRAMS = ("client-failed", "program-failed", *ON_JAX)
+JAX_FAILURES = ("jax-failed", "jax-not-on-accelerator")
+CLIENT_FAILURES = ("initialize-failed", "client-failed", *JAX_FAILURES)
+NO_GPU_FAILURES = ("no-chips", "plugin-misconfigured", *CLIENT_FAILURES)
+NO_NVML_FAILURES = tuple(f"{name}:{NO_GPUS}" for name in ("client-failed", *JAX_FAILURES))
+RUN_FAILURES = ("client-failed", "program-failed", *JAX_FAILURES)

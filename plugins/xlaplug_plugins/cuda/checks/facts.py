@@ -1,9 +1,8 @@
-"""What several checks need to know."""
+"""Looks up the versions and driver details that several checks need."""
 
 import json
 import os
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,22 +13,21 @@ from xlaplug_plugins.cuda import gpus, nvidia_wheels
 Release: TypeAlias = tuple[int, ...]
 
 NATIVE = "xlaplug_plugins.cuda.checks.native"
-WSL_FOLDER = "usr/lib/wsl/lib"
 # The lowest compute capability that each major version of CUDA runs.
-OLDEST_GPUS = {12: [5, 0], 13: [7, 5]}
+MIN_CAPABILITIES = {12: (5, 0), 13: (7, 5)}
 
 
-def release_in(text: str) -> Release:
+def parse_release(text: str) -> Release:
     match = re.search(r"[0-9]{1,9}(?:\.[0-9]{1,9})*", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
-def dotted(release: Sequence[int]) -> str:
+def dotted(release: Release) -> str:
     return ".".join(map(str, release)) or "an unknown version"
 
 
 def is_older(release: Release, other: Release) -> bool:
-    """As far as both are known."""
+    """Compare only the parts that both have, so that 12.6 is not older than 12.6.85."""
     length = min(len(release), len(other))
     return release[:length] < other[:length]
 
@@ -42,8 +40,8 @@ def plugin_package(checkup: Checkup) -> Package | None:
     return checkup.package(f"jax-cuda{cuda_major(checkup)}-plugin")
 
 
-def declared(checkup: Checkup, component: str) -> tuple[str, Release]:
-    """The requirement by which the plugin names a component such as cudnn, and its floor."""
+def requirement_for(checkup: Checkup, component: str) -> tuple[str, Release]:
+    """Return the plugin's requirement for a component such as cudnn, and its minimum version."""
     major, lines = cuda_major(checkup), []
     name = f"nvidia-{component}" + (f"-cu{major}" if major == 12 or "cudnn" in component else "")
     if package := plugin_package(checkup):
@@ -54,9 +52,9 @@ def declared(checkup: Checkup, component: str) -> tuple[str, Release]:
         with suppress(OSError, ValueError, KeyError, TypeError):
             needs = json.loads(record.read_bytes())["depends"]
             in_conda += [line for line in needs if line.split()[0] == component]
-    floors = (re.findall(r"(?:>=|==|~=) *([0-9.]+)", line) for line in (*lines, *in_conda))
-    floor = max((release_in(text) for found in floors for text in found), default=())
-    return (lines[0] if lines else name), floor
+    minimums = (re.findall(r"(?:>=|==|~=) *([0-9.]+)", line) for line in (*lines, *in_conda))
+    minimum = max((parse_release(text) for found in minimums for text in found), default=())
+    return (lines[0] if lines else name), minimum
 
 
 def driver_library(checkup: Checkup, name: str = "libcuda.so.1") -> LoadedLibrary | None:
@@ -65,35 +63,31 @@ def driver_library(checkup: Checkup, name: str = "libcuda.so.1") -> LoadedLibrar
     return loader.load(name, plugin)
 
 
-def driver_answers(checkup: Checkup) -> dict[str, Any]:
+def driver_info(checkup: Checkup) -> dict[str, Any]:
     library = driver_library(checkup) if checkup.needed else None
     return checkup.ask_child(f"{NATIVE}:ask_driver", path=str(library.path)) if library else {}
 
 
-def nvml_answers(checkup: Checkup, path: Path) -> dict[str, Any]:
-    return checkup.ask_child(f"{NATIVE}:ask_nvml", path=str(path))
-
-
-def oldest_capability(checkup: Checkup) -> list[int] | None:
-    """Among the GPUs that the driver shows and describes."""
-    capabilities = [gpu["capability"] for gpu in driver_answers(checkup).get("gpus", ())]
-    return min(filter(any, capabilities), default=None)
+def capabilities(checkup: Checkup) -> list[Release]:
+    """Return the compute capability of each GPU that the driver describes."""
+    described = driver_info(checkup).get("gpus", ())
+    return [tuple(gpu["capability"]) for gpu in described if any(gpu["capability"])]
 
 
 def newest_cuda_of_driver(checkup: Checkup) -> int | None:
     """A forward-compatible libcuda may offer more than the kernel module's release would."""
-    answers = driver_answers(checkup)
+    answers = driver_info(checkup)
     if answers.get("status") == 0 and answers.get("cuda_version"):
         return int(answers["cuda_version"]) // 1000
     if release := gpus.driver_major_version():
-        return max((m for m, first in gpus.FIRST_DRIVERS.items() if release >= first), default=11)
+        return max((m for m, first in gpus.MIN_DRIVERS.items() if release >= first), default=11)
     return None
 
 
 def version_of_file(checkup: Checkup, path: Path) -> Release:
-    """Its own word where it gives one, since metadata may be of a copy that it overwrote."""
+    """Ask the library for its version if possible. Metadata may describe an overwritten copy."""
     answer = {}
     if path.name.startswith(("libcudnn.", "libnvJitLink.", "libnvrtc.")):
         answer = checkup.ask_child(f"{NATIVE}:ask_version", path=str(path))
-    in_name = release_in(path.resolve().name.partition(".so")[2])
+    in_name = parse_release(path.resolve().name.partition(".so")[2])
     return tuple(answer.get("version", ())) or (in_name if len(in_name) > 1 else ())

@@ -1,24 +1,26 @@
-"""Whether the right CUDA plugin, and only that, is installed."""
+"""Checks that the right CUDA plugin is installed, and no other."""
 
 from collections.abc import Collection, Iterator
 
 from xlaplug.checks import Checkup, Finding, Package
 from xlaplug_plugins.cuda import generations, gpus
 from xlaplug_plugins.cuda.checks import facts
-from xlaplug_plugins.cuda.checks.effects import ON_JAX
+from xlaplug_plugins.cuda.checks.effects import JAX_FAILURES
 
-# These have one folder for every CUDA release, so removing one release's removes the other's.
+# These use the same folder for every CUDA release, so removing one release also breaks the other.
 _SHARING_FOLDERS = ("nvidia-cudnn-cu1?", "nvidia-nccl-cu1?", "nvidia-nvshmem-cu1?")
 
 
 def plugin_wheels(checkup: Checkup) -> Iterator[Finding]:
     by_major: dict[int, list[Package]] = {}
     for package in checkup.packages("jax-cuda[0-9]*-plugin", "jax-cuda[0-9]*-pjrt"):
-        by_major.setdefault(facts.release_in(package.name)[0], []).append(package)
-    shared = {facts.release_in(package.name)[0] for package in checkup.packages(*_SHARING_FOLDERS)}
-    others = gpus.FIRST_DRIVERS.keys() - by_major.keys()
+        by_major.setdefault(facts.parse_release(package.name)[0], []).append(package)
+    shared = {
+        facts.parse_release(package.name)[0] for package in checkup.packages(*_SHARING_FOLDERS)
+    }
+    others = gpus.MIN_DRIVERS.keys() - by_major.keys()
     if len(by_major) > 1 or (by_major and len(shared) > 1 and _major_of_torch(checkup) in others):
-        yield _keep_one(checkup, by_major)
+        yield _conflicting_versions(checkup, by_major)
     elif not checkup.library and checkup.needed:
         major = _best_major(checkup)
         driver = f", driver {version}" if (version := gpus.driver_version()) else ""
@@ -27,14 +29,14 @@ def plugin_wheels(checkup: Checkup) -> Iterator[Finding]:
             "plugin-not-installed",
             "error",
             f"{seen}{'no' if seen else 'No'} CUDA plugin is installed.",
-            f"Install the one for CUDA {major}.",
+            f"Install the plugin for CUDA {major}.",
             command=install_command(checkup, major),
-            explains=("plugin-unavailable", *ON_JAX),
+            explains=("plugin-unavailable", *JAX_FAILURES),
         )
 
 
 def install_command(checkup: Checkup, major: int) -> str:
-    """The plugin with NVIDIA's libraries, at the release of the JAX that is installed."""
+    """Return the command that installs the plugin and NVIDIA's libraries for the installed JAX."""
     installer, jax = checkup.installer(), checkup.package("jax")
     if installer.name == "conda":
         return installer.install("jax", "jaxlib=*=*cuda*", f"cuda-version={major}")
@@ -42,17 +44,17 @@ def install_command(checkup: Checkup, major: int) -> str:
 
 
 def _best_major(checkup: Checkup) -> int:
-    offered = set(gpus.FIRST_DRIVERS)
+    offered = set(gpus.MIN_DRIVERS)
     if jax := checkup.package("jax"):
         extras = {extra for _, extra in jax.requirements(lambda name: "cuda" in name)}
         offered = {major for major in offered if f"cuda{major}" in extras} or offered
-    return _preferred(offered, _newest_that_runs(checkup) or 0)
+    return _preferred(offered, _newest_supported(checkup) or 0)
 
 
-def _newest_that_runs(checkup: Checkup) -> int | None:
-    """On both the driver and the GPUs. None if neither is known."""
-    newest, oldest = facts.newest_cuda_of_driver(checkup), facts.oldest_capability(checkup)
-    if generations.has_old_gpu() or (oldest and oldest < facts.OLDEST_GPUS[13]):
+def _newest_supported(checkup: Checkup) -> int | None:
+    """Return the newest CUDA that both the driver and the GPUs support, or None if unknown."""
+    newest, capabilities = facts.newest_cuda_of_driver(checkup), facts.capabilities(checkup)
+    if generations.has_old_gpu() or any(x < facts.MIN_CAPABILITIES[13] for x in capabilities):
         return min(newest or 12, 12)
     return newest
 
@@ -66,34 +68,34 @@ def _preferred(majors: Collection[int], newest: int) -> int:
 def _major_of_torch(checkup: Checkup) -> int | None:
     torch = checkup.package("torch")
     needs = torch.requirements(lambda name: name.startswith("nvidia-cudnn-cu")) if torch else ()
-    return next((facts.release_in(need.name)[0] for need, _ in needs), None)
+    return next((facts.parse_release(need.name)[0] for need, _ in needs), None)
 
 
-def _keep_one(checkup: Checkup, by_major: dict[int, list[Package]]) -> Finding:
-    newest = _newest_that_runs(checkup) or max(gpus.FIRST_DRIVERS)
-    keep, of_torch = _preferred(by_major, newest), _major_of_torch(checkup)
-    torch_is_too_new = of_torch is not None and of_torch > max(newest, keep)
-    if of_torch in gpus.FIRST_DRIVERS and not torch_is_too_new:
-        keep = of_torch
+def _conflicting_versions(checkup: Checkup, by_major: dict[int, list[Package]]) -> Finding:
+    newest = _newest_supported(checkup) or max(gpus.MIN_DRIVERS)
+    keep, torch_major = _preferred(by_major, newest), _major_of_torch(checkup)
+    torch_is_too_new = torch_major is not None and torch_major > max(newest, keep)
+    if torch_major in gpus.MIN_DRIVERS and not torch_is_too_new:
+        keep = torch_major
     fix = f"Keep CUDA {keep}, and reinstall it afterwards."
     if torch_is_too_new:
         fix = (
-            f"The driver or a GPU here is too old for CUDA {of_torch}, so first change to a build "
-            f"of torch for CUDA {keep}. Then keep only that CUDA, and reinstall it."
+            f"The driver or a GPU here is too old for CUDA {torch_major}, so first change to a "
+            f"build of torch for CUDA {keep}. Then keep only that CUDA, and reinstall it."
         )
-    doomed = [package for major in by_major if major != keep for package in by_major[major]]
-    survivors = list(by_major.get(keep, ()))
+    to_remove = [package for major in by_major if major != keep for package in by_major[major]]
+    to_keep = list(by_major.get(keep, ()))
     for package in checkup.packages(*_SHARING_FOLDERS):
-        (survivors if package.name.endswith(f"-cu{keep}") else doomed).append(package)
-    installer = checkup.installer(doomed[0])
-    commands = [installer.uninstall(*doomed), installer.reinstall(*survivors)]
+        (to_keep if package.name.endswith(f"-cu{keep}") else to_remove).append(package)
+    installer = checkup.installer(to_remove[0])
+    commands = [installer.uninstall(*to_remove), installer.reinstall(*to_keep)]
     if len(by_major) > 1:
         problem = (
             f"The plugins for CUDA {' and '.join(map(str, sorted(by_major)))} are both installed. "
             "JAX registers them under one name"
         )
     else:
-        problem = f"JAX's plugin is for CUDA {min(by_major)}, and torch is for CUDA {of_torch}"
+        problem = f"JAX's plugin is for CUDA {min(by_major)}, and torch is for CUDA {torch_major}"
     if keep not in by_major:
         commands.insert(1, install_command(checkup, keep))
     return Finding(
@@ -102,5 +104,5 @@ def _keep_one(checkup: Checkup, by_major: dict[int, list[Package]]) -> Finding:
         f"{problem}, and their NVIDIA wheels share folders.",
         fix,
         command=" && ".join(commands),
-        explains=("packages-overlap", *ON_JAX),
+        explains=("packages-overlap", *JAX_FAILURES),
     )

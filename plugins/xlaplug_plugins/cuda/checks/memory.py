@@ -1,16 +1,18 @@
-"""Whether the GPUs have room, and who has taken it."""
+"""Checks that the GPUs have free memory, and names the processes that hold it."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from xlaplug import host
 from xlaplug.checks import Checkup, Finding, describe_process, shell
 from xlaplug_plugins.cuda import gpus
 from xlaplug_plugins.cuda.checks import facts
-from xlaplug_plugins.cuda.checks.effects import ON_PROGRAMS
-from xlaplug_plugins.cuda.checks.settings import preallocation_variables
+from xlaplug_plugins.cuda.checks.effects import RUN_FAILURES
 
-# About what a context and NVIDIA's libraries take before any array is made.
-_LEAST_TO_START = 1 << 29
+# A context and NVIDIA's libraries take about this much before any array is created.
+_STARTUP_BYTES = 1 << 29
+# These variables take precedence over JAX's own.
+_OVERRIDING_JAX = ("XLAPLUG_CUDA_PREALLOCATE", "PJRT_ALLOCATOR_PREALLOCATE")
 
 
 def free_memory(checkup: Checkup) -> Iterator[Finding]:
@@ -21,35 +23,36 @@ def free_memory(checkup: Checkup) -> Iterator[Finding]:
     preallocates = options.get("preallocate", True) and options.get("allocator") != "platform"
     for gpu in _own_gpus(checkup):
         holders = sorted(gpu.get("holders", ()), key=lambda holder: -holder[1])[:5]
-        # The driver keeps a little for itself, which a share near 1 would otherwise seem to lack.
+        # The driver reserves a little memory, which must not count as use by another process.
         is_taken = holders or gpu["free"] < 0.9 * gpu["total"]
         wanted = fraction * gpu["total"] if preallocates else 0
-        if not is_taken or gpu["free"] >= max(wanted, _LEAST_TO_START):
+        if not is_taken or gpu["free"] >= max(wanted, _STARTUP_BYTES):
             continue
         message = f"GPU {gpu['index']} has {_gib(gpu['free'])} free of {_gib(gpu['total'])}"
-        fix, command = "End what holds it, or use another GPU.", ""
-        if gpu["free"] >= _LEAST_TO_START:
+        fix, command = "Stop the processes that hold the memory, or use another GPU.", ""
+        if gpu["free"] >= _STARTUP_BYTES:
             message += f", and a new process would take {_gib(wanted)} at once"
-            fix = "To share the GPU, have every process on it allocate as it goes:"
-            command = "; ".join(shell.export(name, "false") for name in preallocation_variables())
+            fix = "To share the GPU, turn off preallocation in every process that uses it:"
+            names = ("XLA_PYTHON_CLIENT_PREALLOCATE", *filter(host.getenv, _OVERRIDING_JAX))
+            command = "; ".join(shell.export(name, "false") for name in names)
         rows = "".join(f"\n  {describe_process(pid)} holds {_gib(size)}" for pid, size in holders)
         yield Finding(
             "gpu-memory-held",
             "warning",
-            f"{message}." + (rows or " What holds the rest cannot be seen from here."),
+            f"{message}." + (rows or " The processes that hold the rest are not visible here."),
             fix,
             command=command,
-            explains=ON_PROGRAMS if gpu["free"] < _LEAST_TO_START else (),
+            explains=RUN_FAILURES if gpu["free"] < _STARTUP_BYTES else (),
         )
 
 
 def _own_gpus(checkup: Checkup) -> list[dict[str, Any]]:
-    """NVML lists all GPUs, in an order of its own, and CUDA only those that it shows."""
-    everything = checkup.ask_child(f"{facts.NATIVE}:ask_memory").get("gpus", [])
-    by_name = {name: gpu for gpu in everything for name in (gpu.get("uuid"), str(gpu["index"]))}
-    uuids = [gpu["uuid"] for gpu in facts.driver_answers(checkup).get("gpus", ())]
+    """Return NVML's data for this process's GPUs. NVML lists all GPUs, in its own order."""
+    all_gpus = checkup.ask_child(f"{facts.NATIVE}:ask_memory").get("gpus", [])
+    by_name = {name: gpu for gpu in all_gpus for name in (gpu.get("uuid"), str(gpu["index"]))}
+    uuids = [gpu["uuid"] for gpu in facts.driver_info(checkup).get("gpus", ())]
     names = uuids if uuids and set(uuids) <= by_name.keys() else gpus.visible_entries()
-    shown = everything if names is None else [by_name[name] for name in names if name in by_name]
+    shown = all_gpus if names is None else [by_name[name] for name in names if name in by_name]
     chosen = checkup.options.get("visible_devices") or range(len(shown))
     return [shown[index] for index in chosen if index < len(shown)]
 

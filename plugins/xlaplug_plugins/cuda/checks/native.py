@@ -1,4 +1,4 @@
-"""Questions to NVIDIA's libraries. Each runs in a child, and none makes a context on a GPU."""
+"""Queries NVIDIA's libraries. Each function runs in a child process, and creates no GPU context."""
 
 import ctypes
 from collections.abc import Callable
@@ -8,14 +8,11 @@ from typing import Any
 
 Report = Callable[..., None]
 
-_COMPUTE_CAPABILITY = (75, 76)
+_CAPABILITY_ATTRIBUTES = (75, 76)
 
 
 def ask_driver(report: Report, path: str) -> None:
-    try:
-        cuda = ctypes.CDLL(path)
-    except OSError as failure:
-        return report(error=str(failure))
+    cuda = ctypes.CDLL(path)
 
     def read(function: str, *arguments: int) -> int | None:
         value = ctypes.c_int()
@@ -29,22 +26,17 @@ def ask_driver(report: Report, path: str) -> None:
         uuid = ctypes.create_string_buffer(16)
         with suppress(AttributeError):
             cuda.cuDeviceGetUuid(uuid, index)
-        capability = [
-            read("cuDeviceGetAttribute", part, index) or 0 for part in _COMPUTE_CAPABILITY
-        ]
+        capability = [read("cuDeviceGetAttribute", x, index) or 0 for x in _CAPABILITY_ATTRIBUTES]
         gpus.append({"uuid": uuid.raw.hex(), "capability": capability})
-    return report(gpus=gpus)
+    report(gpus=gpus)
 
 
 def ask_nvml(report: Report, path: str) -> None:
-    try:
-        nvml = ctypes.CDLL(path)
-    except OSError as failure:
-        return report(error=str(failure))
+    nvml = ctypes.CDLL(path)
     report(loaded=True)
     report(status=(status := nvml.nvmlInit_v2()))
     nvml.nvmlErrorString.restype = ctypes.c_char_p
-    return report(meaning=nvml.nvmlErrorString(status).decode())
+    report(meaning=nvml.nvmlErrorString(status).decode())
 
 
 def ask_memory(report: Report) -> None:
@@ -52,7 +44,7 @@ def ask_memory(report: Report) -> None:
     nvml.nvmlInit()
     gpus = []
     for index in range(nvml.nvmlDeviceGetCount()):
-        # A GPU that shares the host's memory, or is split by MIG, refuses some of these.
+        # A GPU that shares the host's memory, or is split by MIG, rejects some of these calls.
         with suppress(nvml.NVMLError):
             handle = nvml.nvmlDeviceGetHandleByIndex(index)
             memory = nvml.nvmlDeviceGetMemoryInfo(handle)

@@ -1,23 +1,23 @@
-"""Allocator variables as JAX reads them, and which GPU each rank gets."""
+"""Checks the variables that configure the allocator and select GPUs, as JAX reads them."""
 
 from collections.abc import Iterator
 
 from xlaplug import World, errors, host
 from xlaplug.checks import Checkup, Finding, shell
 from xlaplug_plugins.cuda import gpus, mig
-from xlaplug_plugins.cuda.checks.effects import ON_JAX, WITHOUT_A_CLIENT
-from xlaplug_plugins.cuda.options import SCHEMA, UNIFIED_MEMORY
+from xlaplug_plugins.cuda.checks.effects import CLIENT_FAILURES, JAX_FAILURES
+from xlaplug_plugins.cuda.options import UNIFIED_MEMORY
 
 _FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _ROWS_SHOWN = 16
 
 
-def allocator_settings(checkup: Checkup) -> Iterator[Finding]:
+def allocator_variables(checkup: Checkup) -> Iterator[Finding]:
     if not (checkup.needed or checkup.library):
         return
     for name in filter(host.getenv, ("PJRT_ALLOCATOR_FRACTION", *_FRACTIONS)):
-        yield from _fraction(checkup, name)
+        yield from _check_fraction(checkup, name)
     if not checkup.package("jax"):
         return
     if all(map(host.getenv, _FRACTIONS)):
@@ -27,7 +27,7 @@ def allocator_settings(checkup: Checkup) -> Iterator[Finding]:
             f"JAX refuses to start with both {' and '.join(_FRACTIONS)}.",
             "Keep the newer name.",
             command=shell.unset(_FRACTIONS[1]),
-            explains=("settings-contradict", *ON_JAX),
+            explains=("settings-contradict", *JAX_FAILURES),
         )
     text = host.getenv(_PREALLOCATE) or ""
     if text.lower() in ("false", "no", "off") and text not in ("false", "False"):
@@ -35,26 +35,24 @@ def allocator_settings(checkup: Checkup) -> Iterator[Finding]:
             "setting-malformed",
             "warning",
             f"{_PREALLOCATE} is {text!r}, which JAX takes for true.",
-            "Spell it as JAX does.",
+            "Use the spelling that JAX accepts.",
             command=shell.export(_PREALLOCATE, "false"),
         )
 
 
-def _fraction(checkup: Checkup, name: str) -> Iterator[Finding]:
+def _check_fraction(checkup: Checkup, name: str) -> Iterator[Finding]:
     text = host.getenv(name) or ""
     try:
         number, is_unified = float(text.removesuffix("%")), UNIFIED_MEMORY.from_env()
     except (ValueError, errors.Error):
         return
     if text.endswith("%") and name in _FRACTIONS and checkup.package("jax"):
-        problem, meant = "which JAX cannot read", number / 100
+        problem, suggested = "which JAX cannot read", number / 100
     elif not text.endswith("%") and number > 1 and not is_unified:
-        problem, meant = (
-            "more than all of a GPU's memory",
-            number / 100 if 10 <= number <= 100 else 0.75,
-        )
+        problem = "which is more than all of a GPU's memory"
+        suggested = number / 100 if 10 <= number <= 100 else 0.75
     elif number == 0:
-        problem, meant = "which leaves no memory to use", 0.75
+        problem, suggested = "which leaves no memory to use", 0.75
     else:
         return
     yield Finding(
@@ -62,12 +60,12 @@ def _fraction(checkup: Checkup, name: str) -> Iterator[Finding]:
         "error" if checkup.needed else "warning",
         f"{name} is {text}, {problem}.",
         "Give a share between 0 and 1.",
-        command=shell.export(name, f"{meant:g}"),
-        explains=("plugin-misconfigured", "program-failed", *WITHOUT_A_CLIENT),
+        command=shell.export(name, f"{suggested:g}"),
+        explains=("plugin-misconfigured", "program-failed", *CLIENT_FAILURES),
     )
 
 
-def choice_of_gpus(checkup: Checkup) -> Iterator[Finding]:
+def device_variables(checkup: Checkup) -> Iterator[Finding]:
     if not (count := gpus.visible_count()):
         return
     valid = {
@@ -82,91 +80,82 @@ def choice_of_gpus(checkup: Checkup) -> Iterator[Finding]:
             yield Finding(
                 "setting-unfit",
                 "error",
-                f"{name} is {host.getenv(name)!r}, but here it can hold only {', '.join(choices)}.",
+                f"{name} is {host.getenv(name)!r}, but here it accepts only {', '.join(choices)}.",
                 "Correct it, or go back to the default.",
                 command=shell.unset(name),
-                explains=ON_JAX if "JAX" in name else ("driver-init-failed", *WITHOUT_A_CLIENT),
+                explains=JAX_FAILURES
+                if "JAX" in name
+                else ("driver-init-failed", *CLIENT_FAILURES),
             )
 
 
-def ranks_and_gpus(checkup: Checkup) -> Iterator[Finding]:
+def rank_placement(checkup: Checkup) -> Iterator[Finding]:
     try:
         world, count = World.from_env(), gpus.usable_count()
     except errors.Error:
         return
     if world.size == 1 or not count:
         return
-    names = (gpus.visible_entries() or [str(index) for index in range(count)])[:count]
-    ranks, stated = world.local_size, host.getenv("JAX_LOCAL_DEVICE_IDS")
-    is_slurm = world.sources["local_rank"].startswith("SLURM") or bool(host.getenv("SLURM_PROCID"))
-    has_instances = mig.lists_an_instance(names)
-    unplaced = world.sources["local_size"] == world.sources["local_rank"] == "default"
+    listed = gpus.visible_entries()
+    names = (listed or [str(index) for index in range(count)])[:count]
+    ranks, jax_ids = world.local_size, host.getenv("JAX_LOCAL_DEVICE_IDS")
+    source = world.sources["local_rank"]
+    is_slurm = source.startswith("SLURM") or bool(host.getenv("SLURM_PROCID"))
+    is_from_launch = source == "PJRT_LOCAL_PROCESS_RANK" and host.getenv("XLAPLUG_JOB_ID")
+    lacks_local_rank = world.sources["local_size"] == source == "default"
 
-    if unplaced and world.address in ("localhost", "127.0.0.1", "::1") and len(names) > 1:
+    if lacks_local_rank and world.address in ("localhost", "127.0.0.1", "::1") and count > 1:
         problem = f"All {world.size} ranks are on this host, and nothing tells them apart"
-        fix = "Give each its LOCAL_RANK, as `xlaplug launch` does. For this one:"
+        fix = "Give each rank its LOCAL_RANK, as `xlaplug launch` does. For this rank:"
         command = f"export LOCAL_RANK={world.rank} LOCAL_WORLD_SIZE={world.size}"
         yield _clash(problem, [f"GPU {names[0]} and all others"] * world.size, fix, command)
     elif ranks == 1:
         return
     elif fixed := host.getenv("XLAPLUG_CUDA_VISIBLE_DEVICES"):
-        problem = "XLAPLUG_CUDA_VISIBLE_DEVICES gives every rank the same GPU"
-        command = shell.unset("XLAPLUG_CUDA_VISIBLE_DEVICES")
-        yield _clash(
-            problem, [f"GPU {fixed}"] * ranks, "Let each take its own.", command, fatal=False
-        )
-    elif has_instances and count == 1 and _is_from_launch(world):
-        # The launcher gave this rank its own instance, and warns itself of ranks that share one.
+        yield _same_gpu("XLAPLUG_CUDA_VISIBLE_DEVICES", fixed, ranks)
+    elif count == 1 and is_from_launch and mig.lists_an_instance(names):
+        # The launcher gave this rank its own instance, and it warns about ranks that share one.
         return
-    elif (
-        count == 1
-        and is_slurm
-        and host.getenv("SLURM_GPUS_ON_NODE") != "1"
-        and gpus.visible_entries()
-    ):
-        if stated != "0":
+    elif count == 1 and listed and is_slurm and host.getenv("SLURM_GPUS_ON_NODE") != "1":
+        if jax_ids != "0":
             problem = "Slurm shows each task one GPU, as number 0, but JAX indexes by local rank"
             rows = ["its own GPU", *(f"index {i}, which it lacks" for i in range(1, ranks))]
             fix = (
-                "Use --gpus-per-node in place of --gpus-per-task, under which NCCL may also fail "
-                "to reach a peer's GPU. Or tell JAX to take the first, as xlaplug does:"
+                "Use --gpus-per-node instead of --gpus-per-task, under which NCCL may also fail "
+                "to reach a peer's GPU. Or tell JAX to use the first GPU, as xlaplug does:"
             )
             yield _clash(problem, rows, fix, "export JAX_LOCAL_DEVICE_IDS=0", fatal=False)
     elif ranks > count:
-        shown = f" ({gpus.VISIBLE}={','.join(names)})" if gpus.visible_entries() else ""
-        problem = f"This host runs {ranks} ranks and shows them {count} GPU(s){shown}"
-        # With one GPU listed, every rank takes that. A wrapper may list another for each, though.
-        shares = count == 1 and bool(shown)
-        rows = [
-            f"GPU {names[0 if shares else i]}" if shares or i < count else "none"
-            for i in range(ranks)
-        ]
-        fix, command = (
-            f"Start at most {count} here:",
-            f"xlaplug launch -n {count} -- python YOUR_SCRIPT",
-        )
-        if has_instances:
-            fix = (
-                f"Unless each rank is given its own value, list {ranks} MIG instances in "
-                f"{gpus.VISIBLE}, or start at most {count} here:"
-            )
-        elif shown and len(gpus.attached()) >= ranks:
-            fix, command = (
-                "Unless each rank is given another value, show all:",
-                shell.unset(gpus.VISIBLE),
-            )
-        yield _clash(problem, rows, fix, command, fatal=not shares)
-    elif stated and stated.isdigit() and stated != str(world.local_rank):
-        problem = f"JAX_LOCAL_DEVICE_IDS gives local rank {world.local_rank} the GPU {stated}"
-        command = shell.unset("JAX_LOCAL_DEVICE_IDS")
-        yield _clash(
-            problem, [f"GPU {stated}"] * ranks, "Let each take its own.", command, fatal=False
-        )
+        yield _too_many_ranks(ranks, names)
+    elif jax_ids and jax_ids.isdigit() and jax_ids != str(world.local_rank):
+        yield _same_gpu("JAX_LOCAL_DEVICE_IDS", jax_ids, ranks)
 
 
-def _is_from_launch(world: World) -> bool:
-    has_its_rank = world.sources["local_rank"] == "PJRT_LOCAL_PROCESS_RANK"
-    return has_its_rank and bool(host.getenv("XLAPLUG_JOB_ID"))
+def _same_gpu(variable: str, gpu: str, ranks: int) -> Finding:
+    problem = f"{variable} gives the GPU {gpu} to every rank that has this value"
+    fix = "Unset it, so that each rank uses its own GPU."
+    return _clash(problem, [f"GPU {gpu}"] * ranks, fix, shell.unset(variable), fatal=False)
+
+
+def _too_many_ranks(ranks: int, names: list[str]) -> Finding:
+    count, is_listed = len(names), bool(gpus.visible_entries())
+    problem = f"This host runs {ranks} ranks, but they see only {count} GPU(s)"
+    problem += f" ({gpus.VISIBLE}={','.join(names)})" if is_listed else ""
+    # Every rank uses a single listed GPU. That may be fine, if a wrapper lists another for each.
+    is_shared = count == 1 and is_listed
+    rows = [f"GPU {name}" for name in names] * (ranks if is_shared else 1)
+    rows += ["none"] * (ranks - len(rows))
+    fix = f"Start at most {count} rank(s) on this host:"
+    command = f"xlaplug launch -n {count} -- python YOUR_SCRIPT"
+    if mig.lists_an_instance(names):
+        fix = (
+            f"Unless each rank is given its own value, list {ranks} MIG instances in "
+            f"{gpus.VISIBLE}, or start at most {count} here:"
+        )
+    elif is_listed and len(gpus.attached()) >= ranks:
+        fix = "Unless each rank is given its own value, make all GPUs visible:"
+        command = shell.unset(gpus.VISIBLE)
+    return _clash(problem, rows, fix, command, fatal=not is_shared)
 
 
 def _clash(problem: str, rows: list[str], fix: str, command: str, fatal: bool = True) -> Finding:
@@ -179,10 +168,3 @@ def _clash(problem: str, rows: list[str], fix: str, command: str, fatal: bool = 
         command=command,
         explains=("plugin-misconfigured", "client-failed") if fatal else (),
     )
-
-
-def preallocation_variables() -> list[str]:
-    """JAX's own, and any other that would outrank it here."""
-    (option,) = (option for option in SCHEMA if option.name == "preallocate")
-    others = ("XLAPLUG_CUDA_PREALLOCATE", *map(str, option.env))
-    return list(dict.fromkeys([_PREALLOCATE, *filter(host.getenv, others)]))
