@@ -1,4 +1,4 @@
-"""Stages the packages of a CUDA environment. Its plugin is the real CPU plugin in disguise."""
+"""Stages the packages of a CUDA environment. Its plugin forwards to the real CPU plugin."""
 
 import os
 import shutil
@@ -40,7 +40,7 @@ def toolkit(folder, version):
 
 
 def build_wheels(root):
-    """Tiny libraries in the folders of NVIDIA's wheels."""
+    """Build tiny libraries in the folders of NVIDIA's wheels."""
     for folder, name in WHEELS.items():
         build_library(root / f"nvidia/{folder}/lib/lib{name}")
     cudnn(root / "nvidia/cudnn/lib", 90901)
@@ -70,7 +70,7 @@ def put_first(folder):
 
 
 def copy_as_release(library, folder, release):
-    """As the driver installs it: the file is named for the release, and the soname is a link."""
+    """Copy a library as the driver installs it: named for the release, with a soname link."""
     folder.mkdir(parents=True, exist_ok=True)
     name = library.name.removesuffix("1") + release
     shutil.copy(library, folder / name)

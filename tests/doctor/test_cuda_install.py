@@ -1,4 +1,4 @@
-"""Which CUDA plugin to install, and which to keep."""
+"""Tests the doctor's advice on which CUDA plugin to install, and which to keep."""
 
 import shutil
 

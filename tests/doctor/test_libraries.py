@@ -1,4 +1,4 @@
-"""Any plugin's library. Where a fault is staged, the real loader must agree that it is one."""
+"""Tests the checks of any plugin's library. The real loader must also reject each staged fault."""
 
 import os
 import re

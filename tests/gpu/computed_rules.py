@@ -11,5 +11,5 @@ _NUMBERS = {
 }
 COMPUTED_RULES = frozenset(f"{group}-{n}" for group, numbers in _NUMBERS.items() for n in numbers)
 
-# Its loop ends when a kernel says so.
+# This rule's loop ends on a computed condition, so it never ends on the simulated driver.
 ENDLESS_RULE = "numerics-10"

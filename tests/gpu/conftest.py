@@ -27,7 +27,7 @@ class Gpus(NamedTuple):
     are_simulated: bool = False
 
     def require(self, count=1, release="0"):
-        """Only hardware may fall short. A test names the simulated wheels that suit it."""
+        """Skip on hardware that falls short. A simulated case must name wheels that suit it."""
         if self.count < count or self.release < Version(release):
             assert not self.are_simulated, "this case may not be skipped"
             pytest.skip(f"needs {count} GPU(s) and plugin {release} or later")
@@ -35,7 +35,7 @@ class Gpus(NamedTuple):
 
 @functools.cache
 def installed():
-    """The listing of this machine's CUDA plugin, if it has that and a GPU."""
+    """Return the listing of this machine's CUDA plugin, or None without the plugin or a GPU."""
     (cuda,) = [info for info in xlaplug.list_plugins() if info.name == "cuda"]
     return cuda if cuda.chips and not cuda.problem else None
 
@@ -72,7 +72,7 @@ def gpus(request, machine, use_wheel):
 
 @pytest.fixture
 def torchrun(job, network):
-    """It listens on every address, so it gets a namespace."""
+    """Run torchrun in a network namespace, because it listens on every address."""
     require(find_spec("torch"), "torch")
     command = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2)
     return lambda *script, **variables: job.run(*network.host(0), *command, *script, **variables)

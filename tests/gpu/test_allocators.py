@@ -1,4 +1,4 @@
-"""What the create options do to a GPU's memory, as the driver sees it."""
+"""Tests how the create options affect a GPU's memory, as the driver reports it."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from support.programs import SUM_OF_TWO_REPLICAS
 pytestmark = pytest.mark.gpu
 
 ARRAY_BYTES = 16 << 20
-# Of any GPU, this is less than the array.
+# On any GPU, this share of the memory is smaller than the array.
 TINY_SHARE = 0.00001
 
 MEASURE = """
@@ -37,7 +37,7 @@ print(json.dumps({"at_start": at_start, "taken": taken, "total": total, "stats":
 
 
 def measure(options, **variables):
-    """The shares of the GPU that are gone once there is a client, and once it has an array."""
+    """Return the share of GPU memory in use after creating a client, and after its first array."""
     return json.loads(
         output_of(f"options, array_bytes = {options}, {ARRAY_BYTES}", MEASURE, **variables)
     )
@@ -112,13 +112,13 @@ def test_the_address_allocator(gpus):
 
 
 @pytest.mark.wheels("cuda12-jax")
-def test_a_wheel_without_an_allocator_names_those_that_it_has(simulated_driver):
+def test_an_unsupported_allocator_lists_the_supported_ones(simulated_driver):
     error = run_python("xlaplug.create_client('cuda', {'allocator': 'address'})").stderr
     assert re.search("UnimplementedError: .*address not supported.*'cuda_async'", error)
 
 
 @pytest.mark.parametrize("allocator", ["platform", "cuda_async"])
-def test_the_fraction_does_not_limit_these(allocator):
+def test_allocators_that_ignore_the_fraction(allocator):
     seen = measure({"allocator": allocator, "memory_fraction": TINY_SHARE})
     assert seen["taken"] >= ARRAY_BYTES / seen["total"] > TINY_SHARE
 
@@ -194,7 +194,7 @@ def test_running_out_of_memory(gpus):
 
 @pytest.mark.wheels("cuda12-new")
 @pytest.mark.parametrize("allocator", ["default", "vmm"])
-def test_the_fraction_limits_these(gpus, allocator):
+def test_allocators_that_obey_the_fraction(gpus, allocator):
     gpus.require(release="0.10.2")
     message = output_of(f"""
         options = {{"allocator": {allocator!r}, "memory_fraction": {TINY_SHARE}}}

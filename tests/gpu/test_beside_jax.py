@@ -35,7 +35,7 @@ def test_one_process_has_every_gpu_in_both(gpus, order):
     assert result.stdout == f"{gpus.count} {gpus.count}\n", result.stderr
 
 
-def assert_each_kept_to_its_gpu(process, driver):
+def assert_each_used_only_its_gpu(process, driver):
     assert process.end() == 0, process.out + process.err
     used = {(x["gpu"], x["pid"]) for x in driver.calls("cuDevicePrimaryCtxRetain", "cuMemCreate")}
     assert sorted(gpu for gpu, _ in used) == [0, 1]
@@ -44,16 +44,16 @@ def assert_each_kept_to_its_gpu(process, driver):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_each_rank_keeps_to_its_gpu_under_launch(job, simulated_driver, order):
+def test_each_rank_uses_only_its_gpu_under_launch(job, simulated_driver, order):
     code = "\n".join((*ORDERS[order], REPORT))
     launch = job.launch("-n", 2, "--", sys.executable, "-c", code, **ON_THE_GPU)
-    assert_each_kept_to_its_gpu(launch, simulated_driver)
+    assert_each_used_only_its_gpu(launch, simulated_driver)
 
 
 @pytest.mark.cluster
-def test_each_rank_keeps_to_its_gpu_under_torchrun(torchrun, simulated_driver, tmp_path):
+def test_each_rank_uses_only_its_gpu_under_torchrun(torchrun, simulated_driver, tmp_path):
     (path := tmp_path / "job.py").write_text(script(JAX, XLAPLUG, REPORT))
-    assert_each_kept_to_its_gpu(torchrun(path, **ON_THE_GPU), simulated_driver)
+    assert_each_used_only_its_gpu(torchrun(path, **ON_THE_GPU), simulated_driver)
 
 
 def test_a_client_that_jax_has_given_other_gpus_is_refused(gpus):
@@ -115,7 +115,7 @@ def test_a_jax_rank_that_has_no_gpu_does_not_take_the_others(job, simulated_driv
     assert simulated_driver.calls("cuDevicePrimaryCtxRetain") == []
 
 
-def test_jax_ranks_do_not_share_a_mig_instance_in_silence(job, simulated_driver):
+def test_jax_ranks_do_not_silently_share_a_mig_instance(job, simulated_driver):
     for process in job.ranks_on_one_host(2, START_CUDA, JOIN, **ON_THE_GPU, **MIG):
         assert "JAX cannot be kept to" in process.raises("FailedPreconditionError")
     for process in job.ranks_on_one_host(2, START_CUDA, JAX, **ON_THE_GPU, **MIG):

@@ -48,7 +48,7 @@ def test_list_calls_no_driver_and_info_opens_only_the_gpu_asked_for(simulated_dr
 
 
 def traced(tmp_path, script, **variables):
-    """The summary and the calls of a script that puts 32 bytes, runs a program, and reads 32."""
+    """Trace a script that uploads 32 bytes, runs a program and reads 32 bytes back."""
     output = tmp_path / "trace.json"
     command = ("trace", "--validate", "--json", "--output", output, "--", sys.executable, "-c")
     summary = document_of(succeeds(*command, script, **variables))
@@ -81,15 +81,15 @@ def test_trace_of_jax(tmp_path):
 
 
 def checked(*arguments):
-    """The rules that did not pass, apart from known failures, each of which must still fail."""
-    # A busy machine is not to be taken for a plugin that hangs.
+    """Return the rules that did not pass, except known failures, which must still fail."""
+    # The limit is long, so that a busy machine does not look like a plugin that hangs.
     report = document_of(run_cli("check", "cuda", "--json", "--timeout", "60", *arguments))
     results = report["results"]
     assert [x for x in results if x["known"] and x["verdict"] != "fail"] == []
     return {x["rule"]: x for x in results if x["verdict"] != "pass" and not x["known"]}
 
 
-def test_check_finds_no_fault_but_in_computed_values(simulated_driver):
+def test_check_fails_only_rules_that_need_computed_values(simulated_driver):
     names = [rule.name for rule in all_rules()]
     assert set(names) >= COMPUTED_RULES
     names.remove(ENDLESS_RULE)

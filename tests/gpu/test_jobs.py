@@ -30,7 +30,7 @@ def two_gpus(gpus):
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 
-def findings_of(process):
+def reports_of(process):
     assert process.end() == 0, process.out + process.err
     found = sorted(map(json.loads, re.findall("{.*}", process.out)), key=lambda x: x["rank"])
     for rank, own in zip((0, 1), found, strict=True):
@@ -55,20 +55,20 @@ def assert_each_used_its_gpu(found, driver):
 
 def test_a_program_spans_two_ranks_under_launch(job, simulated_driver):
     launch = job.launch("-n", 2, "--", sys.executable, JOB)
-    assert_each_used_its_gpu(findings_of(launch), simulated_driver)
+    assert_each_used_its_gpu(reports_of(launch), simulated_driver)
     assert launch.err == ""
 
 
 @pytest.mark.computed_values
 def test_the_sum_over_two_ranks_is_right(job):
-    found = findings_of(job.launch("-n", 2, "--", sys.executable, JOB))
+    found = reports_of(job.launch("-n", 2, "--", sys.executable, JOB))
     assert [own["total"] for own in found] == [[3] * 8] * 2
 
 
 @pytest.mark.cluster
 @pytest.mark.wheels("cuda13")
 def test_a_program_spans_two_ranks_under_torchrun(torchrun, simulated_driver):
-    assert_each_used_its_gpu(findings_of(torchrun(JOB)), simulated_driver)
+    assert_each_used_its_gpu(reports_of(torchrun(JOB)), simulated_driver)
 
 
 @pytest.mark.wheels("cuda12-jax", "cuda13")
@@ -108,7 +108,7 @@ def test_the_plugin_follows_the_assignment(job, simulated_driver, machine):
 
 
 @pytest.mark.wheels("cuda13")
-def test_ranks_that_take_turns_between_hosts(job, simulated_driver, machine):
+def test_round_robin_ranks(job, simulated_driver, machine):
     simulated_driver.install(machine, gpus=4)
     code = f"""
         import numpy as np
@@ -125,7 +125,7 @@ def test_ranks_that_take_turns_between_hosts(job, simulated_driver, machine):
 
 
 @pytest.mark.wheels("cuda12-new")
-def test_spawn_gives_out_mig_instances_though_its_caller_uses_one(simulated_driver):
+def test_spawn_assigns_mig_instances_although_its_caller_uses_one(simulated_driver):
     code = """
         def own(rank):
             xlaplug.create_client("cuda")
@@ -140,7 +140,7 @@ def test_spawn_gives_out_mig_instances_though_its_caller_uses_one(simulated_driv
 
 
 @pytest.mark.wheels("cuda12-new")
-def test_what_a_rank_does_alone_stays_on_its_gpu(job, simulated_driver):
+def test_local_work_stays_on_the_ranks_gpu(job, simulated_driver):
     code = """
         (other,) = set(client.all_devices) - set(client.devices)
         ahead = xlaplug.Topology("cuda", "h100").compile(double).serialize()
@@ -188,7 +188,7 @@ def test_a_program_that_only_rank_0_has_cached(job, tmp_path):
 
 
 @pytest.mark.wheels("cuda12-jax")
-def test_the_ranks_number_their_runs_alike(job, simulated_driver):
+def test_the_ranks_use_the_same_run_ids(job, simulated_driver):
     code = """
         if rank:
             client.compile(double)(x)

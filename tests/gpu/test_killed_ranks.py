@@ -1,4 +1,4 @@
-"""A rank dies before, during or after the plugins' exchange, and the other one is told."""
+"""A rank dies before, during or after the exchange of topologies, and the other gets an error."""
 
 import signal
 import sys
@@ -31,7 +31,7 @@ def test_the_other_rank_gets_no_client(job, simulated_driver, moment, doomed):
 
 
 @pytest.mark.parametrize("doomed", [0, 1])
-def test_after_the_exchange_only_what_spans_both_fails(job, gpus, doomed):
+def test_after_the_exchange_only_programs_that_span_both_ranks_fail(job, gpus, doomed):
     gpus.require(count=2)
     code = """
         exe = client.compile(total)

@@ -44,7 +44,7 @@ def test_a_matrix_product_is_right():
     output_of(START, SINE_OF_A_SQUARE, "np.testing.assert_allclose(y, np.sin(x @ x), atol=1e-4)")
 
 
-def test_what_one_process_saved_another_launches_on_its_own_gpu(simulated_driver, tmp_path):
+def test_another_process_runs_a_saved_executable_on_its_own_gpu(simulated_driver, tmp_path):
     paths = f"saved, cache = {str(tmp_path / 'saved')!r}, {str(tmp_path / 'cache')!r}"
     output_of(START, paths, "client.compile(double, cache=cache).save(saved)")
     assert simulated_driver.calls(*LAUNCHES) == []

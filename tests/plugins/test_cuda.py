@@ -1,4 +1,4 @@
-"""The fake stands in for the CUDA library, since without a GPU that makes no client."""
+"""The fake replaces the CUDA library, because the real one creates no client without a GPU."""
 
 import os
 from pathlib import Path
@@ -52,7 +52,7 @@ def test_variables(cuda, install, variables, expected):
     assert all(client.create_option_sources[name] in variables for name in expected)
 
 
-def test_arguments_outrank_variables(install):
+def test_arguments_override_variables(install):
     install(13)
     os.environ.update(PJRT_ALLOCATOR_FRACTION=".5", XLAPLUG_CUDA_VISIBLE_DEVICES="0, 1")
     sent = xlaplug.create_client("cuda", {"memory_fraction": 1}).create_options
@@ -75,7 +75,7 @@ def test_arguments_outrank_variables(install):
         ({"node_id": 1}, "below num_nodes"),
     ],
 )
-def test_what_the_library_would_not_check(install, machine, options, message):
+def test_values_that_the_library_does_not_check_are_rejected(install, machine, options, message):
     install(13)
     machine.gpus(2)
     with pytest.raises(errors.InvalidArgumentError, match=message) as raised:
@@ -103,7 +103,7 @@ def test_an_error_names_the_variable_at_fault(install, machine, variables, at_fa
     assert raised.value.variable == at_fault
 
 
-def test_unified_memory_allows_more_than_all(install):
+def test_unified_memory_allows_a_fraction_above_one(install):
     install(13)
     os.environ["TF_FORCE_UNIFIED_MEMORY"] = "1"
     client = xlaplug.create_client("cuda", {"memory_fraction": 4})
@@ -117,7 +117,7 @@ def test_one_process_per_host_sees_every_gpu(cuda):
     assert (cuda.requires_xla_coordinator(), cuda.host_index()) == (True, 1)
 
 
-def test_one_of_several_sees_its_own(cuda):
+def test_each_local_rank_gets_its_own_gpu(cuda):
     os.environ.update(RANK="6", WORLD_SIZE="8")
     cuda.configure_multiprocess(2, 4)
     expected = {"node_id": 6, "num_nodes": 8, "visible_devices": [2]}
@@ -126,7 +126,7 @@ def test_one_of_several_sees_its_own(cuda):
     assert cuda.client_create_options()["visible_devices"] == [0]
 
 
-def test_default_only_with_a_gpu(install, machine):
+def test_cuda_is_the_default_only_with_a_gpu(install, machine):
     install(13)
     assert listed()["cpu"].default
     machine.gpus(1)
@@ -164,7 +164,7 @@ def test_a_wheel_that_does_not_load_is_a_warning(cuda, install, site):
 
 
 @pytest.mark.parametrize(("major", "folder"), [(12, "cuda_nvcc"), (13, "cu13")])
-def test_points_at_the_wheels_ptxas_unless_the_user_has(cuda, install, site, major, folder):
+def test_uses_the_wheels_ptxas_unless_xla_flags_names_a_folder(cuda, install, site, major, folder):
     site.file("nvidia/cuda_nvcc/bin/ptxas")
     site.file("nvidia/cu13/bin/ptxas")
     library = install(major)
@@ -175,7 +175,7 @@ def test_points_at_the_wheels_ptxas_unless_the_user_has(cuda, install, site, maj
     assert cuda.compile_flags(library) == {}
 
 
-def test_an_argument_outranks_even_a_bad_variable(install):
+def test_an_argument_overrides_even_a_bad_variable(install):
     install(13)
     os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "newer"
     assert xlaplug.create_client("cuda", {"allocator": "bfc"}).create_options["allocator"] == "bfc"
@@ -191,7 +191,7 @@ def test_a_later_client_cannot_have_other_gpus(install):
         xlaplug.create_client("cuda", {"visible_devices": [1]})
 
 
-def test_the_host_of_ranks_that_are_dealt_out_in_turn(cuda):
+def test_the_host_index_of_round_robin_ranks(cuda):
     os.environ.update(SLURM_PROCID="1", SLURM_NTASKS="4", SLURM_LOCALID="0", SLURM_NODEID="1")
     os.environ["SLURM_STEP_NODELIST"] = "gpu[1-2]"
     assert cuda.host_index() == 1

@@ -13,7 +13,7 @@ def test_no_gpus():
     assert count() == 0
 
 
-def test_without_a_driver_the_bus_counts_and_only_its_gpus(machine):
+def test_without_a_driver_only_gpus_on_the_pci_bus_are_counted(machine):
     machine.pci(NVIDIA, device_class=0x030000)
     machine.pci(NVIDIA, device_class=0x030200)
     machine.pci(NVIDIA, device_class=0x068000, count=4)
@@ -88,7 +88,7 @@ def test_cuda_visible_devices(machine, monkeypatch, visible, expected):
     assert count() == expected
 
 
-def test_a_name_does_not_conjure_a_gpu(monkeypatch):
+def test_a_listed_name_counts_only_if_there_is_a_gpu(monkeypatch):
     for visible in ("0,1", "GPU-ab1", "MIG-1234"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
         assert count() == 0
@@ -107,7 +107,7 @@ def test_gpu_num_devices(machine, monkeypatch):
         count()
 
 
-def test_a_sysroot_that_is_not_there(monkeypatch, tmp_path):
+def test_a_missing_sysroot_is_an_error(monkeypatch, tmp_path):
     monkeypatch.setenv("XLAPLUG_SYSROOT", str(tmp_path / "absent"))
     with pytest.raises(xlaplug.Error, match="XLAPLUG_SYSROOT"):
         count()

@@ -1,4 +1,4 @@
-"""CUDA 13 runs no GPU older than Turing, though driver 580 does."""
+"""CUDA 13 does not support GPUs older than Turing, although driver 580 does."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def driver_580(machine):
 
 
 def stage(machine, *gpus, nodes=None):
-    """A model or a device id that is None is not shown."""
+    """Stage a machine that hides each model or device id that is given as None."""
     for minor, (model, device) in enumerate(gpus):
         if device:
             machine.pci(0x10DE, device)

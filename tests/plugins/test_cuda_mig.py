@@ -25,7 +25,7 @@ def as_rank(rank, size=3):
     )
 
 
-def test_the_plan_of_a_launch():
+def test_a_dry_run_gives_each_rank_its_instance():
     result = run_cli(
         "launch", "--plugin", "cuda", "--dry-run", "--json", CUDA_VISIBLE_DEVICES=LISTED
     )
@@ -35,7 +35,7 @@ def test_the_plan_of_a_launch():
     assert [rank["options"]["visible_devices"] for rank in ranks] == [[0]] * 3
 
 
-def test_the_ranks_of_a_launch():
+def test_launch_gives_each_rank_its_instance():
     code = (
         "import os, xlaplug; before = os.environ['CUDA_VISIBLE_DEVICES']; "
         "print(before, xlaplug.create_client().create_options['visible_devices'])"
@@ -56,7 +56,7 @@ def test_the_ranks_of_a_launch():
         ("GPU-a,GPU-b", 2, "GPU-a,GPU-b", [1]),
     ],
 )
-def test_another_launcher(listed, size, kept, devices):
+def test_create_client_selects_the_instance_under_another_launcher(listed, size, kept, devices):
     os.environ.update(as_rank(1, size), CUDA_VISIBLE_DEVICES=listed)
     cuda = xlaplug.get_plugin("cuda")
     for _ in range(2):
@@ -90,7 +90,7 @@ def test_more_ranks_than_instances():
     ],
     ids=["loaded", "started with all", "started with one"],
 )
-def test_a_driver_that_is_in_the_process_already(simulated_driver, shown, told):
+def test_a_driver_that_has_already_started(simulated_driver, shown, told):
     simulated_driver.set(gpus=3, mig_instances=shown)
     os.environ.update(as_rank(2), CUDA_VISIBLE_DEVICES="MIG-0,MIG-1,MIG-2")
     result = run_python(f"""

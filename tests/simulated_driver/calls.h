@@ -27,7 +27,7 @@ Status Call(const char* function, Details details = {});
 // The number in the variable SIMULATED_CUDA_<name>.
 long Setting(const char* name, long otherwise);
 
-// For a misuse that hardware would punish with wrong data, which no test here could notice.
+// Reports a misuse that would give wrong data on hardware, which no test here could notice.
 [[noreturn]] void Fault(const char* what);
 
 }  // namespace simulated
@@ -36,7 +36,7 @@ long Setting(const char* name, long otherwise);
 #define SUCCEEDS(name) \
   int name() { return simulated::Call(__func__); }
 
-// Defines a function whose first argument receives a handle that nothing ever looks into.
+// Defines a function whose first argument receives an opaque handle.
 #define MAKES_HANDLE(name)            \
   int name(void** handle) {           \
     *handle = new char[64]();         \

@@ -1,4 +1,4 @@
-// As much of cuDNN as every compile needs. A convolution needs more, and fails.
+// The part of cuDNN that every compile needs. A convolution needs more, and fails.
 #include <cstddef>
 
 #include "calls.h"

@@ -25,7 +25,7 @@ class Machine:
                 write(folder / name, f"{value:#06x}\n")
 
     def gpus(self, count, nodes=None):
-        """A host with its driver loaded; `nodes` are the ones that a container was given."""
+        """Stage a host with its driver loaded. `nodes` lists the GPUs given to a container."""
         self.pci(0x10DE, count=count)
         for minor in range(count):
             self.file(
@@ -64,7 +64,7 @@ class Site:
         self.file(f"{info}/RECORD", "".join(f"{path},,\n" for path in recorded))
 
     def plugin_package(self, name, module_text):
-        """A package whose entry point `name` is the `Plugin` in that module."""
+        """Stage a package whose entry point `name` is the `Plugin` in that module."""
         module = f"{name}_{self.root.parent.name}"
         self.file(f"{module}.py", module_text)
         self.package(f"{name}-plugin", f"[xlaplug.plugins]\n{name} = {module}:Plugin\n")

@@ -14,7 +14,7 @@ SOURCES = Path(__file__).parents[1] / "simulated_driver"
 # The plugin launches a kernel through either of these.
 LAUNCHES = ("cuLaunchKernel", "cuLaunchKernelEx")
 
-# The source of each library. Those whose name has a blank are built for CUDA 12 and for CUDA 13.
+# The source of each library. Those with {} in the name are built for CUDA 12 and for CUDA 13.
 _LIBRARIES = {
     "libnvidia-ml.so.1": "nvml.cc",
     "libcudart.so.{}": "cudart.cc",
@@ -30,7 +30,7 @@ _LIBRARIES = {
 
 
 def build_once(folder, runtime_wheel):
-    """For all the processes of a test run, which share the folder."""
+    """Build the libraries once for all the processes of a test run, which share the folder."""
     with open(folder.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "python").exists():
@@ -85,16 +85,16 @@ class SimulatedDriver:
         _prepend("PYTHONPATH", self._python)
 
     def set(self, **settings):
-        """gpus, memory_mib, held_mib, delay_ms, version (as 12090) or capability (as 90)."""
+        """Set gpus, memory_mib, held_mib, delay_ms, version (as 12090) or capability (as 90)."""
         for name, value in settings.items():
             os.environ[f"SIMULATED_CUDA_{name.upper()}"] = str(value)
 
     def fail(self, **outcomes):
-        """Each function named returns that status, or with "kill" ends its process."""
+        """Make each named function return that status. "kill" or "crash" ends the process."""
         self.set(fail=",".join(f"{name}={outcome}" for name, outcome in outcomes.items()))
 
     def calls(self, *names):
-        """The calls of these functions so far, each with `call`, `pid` and its own details."""
+        """Return the calls of these functions so far, each with `call`, `pid` and its details."""
         lines = self._log.read_text().splitlines(keepends=True)
         logged = (json.loads(line) for line in lines if line.endswith("\n"))
         return [call for call in logged if call["call"] in names]

@@ -11,13 +11,13 @@ from pathlib import Path
 FOLDER = Path(os.environ.get("VENDOR_WHEELS") or Path(__file__).parents[2] / ".vendor-wheels")
 
 _NVCC_12 = "nvidia-cuda-nvcc-cu12==12.9.86"
-# With the JAX of its release, so that the two can share a process.
+# This plugin comes with the JAX of its release, so that the two can share a process.
 _JAX_WITH_CUDA = [f"{x}==0.10.2" for x in ("jax", "jaxlib", "jax-cuda12-pjrt", "jax-cuda12-plugin")]
 WHEELS = {
     "cuda12-old": ["jax-cuda12-pjrt==0.4.38", _NVCC_12],
     "cuda12-jax": [*_JAX_WITH_CUDA, _NVCC_12],
     "cuda12-new": ["jax-cuda12-pjrt==0.12.1", _NVCC_12],
-    # Apart from the plugins, which would otherwise prefer it to the simulated runtime.
+    # This has its own folder, or the plugins would prefer it to the simulated runtime.
     "cuda12-runtime": ["nvidia-cuda-runtime-cu12==12.9.79"],
     "old-jax": ["jax==0.4.38", "jax-cuda12-plugin==0.4.38"],
     "nvjitlink-old": ["nvidia-nvjitlink-cu12==12.1.105"],

@@ -23,10 +23,10 @@ void Enqueue(CUstream stream, std::function<void()> work);
 void WaitForStream(CUstream stream);
 void WaitForDevice(int device);
 
-// Returns 0 if the device has not that much memory left.
+// Returns 0 if the device does not have that much memory left.
 CUdeviceptr Allocate(int device, size_t bytes);
 void Free(CUdeviceptr address);
-// Where the host can reach these bytes. Faults if they are device memory that is not allocated.
+// Returns the host's address of these bytes. Faults if they are device memory that is not allocated.
 char* BytesAt(CUdeviceptr address, size_t bytes);
 
 CUgraphNode AddNode(CUgraph graph, CUgraphNodeType type);
