@@ -8,38 +8,29 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from xlaplug import errors
+from xlaplug import errors, jaxlib_adapter
 from xlaplug.coordinator.tls import MutualTls
-from xlaplug.imports import import_jaxlib
 from xlaplug.isolation.environment import temporary_variables
 from xlaplug.upstream import Upstream
 
 # Each of jaxlib's own time limits ends in an abort, so none may be reached.
 FOREVER = 10**9
 
-_WARNING = 1
-
 
 @cache
-def load() -> Any:
+def load() -> jaxlib_adapter.Coordination:
     try:
-        module = import_jaxlib("jaxlib._jax")
-        if "recoverable" not in module.get_distributed_runtime_service.__doc__:
-            raise ImportError("xlaplug does not support this release")
-        # JAX does the same. Otherwise every step of the service is logged.
-        if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-            import_jaxlib("jaxlib.utils").absl_set_min_log_level(_WARNING)
+        return jaxlib_adapter.coordination()
     except (ImportError, AttributeError) as failure:
         raise errors.FailedPreconditionError(
             f"The coordinator needs jaxlib 0.10 or later: {failure}.",
             hint="Run: pip install -U jax",
             requirement="jax>=0.10",
         ) from None
-    return module
 
 
 def check_supports_tls() -> None:
-    if "mtls_cert_file" not in load().get_distributed_runtime_service.__doc__:
+    if not load().has_tls:
         raise errors.UnimplementedError(
             "Mutual TLS is requested, but this jaxlib lacks it, and the job would run unprotected.",
             hint='Run, on Python 3.12 or later: pip install "jax>=0.12.1"',
@@ -48,7 +39,7 @@ def check_supports_tls() -> None:
 
 
 def start_service(socket_path: str, size: int, tls: MutualTls | None) -> object:
-    return load().get_distributed_runtime_service(
+    return load().make_service(
         f"unix:{socket_path}",
         size,
         heartbeat_timeout=FOREVER,
@@ -61,7 +52,7 @@ def start_service(socket_path: str, size: int, tls: MutualTls | None) -> object:
 def make_client(target: str, rank: int, tls: MutualTls | None, proxy: str | None) -> Any:
     variables = {"grpc_proxy": proxy, "no_grpc_proxy": "nowhere.invalid"} if proxy else {}
     with temporary_variables(variables):
-        return load().get_distributed_runtime_client(
+        return load().make_client(
             target,
             rank,
             init_timeout=FOREVER,

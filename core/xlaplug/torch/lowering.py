@@ -8,6 +8,7 @@ from operator import getitem
 from typing import Any
 
 from xlaplug.errors import Error, UnimplementedError
+from xlaplug.jaxlib_adapter import cpu_client
 from xlaplug.spmd import Mesh
 from xlaplug.spmd.split import Names
 from xlaplug.torch.tensors import Tensor, as_numpy, numpy_dtype, torch
@@ -83,7 +84,7 @@ def examples_of_results(graph: Any) -> list[Any]:
 @cache
 def _host_device() -> Any:
     """To find a default device, JAX would start all its backends, the plugin's chips included."""
-    return import_module("jaxlib.xla_client").make_cpu_client().local_devices()[0]
+    return cpu_client().local_devices()[0]
 
 
 def _matmul_precision() -> str:

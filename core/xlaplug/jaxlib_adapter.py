@@ -1,0 +1,143 @@
+"""The only module that names jaxlib's modules and functions, which may change in any release.
+
+jaxlib is slow to import, so each function imports only what it needs, when it is called.
+"""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from xlaplug.errors import Error, FailedPreconditionError
+from xlaplug.upstream import Upstream
+
+_LOG_LEVEL_WARNING = 1
+
+
+@contextmanager
+def translating_errors() -> Iterator[None]:
+    """Raise jaxlib's failures as FailedPreconditionError. Its MLIRError has no narrower base."""
+    try:
+        yield
+    except (Error, MemoryError, Warning):
+        raise
+    except (ImportError, AttributeError) as failure:
+        raise FailedPreconditionError(
+            f"jaxlib is missing or unusable ({failure}).",
+            hint="Run: pip install -U jax",
+            requirement="jax>=0.10",
+        ) from None
+    except Exception as failure:
+        message = Upstream.OPERATION_DUMP.remove_from(str(failure)).strip()[:2000]
+        raise FailedPreconditionError(message)._quoting(message) from None
+
+
+def mlir_ir() -> Any:
+    """Return MLIR's Python bindings."""
+    return _import("mlir.ir")
+
+
+def shardy() -> Any:
+    """Return the bindings of Shardy's dialect."""
+    return _import("mlir.dialects.sdy")
+
+
+@translating_errors()
+def parse_mlir(code: bytes) -> Any:
+    """Return the `ir.Module` in text or bytecode. Deeply nested input crashes the parser."""
+    ir = mlir_ir()
+    context, registry = ir.Context(), ir.DialectRegistry()
+    context.enable_multithreading(False)
+    # A vendor's own operations can be read if they are in generic form.
+    context.allow_unregistered_dialects = True
+    # Go through the Python packages. Importing their extensions first breaks JAX 0.12.
+    for dialect in ("sdy", "stablehlo", "chlo"):
+        _import(f"mlir.dialects.{dialect}").register_dialect(context)
+    _import("mlir.dialects.mhlo").register_mhlo_dialect(context)
+    _import("mlir._mlir_libs._jax_mlir_ext").register_dialects(registry)
+    context.append_dialect_registry(registry)
+    if b"vhlo" not in code:
+        return ir.Module.parse(code, context)
+    # Without a handler, this function would print its errors.
+    with context.attach_diagnostic_handler(lambda _: True):
+        return _import("_jax").mlir.deserialize_portable_artifact(code, context)
+
+
+@translating_errors()
+def import_older_shardings(module: Any) -> None:
+    """Turn `xla.sdy.*` strings into Shardy's attributes. A wrong one aborts the process."""
+    pipeline = "builtin.module(xla-sdy-round-trip-import-shardy-attrs)"
+    _import("mlir.passmanager").PassManager.parse(pipeline, module.context).run(module.operation)
+
+
+@translating_errors()
+def serialize_stablehlo(code: bytes, version: str) -> bytes:
+    """Return a portable artifact of that version, in which newer operations are expanded."""
+    return bytes(_import("_jax").mlir.serialize_portable_artifact(code, version))
+
+
+@translating_errors()
+def parse_hlo(text: str) -> bytes:
+    """Return an HloModuleProto. Some mistakes in the text abort the process."""
+    module = _import("xla_client").hlo.hlo_module_from_text(text)
+    return bytes(module.as_serialized_hlo_module_proto())
+
+
+@translating_errors()
+def print_hlo(module: bytes) -> str:
+    return str(_import("xla_client").XlaComputation(module).as_hlo_module().to_string())
+
+
+@translating_errors()
+def count_flops(code: bytes, *, is_hlo: bool) -> float:
+    xla = _import("xla_client")
+    read = xla.XlaComputation if is_hlo else xla._xla.mlir.mlir_module_to_xla_computation
+    cost = xla._xla.hlo_module_cost_analysis(cpu_client(), read(code).as_hlo_module())
+    return float(cost.get("flops", 0))
+
+
+def cpu_client() -> Any:
+    """Return a new CPU client of jaxlib's own, without starting JAX's other backends."""
+    return _import("xla_client").make_cpu_client()
+
+
+class Coordination(NamedTuple):
+    make_service: Any
+    make_client: Any
+    has_tls: bool
+
+
+def coordination() -> Coordination:
+    """Raises ImportError or AttributeError if jaxlib is missing or is not a supported release."""
+    module = _import("_jax")
+    service = module.get_distributed_runtime_service
+    if "recoverable" not in service.__doc__:
+        raise ImportError("xlaplug does not support this release")
+    # JAX does the same. Otherwise every step of the service is logged.
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        _import("utils").absl_set_min_log_level(_LOG_LEVEL_WARNING)
+    has_tls = "mtls_cert_file" in service.__doc__
+    return Coordination(service, module.get_distributed_runtime_client, has_tls)
+
+
+def _import(submodule: str) -> Any:
+    """Delay signals, because jaxlib crashes if a handler raises while its extensions load."""
+    name = f"jaxlib.{submodule}"
+    if name in sys.modules or threading.current_thread() is not threading.main_thread():
+        return import_module(name)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+    delayed: list[int] = []
+    try:
+        for number in handlers:
+            signal.signal(number, lambda received, _: delayed.append(received))
+        return import_module(name)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for received in delayed:
+            signal.raise_signal(received)
