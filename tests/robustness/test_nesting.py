@@ -2,9 +2,9 @@
 
 import pytest
 
-from support.programs import DOUBLE, program
+from support.programs import custom_call, program
 from xlaplug import errors
-from xlaplug.programs import hlo, jaxlib_mlir, limits
+from xlaplug.programs import hlo, jaxlib_mlir, nesting, request
 from xlaplug.programs.protobuf import field
 
 T = "tensor<f32>"
@@ -91,7 +91,50 @@ def test_what_only_looks_deep_or_recursive(cpu):
     noise = f"// {'(' * 2000} call @main\n" + calling("@unused", "@unused")
     source = with_attribute(f'"{"[" * 2000} call @main"', noise)
     assert float(cpu.compile(source)(1.5)[0]) == 3
-    limits.check_stablehlo(DOUBLE.replace("stablehlo.add", "stablehlo.custom_call @main"))
+    handler = custom_call("main").encode()
+    assert request.prepare(request.read_request(handler)).code == handler
+
+
+def test_a_nested_module_does_not_hide_the_outer_functions(cpu):
+    inner = f"module @inner {{ {calling('@g', '@g')} }}"
+    outer = calling("@main", "@g", "") + program("f32").replace("@main", "private @g")
+    assert request.prepare(request.read_request(outer + inner)).code == (outer + inner).encode()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        calling("@main", "// A comment.\n @main", ""),
+        calling("// A comment.\n @main", "@main", ""),
+        calling("@main", r'@"ma\69n"', ""),
+        calling("@main", r'@"\""', "") + calling(r'@"\22"', "@main"),
+        "#f = @main\n" + program("f32", '%0 = "func.call"(%x) {callee = #f} : (TYPE) -> TYPE'),
+        program("f32", '%0 = "func.call"(%x) {"callee" = @main} : (TYPE) -> TYPE'),
+        program(
+            "f32", '%0 = stablehlo.composite "a.b" %x {decomposition = @main} : (TYPE) -> TYPE'
+        ),
+        calling("@main", "@main", "").replace("%x", "%func.func"),
+        calling("@main", "@main", "").replace(
+            "%0 =", "builtin.module { func.func private @g() } %0 ="
+        ),
+    ],
+    ids=["comment", "name", "escape", "quote", "alias", "key", "composite", "value", "module"],
+)
+def test_recursion_however_it_is_spelled(cpu, source):
+    with pytest.raises(errors.InvalidArgumentError, match="calls itself"):
+        cpu.compile(source)
+
+
+def test_recursion_in_a_program_that_jaxlib_cannot_parse(cpu):
+    with pytest.raises(errors.InvalidArgumentError, match="calls itself"):
+        cpu.compile(RECURSIVE + "vendor.operation")
+
+
+@pytest.mark.parametrize(("make", "limit"), [(brackets, 1000), (aliases, 4000), (signs, 2000)])
+def test_the_limits_also_protect_jaxlibs_parser(cpu, make, limit):
+    assert float(cpu.compile(make(limit), donate=0)(1.5)[0]) == 3
+    with pytest.raises(errors.InvalidArgumentError, match=f"(more than|over) {limit} "):
+        cpu.compile(make(limit * 10), donate=0)
 
 
 def test_calls_in_hlo():
@@ -101,11 +144,11 @@ def test_calls_in_hlo():
             f"g{n} {{ p = f32[] parameter(0) ROOT r = f32[] {x} }}" for n, x in enumerate(roots)
         ]
         unused = "spare { ROOT p = f32[] parameter(0) }"
-        return hlo.from_own_text("\n".join(["HloModule m", unused, *parts]).encode())
+        return memoryview(hlo.from_own_text("\n".join(["HloModule m", unused, *parts]).encode()))
 
-    limits.check_hlo(module(2000))
+    nesting.check_hlo(module(2000))
     with pytest.raises(errors.InvalidArgumentError, match="more than 2000 deep"):
-        limits.check_hlo(module(2001))
+        nesting.check_hlo(module(2001))
 
 
 def test_nested_shapes_in_a_proto_are_left_to_protobuf(cpu):

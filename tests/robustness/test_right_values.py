@@ -23,7 +23,7 @@ from xlaplug import errors, text
 from xlaplug.coordinator import wire
 from xlaplug.coordinator.config import seconds
 from xlaplug.distributed.node_list import parse_nodes
-from xlaplug.programs import donation, hlo, limits, signature
+from xlaplug.programs import hlo, signature
 from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType, mlir_type
 from xlaplug.programs.compile_options import Spread
 from xlaplug.programs.protobuf import field
@@ -108,11 +108,11 @@ def test_signatures_and_donors_against_mlir(parameters, data):
             f"%x{i}: {mlir_type(*array)} {{a.b = {mlir.ir.StringAttr.get(note)}}}"
             for i, (array, note) in enumerate(parameters)
         )
-        edited = donation.in_stablehlo(f"func.func @main({declared}) {{ return }}".encode(), donors)
+        edited = readers.donating(f"func.func @main({declared}) {{ return }}", donors)
         module = mlir.ir.Module.parse(edited.decode())
         attributes = module.body.operations[0].arg_attrs
         assert {i for i, x in enumerate(attributes) if "jax.buffer_donor" in x} == donors
-        found = signature.from_text(str(module))
+        found = signature.from_stablehlo(edited)
     assert found.parameters == tuple(array for array, _ in parameters)
     assert found.donated == tuple(sorted(donors))
 
@@ -126,7 +126,7 @@ def test_protos_against_xlas_parser(types):
     shapes = [str(array).replace(array.dtype_name, HLO_NAMES[array.dtype_name]) for array in types]
     body = "\n".join(f"p{i} = {shape} parameter({i})" for i, shape in enumerate(shapes))
     module = hlo.from_own_text(f"HloModule m\nENTRY e {{ {body} }}".encode())
-    found = signature.from_hlo("hlo", donation.in_hlo(module, [len(types) - 1]))
+    found = signature.from_hlo("hlo", readers.donating(module, [len(types) - 1]))
     assert found == (tuple(types), (types[-1],), (len(types) - 1,))
 
 
@@ -134,7 +134,7 @@ def test_a_proto_that_is_damaged_within():
     module = readers.hlo_module([field(2, 11) + field(5, b"\x0a\x7f")])
     assert hlo.is_proto(module)
     with pytest.raises(errors.InvalidArgumentError, match="HLO proto is damaged"):
-        limits.check_hlo(module)
+        readers.donating(module, [])
 
 
 @quick
@@ -155,9 +155,9 @@ def test_shardings_against_jax(order, dimensions):
         ("", f'mhlo.sharding = "{tiling}"'),
         ('sdy.mesh @m = <["a"=2, "b"=3, "c"=2]>', f"sdy.sharding = #sdy.sharding<@m, [{listed}]>"),
     ):
-        program = f"{mesh} func.func @main(%x: {mlir_type('int8', shape)} {{{attribute}}}) {{}}"
-        (port,) = annotations.read(program, axes).parameters
-        assert dict(enumerate(port.split.tiles)) == expected
+        program = f"{mesh} func.func @main(%x: {mlir_type('int8', shape)} {{{attribute}}})"
+        (parameter,) = annotations.read(f"{program} {{ return }}".encode(), axes).parameters
+        assert dict(enumerate(parameter.split.tiles)) == expected
 
 
 @pytest.mark.parametrize(
@@ -169,10 +169,9 @@ def test_shardings_against_jax(order, dimensions):
     ids=["mesh", "array"],
 )
 def test_more_dimensions_than_numpy_has(mesh, tensor, message):
+    program = f"sdy.mesh @m = <[{mesh}]> func.func @main(%x: tensor<{tensor}>) {{ return }}"
     with pytest.raises(xlaplug.Error, match=message):
-        annotations.read(
-            f"sdy.mesh @m = <[{mesh}]> func.func @main(%x: tensor<{tensor}>)", {"a": 2}
-        )
+        annotations.read(program.encode(), {"a": 2})
 
 
 @quick

@@ -12,7 +12,7 @@ import xlaplug
 from support.programs import DOUBLE
 from xlaplug import errors, files
 from xlaplug.plugins.bare import plugin_at
-from xlaplug.programs import donation
+from xlaplug.programs.request import prepare, read_request
 from xlaplug.tools.run import run_files
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
@@ -65,7 +65,7 @@ def test_a_plugin_file_that_cannot_be_right(saved, message):
 def test_editing_a_program_keeps_bytes_that_are_not_utf8(cpu):
     others = "".join(DOUBLE.replace("@main", f'private @"{name}"') for name in "éè")
     code = (DOUBLE + others).encode("cp1252")
-    assert rb'@"\E9"' in donation.in_stablehlo(code, [0])
+    assert rb'@"\E9"' in prepare(read_request(code, donate=0)).code
     assert cpu.compile(code, donate=0).donated == (0,)
 
 

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.programs import generic_form
 from xlaplug.programs import jaxlib_mlir, protobuf, signature
 
 TRICKY = """
@@ -16,22 +17,31 @@ EXPECTED = ["bfloat16[2,3]", "complex64[]", "bool[0]"]
 
 
 def test_text_and_plugin_agree(cpu):
-    assert list(map(str, signature.from_text(TRICKY).parameters)) == EXPECTED
+    assert list(map(str, signature.from_stablehlo(TRICKY.encode()).parameters)) == EXPECTED
     assert list(map(str, cpu.compile(TRICKY).parameter_types)) == EXPECTED
 
 
-def test_bytecode_is_read_through_text():
-    text = jaxlib_mlir.to_text(jaxlib_mlir.serialize(TRICKY.encode(), "1.0.0"))
-    assert list(map(str, signature.from_text(text).parameters)) == EXPECTED
+def test_bytecode_and_generic_form():
+    for code in (jaxlib_mlir.serialize(TRICKY.encode(), "1.0.0"), generic_form(TRICKY).encode()):
+        assert list(map(str, signature.from_stablehlo(code).parameters)) == EXPECTED
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("func.func @main() {}", ()), ("func.func @main(%x: !alias)", (None,)), ("module {}", None)],
+    [
+        ("func.func @main() { return }", []),
+        ("func.func @main(%x: tensor<2xi8>, %y: tensor<f16>) { return }", ["int8[2]", "float16[]"]),
+        ("!a = tensor<3xi8> func.func @main(%x: !a) { return }", ["int8[3]"]),
+        ("func.func @main(%x: tensor<3xi7>) { return }", ["None"]),
+        ('// @main(%x: tensor<i8>)\nfunc.func @"main"() { return }', []),
+        ('// @main(%x: tensor<i8>)\nfunc.func @"m\\61in"() { return }', []),
+        ("module @m { func.func @main(%x: tensor<i8>) { return } } func.func @main() {return}", []),
+        ("module {}", None),
+    ],
 )
-def test_what_is_unknown_stays_unknown(text, expected):
-    found = signature.from_text(text)
-    assert (found and found.parameters) == expected
+def test_parameters_in_the_source(text, expected):
+    found = signature.from_stablehlo(text.encode())
+    assert (found and list(map(str, found.parameters))) == expected
 
 
 @given(st.lists(st.integers(0, 2**64 - 1)), st.binary(), st.floats())

@@ -1,4 +1,5 @@
 import asyncio
+import re
 from functools import partial
 
 import jax
@@ -9,7 +10,9 @@ from hypothesis import strategies as st
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from support.gate import WIDTH, Gate
+from support.programs import generic_form
 from xlaplug import errors
+from xlaplug.programs import jaxlib_mlir
 from xlaplug.spmd import Mesh, ShardedArray, annotations
 
 RANDOM = np.random.default_rng(0)
@@ -75,13 +78,64 @@ def test_an_empty_result(mesh):
     assert np.asarray(mesh.compile(text)(X)[0]).shape == (8, 0)
 
 
-def test_shard_map(mesh):
-    @partial(jax.shard_map, mesh=ABSTRACT, in_specs=jax.P("data", "model"), out_specs=jax.P("data"))
-    def summed(x):
-        return jax.lax.psum(x, "model")
+@partial(jax.shard_map, mesh=ABSTRACT, in_specs=jax.P("data", "model"), out_specs=jax.P("data"))
+def summed(x):
+    return jax.lax.psum(x, "model")
 
+
+def test_shard_map(mesh):
     (y,) = mesh.compile(lowered(summed, placed("data", "model")))(X)
     check(y, X.reshape(8, 4, 2).sum(1))
+
+
+def older_form(text):
+    """A portable artifact has Shardy's annotations as `xla.sdy.*` strings and custom calls."""
+    return jaxlib_mlir.serialize(text.encode(), "1.9.0")
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        older_form,
+        pytest.param(lambda x: jaxlib_mlir.to_text(older_form(x)), marks=pytest.mark.slow),
+    ],
+)
+def test_shard_map_in_the_older_form(mesh, encode):
+    program = encode(lowered(summed, placed("data", "model")))
+    assert "xla.sdy.GlobalToLocalShape" in str(program)
+    exe = mesh.compile(program)
+    (y,) = exe(X)
+    assert (exe.parameter_specs, y.spec) == ((("data", "model"),), (None, None))
+    for shard in y.shards.values():
+        check(shard, X.reshape(8, 4, 2).sum(1))
+
+
+def test_the_older_form_with_a_damaged_annotation(mesh, text):
+    damaged = jaxlib_mlir.to_text(older_form(text)).replace("#sdy.mesh<[", "#sdy.mesh<")
+    with pytest.raises(errors.InvalidArgumentError, match="not valid Shardy"):
+        mesh.compile(damaged)
+
+
+def with_aliases(text):
+    shardings = set(re.findall(r"#sdy\.sharding<[^>]*>", text))
+    assert len(shardings) == 2
+    for index, sharding in enumerate(shardings):
+        text = f"#s{index} = {sharding}\n" + text.replace(sharding, f"#s{index}")
+    return text
+
+
+def with_inline_meshes(text):
+    definition = re.search(r"sdy\.mesh @mesh = (<.*?>).*", text)
+    return text.replace(definition[0], "").replace("<@mesh,", f"<mesh{definition[1]},")
+
+
+@pytest.mark.parametrize("encode", [with_aliases, generic_form, with_inline_meshes])
+def test_shardings_however_they_are_spelled(mesh, eight, text, encode):
+    exe = mesh.compile(encode(text), donate=0)
+    (y,) = exe(X, W)
+    assert (exe.parameter_specs, y.spec) == ((("data", None), (None, "model")), ("data", None))
+    check(y, np.tanh(X @ W))
+    assert [x.shape for x in eight.compile(encode(text)).parameter_types] == [(4, 8), (8, 2)]
 
 
 def test_exported_bytecode(mesh):
@@ -204,9 +258,9 @@ def test_damaged_annotations_are_read_or_refused(text, data):
         end = min(start + data.draw(st.integers(0, 4)), program.index("stablehlo.dot"))
         program = program[:start] + data.draw(st.sampled_from(PIECES)) + program[end:]
     try:
-        read = annotations.read(program, {"data": 2, "model": 4})
+        read = annotations.read(program.encode(), {"data": 2, "model": 4})
     except errors.Error:
         return
-    for port in read.parameters + read.results:
-        assert len(port.split.tiles) == 8
-        assert len(set(port.split.tiles)) == np.prod(port.split.counts)
+    for _, split in read.parameters + read.results:
+        assert len(split.tiles) == 8
+        assert len(set(split.tiles)) == np.prod(split.counts)

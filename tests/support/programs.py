@@ -9,6 +9,13 @@ def custom_call(name, width=8):
     return program(f"{width}xf32", f"%0 = {call} : (TYPE) -> TYPE")
 
 
+def generic_form(text):
+    from jax.interpreters import mlir
+
+    with mlir.make_ir_context():
+        return mlir.ir.Module.parse(text).operation.get_asm(print_generic_op_form=True)
+
+
 DOUBLE = program("8xf32")
 
 SUM_OF_TWO_REPLICAS = """

@@ -21,7 +21,7 @@ from xlaplug.coordinator import wire
 from xlaplug.coordinator.endpoint import endpoint_of
 from xlaplug.options.resolution import Resolver, layer_of, values_of
 from xlaplug.plugins import bare, environment
-from xlaplug.programs import diagnostics, donation, hlo, limits, request, signature
+from xlaplug.programs import diagnostics, hlo, request, signature
 from xlaplug.programs.protobuf import field
 from xlaplug.spmd import annotations
 from xlaplug.storage import container
@@ -90,17 +90,21 @@ def stablehlo(data):
     if asked.code.startswith(b"ML"):
         return None
     request.prepare(asked)
-    signature.from_text(asked.code.decode(errors="replace"))
-    return donation.in_stablehlo(asked.code, [0])
+    with suppress(xlaplug.errors.FailedPreconditionError):
+        signature.from_stablehlo(asked.code)
+    return request.prepare(asked._replace(donate=(0,)))
+
+
+def donating(code, donate):
+    return request.prepare(request.read_request(code, donate=donate)).code
 
 
 def hlo_proto(data):
-    limits.check_hlo(data)
-    return signature.from_hlo("hlo", donation.in_hlo(data, [0]))
+    return signature.from_hlo("hlo", donating(data, [0]))
 
 
 def shardings(data):
-    return annotations.read(data.decode(errors="replace"), {"a": 2, "b": 2})
+    return annotations.read(data, {"a": 2, "b": 2})
 
 
 def plugin_error(message):
@@ -174,14 +178,16 @@ def hlo_module(shapes):
 
 SHARDY = b"""sdy.mesh @m = <["a"=2, "b"=2], device_ids=[3, 2, 1, 0]>
 func.func @main(%x: tensor<4x4xf32> {sdy.sharding = #sdy.sharding<@m, [{"a", ?}p0, {}]>},
-  %y: tensor<4xf32> {sdy.sharding = #sdy.sharding<mesh<["c"=4]>, [{"c"}], replicated={}>})
-  -> tensor<4xf32> {}"""
+  %y: tensor<4xf32> {sdy.sharding = #sdy.sharding<mesh<["c"=4]>, [{"c"}]>})
+  -> tensor<4xf32> { return %y : tensor<4xf32> }"""
 GSPMD = b"""module attributes {mhlo.num_partitions = 4 : i32} { func.func @main(%x: tensor<4xf32>
-  {mhlo.sharding = "{devices=[2,2]<=[2,2]T(1,0) last_tile_dim_replicate}"}) -> (tensor<f32>) {}}"""
+  {mhlo.sharding = "{devices=[2,2]<=[2,2]T(1,0) last_tile_dim_replicate}"}) -> (tensor<4xf32>)
+  { return %x : tensor<4xf32> }}"""
 CALLS = b"""#a = [1] #b = affine_map<(d) -> (d)> // comment
 func.func private @main(%x: tensor<2xf32> {mhlo.layout_mode = "{0}", jax.buffer_donor = true}) {
   call @"<f>"() : () -> () return }
-"func.func"() <{sym_name = "<f>"}> ({ x {a = #a, called_computations = [@g]} })"""
+"func.func"() <{function_type = () -> (), sym_name = "<f>"}> ({
+  "my.x"() {a.a = #a, called_computations = [@g]} : () -> () }) : () -> ()"""
 HEADER = {
     **{"library_stamp": "stamp", "features": ["avx"], "flags": {"a": 1.5}},
     **{"replicas": 1, "partitions": 2, "shardy": False},

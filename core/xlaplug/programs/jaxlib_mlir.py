@@ -1,51 +1,135 @@
-"""StableHLO through jaxlib, which is slow to import, for programs that cannot do without."""
+"""Reads and rewrites StableHLO with jaxlib's parser. `scan` decides when that is needed."""
 
-import codecs
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from xlaplug.errors import Error, FailedPreconditionError
-from xlaplug.imports import import_jaxlib
+from xlaplug import jaxlib_adapter as jaxlib
+from xlaplug.errors import FailedPreconditionError
+from xlaplug.programs import nesting
+from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType
 from xlaplug.upstream import Upstream
 
-# jaxlib takes a version beyond its own to mean its own.
-_NEWEST = "9999.0.0"
 PORTABLE = re.compile(rb"ML\xefR.StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
-_AS_ESCAPES = "xlaplug.mlir"
+_CALL_ATTRIBUTES = ("callee", "decomposition", "called_computation", "called_computations")
 
 
-def _escape(failure: UnicodeError) -> tuple[str, int]:
-    """A byte that is not UTF-8 keeps its meaning in a string, where MLIR reads it as it is."""
-    assert isinstance(failure, UnicodeDecodeError)
-    return f"\\{failure.object[failure.start]:02X}", failure.start + 1
+class Declaration(NamedTuple):
+    """A parameter or a result of `main`, with MLIR's objects for its type and attributes."""
+
+    type: Any
+    attributes: dict[str, Any]
+
+    @property
+    def array_type(self) -> ArrayType | None:
+        """None unless it is a tensor of fixed shape with an element type that we know."""
+        if not getattr(self.type, "has_static_shape", False):
+            return None
+        name = BY_MLIR_NAME.get(str(self.type.element_type))
+        return ArrayType(name, tuple(self.type.shape)) if name else None
 
 
-codecs.register_error(_AS_ESCAPES, _escape)
+class Module:
+    """A parsed program. Raises FailedPreconditionError if jaxlib is missing or cannot read it."""
+
+    def __init__(self, code: bytes) -> None:
+        self._is_text = not is_bytecode(code)
+        if self._is_text:
+            nesting.check_text(code)
+        self.ir = jaxlib.parse_mlir(code)
+        functions = {
+            nesting.symbol(x.attributes["sym_name"]): x for x in self.children("func.func")
+        }
+        self.main = functions.get("@main")
+        nesting.check_calls(_call_graph(functions))
+
+    def children(self, name: str) -> list[Any]:
+        """Return the module's own operations of that name."""
+        return [x.operation for x in self.ir.body.operations if x.operation.name == name]
+
+    @property
+    def has_older_shardings(self) -> bool:
+        """Whether Shardy's annotations are strings named `xla.sdy.*`, as in older exports."""
+        stated, key = self.ir.operation.attributes, "mhlo.frontend_attributes"
+        is_dictionary = key in stated and isinstance(stated[key], jaxlib.mlir_ir().DictAttr)
+        return is_dictionary and "xla.sdy.meshes" in stated[key]
+
+    @property
+    def uses_shardy(self) -> bool:
+        operations = (operation for operation, _ in _operations(self.ir.operation))
+        return (
+            self.has_older_shardings
+            or any("sdy.sharding" in x.attributes for x in self.parameters() + self.results())
+            or any(x.name.startswith("sdy.") or "sdy.sharding" in x.attributes for x in operations)
+        )
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """`replicas` and `partitions`, where the program states them."""
+        stated = self.ir.operation.attributes
+        names = (name for name in ("replicas", "partitions") if f"mhlo.num_{name}" in stated)
+        values = {name: getattr(stated[f"mhlo.num_{name}"], "value", None) for name in names}
+        return {name: value for name, value in values.items() if isinstance(value, int)}
+
+    def parameters(self) -> list[Declaration]:
+        return self._declarations("inputs", "arg_attrs")
+
+    def results(self) -> list[Declaration]:
+        return self._declarations("results", "res_attrs")
+
+    def rewritten(
+        self, parameters: Sequence[Declaration], results: Sequence[Declaration] = ()
+    ) -> bytes:
+        """Return the program as text, with the attributes that these declarations now have."""
+        ir = jaxlib.mlir_ir()
+        with self.ir.context:
+            for key, declarations in (("arg_attrs", parameters), ("res_attrs", results)):
+                if self.main is not None and declarations:
+                    dictionaries = [ir.DictAttr.get(x.attributes) for x in declarations]
+                    self.main.attributes[key] = ir.ArrayAttr.get(dictionaries)
+        # With locations, the plugin's errors point to lines of the text that the user wrote.
+        return bytes(self.ir.operation.get_asm(binary=True, enable_debug_info=self._is_text))
+
+    @jaxlib.translating_errors()
+    def _declarations(self, side: str, key: str) -> list[Declaration]:
+        if self.main is None:
+            return []
+        stated = self.main.attributes
+        types = getattr(stated["function_type"].value, side)
+        dictionaries = stated[key] if key in stated else [()] * len(types)
+        return [
+            Declaration(declared_type, {entry.name: entry.attr for entry in dictionary})
+            for declared_type, dictionary in zip(types, dictionaries, strict=True)
+        ]
 
 
 def is_bytecode(code: bytes) -> bool:
     return code.startswith(b"ML\xefR")
 
 
-def to_text(code: bytes, *, whole: bool = False) -> str:
-    """Unless `whole`, large constants are left out."""
-    if not is_bytecode(code):
-        return code.decode(errors=_AS_ESCAPES)
-    with _parsed(code) as module:
-        return str(module.operation.get_asm(large_elements_limit=None if whole else 16))
+def to_text(code: bytes) -> str:
+    """Return the program for display. Large constants in bytecode are left out."""
+    if is_bytecode(code):
+        return str(jaxlib.parse_mlir(code).operation.get_asm(large_elements_limit=16))
+    return code.decode(errors="replace")
+
+
+def import_older_shardings(code: bytes) -> bytes:
+    """Return the program with `sdy.sharding` attributes. A wrong annotation aborts the process."""
+    module = Module(code)
+    jaxlib.import_older_shardings(module.ir)
+    return module.rewritten(())
 
 
 def serialize(code: bytes, version: str) -> bytes:
-    """A portable artifact of that StableHLO version, with newer operations expanded."""
+    """Return a portable artifact of that StableHLO version, with newer operations expanded."""
     try:
-        return _serialize(code, version)
+        return jaxlib.serialize_stablehlo(code, version)
     except FailedPreconditionError as failure:
         if not Upstream.NO_FUSED_MULTIPLY_ADD.search(failure._upstream):
             raise
-    converted = _serialize(_split_fused_multiply_adds(code), version)
+    converted = jaxlib.serialize_stablehlo(_split_fused_multiply_adds(code), version)
     warnings.warn(
         f"StableHLO {version} has no fused multiply-add, so each became a multiply and an add, "
         "which may round twice. A program from jax.export does the same without this warning.",
@@ -54,57 +138,47 @@ def serialize(code: bytes, version: str) -> bytes:
     return converted
 
 
-def _serialize(code: bytes, version: str) -> bytes:
-    with _converters() as mlir:
-        return bytes(mlir.serialize_portable_artifact(code, version))
-
-
+@jaxlib.translating_errors()
 def _split_fused_multiply_adds(code: bytes) -> bytes:
     """JAX emits these for erf and normal samples, and jaxlib has no expansion for them."""
-    with _parsed(code) as module:
-        ir = import_jaxlib("jaxlib.mlir.ir")
-        for fused in [op for op in _operations(module.operation) if op.name == "stablehlo.fma"]:
-            a, b, c = fused.operands
-            with ir.InsertionPoint(fused), fused.location:
-                product = ir.Operation.create("stablehlo.multiply", [c.type], [a, b])
-                total = ir.Operation.create("stablehlo.add", [c.type], [product.result, c])
-            fused.result.replace_all_uses_with(total.result)
-            fused.erase()
-        return bytes(module.operation.get_asm().encode())
+    module, ir = jaxlib.parse_mlir(code), jaxlib.mlir_ir()
+    for fused in [op for op, _ in _operations(module.operation) if op.name == "stablehlo.fma"]:
+        a, b, c = fused.operands
+        with module.context, ir.InsertionPoint(fused), fused.location:
+            product = ir.Operation.create("stablehlo.multiply", [c.type], [a, b])
+            total = ir.Operation.create("stablehlo.add", [c.type], [product.result, c])
+        fused.result.replace_all_uses_with(total.result)
+        fused.erase()
+    return bytes(module.operation.get_asm(binary=True))
 
 
-def _operations(parent: Any) -> Iterator[Any]:
-    for region in parent.regions:
-        for block in region.blocks:
-            for child in block.operations:
-                yield child.operation
-                yield from _operations(child.operation)
+def _call_graph(functions: dict[str, Any]) -> dict[Hashable, nesting.Node]:
+    """Leave out the private functions that nothing calls, because XLA drops them."""
+    array, graph = jaxlib.mlir_ir().ArrayAttr, dict[Hashable, nesting.Node]()
+    pending = [name for name, x in functions.items() if name == "@main" or not _is_private(x)]
+    while pending:
+        if (name := pending.pop()) in graph or name not in functions:
+            continue
+        node = graph[name] = nesting.Node()
+        for operation, depth in _operations(functions[name]):
+            node.depth, stated = max(node.depth, depth), operation.attributes
+            for value in (stated[key] for key in _CALL_ATTRIBUTES if key in stated):
+                for callee in map(nesting.symbol, value if isinstance(value, array) else [value]):
+                    node.use(callee, depth)
+                    pending.append(callee)
+    return graph
 
 
-@contextmanager
-def _parsed(code: bytes) -> Iterator[Any]:
-    with _converters() as mlir, import_jaxlib("jaxlib.mlir.ir").Context() as context:
-        import_jaxlib("jaxlib.mlir.dialects.sdy").register_dialect(context)
-        # A portable artifact is the one form that jaxlib reads without jax's set of dialects.
-        # Making one rewrites Shardy's annotations, so one that is there already is kept.
-        portable = code if PORTABLE.match(code) else _serialize(code, _NEWEST)
-        yield mlir.deserialize_portable_artifact(portable, context)
+def _is_private(function: Any) -> bool:
+    stated = function.attributes
+    return "sym_visibility" in stated and stated["sym_visibility"].value == "private"
 
 
-@contextmanager
-def _converters() -> Iterator[Any]:
-    with using_jaxlib():
-        yield import_jaxlib("jaxlib._jax").mlir
-
-
-@contextmanager
-def using_jaxlib() -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except (ImportError, AttributeError) as failure:
-        raise FailedPreconditionError(f"jaxlib is missing or unusable ({failure})") from None
-    except (RuntimeError, ValueError, TypeError) as failure:
-        message = str(failure).strip()
-        raise FailedPreconditionError(message)._quoting(message) from None
+def _operations(root: Any) -> Iterator[tuple[Any, int]]:
+    """Yield each operation with the number of regions around it."""
+    pending = [(root, 0)]
+    while pending:
+        operation, depth = pending.pop()
+        yield operation, depth
+        blocks = (block for region in operation.regions for block in region.blocks)
+        pending += [(x.operation, depth + 1) for block in blocks for x in block.operations]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from xlaplug import _native
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.files import checked_path, write_hint
+from xlaplug.jaxlib_adapter import print_hlo
 from xlaplug.programs import hlo
 from xlaplug.programs.array_type import ArrayType
 from xlaplug.programs.jaxlib_mlir import to_text
@@ -83,7 +84,7 @@ class CompiledProgram:
         if optimized is None:
             return None
         module = hlo.module_in(*optimized)
-        return to_text(optimized[1]) if module is None else hlo.to_text(module)
+        return to_text(optimized[1]) if module is None else print_hlo(bytes(module))
 
     def serialize(self) -> bytes:
         """Return the bytes that `save` would write. `Client.load` accepts them.

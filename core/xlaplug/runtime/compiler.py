@@ -1,19 +1,19 @@
 """Drives a plugin's compiler, for a client's devices or for a topology."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
 from xlaplug import _native
-from xlaplug.errors import Error
+from xlaplug.errors import Error, FailedPreconditionError
 from xlaplug.options.resolution import Setting
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.hooks import call_dict_hook, call_hook
 from xlaplug.programs import signature
 from xlaplug.programs.compile_options import Flags, read_flags
 from xlaplug.programs.diagnostics import explain
-from xlaplug.programs.jaxlib_mlir import to_text
 from xlaplug.programs.request import Prepared
 from xlaplug.programs.versions import compile_compatibly
 from xlaplug.runtime.flag_trial import check_flags
@@ -60,6 +60,8 @@ class Compiler:
             except Error as refusal:
                 raise explain(refusal) from None
         self.state.has_read_flags = True
+        if program.warning:
+            warnings.warn(program.warning, stacklevel=1)
         return made
 
 
@@ -80,7 +82,6 @@ def signature_of(compiled: _native.Compiled, program: Prepared) -> signature.Sig
 def _signature_in_source(program: Prepared) -> signature.Signature | None:
     if program.format == "hlo":
         return signature.from_hlo(program.format, program.code)
-    text = ""
-    with suppress(Error):
-        text = to_text(program.code)
-    return signature.from_text(text)
+    with suppress(FailedPreconditionError):
+        return signature.from_stablehlo(program.code)
+    return None

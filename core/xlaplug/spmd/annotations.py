@@ -2,41 +2,31 @@
 
 import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlaplug.errors import InvalidArgumentError, UnimplementedError
-from xlaplug.programs import declarations, signature
+from xlaplug import jaxlib_adapter as jaxlib
+from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from xlaplug.programs import hlo, jaxlib_mlir
 from xlaplug.programs.array_type import ArrayType
+from xlaplug.programs.child import convert_in_child
+from xlaplug.programs.jaxlib_mlir import Declaration, Module
 from xlaplug.spmd import split as splits
 from xlaplug.spmd.split import Axes, Shape, Split
 
-_STRING = declarations.STRING
-# No part runs past a `<`, so one that is left open is not searched again from each later start.
-_LISTED = rf"(?:{_STRING}|[^\]\"<])*+"
-_MESH_BODY = rf"<\s*\[({_LISTED})\](?:\s*,\s*device_ids\s*=\s*\[([^\]<]*+)\])?\s*>"
-_MESH = re.compile(
-    rf"sdy\.mesh\s+(@[\w$.]+|@{_STRING})\s*=\s*{_MESH_BODY}|{declarations.STRING_OR_COMMENT}"
-)
-_ANNOTATION = re.compile(
-    rf'(?<![\w.])"?sdy\.sharding"?\s*=\s*#sdy\.sharding<\s*(?:(?P<name>@[\w$.]+|@{_STRING})'
-    rf"|mesh(?P<body>{_MESH_BODY}))\s*,\s*\[(?P<dimensions>{_LISTED})\]"
-    rf'(?P<rest>(?:{_STRING}|[^"<>])*+)>|"?mhlo\.sharding"?\s*=\s*"(?P<hlo>[^"]*+)"'
-    rf"|{declarations.STRING_OR_COMMENT}"
-)
-_DIMENSION = re.compile(rf'\{{((?:{_STRING}|[^{{}}"])*+)\}}')
+# GSPMD's notation is a string and not MLIR. jaxlib's parser for it aborts on a wrong one.
 _TILED = re.compile(
     r"\{devices=\[(?P<counts>[\d,]+)\]"
     r"(?:<=\[(?P<iota>[\d,]+)\](?:T\((?P<order>[\d,]+)\))?|(?P<ids>[\d,]+))"
     r"(?:last_tile_dim_replicate|last_tile_dims=\{replicated\})?(?:metadata=.*)?\}"
 )
-# NumPy's most dimensions, for a mesh as for an array.
+# NumPy's limit on dimensions, which applies to a mesh too.
 _MAX_AXES = 64
 
 
-class Port(NamedTuple):
-    """A parameter or a result."""
+class SplitType(NamedTuple):
+    """The type of a parameter or a result, and how it is split."""
 
     type: ArrayType
     split: Split
@@ -45,9 +35,9 @@ class Port(NamedTuple):
 class Annotated(NamedTuple):
     """Partition p belongs at position `order[p]` of the mesh. The splits are by position."""
 
-    text: str
-    parameters: list[Port]
-    results: list[Port]
+    code: bytes
+    parameters: list[SplitType]
+    results: list[SplitType]
     order: list[int]
 
 
@@ -56,100 +46,120 @@ class _ProgramMesh(NamedTuple):
     partitions: list[int]
 
 
-def read(text: str, axes: Axes) -> Annotated:
-    """The text that comes back leaves nothing open, or the compiler would choose a split."""
-    text, result_spans = declarations.with_result_spans(text)
-    parameter_spans = declarations.parameter_spans(text)
-    if parameter_spans is None:
+def read(code: bytes, axes: Axes) -> Annotated:
+    """Also complete the annotations, because the compiler would choose any that are left open."""
+    try:
+        module = None if hlo.is_text(code) or hlo.is_proto(code) else Module(code)
+        if module is None or module.main is None:
+            raise InvalidArgumentError(
+                "The program has no func.func @main.",
+                hint="Pass StableHLO as JAX lowers it; HLO goes to client.compile, with "
+                "partitions.",
+            )
+        if module.has_older_shardings:
+            function = f"{jaxlib_mlir.__name__}:import_older_shardings"
+            module = Module(convert_in_child(function, code, "Shardy"))
+        with jaxlib.translating_errors(), module.ir.context:
+            return _Reader(module, axes).read()
+    except FailedPreconditionError as failure:
+        if not failure._upstream:
+            raise
         raise InvalidArgumentError(
-            "The program has no func.func @main.",
-            hint="Pass StableHLO as JAX lowers it; HLO goes to client.compile, with partitions.",
-        )
-    reader = _Reader(text, axes)
-    parameters = [
-        reader.port(f"Parameter {i}", span, declarations.type_in(text[span]))
-        for i, span in enumerate(parameter_spans)
-    ]
-    results = [
-        reader.port(f"Result {i}", span, declarations.bare(text[span]))
-        for i, span in enumerate(result_spans)
-    ]
-    return Annotated(declarations.replaced(text, reader.changes), parameters, results, reader.order)
+            f"jaxlib cannot read the program and its shardings: {failure.summary}",
+            hint="Correct the program, or upgrade jaxlib if the program is newer. To compile it "
+            "without reading its shardings, use client.compile, with partitions.",
+        )._quoting(failure._upstream) from None
 
 
 class _Reader:
-    def __init__(self, text: str, axes: Axes) -> None:
-        self._text, self._axes, self._size = text, axes, math.prod(axes.values())
-        stated = re.search(r'mhlo\.num_partitions"?\s*=\s*(\d{1,9})', text)
-        if stated and int(stated[1]) > 1:
-            self._check_size(int(stated[1]))
-        self._meshes = {m[1]: self._mesh(m[2], m[3]) for m in _MESH.finditer(text) if m[1]}
-        self._main_mesh = self._choose_main_mesh()
-        self.order = self._order()
-        self.changes: list[tuple[slice, str]] = []
+    def __init__(self, module: Module, axes: Axes) -> None:
+        self._module, self._axes, self._size = module, axes, math.prod(axes.values())
+        self._sdy = jaxlib.shardy()
+        if (stated := module.counts.get("partitions", 1)) > 1:
+            self._check_size(stated)
+        self._meshes = {
+            x.attributes["sym_name"].value: self._read_mesh(x.attributes["mesh"])
+            for x in module.children("sdy.mesh")
+        }
+        # A mesh with device ids and no axes stands for a single device.
+        usable = (name for name, mesh in self._meshes.items() if mesh.axes or not mesh.partitions)
+        self._main_mesh = max(usable, key=lambda name: len(self._meshes[name].axes), default=None)
+        self._order = self._partition_order()
 
-    def port(self, subject: str, span: slice, declared_type: str) -> Port:
-        array_type = signature.array_type_of(declared_type)
-        if array_type and len(array_type.shape) > _MAX_AXES:
-            raise UnimplementedError(
-                f"{subject} of the program has {len(array_type.shape)} dimensions.",
-                hint=f"Reshape it to at most {_MAX_AXES}.",
-            )
+    def read(self) -> Annotated:
+        parameters, results = self._module.parameters(), self._module.results()
+        inputs = [self._split_type("Parameter", *pair) for pair in enumerate(parameters)]
+        outputs = [self._split_type("Result", *pair) for pair in enumerate(results)]
+        return Annotated(self._module.rewritten(parameters, results), inputs, outputs, self._order)
+
+    def _split_type(self, kind: str, index: int, declaration: Declaration) -> SplitType:
+        subject, array_type = f"{kind} {index}", declaration.array_type
         if array_type is None:
             raise UnimplementedError(
                 f"{subject} of the program is not an array of fixed shape, so it cannot be split.",
                 hint="Lower the program for such arrays, and without effects.",
             )
-        declaration = self._text[span]
+        if len(array_type.shape) > _MAX_AXES:
+            raise UnimplementedError(
+                f"{subject} of the program has {len(array_type.shape)} dimensions.",
+                hint=f"Reshape it to at most {_MAX_AXES}.",
+            )
+        attributes = declaration.attributes
         try:
-            split, closed = self._split(array_type.shape, declaration)
-        except (ValueError, LookupError, OverflowError) as failure:
-            if isinstance(failure, InvalidArgumentError):
-                raise
+            split = self._read_and_complete(array_type.shape, attributes)
+        except Error:
+            raise
+        except (ValueError, LookupError, OverflowError):
+            sharding = str(attributes.get("sdy.sharding", attributes.get("mhlo.sharding")))
             raise UnimplementedError(
                 f"{subject} has a sharding that cannot be read, or is not a plain tiling: "
-                f"{declaration.strip()[:300]}",
+                f"{sharding[:300]}",
                 hint="Lower the program with a NamedSharding for it.",
             ) from None
         split.check_even(subject)
-        if 0 in split.shape and subject.startswith("Result"):
+        if kind == "Result" and 0 in split.shape:
             # XLA gives each device all of an empty result, whatever the program says.
             split = splits.replicated(split.shape, self._size)
-        self.changes.append((span, closed))
-        tiles = dict(zip(self.order, split.tiles, strict=True))
-        return Port(array_type, split._replace(tiles=tuple(map(tiles.__getitem__, sorted(tiles)))))
+        return SplitType(array_type, self._reordered(split, self._order))
 
-    def _split(self, shape: Shape, declaration: str) -> tuple[Split, str]:
-        """By partition, and the declaration that says so in full."""
-        found = [match for match in _ANNOTATION.finditer(declaration) if match.lastgroup]
-        if shardy := next((match for match in found if match["hlo"] is None), None):
-            closed = re.sub(rf"({_STRING})|(?:,\s*+)?\?", r"\1", shardy["dimensions"])
-            closed = re.sub(rf"({_STRING})|(?<=\{{\}})p\d+", r"\1", closed)
-            change = (slice(*shardy.span("dimensions")), closed)
-            return self._shardy(shape, shardy), declarations.replaced(declaration, [change])
-        if found:
-            return self._gspmd(shape, "".join(found[0]["hlo"].split())), declaration
-        whole = 'mhlo.sharding = "{replicated}"'
-        if name := self._main_mesh:
-            whole = f"sdy.sharding = #sdy.sharding<{name}, [{', '.join(['{}'] * len(shape))}]>"
-        return splits.replicated(shape, self._size), declarations.with_attribute(declaration, whole)
+    def _read_and_complete(self, shape: Shape, attributes: dict[str, Any]) -> Split:
+        """Return the split by partition, and change the attributes to state it in full."""
+        sdy = self._sdy
+        if "sdy.sharding" in attributes:
+            return self._shardy(shape, attributes)
+        if "mhlo.sharding" in attributes:
+            return self._gspmd(shape, "".join(str(attributes["mhlo.sharding"]).strip('"').split()))
+        if self._main_mesh is None:
+            attributes["mhlo.sharding"] = jaxlib.mlir_ir().StringAttr.get("{replicated}")
+        else:
+            not_split = [sdy.DimensionShardingAttr.get([], is_closed=True)] * len(shape)
+            attributes["sdy.sharding"] = sdy.TensorShardingAttr.get(self._main_mesh, not_split)
+        return splits.replicated(shape, self._size)
 
-    def _shardy(self, shape: Shape, match: re.Match[str]) -> Split:
-        inline = re.fullmatch(_MESH_BODY, match["body"] or "")
-        mesh = self._mesh(inline[1], inline[2]) if inline else self._meshes[match["name"]]
-        dimensions = _DIMENSION.findall(match["dimensions"])
-        names = tuple(tuple(re.findall(_STRING, entry)) for entry in dimensions)
-        used = [name for group in names for name in group]
-        has_sub_axes = ":" in re.sub(_STRING, "", match["dimensions"])
-        is_pinned_to_one = mesh.partitions and not mesh.axes
-        if len(names) != len(shape) or len(set(used)) != len(used):
+    def _shardy(self, shape: Shape, attributes: dict[str, Any]) -> Split:
+        sdy = self._sdy
+        sharding = sdy.TensorShardingAttr(attributes["sdy.sharding"])
+        stated = sharding.mesh_or_ref
+        is_name = isinstance(stated, jaxlib.mlir_ir().FlatSymbolRefAttr)
+        mesh = self._meshes[stated.value] if is_name else self._read_mesh(stated)
+        dimensions = list(map(sdy.DimensionShardingAttr, sharding.dimension_shardings))
+        groups = [list(map(sdy.AxisRefAttr, dimension.axes)) for dimension in dimensions]
+        has_sub_axes = any(axis.sub_axis_info is not None for group in groups for axis in group)
+        if has_sub_axes or sharding.unreduced_axes or (mesh.partitions and not mesh.axes):
             raise ValueError
-        if has_sub_axes or is_pinned_to_one or "unreduced" in match["rest"]:
-            raise ValueError
-        if not used:
+        closed = [
+            # Shardy allows no priority on a closed dimension without axes.
+            sdy.DimensionShardingAttr.get(x.axes, True, x.priority if x.axes else None)
+            for x in dimensions
+        ]
+        attributes["sdy.sharding"] = sdy.TensorShardingAttr.get(
+            stated, closed, sharding.replicated_axes
+        )
+        if not any(groups):
             return splits.replicated(shape, self._size)
+        names = tuple(tuple(axis.name for axis in group) for group in groups)
         split = splits.along(shape, names, mesh.axes)
-        return self._in_order(split, mesh.partitions or list(range(len(split.tiles))))
+        return self._reordered(split, mesh.partitions or list(range(len(split.tiles))))
 
     def _gspmd(self, shape: Shape, sharding: str) -> Split:
         if re.fullmatch(r"(\{replicated(metadata=.*)?\})?", sharding):
@@ -166,16 +176,17 @@ class _Reader:
                 iota.transpose(_numbers(tiled["order"]) or range(iota.ndim)).ravel().tolist()
             )
         tiles = tuple(tile[: len(shape)] for tile in np.ndindex(*counts))
-        return self._in_order(Split(shape, tuple(counts[: len(shape)]), tiles), partitions)
+        return self._reordered(Split(shape, tuple(counts[: len(shape)]), tiles), partitions)
 
-    def _in_order(self, split: Split, partitions: list[int]) -> Split:
+    def _reordered(self, split: Split, targets: list[int]) -> Split:
+        """Move tile i to the index `targets[i]`."""
         self._check_size(len(split.tiles))
-        tiles = dict(zip(partitions, split.tiles, strict=True))
-        return split._replace(tiles=tuple(tiles[p] for p in range(self._size)))
+        tiles = dict(zip(targets, split.tiles, strict=True))
+        return split._replace(tiles=tuple(tiles[index] for index in range(self._size)))
 
-    def _mesh(self, axes_text: str, device_ids: str | None) -> _ProgramMesh:
-        found = re.findall(rf"({_STRING})(?:\s*=\s*(\d{{1,18}}))?", axes_text)
-        axes = {name: int(size) for name, size in found if size}
+    def _read_mesh(self, attribute: Any) -> _ProgramMesh:
+        mesh = self._sdy.MeshAttr(attribute)
+        axes = {axis.name: axis.size for axis in map(self._sdy.MeshAxisAttr, mesh.axes)}
         if len(axes) > _MAX_AXES:
             raise InvalidArgumentError(
                 f"The program has a mesh of {len(axes)} axes.",
@@ -183,25 +194,20 @@ class _Reader:
             )
         if math.prod(axes.values()) != 1:
             self._check_size(math.prod(axes.values()))
-        return _ProgramMesh(axes, _numbers(device_ids))
+        return _ProgramMesh(axes, list(mesh.device_ids))
 
-    def _choose_main_mesh(self) -> str | None:
-        usable = (name for name, mesh in self._meshes.items() if mesh.axes or not mesh.partitions)
-        return max(usable, key=lambda name: len(self._meshes[name].axes), default=None)
-
-    def _order(self) -> list[int]:
-        """Axes are matched by name where the names are the mesh's, and otherwise by position."""
-        name = self._main_mesh
-        theirs = {_unquoted(k): n for k, n in self._meshes[name].axes.items()} if name else {}
-        if any(self._axes.get(axis, size) != size for axis, size in theirs.items()):
+    def _partition_order(self) -> list[int]:
+        """Match axes by name if the program has the mesh's names, and otherwise by position."""
+        stated = {} if self._main_mesh is None else self._meshes[self._main_mesh].axes
+        if any(self._axes.get(axis, size) != size for axis, size in stated.items()):
             raise InvalidArgumentError(
-                f"The program was lowered for a mesh of {_listed(theirs)}, and this one has "
+                f"The program was lowered for a mesh of {_listed(stated)}, and this one has "
                 f"{_listed(self._axes)}.",
                 hint="Make the sizes agree.",
             )
         positions = np.arange(self._size).reshape(tuple(self._axes.values()))
-        if theirs.keys() == self._axes.keys():
-            positions = positions.transpose([list(self._axes).index(axis) for axis in theirs])
+        if stated.keys() == self._axes.keys():
+            positions = positions.transpose([list(self._axes).index(axis) for axis in stated])
         return list(positions.ravel().tolist())
 
     def _check_size(self, count: int) -> None:
@@ -219,11 +225,3 @@ def _numbers(text: str | None) -> list[int]:
 
 def _listed(axes: Axes) -> str:
     return ", ".join(f"{name}={size}" for name, size in axes.items()) or "no axes"
-
-
-def _unquoted(name: str) -> str:
-    """MLIR writes each byte beyond ASCII as a backslash and two hexadecimal digits."""
-    raw = re.sub(
-        rb"\\([0-9A-F]{2})", lambda x: bytes([int(x[1], 16)]), name[1:-1].encode(errors="replace")
-    )
-    return raw.decode(errors="replace")

@@ -5,12 +5,11 @@ import numpy as np
 
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 from xlaplug.programs.compile_options import Flags
-from xlaplug.programs.jaxlib_mlir import to_text
 from xlaplug.programs.source import ProgramSource, read_program
 from xlaplug.runtime import ArrayType, Buffer, Executable
 from xlaplug.runtime.host_arrays import as_argument
 from xlaplug.spmd import annotations, placement
-from xlaplug.spmd.annotations import Port
+from xlaplug.spmd.annotations import SplitType
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.split import as_spec, names_of
 from xlaplug.storage.cache import CacheSpec
@@ -31,7 +30,7 @@ class ShardedExecutable:
         cache: CacheSpec,
     ) -> None:
         mesh._check_not_partial("A program")
-        read = annotations.read(to_text(read_program(program), whole=True), mesh._axes)
+        read = annotations.read(read_program(program), mesh._axes)
         self._mesh = mesh
         self._parameters, self._results = read.parameters, read.results
         self._takes = [(port.split, port.type.dtype) for port in read.parameters]
@@ -42,7 +41,7 @@ class ShardedExecutable:
         self._executable = None
         if devices := mesh.devices:
             self._executable = mesh.client.compile(
-                read.text,
+                read.code,
                 devices=[devices[position] for position in read.order],
                 partitions=mesh.size,
                 donate=donate,
@@ -133,7 +132,7 @@ class ShardedExecutable:
     def _check_compiler_agrees(self, executable: Executable) -> None:
         """Shards that are not where the annotations put them would be gathered wrongly."""
         compiled = executable._manifest.signature
-        sides: list[tuple[str, Sequence[ArrayType | None], list[Port]]] = [
+        sides: list[tuple[str, Sequence[ArrayType | None], list[SplitType]]] = [
             ("parameter", compiled.parameters if compiled else (), self._parameters),
             ("result", compiled.results if compiled else (), self._results),
         ]

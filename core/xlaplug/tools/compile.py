@@ -13,7 +13,6 @@ from xlaplug.isolation.child import Report
 from xlaplug.options.assignments import parse_assignments
 from xlaplug.options.values import parse
 from xlaplug.plugins.selection import select
-from xlaplug.programs.cost import estimate_flops
 from xlaplug.programs.request import Request, prepare, read_request
 from xlaplug.runtime import Client, CompiledProgram, Topology, startup
 from xlaplug.tools.request import command_line_layer
@@ -99,6 +98,6 @@ def _cost(compiled: CompiledProgram, request: Request) -> dict[str, Any] | None:
             "source": "plugin",
         }
     with suppress(Error):
-        flops = estimate_flops(prepare(request))
+        flops = prepare(request).estimate_flops()
         return {"flops": flops, "bytes_accessed": None, "optimal_seconds": None, "source": "jaxlib"}
     return None
