@@ -9,9 +9,10 @@ from jax.interpreters import mlir
 import transformer
 import xlaplug
 from support.processes import run_python
-from support.programs import DOUBLE, program
-from xlaplug import errors
+from support.programs import DOUBLE, generic_form, program
+from xlaplug import errors, jaxlib_adapter
 from xlaplug.programs import jaxlib_mlir
+from xlaplug.programs.request import prepare, read_request
 
 X = np.arange(8, dtype=np.float32)
 
@@ -59,6 +60,7 @@ def test_other_ways_to_give_a_program(cpu, tmp_path, monkeypatch):
         (DOUBLE.replace("stablehlo.add", "stablehlo.ad"), r"(?s):2:8: .*stablehlo\.ad.*Correct"),
         (DOUBLE.replace("main", "other"), "`main`"),
         ("func.func private @main(%x: tensor<f32>) -> tensor<f32>", "without a body"),
+        ("func.func private // A comment.\n @main()", "without a body"),
         (program("?xf32"), "dynamic shapes"),
         (b"ML\xefR\x01", "Failed to parse"),
     ],
@@ -105,9 +107,73 @@ def with_layout(layout):
     return program("2x2xf32").replace("f32>)", f'f32> {{mhlo.layout_mode = "{layout}"}})', 1)
 
 
-@pytest.mark.parametrize(
-    "encode", [str, plain_bytecode, lambda text: jaxlib_mlir.serialize(text.encode(), "1.9.0")]
-)
+def portable_bytecode(text):
+    return jaxlib_mlir.serialize(text.encode(), "1.9.0")
+
+
+def with_aliases(text):
+    """Move the value of each `mhlo.*` attribute into an alias."""
+    values = re.findall(r'mhlo\.\w+ = ("[^"]*"|\d+ : i32)', text)
+    for index, value in enumerate(values):
+        text = f"#a{index} = {value}\n" + text.replace(f"= {value}", f"= #a{index}")
+    return text
+
+
+SPELLINGS = [
+    pytest.param(str, id="text"),
+    plain_bytecode,
+    portable_bytecode,
+    generic_form,
+    with_aliases,
+    pytest.param(lambda text: text.replace(" = ", " // vhlo\n = // Comment.\n"), id="comments"),
+    pytest.param(lambda text: re.sub(r"mhlo\.(\w+)_(\w+)", r'"mhlo.\1\\5F\2"', text), id="escapes"),
+]
+
+
+@pytest.mark.parametrize("encode", SPELLINGS)
+def test_donation_however_the_program_is_spelled(cpu, encode):
+    two = program("8xf32", "%0 = stablehlo.subtract %x, %y : TYPE")
+    exe = cpu.compile(encode(two.replace("%x:", "%y: tensor<8xf32>, %x:")), donate=1)
+    y, x = cpu.put(X), cpu.put(X * 3)
+    np.testing.assert_array_equal(exe(y, x)[0], X * 2)
+    assert (exe.donated, y.is_deleted(), x.is_deleted()) == ((1,), False, True)
+
+
+def test_donation_keeps_large_constants_and_the_lines_of_errors(cpu):
+    values = np.arange(100, dtype=np.float32)
+    body = (
+        f"%c = stablehlo.constant dense<{values.tolist()}> : TYPE\n%0 = stablehlo.add %x, %c : TYPE"
+    )
+    np.testing.assert_array_equal(
+        cpu.compile(program("100xf32", body), donate=0)(values)[0], values * 2
+    )
+    dynamic = program("8xf32", '%0 = "chlo.constant_like"(%x) {value = 1 : i8} : (TYPE) -> TYPE')
+    with pytest.raises(xlaplug.Error, match=":2:8: "):
+        cpu.compile(dynamic, donate=0)
+
+
+def test_attributes_in_strings_locations_and_other_modules_are_ignored(cpu):
+    note = '"mhlo.num_replicas = 2, mhlo.layout_mode = \\"auto\\", sdy.mesh"'
+    noted = DOUBLE.replace("f32>)", f"f32> {{my.note = {note}}} loc({note}))", 1)
+    assert_doubles(cpu, noted)
+    inner = "module @inner attributes {mhlo.num_replicas = 2 : i32} {}"
+    assert prepare(read_request(DOUBLE + inner)).spread == (1, 1, False)
+
+
+def test_a_program_that_only_the_plugin_can_parse(cpu, monkeypatch):
+    def refuse(code):
+        raise errors.FailedPreconditionError("It is too new.")
+
+    monkeypatch.setattr(jaxlib_adapter, "parse_mlir", refuse)
+    text = f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}"
+    with pytest.warns(UserWarning, match="2 replica.*donate was ignored.*too new"):
+        (sums,) = cpu.compile(text, donate=0).run_per_device([1, 2])
+    assert list(map(float, sums)) == [3, 3]
+    with pytest.raises(errors.UnimplementedError, match="layout"):
+        cpu.compile(with_layout("{0,1}"))
+
+
+@pytest.mark.parametrize("encode", SPELLINGS)
 @pytest.mark.parametrize("layout", ["{0,1}", "{0, 1}", "auto", None])
 def test_what_only_attributes_say(cpu, layout, encode):
     if layout:
@@ -150,11 +216,15 @@ def test_what_the_installed_jax_lowers(cpu, function):
 
 
 def test_the_main_job_imports_no_framework():
+    with_a_call = jax.jit(lambda x: jax.jit(jax.numpy.add)(x, x) + jax.nn.relu(-x)).lower(X)
+    assert "call @" in with_a_call.as_text()
+    sources = [DOUBLE, with_a_call.as_text(), with_a_call.as_text(debug_info=True)]
     result = run_python(f"""
-        (y,) = xlaplug.create_client().compile({DOUBLE!r})(np.ones(8, np.float32))
-        print(np.asarray(y).sum(), {{"jax", "jaxlib", "ml_dtypes", "rich"}} & set(sys.modules))
+        for source in {[*sources, portable_bytecode(DOUBLE)]!r}:
+            print(np.asarray(xlaplug.create_client().compile(source)(np.ones(8, "f"))[0]).sum())
+        print({{"jax", "jaxlib", "ml_dtypes", "rich"}} & set(sys.modules))
     """)
-    assert (result.stdout, result.stderr) == ("16.0 set()\n", "")
+    assert (result.stdout, result.stderr) == ("16.0\n" * 4 + "set()\n", "")
 
 
 class TestVersions:
