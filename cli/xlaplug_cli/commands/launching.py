@@ -70,7 +70,7 @@ def launch(
         if dry_run:
             return print_json(asdict(plan)) if as_json else show_plan(plan, command or ())
         try:
-            outcome = run_job(plan, command or (), grace, stdout=2 if as_json else 1)
+            outcome, _ = run_job(plan, command or (), grace, stdout=2 if as_json else 1)
         except xlaplug.Error as error:
             fail(error, {} if as_json else None)
     if as_json:

@@ -39,7 +39,7 @@ def endpoint_of(world: World) -> Endpoint:
     variable = world._variable("address")
     name = host_name(world.address, world._shown("address"), variable)
     ip = _as_ip(name)
-    has_remote_ranks = world._is_stated("local_size") and world.local_size < world.size
+    has_remote_ranks = bool(world._variable("local_size")) and world.local_size < world.size
     if has_remote_ranks and world._is_default("address"):
         raise InvalidArgumentError(
             f"This host runs {world._shown('local_size')} of {world._shown('size')} processes, "
@@ -48,7 +48,7 @@ def endpoint_of(world: World) -> Endpoint:
             variable="MASTER_ADDR",
         )
     # A single process can use any free port, because no other rank has to find it.
-    alone = world.size == 1 and world.port == DEFAULT_PORT and not world._is_stated("port")
+    alone = world.size == 1 and world.port == DEFAULT_PORT and not world._variable("port")
     port = 0 if alone else world.port
     if ip and ip.is_loopback:
         return Endpoint(name, name, port, has_remote_ranks)

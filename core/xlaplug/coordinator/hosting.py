@@ -14,6 +14,7 @@ from xlaplug.coordinator.endpoint import SERVER_MAIN, listen
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
 from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.memory_file import memory_file
+from xlaplug.isolation.parent import read_tail
 from xlaplug.log import logger
 
 _DESCRIPTORS_PER_RANK = 4
@@ -59,8 +60,7 @@ class ServerProcess:
 
     def check_alive(self) -> None:
         if (status := self._process.returncode) is not None:
-            self._log.seek(0)
-            last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+            last_line = read_tail(self._log).strip().rpartition("\n")[2]
             raise UnavailableError(
                 f"The coordinator's process ended with status {status} before rank 0 could join. "
                 f"{last_line}",

@@ -1,1 +1,1 @@
-"""Where this process stands in a multi-process job."""
+"""This process's place in a multi-process job, and the stores that the ranks share."""

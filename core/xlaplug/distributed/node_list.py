@@ -1,4 +1,4 @@
-"""Slurm's compressed lists. They are never expanded, since a short one can name millions."""
+"""Reads Slurm's compressed lists without expanding them, because one can name millions."""
 
 import re
 from typing import NamedTuple

@@ -1,26 +1,26 @@
-"""What Open MPI and Slurm tell a process about its job. Only variables are read."""
+"""Reads the variables in which Open MPI and Slurm describe the job."""
 
 import os
 import re
 from typing import NamedTuple
 
 from xlaplug.distributed.node_list import parse_nodes, tasks_on_node
-from xlaplug.distributed.variables import Stated, malformed, read_int, read_text
+from xlaplug.distributed.variables import EnvValue, malformed, read_int, read_text
 
 MPIRUN_ADDRESSES = "OMPI_MCA_orte_hnp_uri"
-# Slurm numbers the batch script and an interactive shell from here up.
+# Slurm gives the batch script and an interactive shell step ids of at least this value.
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 
 
 class Placement(NamedTuple):
-    """Whatever one kind of launcher states."""
+    """The values that one kind of launcher provides."""
 
-    rank: Stated[int] | None = None
-    size: Stated[int] | None = None
-    local_rank: Stated[int] | None = None
-    local_size: Stated[int] | None = None
-    address: Stated[str] | None = None
-    job_id: Stated[str] | None = None
+    rank: EnvValue[int] | None = None
+    size: EnvValue[int] | None = None
+    local_rank: EnvValue[int] | None = None
+    local_size: EnvValue[int] | None = None
+    address: EnvValue[str] | None = None
+    job_id: EnvValue[str] | None = None
 
 
 def scheduler_placement() -> Placement | None:
@@ -33,27 +33,22 @@ def _open_mpi() -> Placement | None:
         return None
     size, local_size = read_int("OMPI_COMM_WORLD_SIZE"), read_int("OMPI_COMM_WORLD_LOCAL_SIZE")
     on_one_host = size and local_size and size.value == local_size.value
-    return Placement(
-        rank,
-        size,
-        read_int("OMPI_COMM_WORLD_LOCAL_RANK"),
-        local_size,
-        None if on_one_host else _host_of_mpirun(),
-        read_text("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
-    )
+    address = None if on_one_host else _host_of_mpirun()
+    job = read_text("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
+    return Placement(rank, size, read_int("OMPI_COMM_WORLD_LOCAL_RANK"), local_size, address, job)
 
 
-def _host_of_mpirun() -> Stated[str] | None:
+def _host_of_mpirun() -> EnvValue[str] | None:
     """Open MPI does not say where rank 0 is, but that is usually where mpirun runs."""
     if addresses := addresses_of_mpirun():
-        return Stated(addresses[0], MPIRUN_ADDRESSES)
+        return EnvValue(addresses[0], MPIRUN_ADDRESSES)
     job = read_text("PMIX_NAMESPACE")
     match = job and re.fullmatch(r"(?:prterun|mpirun|mpiexec)-(.+)-[0-9]+@[0-9]+", job.value)
-    return Stated(match[1], "PMIX_NAMESPACE") if match else None
+    return EnvValue(match[1], "PMIX_NAMESPACE") if match else None
 
 
 def addresses_of_mpirun() -> list[str]:
-    """Open MPI 4 lists every interface, those that lead nowhere included."""
+    """Return the addresses that Open MPI 4 lists for mpirun. Some may be unreachable."""
     lists = re.findall(r"tcp://([^:;]+)|tcp6://\[([^\]]+)", os.environ.get(MPIRUN_ADDRESSES, ""))
     addresses = (address for ipv4, ipv6 in lists for address in (ipv4 or ipv6).split(","))
     return [address for address in addresses if address and not address.startswith("fe80")]
@@ -64,7 +59,7 @@ def _slurm() -> Placement | None:
     step = read_int("SLURM_STEP_ID", "SLURM_STEPID")
     if not rank or (step and not 0 <= step.value < _FIRST_SPECIAL_STEP):
         return None
-    # The shell of `srun --pty`. Tasks that it starts inherit the variable, but no terminal.
+    # This is the shell of `srun --pty`. Its tasks inherit the variable, but have no terminal.
     if rank.value == 0 and read_text("SLURM_PTY_PORT") and os.isatty(0):
         return None
     # A batch script is task 0 of SLURM_NTASKS too, but no others exist until it calls srun.
@@ -78,21 +73,21 @@ def _slurm() -> Placement | None:
             nodes = parse_nodes(listed.value)
         except ValueError:
             raise malformed(listed, "a list of nodes such as gpu[01-04,09]") from None
-        address = Stated(nodes.first, listed.variable)
+        address = EnvValue(nodes.first, listed.variable)
         if size:
-            even_share = Stated(-(-size.value // nodes.total), listed.variable)
+            even_share = EnvValue(-(-size.value // nodes.total), listed.variable)
     if job := read_text("SLURM_JOB_ID", "SLURM_JOBID"):
-        job_id = Stated(f"{job.value}.{step.value}" if step else job.value, job.variable)
-    local_size = _slurm_tasks_here() or even_share
+        job_id = EnvValue(f"{job.value}.{step.value}" if step else job.value, job.variable)
+    local_size = _slurm_local_size() or even_share
     return Placement(rank, size, read_int("SLURM_LOCALID"), local_size, address, job_id)
 
 
-def _slurm_tasks_here() -> Stated[int] | None:
+def _slurm_local_size() -> EnvValue[int] | None:
     counts = read_text("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
     if not counts:
         return None
     node = None if counts.variable == "SLURM_NTASKS_PER_NODE" else read_int("SLURM_NODEID")
     try:
-        return Stated(tasks_on_node(counts.value, node.value if node else 0), counts.variable)
+        return EnvValue(tasks_on_node(counts.value, node.value if node else 0), counts.variable)
     except ValueError:
         raise malformed(counts, "a count for each node, such as 4(x2),3") from None

@@ -1,7 +1,8 @@
-"""What a plugin's key-value callbacks can be served by."""
+"""The stores that can serve a plugin's key-value callbacks."""
 
 import time
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
+from urllib.parse import quote_from_bytes
 
 from xlaplug import errors
 
@@ -22,8 +23,7 @@ def as_store(store: Any) -> Store:
         return all(callable(getattr(store, method, None)) for method in methods)
 
     if has("put", "get", "try_get"):
-        checked: Store = store
-        return checked
+        return cast(Store, store)
     if has("set", "get", "check"):
         return _TorchStore(store)
     raise errors.InvalidArgumentError(
@@ -33,58 +33,45 @@ def as_store(store: Any) -> Store:
     )
 
 
-class _Polled:
-    def try_get(self, key: bytes, /) -> bytes | None:
-        raise NotImplementedError
-
-    def get(self, key: bytes, timeout: float, /) -> bytes:
-        end, pause = time.monotonic() + timeout, 0.001
-        while (value := self.try_get(key)) is None:
-            if time.monotonic() >= end:
-                raise TimeoutError
-            time.sleep(pause)
-            pause = min(pause * 2, 0.1)
-        return value
-
-
-class _TorchStore(_Polled):
-    """Polled, since a thread that waits in a TCPStore keeps all others out of it."""
-
+class _TorchStore:
     def __init__(self, store: Any) -> None:
         self._store = store
 
     def put(self, key: bytes, value: bytes, /) -> None:
-        self._store.set(self._text(key), value)
+        self._store.set(quote_from_bytes(key, safe="/:"), value)
+
+    def get(self, key: bytes, timeout: float, /) -> bytes:
+        # A thread that waits inside a TCPStore blocks all other threads that use it.
+        return _poll(self, key, timeout)
 
     def try_get(self, key: bytes, /) -> bytes | None:
-        name = self._text(key)
+        name = quote_from_bytes(key, safe="/:")
         return bytes(self._store.get(name)) if self._store.check([name]) else None
 
-    @staticmethod
-    def _text(key: bytes) -> str:
-        from urllib.parse import quote_from_bytes
 
-        return quote_from_bytes(key, safe="/:")
-
-
-class LoneStore(_Polled):
-    """For a client that is only looked at, and must not take a rank's place in a job."""
+class LoneStore:
+    """The store of a client that is only inspected, and must not take a rank's place in a job."""
 
     def __init__(self) -> None:
-        self._values: dict[bytes, bytes] = {}
-
-    def put(self, key: bytes, value: bytes, /) -> None:
-        self._values[key] = value
-
-    def try_get(self, key: bytes, /) -> bytes | None:
-        return self._values.get(key)
+        values: dict[bytes, bytes] = {}
+        self.put, self.try_get = values.__setitem__, values.get
 
     def get(self, key: bytes, timeout: float, /) -> bytes:
         try:
-            return super().get(key, min(timeout, 1))
+            return _poll(self, key, min(timeout, 1))
         except TimeoutError:
             raise errors.FailedPreconditionError(
                 f"The plugin waits for {key!r} from another rank, but it is being tried alone.",
                 hint="Try it without the job's variables, or give it a probe_options() for one "
                 "process.",
             ) from None
+
+
+def _poll(store: _TorchStore | LoneStore, key: bytes, timeout: float) -> bytes:
+    end, pause = time.monotonic() + timeout, 0.001
+    while (value := store.try_get(key)) is None:
+        if time.monotonic() >= end:
+            raise TimeoutError
+        time.sleep(pause)
+        pause = min(pause * 2, 0.1)
+    return value

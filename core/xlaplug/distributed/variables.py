@@ -9,7 +9,7 @@ from xlaplug.text import setting
 _T = TypeVar("_T")
 
 
-class Stated(NamedTuple, Generic[_T]):
+class EnvValue(NamedTuple, Generic[_T]):
     value: _T
     variable: str
 
@@ -17,24 +17,24 @@ class Stated(NamedTuple, Generic[_T]):
         return f"{self.value} ({self.variable})"
 
 
-def read_text(*variables: str) -> Stated[str] | None:
-    """The first of these that is set."""
-    stated = (Stated(setting(name) or "", name) for name in variables)
-    return next((each for each in stated if each.value), None)
+def read_text(*variables: str) -> EnvValue[str] | None:
+    """Return the value of the first variable that is set."""
+    values = (EnvValue(setting(name) or "", name) for name in variables)
+    return next((each for each in values if each.value), None)
 
 
-def read_int(*variables: str) -> Stated[int] | None:
-    if (stated := read_text(*variables)) is None:
+def read_int(*variables: str) -> EnvValue[int] | None:
+    if (text := read_text(*variables)) is None:
         return None
     try:
-        return Stated(parse_int(stated.value), stated.variable)
+        return EnvValue(parse_int(text.value), text.variable)
     except ValueError:
-        raise malformed(stated, "an integer") from None
+        raise malformed(text, "an integer") from None
 
 
-def malformed(stated: Stated[str], form: str) -> InvalidArgumentError:
+def malformed(text: EnvValue[str], form: str) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"{stated.variable} is {stated.value[:200]!r}, which is not {form}.",
+        f"{text.variable} is {text.value[:200]!r}, which is not {form}.",
         hint="Correct or unset it.",
-        variable=stated.variable,
+        variable=text.variable,
     )

@@ -1,9 +1,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from xlaplug.distributed.schedulers import Placement, scheduler_placement
-from xlaplug.distributed.variables import Stated, read_int, read_text
+from xlaplug.distributed.variables import EnvValue, read_int, read_text
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.text import shown
 
@@ -16,9 +16,12 @@ _DEFAULT = "default"
 class World:
     """This process's rank among all of the job's processes, and among those on its host.
 
-    `address` and `port` are the coordinator's, and `job_id` keeps other jobs' ranks out of it.
-    `sources` gives, for each field, the variable that `from_env` took it from, or "default".
-    Two worlds are equal when their four counts are.
+    Attributes:
+        rank, size: This process's index in the job, and the number of processes.
+        local_rank, local_size: The same, on this host. Worlds are equal if these four fields are.
+        address, port: Where rank 0 runs the coordinator.
+        job_id: A text that keeps the ranks of other jobs out of the coordinator.
+        sources: For each field, the variable that `from_env` read it from, or "default".
     """
 
     rank: int = 0
@@ -32,30 +35,25 @@ class World:
 
     @classmethod
     def from_env(cls) -> Self:
-        """Read torchrun's and PyTorch/XLA's variables, else Open MPI's, else Slurm's."""
-        stated = _placement()
-        fields: dict[str, Stated[Any] | None] = {
-            "rank": stated.rank or stated.local_rank,
-            "size": stated.size or stated.local_size,
-            "local_rank": stated.local_rank,
-            "local_size": stated.local_size,
-            "address": stated.address,
-            "port": read_int("XLA_COORDINATOR_PORT"),
-            "job_id": stated.job_id,
-        }
+        """Return the world that the variables of torchrun, PyTorch/XLA, Open MPI or Slurm give.
+
+        Raises:
+            InvalidArgumentError: A variable is malformed, or contradicts another.
+        """
+        fields = {**_placement()._asdict(), "port": read_int("XLA_COORDINATOR_PORT")}
+        for name in ("rank", "size"):
+            fields[name] = fields[name] or fields[f"local_{name}"]
         world = cls(
-            **{name: found.value for name, found in fields.items() if found},
-            sources={name: found.variable if found else _DEFAULT for name, found in fields.items()},
+            **{name: each.value for name, each in fields.items() if each},
+            sources={name: each.variable if each else _DEFAULT for name, each in fields.items()},
         )
         world._check()
         return world
 
     def _check(self) -> None:
         for name in ("rank", "size", "local_rank", "local_size", "port"):
-            if type(getattr(self, name)) is not int:
-                raise InvalidArgumentError(
-                    f"{name} is {shown(getattr(self, name))}.", hint="Give an int."
-                )
+            if type(value := getattr(self, name)) is not int:
+                raise InvalidArgumentError(f"{name} is {shown(value)}.", hint="Give an int.")
         for index, count in (("local_rank", "local_size"), ("rank", "size")):
             if not 0 <= getattr(self, index) < getattr(self, count):
                 raise _contradiction(
@@ -63,23 +61,15 @@ class World:
                     self._variable(index) or self._variable(count),
                 )
         if self.local_size > self.size:
-            raise _contradiction(
-                f"this host runs {self._shown('local_size')} of only {self._shown('size')} "
-                "processes",
-                self._variable("local_size"),
-            )
-        if self.size > MAX_SIZE:
-            raise InvalidArgumentError(
-                f"The job has {self._shown('size')} processes.",
-                hint=f"Give at most {MAX_SIZE:,}.",
-                variable=self._variable("size"),
-            )
-        if not 0 < self.port < 65536:
-            raise InvalidArgumentError(
-                f"The coordinator's port is {self._shown('port')}.",
-                hint="Give one from 1 to 65535.",
-                variable=self._variable("port"),
-            )
+            share = f"{self._shown('local_size')} of only {self._shown('size')}"
+            raise _contradiction(f"this host runs {share} processes", self._variable("local_size"))
+        for name, highest in (("size", MAX_SIZE), ("port", 65535)):
+            if not 1 <= getattr(self, name) <= highest:
+                raise InvalidArgumentError(
+                    f"The job's {name} is {self._shown(name)}.",
+                    hint=f"Give at least 1 and at most {highest:,}.",
+                    variable=self._variable(name),
+                )
 
     def _is_default(self, name: str) -> bool:
         """Return whether `from_env` found no variable for this field."""
@@ -88,9 +78,6 @@ class World:
     def _variable(self, name: str) -> str | None:
         """Return the variable that gave this field, or None."""
         return None if self._is_default(name) else self.sources.get(name)
-
-    def _is_stated(self, name: str) -> bool:
-        return self._variable(name) is not None
 
     def _shown(self, name: str) -> str:
         source = f"no {_USUAL_VARIABLES[name]}" if self._is_default(name) else self._variable(name)
@@ -124,7 +111,7 @@ def _placement() -> Placement:
         own = own._replace(local_rank=None)
     if (own.size and own.size.value == 1) or not (scheduler := scheduler_placement()):
         return own
-    # Local ranks are not compared: a script may set each to 0, and all ranks must decide alike.
+    # A script may set every local rank to 0, so comparing them would make ranks decide differently.
     pairs = [(own.rank, scheduler.rank), (own.size, scheduler.size)]
     if own.local_rank and not own.rank:
         pairs.append((own.local_size, scheduler.local_size))
@@ -134,16 +121,15 @@ def _placement() -> Placement:
             if size and (own.rank or own.local_rank):
                 return own
             raise _contradiction(f"{mine} is not {theirs}", mine.variable)
-    merged: list[Any] = [mine or theirs for mine, theirs in zip(own, scheduler, strict=True)]
-    return Placement(*merged)
+    return Placement._make(mine or theirs for mine, theirs in zip(own, scheduler, strict=True))
 
 
-def _torchrun_job() -> Stated[str] | None:
+def _torchrun_job() -> EnvValue[str] | None:
     if not (run := read_text("TORCHELASTIC_RUN_ID")):
         return None
     # The id is "none" unless the user chose one, but two jobs on a host cannot share the port.
     port = read_text("MASTER_PORT")
-    return Stated(f"{run.value}:{port.value}", run.variable) if port else run
+    return EnvValue(f"{run.value}:{port.value}", run.variable) if port else run
 
 
 def _contradiction(problem: str, variable: str | None) -> InvalidArgumentError:

@@ -64,7 +64,7 @@ def _stated_without_ranks(world: World) -> Endpoint | None:
     match = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", getenv("JAX_COORDINATOR_ADDRESS") or "")
     if match and int(match[2]) < 65536:
         return Endpoint(match[1], match[1], int(match[2]), spans_hosts=False)
-    if world._is_stated("port"):
+    if world._variable("port"):
         return Endpoint(world.address, world.address.strip("[]"), world.port, spans_hosts=False)
     return None
 

@@ -1,1 +1,1 @@
-"""Runs a function in a child process, where a plugin may crash or hang at no cost."""
+"""Runs a function in a child process, so that a plugin that crashes or hangs does no harm."""

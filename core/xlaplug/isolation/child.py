@@ -3,14 +3,13 @@ import logging
 import os
 import signal
 import sys
-import threading
-import time
 import traceback
 import warnings
 from pkgutil import resolve_name
 from typing import IO, Any, Protocol
 
 from xlaplug import errors
+from xlaplug.isolation.lifetime import die_with_parent
 from xlaplug.log import logger
 
 
@@ -31,7 +30,9 @@ def serve(
     _redirect_debug_log(debug)
     # Python's own handler would wait for a native call that may never return.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
+    die_with_parent()
+    if os.getppid() != parent:
+        os._exit(1)
     os.set_inheritable(answers, False)
 
     with os.fdopen(answers, "w") as file:
@@ -63,7 +64,7 @@ def _redirect_debug_log(descriptor: int | None) -> None:
     if descriptor is None:
         logger.disabled = True
     elif not logger.handlers:
-        # A process that a plugin forks must not keep the user's pipe open for nothing.
+        # Otherwise a process that a plugin forks would keep the user's pipe open.
         os.close(descriptor)
     else:
         os.set_inheritable(descriptor, False)
@@ -71,9 +72,3 @@ def _redirect_debug_log(descriptor: int | None) -> None:
         for handler in logger.handlers:
             if isinstance(handler, logging.StreamHandler):
                 handler.setStream(debug_stream)
-
-
-def _exit_when_orphaned(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)

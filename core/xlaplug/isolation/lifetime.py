@@ -1,4 +1,4 @@
-"""Ties processes to their parent, through Linux's prctl."""
+"""Ties the lifetime of a process to its parent, through Linux's prctl."""
 
 import ctypes
 import signal
@@ -6,7 +6,7 @@ import signal
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_CHILD_SUBREAPER = 36
 
-# Looked up now, since that is not safe between a fork and an exec.
+# The function is looked up now, because a lookup is not safe between fork and exec.
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -15,5 +15,5 @@ def die_with_parent() -> None:
 
 
 def adopt_orphans() -> None:
-    """An orphaned descendant then becomes this process's child, where it can be found."""
+    """Make orphaned descendants children of this process, so that it can find and end them."""
     _prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -23,7 +23,7 @@ _LOG_LIMIT = 1 << 20
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a child reported before it ended. `died` is for a crash or an exit, not a time-out."""
+    """What a child reported before it ended. `died` means a crash or an exit, not a time-out."""
 
     report: dict[str, Any]
     error: errors.Error | None
@@ -46,15 +46,15 @@ def run_isolated(
     variables: Mapping[str, str] | None = None,
     on_report: Callable[[dict[str, Any]], None] | None = None,
 ) -> Outcome:
-    """Call `task(report, **arguments)` in a child. Each `report(name=value)` outlives a crash.
+    """Call `task(report, **arguments)` in a child. Each `report(name=value)` survives a crash.
 
-    `task` is "module:function", so that only the child pays for importing it. `on_report`
-    gets the reports so far, many times a second.
+    `task` is "module:function", so that only the child imports it. `on_report` is called many
+    times a second, with all values that were reported so far.
     """
     try:
         with ExitStack() as stack:
             debug = None
-            # First, since a new file would take the number of a closed standard error.
+            # This comes first, because a new file would take the number of a closed standard error.
             with suppress(OSError, ValueError):
                 debug = child_side.debug_stream and _inheritable(child_side.debug_stream, stack)
             answers = stack.enter_context(tempfile.TemporaryFile())
@@ -66,7 +66,11 @@ def run_isolated(
                 "debug": debug,
                 "parent": os.getpid(),
             }
-            with _start(request, 2 if verbose else log.fileno(), variables or {}) as child:
+            command = python_command(f"{child_side.__name__}:serve", request)
+            env, out = {**os.environ, **(variables or {})}, 2 if verbose else log.fileno()
+            # Descriptors stay open so that a shell's <(...) can be an input file.
+            child = subprocess.Popen(command, env=env, stdout=out, stderr=out, close_fds=False)
+            with child:
                 try:
                     status = _wait(child, timeout, answers, on_report)
                 finally:
@@ -84,11 +88,12 @@ def run_isolated(
         return Outcome(report, errors.Error._from_data(raised), False, output, status)
     if report.pop("_finished", False):
         return Outcome(report, None, False, output, status)
-    return Outcome(report, _death(status, timeout, output), status is not None, output, status)
+    error = _unfinished_error(status, timeout, output)
+    return Outcome(report, error, status is not None, output, status)
 
 
 def fatal_lines(log: str) -> list[str]:
-    """The lines of native output in which a library says why it is about to exit."""
+    """Return the lines of native output in which a library says why it is about to exit."""
     return _logged(Upstream.FATAL_LINE, log)
 
 
@@ -97,9 +102,8 @@ def error_lines(log: str) -> list[str]:
 
 
 def _logged(level: Upstream, log: str) -> list[str]:
-    return [
-        Upstream.LOG_PREFIX.remove_from(x).strip() for x in log.splitlines() if level.search(x)
-    ][:3]
+    lines = [line for line in log.splitlines() if level.search(line)]
+    return [Upstream.LOG_PREFIX.remove_from(line).strip() for line in lines[:3]]
 
 
 def signal_name(number: int) -> str:
@@ -117,22 +121,13 @@ def _inheritable(file: IO[Any], stack: ExitStack) -> int:
     return descriptor
 
 
-def _start(
-    request: dict[str, Any], output: int, variables: Mapping[str, str]
-) -> "subprocess.Popen[bytes]":
-    # Descriptors stay open so that a shell's <(...) can be an input file.
-    command = python_command(f"{child_side.__name__}:serve", request)
-    env = {**os.environ, **variables}
-    return subprocess.Popen(command, env=env, stdout=output, stderr=output, close_fds=False)
-
-
 def _wait(
     child: "subprocess.Popen[bytes]",
     timeout: float | None,
     answers: IO[bytes],
     on_report: Callable[[dict[str, Any]], None] | None,
 ) -> int | None:
-    """The child's status, or None at the time-out."""
+    """Return the child's status, or None at the time-out."""
     end = time.monotonic() + (timeout or float("inf"))
     while child.poll() is None and time.monotonic() < end:
         with suppress(subprocess.TimeoutExpired):
@@ -143,7 +138,7 @@ def _wait(
 
 
 def read_answers(file: IO[bytes]) -> dict[str, Any]:
-    # Without moving the position, which the child shares.
+    # pread does not move the file's position, which the child shares.
     *lines, _ = os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).split(b"\n")
     return {name: value for line in lines for name, value in json.loads(line).items()}
 
@@ -153,18 +148,18 @@ def read_tail(file: IO[bytes]) -> str:
     return file.read().decode(errors="replace")
 
 
-def _death(status: int | None, timeout: float | None, log: str) -> errors.Error:
+def _unfinished_error(status: int | None, timeout: float | None, log: str) -> errors.Error:
     if status is None:
         return errors.DeadlineExceededError(
             f"The plugin gave no answer within {timeout:g} s and was stopped.",
             hint="Allow it longer with --timeout, or see its output with --verbose.",
         )
     ending = describe_status(status)
-    last_words = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])[:1000]
+    last_line = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])[:1000]
     return errors.AbortedError(
-        f"The plugin's process {ending}" + (f": {last_words}" if last_words else "."),
+        f"The plugin's process {ending}" + (f": {last_line}" if last_line else "."),
         hint="Run again with --verbose for all of its output, and report that to its vendor.",
-    )._quoting(last_words)
+    )._quoting(last_line)
 
 
 def cannot_start(program: str, number: int, reason: str) -> errors.Error:
@@ -173,9 +168,9 @@ def cannot_start(program: str, number: int, reason: str) -> errors.Error:
             f"Cannot start {program}: {reason}.",
             hint="Check the limits on processes and open files.",
         )
-    advice = "Check its name, its permissions and PATH."
+    hint = "Check its name, its permissions and PATH."
     if " " in program and not os.path.exists(program):
-        advice = "Give the command and its arguments as separate words, without quotes around all."
+        hint = "Give the command and its arguments as separate words, without quotes around all."
     elif program.endswith(".py"):
-        advice = f"Put the interpreter first: python {shlex.quote(program)}"
-    return errors.NotFoundError(f"Cannot run {program!r}: {reason}.", hint=advice)
+        hint = f"Put the interpreter first: python {shlex.quote(program)}"
+    return errors.NotFoundError(f"Cannot run {program!r}: {reason}.", hint=hint)

@@ -1,1 +1,1 @@
-"""Starting one process for each chip, and making sure that all of them end."""
+"""Starts one process for each chip, and makes sure that all of them end."""

@@ -1,4 +1,4 @@
-"""The launcher's side: it starts the supervisor, passes signals on, and waits for the outcome."""
+"""The launcher's side: it starts the supervisor, forwards signals, and waits for the outcome."""
 
 import json
 import os
@@ -7,28 +7,35 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from xlaplug import errors
 from xlaplug.coordinator.config import seconds
 from xlaplug.isolation.bootstrap import python_command
-from xlaplug.isolation.parent import cannot_start, describe_status
-from xlaplug.launch.outcome import Outcome
+from xlaplug.isolation.parent import describe_status
 from xlaplug.launch.plan import Plan
 
 DEFAULT_GRACE = 5.0
 
 
-def run_job(plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1) -> Outcome:
-    return run_ranks(plan, command, grace, stdout)[0]
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended. `statuses` are ordered by local rank, and are negative for a signal."""
+
+    statuses: list[int]
+    failed_rank: int | None = None
+    stopped_by: int | None = None
+    message: str | None = None
+    exit_status: int = 0
 
 
-def run_ranks(
-    plan: Plan, command: Sequence[str], grace: float, stdout: int = 1
+def run_job(
+    plan: Plan, command: Sequence[str], grace: float, *, stdout: int = 1
 ) -> tuple[Outcome, errors.Error | None]:
-    """Return how the job ended, and the error of which `Outcome.message` is the text."""
+    """Return how the job ended, and the error whose text is `Outcome.message`."""
     request = {
         "command": list(command),
         "first_rank": plan.ranks[0].rank,
@@ -46,22 +53,21 @@ def run_ranks(
             hint="Check the limits on processes and open files.",
         ) from failure
 
+    error = errors.Error._from_data(data) if (data := answers.get("error")) else None
     if "outcome" in answers:
-        error = answers["error"] and errors.Error._from_data(answers["error"])
-        return Outcome(**answers["outcome"]), error
-    if "cannot_start" in answers:
-        raise cannot_start(command[0], answers["errno"], answers["cannot_start"])
-    # The ranks died with their parent, but what they had started did not.
+        return Outcome(**answers["outcome"], message=str(error) if error else None), error
+    # If the supervisor died, the ranks died with it, but the processes that they started did not.
     for pid in answers.get("pids", ()):
         with suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
-    raise errors.AbortedError(
+    raise error or errors.AbortedError(
         f"The process that supervises the ranks {describe_status(status)}, which ended them.",
-        hint="See the output above, or the system's log for a lack of memory.",
+        hint="See the output above, or check the system's log for a lack of memory.",
     )
 
 
 def _supervise(request: bytes) -> tuple[dict[str, Any], int]:
+    """Return the supervisor's answers and its exit status."""
     ours, theirs = socket.socketpair()
     arguments = {"descriptor": theirs.fileno(), "request_size": len(request)}
     with theirs:
@@ -76,27 +82,18 @@ def _supervise(request: bytes) -> tuple[dict[str, Any], int]:
             ours.send(bytes([number]), socket.MSG_NOSIGNAL)
 
     answers: dict[str, Any] = {}
-    try:
-        with ours, ours.makefile("rb") as lines, suppress(ConnectionError):
-            ours.sendall(request, socket.MSG_NOSIGNAL)
-            with _handling_signals(forward):
-                for line in lines:
-                    answers |= json.loads(line)
-    finally:
-        status = supervisor.wait()
-    return answers, status
+    with ExitStack() as stack, suppress(ConnectionError):
+        stack.callback(supervisor.wait)
+        stack.enter_context(ours).sendall(request, socket.MSG_NOSIGNAL)
+        for number in _signals_to_forward():
+            stack.callback(signal.signal, number, signal.signal(number, forward) or signal.SIG_DFL)
+        for line in stack.enter_context(ours.makefile("rb")):
+            answers |= json.loads(line)
+    return answers, supervisor.returncode
 
 
-@contextmanager
-def _handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
-        numbers.append(signal.SIGHUP)
+def _signals_to_forward() -> list[int]:
     if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    previous = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, restored in previous.items():
-            signal.signal(number, signal.SIG_DFL if restored is None else restored)
+        return []
+    is_under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if is_under_nohup else [signal.SIGHUP])]

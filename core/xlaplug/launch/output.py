@@ -1,4 +1,4 @@
-"""Passes the ranks' output on, a line at a time, with the rank in front."""
+"""Forwards the ranks' output line by line, with the rank as a prefix."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import IO
 
 # A prompt or a progress bar has no newline, so an unfinished line is shown after this long.
-_PAUSE = 0.5
+_MAX_DELAY = 0.5
 _LINE_LIMIT = 1 << 20
 _PIECE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
@@ -25,31 +25,28 @@ class _Stream:
 
 
 class Output:
-    """On a thread of its own, so that a reader who stalls cannot keep ranks from being stopped."""
+    """Runs on its own thread, so that a stalled reader cannot delay stopping the ranks."""
 
     def __init__(self, on_failure: Callable[[OSError], None]) -> None:
         self._on_failure = on_failure
         self._selector = selectors.DefaultSelector()
         self._streams: list[_Stream] = []
         self._mid_line: _Stream | None = None
-        self._ranks_are_gone = False
+        self.ranks_have_ended = False
         self.thread = threading.Thread(target=self._run, daemon=True)
 
     def add(self, pipe: IO[bytes], rank: int, target: int) -> None:
         self._streams.append(_Stream(b"[rank %d] " % rank, target))
         self._selector.register(pipe, selectors.EVENT_READ, self._streams[-1])
 
-    def finish(self) -> None:
-        self._ranks_are_gone = True
-
     def _run(self) -> None:
         while self._selector.get_map():
-            is_last = self._ranks_are_gone
+            is_last = self.ranks_have_ended
             if not (ready := self._selector.select(0.1)) and is_last:
                 break
             for key, _ in ready:
                 if data := os.read(key.fd, 1 << 16):
-                    self._take(key.data, data)
+                    self._receive(key.data, data)
                 else:
                     self._selector.unregister(key.fileobj)
             self._show_unfinished_lines()
@@ -59,12 +56,12 @@ class Output:
 
     def _show_unfinished_lines(self) -> None:
         now = time.monotonic()
-        for stream in (x for x in self._streams if x.pending and now - x.since > _PAUSE):
-            # The delay may have been our reader's, with the rest of the line already in the pipe.
+        for stream in (x for x in self._streams if x.pending and now - x.since > _MAX_DELAY):
+            # If our own reader caused the delay, the rest of the line may already be in the pipe.
             if all(key.data is not stream for key, _ in self._selector.select(0)):
                 self._show(stream, len(stream.pending))
 
-    def _take(self, stream: _Stream, data: bytes) -> None:
+    def _receive(self, stream: _Stream, data: bytes) -> None:
         if not stream.pending or b"\n" in data:
             stream.since = time.monotonic()
         stream.pending += data
@@ -78,11 +75,11 @@ class Output:
         continues = self._mid_line is stream
         if not continues:
             self._end_line()
-        shown = []
+        pieces = []
         for piece in _PIECE.findall(text):
-            shown.append(piece if continues or piece == b"\r" else stream.prefix + piece)
+            pieces.append(piece if continues or piece == b"\r" else stream.prefix + piece)
             continues = False
-        self._write(stream.target, b"".join(shown))
+        self._write(stream.target, b"".join(pieces))
         self._mid_line = None if text.endswith((b"\n", b"\r")) else stream
 
     def _end_line(self) -> None:

@@ -1,4 +1,4 @@
-"""What each rank of this host is given. Planning starts no process and loads no library."""
+"""Decides what each rank of this host gets. This starts no process and loads no library."""
 
 import os
 import re
@@ -33,7 +33,7 @@ _PLANNING = "_XLAPLUG_PLANNING"
 
 @dataclass(frozen=True)
 class Shape:
-    """The job as it was asked for. `nprocs` is per host."""
+    """The job that the user requested. `nprocs` is the number of processes on each host."""
 
     nprocs: int | None = None
     nnodes: int = 1
@@ -48,8 +48,8 @@ class Shape:
         _check_range("The node rank", self.node_rank, 0, self.nnodes - 1)
         if self.nnodes > 1 and self.node_rank is None:
             raise InvalidArgumentError(
-                f"A job of {self.nnodes} nodes needs this one's node rank.",
-                hint=f"Give each its own, from 0 to {self.nnodes - 1}.",
+                f"A job of {self.nnodes} nodes needs the node rank of this host.",
+                hint=f"Give each host its own, from 0 to {self.nnodes - 1}.",
             )
         _check_range("The port", self.rendezvous()[1], 1, 65535)
 
@@ -58,14 +58,14 @@ class Shape:
         if not address:
             raise InvalidArgumentError(
                 f"A job of {self.nnodes} nodes needs an address.",
-                hint="Give that of node 0 on each.",
+                hint="Give the address of node 0, on every host.",
             )
         port = self.port
         if match := re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,9})", str(address).strip()):
             address = match[1]
             if port not in (None, int(match[2])):
                 raise InvalidArgumentError(
-                    f"The port is both {port} and {match[2]}.", hint="Give one."
+                    f"The port is both {port} and {match[2]}.", hint="Give only one."
                 )
             port = int(match[2])
         return host_name(address, repr(address), None if self.address else "MASTER_ADDR"), port
@@ -73,7 +73,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class RankPlan:
-    """`device` is None for all of the host's. A variable that is None is removed."""
+    """`device` is None if the rank gets all devices. A variable whose value is None is unset."""
 
     rank: int
     local_rank: int
@@ -91,12 +91,13 @@ class Plan:
 
 @contextmanager
 def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iterator[Plan]:
-    """The plan's ports stay reserved while it is in use."""
-    # Now, while a mistake can still be blamed on -o and not on the variable that it becomes.
+    """Yield the plan, and keep its ports reserved until the block ends."""
+    # Check the options first, so that an error names -o and not the variable that carries it.
     choice.resolver.resolve(layer_of(options, COMMAND_LINE), {}, dict)
     count = shape.nprocs or _one_per_chip(choice)
     size, node = count * shape.nnodes, shape.node_rank or 0
     address, port = shape.rendezvous()
+    is_path = choice.origin.kind is OriginKind.PATH
     with ExitStack() as reservations:
         if shape.nnodes == 1:
             port = port or _reserve_port(reservations)
@@ -114,22 +115,13 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
             "MASTER_PORT": torch_port,
             "XLA_COORDINATOR_PORT": port,
             "XLAPLUG_JOB_ID": shape.job_id or job_id,
-            "PJRT_DEVICE": choice.library
-            if choice.origin.kind is OriginKind.PATH
-            else choice.name.upper(),
+            "PJRT_DEVICE": choice.library if is_path else choice.name.upper(),
             "PYTHONUNBUFFERED": os.environ.get("PYTHONUNBUFFERED", "1"),
-            **dict(_as_variables(choice, options)),
+            **{variable_name(choice.name, x): _text_of(x, value) for x, value in options.items()},
         }
         ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
         if choice.driver.is_accelerator:
-            _warn_of_sharing(choice.name, ranks)
-        for rank in ranks:
-            logger.debug(
-                "Rank %d of %d gets %s.",
-                rank.rank,
-                size,
-                f"chip {rank.device}" if rank.device else "all of this host's devices",
-            )
+            _warn_if_chips_are_shared(choice.name, ranks)
         yield Plan(choice.name, size, ranks)
 
 
@@ -137,7 +129,7 @@ def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, objec
     own = {"RANK": rank, "LOCAL_RANK": local, "PJRT_LOCAL_PROCESS_RANK": local}
     given = {name: str(value) for name, value in {**own, **shared}.items()}
     # A plugin's hooks read and write this process's environment. The extra variable tells them
-    # that the rank will be a new process, to which this one's loaded libraries do not matter.
+    # that the rank will be a new process, so the libraries that are loaded here do not matter.
     with temporary_variables({**given, _PLANNING: "1"}, restore_all=True) as before:
         try:
             settings = choice.configure({})
@@ -150,10 +142,12 @@ def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, objec
             if name in given or os.environ.get(name) != before.get(name)
         }
     label = None if device is None else str(device)
+    share = f"chip {label}" if label else "all of this host's devices"
+    logger.debug("Rank %d of %s gets %s.", rank, shared["WORLD_SIZE"], share)
     return RankPlan(rank, local, label, changed, values_of(settings))
 
 
-def _warn_of_sharing(plugin: str, ranks: list[RankPlan]) -> None:
+def _warn_if_chips_are_shared(plugin: str, ranks: list[RankPlan]) -> None:
     ((device, count),) = Counter(rank.device for rank in ranks).most_common(1)
     if device is not None and count > 1:
         warnings.warn(
@@ -174,19 +168,17 @@ def _one_per_chip(choice: Choice) -> int:
     )
 
 
-def _as_variables(choice: Choice, options: Mapping[str, object]) -> Iterator[tuple[str, str]]:
-    for name, value in options.items():
-        if not isinstance(value, Text):
-            raise InvalidArgumentError(
-                f"Ranks get options through variables, which cannot give {name} a type or leave "
-                "it out.",
-                hint=f"Write {name}=VALUE, or pass it to create_client in the program.",
-            )
-        yield variable_name(choice.name, name), value.text
+def _text_of(name: str, value: object) -> str:
+    if isinstance(value, Text):
+        return value.text
+    raise InvalidArgumentError(
+        f"Ranks get options through variables, which cannot give {name} a type or leave it out.",
+        hint=f"Write {name}=VALUE, or pass it to create_client in the program.",
+    )
 
 
 def _reserve_port(reservations: ExitStack) -> int:
-    """Bound but not listening: the kernel gives it to nobody else, and rank 0 can still take it."""
+    """Bind a port without listening, so that it is not given away but rank 0 can still use it."""
     try:
         holder = reservations.enter_context(socket.socket())
         holder.bind(("127.0.0.1", 0))
@@ -207,5 +199,5 @@ def _port_in(variable: str, default: int) -> int:
 def _check_range(what: str, value: object, lowest: int, highest: int) -> None:
     if value is not None and not (type(value) is int and lowest <= value <= highest):
         raise InvalidArgumentError(
-            f"{what} is {value!r}.", hint=f"Give one from {lowest} to {highest}."
+            f"{what} is {value!r}.", hint=f"Give an integer from {lowest} to {highest}."
         )

@@ -1,4 +1,4 @@
-"""The ranks' processes, and everything that they start."""
+"""Starts and ends the ranks' processes, and every process that they start."""
 
 import os
 import signal
@@ -15,14 +15,15 @@ from xlaplug.isolation.lifetime import adopt_orphans, die_with_parent
 class Processes:
     def __init__(self) -> None:
         self.ranks: list[subprocess.Popen[bytes]] = []
-        self.first_failed: int | None = None
-        self._running: dict[int, int] = {}
+        # These hold indices into `ranks`: in the order of failure, and by process id.
+        self.failed: list[int] = []
+        self.running: dict[int, int] = {}
         adopt_orphans()
 
     def start(
         self, command: Sequence[str], variables: Mapping[str, str | None], *, reads_input: bool
     ) -> "subprocess.Popen[bytes]":
-        """Call it while this process has one thread."""
+        """Call this before starting any thread, because `preexec_fn` is unsafe with threads."""
         process = subprocess.Popen(
             command,
             env={k: v for k, v in {**os.environ, **variables}.items() if v is not None},
@@ -32,16 +33,12 @@ class Processes:
             start_new_session=True,
             preexec_fn=die_with_parent,
         )
-        self._running[process.pid] = len(self.ranks)
+        self.running[process.pid] = len(self.ranks)
         self.ranks.append(process)
         return process
 
-    @property
-    def any_rank_runs(self) -> bool:
-        return bool(self._running)
-
     def reap(self) -> bool:
-        """Notes who has ended. False when no child is left, of a rank or otherwise."""
+        """Record which ranks have ended, and return whether any child process is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -49,13 +46,13 @@ class Processes:
                 return False
             if not pid:
                 return True
-            if (index := self._running.pop(pid, None)) is not None:
+            if (index := self.running.pop(pid, None)) is not None:
                 self.ranks[index].returncode = os.waitstatus_to_exitcode(status)
-                if status and self.first_failed is None:
-                    self.first_failed = index
+                if status:
+                    self.failed.append(index)
 
     def signal_ranks(self, number: int) -> None:
-        for pid in self._running:
+        for pid in self.running:
             with suppress(OSError):
                 os.killpg(pid, number)
                 os.killpg(pid, signal.SIGCONT)

@@ -16,8 +16,7 @@ from xlaplug.distributed.first_failure import as_rank_failure
 from xlaplug.distributed.world import World
 from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.memory_file import memory_file
-from xlaplug.launch.job import DEFAULT_GRACE, run_ranks
-from xlaplug.launch.outcome import Outcome
+from xlaplug.launch.job import DEFAULT_GRACE, run_job
 from xlaplug.launch.plan import Shape, planned
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import register_plugin
@@ -45,8 +44,19 @@ def spawn(
 ) -> list[_T]:
     """Call `fn(rank, *args)` in one new process per chip, and return this host's results in order.
 
-    The rank is left out if `fn` has no parameter for it. When a rank fails, the others are
-    stopped, and `errors.RankFailedError` is raised with that rank's exception as its cause.
+    Args:
+        fn: The function. The rank is left out if it has no parameter for it.
+        args: Its other arguments. They, the function and its result must be picklable.
+        nprocs: The number of processes on each host. The default is one per chip.
+        plugin: The plugin that configures the ranks, as for `create_client`.
+        nnodes, node_rank: The number of hosts, and this host's index among them.
+        address, port: Where host 0 runs the coordinator. The default address is MASTER_ADDR.
+        job_id: A text that keeps the ranks of other jobs out of this one.
+        grace: The seconds between SIGTERM and SIGKILL when ranks are stopped.
+
+    Raises:
+        InvalidArgumentError: An argument is wrong, or cannot be pickled.
+        RankFailedError: A rank failed, and the others were stopped. Its exception is the cause.
     """
     if _is_unpickling:
         raise errors.FailedPreconditionError(
@@ -62,10 +72,12 @@ def spawn(
         request = {"argv": sys.argv, "task": str(task), "answers": list(map(str, answers))}
         flags = [*["-O"] * sys.flags.optimize, *(f"-W{x}" for x in sys.warnoptions)]
         command = python_command(f"{__name__}:_run_rank", request, *flags)
-        outcome, error = run_ranks(plan, command, grace)
+        outcome, error = run_job(plan, command, grace)
         by_rank = {rank.rank: answer for rank, answer in zip(plan.ranks, answers, strict=True)}
+        if outcome.stopped_by:
+            signal.raise_signal(outcome.stopped_by)
         if error:
-            _raise_for(outcome, error, by_rank)
+            _raise_with_cause(error, outcome.failed_rank, by_rank)
         return [_result_in(answer, rank) for rank, answer in by_rank.items()]
 
 
@@ -85,19 +97,16 @@ def _takes_rank(fn: object, args: object) -> bool:
             return bool(leading)
     raise errors.InvalidArgumentError(
         f"A function of {signature} cannot take the rank and {len(args)} argument(s).",
-        hint="Correct args.",
+        hint="Make args match the function's parameters.",
     )
 
 
 def _plugins_to_send(choice: Choice) -> dict[str, object]:
-    """Those that a new process would not find."""
+    """Return the plugins that a new process would not find by itself."""
     firsts = (group[0] for group in choice.catalog.values())
-    plugins: dict[str, object] = {
-        c.name: c.outcome for c in firsts if c.origin.kind is OriginKind.REGISTERED
-    }
-    return plugins | (
-        {choice.name: choice.plugin} if choice.origin.kind is OriginKind.INSTANCE else {}
-    )
+    registered = {x.name: x.outcome for x in firsts if x.origin.kind is OriginKind.REGISTERED}
+    is_instance = choice.origin.kind is OriginKind.INSTANCE
+    return {**registered, **({choice.name: choice.plugin} if is_instance else {})}
 
 
 def _pickled(value: object, what: str = "the function and its arguments to the ranks") -> bytes:
@@ -106,41 +115,38 @@ def _pickled(value: object, what: str = "the function and its arguments to the r
     except Exception as failure:
         raise errors.InvalidArgumentError(
             f"Cannot send {what}: {failure}",
-            hint="Use only values that can be pickled, and make the others inside the function.",
+            hint="Use only values that can be pickled, and create the others inside the function.",
         ) from failure
 
 
 def _shared_file(stack: ExitStack) -> Path:
-    """In memory, so that nothing is left behind however this process ends."""
+    """Return the path of a file in memory, which leaves nothing behind if this process dies."""
     descriptor = memory_file("spawn")
     stack.callback(os.close, descriptor)
     return Path(f"/proc/{os.getpid()}/fd/{descriptor}")
 
 
-def _raise_for(outcome: Outcome, error: errors.Error, answers: dict[int, Path]) -> None:
-    if outcome.stopped_by:
-        signal.raise_signal(outcome.stopped_by)
+def _raise_with_cause(error: errors.Error, rank: int | None, answers: dict[int, Path]) -> None:
     cause = None
     # The rank may be on another host, or may have died before it wrote anything.
     with suppress(Exception):
-        if (rank := outcome.failed_rank) is not None:
+        if rank is not None:
             succeeded, answer = pickle.loads(answers[rank].read_bytes())
             if not succeeded:
                 name, data, pickled = answer
-                error = as_rank_failure(rank, errors.Error._from_data(data))._with_context(
-                    f"{error.summary}\nIt raised {name}: "
-                )
+                own_error = as_rank_failure(rank, errors.Error._from_data(data))
+                error = own_error._with_context(f"{error.summary}\nIt raised {name}: ")
                 cause = pickle.loads(pickled)
     raise error from cause
 
 
 def _result_in(answer: Path, rank: int) -> Any:
     try:
-        # It is empty after sys.exit(0).
+        # The file is empty if the rank called sys.exit(0).
         return pickle.loads(data)[1] if (data := answer.read_bytes()) else None
     except Exception as failure:
         raise errors.DataLossError(
-            f"Cannot read what rank {rank} returned: {failure!r}.", hint="Return plainer values."
+            f"Cannot read what rank {rank} returned: {failure!r}.", hint="Return simpler values."
         ) from failure
 
 

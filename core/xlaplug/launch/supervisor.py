@@ -1,4 +1,4 @@
-"""The ranks' parent. It is a process of its own, so that it can clean up if the launcher is killed.
+"""The ranks' parent. It is a separate process, so that it can clean up if the launcher is killed.
 
 Its request arrives on a socket, followed by a byte for each signal that the launcher gets.
 """
@@ -13,25 +13,17 @@ import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from xlaplug import errors
 from xlaplug.distributed import first_failure
 from xlaplug.isolation.memory_file import memory_file
-from xlaplug.isolation.parent import describe_status, signal_name
-from xlaplug.launch.outcome import Outcome, as_exit_status
+from xlaplug.isolation.parent import cannot_start, describe_status, signal_name
 from xlaplug.launch.output import Output
 from xlaplug.launch.processes import Processes
 
-# Time for the survivors to report a failure in their own words.
-_SETTLING = 1
-
-
-class _Failure(NamedTuple):
-    rank: int
-    exit_status: int
-    error: errors.Error
+# After a failure, the other ranks get this many seconds to report it themselves.
+_REPORT_TIME = 1
 
 
 def main(descriptor: int, request_size: int) -> None:
@@ -43,10 +35,10 @@ def main(descriptor: int, request_size: int) -> None:
         supervisor.start(request["command"], request["variables"], request["stdout"])
     except OSError as failure:
         supervisor.processes.end_all()
-        supervisor.tell(cannot_start=failure.strerror, errno=failure.errno)
+        error = cannot_start(request["command"][0], failure.errno or 0, str(failure.strerror))
+        supervisor.send(error=error)
     else:
-        outcome, error = supervisor.see_through()
-        supervisor.tell(outcome=asdict(outcome), error=error and error._to_data())
+        supervisor.run()
     os._exit(0)
 
 
@@ -62,9 +54,9 @@ class _Supervisor:
         self._signals: list[int] = []
         self._is_orphaned = False
 
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        signal.set_wakeup_fd(self._bell.fileno(), warn_on_full_buffer=False)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda received, _: self._signals.append(received))
@@ -82,114 +74,99 @@ class _Supervisor:
             assert process.stdout and process.stderr
             self._output.add(process.stdout, rank, stdout)
             self._output.add(process.stderr, rank, 2)
-        self.tell(pids=[process.pid for process in self.processes.ranks])
+        self.send(pids=[process.pid for process in self.processes.ranks])
         self._output.thread.start()
 
-    def see_through(self) -> tuple[Outcome, errors.Error | None]:
-        processes = self.processes
-        failure = self._await_failure()
-
+    def run(self) -> None:
+        """Wait for the job to end or fail, stop every process, and send the outcome."""
+        error, status = self._wait_for_failure()
         interrupted = self._signals[:1] == [signal.SIGINT]
-        processes.signal_ranks(signal.SIGINT if interrupted else signal.SIGTERM)
+        self.processes.signal_ranks(signal.SIGINT if interrupted else signal.SIGTERM)
         self._wait(lambda: self._signals.count(signal.SIGINT) > 1 or self._is_orphaned, self._grace)
         if self._is_orphaned:
-            self._wait(bool, min(self._grace, 1))
-        processes.signal_ranks(signal.SIGKILL)
-        processes.end_all()
+            self._wait(lambda: False, min(self._grace, 1))
+        self.processes.signal_ranks(signal.SIGKILL)
+        self.processes.end_all()
         self._drain_output()
-        return self._outcome(failure)
 
-    def _await_failure(self) -> _Failure | None:
-        processes = self.processes
-        while True:
-            self._wait(
-                lambda: self._signals or processes.first_failed is not None or self._remote()
-            )
-            if self._signals:
-                return None
-            self._wait(lambda: self._signals, self._grace if self._remote() else _SETTLING)
-            self._wait(lambda: self._signals or self._blamed_has_ended(), self._grace)
-            # The ranks may have recovered from another host's fault meanwhile.
-            if (failure := self._failure()) or not processes.any_rank_runs:
-                return failure
-
-    def tell(self, **answers: Any) -> None:
-        with suppress(OSError):
-            self._launcher.sendall(json.dumps(answers).encode() + b"\n")
-
-    def _outcome(self, failure: _Failure | None) -> tuple[Outcome, errors.Error | None]:
-        statuses = [
-            -signal.SIGKILL if process.returncode is None else process.returncode
-            for process in self.processes.ranks
-        ]
-        rank = stopped_by = None
-        if failure:
-            rank, exit_status, error = failure
+        codes = (process.returncode for process in self.processes.ranks)
+        outcome: dict[str, Any] = {"statuses": [-signal.SIGKILL if x is None else x for x in codes]}
+        if error:
+            exit_status = 128 - status if status < 0 else status
+            outcome.update(failed_rank=getattr(error, "rank", None), exit_status=exit_status)
         elif self._output_failure and not isinstance(self._output_failure, BrokenPipeError):
-            exit_status = 1
+            outcome.update(exit_status=1)
             error = errors.CancelledError(
                 f"Cannot forward the ranks' output: {self._output_failure}.",
-                hint="Check where it goes.",
+                hint="Check the file or device that it is redirected to.",
             )
         elif self._signals:
-            stopped_by = int(self._signals[0])
-            exit_status = 128 + stopped_by
-            error = errors.CancelledError(f"Stopped by {signal_name(stopped_by)}.")
-        else:
-            return Outcome(statuses), None
-        return Outcome(statuses, rank, stopped_by, str(error), exit_status), error
+            outcome.update(stopped_by=self._signals[0], exit_status=128 + self._signals[0])
+            error = errors.CancelledError(f"Stopped by {signal_name(self._signals[0])}.")
+        self.send(outcome=outcome, error=error)
 
-    def _failure(self) -> _Failure | None:
-        ranks, index, remote = self.processes.ranks, self.processes.first_failed, self._remote()
-        if remote and (index is not None or self.processes.any_rank_runs):
-            status = 1 if index is None else as_exit_status(ranks[index].returncode)
-            return _Failure(
-                remote.rank, status, remote.error._with_context("The job failed on another host. ")
-            )
-        if index is None:
+    def send(self, **answers: Any) -> None:
+        line = json.dumps(answers, default=errors.Error._to_data)
+        with suppress(OSError):
+            self._launcher.sendall(line.encode() + b"\n")
+
+    def _wait_for_failure(self) -> tuple[errors.Error | None, int]:
+        """Return the job's error and status, or no error after a signal or if all ranks succeed."""
+        while True:
+            self._wait(lambda: self._signals or self.processes.failed or self._remote_error())
+            if self._signals:
+                return None, 0
+            self._wait(lambda: self._signals, self._grace if self._remote_error() else _REPORT_TIME)
+            self._wait(lambda: self._signals or not self._reported_rank_runs(), self._grace)
+            # The ranks may have recovered from another host's fault in the meantime.
+            if (failure := self._failure()) or not self.processes.running:
+                return failure or (None, 0)
+
+    def _failure(self) -> tuple[errors.Error, int] | None:
+        ranks, failed = self.processes.ranks, self.processes.failed
+        if (remote := self._remote_error()) and (failed or self.processes.running):
+            status = ranks[failed[0]].returncode if failed else 1
+            return remote._with_context("The job failed on another host. "), status
+        if not failed:
             return None
-        first, blamed = first_failure.read(self._failure_file), self._blamed_index()
-        if blamed is not None and ranks[blamed].returncode:
-            index = blamed
-        elif first and first.is_certain and blamed is not None and ranks[blamed].returncode is None:
-            return _Failure(
-                first.rank,
-                1,
-                first.error._with_context(detail="It did not exit by itself, and was stopped."),
-            )
+        report, reported = self._report()
+        if report and report.is_certain and reported in self.processes.running.values():
+            detail = "It did not exit by itself, and was stopped."
+            return report.error._with_context(detail=detail), 1
+        index = reported if reported in failed else failed[0]
         rank, status = self._first_rank + index, ranks[index].returncode
-        others = " The other ranks were stopped." if self.processes.any_rank_runs else ""
-        error = errors.RankFailedError(f"Rank {rank} {describe_status(status)}.{others}", rank)
-        return _Failure(rank, as_exit_status(status), error)
+        others = " The other ranks were stopped." if self.processes.running else ""
+        summary = f"Rank {rank} {describe_status(status)}.{others}"
+        return errors.RankFailedError(summary, rank), status
 
-    def _blamed_index(self) -> int | None:
-        first = first_failure.read(self._failure_file)
-        is_here = first and 0 <= first.rank - self._first_rank < len(self.processes.ranks)
-        return first.rank - self._first_rank if first and is_here else None
+    def _report(self) -> tuple[first_failure.Failure | None, int]:
+        """Return the first failure that a rank reported, and the failed rank's local index."""
+        report = first_failure.read(self._failure_file)
+        return report, report.rank - self._first_rank if report else -1
 
-    def _blamed_has_ended(self) -> bool:
-        index = self._blamed_index()
-        return index is None or self.processes.ranks[index].returncode is not None
+    def _reported_rank_runs(self) -> bool:
+        return self._report()[1] in self.processes.running.values()
 
-    def _remote(self) -> first_failure.Failure | None:
-        first = first_failure.read(self._failure_file)
-        return first if first and first.is_certain and self._blamed_index() is None else None
+    def _remote_error(self) -> errors.Error | None:
+        report, index = self._report()
+        is_local = 0 <= index < len(self.processes.ranks)
+        return report.error if report and report.is_certain and not is_local else None
 
-    def _wait(self, holds: Callable[[], object], seconds: float = math.inf) -> None:
-        """Also ends when the last rank has."""
+    def _wait(self, condition: Callable[[], object], seconds: float = math.inf) -> None:
+        """Wait until the condition holds, the time is over, or the last rank has ended."""
         end = time.monotonic() + seconds
         while True:
             self.processes.reap()
             left = end - time.monotonic()
-            if not self.processes.any_rank_runs or holds() or left <= 0:
+            if not self.processes.running or condition() or left <= 0:
                 return
             self._listen(min(left, 0.5))
 
     def _listen(self, seconds: float) -> None:
-        sources = [self._alarm] if self._is_orphaned else [self._alarm, self._launcher]
+        sources = [self._wakeup_reader, *([] if self._is_orphaned else [self._launcher])]
         ready = select.select(sources, [], [], seconds)[0]
-        if self._alarm in ready:
-            self._alarm.recv(4096)
+        if self._wakeup_reader in ready:
+            self._wakeup_reader.recv(4096)
         if self._launcher in ready:
             forwarded = b""
             with suppress(OSError):
@@ -198,8 +175,8 @@ class _Supervisor:
             self._is_orphaned = not forwarded
 
     def _drain_output(self) -> None:
-        """A slow reader gets everything, unless the user has asked for an end."""
-        self._output.finish()
+        """Wait until a slow reader has all the output, unless a signal says to stop."""
+        self._output.ranks_have_ended = True
         while self._output.thread.is_alive() and not self._signals:
             self._output.thread.join(0.05)
             self._listen(0)
