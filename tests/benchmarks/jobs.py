@@ -1,4 +1,4 @@
-"""Joining a job against bare JAX, and how soon faults are told: python tests/benchmarks/jobs.py"""
+"""Times joining a job against plain JAX, and fault notices: python tests/benchmarks/jobs.py"""
 
 import argparse
 import os
@@ -35,9 +35,9 @@ jax.distributed.initialize(
 jax.distributed.shutdown()
 """,
 )
-# jax.distributed.initialize works once in a process, so its side makes the calls that it makes.
+# jax.distributed.initialize works once in a process, so this makes the same calls directly.
 THREADS = """
-sys.setswitchinterval(1)  # Or each thread that waits for the GIL wakes 200 times a second.
+sys.setswitchinterval(1)  # Otherwise a thread waiting for the GIL wakes 200 times a second.
 start = time.perf_counter()
 with ThreadPoolExecutor(size) as pool:
     members = list(pool.map(join, range(size)))
@@ -87,7 +87,7 @@ def start(code, ranks, size):
 
 
 def timed(code, ranks, size):
-    """The seconds until all have exited, and those that the first printed."""
+    """Return the seconds until all ranks have exited, and the seconds that the first printed."""
     begin = time.perf_counter()
     processes = start(code, ranks, size)
     printed = [process.communicate()[0] for process in processes]
@@ -109,7 +109,7 @@ def show(name, ours, theirs):
 
 
 def delay_after(number):
-    """From a signal to the last of 8 ranks, to the last exception that it should cause."""
+    """Signal the last of 8 ranks, and return the seconds until the last exception it causes."""
     processes = start(WAITING, range(8), 8)
     for process in processes:
         process.stdout.readline()

@@ -14,7 +14,7 @@ from xlaplug import errors
 
 @pytest.fixture
 def cuda(site, fake):
-    """The start of a script in which `exchanged()` is what the plugin got from each rank."""
+    """Return the start of a script in which `exchanged()` is what the plugin got from each rank."""
     library = site.library("jax_plugins/xla_cuda13/xla_cuda_plugin.so", fake)
     return f"""
         import ctypes

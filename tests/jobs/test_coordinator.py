@@ -3,8 +3,10 @@
 import os
 import pickle
 import signal
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -45,7 +47,7 @@ def test_a_large_value_and_text(trio):
     assert trio[2].get("größe".encode(), timedelta(minutes=1)) == value
 
 
-def test_absent_taken_and_wrong(trio):
+def test_absent_keys_duplicate_keys_and_wrong_types(trio):
     assert trio[0].try_get("absent") is None
     with pytest.raises(errors.DeadlineExceededError, match=r"'absent' within 0\.05 s"):
         trio[0].get("absent", timeout=0.05)
@@ -87,7 +89,7 @@ def test_threads_share_a_barriers_name(trio):
     assert trio[0]._barriers._uses[b""] == 120
 
 
-def test_a_second_start(trio):
+def test_joining_twice_is_an_error(trio):
     with pytest.raises(errors.AlreadyExistsError, match=r"Coordinator\.current"):
         Coordinator.start(trio[1].world)
 
@@ -129,7 +131,7 @@ def test_one_job_after_another_on_one_port(job):
         assert "is closed" in process.raises("FailedPreconditionError")
 
 
-def test_the_job_outlasts_rank_0_and_the_server_ends_with_it(job):
+def test_the_job_outlives_rank_0_and_the_server_ends_with_it(job):
     zero, one = job.ranks(
         2,
         """
@@ -148,6 +150,7 @@ def test_the_job_outlasts_rank_0_and_the_server_ends_with_it(job):
     eventually(lambda: is_gone(server))
 
 
+@pytest.mark.slow
 def test_a_rank_that_is_slow_to_read_its_welcome(job):
     slow = """
         from xlaplug.coordinator.joining import Connection
@@ -161,13 +164,19 @@ def test_a_rank_that_is_slow_to_read_its_welcome(job):
     alone.succeeds()
 
 
-def test_ipv6_loopback_and_a_long_tmpdir(job, tmp_path):
+def test_ipv6_loopback_and_a_long_tmpdir(job, tmp_path, monkeypatch):
     folder = tmp_path / ("é " * 60 + "x")
     folder.mkdir()
-    code = "c = Coordinator.start(); c.barrier(); say(c)"
-    for process in job.ranks(2, code, MASTER_ADDR="[::1]", TMPDIR=folder):
-        assert f"at [::1]:{job.port}" in process.succeeds()
-    assert not list(folder.iterdir())
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+
+    def meet(rank):
+        with Coordinator.start(World(rank=rank, size=2, address="[::1]", port=job.port)) as c:
+            c.barrier()
+            assert f"at [::1]:{job.port}" in repr(c)
+
+    on_each(range(2), meet)
+    eventually(lambda: not list(folder.iterdir()))
 
 
 TRAINING = """
@@ -193,7 +202,7 @@ def test_after_a_sigterm_all_ranks_stop_at_one_step(job):
     assert output.split()[1].isdigit()
 
 
-def test_preemption_sync_does_not_outwait_a_dead_rank(job):
+def test_preemption_sync_does_not_wait_for_a_dead_rank(job):
     zero, one = job.ranks(2, TRAINING)
     zero.hear("training")
     one.handle.suspend()
@@ -202,7 +211,7 @@ def test_preemption_sync_does_not_outwait_a_dead_rank(job):
     zero.raises("RankFailedError", 1)
 
 
-def test_a_sigterm_after_a_rank_has_finished_is_not_swallowed(job):
+def test_a_sigterm_after_a_rank_has_finished_raises_an_error(job):
     zero = job.rank(0, 2, TRAINING)
     job.rank(1, 2, "Coordinator.start(preemption_sync=True)").succeeds()
     zero.hear("training")
@@ -210,7 +219,7 @@ def test_a_sigterm_after_a_rank_has_finished_is_not_swallowed(job):
     assert "no step can be agreed" in zero.raises("RankFailedError", 1)
 
 
-def test_sigterm_is_taken_only_on_request(job):
+def test_sigterm_is_handled_only_on_request(job):
     code = "c = Coordinator.start(); say('joined'); input()"
     (alone,) = job.ranks(1, code)
     alone.hear("joined")
@@ -218,13 +227,9 @@ def test_sigterm_is_taken_only_on_request(job):
     assert alone.end() == -signal.SIGTERM
 
 
-def test_a_replaced_handler_is_an_error(job):
-    (alone,) = job.ranks(
-        1,
-        """
-        c = Coordinator.start(preemption_sync=True)
-        signal.signal(signal.SIGTERM, print)
-        c.reached_sync_point(0)
-        """,
-    )
-    assert "signal.signal" in alone.raises("FailedPreconditionError")
+def test_a_replaced_handler_is_an_error(job, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM)))
+    coordinator = job.join(0, 1, preemption_sync=True)
+    signal.signal(signal.SIGTERM, print)
+    with pytest.raises(errors.FailedPreconditionError, match=r"signal\.signal"):
+        coordinator.reached_sync_point(0)

@@ -41,17 +41,12 @@ def test_a_barriers_time_out_and_a_ranks_failure(job, tmp_path, monkeypatch):
 
 
 def test_a_refusal_and_a_time_out_while_joining(job):
-    def join(world):
-        with pytest.raises(xlaplug.Error) as caught:
-            Coordinator.start(world, 1 if world.rank == 1 and world.size == 3 else 60)
-        return caught.value
-
-    zero = job.rank(0, 3, "Coordinator.start()")
-    refusal = join(World(rank=1, size=2, port=job.port))
+    job.join_on_thread(0, 3)
+    refusal = job.join_on_thread(1, 2).exception()
     assert refusal.summary.endswith("has a world size of 2, but rank 0 has 3.")
     assert (refusal.variable, refusal.hint[:15]) == ("WORLD_SIZE", "Give every rank")
-    job.wait_for_ranks(zero.server(), 1)
-    time_out = join(World(rank=1, size=3, port=job.port))
+    job.wait_for_ranks(job.server(), 1)
+    time_out = job.join_on_thread(1, 3, timeout=0.2).exception()
     assert time_out.summary.endswith(refusal.summary)
     assert time_out.hint.startswith("Check that they started")
 

@@ -1,12 +1,14 @@
-"""Each way in which jaxlib's service, used bare, aborts or hangs."""
+"""The faults on which jaxlib's service would abort or hang if it were used directly."""
 
 import os
 import signal
 import socket
+from contextlib import ExitStack
 
 import pytest
 
-from support.jobs import eventually, is_gone
+from support.jobs import eventually, is_gone, on_each
+from xlaplug import Coordinator, errors
 
 JOIN = "c = Coordinator.start()"
 MEET = "c = Coordinator.start(); c.barrier(); say('met')"
@@ -27,24 +29,27 @@ def stuck_ranks(job):
     return ranks
 
 
-def test_all_absent_ranks_are_named_to_all(job):
-    patient = job.rank(0, 12, JOIN)
-    job.wait_for_ranks(patient.server(), 1)
-    hasty = job.rank(2, 12, "Coordinator.start(timeout=1)")
-    for process in (patient, hasty):
-        assert "ranks 1, 3-11 of 12 had not joined" in process.raises("DeadlineExceededError")
+def test_every_rank_is_told_all_absent_ranks(job):
+    patient = job.join_on_thread(0, 12)
+    job.wait_for_ranks(job.server(), 1)
+    for joining in (patient, job.join_on_thread(2, 12, timeout=0.2)):
+        with pytest.raises(
+            errors.DeadlineExceededError, match="ranks 1, 3-11 of 12 had not joined"
+        ):
+            joining.result()
 
 
 def test_rank_0_never_starts(job):
-    text = job.rank(1, 2, "Coordinator.start(timeout=0.2)").raises("DeadlineExceededError")
-    assert f"rank 0 at 127.0.0.1:{job.port}, but nothing answers" in text
+    message = f"rank 0 at 127.0.0.1:{job.port}, but nothing answers"
+    with pytest.raises(errors.DeadlineExceededError, match=message):
+        job.join(1, 2, timeout=0.2)
 
 
 def test_rank_0_starts_late(job):
-    early = job.rank(1, 2, "say('waiting')", MEET)
-    early.hear("waiting")
-    assert job.rank(0, 2, "time.sleep(0.5)", MEET).succeeds() == "met\n"
-    early.succeeds()
+    early = job.join_on_thread(1, 2)
+    with pytest.raises(TimeoutError):
+        early.result(0.2)
+    on_each([job.join(0, 2), early.result()], Coordinator.barrier)
 
 
 def test_a_rank_is_killed(job):
@@ -54,7 +59,9 @@ def test_a_rank_is_killed(job):
         assert f"Rank 2 (process {victim.popen.pid} on" in process.raises("RankFailedError", 2)
 
 
-@pytest.mark.parametrize("victims", ["rank 0", "server", "rank 0 and server"])
+@pytest.mark.parametrize(
+    "victims", ["rank 0", "server", pytest.param("rank 0 and server", marks=pytest.mark.slow)]
+)
 def test_rank_0_or_its_server_is_killed(job, victims):
     zero, one, two = stuck_ranks(job)
     server = zero.server()
@@ -65,26 +72,27 @@ def test_rank_0_or_its_server_is_killed(job, victims):
     else:
         zero.raises("RankFailedError", 0)
     one.raises("RankFailedError", 0)
-    # One that is not waiting is left to finish.
+    # A rank that is not waiting can finish normally.
     two.go_on()
     two.succeeds()
     eventually(lambda: is_gone(server))
 
 
-def test_a_rank_dies_during_the_roll_call(job):
-    zero, one = job.rank(0, 3, JOIN), job.rank(1, 3, JOIN)
-    job.wait_for_ranks(zero.server(), 2)
+def test_a_rank_dies_while_others_are_still_joining(job):
+    zero, one = job.join_on_thread(0, 3), job.rank(1, 3, JOIN)
+    job.wait_for_ranks(job.server(), 2)
     one.handle.kill()
-    zero.raises("RankFailedError", 1)
+    assert (type(zero.exception()), zero.exception().rank) == (errors.RankFailedError, 1)
 
 
-def test_a_rank_dies_between_the_roll_call_and_connecting(job):
-    doomed = """
+@pytest.mark.slow
+def test_a_rank_dies_after_it_is_admitted_but_before_it_connects(job):
+    die_at_connect = """
         from xlaplug.coordinator.jaxlib_client import JaxlibClient
         JaxlibClient.connect = lambda *_: (time.sleep(1), os._exit(9))
     """
     zero = job.rank(0, 2, JOIN)
-    job.rank(1, 2, doomed, JOIN)
+    job.rank(1, 2, die_at_connect, JOIN)
     zero.raises("RankFailedError", 1)
 
 
@@ -106,7 +114,7 @@ def test_what_a_rank_did_before_it_died_still_counts(job):
 
 
 @pytest.mark.parametrize(
-    ("ending", "told"),
+    ("ending", "message"),
     [
         ("c = Coordinator.start(); sys.exit(3)", "exited with status 3"),
         ("c = Coordinator.start(); raise SystemExit('no data')", "exited with status 1"),
@@ -117,54 +125,52 @@ def test_what_a_rank_did_before_it_died_still_counts(job):
         ("c = Coordinator.start()", "left the job without reaching the barrier"),
     ],
 )
-def test_how_a_rank_ended_is_told_to_the_rest(job, ending, told):
-    waiting, ended = job.rank(0, 2, MEET), job.rank(1, 2, ending)
-    assert told in waiting.raises("RankFailedError", 1)
+def test_the_other_ranks_learn_how_a_rank_ended(job, ending, message):
+    ended = job.rank(1, 2, ending)
+    with pytest.raises(errors.RankFailedError, match=message) as caught:
+        job.join(0, 2).barrier()
+    assert caught.value.rank == 1
     assert ended.end() >= 0
 
 
-@pytest.mark.parametrize(
-    ("rank", "size", "code", "kind", "told"),
-    [
-        (1, 3, JOIN, "AlreadyExistsError", "Two processes claim rank 1"),
-        (0, 3, JOIN, "UnavailableError", "(an xlaplug coordinator)"),
-        (2, 4, JOIN, "InvalidArgumentError", "world size of 4, but rank 0 has 3"),
-        (2, 3, "Coordinator.start(preemption_sync=True)", "InvalidArgumentError", "disagree"),
-        (
-            2,
-            3,
-            f"os.environ['XLAPLUG_JOB_ID'] = 'b'; {JOIN}",
-            "PermissionDeniedError",
-            "another job",
-        ),
-    ],
-    ids=["same rank", "second rank 0", "other size", "other terms", "other job"],
-)
-def test_an_intruder_is_turned_away_and_the_job_goes_on(job, rank, size, code, kind, told):
-    ranks = [job.rank(number, 3, MEET, XLAPLUG_JOB_ID="a") for number in range(2)]
-    job.wait_for_ranks(ranks[0].server(), 2)
-    assert told in job.rank(rank, size, code, XLAPLUG_JOB_ID="a").raises(kind)
-    ranks.append(job.rank(2, 3, MEET, XLAPLUG_JOB_ID="a"))
-    assert [process.succeeds() for process in ranks] == ["met\n"] * 3
+def test_wrong_processes_are_rejected_and_the_job_goes_on(job):
+    joining = [job.join_on_thread(rank, 3, job_id="a") for rank in range(2)]
+    job.wait_for_ranks(job.server(), 2)
+    for rank, size, options, kind, message in [
+        (1, 3, {}, errors.AlreadyExistsError, "Two processes claim rank 1"),
+        (0, 3, {}, errors.UnavailableError, r"\(an xlaplug coordinator\)"),
+        (2, 4, {}, errors.InvalidArgumentError, "world size of 4, but rank 0 has 3"),
+        (2, 3, {"preemption_sync": True}, errors.InvalidArgumentError, "disagree"),
+        (2, 3, {"job_id": "b"}, errors.PermissionDeniedError, "another job"),
+    ]:
+        with pytest.raises(kind, match=message):
+            job.join(rank, size, **{"job_id": "a", **options})
+    ranks = [job.join(2, 3, job_id="a"), *(future.result() for future in joining)]
+    on_each(ranks, Coordinator.barrier)
 
 
-def test_the_time_out_tells_who_was_turned_away(job):
-    zero = job.rank(0, 3, JOIN)
-    job.rank(1, 2, JOIN).raises("InvalidArgumentError")
-    job.rank(2, 3, "Coordinator.start(timeout=1)")
-    assert "Rejected: Rank 1" in zero.raises("DeadlineExceededError")
+def test_a_time_out_lists_the_rejected_processes(job):
+    zero = job.join_on_thread(0, 3)
+    with pytest.raises(errors.InvalidArgumentError):
+        job.join(1, 2)
+    job.wait_for_ranks(job.server(), 1)
+    job.join_on_thread(2, 3, timeout=0.2)
+    with pytest.raises(errors.DeadlineExceededError, match="Rejected: Rank 1"):
+        zero.result()
 
 
 def test_another_listener_holds_the_port(job):
     with socket.create_server(("127.0.0.1", job.port)) as listener:
-        assert f"in use by process {os.getpid()}" in job.rank(0, 2, JOIN).raises("UnavailableError")
-        waiting = job.rank(1, 2, JOIN)
+        with pytest.raises(errors.UnavailableError, match=f"in use by process {os.getpid()}"):
+            job.join(0, 2)
+        waiting = job.join_on_thread(1, 2)
         listener.settimeout(60)
         with listener.accept()[0] as connection:
             connection.sendall(b"SSH-2.0-OpenSSH\r\n")
-            assert "not an xlaplug coordinator" in waiting.raises("UnavailableError")
-        silent = job.rank(1, 2, "Coordinator.start(timeout=0.3)")
-        assert "does not answer as a coordinator" in silent.raises("DeadlineExceededError")
+            with pytest.raises(errors.UnavailableError, match="not an xlaplug coordinator"):
+                waiting.result()
+        with pytest.raises(errors.DeadlineExceededError, match="does not answer as a coordinator"):
+            job.join(1, 2, timeout=0.3)
 
 
 def test_proxy_variables_change_nothing(job):
@@ -217,15 +223,17 @@ def test_a_forked_child_neither_ends_the_job_nor_hides_a_death(job):
 
 @pytest.mark.parametrize("call", ["c.barrier()", "c.get('never')", "input(); c.put('k', 'v')"])
 def test_ctrl_c(job, call):
-    zero = job.rank(0, 2, JOIN, "input()")
     one = job.rank(1, 2, JOIN, f"say('joined'); {call}")
+    job.join(0, 2)
     one.hear("joined")
-    if "put" in call:
-        zero.server().suspend()
-        one.go_on()
-    eventually(lambda: one.handle.status() == "sleeping")
-    one.handle.send_signal(signal.SIGINT)
-    assert one.end() == -signal.SIGINT
+    with ExitStack() as stack:
+        if "put" in call:
+            stack.callback((server := job.server()).resume)
+            server.suspend()
+            one.go_on()
+        eventually(lambda: one.handle.status() == "sleeping")
+        one.handle.send_signal(signal.SIGINT)
+        assert one.end() == -signal.SIGINT
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -238,7 +246,8 @@ def test_ctrl_c_while_joining(job, rank):
     eventually(lambda: not server or is_gone(server))
 
 
-def test_a_paused_rank_is_not_taken_for_dead(job):
+@pytest.mark.slow
+def test_a_paused_rank_does_not_count_as_dead(job):
     zero, one = job.ranks(
         2,
         JOIN,

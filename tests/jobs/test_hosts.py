@@ -17,6 +17,7 @@ def node(job, network):
 
 
 @pytest.mark.parametrize("family", ["ipv4", "ipv6"])
+@pytest.mark.slow
 def test_the_second_host_can_finish_last(node, network, family):
     code = f"""
         {MEET}
@@ -27,6 +28,7 @@ def test_the_second_host_can_finish_last(node, network, family):
     assert lines == [f"[rank {rank}] met" for rank in range(4)]
 
 
+@pytest.mark.slow
 def test_a_failure_stops_the_other_host_too(node):
     first, second = (
         node(i, f"{MEET}; sys.exit(5) if rank == 3 else time.sleep(300)") for i in (0, 1)
@@ -44,6 +46,7 @@ def pair(job, network, code, link_timeout):
 
 
 @pytest.mark.parametrize("call", ["c.get('never')", "c.put('big', bytes(1 << 24))"])
+@pytest.mark.slow
 def test_a_cut_link_is_an_error_on_both_sides(job, network, call):
     near, far = pair(job, network, f"(input(), {call}) if rank else c.barrier()", link_timeout=2)
     network.set_link("down")
@@ -52,6 +55,7 @@ def test_a_cut_link_is_an_error_on_both_sides(job, network, call):
     assert "unreachable for 2 s" in far.raises("RankFailedError", 0)
 
 
+@pytest.mark.slow
 def test_a_link_that_comes_back_in_time(job, network):
     near, far = pair(job, network, "input(); say('asking'); c.barrier()", link_timeout=30)
     network.set_link("down")
@@ -63,13 +67,13 @@ def test_a_link_that_comes_back_in_time(job, network):
 
 
 def test_an_address_that_is_not_rank_0s_own(job, network):
-    """As behind NAT: rank 0 then listens on every interface."""
+    """This happens behind NAT. Rank 0 then listens on every interface."""
     zero = job.rank(0, 2, MEET, on=network.host(0), MASTER_ADDR="10.77.0.99")
     job.rank(1, 2, MEET, on=network.host(1), MASTER_ADDR=network.ipv6[0]).succeeds()
     zero.succeeds()
 
 
-def test_open_mpi_4_lists_an_address_that_leads_nowhere_first(job, network):
+def test_open_mpi_4_lists_an_unreachable_address_first(job, network):
     def start(rank):
         own = {"RANK": rank, "SIZE": 2, "LOCAL_RANK": 0, "LOCAL_SIZE": 1}
         variables = {f"OMPI_COMM_WORLD_{name}": value for name, value in own.items()}

@@ -5,20 +5,28 @@ import sys
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from support.jobs import eventually, is_gone
-from support.processes import document_of, run_cli
+from support.processes import document_of
+from xlaplug_cli.app import app
 
-WITH_OFFSPRING = """
+WITH_CHILDREN = """
     import subprocess
     c = Coordinator.start()
-    sleep = [sys.executable, "-c", "import time; time.sleep(300)"]
+    sleep = ["sleep", "300"]
     subprocess.Popen(sleep), subprocess.Popen(sleep, start_new_session=True)
     if rank == 1:
         for number in (signal.SIGINT, signal.SIGTERM): signal.signal(number, signal.SIG_IGN)
     say("running")
     time.sleep(300)
 """
+
+
+def run_cli(*arguments, **variables):
+    """Run the command in this process. It must start no ranks."""
+    env = {name: str(value) for name, value in variables.items()}
+    return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
 
 
 def test_one_configured_process_per_chip(job, site, cpu_library):
@@ -68,20 +76,21 @@ def test_only_rank_0_reads_the_input_and_the_commands_flags_are_its_own(job):
 
 
 @pytest.mark.parametrize(
-    ("failure", "status", "told"),
+    ("failure", "status", "message"),
     [
-        ("sys.exit(7)", 7, "exited with status 7"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", 137, "was killed by SIGKILL"),
+        ("exit 7", 7, "exited with status 7"),
+        ("kill -KILL $$", 137, "was killed by SIGKILL"),
     ],
 )
-def test_a_failure_stops_the_rest(job, failure, status, told):
-    launcher = job.launch("-n", 3, code=f"{failure} if rank == 2 else time.sleep(300)")
+def test_a_failure_stops_the_rest(job, failure, status, message):
+    launcher = job.launch("-n", 3, "sh", "-c", f"[ $RANK = 2 ] && {failure}; exec sleep 300")
     assert launcher.end() == status
-    assert launcher.err == f"error: Rank 2 {told}. The other ranks were stopped.\n"
+    assert launcher.err == f"error: Rank 2 {message}. The other ranks were stopped.\n"
 
 
 @pytest.mark.parametrize("manager", ["", "closing"])
-def test_the_rank_that_failed_first_is_blamed_though_it_exits_last(job, manager):
+@pytest.mark.slow
+def test_the_rank_that_failed_first_is_named_though_it_exits_last(job, manager):
     code = f"""
         import atexit
         from contextlib import closing
@@ -96,7 +105,7 @@ def test_the_rank_that_failed_first_is_blamed_though_it_exits_last(job, manager)
     assert "[rank 0] raised RankFailedError 1" in launcher.err
 
 
-def test_a_failed_rank_that_cannot_exit_is_blamed(job):
+def test_a_failed_rank_that_cannot_exit_is_named(job):
     code = """
         import threading
         with Coordinator.start() as c:
@@ -108,7 +117,7 @@ def test_a_failed_rank_that_cannot_exit_is_blamed(job):
     assert "error: Rank 1 (process" in launcher.err
 
 
-def test_a_fault_that_the_job_recovered_from_is_not_blamed(job):
+def test_a_fault_that_the_job_recovered_from_is_not_reported(job):
     code = """
         try:
             with Coordinator.start() as c: 1 / 0 if rank else c.barrier()
@@ -119,6 +128,7 @@ def test_a_fault_that_the_job_recovered_from_is_not_blamed(job):
     assert job.launch("-n", 2, code=code).end() == 7
 
 
+@pytest.mark.slow
 def test_a_slow_reader_gets_whole_lines(job):
     writer = "print(('x' * 96 + 'END' + chr(10)) * 1500, end='')"
     pipeline = '"$0" -m xlaplug_cli launch -n 2 "$0" -c "$1" | (sleep 2; cat)'
@@ -134,26 +144,26 @@ def test_with_standard_output_closed(job):
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
 )
 def test_no_process_is_left_behind(job, number, status):
-    launcher = job.launch("-n", 2, "--grace", 0.3, code=WITH_OFFSPRING)
+    launcher = job.launch("-n", 2, "--grace", 0.3, code=WITH_CHILDREN)
     launcher.hear("running", times=2)
-    family = launcher.handle.children(recursive=True)
-    assert len(family) == 8
+    descendants = launcher.handle.children(recursive=True)
+    assert len(descendants) == 8
     os.killpg(launcher.popen.pid, number)
     assert launcher.end() == status
-    eventually(lambda: all(map(is_gone, family)))
+    eventually(lambda: all(map(is_gone, descendants)))
 
 
 def test_the_supervisors_death_ends_the_ranks(job):
     launcher = job.launch("-n", 2, "--", "sh", "-c", "sleep 300 & echo running; wait")
     launcher.hear("running", times=2)
-    family = launcher.handle.children(recursive=True)
+    descendants = launcher.handle.children(recursive=True)
     launcher.handle.children()[0].kill()
     assert launcher.end() == 1
     assert "supervises the ranks was killed by SIGKILL" in launcher.err
-    eventually(lambda: all(map(is_gone, family)))
+    eventually(lambda: all(map(is_gone, descendants)))
 
 
-def test_success_leaves_nothing_either(job):
+def test_a_successful_job_leaves_no_process_behind(job):
     output = job.launch("--", "sh", "-c", "setsid sleep 300 & echo $!").succeeds()
     assert not psutil.pid_exists(int(output.split()[-1]))
 
@@ -206,7 +216,7 @@ def test_dry_run_of_tpus(machine):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status", "told"),
+    ("arguments", "status", "message"),
     [
         ("", 2, "Give a command"),
         ("-n 0 true", 2, "number of processes is 0"),
@@ -219,7 +229,7 @@ def test_dry_run_of_tpus(machine):
         ("train.py", 1, "python train.py"),
     ],
 )
-def test_refusals(machine, arguments, status, told):
+def test_wrong_arguments(machine, arguments, status, message):
     machine.gpus(2)
     result = run_cli("launch", *arguments.split(), COLUMNS=200)
-    assert (result.returncode, told in result.stderr) == (status, True), result.stderr
+    assert (result.exit_code, message in result.stderr) == (status, True), result.stderr

@@ -1,4 +1,4 @@
-"""Real torchrun, mpirun and torch.distributed. They listen widely, so they get a namespace."""
+"""Real torchrun, mpirun and torch.distributed. A namespace keeps their open ports private."""
 
 import os
 import shutil
@@ -11,7 +11,8 @@ import pytest
 from support.jobs import require
 from support.manual import ROOT, blocks_of
 
-pytestmark = pytest.mark.cluster
+# Every case starts several processes that import torch or compile a program.
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 MORE_RANKS_THAN_CORES_AS_ROOT = {
     "OMPI_ALLOW_RUN_AS_ROOT": 1,

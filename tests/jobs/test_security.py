@@ -38,8 +38,8 @@ GARBAGE = [
 ]
 
 
-def test_strays_disturb_neither_the_roll_call_nor_the_job(job):
-    def pester(stack):
+def test_stray_connections_disturb_neither_joining_nor_the_running_job(job):
+    def open_stray_connections(stack):
         for garbage in [*GARBAGE, *[None] * 200]:
             stray = stack.enter_context(socket.create_connection(("127.0.0.1", job.port), 60))
             if garbage is not None:
@@ -51,10 +51,10 @@ def test_strays_disturb_neither_the_roll_call_nor_the_job(job):
     zero = job.rank(0, 2, few_files, MEET, "input(); c.barrier()")
     job.wait_for_ranks(zero.server(), 1)
     with ExitStack() as stack:
-        pester(stack)
+        open_stray_connections(stack)
         one = job.rank(1, 2, MEET, "c.barrier()")
         one.hear("met")
-        pester(stack)
+        open_stray_connections(stack)
         zero.go_on()
         assert zero.succeeds() == one.succeeds() == "met\n"
 
@@ -129,7 +129,7 @@ def test_tls_is_never_silently_dropped(certificates):
         Coordinator.start(tls=MutualTls(*certificates("good").values()))
 
 
-def test_files_that_do_not_fit(certificates):
+def test_mismatched_and_missing_tls_files(certificates):
     cert, _, authorities = certificates("good").values()
     other_key = certificates("forged")["JAX_MTLS_KEY_FILE"]
     with pytest.raises(errors.InvalidArgumentError, match=r"with the key .*forged\.key"):

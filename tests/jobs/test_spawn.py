@@ -41,7 +41,7 @@ def test_a_ranks_exception_is_the_cause():
     assert (caught.value.rank, type(caught.value.__cause__)) == (1, KeyError)
 
 
-def test_what_cannot_be_sent():
+def test_values_that_cannot_be_sent():
     lock = threading.Lock()
     with pytest.raises(errors.InvalidArgumentError, match="Cannot send the function"):
         xlaplug.spawn(lambda: lock)
@@ -71,7 +71,7 @@ def test_ctrl_c(job):
     code = script("xlaplug.spawn(lambda: (print('running'), time.sleep(300)), nprocs=2)")
     parent = job.run(sys.executable, "-c", code)
     parent.hear("running", times=2)
-    family = parent.handle.children(recursive=True)
+    descendants = parent.handle.children(recursive=True)
     parent.handle.send_signal(signal.SIGINT)
     assert parent.end() == -signal.SIGINT
-    eventually(lambda: all(map(is_gone, family)))
+    eventually(lambda: all(map(is_gone, descendants)))

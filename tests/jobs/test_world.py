@@ -200,6 +200,6 @@ def test_task_counts(runs):
     assert [tasks_on_node(text, node) for node in range(len(expanded))] == expanded
 
 
-def test_every_rank_is_named_however_many():
+def test_every_rank_is_named_even_in_a_long_list():
     assert name_ranks([3]) == "rank 3"
     assert name_ranks([*range(9, 4096), 2, 1, 5]) == "ranks 1, 2, 5, 9-4095"

@@ -1,4 +1,4 @@
-"""Real processes as the ranks of a job. Their time-outs are far longer than a test may take."""
+"""Runs the ranks of a job as processes or threads, with time-outs that a test never reaches."""
 
 import os
 import socket
@@ -12,6 +12,9 @@ from textwrap import dedent
 
 import psutil
 import pytest
+
+from xlaplug import Coordinator, World
+from xlaplug.coordinator.endpoint import SERVER_MAIN
 
 PATIENCE = 60
 
@@ -40,7 +43,7 @@ def script(*parts):
 def eventually(condition):
     end = time.monotonic() + PATIENCE
     while not (result := condition()):
-        assert time.monotonic() < end, "it never happened"
+        assert time.monotonic() < end, "The condition never became true."
         time.sleep(0.02)
     return result
 
@@ -57,7 +60,7 @@ def is_gone(process):
 
 
 def require(available, what):
-    """Something that CI has, and a developer may lack."""
+    """Skip the test if something is missing, but fail in CI, which must have it."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
@@ -105,13 +108,13 @@ class Process:
         return self.out
 
     def raises(self, kind, rank=None):
-        """The error's text. Anything on standard error, such as an abort, fails the test."""
+        """Return the error's text. Anything on standard error, such as an abort, fails the test."""
         assert (self.end(), self.err) == (1, ""), self.out + self.err
         assert f"raised {kind} {rank} " in self.out
         return self.out.partition(f"raised {kind} {rank} ")[2]
 
     def server(self):
-        """The coordinator's process, if this is rank 0."""
+        """Return the coordinator's process, if this is rank 0."""
         return eventually(self.handle.children)[0]
 
 
@@ -122,6 +125,31 @@ class Job:
         self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.port = self._reservation.getsockname()[1]
         self._processes = []
+        self._threads = ThreadPoolExecutor(8)
+        self._joins, self._futures = [], []
+        self._earlier_children = set(psutil.Process().children())
+
+    def join(self, rank, size, timeout=PATIENCE, job_id="", **options):
+        """Join from the test's own process, and return the coordinator. `close` closes it."""
+        world = World(rank=rank, size=size, port=self.port, job_id=job_id)
+        self._joins.append(coordinator := Coordinator.start(world, timeout, **options))
+        return coordinator
+
+    def join_on_thread(self, *arguments, **options):
+        """Return a future of `join`."""
+        self._futures.append(self._threads.submit(self.join, *arguments, **options))
+        return self._futures[-1]
+
+    def server(self):
+        """Return the coordinator's process, once a thread has started it as rank 0."""
+        return eventually(self._own_servers)[0]
+
+    def _own_servers(self):
+        servers = []
+        for child in set(psutil.Process().children()) - self._earlier_children:
+            with suppress(psutil.Error):
+                servers += [child] if SERVER_MAIN in " ".join(child.cmdline()) else []
+        return servers
 
     def run(self, *command, **variables):
         self._processes.append(Process(command, {"XLAPLUG_COORDINATOR_TIMEOUT": 600, **variables}))
@@ -139,7 +167,7 @@ class Job:
         return [self.rank(rank, size, *parts, **variables) for rank in range(size)]
 
     def ranks_on_one_host(self, size, *parts, **variables):
-        """With the variables by which the ranks share out the host's chips."""
+        """Also set the variables with which the ranks divide the host's chips."""
         local = {"LOCAL_WORLD_SIZE": size, **variables}
         return [self.rank(rank, size, *parts, LOCAL_RANK=rank, **local) for rank in range(size)]
 
@@ -149,7 +177,7 @@ class Job:
         return self.run(*on, *cli, *arguments, *command, **variables)
 
     def wait_for_ranks(self, server, count):
-        """Until that many ranks have made their two connections."""
+        """Wait until that many ranks have made their two connections."""
 
         def connected():
             uses = server.net_connections("tcp")
@@ -160,10 +188,16 @@ class Job:
     def close(self):
         for process in self._processes:
             with suppress(psutil.Error):
-                for doomed in [*process.handle.children(recursive=True), process.handle]:
+                for each in [*process.handle.children(recursive=True), process.handle]:
                     with suppress(psutil.Error):
-                        doomed.kill()
+                        each.kill()
             process.popen.wait()
             with suppress(OSError):
                 process.popen.stdin.close()
+        if not all(future.done() for future in self._futures):
+            for server in self._own_servers():
+                server.kill()
+        self._threads.shutdown()
+        for coordinator in self._joins:
+            coordinator.close()
         self._reservation.close()

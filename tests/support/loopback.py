@@ -1,4 +1,4 @@
-"""A mock HTTP service on loopback, and a way to it that no proxy is in."""
+"""Serves a mock HTTP service on loopback, and keeps proxies out of the way."""
 
 import os
 import threading

@@ -30,7 +30,7 @@ class Network:
             assert ip("-n", name, "link", "set", "wire", "up")
 
     def host(self, index):
-        """What to put before a command."""
+        """Return the prefix that runs a command on that host."""
         return ("ip", "netns", "exec", self._names[index])
 
     def set_link(self, state):

@@ -16,7 +16,7 @@ def run_python(*parts, bare=False, **variables):
 
 
 def output_of(*parts, **variables):
-    """What a script prints. It must succeed."""
+    """Return what a script prints. It must succeed."""
     result = run_python(*parts, **variables)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -27,7 +27,7 @@ def run_cli(*arguments, **variables):
 
 
 def document_of(result):
-    """Standard output as strict JSON."""
+    """Parse standard output as strict JSON."""
 
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
