@@ -30,7 +30,7 @@ class Unsupported(Exception):
     pass
 
 
-class Refusal(Violation):
+class PluginError(Violation):
     """The plugin returned an error."""
 
     def __init__(self, function: str, code: int, text: str) -> None:
@@ -48,15 +48,15 @@ def expect_equal(actual: object, wanted: object, subject: str) -> None:
 
 
 @contextmanager
-def refused(what: str) -> Iterator[None]:
+def expect_error(what: str) -> Iterator[None]:
     try:
         yield
-    except Refusal:
+    except PluginError:
         return
     raise Violation(f"{what} was accepted.")
 
 
-def words(address: int, count: int, kind: Any = ctypes.c_size_t) -> list[int]:
+def array_at(address: int, count: int, kind: Any = ctypes.c_size_t) -> list[int]:
     expect(count < 2**20 and (address or not count), f"A list of {count} is at {address:#x}.")
     return list((kind * count).from_address(address)) if count else []
 
@@ -66,7 +66,7 @@ def bytes_at(address: int, size: int) -> bytes:
     return ctypes.string_at(address, size) if size else b""
 
 
-def make(name: str, exact: int | None = None, /, **fields: Any) -> Any:
+def make_struct(name: str, exact: int | None = None, /, **fields: Any) -> Any:
     """With a zeroed tail, unless its `exact` size is given. Guard bytes follow."""
     kind = abi.struct_type(name)
     room = ctypes.sizeof(kind) + (_TAIL if exact is None else 0)
@@ -111,7 +111,7 @@ class NamedValues:
         self.memory.append(np.frombuffer(bytearray(data + b"junk\0"), np.uint8))
         return address_of(self.memory[-1]), len(data)
 
-    def scribble(self) -> None:
+    def overwrite(self) -> None:
         for block in self.memory:
             block[:] = 88
         ctypes.memset(self.array, 0xAB, ctypes.sizeof(self.array))
@@ -120,7 +120,7 @@ class NamedValues:
 def read_values(answer: Any) -> dict[str, Value]:
     """Checks a list of named values as it reads it."""
     found: dict[str, Value] = {}
-    words(answer.attributes, answer.count)
+    array_at(answer.attributes, answer.count)
     for item in (abi.struct_type("NamedValue") * answer.count).from_address(answer.attributes or 1):
         name = bytes_at(item.name, item.name_size).decode(errors="replace")
         expect(name and name not in found, f"The name {name!r} is empty or repeated.")
@@ -129,7 +129,7 @@ def read_values(answer: Any) -> dict[str, Value]:
         if kind is str:
             found[name] = bytes_at(item.value, item.count).decode(errors="replace")
         elif kind is list:
-            found[name] = words(item.value, item.count, ctypes.c_int64)
+            found[name] = array_at(item.value, item.count, ctypes.c_int64)
         else:
             letter = {int: "q", float: "f", bool: "?"}[kind]
             (found[name],) = struct.unpack_from(letter, struct.pack("Q", item.value))
@@ -139,9 +139,9 @@ def read_values(answer: Any) -> dict[str, Value]:
 class Api:
     def __init__(self, table: int, whereabouts: mmap.mmap) -> None:
         self.table = table
-        self.size, self.extensions, self.version_size = words(table, 3)
-        self.major, self.minor = words(table + 32, 2, ctypes.c_int)
-        self.slots = words(table, min(table_size(table), 2**14) // 8)[FIRST_SLOT:]
+        self.size, self.extensions, self.version_size = array_at(table, 3)
+        self.major, self.minor = array_at(table + 32, 2, ctypes.c_int)
+        self.slots = array_at(table, min(table_size(table), 2**14) // 8)[FIRST_SLOT:]
         self._functions = dict(zip(abi.function_names(), self.slots, strict=False))
         self._whereabouts = whereabouts
         self.function = ""
@@ -169,7 +169,7 @@ class Api:
         return error
 
     def __call__(self, function: str, **fields: Any) -> Any:
-        return self.call(function, make(function, **fields))
+        return self.call(function, make_struct(function, **fields))
 
     def call(self, function: str, args: Any) -> Any:
         if not (error := self.send(function, args)):
@@ -181,10 +181,10 @@ class Api:
             raise Unsupported(
                 text.strip() if named else f"PJRT_{function} is unimplemented: {text}"
             )
-        raise Refusal(function, code, text)
+        raise PluginError(function, code, text)
 
     def consume(self, error: int) -> tuple[int, str]:
-        code = make("Error_GetCode", error=error)
+        code = make_struct("Error_GetCode", error=error)
         expect(not self.send("Error_GetCode", code), "PJRT_Error_GetCode failed.")
         text = self.text("Error_Message", error=error)
         self("Error_Destroy", error=error)
@@ -196,7 +196,7 @@ class Api:
 
     def handles(self, function: str, **fields: Any) -> list[int]:
         answer = self(function, **fields)
-        found = words(answer.items, answer.count)
+        found = array_at(answer.items, answer.count)
         expect(all(found), f"PJRT_{function} lists a null handle.")
         return found
 

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from xlaplug.conformance.bench import Bench
-from xlaplug.conformance.raw import Api, Refusal, Unsupported, Violation, table_address
+from xlaplug.conformance.harness import Harness
+from xlaplug.conformance.raw import Api, PluginError, Unsupported, Violation, table_address
 from xlaplug.conformance.registry import Needs, Rule, select_rules
 from xlaplug.isolation.child import Report
 from xlaplug.options.resolution import values_of
@@ -52,7 +52,9 @@ def run_rules(
         api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0))
     api.avoided = avoided
     report(stage=None, api_version=f"{api.major}.{api.minor}")
-    bench = Bench(choice, api, values_of(settings), Compiler(choice, library, settings).flags({}))
+    harness = Harness(
+        choice, api, values_of(settings), Compiler(choice, library, settings).flags({})
+    )
 
     reached = Needs.TABLE
     obstacles: dict[Needs, tuple[str, str]] = {}
@@ -61,25 +63,25 @@ def run_rules(
             reached = Needs(reached + 1)
             report(stage=reached)
             with _limit(report, _SLOW_START * seconds):
-                if obstacle := _start(bench, choice, reached):
+                if obstacle := _start(harness, choice, reached):
                     obstacles[reached] = obstacle
             report(stage=None, obstacles=obstacles)
         if not any(stage <= rule.needs for stage in obstacles):
             report(running=rule.name)
             with _limit(report, seconds):
-                verdict = _verdict(rule, bench)
+                verdict = _verdict(rule, harness)
             report(running=None, implemented=api.implemented, **{rule.name: verdict})
 
 
-def _start(bench: Bench, choice: Choice, stage: Needs) -> tuple[str, str] | None:
+def _start(harness: Harness, choice: Choice, stage: Needs) -> tuple[str, str] | None:
     """The verdict and the reason, if that stage cannot be reached."""
     try:
         if stage == Needs.INITIALIZED:
-            bench.api("Plugin_Initialize")
+            harness.api("Plugin_Initialize")
         else:
-            bench.client = bench.create_client(bench.options)
+            harness.client = harness.create_client(harness.options)
     except (Violation, Unsupported) as failure:
-        if stage == Needs.CLIENT and isinstance(failure, Refusal) and choice.chip_count() == 0:
+        if stage == Needs.CLIENT and isinstance(failure, PluginError) and choice.chip_count() == 0:
             return "unsupported", f"There are no chips. {failure}"
         return "fail", str(failure)
     return None
@@ -90,7 +92,7 @@ def _verdict(rule: Rule, subject: object) -> tuple[str, str]:
         try:
             rule.check(subject)
         finally:
-            if isinstance(subject, Bench):
+            if isinstance(subject, Harness):
                 subject.clean_up()
     except Unsupported as reason:
         return "unsupported", str(reason)

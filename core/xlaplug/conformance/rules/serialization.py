@@ -1,47 +1,49 @@
 import numpy as np
 
-from xlaplug.conformance.bench import DOUBLE, Bench, X
-from xlaplug.conformance.raw import refused
+from xlaplug.conformance.harness import DOUBLE, Harness, X
+from xlaplug.conformance.raw import expect_error
 from xlaplug.conformance.registry import rule
 
 
-def _serialize(b: Bench, code: str = DOUBLE) -> bytes:
+def _serialize(h: Harness, code: str = DOUBLE) -> bytes:
     """The executable is gone by the time that this returns."""
-    loaded = b.compile(code)
-    executable = b.inner(loaded)
-    data = b.api.serialized("Executable_Serialize", executable=executable)
-    b.destroy(executable)
-    b.destroy(loaded)
+    loaded = h.compile(code)
+    executable = h.executable_of(loaded)
+    data = h.api.serialized("Executable_Serialize", executable=executable)
+    h.destroy(executable)
+    h.destroy(loaded)
     return data
 
 
-def _load(b: Bench, data: bytes) -> int:
+def _load(h: Harness, data: bytes) -> int:
     lent = np.frombuffer(bytearray(data), np.uint8)
-    answer = b.api("Executable_DeserializeAndLoad", client=b.client, data=lent, size=len(data))
-    b.keep(lent)[:] = 0
-    return b.own("LoadedExecutable", answer.executable)
+    answer = h.api("Executable_DeserializeAndLoad", client=h.client, data=lent, size=len(data))
+    h.keep_alive(lent)[:] = 0
+    return h.own("LoadedExecutable", answer.executable)
 
 
 @rule(1, "A deserialized executable runs, without the bytes or the executable that it came from.")
-def round_trip(b: Bench) -> None:
-    b.expect_value(b.run(_load(b, _serialize(b)), b.put(X))[0], X + X, "The result")
+def round_trip(h: Harness) -> None:
+    h.expect_value(h.run(_load(h, _serialize(h)), h.put(X))[0], X + X, "The result")
 
 
 @rule(2, "Each serialization holds its own program.")
-def programs_stay_apart(b: Bench) -> None:
-    double, square = _serialize(b), _serialize(b, DOUBLE.replace("add", "multiply"))
+def programs_stay_apart(h: Harness) -> None:
+    double, square = _serialize(h), _serialize(h, DOUBLE.replace("add", "multiply"))
     for data, wanted in ((double, X + X), (square, X * X)):
-        b.expect_value(b.run(_load(b, data), b.put(X))[0], wanted, "The result")
+        h.expect_value(h.run(_load(h, data), h.put(X))[0], wanted, "The result")
 
 
 @rule(3, "A deserialized executable can be serialized in its turn.")
-def twice(b: Bench) -> None:
-    again = b.api.serialized("Executable_Serialize", executable=b.inner(_load(b, _serialize(b))))
-    b.expect_value(b.run(_load(b, again), b.put(X))[0], X + X, "The result")
+def twice(h: Harness) -> None:
+    again = h.api.serialized(
+        "Executable_Serialize", executable=h.executable_of(_load(h, _serialize(h)))
+    )
+    h.expect_value(h.run(_load(h, again), h.put(X))[0], X + X, "The result")
 
 
 @rule(4, "Bytes that are no executable are an error.")
-def junk(b: Bench) -> None:
-    _serialize(b)
-    with refused("A sentence"):
-        _load(b, b"These bytes are not an executable.")
+def junk(h: Harness) -> None:
+    _serialize(h)
+    with expect_error("A sentence"):
+        _load(h, b"These bytes are not an executable.")

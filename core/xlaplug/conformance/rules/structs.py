@@ -3,14 +3,14 @@ from contextlib import suppress
 import numpy as np
 
 from xlaplug.conformance import abi
-from xlaplug.conformance.bench import Bench, X
-from xlaplug.conformance.raw import Unsupported, make, refused
+from xlaplug.conformance.harness import Harness, X
+from xlaplug.conformance.raw import Unsupported, expect_error, make_struct
 from xlaplug.conformance.registry import Needs, rule
 
 
 @rule(1, "A struct from a newer caller, with a zeroed tail, is accepted.", Needs.INITIALIZED)
-def longer(b: Bench) -> None:
-    b.api("Plugin_Attributes")
+def longer(h: Harness) -> None:
+    h.api("Plugin_Attributes")
 
 
 @rule(
@@ -18,46 +18,48 @@ def longer(b: Bench) -> None:
     "A struct of exactly the header's size is accepted, and nothing beyond it is written.",
     Needs.INITIALIZED,
 )
-def exact(b: Bench) -> None:
-    b.api.call("Plugin_Attributes", make("Plugin_Attributes", abi.stated_size("Plugin_Attributes")))
+def exact(h: Harness) -> None:
+    h.api.call(
+        "Plugin_Attributes", make_struct("Plugin_Attributes", abi.stated_size("Plugin_Attributes"))
+    )
 
 
 @rule(3, "A struct that is too short for its fields is refused.", Needs.INITIALIZED)
-def short(b: Bench) -> None:
-    with refused("PJRT_Plugin_Attributes with a struct_size of 8"):
-        b.api.call("Plugin_Attributes", make("Plugin_Attributes", 8))
+def short(h: Harness) -> None:
+    with expect_error("PJRT_Plugin_Attributes with a struct_size of 8"):
+        h.api.call("Plugin_Attributes", make_struct("Plugin_Attributes", 8))
 
 
 @rule(4, "An extension of an unknown type on the arguments is ignored.", Needs.INITIALIZED)
-def unknown_extension(b: Bench) -> None:
-    b.api("Plugin_Attributes", extension_start=np.array([24, 9999, 0], np.uintp))
+def unknown_extension(h: Harness) -> None:
+    h.api("Plugin_Attributes", extension_start=np.array([24, 9999, 0], np.uintp))
 
 
 @rule(5, "The functions of clients, devices and buffers accept the header's sizes.")
-def exact_everywhere(b: Bench) -> None:
-    for name, fields in _queries(b):
+def exact_everywhere(h: Harness) -> None:
+    for name, fields in _queries(h):
         with suppress(Unsupported):
-            b.api.call(name, make(name, abi.stated_size(name), **fields))
+            h.api.call(name, make_struct(name, abi.stated_size(name), **fields))
 
 
 @rule(6, "The functions of clients, devices and buffers refuse a struct that is too short.")
-def short_everywhere(b: Bench) -> None:
-    for name, fields in _queries(b):
-        with suppress(Unsupported), refused(f"PJRT_{name} with a struct_size of 8"):
-            b.api.call(name, make(name, 8, **fields))
+def short_everywhere(h: Harness) -> None:
+    for name, fields in _queries(h):
+        with suppress(Unsupported), expect_error(f"PJRT_{name} with a struct_size of 8"):
+            h.api.call(name, make_struct(name, 8, **fields))
 
 
-def _queries(b: Bench) -> list[tuple[str, dict[str, int]]]:
+def _queries(h: Harness) -> list[tuple[str, dict[str, int]]]:
     """Those whose structs have never grown."""
-    device = b.devices[0]
+    device = h.devices[0]
     subjects = [
-        ("Client", "PlatformName PlatformVersion ProcessIndex Devices", {"client": b.client}),
+        ("Client", "PlatformName PlatformVersion ProcessIndex Devices", {"client": h.client}),
         (
             "Device",
             "GetDescription IsAddressable LocalHardwareId DefaultMemory",
             {"device": device},
         ),
-        ("DeviceDescription", "Id ProcessIndex Kind", {"description": b.describe(device)}),
-        ("Buffer", "ElementType Dimensions IsDeleted Device IsOnCpu", {"buffer": b.put(X)}),
+        ("DeviceDescription", "Id ProcessIndex Kind", {"description": h.description_of(device)}),
+        ("Buffer", "ElementType Dimensions IsDeleted Device IsOnCpu", {"buffer": h.put(X)}),
     ]
     return [(f"{kind}_{x}", fields) for kind, names, fields in subjects for x in names.split()]

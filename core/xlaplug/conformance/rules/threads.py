@@ -4,7 +4,7 @@ from threading import Barrier
 
 import numpy as np
 
-from xlaplug.conformance.bench import Bench, X
+from xlaplug.conformance.harness import Harness, X
 from xlaplug.conformance.registry import rule
 
 _THREADS = 4
@@ -23,41 +23,41 @@ def _together(work: Callable[[int], None], repeats: int) -> None:
 
 
 @rule(1, "Threads put and read arrays at once.")
-def transfers(b: Bench) -> None:
+def transfers(h: Harness) -> None:
     def work(n: int) -> None:
         array = np.full(2**15, n, np.int32)
-        b.expect_value(b.put(array), array, "One thread's array")
+        h.expect_value(h.put(array), array, "One thread's array")
 
     _together(work, 30)
 
 
 @rule(2, "Threads read one buffer at once.")
-def shared_buffer(b: Bench) -> None:
-    buffer = b.put(X)
-    _together(lambda _: b.expect_value(buffer, X, "The array"), 30)
+def shared_buffer(h: Harness) -> None:
+    buffer = h.put(X)
+    _together(lambda _: h.expect_value(buffer, X, "The array"), 30)
 
 
 @rule(3, "Threads run one executable at once.")
-def calls(b: Bench) -> None:
-    loaded = b.compile()
-    _together(lambda n: b.expect_value(b.run(loaded, b.put(X + n))[0], 2 * (X + n), "A result"), 30)
+def calls(h: Harness) -> None:
+    loaded = h.compile()
+    _together(lambda n: h.expect_value(h.run(loaded, h.put(X + n))[0], 2 * (X + n), "A result"), 30)
 
 
 @rule(4, "Threads compile at once.")
-def compiles(b: Bench) -> None:
+def compiles(h: Harness) -> None:
     def work(n: int) -> None:
         array = np.ones(n + 1, np.float32)
-        b.expect_results("%0 = stablehlo.add %a, %a : $a", [array], [array + array])
+        h.expect_results("%0 = stablehlo.add %a, %a : $a", [array], [array + array])
 
     _together(work, 1)
 
 
 @rule(5, "A buffer is read and destroyed on another thread than made it.")
-def handover(b: Bench) -> None:
-    buffers = [b.put(X + n) for n in range(_THREADS)]
+def handover(h: Harness) -> None:
+    buffers = [h.put(X + n) for n in range(_THREADS)]
 
     def work(n: int) -> None:
-        b.expect_value(buffers[n], X + n, "The array")
-        b.destroy(buffers[n])
+        h.expect_value(buffers[n], X + n, "The array")
+        h.destroy(buffers[n])
 
     _together(work, 1)

@@ -1,49 +1,49 @@
 from contextlib import suppress
 from typing import Any
 
-from xlaplug.conformance.bench import Bench
+from xlaplug.conformance.harness import Harness
 from xlaplug.conformance.raw import NamedValues, Unsupported, expect, expect_equal, read_values
 from xlaplug.conformance.registry import Needs, rule
 
 
-def _own(b: Bench) -> int:
-    topology = int(b.api("Client_TopologyDescription", client=b.client).topology)
+def _own(h: Harness) -> int:
+    topology = int(h.api("Client_TopologyDescription", client=h.client).topology)
     expect(topology, "The client's topology is null.")
     return topology
 
 
-def _create(b: Bench, name: str, options: Any) -> int:
+def _create(h: Harness, name: str, options: Any) -> int:
     values, text = NamedValues(options), name.encode()
     fields = {"name": text, "name_size": len(text), "options": values.array, "count": values.count}
-    return b.own("TopologyDescription", b.api("TopologyDescription_Create", **fields).topology)
+    return h.own("TopologyDescription", h.api("TopologyDescription_Create", **fields).topology)
 
 
-def _ids(b: Bench, topology: int) -> list[int]:
-    described = b.api.handles("TopologyDescription_GetDeviceDescriptions", topology=topology)
-    return [b.api("DeviceDescription_Id", description=x).id for x in described]
+def _ids(h: Harness, topology: int) -> list[int]:
+    described = h.api.handles("TopologyDescription_GetDeviceDescriptions", topology=topology)
+    return [h.api("DeviceDescription_Id", description=x).id for x in described]
 
 
-def _summary(b: Bench, topology: int) -> tuple[str, list[int]]:
-    return b.api.text("TopologyDescription_PlatformName", topology=topology), _ids(b, topology)
+def _summary(h: Harness, topology: int) -> tuple[str, list[int]]:
+    return h.api.text("TopologyDescription_PlatformName", topology=topology), _ids(h, topology)
 
 
 @rule(1, "A client's topology has its platform and its devices.")
-def matches_client(b: Bench) -> None:
-    name = b.api.text("TopologyDescription_PlatformName", topology=_own(b))
-    expect_equal(name, b.api.text("Client_PlatformName", client=b.client), "The platform")
-    b.api.text("TopologyDescription_PlatformVersion", topology=_own(b))
-    ids = set(_ids(b, _own(b)))
-    expect(ids >= set(map(b.id_of, b.devices)), f"Its devices are {sorted(ids)}.")
+def matches_client(h: Harness) -> None:
+    name = h.api.text("TopologyDescription_PlatformName", topology=_own(h))
+    expect_equal(name, h.api.text("Client_PlatformName", client=h.client), "The platform")
+    h.api.text("TopologyDescription_PlatformVersion", topology=_own(h))
+    ids = set(_ids(h, _own(h)))
+    expect(ids >= set(map(h.id_of, h.devices)), f"Its devices are {sorted(ids)}.")
 
 
 @rule(2, "A topology's attributes have distinct names and known types.")
-def attributes(b: Bench) -> None:
-    read_values(b.api("TopologyDescription_Attributes", topology=_own(b)))
+def attributes(h: Harness) -> None:
+    read_values(h.api("TopologyDescription_Attributes", topology=_own(h)))
 
 
 @rule(3, "A topology serializes to the same bytes each time, though perhaps in another order.")
-def serializes(b: Bench) -> None:
-    forms = {b.api.serialized("TopologyDescription_Serialize", topology=_own(b)) for _ in range(8)}
+def serializes(h: Harness) -> None:
+    forms = {h.api.serialized("TopologyDescription_Serialize", topology=_own(h)) for _ in range(8)}
     expect(all(forms), "They are empty.")
     if len(forms) == 1:
         return
@@ -51,22 +51,22 @@ def serializes(b: Bench) -> None:
     expect(len({bytes(sorted(form)) for form in forms}) == 1, "They differ in more than order.")
     with suppress(Unsupported):
         for form in forms:
-            answer = b.api("TopologyDescription_Deserialize", data=form, size=len(form))
-            read = b.own("TopologyDescription", answer.topology)
-            expect_equal(_summary(b, read), _summary(b, _own(b)), "What was read back")
+            answer = h.api("TopologyDescription_Deserialize", data=form, size=len(form))
+            read = h.own("TopologyDescription", answer.topology)
+            expect_equal(_summary(h, read), _summary(h, _own(h)), "What was read back")
 
 
 @rule(4, "A topology is made without a client, and has devices.", Needs.INITIALIZED)
-def without_hardware(b: Bench) -> None:
-    if not (probe := b.choice.driver.probe_topology):
+def without_hardware(h: Harness) -> None:
+    if not (probe := h.choice.driver.probe_topology):
         raise Unsupported("The plugin's class has no probe_topology.")
-    topology = _create(b, *probe)
+    topology = _create(h, *probe)
     expect(
-        b.api.handles("TopologyDescription_GetDeviceDescriptions", topology=topology),
+        h.api.handles("TopologyDescription_GetDeviceDescriptions", topology=topology),
         "It has none.",
     )
 
 
 @rule(5, "Destroying a null topology does nothing.", Needs.INITIALIZED)
-def destroy_null(b: Bench) -> None:
-    b.api("TopologyDescription_Destroy", topology=0)
+def destroy_null(h: Harness) -> None:
+    h.api("TopologyDescription_Destroy", topology=0)

@@ -2,8 +2,8 @@ from typing import Any
 
 import numpy as np
 
-from xlaplug.conformance.bench import Array, Bench, X, expect_same
-from xlaplug.conformance.raw import expect_equal, refused
+from xlaplug.conformance.harness import Array, Harness, X, expect_same
+from xlaplug.conformance.raw import expect_equal, expect_error
 from xlaplug.conformance.registry import rule
 from xlaplug.programs.array_type import ArrayType
 from xlaplug.runtime.host_arrays import empty
@@ -19,11 +19,11 @@ def _noise(shape: Any, dtype: Any = np.float32) -> Array:
     return array
 
 
-def _round_trip(b: Bench, array: Array, **fields: Any) -> None:
-    b.expect_value(b.put(array, **fields), array, f"An array of shape {array.shape}")
+def _round_trip(h: Harness, array: Array, **fields: Any) -> None:
+    h.expect_value(h.put(array, **fields), array, f"An array of shape {array.shape}")
 
 
-def _each_type(b: Bench, names: str) -> None:
+def _each_type(h: Harness, names: str) -> None:
     def check(name: str) -> None:
         dtype = ArrayType(name, ()).dtype
         bits = np.random.default_rng(0).integers(0, 256, 21 * dtype.itemsize, np.uint8)
@@ -33,170 +33,170 @@ def _each_type(b: Bench, names: str) -> None:
         else:
             # Without the exponent's top bit, so that none is a NaN.
             array = (bits & 0xBF if "int" not in name else bits).view(dtype)
-        _round_trip(b, array.reshape(3, 7))
+        _round_trip(h, array.reshape(3, 7))
 
-    b.for_each_supported(names.split(), check)
+    h.for_each_supported(names.split(), check)
 
 
 @rule(1, "Booleans and integers of every width come back as they were put.")
-def integers_survive(b: Bench) -> None:
-    _each_type(b, "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+def integers_survive(h: Harness) -> None:
+    _each_type(h, "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64")
 
 
 @rule(2, "Floating-point and complex numbers of every width come back bit for bit.")
-def floats_survive(b: Bench) -> None:
-    _each_type(b, "float32 float16 bfloat16 float64 complex64 complex128 float8_e5m2 float8_e4m3fn")
+def floats_survive(h: Harness) -> None:
+    _each_type(h, "float32 float16 bfloat16 float64 complex64 complex128 float8_e5m2 float8_e4m3fn")
 
 
 @rule(3, "NaN, infinities, negative zero and subnormal numbers come back bit for bit.")
-def special_values(b: Bench) -> None:
-    _round_trip(b, np.array([np.nan, np.inf, -np.inf, -0.0, 1e-42, 3.4e38], np.float32))
+def special_values(h: Harness) -> None:
+    _round_trip(h, np.array([np.nan, np.inf, -np.inf, -0.0, 1e-42, 3.4e38], np.float32))
 
 
 @rule(4, "Four-bit integers, a byte each on the host, come back as they were put.")
-def narrow_integers(b: Bench) -> None:
-    _each_type(b, "int4 uint4")
+def narrow_integers(h: Harness) -> None:
+    _each_type(h, "int4 uint4")
 
 
 @rule(5, "An array of rank 0 comes back.")
-def scalars(b: Bench) -> None:
-    _round_trip(b, np.array(2.5, np.float32))
+def scalars(h: Harness) -> None:
+    _round_trip(h, np.array(2.5, np.float32))
 
 
 @rule(6, "An array without elements is put and read.")
-def empty_arrays(b: Bench) -> None:
+def empty_arrays(h: Harness) -> None:
     for shape in ((0,), (3, 0, 2)):
-        _round_trip(b, np.zeros(shape, np.float32))
+        _round_trip(h, np.zeros(shape, np.float32))
 
 
 @rule(7, "Arrays of odd sizes and of high rank come back in row-major order.")
-def shapes(b: Bench) -> None:
+def shapes(h: Harness) -> None:
     for shape in ((1,), (3,), (1, 1), (5, 3), (9, 129), (2, 3, 1, 2, 3, 2, 2)):
         for dtype in (np.float32, np.uint8):
-            _round_trip(b, _noise(shape, dtype))
+            _round_trip(h, _noise(shape, dtype))
 
 
 @rule(8, "An array of many megabytes comes back whole.")
-def large(b: Bench) -> None:
-    _round_trip(b, np.arange(2**22 + 3, dtype=np.int32))
+def large(h: Harness) -> None:
+    _round_trip(h, np.arange(2**22 + 3, dtype=np.int32))
 
 
 @rule(9, "Strides that say row-major change nothing.")
-def dense_strides(b: Bench) -> None:
-    _round_trip(b, _CUBE, strided=True)
+def dense_strides(h: Harness) -> None:
+    _round_trip(h, _CUBE, strided=True)
 
 
 @rule(10, "Strides that permute the axes are followed.")
-def transposed(b: Bench) -> None:
-    _round_trip(b, _CUBE.transpose(2, 0, 1), strided=True)
-    _round_trip(b, _CUBE[0].T, strided=True)
+def transposed(h: Harness) -> None:
+    _round_trip(h, _CUBE.transpose(2, 0, 1), strided=True)
+    _round_trip(h, _CUBE[0].T, strided=True)
 
 
 @rule(11, "Strides that skip elements are followed.")
-def gaps(b: Bench) -> None:
-    _round_trip(b, _CUBE[:, ::2, 1::2], strided=True)
+def gaps(h: Harness) -> None:
+    _round_trip(h, _CUBE[:, ::2, 1::2], strided=True)
 
 
 @rule(12, "Negative strides are followed.")
-def negative_strides(b: Bench) -> None:
-    _round_trip(b, _CUBE[:, ::-1], strided=True)
+def negative_strides(h: Harness) -> None:
+    _round_trip(h, _CUBE[:, ::-1], strided=True)
 
 
 @rule(13, "Host memory needs no alignment beyond its element's, under any semantics.")
-def unaligned(b: Bench) -> None:
+def unaligned(h: Harness) -> None:
     for semantics in range(3):
-        _round_trip(b, _noise(33)[1:], semantics=semantics)
+        _round_trip(h, _noise(33)[1:], semantics=semantics)
 
 
 @rule(14, "With kImmutableOnlyDuringCall, the host memory may change once the call returns.")
-def only_during_call(b: Bench) -> None:
+def only_during_call(h: Harness) -> None:
     for size in (16, 2**20):
         array = _noise(size)
-        wanted, buffer = array.copy(), b.put(array)
+        wanted, buffer = array.copy(), h.put(array)
         array[::-1] = 0
-        b.expect_value(buffer, wanted, "The array, after its source changed,")
+        h.expect_value(buffer, wanted, "The array, after its source changed,")
 
 
 @rule(15, "With kImmutableUntilTransferCompletes, it may change once the done event has fired.")
-def until_done(b: Bench) -> None:
+def until_done(h: Harness) -> None:
     for size in (16, 2**20):
         array = _noise(size)
-        wanted, answer = array.copy(), b.start_put(array, semantics=_UNTIL_DONE)
-        b.wait(answer.done)
+        wanted, answer = array.copy(), h.start_put(array, semantics=_UNTIL_DONE)
+        h.wait(answer.done)
         array[::-1] = 0
-        b.expect_value(answer.buffer, wanted, "The array, after its source changed,")
+        h.expect_value(answer.buffer, wanted, "The array, after its source changed,")
 
 
 @rule(16, "With kImmutableZeroCopy, the done event fires by the time that the buffer is destroyed.")
-def zero_copy(b: Bench) -> None:
-    _check_shared(b, _ZERO_COPY)
+def zero_copy(h: Harness) -> None:
+    _check_shared(h, _ZERO_COPY)
 
 
 @rule(17, "With kMutableZeroCopy, the done event fires by the time that the buffer is destroyed.")
-def mutable_zero_copy(b: Bench) -> None:
-    _check_shared(b, _MUTABLE_ZERO_COPY)
+def mutable_zero_copy(h: Harness) -> None:
+    _check_shared(h, _MUTABLE_ZERO_COPY)
 
 
 @rule(18, "After the done event of a zero-copy put, the buffer no longer reads the host memory.")
-def done_means_done(b: Bench) -> None:
+def done_means_done(h: Harness) -> None:
     array = _noise(1024)
-    wanted, answer = array.copy(), b.start_put(array, semantics=_ZERO_COPY)
-    b.ready(answer.buffer)
-    if b.api("Event_IsReady", event=b.own("Event", answer.done)).is_ready:
+    wanted, answer = array.copy(), h.start_put(array, semantics=_ZERO_COPY)
+    h.ready(answer.buffer)
+    if h.api("Event_IsReady", event=h.own("Event", answer.done)).is_ready:
         array[:] = 0
-    b.expect_value(answer.buffer, wanted, "The array")
+    h.expect_value(answer.buffer, wanted, "The array")
 
 
 @rule(19, "A read without a destination gives the size that one needs.")
-def size_query(b: Bench) -> None:
-    answer = b.api("Buffer_ToHostBuffer", buffer=b.put(_CUBE))
+def size_query(h: Harness) -> None:
+    answer = h.api("Buffer_ToHostBuffer", buffer=h.put(_CUBE))
     expect_equal(answer.size, _CUBE.nbytes, "The size")
 
 
 @rule(20, "A read into too small a destination is an error.")
-def small_destination(b: Bench) -> None:
+def small_destination(h: Harness) -> None:
     room = np.zeros(8, np.float32)
-    with refused("A destination of 16 bytes for 32"):
-        b.wait(b.start_read(b.put(X), room[:4], [0]))
+    with expect_error("A destination of 16 bytes for 32"):
+        h.wait(h.start_read(h.put(X), room[:4], [0]))
 
 
 @rule(21, "A read into a larger destination fills its start.")
-def large_destination(b: Bench) -> None:
+def large_destination(h: Harness) -> None:
     room = np.zeros(12, np.float32)
-    b.wait(b.start_read(b.put(X), room, [0]))
+    h.wait(h.start_read(h.put(X), room, [0]))
     expect_same(room[:8], X, "The start")
 
 
 @rule(22, "A read without a host layout gives a vector as it is.")
-def default_layout(b: Bench) -> None:
+def default_layout(h: Harness) -> None:
     room = np.zeros_like(X)
-    b.wait(b.api("Buffer_ToHostBuffer", buffer=b.put(X), data=room, size=room.nbytes).event)
+    h.wait(h.api("Buffer_ToHostBuffer", buffer=h.put(X), data=room, size=room.nbytes).event)
     expect_same(room, X, "The array")
 
 
 @rule(23, "A read follows the host layout that it is given.")
-def host_layout(b: Bench) -> None:
+def host_layout(h: Harness) -> None:
     room = np.zeros((4, 3), np.int32)
-    b.wait(b.start_read(b.put(_CUBE[0]), room, [0, 1]))
+    h.wait(h.start_read(h.put(_CUBE[0]), room, [0, 1]))
     expect_same(room, _CUBE[0].T, "The array in column-major order")
 
 
 @rule(24, "A raw read gives the bytes at its offset.")
-def raw_read(b: Bench) -> None:
+def raw_read(h: Harness) -> None:
     room = np.zeros(4, np.float32)
-    b.wait(b.api("Buffer_CopyRawToHost", buffer=b.put(X), data=room, offset=8, size=12).event)
+    h.wait(h.api("Buffer_CopyRawToHost", buffer=h.put(X), data=room, offset=8, size=12).event)
     expect_same(room, np.append(X[2:5], np.float32(0)), "Elements 2 to 4, and a zero,")
 
 
-def _check_shared(b: Bench, semantics: int) -> None:
+def _check_shared(h: Harness, semantics: int) -> None:
     array = _noise(1024)
-    wanted, answer = array.copy(), b.start_put(array, semantics=semantics)
-    b.expect_value(answer.buffer, wanted, "The array")
-    b.destroy(answer.buffer)
-    b.wait(answer.done)
+    wanted, answer = array.copy(), h.start_put(array, semantics=semantics)
+    h.expect_value(answer.buffer, wanted, "The array")
+    h.destroy(answer.buffer)
+    h.wait(answer.done)
     expect_same(array, wanted, "The host memory")
 
 
 @rule(25, "Strides of zero, as of a broadcast array, are followed.")
-def broadcast(b: Bench) -> None:
-    _round_trip(b, np.broadcast_to(X, (3, 8)), strided=True)
+def broadcast(h: Harness) -> None:
+    _round_trip(h, np.broadcast_to(X, (3, 8)), strided=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xlaplug.conformance.raw import Api, NamedValues, Refusal, Unsupported, expect, make
+from xlaplug.conformance.raw import Api, NamedValues, PluginError, Unsupported, expect, make_struct
 from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.programs import compile_options
@@ -53,7 +53,9 @@ def tensor(array: Array) -> str:
     return f"tensor<{''.join(f'{n}x' for n in array.shape)}{_MLIR_NAMES[array.dtype.name]}>"
 
 
-def function(body: str, inputs: Sequence[Array], outputs: Sequence[Array], mark: str = "") -> str:
+def make_program(
+    body: str, inputs: Sequence[Array], outputs: Sequence[Array], mark: str = ""
+) -> str:
     """Parameters are %a, %b..., results %0, %1... and their types $a and $0. `mark` is on %a."""
     letters, numbers = "abcdefgh"[: len(inputs)], [str(n) for n in range(len(outputs))]
     parameters = ", ".join(f"%{x}: ${x} {mark * (x == 'a')}" for x in letters)
@@ -65,7 +67,7 @@ def function(body: str, inputs: Sequence[Array], outputs: Sequence[Array], mark:
     return text
 
 
-DOUBLE = function("%0 = stablehlo.add %a, %a : $a", [X], [X])
+DOUBLE = make_program("%0 = stablehlo.add %a, %a : $a", [X], [X])
 
 
 def expect_same(actual: Array, wanted: Array, subject: str, tolerance: float = 0) -> None:
@@ -80,7 +82,7 @@ def expect_same(actual: Array, wanted: Array, subject: str, tolerance: float = 0
     )
 
 
-class Bench:
+class Harness:
     def __init__(
         self, choice: Choice, api: Api, options: Mapping[str, Value], flags: Flags
     ) -> None:
@@ -113,16 +115,16 @@ class Bench:
     def create_client(self, options: Mapping[str, Value]) -> int:
         values = NamedValues(options)
         client = int(self.api("Client_Create", options=values.array, count=values.count).client)
-        values.scribble()
-        self.keep(values)
+        values.overwrite()
+        self.keep_alive(values)
         expect(client, "PJRT_Client_Create reported success but gave no client.")
         return client
 
     def second_client(self) -> int:
         try:
             return self.own("Client", self.create_client(self.options))
-        except Refusal as refusal:
-            raise Unsupported(f"There can be only one client. {refusal}") from None
+        except PluginError as error:
+            raise Unsupported(f"There can be only one client. {error}") from None
 
     @property
     def devices(self) -> list[int]:
@@ -135,13 +137,13 @@ class Bench:
             raise Unsupported("The client has one device.")
         return self.devices
 
-    def describe(self, device: int) -> int:
+    def description_of(self, device: int) -> int:
         description = int(self.api("Device_GetDescription", device=device).description)
         expect(description, "A device has a null description.")
         return description
 
     def id_of(self, device: int) -> int:
-        return int(self.api("DeviceDescription_Id", description=self.describe(device)).id)
+        return int(self.api("DeviceDescription_Id", description=self.description_of(device)).id)
 
     def wait(self, event: int) -> None:
         self.api("Event_Await", event=self.own("Event", event))
@@ -151,7 +153,7 @@ class Bench:
         return buffer
 
     def start_put(self, array: Array, *, strided: bool = False, **fields: Any) -> Any:
-        self.keep(array)
+        self.keep_alive(array)
         if strided:
             fields |= {"strides": np.array(array.strides, np.int64), "stride_count": array.ndim}
         if "memory" not in fields and "device" not in fields:
@@ -175,9 +177,9 @@ class Bench:
         return int(answer.buffer)
 
     def start_read(self, buffer: int, into: Array, order: Sequence[int]) -> int:
-        self.keep(into)
+        self.keep_alive(into)
         axes = np.array(order, np.int64)
-        layout = make("Buffer_MemoryLayout", tiled_size=56, order=axes, rank=len(order))
+        layout = make_struct("Buffer_MemoryLayout", tiled_size=56, order=axes, rank=len(order))
         fields = {"layout": layout, "data": into, "size": into.nbytes}
         return int(self.api("Buffer_ToHostBuffer", buffer=buffer, **fields).event)
 
@@ -191,7 +193,7 @@ class Bench:
         expect_same(self.read(buffer, wanted), wanted, subject, tolerance)
 
     def program_fields(self, code: bytes, kind: bytes, spread: Spread, ids: Sequence[int]) -> Any:
-        program = make(
+        program = make_struct(
             "Program",
             code=code + b"junk",
             code_size=len(code),
@@ -218,7 +220,7 @@ class Bench:
             "LoadedExecutable", self.api("Client_Compile", client=self.client, **fields).executable
         )
 
-    def inner(self, loaded: int) -> int:
+    def executable_of(self, loaded: int) -> int:
         return self.own(
             "Executable", self.api("LoadedExecutable_GetExecutable", loaded=loaded).executable
         )
@@ -238,7 +240,7 @@ class Bench:
         self.api(
             "LoadedExecutable_Execute",
             executable=loaded,
-            options=options or make("ExecuteOptions"),
+            options=options or make_struct("ExecuteOptions"),
             arguments=np.array([row.ctypes.data for row in inputs], np.uintp),
             outputs=np.array([row.ctypes.data for row in outputs], np.uintp),
             device_count=len(rows),
@@ -254,7 +256,7 @@ class Bench:
     def expect_results(
         self, body: str, inputs: Sequence[Array], outputs: Sequence[Array], tolerance: float = 0
     ) -> None:
-        loaded = self.compile(function(body, inputs, outputs))
+        loaded = self.compile(make_program(body, inputs, outputs))
         results = self.run(loaded, *map(self.put, inputs), count=len(outputs))
         for number, (result, wanted) in enumerate(zip(results, outputs, strict=True)):
             self.expect_value(result, wanted, f"Result {number}", tolerance)
@@ -270,7 +272,7 @@ class Bench:
         if len(skipped) == len(cases):
             raise skipped[0]
 
-    def keep(self, lent: _T) -> _T:
+    def keep_alive(self, lent: _T) -> _T:
         """For good, so that a plugin which wrongly uses it later does not take the process down."""
         self._lent.append(lent)
         return lent
@@ -283,11 +285,13 @@ class Bench:
             then()
             calls.append(error if user_arg == 0x5EED else -1)
 
-        pointer = self.keep(ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(callback))
+        pointer = self.keep_alive(
+            ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)(callback)
+        )
         self.api("Event_OnReady", event=event, callback=pointer, user_arg=0x5EED)
         return calls
 
-    def soon(self, condition: Callable[[], object]) -> None:
+    def poll_until(self, condition: Callable[[], object]) -> None:
         """Gives another thread some time to make it true."""
         end = time.monotonic() + 2
         while not condition() and time.monotonic() < end:
