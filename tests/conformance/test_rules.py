@@ -1,14 +1,10 @@
-import json
 import re
 import subprocess
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
 from support.environments import build_library, forwarding_to
-from support.fake import cxx
-from xlaplug.conformance import abi
 from xlaplug.conformance.registry import GROUPS, all_rules, select_rules
 from xlaplug.conformance.runner import run_suite
 from xlaplug.tools.request import Request
@@ -114,19 +110,6 @@ def test_what_a_framework_would_miss(defective, monkeypatch):
     rows = check(defective, "memories-6")[0]["readiness"]
     missing = {x["framework"]: x["missing"] for x in rows}
     assert (missing["JAX"], missing["xlaplug"]) == (["PJRT_Memory_Kind"], [])
-
-
-def test_the_structs_are_the_headers(tmp_path):
-    source = tmp_path / "sizes.cc"
-    lines = ['#include "pjrt_c_api.h"']
-    for name in abi.FIELDS:
-        struct = f"PJRT_{name}" + "_Args" * (name in abi.function_names())
-        relation = "PJRT_API_MINOR > 81 ||" * (name in abi.function_names() or "Options" in name)
-        lines.append(f"static_assert({relation} {struct}_STRUCT_SIZE == {abi.stated_size(name)});")
-    source.write_text("\n".join(lines))
-    cxx("-fsyntax-only", source)
-    needs = json.loads(files("xlaplug.conformance").joinpath("needs.json").read_text())
-    assert {name[5:] for row in needs for name in row["functions"]} <= abi.FIELDS.keys()
 
 
 def test_the_manual_states_every_rule():

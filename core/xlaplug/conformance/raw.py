@@ -1,9 +1,8 @@
-"""Calls into a plugin, and the three ways in which a rule can end other than by passing."""
+"""Calls a plugin through the raw C API, and defines how a rule fails or is skipped."""
 
 import ctypes
 import mmap
 import os
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,71 +12,82 @@ import numpy as np
 
 from xlaplug._native import table_size
 from xlaplug.conformance import abi
+from xlaplug.errors import UnimplementedError
 from xlaplug.options.values import Value
 
-UNIMPLEMENTED = 12
-FIRST_SLOT = 5
-_TAIL, _GUARD = 128, b"\xab" * 64
+_TAIL_SIZE, _GUARD = 128, b"\xab" * 64
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)
-_VALUE_TYPES = (str, int, list, float, bool)
+# The union's member for each type, in the order of PJRT_NamedValue_Type.
+_VALUE_FIELDS = {
+    str: "string_value",
+    int: "int64_value",
+    list: "int64_array_value",
+    float: "float_value",
+    bool: "bool_value",
+}
 
 
 class Violation(Exception):
-    pass
+    """The plugin breaks the rule."""
 
 
 class Unsupported(Exception):
-    pass
+    """The plugin lacks something that the rule needs."""
 
 
 class PluginError(Violation):
-    """The plugin returned an error."""
-
-    def __init__(self, function: str, code: int, text: str) -> None:
-        super().__init__(f"PJRT_{function} failed with code {code}: {text.strip()}")
-        self.code = code
+    """The plugin returned an error other than UNIMPLEMENTED."""
 
 
-def expect(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Violation(otherwise)
+def expect(condition: object, message: str) -> None:
+    if not condition:
+        raise Violation(message)
 
 
 def expect_equal(actual: object, wanted: object, subject: str) -> None:
     expect(actual == wanted, f"{subject} is {actual!r}, not {wanted!r}.")
 
 
+def expect_text(text: str, subject: str) -> None:
+    """Require text that is not blank, has no NUL, and was valid UTF-8."""
+    expect(text.strip() and not {"\0", "\ufffd"} & set(text), f"{subject} is {text!r}.")
+
+
 @contextmanager
-def expect_error(what: str) -> Iterator[None]:
+def expect_error(subject: str) -> Iterator[None]:
     try:
         yield
     except PluginError:
         return
-    raise Violation(f"{what} was accepted.")
+    raise Violation(f"{subject} was accepted.")
 
 
-def array_at(address: int, count: int, kind: Any = ctypes.c_size_t) -> list[int]:
-    expect(count < 2**20 and (address or not count), f"A list of {count} is at {address:#x}.")
-    return list((kind * count).from_address(address)) if count else []
+def array_at(address: int, count: int, item_type: Any = ctypes.c_size_t) -> list[Any]:
+    is_plausible = count < 2**20 and (address or not count)
+    expect(is_plausible, f"The plugin gave a list of {count} items at {address:#x}.")
+    return list((item_type * count).from_address(address)) if count else []
 
 
 def bytes_at(address: int, size: int) -> bytes:
-    expect(size < 2**31 and (address or not size), f"A string of {size} bytes is at {address:#x}.")
+    is_plausible = size < 2**31 and (address or not size)
+    expect(is_plausible, f"The plugin gave a string of {size} bytes at {address:#x}.")
     return ctypes.string_at(address, size) if size else b""
 
 
-def make_struct(name: str, exact: int | None = None, /, **fields: Any) -> Any:
-    """With a zeroed tail, unless its `exact` size is given. Guard bytes follow."""
-    kind = abi.struct_type(name)
-    room = ctypes.sizeof(kind) + (_TAIL if exact is None else 0)
-    made = kind.from_buffer(bytearray(room) + _GUARD)
-    made.struct_size, made.room, made.lent = room if exact is None else exact, room, fields
+def make_struct(name: str, size: int | None = None, /, **fields: Any) -> Any:
+    """Return a struct that is followed by guard bytes. Without `size`, it has a zeroed tail."""
+    struct_type = abi.struct_type(name)
+    capacity = ctypes.sizeof(struct_type) + (_TAIL_SIZE if size is None else 0)
+    struct = struct_type.from_buffer(bytearray(capacity) + _GUARD)
+    struct.struct_size = capacity if size is None else size
+    struct.guard_address, struct.kept_alive = ctypes.addressof(struct) + capacity, fields
     for field, value in fields.items():
-        setattr(made, field, address_of(value))
-    return made
+        getattr(struct, field)  # This refuses an unknown name, which setattr would accept.
+        setattr(struct, field, _address_of(value))
+    return struct
 
 
-def address_of(value: Any) -> int:
+def _address_of(value: Any) -> int:
     if isinstance(value, np.ndarray):
         return int(value.ctypes.data)
     if isinstance(value, ctypes.Structure):
@@ -85,132 +95,150 @@ def address_of(value: Any) -> int:
     return value if isinstance(value, int) else ctypes.cast(value, ctypes.c_void_p).value or 0
 
 
+def _fields_of(args: Any) -> list[Any]:
+    """Return the values that follow `struct_size` and `extension_start`."""
+    return [getattr(args, name) for name, _ in args._fields_[2:]]
+
+
 class NamedValues:
-    """Its strings are followed by junk, since PJRT gives sizes and promises no terminator."""
+    """A `PJRT_NamedValue` array. Junk follows each string, since PJRT promises no terminator."""
 
     def __init__(self, values: Mapping[str, Value]) -> None:
         self.count = len(values)
         self.array = (abi.struct_type("NamedValue") * self.count)()
-        self.memory: list[Any] = []
+        self._blocks: list[Any] = []
         for item, (name, value) in zip(self.array, values.items(), strict=True):
-            item.struct_size = abi.stated_size("NamedValue")
-            item.name, item.name_size = self._text(name)
-            item.type, item.count = _VALUE_TYPES.index(type(value)), 1
-            if isinstance(value, str):
-                item.value, item.count = self._text(value)
-            elif isinstance(value, list):
-                self.memory.append(np.array(value, np.int64))
-                item.value, item.count = address_of(self.memory[-1]), len(value)
-            else:
-                item.value = (
-                    int(np.float32(value).view(np.uint32)) if isinstance(value, float) else value
-                )
+            item.struct_size = abi.struct_size("NamedValue")
+            item.name, item.name_size = self._store(name)
+            item.type = list(_VALUE_FIELDS).index(type(value))
+            stored, item.value_size = (
+                self._store(value) if isinstance(value, str | list) else (value, 1)
+            )
+            setattr(item, _VALUE_FIELDS[type(value)], stored)
 
-    def _text(self, text: str) -> tuple[int, int]:
-        data = text.encode(errors="surrogateescape")
-        self.memory.append(np.frombuffer(bytearray(data + b"junk\0"), np.uint8))
-        return address_of(self.memory[-1]), len(data)
+    def _store(self, value: str | list[int]) -> tuple[int, int]:
+        if isinstance(value, list):
+            self._blocks.append(np.array(value, np.int64))
+            return _address_of(self._blocks[-1]), len(value)
+        data = value.encode(errors="surrogateescape")
+        self._blocks.append(np.frombuffer(bytearray(data + b"junk\0"), np.uint8))
+        return _address_of(self._blocks[-1]), len(data)
 
     def overwrite(self) -> None:
-        for block in self.memory:
-            block[:] = 88
+        """Destroy the contents, to expose a plugin that kept a pointer instead of a copy."""
+        for block in self._blocks:
+            block[:] = ord("X")
         ctypes.memset(self.array, 0xAB, ctypes.sizeof(self.array))
 
 
-def read_values(answer: Any) -> dict[str, Value]:
-    """Checks a list of named values as it reads it."""
+def read_values(address: int, count: int) -> dict[str, Value]:
+    """Read a `PJRT_NamedValue` array, and check its names and types."""
     found: dict[str, Value] = {}
-    array_at(answer.attributes, answer.count)
-    for item in (abi.struct_type("NamedValue") * answer.count).from_address(answer.attributes or 1):
+    for item in array_at(address, count, abi.struct_type("NamedValue")):
         name = bytes_at(item.name, item.name_size).decode(errors="replace")
         expect(name and name not in found, f"The name {name!r} is empty or repeated.")
-        expect(0 <= item.type < len(_VALUE_TYPES), f"{name} has the unknown type {item.type}.")
-        kind = _VALUE_TYPES[item.type]
+        expect(0 <= item.type < len(_VALUE_FIELDS), f"{name} has the unknown type {item.type}.")
+        kind, field = list(_VALUE_FIELDS.items())[item.type]
+        found[name] = value = getattr(item, field)
         if kind is str:
-            found[name] = bytes_at(item.value, item.count).decode(errors="replace")
+            found[name] = bytes_at(value, item.value_size).decode(errors="replace")
         elif kind is list:
-            found[name] = array_at(item.value, item.count, ctypes.c_int64)
-        else:
-            letter = {int: "q", float: "f", bool: "?"}[kind]
-            (found[name],) = struct.unpack_from(letter, struct.pack("Q", item.value))
+            found[name] = array_at(value, item.value_size, ctypes.c_int64)
     return found
 
 
 class Api:
-    def __init__(self, table: int, whereabouts: mmap.mmap) -> None:
-        self.table = table
-        self.size, self.extensions, self.version_size = array_at(table, 3)
-        self.major, self.minor = array_at(table + 32, 2, ctypes.c_int)
-        self.slots = array_at(table, min(table_size(table), 2**14) // 8)[FIRST_SLOT:]
-        self._functions = dict(zip(abi.function_names(), self.slots, strict=False))
-        self._whereabouts = whereabouts
-        self.function = ""
-        self.avoided: Mapping[str, str] = {}
-        # Whether each function that was tried turned out to be implemented.
-        self.implemented = {name: False for name in abi.function_names() if not self.has(name)}
+    """A plugin's function table. `api("Buffer_Delete", buffer)` calls `PJRT_Buffer_Delete`."""
 
-    def has(self, function: str) -> bool:
-        return bool(self._functions.get(function))
+    def __init__(self, address: int, current_call: mmap.mmap, disabled: Mapping[str, str]) -> None:
+        """`current_call` gets the name of each call, for the parent to read after a crash.
+
+        A call of a function in `disabled` fails at once, with the message that is given there.
+        """
+        self.address, self._current_call, self._disabled = address, current_call, disabled
+        self.size, self.extensions = array_at(address, 2)
+        self.version = abi.struct_type("Api_Version").from_address(address + 16)
+        self.slots = self.read_slots()
+        self._functions = dict(zip(abi.function_names(), self.slots, strict=False))
+        # A function is added here when a call shows whether it is implemented.
+        self.implemented = {x: False for x in abi.function_names() if not self._functions.get(x)}
+
+    def read_slots(self) -> list[int]:
+        first = 2 + ctypes.sizeof(self.version) // 8
+        return array_at(self.address, min(table_size(self.address), 2**14) // 8)[first:]
+
+    def __call__(self, function: str, handle: int | None = None, /, **fields: Any) -> Any:
+        """Call a function and return its struct. `handle` is the struct's first argument."""
+        return self.call(function, self.make_args(function, handle, **fields))
+
+    @staticmethod
+    def make_args(
+        function: str, handle: int | None = None, size: int | None = None, /, **fields: Any
+    ) -> Any:
+        if handle is not None:
+            fields[abi.struct_type(function)._fields_[2][0]] = handle
+        return make_struct(function, size, **fields)
+
+    def call(self, function: str, args: Any) -> Any:
+        """Return `args`, or raise the plugin's error as `PluginError` or `Unsupported`."""
+        if not (error := self.send(function, args)):
+            return args
+        code, text = self.consume(error)
+        if code != UnimplementedError.code:
+            raise PluginError(f"PJRT_{function} failed with code {code}: {text.strip()}")
+        self.implemented.setdefault(function, False)
+        prefix = "" if function in text else f"PJRT_{function} is unimplemented: "
+        raise Unsupported(prefix + text.strip())
 
     def send(self, function: str, args: Any) -> int:
-        """The plugin's error, which the caller owns, or 0."""
-        if not self.has(function):
+        """Return the plugin's error, which the caller must destroy, or 0."""
+        if not self._functions.get(function):
             raise Unsupported(f"The plugin has no PJRT_{function}.")
-        expect(function not in self.avoided, self.avoided.get(function, ""))
-        self._announce(function)
+        if function in self._disabled:
+            raise Violation(self._disabled[function])
+        self._current_call[:] = function.encode().ljust(len(self._current_call))
         error = int(_FUNCTION(self._functions[function])(ctypes.addressof(args)))
-        self._announce("")
-        guard = ctypes.string_at(ctypes.addressof(args) + args.room, len(_GUARD))
+        self._current_call[:] = b" " * len(self._current_call)
+        guard = ctypes.string_at(args.guard_address, len(_GUARD))
         expect(guard == _GUARD, f"PJRT_{function} wrote beyond the end of its struct.")
         if function in ("Error_Destroy", "Error_Message"):
-            error = 0  # They return nothing.
+            error = 0  # These two return void.
         if not error:
             self.implemented[function] = True
         return error
 
-    def __call__(self, function: str, **fields: Any) -> Any:
-        return self.call(function, make_struct(function, **fields))
-
-    def call(self, function: str, args: Any) -> Any:
-        if not (error := self.send(function, args)):
-            return args
-        code, text = self.consume(error)
-        if code == UNIMPLEMENTED:
-            self.implemented.setdefault(function, False)
-            named = function in text
-            raise Unsupported(
-                text.strip() if named else f"PJRT_{function} is unimplemented: {text}"
-            )
-        raise PluginError(function, code, text)
-
     def consume(self, error: int) -> tuple[int, str]:
-        code = make_struct("Error_GetCode", error=error)
-        expect(not self.send("Error_GetCode", code), "PJRT_Error_GetCode failed.")
-        text = self.text("Error_Message", error=error)
-        self("Error_Destroy", error=error)
-        return code.code, text
+        """Destroy an error, and return its code and message."""
+        args = self.make_args("Error_GetCode", error)
+        expect(not self.send("Error_GetCode", args), "PJRT_Error_GetCode failed.")
+        text = self.text("Error_Message", error)
+        self("Error_Destroy", error)
+        return args.code, text
 
-    def text(self, function: str, **fields: Any) -> str:
-        answer = self(function, **fields)
-        return bytes_at(answer.text, answer.text_size).decode(errors="replace")
+    def data(self, function: str, handle: int) -> bytes:
+        """Call a function whose results are a string and its size."""
+        return bytes_at(*_fields_of(self(function, handle))[1:3])
 
-    def handles(self, function: str, **fields: Any) -> list[int]:
-        answer = self(function, **fields)
-        found = array_at(answer.items, answer.count)
+    def text(self, function: str, handle: int) -> str:
+        return self.data(function, handle).decode(errors="replace")
+
+    def handles(self, function: str, handle: int) -> list[int]:
+        """Call a function whose results are a list of handles and its length."""
+        found = array_at(*_fields_of(self(function, handle))[1:3])
         expect(all(found), f"PJRT_{function} lists a null handle.")
         return found
 
-    def serialized(self, function: str, **fields: Any) -> bytes:
-        answer = self(function, **fields)
-        data = bytes_at(answer.text, answer.text_size)
-        expect(answer.deleter, f"PJRT_{function} gave no deleter.")
-        ctypes.CFUNCTYPE(None, ctypes.c_size_t)(answer.deleter)(answer.storage)
-        return data
+    def attributes(self, function: str, handle: int | None = None) -> dict[str, Value]:
+        args = self(function, handle)
+        return read_values(args.attributes, args.num_attributes)
 
-    def _announce(self, function: str) -> None:
-        """In a mapped file, where the parent finds it after a crash."""
-        self.function = function
-        self._whereabouts[:] = function.encode().ljust(len(self._whereabouts))
+    def serialized(self, function: str, handle: int) -> bytes:
+        """Call a function whose results are bytes, their size, their owner and its deleter."""
+        address, size, owner, deleter = _fields_of(self(function, handle))[1:5]
+        data = bytes_at(address, size)
+        expect(deleter, f"PJRT_{function} gave no deleter.")
+        ctypes.CFUNCTYPE(None, ctypes.c_size_t)(deleter)(owner)
+        return data
 
 
 def table_address(library: Path) -> int:

@@ -71,7 +71,7 @@ class _Run:
             return
         if report.get("stage"):
             self._block(Needs(report["stage"]), "fail", _ending(outcome, function))
-        elif report.get("running"):
+        elif report.get("running") and outcome.died:
             self.verdicts[report["running"]] = "fail", _ending(outcome, function)
             self.hangs[function] += "hung_after" in report
         elif outcome.died and (done := [x for x in self.rules if x.needs and x.name in report]):

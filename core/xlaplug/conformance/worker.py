@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from xlaplug.conformance.abi import HeaderError
 from xlaplug.conformance.harness import Harness
 from xlaplug.conformance.raw import Api, PluginError, Unsupported, Violation, table_address
 from xlaplug.conformance.registry import Needs, Rule, select_rules
@@ -49,9 +50,8 @@ def run_rules(
     with _limit(report, _SLOW_START * seconds):
         library = startup.load(choice, settings)
     with open(whereabouts, "r+b") as file:
-        api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0))
-    api.avoided = avoided
-    report(stage=None, api_version=f"{api.major}.{api.minor}")
+        api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0), avoided)
+    report(stage=None, api_version=f"{api.version.major_version}.{api.version.minor_version}")
     harness = Harness(
         choice, api, values_of(settings), Compiler(choice, library, settings).flags({})
     )
@@ -98,6 +98,8 @@ def _verdict(rule: Rule, subject: object) -> tuple[str, str]:
         return "unsupported", str(reason)
     except Violation as violation:
         return "fail", str(violation)
+    except HeaderError:
+        raise
     except Exception as failure:
         return "fail", f"The plugin's answer could not be used: {failure!r}"
     return "pass", ""

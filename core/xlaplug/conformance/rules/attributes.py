@@ -5,24 +5,26 @@ from xlaplug.conformance.raw import Unsupported, expect, expect_equal, read_valu
 from xlaplug.conformance.registry import Needs, rule
 
 
-def _attribute(h: Harness, name: str) -> Any:
-    found = read_values(h.api("Plugin_Attributes"))
-    if name not in found:
+def _stablehlo_version(h: Harness, which: str) -> Any:
+    name = f"stablehlo_{which}_version"
+    if (version := h.api.attributes("Plugin_Attributes").get(name)) is None:
         raise Unsupported(f"The plugin has no attribute {name}.")
-    return found[name]
+    expect(isinstance(version, list) and len(version) == 3, f"{name} is {version!r}.")
+    return version
 
 
 @rule(1, "The plugin's attributes have distinct names and known types.", Needs.INITIALIZED)
 def well_formed(h: Harness) -> None:
-    read_values(h.api("Plugin_Attributes"))
+    h.api.attributes("Plugin_Attributes")
 
 
 @rule(2, "They stay valid and unchanged for the life of the process.", Needs.INITIALIZED)
 def last(h: Harness) -> None:
     first = h.api("Plugin_Attributes")
-    before = read_values(first)
-    expect_equal(read_values(h.api("Plugin_Attributes")), before, "A second answer")
-    expect_equal(read_values(first), before, "The first answer, later,")
+    before = read_values(first.attributes, first.num_attributes)
+    expect_equal(h.api.attributes("Plugin_Attributes"), before, "A second answer")
+    later = read_values(first.attributes, first.num_attributes)
+    expect_equal(later, before, "The first answer, when it is read again,")
 
 
 @rule(
@@ -31,7 +33,5 @@ def last(h: Harness) -> None:
     Needs.INITIALIZED,
 )
 def stablehlo_versions(h: Harness) -> None:
-    oldest, newest = (_attribute(h, f"stablehlo_{x}_version") for x in ("minimum", "current"))
-    for version in (oldest, newest):
-        expect(isinstance(version, list) and len(version) == 3, f"One is {version!r}.")
+    oldest, newest = _stablehlo_version(h, "minimum"), _stablehlo_version(h, "current")
     expect(oldest <= newest, f"The minimum is {oldest} and the current one {newest}.")

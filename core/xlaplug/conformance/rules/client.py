@@ -13,25 +13,26 @@ def is_created(h: Harness) -> None:
 
 @rule(2, "The platform's name is a word, and stays the same.")
 def platform_name(h: Harness) -> None:
-    name = h.api.text("Client_PlatformName", client=h.client)
+    name = h.api.text("Client_PlatformName", h.client)
     expect(re.fullmatch(r"[\w.+-]+", name, re.ASCII), f"It is {name!r}.")
-    expect_equal(h.api.text("Client_PlatformName", client=h.client), name, "A second answer")
+    expect_equal(h.api.text("Client_PlatformName", h.client), name, "A second answer")
 
 
 @rule(3, "The platform's version is text.")
 def platform_version(h: Harness) -> None:
-    version = h.api.text("Client_PlatformVersion", client=h.client)
+    version = h.api.text("Client_PlatformVersion", h.client)
     expect(not re.search("[\0\ufffd]", version), f"It is {version!r}.")
 
 
 @rule(4, "A client that is alone has the process index 0.")
 def process_index(h: Harness) -> None:
-    expect_equal(h.api("Client_ProcessIndex", client=h.client, index=-1).index, 0, "The index")
+    index = h.api("Client_ProcessIndex", h.client, process_index=-1).process_index
+    expect_equal(index, 0, "The process index")
 
 
 @rule(5, "Destroying a null client does nothing.", Needs.INITIALIZED)
 def destroy_null(h: Harness) -> None:
-    h.api("Client_Destroy", client=0)
+    h.api("Client_Destroy", 0)
 
 
 @rule(6, "A second client comes and goes without harm to the first.")

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from xlaplug.conformance.harness import DOUBLE, TYPES, Harness, X, make_program
+from xlaplug.conformance.harness import DOUBLE, Harness, X, buffer_type, make_program
 from xlaplug.conformance.raw import (
     Unsupported,
     array_at,
@@ -18,8 +18,7 @@ from xlaplug.conformance.raw import (
 from xlaplug.conformance.registry import Needs, rule
 from xlaplug.errors import Error
 from xlaplug.programs import hlo, jaxlib_mlir
-from xlaplug.programs.compile_options import Spread
-from xlaplug.programs.protobuf import integers, submessages
+from xlaplug.programs.compile_options import assigned_ids
 
 _MATRIX, _COUNT = np.zeros((2, 3), np.float32), np.array(0, np.int32)
 _THREE_RESULTS = make_program(
@@ -47,17 +46,17 @@ def text(h: Harness) -> None:
 
 @rule(2, "StableHLO bytecode of the plugin's own version compiles and runs.")
 def bytecode(h: Harness) -> None:
-    stated = read_values(h.api("Plugin_Attributes")).get("stablehlo_current_version")
+    stated = h.api.attributes("Plugin_Attributes").get("stablehlo_current_version")
     version = ".".join(map(str, stated)) if isinstance(stated, list) else "1.0.0"
     loaded = h.compile(_converted(lambda: jaxlib_mlir.serialize(DOUBLE.encode(), version)))
-    h.expect_value(h.run(loaded, h.put(X))[0], X + X, "The result")
+    h.expect_doubles(loaded)
 
 
 @rule(3, "The hlo format, which PyTorch/XLA sends, compiles and runs.")
 def hlo_proto(h: Harness) -> None:
     source = b"HloModule m\nENTRY e { x = f32[8] parameter(0)\nROOT y = f32[8] add(x, x) }"
     loaded = h.compile(_converted(lambda: hlo.from_own_text(source)), kind=b"hlo")
-    h.expect_value(h.run(loaded, h.put(X))[0], X + X, "The result")
+    h.expect_doubles(loaded)
 
 
 @rule(4, "A program that is malformed is an error.")
@@ -82,67 +81,57 @@ def unknown_format(h: Harness) -> None:
 @rule(6, "Compile options that are malformed are an error.")
 def bad_options(h: Harness) -> None:
     h.compile()
-    fields = h.program_fields(DOUBLE.encode(), b"mlir", Spread(), ())
     with expect_error("Three bytes of 0xff"):
-        h.api(
-            "Client_Compile",
-            client=h.client,
-            **fields | {"options": b"\xff" * 3, "options_size": 3},
-        )
+        h.compile(options=b"\xff" * 3)
 
 
 @rule(7, "An executable for one device has one replica, one partition and a name.")
 def counts(h: Harness) -> None:
     executable = h.executable_of(h.compile())
-    for name in ("Executable_NumReplicas", "Executable_NumPartitions"):
-        expect_equal(h.api(name, executable=executable).count, 1, f"PJRT_{name}")
-    expect(h.api.text("Executable_Name", executable=executable), "Its name is empty.")
+    expect_equal(h.api("Executable_NumReplicas", executable).num_replicas, 1, "num_replicas")
+    expect_equal(h.api("Executable_NumPartitions", executable).num_partitions, 1, "num_partitions")
+    expect(h.api.text("Executable_Name", executable), "Its name is empty.")
 
 
 @rule(8, "An executable knows the number, types and dimensions of its results.")
 def outputs(h: Harness) -> None:
     executable = _three(h)
-    expect_equal(h.api("Executable_NumOutputs", executable=executable).count, 3, "The number")
-    answer = h.api("Executable_OutputElementTypes", executable=executable)
-    types = [TYPES[x] for x in array_at(answer.types, answer.count, ctypes.c_int)]
-    expect_equal(types, ["float32", "int32", "float32"], "The list of types")
-    answer = h.api("Executable_OutputDimensions", executable=executable)
-    expect_equal(array_at(answer.ranks, answer.count), [2, 0, 1], "The list of ranks")
+    expect_equal(h.api("Executable_NumOutputs", executable).num_outputs, 3, "num_outputs")
+    answer = h.api("Executable_OutputElementTypes", executable)
+    types = array_at(answer.output_types, answer.num_output_types, ctypes.c_int)
+    expect_equal(types, [*map(buffer_type, ("float32", "int32", "float32"))], "The list of types")
+    answer = h.api("Executable_OutputDimensions", executable)
+    expect_equal(array_at(answer.dim_sizes, answer.num_outputs), [2, 0, 1], "The list of ranks")
     expect_equal(array_at(answer.dims, 3, ctypes.c_int64), [2, 3, 8], "The list of dimensions")
 
 
 @rule(9, "An executable names a memory kind for each result.")
 def memory_kinds(h: Harness) -> None:
-    answer = h.api("Executable_OutputMemoryKinds", executable=_three(h))
-    kinds = list(
-        map(bytes_at, array_at(answer.kinds, answer.count), array_at(answer.sizes, answer.count))
-    )
+    answer = h.api("Executable_OutputMemoryKinds", _three(h))
+    sizes = array_at(answer.memory_kind_sizes, answer.num_outputs)
+    kinds = list(map(bytes_at, array_at(answer.memory_kinds, answer.num_outputs), sizes))
     expect(len(kinds) == 3 and all(kinds), f"They are {kinds}.")
 
 
 @rule(10, "An executable is loaded on the device that its options name.")
 def placement(h: Harness) -> None:
     device = h.devices[-1]
-    found = h.api.handles(
-        "LoadedExecutable_AddressableDevices", executable=h.compile(devices=[device])
-    )
+    found = h.api.handles("LoadedExecutable_AddressableDevices", h.compile(devices=[device]))
     expect_equal(list(map(h.id_of, found)), [h.id_of(device)], "The list of its devices")
 
 
 @rule(11, "An executable's serialized device assignment is that of its options.")
 def assignment(h: Harness) -> None:
     loaded = h.compile(devices=h.devices[-1:])
-    proto = memoryview(h.api.serialized("LoadedExecutable_GetDeviceAssignment", executable=loaded))
-    ids = [number for row in submessages(proto, 3) for number in integers(row, 1)]
+    ids = assigned_ids(h.api.serialized("LoadedExecutable_GetDeviceAssignment", loaded))
     expect_equal(ids, [h.id_of(h.devices[-1])], "The list of ids")
 
 
 @rule(12, "Equal compiles have one fingerprint, and another program has another.")
 def fingerprint(h: Harness) -> None:
     first, again, other = (
-        bytes_at(answer.text, answer.text_size)
+        h.api.data("Executable_Fingerprint", h.executable_of(h.compile(code)))
         for code in (DOUBLE, DOUBLE, _THREE_RESULTS)
-        for answer in [h.api("Executable_Fingerprint", executable=h.executable_of(h.compile(code)))]
     )
     expect(first == again != other, f"They are {first!r}, {again!r} and {other!r}.")
 
@@ -150,51 +139,53 @@ def fingerprint(h: Harness) -> None:
 @rule(13, "The optimized program gives its size first, and then that much code.")
 def optimized(h: Harness) -> None:
     executable, program = h.executable_of(h.compile()), make_struct("Program")
-    h.api("Executable_OptimizedProgram", executable=executable, program=program)
+    h.api("Executable_OptimizedProgram", executable, program=program)
     expect(0 < program.code_size < 2**28, f"Its size is {program.code_size}.")
     room = np.zeros(program.code_size + 8, np.uint8)
     program.code = room.ctypes.data
-    h.api("Executable_OptimizedProgram", executable=executable, program=program)
+    h.api("Executable_OptimizedProgram", executable, program=program)
     expect(room.any() and not room[-8:].any(), "It wrote nothing, or too much.")
     expect(bytes_at(program.format, program.format_size), "It names no format.")
 
 
 @rule(14, "The cost analysis has distinct names and known types.")
 def costs(h: Harness) -> None:
-    read_values(h.api("Executable_GetCostAnalysis", executable=h.executable_of(h.compile())))
+    answer = h.api("Executable_GetCostAnalysis", h.executable_of(h.compile()))
+    read_values(answer.properties, answer.num_properties)
 
 
 @rule(15, "The compiled memory statistics cover the arguments and the results.")
 def memory_use(h: Harness) -> None:
-    stats = h.api("Executable_GetCompiledMemoryStats", executable=h.executable_of(h.compile()))
-    sizes = [stats.arguments, stats.results]
+    stats = h.api("Executable_GetCompiledMemoryStats", h.executable_of(h.compile()))
+    sizes = [stats.argument_size_in_bytes, stats.output_size_in_bytes]
     expect(min(sizes) >= X.nbytes, f"They are {sizes}, for arrays of {X.nbytes} bytes.")
 
 
 @rule(16, "The size of the generated code is not negative.")
 def code_size(h: Harness) -> None:
-    answer = h.api(
-        "Executable_SizeOfGeneratedCodeInBytes", executable=h.executable_of(h.compile()), size=-1
-    )
-    expect(answer.size >= 0, f"It is {answer.size}.")
+    executable = h.executable_of(h.compile())
+    answer = h.api("Executable_SizeOfGeneratedCodeInBytes", executable, size_in_bytes=-1)
+    expect(answer.size_in_bytes >= 0, f"The size is {answer.size_in_bytes}.")
 
 
 @rule(17, "An executable says that it is deleted exactly when it has been.")
 def is_deleted(h: Harness) -> None:
     loaded = h.compile()
-    expect(not h.api("LoadedExecutable_IsDeleted", executable=loaded).answer, "A new one says so.")
-    h.api("LoadedExecutable_Delete", executable=loaded)
-    expect(h.api("LoadedExecutable_IsDeleted", executable=loaded).answer, "A deleted one does not.")
+    before = h.api("LoadedExecutable_IsDeleted", loaded).is_deleted
+    expect(not before, "A new executable is reported as deleted.")
+    h.api("LoadedExecutable_Delete", loaded)
+    after = h.api("LoadedExecutable_IsDeleted", loaded).is_deleted
+    expect(after, "A deleted executable is reported as live.")
 
 
 @rule(18, "Destroying the executable that a loaded one gave leaves that one usable.")
 def inner_is_separate(h: Harness) -> None:
     loaded = h.compile()
     h.destroy(h.executable_of(loaded))
-    h.expect_value(h.run(loaded, h.put(X))[0], X + X, "The result")
+    h.expect_doubles(loaded)
 
 
 @rule(19, "Destroying a null executable, loaded or not, does nothing.", Needs.INITIALIZED)
 def destroy_null(h: Harness) -> None:
-    h.api("Executable_Destroy", executable=0)
-    h.api("LoadedExecutable_Destroy", executable=0)
+    h.api("Executable_Destroy", 0)
+    h.api("LoadedExecutable_Destroy", 0)

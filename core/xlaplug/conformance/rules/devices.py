@@ -1,22 +1,20 @@
-import re
+from functools import partial
 
 import numpy as np
 
 from xlaplug.conformance.harness import Harness, X
-from xlaplug.conformance.raw import array_at, expect, expect_equal, expect_error, read_values
+from xlaplug.conformance.raw import array_at, expect, expect_equal, expect_error, expect_text
 from xlaplug.conformance.registry import rule
 
 
 def _all(h: Harness) -> list[int]:
-    return h.api.handles("Client_Devices", client=h.client)
+    return h.api.handles("Client_Devices", h.client)
 
 
 def _texts(h: Harness, name: str) -> list[str]:
-    texts = [
-        h.api.text(f"DeviceDescription_{name}", description=h.description_of(x)) for x in _all(h)
-    ]
+    texts = [h.api.text(f"DeviceDescription_{name}", h.description_of(x)) for x in _all(h)]
     for text in texts:
-        expect(text.strip() and not re.search("[\0\ufffd]", text), f"One is {text!r}.")
+        expect_text(text, f"A device's {name}")
     return texts
 
 
@@ -28,10 +26,11 @@ def addressable_are_listed(h: Harness) -> None:
 
 @rule(2, "The lists of devices stay valid and unchanged.")
 def lists_last(h: Harness) -> None:
-    first = h.api("Client_AddressableDevices", client=h.client)
-    before = array_at(first.items, first.count)
+    first = h.api("Client_AddressableDevices", h.client)
+    place = first.addressable_devices, first.num_addressable_devices
+    before = array_at(*place)
     _all(h)
-    expect(before == h.devices == array_at(first.items, first.count), "The list changed.")
+    expect(before == h.devices == array_at(*place), "The list changed.")
 
 
 @rule(3, "Devices have distinct ids that are not negative.")
@@ -43,41 +42,42 @@ def ids_differ(h: Harness) -> None:
 @rule(4, "A device says that it is addressable exactly when the client lists it so.")
 def addressability(h: Harness) -> None:
     for device in _all(h):
-        answer = h.api("Device_IsAddressable", device=device).answer
+        answer = h.api("Device_IsAddressable", device).is_addressable
         expect_equal(answer, device in h.devices, f"The answer of device {h.id_of(device)}")
 
 
 @rule(5, "An addressable device has the client's process index.")
 def process_index(h: Harness) -> None:
-    own = h.api("Client_ProcessIndex", client=h.client).index
+    own = h.api("Client_ProcessIndex", h.client).process_index
     for device in h.devices:
-        answer = h.api(
-            "DeviceDescription_ProcessIndex", description=h.description_of(device), index=-1
-        )
-        expect_equal(answer.index, own, f"The index of device {h.id_of(device)}")
+        answer = h.api("DeviceDescription_ProcessIndex", h.description_of(device), process_index=-1)
+        expect_equal(answer.process_index, own, f"The index of device {h.id_of(device)}")
 
 
 @rule(6, "Looking a device up by its id gives that device.")
 def lookup(h: Harness) -> None:
     for device in _all(h):
-        found = h.api("Client_LookupDevice", client=h.client, id=h.id_of(device)).device
+        found = h.api("Client_LookupDevice", h.client, id=h.id_of(device)).device
         expect(found == device, f"The id {h.id_of(device)} gives another.")
 
 
 @rule(7, "Looking up an id that no device has is an error.")
 def lookup_unknown(h: Harness) -> None:
-    for name in ("Client_LookupDevice", "Client_LookupAddressableDevice"):
+    for name, field in (("LookupDevice", "id"), ("LookupAddressableDevice", "local_hardware_id")):
         for number in (-7, 2**30):
-            with expect_error(f"PJRT_{name} of {number}"):
-                h.api(name, client=h.client, id=number)
+            with expect_error(f"PJRT_Client_{name} of {number}"):
+                h.api(f"Client_{name}", h.client, **{field: number})
 
 
 @rule(8, "A local hardware id is -1, or finds its own device.")
 def hardware_ids(h: Harness) -> None:
     for device in h.devices:
-        if (number := h.api("Device_LocalHardwareId", device=device).id) != -1:
-            found = h.api("Client_LookupAddressableDevice", client=h.client, id=number).device
-            expect(found == device, f"The hardware id {number} gives another device.")
+        if (number := h.api("Device_LocalHardwareId", device).local_hardware_id) != -1:
+            found = h.api("Client_LookupAddressableDevice", h.client, local_hardware_id=number)
+            expect(
+                found.addressable_device == device,
+                f"The hardware id {number} gives another device.",
+            )
 
 
 @rule(9, "A device's kind is text, not empty.")
@@ -95,23 +95,25 @@ def strings(h: Harness) -> None:
 @rule(11, "A device's attributes have distinct names and known types.")
 def attributes(h: Harness) -> None:
     for device in _all(h):
-        read_values(h.api("DeviceDescription_Attributes", description=h.description_of(device)))
+        h.api.attributes("DeviceDescription_Attributes", h.description_of(device))
 
 
 @rule(12, "Memory in use is not negative, and at most the peak and the limit.")
 def statistics(h: Harness) -> None:
     h.ready(h.put(X))
-    stats = h.api("Device_MemoryStats", device=h.devices[0])
-    bounds = [stats.peak] * stats.has_peak + [stats.limit] * stats.has_limit
-    expect(0 <= stats.in_use <= min(bounds, default=2**62), f"It is {stats.in_use} of {bounds}.")
+    stats = h.api("Device_MemoryStats", h.devices[0])
+    used, names = stats.bytes_in_use, ("peak_bytes_in_use", "bytes_limit")
+    bounds = [getattr(stats, name) for name in names if getattr(stats, f"{name}_is_set")]
+    expect(0 <= used <= min(bounds, default=2**62), f"{used} bytes are in use, of {bounds}.")
 
 
 @rule(13, "The default assignment holds distinct devices, and fits the room that it is given.")
 def default_assignment(h: Harness) -> None:
     ids, places = set(map(h.id_of, _all(h))), np.full(len(h.devices) + 1, -1, np.intc)
-    fields = {"client": h.client, "replicas": len(h.devices), "partitions": 1, "assignment": places}
+    fields = {"num_replicas": len(h.devices), "num_partitions": 1, "default_assignment": places}
+    assign = partial(h.api, "Client_DefaultDeviceAssignment", h.client, **fields)
     with expect_error("An assignment without room"):
-        h.api("Client_DefaultDeviceAssignment", size=0, **fields)
-    h.api("Client_DefaultDeviceAssignment", size=len(h.devices), **fields)
+        assign(default_assignment_size=0)
+    assign(default_assignment_size=len(h.devices))
     *given, beyond = places.tolist()
     expect(len(ids.intersection(given)) == len(given) and beyond == -1, f"It is {places}.")

@@ -1,6 +1,6 @@
 import numpy as np
 
-from xlaplug.conformance.harness import Harness, X, expect_same, make_program
+from xlaplug.conformance.harness import ZERO_COPY, Harness, X, expect_same, make_program
 from xlaplug.conformance.raw import Unsupported, expect_error, make_struct
 from xlaplug.conformance.registry import rule
 from xlaplug.runtime.host_arrays import empty
@@ -13,7 +13,7 @@ _DONATING = make_program(
 def _donate(h: Harness) -> tuple[int, int]:
     loaded, buffer = h.compile(_DONATING), h.put(X)
     h.ready(h.run(loaded, buffer, h.put(X))[0])
-    if not h.api("Buffer_IsDeleted", buffer=buffer).answer:
+    if not h.api("Buffer_IsDeleted", buffer).is_deleted:
         h.expect_value(buffer, X, "A donated argument that does not say it is deleted")
         raise Unsupported("The plugin does not take donations.")
     return loaded, buffer
@@ -44,13 +44,11 @@ def reuse(h: Harness) -> None:
 
 @rule(4, "An argument that the options mark as not donatable keeps its value.")
 def withheld(h: Harness) -> None:
-    buffer, options = (
-        h.put(X),
-        make_struct("ExecuteOptions", kept=np.zeros(1, np.int64), kept_count=1),
-    )
-    h.expect_value(
-        h.run(h.compile(_DONATING), buffer, h.put(-X), options=options)[0], X + X, "The result"
-    )
+    buffer, first = h.put(X), np.zeros(1, np.int64)
+    fields = {"non_donatable_input_indices": first, "num_non_donatable_input_indices": 1}
+    options = make_struct("ExecuteOptions", **fields)
+    (result,) = h.run(h.compile(_DONATING), buffer, h.put(-X), options=options)
+    h.expect_value(result, X + X, "The result")
     h.expect_value(buffer, X, "The argument")
 
 
@@ -58,5 +56,5 @@ def withheld(h: Harness) -> None:
 def immutable_host_memory(h: Harness) -> None:
     array = empty(8)
     array[:] = X
-    h.ready(h.run(h.compile(_DONATING), h.put(array, semantics=2), h.put(X))[0])
+    h.ready(h.run(h.compile(_DONATING), h.put(array, semantics=ZERO_COPY), h.put(X))[0])
     expect_same(array, X, "The host memory")

@@ -1,20 +1,20 @@
 import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from xlaplug.conformance.harness import Array, Harness, X, expect_same
+from xlaplug.conformance.harness import CALLBACK, Array, Harness, X, expect_same, poll_until
 from xlaplug.conformance.raw import PluginError, Unsupported, expect, expect_equal, make_struct
 from xlaplug.conformance.registry import Needs, rule
 
 
 def _event(h: Harness, buffer: int) -> int:
-    return h.own("Event", h.api("Buffer_ReadyEvent", buffer=buffer).event)
+    return h.own("Event", h.api("Buffer_ReadyEvent", buffer).event)
 
 
 def _failed(h: Harness) -> int:
-    buffer = h.ready(h.put(X))
-    h.api("Buffer_Delete", buffer=buffer)
+    buffer = h.deleted_buffer()
     try:
         event = _event(h, buffer)
     except PluginError:
@@ -31,35 +31,47 @@ def _slow_read(h: Harness) -> tuple[int, Array, Array]:
     return h.own("Event", h.start_read(h.put(array), room, [0])), room, array
 
 
+def _on_ready(h: Harness, event: int, action: Callable[[], object] = lambda: None) -> list[int]:
+    """Return a list to which each callback adds its error, or -1 if `user_arg` is wrong."""
+    calls: list[int] = []
+
+    def callback(error: int, user_arg: int) -> None:
+        action()
+        calls.append(error if user_arg == 0x5EED else -1)
+
+    h.api("Event_OnReady", event, callback=h.keep_alive(CALLBACK(callback)), user_arg=0x5EED)
+    return calls
+
+
 @rule(1, "An event that was awaited is ready, and can be awaited again.")
 def ready_after_await(h: Harness) -> None:
     event = _event(h, h.put(X))
     for _ in range(2):
-        h.api("Event_Await", event=event)
-        expect(h.api("Event_IsReady", event=event).is_ready, "It says that it is not ready.")
+        h.api("Event_Await", event)
+        expect(h.api("Event_IsReady", event).is_ready, "It says that it is not ready.")
 
 
 @rule(2, "An event that succeeded has no error.")
 def no_error(h: Harness) -> None:
     event = _event(h, h.put(X))
-    h.api("Event_Await", event=event)
-    h.api("Event_Error", event=event)
+    h.api("Event_Await", event)
+    h.api("Event_Error", event)
 
 
 @rule(3, "An event becomes ready without being awaited, and only once its work is done.")
 def polling(h: Harness) -> None:
     event, room, array = _slow_read(h)
-    h.poll_until(lambda: h.api("Event_IsReady", event=event).is_ready)
+    poll_until(lambda: h.api("Event_IsReady", event).is_ready)
     last = room[-1:].copy()
-    expect(h.api("Event_IsReady", event=event).is_ready, "It never became ready.")
+    expect(h.api("Event_IsReady", event).is_ready, "It never became ready.")
     expect_same(last, array[-1:], "The last element, when the read was ready,")
 
 
 @rule(4, "A callback on an event that is ready is called once, with its argument and no error.")
 def late_callback(h: Harness) -> None:
     event = _event(h, h.ready(h.put(X)))
-    calls = h.on_ready(event)
-    h.poll_until(lambda: calls)
+    calls = _on_ready(h, event)
+    poll_until(lambda: calls)
     time.sleep(0.02)
     expect_equal(calls, [0], "The list of errors that it was called with")
 
@@ -68,24 +80,24 @@ def late_callback(h: Harness) -> None:
 def early_callback(h: Harness) -> None:
     event, room, array = _slow_read(h)
     seen: list[int] = []
-    calls = h.on_ready(event, lambda: seen.append(room[-1]))
-    h.api("Event_Await", event=event)
-    h.poll_until(lambda: calls)
+    calls = _on_ready(h, event, lambda: seen.append(room[-1]))
+    h.api("Event_Await", event)
+    poll_until(lambda: calls)
     expect_equal(seen, [array[-1]], "The last element, at each call,")
 
 
 @rule(6, "Every callback of an event is called.")
 def several_callbacks(h: Harness) -> None:
     event, _, _ = _slow_read(h)
-    calls = [h.on_ready(event) for _ in range(3)]
-    h.api("Event_Await", event=event)
-    h.poll_until(lambda: all(calls))
+    calls = [_on_ready(h, event) for _ in range(3)]
+    h.api("Event_Await", event)
+    poll_until(lambda: all(calls))
     expect_equal(calls, [[0]] * 3, "The calls of three callbacks")
 
 
 @rule(7, "An event that failed is ready.")
 def failure_is_ready(h: Harness) -> None:
-    expect(h.api("Event_IsReady", event=_failed(h)).is_ready, "It says that it is not.")
+    expect(h.api("Event_IsReady", _failed(h)).is_ready, "It says that it is not.")
 
 
 @rule(8, "Awaiting a failed event and asking for its error give the same error, each time.")
@@ -100,8 +112,8 @@ def failure_repeats(h: Harness) -> None:
 
 @rule(9, "The callback of a failed event is given the error.")
 def failure_calls_back(h: Harness) -> None:
-    calls = h.on_ready(_failed(h))
-    h.poll_until(lambda: calls)
+    calls = _on_ready(h, _failed(h))
+    poll_until(lambda: calls)
     expect(len(calls) == 1 and calls[0] > 0, f"It was called with {calls}.")
     h.api.consume(calls[0])
 
@@ -112,18 +124,18 @@ def outlives_buffer(h: Harness) -> None:
     event = _event(h, h.ready(first))
     h.destroy(first)
     h.destroy(_event(h, second))
-    h.api("Event_Await", event=event)
+    h.api("Event_Await", event)
     h.expect_value(second, X, "The array")
 
 
 @rule(11, "Destroying a null event does nothing.", Needs.INITIALIZED)
 def destroy_null(h: Harness) -> None:
-    h.api("Event_Destroy", event=0)
+    h.api("Event_Destroy", 0)
 
 
 @rule(12, "A callback may destroy its own event, as frameworks do.")
 def destroyed_in_callback(h: Harness) -> None:
     for event in (_event(h, h.ready(h.put(X))), _slow_read(h)[0]):
-        calls = h.on_ready(event, partial(h.destroy, event))
-        h.poll_until(calls.copy)
+        calls = _on_ready(h, event, partial(h.destroy, event))
+        poll_until(calls.copy)
         expect_equal(calls, [0], "The list of errors that it was called with")

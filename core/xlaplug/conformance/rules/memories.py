@@ -1,16 +1,14 @@
-import re
-
-from xlaplug.conformance.harness import Harness, X
-from xlaplug.conformance.raw import Unsupported, expect
+from xlaplug.conformance.harness import Harness, X, for_each_supported
+from xlaplug.conformance.raw import Unsupported, expect, expect_text
 from xlaplug.conformance.registry import rule
 
 
 def _of(h: Harness, device: int) -> list[int]:
-    return h.api.handles("Device_AddressableMemories", device=device)
+    return h.api.handles("Device_AddressableMemories", device)
 
 
 def _all(h: Harness) -> list[int]:
-    memories = h.api.handles("Client_AddressableMemories", client=h.client)
+    memories = h.api.handles("Client_AddressableMemories", h.client)
     if not memories:
         raise Unsupported("The client has no memory spaces.")
     return memories
@@ -19,7 +17,7 @@ def _all(h: Harness) -> list[int]:
 @rule(1, "A device's default memory is among its memories.")
 def default_is_own(h: Harness) -> None:
     for device in h.devices:
-        default = h.api("Device_DefaultMemory", device=device).memory
+        default = h.api("Device_DefaultMemory", device).memory
         expect(default in _of(h, device), f"That of device {h.id_of(device)} is not.")
 
 
@@ -32,23 +30,19 @@ def client_lists_all(h: Harness) -> None:
 @rule(3, "A memory lists exactly the devices that list it.")
 def devices_agree(h: Harness) -> None:
     for memory in _all(h):
-        listed = set(h.api.handles("Memory_AddressableByDevices", memory=memory)) & set(h.devices)
+        listed = set(h.api.handles("Memory_AddressableByDevices", memory)) & set(h.devices)
         expect(listed == {x for x in h.devices if memory in _of(h, x)}, "The two lists differ.")
 
 
 @rule(4, "Memories of one kind have distinct ids.")
 def ids_differ(h: Harness) -> None:
-    pairs = [
-        (h.api.text("Memory_Kind", memory=x), h.api("Memory_Id", memory=x).id) for x in _all(h)
-    ]
+    pairs = [(h.api.text("Memory_Kind", x), h.api("Memory_Id", x).id) for x in _all(h)]
     expect(len(set(pairs)) == len(pairs), f"They are {pairs}.")
 
 
 @rule(5, "A kind's name and its id determine each other.")
 def kinds_agree(h: Harness) -> None:
-    pairs = {
-        (h.api.text("Memory_Kind", memory=x), h.api("Memory_Kind_Id", memory=x).id) for x in _all(h)
-    }
+    pairs = {(h.api.text("Memory_Kind", x), h.api("Memory_Kind_Id", x).kind_id) for x in _all(h)}
     names, ids = map(set, zip(*pairs, strict=True))
     expect(len(pairs) == len(names) == len(ids), f"They are {sorted(pairs)}.")
 
@@ -57,36 +51,35 @@ def kinds_agree(h: Harness) -> None:
 def strings(h: Harness) -> None:
     for memory in _all(h):
         for name in ("Kind", "ToString", "DebugString"):
-            text = h.api.text(f"Memory_{name}", memory=memory)
-            expect(text.strip() and not re.search("[\0\ufffd]", text), f"Its {name} is {text!r}.")
+            expect_text(h.api.text(f"Memory_{name}", memory), f"A memory's {name}")
 
 
 @rule(7, "A buffer that is put on a device is in its default memory.")
 def buffer_is_in_default(h: Harness) -> None:
     for device in h.devices:
-        memory = h.api("Buffer_Memory", buffer=h.put(X, device=device)).memory
-        expect(memory == h.api("Device_DefaultMemory", device=device).memory, "It is in another.")
+        memory = h.api("Buffer_Memory", h.put(X, device=device)).memory
+        expect(memory == h.api("Device_DefaultMemory", device).memory, "It is in another.")
 
 
 @rule(8, "A buffer that is put in a memory is in that memory, with its value.")
 def put_in_memory(h: Harness) -> None:
     def check(memory: int) -> None:
         buffer = h.put(X, memory=memory)
-        expect(h.api("Buffer_Memory", buffer=buffer).memory == memory, "It is in another.")
+        expect(h.api("Buffer_Memory", buffer).memory == memory, "It is in another.")
         h.expect_value(buffer, X, "The array")
 
-    h.for_each_supported(_all(h), check)
+    for_each_supported(_all(h), check)
 
 
 @rule(9, "A copy to another memory is in that memory, with the value.")
 def copy_to_memory(h: Harness) -> None:
     def check(memory: int) -> None:
-        copy = h.own("Buffer", h.api("Buffer_CopyToMemory", buffer=source, memory=memory).copy)
-        expect(h.api("Buffer_Memory", buffer=copy).memory == memory, "It is in another.")
+        copy = h.own("Buffer", h.api("Buffer_CopyToMemory", source, dst_memory=memory).dst_buffer)
+        expect(h.api("Buffer_Memory", copy).memory == memory, "It is in another.")
         h.expect_value(copy, X, "The copy")
 
     source = h.put(X)
-    home = h.api("Buffer_Memory", buffer=source).memory
+    home = h.api("Buffer_Memory", source).memory
     if not (others := [memory for memory in _all(h) if memory != home]):
         raise Unsupported("The client has one memory.")
-    h.for_each_supported(others, check)
+    for_each_supported(others, check)

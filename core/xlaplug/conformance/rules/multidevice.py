@@ -12,7 +12,7 @@ _ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%a) ({
 
 
 def _expect_on(h: Harness, buffer: int, device: int, wanted: Array) -> None:
-    expect(h.api("Buffer_Device", buffer=buffer).device == device, "It is on another device.")
+    expect(h.api("Buffer_Device", buffer).device == device, "It is on another device.")
     h.expect_value(buffer, wanted, f"The array on device {h.id_of(device)}")
 
 
@@ -26,7 +26,7 @@ def separate_memory(h: Harness) -> None:
 @rule(2, "A copy to another device is there, and outlives its source.")
 def copy(h: Harness) -> None:
     source, target = h.put(X), h.several_devices()[-1]
-    copied = h.own("Buffer", h.api("Buffer_CopyToDevice", buffer=source, device=target).copy)
+    copied = h.own("Buffer", h.api("Buffer_CopyToDevice", source, dst_device=target).dst_buffer)
     h.expect_value(source, X, "The source")
     h.destroy(source)
     h.put(-X)
@@ -51,9 +51,8 @@ def replicas(h: Harness) -> None:
     devices = h.several_devices()[1::-1]
     body = "%0 = stablehlo.add %a, %a : $a\n%1 = stablehlo.replica_id : $1"
     loaded = h.compile(make_program(body, [X], [X, np.array(0, np.uint32)]), devices)
-    expect_equal(
-        h.api("Executable_NumReplicas", executable=h.executable_of(loaded)).count, 2, "Their number"
-    )
+    count = h.api("Executable_NumReplicas", h.executable_of(loaded)).num_replicas
+    expect_equal(count, 2, "The number of replicas")
     rows = [[h.put(X + n, device=device)] for n, device in enumerate(devices)]
     for n, (double, number) in enumerate(h.run_on_each(loaded, rows, 2)):
         _expect_on(h, double, devices[n], 2 * (X + n))
@@ -75,11 +74,8 @@ def partitions(h: Harness) -> None:
     mark = '{mhlo.sharding = "{devices=[2]0,1}"}'
     code = make_program("%0 = stablehlo.reverse %a, dims = [0] : $a", [X], [X], mark)
     loaded = h.compile(code, devices, partitioned=True)
-    expect_equal(
-        h.api("Executable_NumPartitions", executable=h.executable_of(loaded)).count,
-        2,
-        "Their number",
-    )
+    count = h.api("Executable_NumPartitions", h.executable_of(loaded)).num_partitions
+    expect_equal(count, 2, "The number of partitions")
     rows = [[h.put(X[:4], device=devices[0])], [h.put(X[4:], device=devices[1])]]
     for device, (result,) in zip(devices, h.run_on_each(loaded, rows), strict=True):
         _expect_on(h, result, device, X[::-1])
@@ -88,8 +84,7 @@ def partitions(h: Harness) -> None:
 @rule(8, "Each device has a completion event, which fires.")
 def completion(h: Harness) -> None:
     devices, events = h.several_devices()[:2], np.zeros(2, np.uintp)
-    h.run_on_each(
-        h.compile(devices=devices), [[h.put(X, device=x)] for x in devices], events=events
-    )
+    rows = [[h.put(X, device=x)] for x in devices]
+    h.run_on_each(h.compile(devices=devices), rows, device_complete_events=events)
     for event in events.tolist():
         h.wait(event)

@@ -29,5 +29,5 @@ def wrong_type(h: Harness) -> None:
 
 @rule(3, "The same options give the same devices, though the caller has overwritten the last ones.")
 def repeatable(h: Harness) -> None:
-    devices = h.api.handles("Client_AddressableDevices", client=h.second_client())
+    devices = h.api.handles("Client_AddressableDevices", h.second_client())
     expect_equal(list(map(h.id_of, devices)), list(map(h.id_of, h.devices)), "The list of ids")

@@ -1,12 +1,9 @@
-import ctypes
-
 import numpy as np
 
-from xlaplug.conformance.harness import DOUBLE, TYPES, Harness, X, make_program
+from xlaplug.conformance.harness import DOUBLE, Harness, X, buffer_type, make_program
 from xlaplug.conformance.raw import (
     PluginError,
     Unsupported,
-    array_at,
     expect,
     expect_equal,
     expect_error,
@@ -49,10 +46,9 @@ def arguments_survive(h: Harness) -> None:
 @rule(5, "A result has its type, dimensions and device, and becomes ready.")
 def results_describe_themselves(h: Harness) -> None:
     (result,) = h.run(h.compile(), h.put(X))
-    dims = h.api("Buffer_Dimensions", buffer=result)
-    expect_equal(array_at(dims.dims, dims.rank, ctypes.c_int64), [8], "The shape")
-    expect_equal(TYPES[h.api("Buffer_ElementType", buffer=result).type], "float32", "The type")
-    expect(h.api("Buffer_Device", buffer=result).device == h.devices[0], "It is on another device.")
+    expect_equal(h.shape_of(result), (8,), "The shape")
+    expect_equal(h.api("Buffer_ElementType", result).type, buffer_type("float32"), "The type")
+    expect(h.api("Buffer_Device", result).device == h.devices[0], "It is on another device.")
     h.ready(result)
 
 
@@ -65,7 +61,7 @@ def no_arguments(h: Harness) -> None:
 def completion(h: Harness) -> None:
     for code, count in ((DOUBLE, 1), (make_program("", [X], []), 0)):
         events = np.zeros(1, np.uintp)
-        h.run(h.compile(code), h.put(X), count=count, events=events)
+        h.run(h.compile(code), h.put(X), count=count, device_complete_events=events)
         h.wait(int(events[0]))
 
 
@@ -109,15 +105,14 @@ def identity(h: Harness) -> None:
 @rule(12, "A call takes an execute context.")
 def context(h: Harness) -> None:
     context = h.own("ExecuteContext", h.api("ExecuteContext_Create").context)
-    (result,) = h.run(h.compile(), h.put(X), options=make_struct("ExecuteOptions", context=context))
-    h.expect_value(result, X + X, "The result")
+    h.expect_doubles(h.compile(), options=make_struct("ExecuteOptions", context=context))
 
 
 @rule(13, "A call that names its device gives the right result, or an error.")
 def named_device(h: Harness) -> None:
     loaded = h.compile()
     try:
-        (result,) = h.run(loaded, h.put(X), device=h.devices[0])
+        (result,) = h.run(loaded, h.put(X), execute_device=h.devices[0])
     except PluginError as error:
         raise Unsupported(str(error)) from None
     h.expect_value(result, X + X, "The result")

@@ -9,22 +9,23 @@ def _serialize(h: Harness, code: str = DOUBLE) -> bytes:
     """The executable is gone by the time that this returns."""
     loaded = h.compile(code)
     executable = h.executable_of(loaded)
-    data = h.api.serialized("Executable_Serialize", executable=executable)
+    data = h.api.serialized("Executable_Serialize", executable)
     h.destroy(executable)
     h.destroy(loaded)
     return data
 
 
 def _load(h: Harness, data: bytes) -> int:
-    lent = np.frombuffer(bytearray(data), np.uint8)
-    answer = h.api("Executable_DeserializeAndLoad", client=h.client, data=lent, size=len(data))
-    h.keep_alive(lent)[:] = 0
-    return h.own("LoadedExecutable", answer.executable)
+    copy = h.keep_alive(np.frombuffer(bytearray(data), np.uint8))
+    fields = {"serialized_executable": copy, "serialized_executable_size": len(data)}
+    answer = h.api("Executable_DeserializeAndLoad", h.client, **fields)
+    copy[:] = 0
+    return h.own("LoadedExecutable", answer.loaded_executable)
 
 
 @rule(1, "A deserialized executable runs, without the bytes or the executable that it came from.")
 def round_trip(h: Harness) -> None:
-    h.expect_value(h.run(_load(h, _serialize(h)), h.put(X))[0], X + X, "The result")
+    h.expect_doubles(_load(h, _serialize(h)))
 
 
 @rule(2, "Each serialization holds its own program.")
@@ -36,10 +37,8 @@ def programs_stay_apart(h: Harness) -> None:
 
 @rule(3, "A deserialized executable can be serialized in its turn.")
 def twice(h: Harness) -> None:
-    again = h.api.serialized(
-        "Executable_Serialize", executable=h.executable_of(_load(h, _serialize(h)))
-    )
-    h.expect_value(h.run(_load(h, again), h.put(X))[0], X + X, "The result")
+    again = h.api.serialized("Executable_Serialize", h.executable_of(_load(h, _serialize(h))))
+    h.expect_doubles(_load(h, again))
 
 
 @rule(4, "Bytes that are no executable are an error.")

@@ -19,9 +19,8 @@ def longer(h: Harness) -> None:
     Needs.INITIALIZED,
 )
 def exact(h: Harness) -> None:
-    h.api.call(
-        "Plugin_Attributes", make_struct("Plugin_Attributes", abi.stated_size("Plugin_Attributes"))
-    )
+    size = abi.struct_size("Plugin_Attributes")
+    h.api.call("Plugin_Attributes", make_struct("Plugin_Attributes", size))
 
 
 @rule(3, "A struct that is too short for its fields is refused.", Needs.INITIALIZED)
@@ -37,29 +36,24 @@ def unknown_extension(h: Harness) -> None:
 
 @rule(5, "The functions of clients, devices and buffers accept the header's sizes.")
 def exact_everywhere(h: Harness) -> None:
-    for name, fields in _queries(h):
+    for name, handle in _queries(h):
         with suppress(Unsupported):
-            h.api.call(name, make_struct(name, abi.stated_size(name), **fields))
+            h.api.call(name, h.api.make_args(name, handle, abi.struct_size(name)))
 
 
 @rule(6, "The functions of clients, devices and buffers refuse a struct that is too short.")
 def short_everywhere(h: Harness) -> None:
-    for name, fields in _queries(h):
+    for name, handle in _queries(h):
         with suppress(Unsupported), expect_error(f"PJRT_{name} with a struct_size of 8"):
-            h.api.call(name, make_struct(name, 8, **fields))
+            h.api.call(name, h.api.make_args(name, handle, 8))
 
 
-def _queries(h: Harness) -> list[tuple[str, dict[str, int]]]:
-    """Those whose structs have never grown."""
-    device = h.devices[0]
+def _queries(h: Harness) -> list[tuple[str, int]]:
+    """Return functions whose structs have never grown, each with a handle to call it on."""
     subjects = [
-        ("Client", "PlatformName PlatformVersion ProcessIndex Devices", {"client": h.client}),
-        (
-            "Device",
-            "GetDescription IsAddressable LocalHardwareId DefaultMemory",
-            {"device": device},
-        ),
-        ("DeviceDescription", "Id ProcessIndex Kind", {"description": h.description_of(device)}),
-        ("Buffer", "ElementType Dimensions IsDeleted Device IsOnCpu", {"buffer": h.put(X)}),
+        ("Client", "PlatformName PlatformVersion ProcessIndex Devices", h.client),
+        ("Device", "GetDescription IsAddressable LocalHardwareId DefaultMemory", h.devices[0]),
+        ("DeviceDescription", "Id ProcessIndex Kind", h.description_of(h.devices[0])),
+        ("Buffer", "ElementType Dimensions IsDeleted Device IsOnCpu", h.put(X)),
     ]
-    return [(f"{kind}_{x}", fields) for kind, names, fields in subjects for x in names.split()]
+    return [(f"{kind}_{x}", handle) for kind, names, handle in subjects for x in names.split()]

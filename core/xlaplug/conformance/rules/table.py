@@ -1,12 +1,6 @@
 from xlaplug.conformance import abi
 from xlaplug.conformance.harness import Harness
-from xlaplug.conformance.raw import (
-    FIRST_SLOT,
-    array_at,
-    expect,
-    expect_equal,
-    table_address,
-)
+from xlaplug.conformance.raw import expect, expect_equal, table_address
 from xlaplug.conformance.registry import Needs, rule
 from xlaplug.runtime.custom_calls import executable_ranges
 
@@ -16,25 +10,27 @@ _SIZES = {58: 848, 81: 984, 112: 1144}
 
 @rule(1, "The library loads, and GetPjrtApi gives a table of major version 0.", Needs.TABLE)
 def loads(h: Harness) -> None:
-    expect_equal(h.api.major, 0, "The major version")
+    expect_equal(h.api.version.major_version, 0, "The major version")
 
 
 @rule(2, "GetPjrtApi gives the same table each time.", Needs.TABLE)
 def is_stable(h: Harness) -> None:
-    expect(table_address(h.choice.library) == h.api.table, "A second call gave another table.")
+    expect(table_address(h.choice.library) == h.api.address, "A second call gave another table.")
 
 
 @rule(3, "The version has its struct_size set and a positive minor number.", Needs.TABLE)
 def version_is_whole(h: Harness) -> None:
-    expect(h.api.version_size >= 24, f"Its struct_size is {h.api.version_size}, under 24.")
-    expect(h.api.minor > 0, f"The minor version is {h.api.minor}.")
+    size, minor = h.api.version.struct_size, h.api.version.minor_version
+    expect(size >= 24, f"The version's struct_size is {size}, which is less than 24.")
+    expect(minor > 0, f"The minor version is {minor}.")
 
 
 @rule(4, "The table is whole slots, and as long as its version says.", Needs.TABLE)
 def size_fits_version(h: Harness) -> None:
-    least = max((size for minor, size in _SIZES.items() if minor <= h.api.minor), default=0)
-    expect(h.api.size % 8 == 0 and h.api.size < 2**14, f"Its struct_size is {h.api.size}.")
-    expect(h.api.size >= least, f"It has {h.api.size} bytes, and 0.{h.api.minor} has {least}.")
+    size, minor = h.api.size, h.api.version.minor_version
+    least = max((_SIZES[since] for since in _SIZES if since <= minor), default=0)
+    expect(size % 8 == 0 and size < 2**14, f"The table's struct_size is {size}.")
+    expect(size >= least, f"The table has {size} bytes, but version 0.{minor} needs {least}.")
 
 
 @rule(
@@ -59,13 +55,13 @@ def slots_hold_code(h: Harness) -> None:
 def extensions_end(h: Harness) -> None:
     link, types = h.api.extensions, set()
     while link:
-        size, kind, link = array_at(link, 3)
+        extension = abi.struct_type("Extension_Base").from_address(link)
+        size, kind, link = extension.struct_size, extension.type, extension.next
         expect(24 <= size < 2**14, f"An extension's struct_size is {size}.")
-        expect(kind % 2**32 not in types, f"The type {kind % 2**32} comes twice, or in a loop.")
-        types.add(kind % 2**32)
+        expect(kind not in types, f"The type {kind} comes twice, or in a loop.")
+        types.add(kind)
 
 
 @rule(8, "Initializing succeeds, and leaves the table as it was.", Needs.INITIALIZED)
 def initializes(h: Harness) -> None:
-    now = array_at(h.api.table, len(h.api.slots) + FIRST_SLOT)[FIRST_SLOT:]
-    expect(now == h.api.slots, "The table changed, and callers may have copied it.")
+    expect(h.api.read_slots() == h.api.slots, "The table changed, and callers may have copied it.")

@@ -2,13 +2,22 @@ from typing import Any
 
 import numpy as np
 
-from xlaplug.conformance.harness import Array, Harness, X, expect_same
+from xlaplug.conformance.harness import (
+    MUTABLE_ZERO_COPY,
+    ONLY_DURING_CALL,
+    UNTIL_DONE,
+    ZERO_COPY,
+    Array,
+    Harness,
+    X,
+    expect_same,
+    for_each_supported,
+)
 from xlaplug.conformance.raw import expect_equal, expect_error
 from xlaplug.conformance.registry import rule
 from xlaplug.programs.array_type import ArrayType
 from xlaplug.runtime.host_arrays import empty
 
-_UNTIL_DONE, _ZERO_COPY, _MUTABLE_ZERO_COPY = 1, 2, 3
 _CUBE = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
 
 
@@ -35,7 +44,7 @@ def _each_type(h: Harness, names: str) -> None:
             array = (bits & 0xBF if "int" not in name else bits).view(dtype)
         _round_trip(h, array.reshape(3, 7))
 
-    h.for_each_supported(names.split(), check)
+    for_each_supported(names.split(), check)
 
 
 @rule(1, "Booleans and integers of every width come back as they were put.")
@@ -104,7 +113,7 @@ def negative_strides(h: Harness) -> None:
 
 @rule(13, "Host memory needs no alignment beyond its element's, under any semantics.")
 def unaligned(h: Harness) -> None:
-    for semantics in range(3):
+    for semantics in (ONLY_DURING_CALL, UNTIL_DONE, ZERO_COPY):
         _round_trip(h, _noise(33)[1:], semantics=semantics)
 
 
@@ -121,36 +130,36 @@ def only_during_call(h: Harness) -> None:
 def until_done(h: Harness) -> None:
     for size in (16, 2**20):
         array = _noise(size)
-        wanted, answer = array.copy(), h.start_put(array, semantics=_UNTIL_DONE)
-        h.wait(answer.done)
+        wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=UNTIL_DONE)
+        h.wait(done)
         array[::-1] = 0
-        h.expect_value(answer.buffer, wanted, "The array, after its source changed,")
+        h.expect_value(buffer, wanted, "The array, after its source changed,")
 
 
 @rule(16, "With kImmutableZeroCopy, the done event fires by the time that the buffer is destroyed.")
 def zero_copy(h: Harness) -> None:
-    _check_shared(h, _ZERO_COPY)
+    _check_shared(h, ZERO_COPY)
 
 
 @rule(17, "With kMutableZeroCopy, the done event fires by the time that the buffer is destroyed.")
 def mutable_zero_copy(h: Harness) -> None:
-    _check_shared(h, _MUTABLE_ZERO_COPY)
+    _check_shared(h, MUTABLE_ZERO_COPY)
 
 
 @rule(18, "After the done event of a zero-copy put, the buffer no longer reads the host memory.")
 def done_means_done(h: Harness) -> None:
     array = _noise(1024)
-    wanted, answer = array.copy(), h.start_put(array, semantics=_ZERO_COPY)
-    h.ready(answer.buffer)
-    if h.api("Event_IsReady", event=h.own("Event", answer.done)).is_ready:
+    wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=ZERO_COPY)
+    h.ready(buffer)
+    if h.api("Event_IsReady", h.own("Event", done)).is_ready:
         array[:] = 0
-    h.expect_value(answer.buffer, wanted, "The array")
+    h.expect_value(buffer, wanted, "The array")
 
 
 @rule(19, "A read without a destination gives the size that one needs.")
 def size_query(h: Harness) -> None:
-    answer = h.api("Buffer_ToHostBuffer", buffer=h.put(_CUBE))
-    expect_equal(answer.size, _CUBE.nbytes, "The size")
+    answer = h.api("Buffer_ToHostBuffer", h.put(_CUBE))
+    expect_equal(answer.dst_size, _CUBE.nbytes, "The size")
 
 
 @rule(20, "A read into too small a destination is an error.")
@@ -170,7 +179,7 @@ def large_destination(h: Harness) -> None:
 @rule(22, "A read without a host layout gives a vector as it is.")
 def default_layout(h: Harness) -> None:
     room = np.zeros_like(X)
-    h.wait(h.api("Buffer_ToHostBuffer", buffer=h.put(X), data=room, size=room.nbytes).event)
+    h.wait(h.api("Buffer_ToHostBuffer", h.put(X), dst=room, dst_size=room.nbytes).event)
     expect_same(room, X, "The array")
 
 
@@ -184,16 +193,16 @@ def host_layout(h: Harness) -> None:
 @rule(24, "A raw read gives the bytes at its offset.")
 def raw_read(h: Harness) -> None:
     room = np.zeros(4, np.float32)
-    h.wait(h.api("Buffer_CopyRawToHost", buffer=h.put(X), data=room, offset=8, size=12).event)
+    h.wait(h.api("Buffer_CopyRawToHost", h.put(X), dst=room, offset=8, transfer_size=12).event)
     expect_same(room, np.append(X[2:5], np.float32(0)), "Elements 2 to 4, and a zero,")
 
 
 def _check_shared(h: Harness, semantics: int) -> None:
     array = _noise(1024)
-    wanted, answer = array.copy(), h.start_put(array, semantics=semantics)
-    h.expect_value(answer.buffer, wanted, "The array")
-    h.destroy(answer.buffer)
-    h.wait(answer.done)
+    wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=semantics)
+    h.expect_value(buffer, wanted, "The array")
+    h.destroy(buffer)
+    h.wait(done)
     expect_same(array, wanted, "The host memory")
 
 
