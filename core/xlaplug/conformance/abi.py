@@ -77,7 +77,7 @@ def _header() -> str:
 
 def _declare(name: str, base: type, body: str) -> type:
     fields: list[tuple[str, Any]] = []
-    unions = []
+    unions: list[str] = []
     for match in _FIELD.finditer(body.replace("; ", ";").strip()):
         if match["union"]:
             unions.append(f"union{len(unions)}")

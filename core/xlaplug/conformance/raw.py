@@ -74,12 +74,17 @@ def bytes_at(address: int, size: int) -> bytes:
     return ctypes.string_at(address, size) if size else b""
 
 
-def make_struct(name: str, size: int | None = None, /, **fields: Any) -> Any:
-    """Return a struct that is followed by guard bytes. Without `size`, it has a zeroed tail."""
+def make_struct(name: str, handle: int | None = None, /, **fields: Any) -> Any:
+    """Return a struct whose first argument is `handle`, with guard bytes after it.
+
+    Unless `struct_size` is given, the struct has a zeroed tail, as if from a newer caller.
+    """
     struct_type = abi.struct_type(name)
-    capacity = ctypes.sizeof(struct_type) + (_TAIL_SIZE if size is None else 0)
+    if handle is not None:
+        fields[struct_type._fields_[2][0]] = handle
+    capacity = ctypes.sizeof(struct_type) + (0 if "struct_size" in fields else _TAIL_SIZE)
     struct = struct_type.from_buffer(bytearray(capacity) + _GUARD)
-    struct.struct_size = capacity if size is None else size
+    struct.struct_size = capacity
     struct.guard_address, struct.kept_alive = ctypes.addressof(struct) + capacity, fields
     for field, value in fields.items():
         getattr(struct, field)  # This refuses an unknown name, which setattr would accept.
@@ -168,20 +173,9 @@ class Api:
         return array_at(self.address, min(table_size(self.address), 2**14) // 8)[first:]
 
     def __call__(self, function: str, handle: int | None = None, /, **fields: Any) -> Any:
-        """Call a function and return its struct. `handle` is the struct's first argument."""
-        return self.call(function, self.make_args(function, handle, **fields))
-
-    @staticmethod
-    def make_args(
-        function: str, handle: int | None = None, size: int | None = None, /, **fields: Any
-    ) -> Any:
-        if handle is not None:
-            fields[abi.struct_type(function)._fields_[2][0]] = handle
-        return make_struct(function, size, **fields)
-
-    def call(self, function: str, args: Any) -> Any:
-        """Return `args`, or raise the plugin's error as `PluginError` or `Unsupported`."""
-        if not (error := self.send(function, args)):
+        """Return the function's struct, or raise its error as `PluginError` or `Unsupported`."""
+        args = make_struct(function, handle, **fields)
+        if not (error := self._send(function, args)):
             return args
         code, text = self.consume(error)
         if code != UnimplementedError.code:
@@ -190,8 +184,11 @@ class Api:
         prefix = "" if function in text else f"PJRT_{function} is unimplemented: "
         raise Unsupported(prefix + text.strip())
 
-    def send(self, function: str, args: Any) -> int:
-        """Return the plugin's error, which the caller must destroy, or 0."""
+    def error_of(self, function: str, handle: int | None = None, /, **fields: Any) -> int:
+        """Call a function and return its error, which the caller must destroy, or 0."""
+        return self._send(function, make_struct(function, handle, **fields))
+
+    def _send(self, function: str, args: Any) -> int:
         if not self._functions.get(function):
             raise Unsupported(f"The plugin has no PJRT_{function}.")
         if function in self._disabled:
@@ -209,8 +206,8 @@ class Api:
 
     def consume(self, error: int) -> tuple[int, str]:
         """Destroy an error, and return its code and message."""
-        args = self.make_args("Error_GetCode", error)
-        expect(not self.send("Error_GetCode", args), "PJRT_Error_GetCode failed.")
+        args = make_struct("Error_GetCode", error)
+        expect(not self._send("Error_GetCode", args), "PJRT_Error_GetCode failed.")
         text = self.text("Error_Message", error)
         self("Error_Destroy", error)
         return args.code, text

@@ -18,8 +18,8 @@ def well_formed(h: Harness) -> None:
     h.api.attributes("Plugin_Attributes")
 
 
-@rule(2, "They stay valid and unchanged for the life of the process.", Needs.INITIALIZED)
-def last(h: Harness) -> None:
+@rule(2, "The attributes stay valid and unchanged until the process ends.", Needs.INITIALIZED)
+def stay_valid(h: Harness) -> None:
     first = h.api("Plugin_Attributes")
     before = read_values(first.attributes, first.num_attributes)
     expect_equal(h.api.attributes("Plugin_Attributes"), before, "A second answer")
@@ -27,11 +27,7 @@ def last(h: Harness) -> None:
     expect_equal(later, before, "The first answer, when it is read again,")
 
 
-@rule(
-    3,
-    "The StableHLO versions are three numbers each, and the minimum is not the newer.",
-    Needs.INITIALIZED,
-)
+@rule(3, "The StableHLO versions have three numbers, and minimum <= current.", Needs.INITIALIZED)
 def stablehlo_versions(h: Harness) -> None:
     oldest, newest = _stablehlo_version(h, "minimum"), _stablehlo_version(h, "current")
-    expect(oldest <= newest, f"The minimum is {oldest} and the current one {newest}.")
+    expect(oldest <= newest, f"The minimum version is {oldest}, but the current one is {newest}.")

@@ -25,7 +25,7 @@ from xlaplug.programs.array_type import BY_MLIR_NAME
 _SHAPES = ((), (8,), (2, 3, 4), (3, 0))
 
 
-@rule(1, "A buffer has the element type that it was put with.")
+@rule(1, "A buffer has the element type that it was created with.")
 def element_type(h: Harness) -> None:
     def check(name: str) -> None:
         buffer = h.put(np.zeros(2, name))
@@ -38,7 +38,7 @@ def element_type(h: Harness) -> None:
     for_each_supported([x for x in BY_MLIR_NAME.values() if hasattr(np, x)], check)
 
 
-@rule(2, "A buffer has the dimensions that it was put with, in a copy of its own.")
+@rule(2, "A buffer has the dimensions that it was created with, and keeps its own copy of them.")
 def dimensions(h: Harness) -> None:
     for shape in _SHAPES:
         expect_equal(h.shape_of(h.put(np.zeros(shape, np.float32))), shape, "The shape")
@@ -54,15 +54,15 @@ def unpadded(h: Harness) -> None:
 
 @rule(4, "A static buffer has no dynamic dimension.")
 def nothing_dynamic(h: Harness) -> None:
-    answer = h.api("Buffer_DynamicDimensionIndices", h.put(X), num_dynamic_dims=9)
-    expect_equal(answer.num_dynamic_dims, 0, "The number of dynamic dimensions")
+    args = h.api("Buffer_DynamicDimensionIndices", h.put(X), num_dynamic_dims=9)
+    expect_equal(args.num_dynamic_dims, 0, "The number of dynamic dimensions")
 
 
-@rule(5, "A buffer's size on the device is at least its elements'.")
+@rule(5, "A buffer's size on the device is at least the size of its elements.")
 def size(h: Harness) -> None:
     for array in (X, np.zeros((33, 5), np.int16)):
         size = h.api("Buffer_OnDeviceSizeInBytes", h.put(array)).on_device_size_in_bytes
-        expect(array.nbytes <= size < 2**30, f"It is {size} for {array.nbytes} bytes.")
+        expect(array.nbytes <= size < 2**30, f"The size is {size} for {array.nbytes} bytes.")
 
 
 @rule(6, "A buffer's layout has one entry for each axis.")
@@ -80,10 +80,10 @@ def layout(h: Harness) -> None:
 def device(h: Harness) -> None:
     for wanted in h.devices:
         found = h.api("Buffer_Device", h.put(X, device=wanted)).device
-        expect(found == wanted, f"One for device {h.id_of(wanted)} is elsewhere.")
+        expect(found == wanted, f"The buffer for device {h.id_of(wanted)} is on another device.")
 
 
-@rule(8, "Buffers do not share memory, also when others are destroyed between them.")
+@rule(8, "Buffers do not share memory, even after others have been destroyed.")
 def independent(h: Harness) -> None:
     buffers = {n: h.put(X + n) for n in range(40)}
     for n in range(0, 40, 2):
@@ -93,7 +93,7 @@ def independent(h: Harness) -> None:
         h.expect_value(buffer, X + n, f"Buffer {n}")
 
 
-@rule(9, "A buffer says that it is deleted exactly when it has been.")
+@rule(9, "A buffer is reported as deleted if and only if it has been deleted.")
 def is_deleted(h: Harness) -> None:
     expect(
         not h.api("Buffer_IsDeleted", h.put(X), is_deleted=True).is_deleted,
@@ -112,15 +112,15 @@ def deleted_is_never_ready(h: Harness) -> None:
         h.ready(buffer)
 
 
-@rule(11, "A read that has begun completes though its buffer is destroyed.")
-def read_outlives(h: Harness) -> None:
+@rule(11, "A read that has begun completes even if its buffer is destroyed.")
+def read_outlives_buffer(h: Harness) -> None:
     array = np.arange(2**20, dtype=np.int32)
-    buffer, room = h.put(array), np.zeros_like(array)
-    event = h.start_read(buffer, room, [0])
+    buffer, target = h.put(array), np.zeros_like(array)
+    event = h.start_read(buffer, target, [0])
     h.destroy(buffer)
     h.put(-array)
     h.wait(event)
-    expect_same(room, array, "The array")
+    expect_same(target, array, "The array")
 
 
 @rule(12, "Destroying a null buffer does nothing.", Needs.INITIALIZED)
@@ -137,11 +137,11 @@ def references_balance(h: Harness) -> None:
         h.api("Buffer_DecreaseExternalReferenceCount", buffer)
 
 
-@rule(14, "The memory of a buffer that says it is on the CPU holds its elements.")
+@rule(14, "If a buffer is on the CPU, its device pointer points at its elements.")
 def pointer(h: Harness) -> None:
     buffer = h.ready(h.put(X))
     if not h.api("Buffer_IsOnCpu", buffer).is_on_cpu:
-        raise Unsupported("Its buffers are not on the CPU.")
+        raise Unsupported("The plugin's buffers are not on the CPU.")
     h.api("Buffer_IncreaseExternalReferenceCount", buffer)
     data = bytes_at(
         h.api("Buffer_OpaqueDeviceMemoryDataPointer", buffer).device_memory_ptr, X.nbytes
@@ -150,7 +150,7 @@ def pointer(h: Harness) -> None:
     expect_same(np.frombuffer(data, X.dtype), X, "The memory")
 
 
-@rule(15, "A view of a buffer's memory has its value, and calls back once when it is destroyed.")
+@rule(15, "A view of device memory has the right value, and calls back once when destroyed.")
 def view(h: Harness) -> None:
     buffer, calls = h.ready(h.put(X)), []
     h.api("Buffer_IncreaseExternalReferenceCount", buffer)
@@ -161,7 +161,7 @@ def view(h: Harness) -> None:
     fields |= {"on_delete_callback": callback, "on_delete_callback_arg": 7}
     view = h.own("Buffer", h.api("Client_CreateViewOfDeviceBuffer", h.client, **fields).buffer)
     h.expect_value(view, X, "The view")
-    expect(not calls, "It called back while the view was alive.")
+    expect(not calls, "The callback ran before the view was destroyed.")
     h.destroy(view)
     poll_until(lambda: calls)
     h.api("Buffer_DecreaseExternalReferenceCount", buffer)
@@ -181,4 +181,4 @@ def unsafe_pointers(h: Harness) -> None:
     first, second = (
         h.api("Buffer_UnsafePointer", h.ready(h.put(X))).buffer_pointer for _ in range(2)
     )
-    expect(first != second, f"Both are {first:#x}.")
+    expect(first != second, f"Both pointers are {first:#x}.")

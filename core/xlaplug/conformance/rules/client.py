@@ -8,23 +8,23 @@ from xlaplug.conformance.registry import Needs, rule
 
 @rule(1, "A client is created with the options of the plugin's class, and has a device.")
 def is_created(h: Harness) -> None:
-    expect(h.devices, "It has none.")
+    expect(h.devices, "The client has no device.")
 
 
-@rule(2, "The platform's name is a word, and stays the same.")
+@rule(2, "The platform's name is one word, and does not change.")
 def platform_name(h: Harness) -> None:
     name = h.api.text("Client_PlatformName", h.client)
-    expect(re.fullmatch(r"[\w.+-]+", name, re.ASCII), f"It is {name!r}.")
+    expect(re.fullmatch(r"[\w.+-]+", name, re.ASCII), f"The name is {name!r}.")
     expect_equal(h.api.text("Client_PlatformName", h.client), name, "A second answer")
 
 
 @rule(3, "The platform's version is text.")
 def platform_version(h: Harness) -> None:
     version = h.api.text("Client_PlatformVersion", h.client)
-    expect(not re.search("[\0\ufffd]", version), f"It is {version!r}.")
+    expect(not re.search("[\0\ufffd]", version), f"The version is {version!r}.")
 
 
-@rule(4, "A client that is alone has the process index 0.")
+@rule(4, "A single-process client has the process index 0.")
 def process_index(h: Harness) -> None:
     index = h.api("Client_ProcessIndex", h.client, process_index=-1).process_index
     expect_equal(index, 0, "The process index")
@@ -35,7 +35,7 @@ def destroy_null(h: Harness) -> None:
     h.api("Client_Destroy", 0)
 
 
-@rule(6, "A second client comes and goes without harm to the first.")
+@rule(6, "Creating and destroying a second client does not affect the first.")
 def independent(h: Harness) -> None:
     buffer = h.put(X)
     h.destroy(h.second_client())
@@ -43,7 +43,7 @@ def independent(h: Harness) -> None:
 
 
 @rule(7, "A client that has been used can be destroyed.")
-def used(h: Harness) -> None:
+def destroy_used(h: Harness) -> None:
     first, h.client = h.client, h.second_client()
     try:
         h.expect_value(h.put(X), X, "The second client's array")

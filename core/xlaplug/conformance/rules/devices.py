@@ -7,12 +7,12 @@ from xlaplug.conformance.raw import array_at, expect, expect_equal, expect_error
 from xlaplug.conformance.registry import rule
 
 
-def _all(h: Harness) -> list[int]:
+def _all_devices(h: Harness) -> list[int]:
     return h.api.handles("Client_Devices", h.client)
 
 
 def _texts(h: Harness, name: str) -> list[str]:
-    texts = [h.api.text(f"DeviceDescription_{name}", h.description_of(x)) for x in _all(h)]
+    texts = [h.api.text(f"DeviceDescription_{name}", h.description_of(x)) for x in _all_devices(h)]
     for text in texts:
         expect_text(text, f"A device's {name}")
     return texts
@@ -20,45 +20,48 @@ def _texts(h: Harness, name: str) -> list[str]:
 
 @rule(1, "The addressable devices are among all the devices, each once.")
 def addressable_are_listed(h: Harness) -> None:
-    expect(set(h.devices) <= set(_all(h)), "One is missing from PJRT_Client_Devices.")
-    expect(all(len(set(x)) == len(x) for x in (h.devices, _all(h))), "One is listed twice.")
+    expect(set(h.devices) <= set(_all_devices(h)), "PJRT_Client_Devices lacks one of them.")
+    expect(
+        all(len(set(x)) == len(x) for x in (h.devices, _all_devices(h))),
+        "A device is listed twice.",
+    )
 
 
 @rule(2, "The lists of devices stay valid and unchanged.")
-def lists_last(h: Harness) -> None:
+def lists_stay_valid(h: Harness) -> None:
     first = h.api("Client_AddressableDevices", h.client)
     place = first.addressable_devices, first.num_addressable_devices
     before = array_at(*place)
-    _all(h)
+    _all_devices(h)
     expect(before == h.devices == array_at(*place), "The list changed.")
 
 
 @rule(3, "Devices have distinct ids that are not negative.")
 def ids_differ(h: Harness) -> None:
-    ids = list(map(h.id_of, _all(h)))
+    ids = list(map(h.id_of, _all_devices(h)))
     expect(len(set(ids)) == len(ids) and min(ids) >= 0, f"The ids are {ids}.")
 
 
-@rule(4, "A device says that it is addressable exactly when the client lists it so.")
+@rule(4, "A device is addressable if and only if the client lists it as addressable.")
 def addressability(h: Harness) -> None:
-    for device in _all(h):
-        answer = h.api("Device_IsAddressable", device).is_addressable
-        expect_equal(answer, device in h.devices, f"The answer of device {h.id_of(device)}")
+    for device in _all_devices(h):
+        args = h.api("Device_IsAddressable", device).is_addressable
+        expect_equal(args, device in h.devices, f"The answer of device {h.id_of(device)}")
 
 
 @rule(5, "An addressable device has the client's process index.")
 def process_index(h: Harness) -> None:
     own = h.api("Client_ProcessIndex", h.client).process_index
     for device in h.devices:
-        answer = h.api("DeviceDescription_ProcessIndex", h.description_of(device), process_index=-1)
-        expect_equal(answer.process_index, own, f"The index of device {h.id_of(device)}")
+        args = h.api("DeviceDescription_ProcessIndex", h.description_of(device), process_index=-1)
+        expect_equal(args.process_index, own, f"The index of device {h.id_of(device)}")
 
 
 @rule(6, "Looking a device up by its id gives that device.")
 def lookup(h: Harness) -> None:
-    for device in _all(h):
+    for device in _all_devices(h):
         found = h.api("Client_LookupDevice", h.client, id=h.id_of(device)).device
-        expect(found == device, f"The id {h.id_of(device)} gives another.")
+        expect(found == device, f"The id {h.id_of(device)} gives another device.")
 
 
 @rule(7, "Looking up an id that no device has is an error.")
@@ -69,7 +72,7 @@ def lookup_unknown(h: Harness) -> None:
                 h.api(f"Client_{name}", h.client, **{field: number})
 
 
-@rule(8, "A local hardware id is -1, or finds its own device.")
+@rule(8, "A local hardware id is -1, or looking it up gives its device.")
 def hardware_ids(h: Harness) -> None:
     for device in h.devices:
         if (number := h.api("Device_LocalHardwareId", device).local_hardware_id) != -1:
@@ -80,12 +83,12 @@ def hardware_ids(h: Harness) -> None:
             )
 
 
-@rule(9, "A device's kind is text, not empty.")
+@rule(9, "A device's kind is non-empty text.")
 def kind(h: Harness) -> None:
     _texts(h, "Kind")
 
 
-@rule(10, "A device describes itself for users, and for logs in a way that no other does.")
+@rule(10, "A device has a description for users, and a unique debug string.")
 def strings(h: Harness) -> None:
     _texts(h, "ToString")
     texts = _texts(h, "DebugString")
@@ -94,7 +97,7 @@ def strings(h: Harness) -> None:
 
 @rule(11, "A device's attributes have distinct names and known types.")
 def attributes(h: Harness) -> None:
-    for device in _all(h):
+    for device in _all_devices(h):
         h.api.attributes("DeviceDescription_Attributes", h.description_of(device))
 
 
@@ -107,13 +110,13 @@ def statistics(h: Harness) -> None:
     expect(0 <= used <= min(bounds, default=2**62), f"{used} bytes are in use, of {bounds}.")
 
 
-@rule(13, "The default assignment holds distinct devices, and fits the room that it is given.")
+@rule(13, "The default assignment has distinct devices, and never overruns the caller's array.")
 def default_assignment(h: Harness) -> None:
-    ids, places = set(map(h.id_of, _all(h))), np.full(len(h.devices) + 1, -1, np.intc)
-    fields = {"num_replicas": len(h.devices), "num_partitions": 1, "default_assignment": places}
+    ids, assigned = set(map(h.id_of, _all_devices(h))), np.full(len(h.devices) + 1, -1, np.intc)
+    fields = {"num_replicas": len(h.devices), "num_partitions": 1, "default_assignment": assigned}
     assign = partial(h.api, "Client_DefaultDeviceAssignment", h.client, **fields)
-    with expect_error("An assignment without room"):
+    with expect_error("An array of size 0 for the assignment"):
         assign(default_assignment_size=0)
     assign(default_assignment_size=len(h.devices))
-    *given, beyond = places.tolist()
-    expect(len(ids.intersection(given)) == len(given) and beyond == -1, f"It is {places}.")
+    *given, beyond = assigned.tolist()
+    expect(len(ids.intersection(given)) == len(given) and beyond == -1, f"The ids are {assigned}.")

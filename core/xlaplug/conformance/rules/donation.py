@@ -14,12 +14,12 @@ def _donate(h: Harness) -> tuple[int, int]:
     loaded, buffer = h.compile(_DONATING), h.put(X)
     h.ready(h.run(loaded, buffer, h.put(X))[0])
     if not h.api("Buffer_IsDeleted", buffer).is_deleted:
-        h.expect_value(buffer, X, "A donated argument that does not say it is deleted")
-        raise Unsupported("The plugin does not take donations.")
+        h.expect_value(buffer, X, "A donated argument that is not reported as deleted")
+        raise Unsupported("The plugin does not use donated buffers.")
     return loaded, buffer
 
 
-@rule(1, "A program that donates gives the right result, and leaves its other argument alone.")
+@rule(1, "A program that donates gives the right result, and does not change its other argument.")
 def result(h: Harness) -> None:
     loaded, buffer, step = h.compile(_DONATING), h.put(X), h.put(X * X)
     for _ in range(3):
@@ -28,7 +28,7 @@ def result(h: Harness) -> None:
     h.expect_value(step, X * X, "The other argument")
 
 
-@rule(2, "A donated buffer says that it is deleted, and its ready event is an error.")
+@rule(2, "A donated buffer is reported as deleted, and its ready event is an error.")
 def consumed(h: Harness) -> None:
     _, buffer = _donate(h)
     with expect_error("Waiting for a donated buffer"):
@@ -43,7 +43,7 @@ def reuse(h: Harness) -> None:
 
 
 @rule(4, "An argument that the options mark as not donatable keeps its value.")
-def withheld(h: Harness) -> None:
+def not_donatable(h: Harness) -> None:
     buffer, first = h.put(X), np.zeros(1, np.int64)
     fields = {"non_donatable_input_indices": first, "num_non_donatable_input_indices": 1}
     options = make_struct("ExecuteOptions", **fields)
@@ -52,7 +52,7 @@ def withheld(h: Harness) -> None:
     h.expect_value(buffer, X, "The argument")
 
 
-@rule(5, "Donation never writes to host memory that was lent as immutable.")
+@rule(5, "Donation never writes to host memory that was shared as immutable.")
 def immutable_host_memory(h: Harness) -> None:
     array = empty(8)
     array[:] = X

@@ -12,7 +12,7 @@ _ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%a) ({
 
 
 def _expect_on(h: Harness, buffer: int, device: int, wanted: Array) -> None:
-    expect(h.api("Buffer_Device", buffer).device == device, "It is on another device.")
+    expect(h.api("Buffer_Device", buffer).device == device, "The buffer is on another device.")
     h.expect_value(buffer, wanted, f"The array on device {h.id_of(device)}")
 
 
@@ -23,7 +23,7 @@ def separate_memory(h: Harness) -> None:
         _expect_on(h, buffer, h.devices[n], X + n)
 
 
-@rule(2, "A copy to another device is there, and outlives its source.")
+@rule(2, "A copy to another device is on that device, and outlives its source.")
 def copy(h: Harness) -> None:
     source, target = h.put(X), h.several_devices()[-1]
     copied = h.own("Buffer", h.api("Buffer_CopyToDevice", source, dst_device=target).dst_buffer)
@@ -68,7 +68,7 @@ def all_reduce(h: Harness) -> None:
         _expect_on(h, result, device, X + X * X)
 
 
-@rule(7, "A partitioned program takes each device's part, and gives all of an unsharded result.")
+@rule(7, "A partitioned program takes sharded arguments, and replicates an unsharded result.")
 def partitions(h: Harness) -> None:
     devices = h.several_devices()[:2]
     mark = '{mhlo.sharding = "{devices=[2]0,1}"}'

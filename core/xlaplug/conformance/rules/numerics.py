@@ -38,14 +38,14 @@ def wide_types(h: Harness) -> None:
     h.expect_results(body, [x, y], [x + x, y + y], 1e-14)
 
 
-@rule(5, "NaN and infinity go through arithmetic and comparisons.")
+@rule(5, "NaN and infinity propagate through arithmetic and comparisons.")
 def special_values(h: Harness) -> None:
     x = np.array([np.nan, np.inf, -np.inf, 1], np.float32)
     body = "%0 = stablehlo.add %a, %a : $a\n%1 = stablehlo.compare EQ, %a, %a : ($a, $a) -> $1"
     h.expect_results(body, [x], [x + x, ~np.isnan(x)], 1e-6)
 
 
-@rule(6, "Converting a float to an integer truncates, and to float16 rounds.")
+@rule(6, "Converting a float to an integer truncates, and converting it to float16 rounds.")
 def conversions(h: Harness) -> None:
     x = np.array([1.7, -1.7, 2049, 0.1], np.float32)
     body = "%0 = stablehlo.convert %a : ($a) -> $0\n%1 = stablehlo.convert %a : ($a) -> $1"
@@ -74,7 +74,7 @@ def movement(h: Harness) -> None:
     h.expect_results(body, [_A], [_A.T, _A[3:9:2, 1:4], _A[:, ::-1]])
 
 
-@rule(10, "A loop runs as often as its data say.")
+@rule(10, "A while loop runs until its condition on the data is false.")
 def loop(h: Harness) -> None:
     body = """%0, %1 = stablehlo.while(%i = %a, %n = %b) : $a, $b cond {
           %more = stablehlo.compare LT, %i, %n : ($a, $b) -> tensor<i1>

@@ -14,7 +14,7 @@ from xlaplug.conformance.registry import rule
 _SUBTRACT = make_program("%0 = stablehlo.subtract %a, %b : $a", [X, X], [X])
 
 
-@rule(1, "An executable runs again and again, each time on its new argument.")
+@rule(1, "An executable runs repeatedly, each time on a new argument.")
 def repeats(h: Harness) -> None:
     loaded = h.compile()
     results = [h.run(loaded, h.put(X + n))[0] for n in range(50)]
@@ -22,7 +22,7 @@ def repeats(h: Harness) -> None:
         h.expect_value(result, 2 * (X + n), f"The result of call {n}")
 
 
-@rule(2, "A result feeds the next call without being awaited.")
+@rule(2, "A result can be passed to the next call without being awaited.")
 def chains(h: Harness) -> None:
     loaded, buffer = h.compile(), h.put(X)
     for _ in range(20):
@@ -48,7 +48,9 @@ def results_describe_themselves(h: Harness) -> None:
     (result,) = h.run(h.compile(), h.put(X))
     expect_equal(h.shape_of(result), (8,), "The shape")
     expect_equal(h.api("Buffer_ElementType", result).type, buffer_type("float32"), "The type")
-    expect(h.api("Buffer_Device", result).device == h.devices[0], "It is on another device.")
+    expect(
+        h.api("Buffer_Device", result).device == h.devices[0], "The result is on another device."
+    )
     h.ready(result)
 
 
@@ -65,7 +67,7 @@ def completion(h: Harness) -> None:
         h.wait(int(events[0]))
 
 
-@rule(8, "A call completes though its argument and its executable are destroyed at once.")
+@rule(8, "A call completes even if its argument and its executable are destroyed at once.")
 def outlives_inputs(h: Harness) -> None:
     array = np.arange(2**20, dtype=np.float32)
     loaded = h.compile(make_program("%0 = stablehlo.add %a, %a : $a", [array], [array]))
@@ -88,11 +90,11 @@ def wrong_count(h: Harness) -> None:
 @rule(10, "An argument of the wrong size is an error.")
 def wrong_size(h: Harness) -> None:
     loaded = h.compile()
-    with expect_error("An argument of 4 elements for 8"):
+    with expect_error("An argument with 4 elements instead of 8"):
         h.ready(h.run(loaded, h.put(X[:4]))[0])
 
 
-@rule(11, "A result that is an argument is a buffer of its own.")
+@rule(11, "An argument that is returned unchanged becomes a separate buffer.")
 def identity(h: Harness) -> None:
     code = "func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> { return %a : tensor<8xf32> }"
     buffer = h.put(X)

@@ -6,7 +6,7 @@ from xlaplug.conformance.registry import rule
 
 
 def _serialize(h: Harness, code: str = DOUBLE) -> bytes:
-    """The executable is gone by the time that this returns."""
+    """Compile and serialize a program, and destroy its executable."""
     loaded = h.compile(code)
     executable = h.executable_of(loaded)
     data = h.api.serialized("Executable_Serialize", executable)
@@ -18,12 +18,12 @@ def _serialize(h: Harness, code: str = DOUBLE) -> bytes:
 def _load(h: Harness, data: bytes) -> int:
     copy = h.keep_alive(np.frombuffer(bytearray(data), np.uint8))
     fields = {"serialized_executable": copy, "serialized_executable_size": len(data)}
-    answer = h.api("Executable_DeserializeAndLoad", h.client, **fields)
+    args = h.api("Executable_DeserializeAndLoad", h.client, **fields)
     copy[:] = 0
-    return h.own("LoadedExecutable", answer.loaded_executable)
+    return h.own("LoadedExecutable", args.loaded_executable)
 
 
-@rule(1, "A deserialized executable runs, without the bytes or the executable that it came from.")
+@rule(1, "A deserialized executable runs after its bytes and the original have been freed.")
 def round_trip(h: Harness) -> None:
     h.expect_doubles(_load(h, _serialize(h)))
 
@@ -35,14 +35,14 @@ def programs_stay_apart(h: Harness) -> None:
         h.expect_value(h.run(_load(h, data), h.put(X))[0], wanted, "The result")
 
 
-@rule(3, "A deserialized executable can be serialized in its turn.")
+@rule(3, "A deserialized executable can be serialized again.")
 def twice(h: Harness) -> None:
     again = h.api.serialized("Executable_Serialize", h.executable_of(_load(h, _serialize(h))))
     h.expect_doubles(_load(h, again))
 
 
-@rule(4, "Bytes that are no executable are an error.")
+@rule(4, "Bytes that are not an executable are an error.")
 def junk(h: Harness) -> None:
     _serialize(h)
-    with expect_error("A sentence"):
+    with expect_error("Plain text"):
         _load(h, b"These bytes are not an executable.")

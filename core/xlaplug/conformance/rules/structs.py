@@ -4,7 +4,7 @@ import numpy as np
 
 from xlaplug.conformance import abi
 from xlaplug.conformance.harness import Harness, X
-from xlaplug.conformance.raw import Unsupported, expect_error, make_struct
+from xlaplug.conformance.raw import Unsupported, expect_error
 from xlaplug.conformance.registry import Needs, rule
 
 
@@ -13,20 +13,15 @@ def longer(h: Harness) -> None:
     h.api("Plugin_Attributes")
 
 
-@rule(
-    2,
-    "A struct of exactly the header's size is accepted, and nothing beyond it is written.",
-    Needs.INITIALIZED,
-)
+@rule(2, "A struct of the header's exact size is accepted, and not overrun.", Needs.INITIALIZED)
 def exact(h: Harness) -> None:
-    size = abi.struct_size("Plugin_Attributes")
-    h.api.call("Plugin_Attributes", make_struct("Plugin_Attributes", size))
+    h.api("Plugin_Attributes", struct_size=abi.struct_size("Plugin_Attributes"))
 
 
 @rule(3, "A struct that is too short for its fields is refused.", Needs.INITIALIZED)
 def short(h: Harness) -> None:
     with expect_error("PJRT_Plugin_Attributes with a struct_size of 8"):
-        h.api.call("Plugin_Attributes", make_struct("Plugin_Attributes", 8))
+        h.api("Plugin_Attributes", struct_size=8)
 
 
 @rule(4, "An extension of an unknown type on the arguments is ignored.", Needs.INITIALIZED)
@@ -38,14 +33,14 @@ def unknown_extension(h: Harness) -> None:
 def exact_everywhere(h: Harness) -> None:
     for name, handle in _queries(h):
         with suppress(Unsupported):
-            h.api.call(name, h.api.make_args(name, handle, abi.struct_size(name)))
+            h.api(name, handle, struct_size=abi.struct_size(name))
 
 
 @rule(6, "The functions of clients, devices and buffers refuse a struct that is too short.")
 def short_everywhere(h: Harness) -> None:
     for name, handle in _queries(h):
         with suppress(Unsupported), expect_error(f"PJRT_{name} with a struct_size of 8"):
-            h.api.call(name, h.api.make_args(name, handle, 8))
+            h.api(name, handle, struct_size=8)
 
 
 def _queries(h: Harness) -> list[tuple[str, int]]:

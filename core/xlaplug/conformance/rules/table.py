@@ -4,7 +4,7 @@ from xlaplug.conformance.raw import expect, expect_equal, table_address
 from xlaplug.conformance.registry import Needs, rule
 from xlaplug.runtime.custom_calls import executable_ranges
 
-# The least size of the table from each of these versions on.
+# The minimum size of the table from each of these versions on.
 _SIZES = {58: 848, 81: 984, 112: 1144}
 
 
@@ -19,13 +19,13 @@ def is_stable(h: Harness) -> None:
 
 
 @rule(3, "The version has its struct_size set and a positive minor number.", Needs.TABLE)
-def version_is_whole(h: Harness) -> None:
+def version_is_set(h: Harness) -> None:
     size, minor = h.api.version.struct_size, h.api.version.minor_version
     expect(size >= 24, f"The version's struct_size is {size}, which is less than 24.")
     expect(minor > 0, f"The minor version is {minor}.")
 
 
-@rule(4, "The table is whole slots, and as long as its version says.", Needs.TABLE)
+@rule(4, "The table's size is a multiple of 8, and fits its version.", Needs.TABLE)
 def size_fits_version(h: Harness) -> None:
     size, minor = h.api.size, h.api.version.minor_version
     least = max((_SIZES[since] for since in _SIZES if since <= minor), default=0)
@@ -33,15 +33,11 @@ def size_fits_version(h: Harness) -> None:
     expect(size >= least, f"The table has {size} bytes, but version 0.{minor} needs {least}.")
 
 
-@rule(
-    5,
-    "No slot is null: callers do not look, so an absent function returns UNIMPLEMENTED.",
-    Needs.TABLE,
-)
+@rule(5, "No slot is null, because callers do not check for that.", Needs.TABLE)
 def no_null_slot(h: Harness) -> None:
     pairs = zip(abi.function_names(), h.api.slots, strict=False)
-    empty_slots = [f"PJRT_{name}" for name, slot in pairs if not slot]
-    expect(not empty_slots, f"These are null: {', '.join(empty_slots)}.")
+    null = [f"PJRT_{name}" for name, slot in pairs if not slot]
+    expect(not null, f"{', '.join(null)} must return UNIMPLEMENTED instead of being null.")
 
 
 @rule(6, "Every slot that is set points at code.", Needs.TABLE)
@@ -51,17 +47,17 @@ def slots_hold_code(h: Harness) -> None:
         expect(not slot or any(slot in span for span in code), f"Slot {number} is {slot:#x}.")
 
 
-@rule(7, "The chain of extensions ends, and each is sized and of a type of its own.", Needs.TABLE)
+@rule(7, "The extension chain ends, and has valid sizes and distinct types.", Needs.TABLE)
 def extensions_end(h: Harness) -> None:
     link, types = h.api.extensions, set()
     while link:
         extension = abi.struct_type("Extension_Base").from_address(link)
         size, kind, link = extension.struct_size, extension.type, extension.next
         expect(24 <= size < 2**14, f"An extension's struct_size is {size}.")
-        expect(kind not in types, f"The type {kind} comes twice, or in a loop.")
+        expect(kind not in types, f"The type {kind} appears twice, or the chain has a loop.")
         types.add(kind)
 
 
-@rule(8, "Initializing succeeds, and leaves the table as it was.", Needs.INITIALIZED)
+@rule(8, "Initializing succeeds, and does not change the table.", Needs.INITIALIZED)
 def initializes(h: Harness) -> None:
     expect(h.api.read_slots() == h.api.slots, "The table changed, and callers may have copied it.")

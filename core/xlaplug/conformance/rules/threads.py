@@ -10,7 +10,7 @@ from xlaplug.conformance.registry import rule
 _THREADS = 4
 
 
-def _together(work: Callable[[int], None], repeats: int) -> None:
+def _on_threads(work: Callable[[int], None], repeats: int) -> None:
     start = Barrier(_THREADS)
 
     def repeat(thread: int) -> None:
@@ -22,37 +22,39 @@ def _together(work: Callable[[int], None], repeats: int) -> None:
         list(pool.map(repeat, range(_THREADS)))
 
 
-@rule(1, "Threads put and read arrays at once.")
+@rule(1, "Threads put and read arrays concurrently.")
 def transfers(h: Harness) -> None:
     def work(n: int) -> None:
         array = np.full(2**15, n, np.int32)
         h.expect_value(h.put(array), array, "One thread's array")
 
-    _together(work, 30)
+    _on_threads(work, 30)
 
 
-@rule(2, "Threads read one buffer at once.")
+@rule(2, "Threads read one buffer concurrently.")
 def shared_buffer(h: Harness) -> None:
     buffer = h.put(X)
-    _together(lambda _: h.expect_value(buffer, X, "The array"), 30)
+    _on_threads(lambda _: h.expect_value(buffer, X, "The array"), 30)
 
 
-@rule(3, "Threads run one executable at once.")
+@rule(3, "Threads run one executable concurrently.")
 def calls(h: Harness) -> None:
     loaded = h.compile()
-    _together(lambda n: h.expect_value(h.run(loaded, h.put(X + n))[0], 2 * (X + n), "A result"), 30)
+    _on_threads(
+        lambda n: h.expect_value(h.run(loaded, h.put(X + n))[0], 2 * (X + n), "A result"), 30
+    )
 
 
-@rule(4, "Threads compile at once.")
+@rule(4, "Threads compile concurrently.")
 def compiles(h: Harness) -> None:
     def work(n: int) -> None:
         array = np.ones(n + 1, np.float32)
         h.expect_results("%0 = stablehlo.add %a, %a : $a", [array], [array + array])
 
-    _together(work, 1)
+    _on_threads(work, 1)
 
 
-@rule(5, "A buffer is read and destroyed on another thread than made it.")
+@rule(5, "A buffer can be read and destroyed on a thread that did not create it.")
 def handover(h: Harness) -> None:
     buffers = [h.put(X + n) for n in range(_THREADS)]
 
@@ -60,4 +62,4 @@ def handover(h: Harness) -> None:
         h.expect_value(buffers[n], X + n, "The array")
         h.destroy(buffers[n])
 
-    _together(work, 1)
+    _on_threads(work, 1)

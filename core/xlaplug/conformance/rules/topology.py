@@ -6,7 +6,7 @@ from xlaplug.conformance.raw import NamedValues, Unsupported, expect, expect_equ
 from xlaplug.conformance.registry import Needs, rule
 
 
-def _own(h: Harness) -> int:
+def _of_client(h: Harness) -> int:
     topology = int(h.api("Client_TopologyDescription", h.client).topology)
     expect(topology, "The client's topology is null.")
     return topology
@@ -30,35 +30,36 @@ def _summary(h: Harness, topology: int) -> tuple[str, list[int]]:
 
 @rule(1, "A client's topology has its platform and its devices.")
 def matches_client(h: Harness) -> None:
-    name = h.api.text("TopologyDescription_PlatformName", _own(h))
+    name = h.api.text("TopologyDescription_PlatformName", _of_client(h))
     expect_equal(name, h.api.text("Client_PlatformName", h.client), "The platform")
-    h.api.text("TopologyDescription_PlatformVersion", _own(h))
-    ids = set(_ids(h, _own(h)))
-    expect(ids >= set(map(h.id_of, h.devices)), f"Its devices are {sorted(ids)}.")
+    h.api.text("TopologyDescription_PlatformVersion", _of_client(h))
+    ids = set(_ids(h, _of_client(h)))
+    expect(ids >= set(map(h.id_of, h.devices)), f"The topology's devices are {sorted(ids)}.")
 
 
 @rule(2, "A topology's attributes have distinct names and known types.")
 def attributes(h: Harness) -> None:
-    h.api.attributes("TopologyDescription_Attributes", _own(h))
+    h.api.attributes("TopologyDescription_Attributes", _of_client(h))
 
 
 @rule(3, "A topology serializes to the same bytes each time, though perhaps in another order.")
 def serializes(h: Harness) -> None:
-    forms = {h.api.serialized("TopologyDescription_Serialize", _own(h)) for _ in range(8)}
-    expect(all(forms), "They are empty.")
+    forms = {h.api.serialized("TopologyDescription_Serialize", _of_client(h)) for _ in range(8)}
+    expect(all(forms), "A serialized topology is empty.")
     if len(forms) == 1:
         return
     # Protobuf writes the entries of a map in any order.
-    expect(len({bytes(sorted(form)) for form in forms}) == 1, "They differ in more than order.")
+    contents = {bytes(sorted(form)) for form in forms}
+    expect(len(contents) == 1, "Two serializations differ in more than their order.")
     with suppress(Unsupported):
         for form in forms:
             fields = {"serialized_topology": form, "serialized_topology_size": len(form)}
-            answer = h.api("TopologyDescription_Deserialize", **fields)
-            read = h.own("TopologyDescription", answer.topology)
-            expect_equal(_summary(h, read), _summary(h, _own(h)), "What was read back")
+            args = h.api("TopologyDescription_Deserialize", **fields)
+            read = h.own("TopologyDescription", args.topology)
+            expect_equal(_summary(h, read), _summary(h, _of_client(h)), "The deserialized topology")
 
 
-@rule(4, "A topology is made without a client, and has devices.", Needs.INITIALIZED)
+@rule(4, "A topology can be created without a client, and has devices.", Needs.INITIALIZED)
 def without_hardware(h: Harness) -> None:
     if not (probe := h.choice.driver.probe_topology):
         raise Unsupported("The plugin's class has no probe_topology.")

@@ -21,8 +21,8 @@ from xlaplug.runtime.host_arrays import empty
 _CUBE = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
 
 
-def _noise(shape: Any, dtype: Any = np.float32) -> Array:
-    """Aligned, so that a plugin is tempted to share it."""
+def _random_array(shape: Any, dtype: Any = np.float32) -> Array:
+    """Return random values in aligned memory, which a plugin could share instead of copying."""
     array = empty(shape, dtype)
     array[...] = np.random.default_rng(0).integers(1, 100, shape)
     return array
@@ -40,34 +40,43 @@ def _each_type(h: Harness, names: str) -> None:
             array = (bits % (2 if name == "bool" else 16)).astype(np.int8)
             array = (array - 8 * (name == "int4")).astype(dtype)
         else:
-            # Without the exponent's top bit, so that none is a NaN.
+            # Clear the exponent's top bit, so that no value is a NaN.
             array = (bits & 0xBF if "int" not in name else bits).view(dtype)
         _round_trip(h, array.reshape(3, 7))
 
     for_each_supported(names.split(), check)
 
 
-@rule(1, "Booleans and integers of every width come back as they were put.")
+def _check_shared(h: Harness, semantics: int) -> None:
+    array = _random_array(1024)
+    wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=semantics)
+    h.expect_value(buffer, wanted, "The array")
+    h.destroy(buffer)
+    h.wait(done)
+    expect_same(array, wanted, "The host memory")
+
+
+@rule(1, "Booleans and integers of every width survive a round trip.")
 def integers_survive(h: Harness) -> None:
     _each_type(h, "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64")
 
 
-@rule(2, "Floating-point and complex numbers of every width come back bit for bit.")
+@rule(2, "Floating-point and complex numbers of every width survive a round trip bit for bit.")
 def floats_survive(h: Harness) -> None:
     _each_type(h, "float32 float16 bfloat16 float64 complex64 complex128 float8_e5m2 float8_e4m3fn")
 
 
-@rule(3, "NaN, infinities, negative zero and subnormal numbers come back bit for bit.")
+@rule(3, "NaN, infinities, negative zero and subnormal numbers survive a round trip bit for bit.")
 def special_values(h: Harness) -> None:
     _round_trip(h, np.array([np.nan, np.inf, -np.inf, -0.0, 1e-42, 3.4e38], np.float32))
 
 
-@rule(4, "Four-bit integers, a byte each on the host, come back as they were put.")
+@rule(4, "Four-bit integers, stored in a byte each on the host, survive a round trip.")
 def narrow_integers(h: Harness) -> None:
     _each_type(h, "int4 uint4")
 
 
-@rule(5, "An array of rank 0 comes back.")
+@rule(5, "An array of rank 0 survives a round trip.")
 def scalars(h: Harness) -> None:
     _round_trip(h, np.array(2.5, np.float32))
 
@@ -78,19 +87,19 @@ def empty_arrays(h: Harness) -> None:
         _round_trip(h, np.zeros(shape, np.float32))
 
 
-@rule(7, "Arrays of odd sizes and of high rank come back in row-major order.")
+@rule(7, "Arrays of odd sizes and of high rank are read back in row-major order.")
 def shapes(h: Harness) -> None:
     for shape in ((1,), (3,), (1, 1), (5, 3), (9, 129), (2, 3, 1, 2, 3, 2, 2)):
         for dtype in (np.float32, np.uint8):
-            _round_trip(h, _noise(shape, dtype))
+            _round_trip(h, _random_array(shape, dtype))
 
 
-@rule(8, "An array of many megabytes comes back whole.")
+@rule(8, "An array of many megabytes survives a round trip.")
 def large(h: Harness) -> None:
     _round_trip(h, np.arange(2**22 + 3, dtype=np.int32))
 
 
-@rule(9, "Strides that say row-major change nothing.")
+@rule(9, "Explicit row-major strides give the same result as no strides.")
 def dense_strides(h: Harness) -> None:
     _round_trip(h, _CUBE, strided=True)
 
@@ -114,41 +123,41 @@ def negative_strides(h: Harness) -> None:
 @rule(13, "Host memory needs no alignment beyond its element's, under any semantics.")
 def unaligned(h: Harness) -> None:
     for semantics in (ONLY_DURING_CALL, UNTIL_DONE, ZERO_COPY):
-        _round_trip(h, _noise(33)[1:], semantics=semantics)
+        _round_trip(h, _random_array(33)[1:], semantics=semantics)
 
 
 @rule(14, "With kImmutableOnlyDuringCall, the host memory may change once the call returns.")
 def only_during_call(h: Harness) -> None:
     for size in (16, 2**20):
-        array = _noise(size)
+        array = _random_array(size)
         wanted, buffer = array.copy(), h.put(array)
         array[::-1] = 0
         h.expect_value(buffer, wanted, "The array, after its source changed,")
 
 
-@rule(15, "With kImmutableUntilTransferCompletes, it may change once the done event has fired.")
+@rule(15, "With kImmutableUntilTransferCompletes, host memory may change after the done event.")
 def until_done(h: Harness) -> None:
     for size in (16, 2**20):
-        array = _noise(size)
+        array = _random_array(size)
         wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=UNTIL_DONE)
         h.wait(done)
         array[::-1] = 0
         h.expect_value(buffer, wanted, "The array, after its source changed,")
 
 
-@rule(16, "With kImmutableZeroCopy, the done event fires by the time that the buffer is destroyed.")
+@rule(16, "With kImmutableZeroCopy, the done event fires at the latest when the buffer is freed.")
 def zero_copy(h: Harness) -> None:
     _check_shared(h, ZERO_COPY)
 
 
-@rule(17, "With kMutableZeroCopy, the done event fires by the time that the buffer is destroyed.")
+@rule(17, "With kMutableZeroCopy, the done event fires at the latest when the buffer is freed.")
 def mutable_zero_copy(h: Harness) -> None:
     _check_shared(h, MUTABLE_ZERO_COPY)
 
 
 @rule(18, "After the done event of a zero-copy put, the buffer no longer reads the host memory.")
-def done_means_done(h: Harness) -> None:
-    array = _noise(1024)
+def not_read_after_done(h: Harness) -> None:
+    array = _random_array(1024)
     wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=ZERO_COPY)
     h.ready(buffer)
     if h.api("Event_IsReady", h.own("Event", done)).is_ready:
@@ -156,54 +165,45 @@ def done_means_done(h: Harness) -> None:
     h.expect_value(buffer, wanted, "The array")
 
 
-@rule(19, "A read without a destination gives the size that one needs.")
+@rule(19, "A read without a destination returns the size that a destination needs.")
 def size_query(h: Harness) -> None:
-    answer = h.api("Buffer_ToHostBuffer", h.put(_CUBE))
-    expect_equal(answer.dst_size, _CUBE.nbytes, "The size")
+    args = h.api("Buffer_ToHostBuffer", h.put(_CUBE))
+    expect_equal(args.dst_size, _CUBE.nbytes, "The size")
 
 
-@rule(20, "A read into too small a destination is an error.")
+@rule(20, "A read into a destination that is too small is an error.")
 def small_destination(h: Harness) -> None:
-    room = np.zeros(8, np.float32)
-    with expect_error("A destination of 16 bytes for 32"):
-        h.wait(h.start_read(h.put(X), room[:4], [0]))
+    target = np.zeros(8, np.float32)
+    with expect_error("A destination of 16 bytes instead of 32"):
+        h.wait(h.start_read(h.put(X), target[:4], [0]))
 
 
 @rule(21, "A read into a larger destination fills its start.")
 def large_destination(h: Harness) -> None:
-    room = np.zeros(12, np.float32)
-    h.wait(h.start_read(h.put(X), room, [0]))
-    expect_same(room[:8], X, "The start")
+    target = np.zeros(12, np.float32)
+    h.wait(h.start_read(h.put(X), target, [0]))
+    expect_same(target[:8], X, "The start")
 
 
-@rule(22, "A read without a host layout gives a vector as it is.")
+@rule(22, "A read without a host layout returns a vector unchanged.")
 def default_layout(h: Harness) -> None:
-    room = np.zeros_like(X)
-    h.wait(h.api("Buffer_ToHostBuffer", h.put(X), dst=room, dst_size=room.nbytes).event)
-    expect_same(room, X, "The array")
+    target = np.zeros_like(X)
+    h.wait(h.api("Buffer_ToHostBuffer", h.put(X), dst=target, dst_size=target.nbytes).event)
+    expect_same(target, X, "The array")
 
 
 @rule(23, "A read follows the host layout that it is given.")
 def host_layout(h: Harness) -> None:
-    room = np.zeros((4, 3), np.int32)
-    h.wait(h.start_read(h.put(_CUBE[0]), room, [0, 1]))
-    expect_same(room, _CUBE[0].T, "The array in column-major order")
+    target = np.zeros((4, 3), np.int32)
+    h.wait(h.start_read(h.put(_CUBE[0]), target, [0, 1]))
+    expect_same(target, _CUBE[0].T, "The array in column-major order")
 
 
 @rule(24, "A raw read gives the bytes at its offset.")
 def raw_read(h: Harness) -> None:
-    room = np.zeros(4, np.float32)
-    h.wait(h.api("Buffer_CopyRawToHost", h.put(X), dst=room, offset=8, transfer_size=12).event)
-    expect_same(room, np.append(X[2:5], np.float32(0)), "Elements 2 to 4, and a zero,")
-
-
-def _check_shared(h: Harness, semantics: int) -> None:
-    array = _noise(1024)
-    wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=semantics)
-    h.expect_value(buffer, wanted, "The array")
-    h.destroy(buffer)
-    h.wait(done)
-    expect_same(array, wanted, "The host memory")
+    target = np.zeros(4, np.float32)
+    h.wait(h.api("Buffer_CopyRawToHost", h.put(X), dst=target, offset=8, transfer_size=12).event)
+    expect_same(target, np.append(X[2:5], np.float32(0)), "Elements 2 to 4, and a zero,")
 
 
 @rule(25, "Strides of zero, as of a broadcast array, are followed.")
