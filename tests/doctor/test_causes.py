@@ -7,7 +7,7 @@ import pytest
 import xlaplug
 from support.environments import examine
 from xlaplug.checks import Finding
-from xlaplug.doctor.causes import arrange
+from xlaplug.doctor.causes import group_by_cause
 
 
 def plugin_with_a_fault(name, library):
@@ -72,7 +72,7 @@ def test_jax_points_to_the_platform_that_it_was_told_to_use(env, cpu_library):
 def test_what_a_plugins_check_says_that_it_explains(severity, claim, is_linked):
     cause = Finding("cause", severity, "It is held.", explains=[claim], plugin="acme")
     effect = Finding("client-failed", "error", "The chip is busy.", plugin="acme")
-    found = {finding.id: finding for finding in arrange([effect, cause])}
+    found = {finding.id: finding for finding in group_by_cause([effect, cause])}
     assert found["client-failed"].caused_by == ("cause" if is_linked else None)
     assert found["cause"].severity == ("error" if is_linked else severity)
 

@@ -14,10 +14,13 @@ from xlaplug.isolation.parent import run_isolated
 
 @dataclass(eq=False)
 class Checkup:
-    """What a check is given. All of it is of the examined environment, which may be another's.
+    """The argument of a check. It describes the examined environment, which `--python` may name.
 
-    `library` is None if it is not installed. `needed` says that the plugin has chips or was asked
-    for. `options` are the create options, or empty if they are refused.
+    Attributes:
+        library: The plugin's library, or None if it is not installed.
+        chips: The number of chips, or None if they cannot be counted.
+        needed: Whether the plugin has chips or was asked for.
+        options: The create options, which are empty if they are invalid.
     """
 
     library: Path | None
@@ -38,33 +41,40 @@ class Checkup:
         return Path(self._python.prefix)
 
     def package(self, name: str) -> Package | None:
+        """Return the installed package with this name, or None."""
         return self._packages.get(name)
 
     def packages(self, *patterns: str) -> list[Package]:
-        """Those whose names match a glob."""
+        """Return the installed packages whose names match one of the glob patterns."""
         return self._packages.matching(*patterns)
 
     def installer(self, like: Package | None = None) -> Installer:
-        """Words `install`, `reinstall` and `uninstall` for whatever installed `like`, or JAX."""
+        """Return a writer of commands for the installer that installed `like`, by default JAX."""
         return Installer(self._python, self._packages, like)
 
     def loader(self) -> Loader:
-        """A new imagined process. What it loads is listed in the report."""
+        """Return a new simulation of the dynamic loader. The report lists what it loads."""
         self._loaders.append(Loader(self._python))
         return self._loaders[-1]
 
     def link_faults(self, loader: Loader) -> list[Finding]:
-        """Missing or damaged libraries, symbol versions and undefined symbols."""
+        """Return findings for the missing or damaged libraries and symbols that `loader` met."""
         return list(Linking(loader, self._packages).faults())
 
     def libraries_like(self, name: str) -> list[Path]:
-        """Files on disk that are this library or another version of it, searched for or not."""
+        """Return the copies of a library on disk, in any version, even off the search path."""
         return Linking(Loader(self._python), self._packages).near(name)
 
     def ask_child(self, task: str, **arguments: Any) -> dict[str, Any]:
-        """Call "module:function" as `function(report, **arguments)` in a child, once.
+        """Call a function that may crash in a child process. A repeated call reuses the result.
 
-        Returns what it gave to `report(name=value)`, and under "error" why it ended early.
+        Args:
+            task: "module:function", which is called as `function(report, **arguments)`.
+            **arguments: Values that JSON can represent.
+
+        Returns:
+            The values that it passed to `report(name=value)`. If it raised, crashed or timed out,
+            "error" holds the reason.
         """
         if (key := repr((task, arguments))) not in self._answers:
             outcome = run_isolated(task, arguments, timeout=self._timeout)
@@ -73,11 +83,11 @@ class Checkup:
         return self._answers[key]
 
     def note(self, name: str, value: object) -> None:
-        """Add a fact such as a driver's version to the report, and to what ranks must agree on."""
+        """Add a fact, such as a driver's version, to the report. Ranks must agree on it."""
         self._notes[name] = str(value)
 
     def skip_probe(self, reason: str) -> None:
-        """Keep the doctor and JAX from starting the plugin. `reason` follows the word "since"."""
+        """Stop the doctor and JAX from starting the plugin. `reason` is shown after "since"."""
         self._reason_not_to_probe = reason
 
 

@@ -9,12 +9,20 @@ Severity: TypeAlias = Literal["ok", "info", "warning", "error"]
 
 @dataclass(frozen=True)
 class Finding:
-    """What was seen, and what to do about it: `fix` in words, `command` for a POSIX shell.
+    """One result of a check. Raises InvalidArgumentError if a field has the wrong form.
 
-    `explains` has the ids of the findings that this fault would cause, which then fold under it.
-    An entry such as "client-failed:busy" holds only if the message has what follows the colon.
-    Only such an entry counts for an info finding, which becomes an error if it explains one.
-    The doctor fills in `plugin` and `caused_by`.
+    Attributes:
+        id: A stable name, such as "acme-powered-off".
+        severity: "ok", "info", "warning" or "error".
+        message: What the check saw.
+        fix: What to do about it, in words.
+        command: The fix as a command for a POSIX shell.
+        explains: The ids of the findings that this fault would cause, which are then shown under
+            it. An entry such as "client-failed:busy" applies only if that finding's message has
+            the text after the colon. For an info finding only such entries apply, and it becomes
+            an error if it explains one.
+        plugin: The plugin's name. The doctor sets it.
+        caused_by: The id of the root cause. The doctor sets it.
     """
 
     id: str
@@ -30,7 +38,7 @@ class Finding:
     # The doctor links findings by the fields below, which no report shows.
     # The plugins, variables and packages that this finding is about.
     _about: Sequence[str] = field(default=(), repr=False, compare=False)
-    # For an id, some names: this finding explains it only where it is about one of them.
+    # Like `explains`, but each id applies only to a finding about one of the given names.
     _explains_about: Mapping[str, Sequence[str]] = field(
         default_factory=dict, repr=False, compare=False
     )
@@ -44,7 +52,7 @@ class Finding:
         if self.severity not in get_args(Severity) or not all(type(x) is str for x in texts):
             raise InvalidArgumentError(
                 f"The finding {self.id!r} is malformed.",
-                hint=f"Give texts, and one of the severities {', '.join(get_args(Severity))}.",
+                hint=f"Give strings, and one of the severities {', '.join(get_args(Severity))}.",
             )
 
     @property

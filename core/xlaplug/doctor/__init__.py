@@ -1,1 +1,1 @@
-"""Takes each plugin through the stages from found to program run, and says what to do."""
+"""`xlaplug doctor`: checks the environment, tries each plugin, and says how to fix each fault."""

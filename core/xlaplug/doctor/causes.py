@@ -7,34 +7,34 @@ from dataclasses import replace
 from xlaplug.checks.finding import Finding
 from xlaplug.log import logger
 
-# What a fault explains if it keeps JAX from the chips.
-ON_JAX = ("jax-failed", "jax-not-on-accelerator")
-ON_JAX_AND_ITS_IMPORT = ("jax-import-failed", *ON_JAX)
+# The findings that follow when JAX cannot use the chips, or cannot even be imported.
+JAX_DEVICE_FAILURES = ("jax-failed", "jax-not-on-accelerator")
+JAX_FAILURES = ("jax-import-failed", *JAX_DEVICE_FAILURES)
 
 _SEVERITY_ORDER = ("error", "warning", "ok", "info")
 
 
-def arrange(findings: Iterable[Finding]) -> list[Finding]:
-    """Findings of one severity keep their order, which is that of the checks."""
+def group_by_cause(findings: Iterable[Finding]) -> list[Finding]:
+    """Sort by severity and group by cause. Equally severe findings keep the order of the checks."""
     distinct: dict[tuple[str, str], Finding] = {}
     for finding in findings:
         distinct.setdefault((finding.id, finding.message), finding)
     ranked = sorted(distinct.values(), key=lambda x: _SEVERITY_ORDER.index(x.severity))
-    suspects = [i for i, x in enumerate(ranked) if x.explains or x._explains_about]
+    possible_causes = [i for i, x in enumerate(ranked) if x.explains or x._explains_about]
 
     def root_of(index: int) -> int:
         chain = [index]
         while causes := [
-            i for i in suspects if i not in chain and _explains(ranked[i], ranked[index])
+            i for i in possible_causes if i not in chain and _explains(ranked[i], ranked[index])
         ]:
             chain.append(index := causes[0])
         return index
 
-    families: dict[int, list[int]] = {}
+    groups: dict[int, list[int]] = {}
     for index in range(len(ranked)):
-        families.setdefault(root_of(index), []).append(index)
+        groups.setdefault(root_of(index), []).append(index)
     arranged: dict[int, Finding] = {}
-    for root, members in families.items():
+    for root, members in groups.items():
         cause = ranked[root]
         # Promote a finding that causes an error.
         if any(ranked[member].severity == "error" for member in members):

@@ -10,7 +10,7 @@ from xlaplug.runtime import Client
 
 _LENGTH = 2**20
 _TIMED_RUNS = 3
-# Small whole numbers, so that every order of adding gives the same sum.
+# The values are small integers, so the sum does not depend on the order of the additions.
 _PERIOD = 61
 
 
@@ -19,8 +19,8 @@ def all_reduce(client: Client) -> dict[str, float | str]:
     count = len(devices)
     try:
         exe = client.compile(self_test.all_reduce(count, _LENGTH), replicas=count, cache=False)
-    except UnimplementedError as refusal:
-        return {"unsupported": refusal.summary}
+    except UnimplementedError as error:
+        return {"unsupported": error.summary}
     pattern = np.resize(np.arange(1, _PERIOD + 1, dtype=np.float32), _LENGTH)
     inputs = [client.put(pattern * (i + 1), device) for i, device in enumerate(exe.devices)]
     expected = pattern * (count * (count + 1) // 2)
@@ -39,6 +39,6 @@ def all_reduce(client: Client) -> dict[str, float | str]:
         for result in exe.run_per_device(inputs)[0]:
             result.block_until_ready()
         seconds.append(time.perf_counter() - start)
-    # What each link of a ring carries, which NCCL's tests call the bus bandwidth.
+    # Each link of a ring carries this many bytes. NCCL's tests base their bus bandwidth on it.
     carried = pattern.nbytes * 2 * (count - 1) / count
     return {"bytes": pattern.nbytes, "bytes_per_second": carried / min(seconds)}

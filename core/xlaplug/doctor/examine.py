@@ -1,4 +1,4 @@
-"""The doctor's entry: it has a child examine the machine, and puts the findings in order."""
+"""The doctor's entry point. It starts a child that examines the machine, and sorts the findings."""
 
 import signal
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from functools import partial
 from xlaplug import host
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter, interpreter_at, own_interpreter
-from xlaplug.doctor.causes import arrange
+from xlaplug.doctor.causes import group_by_cause
 from xlaplug.doctor.redaction import redacted
 from xlaplug.doctor.report import Diagnosis, Examination
 from xlaplug.errors import Error
@@ -24,7 +24,7 @@ def diagnose(
     distributed: bool = False,
     on_step: Callable[[str], None],
 ) -> Diagnosis:
-    host.sysroot()
+    host.sysroot()  # A wrong XLAPLUG_SYSROOT is a usage error, not a finding.
     try:
         interpreter = (
             own_interpreter() if python is None else interpreter_at(python, request.timeout)
@@ -40,22 +40,19 @@ def diagnose(
         diagnosis = across_ranks(examine, request.timeout or 120)
     else:
         diagnosis = examine(False)
-    return redacted(replace(diagnosis, findings=arrange(diagnosis.findings)))
+    return redacted(replace(diagnosis, findings=group_by_cause(diagnosis.findings)))
 
 
 def _examine(
     request: Request, python: Interpreter, on_step: Callable[[str], None], has_joined: bool
 ) -> Diagnosis:
+    """Start the child again, without that check, each time that a check ends the child."""
     crashed: dict[str, str] = {}
+    arguments = {"request": asdict(request), "python": asdict(python), "has_joined": has_joined}
     while True:
         outcome = run_isolated(
             "xlaplug.doctor.examiner:examine",
-            {
-                "request": asdict(request),
-                "python": asdict(python),
-                "crashed": crashed,
-                "has_joined": has_joined,
-            },
+            {**arguments, "crashed": crashed},
             timeout=None,
             verbose=request.verbose,
             on_report=lambda report: on_step(report.get("step", "starting")),

@@ -13,7 +13,7 @@ from xlaplug import host
 from xlaplug.checks.checkup import Check
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter
-from xlaplug.doctor import flags, libraries, live, settings
+from xlaplug.doctor import flags, libraries, probe_findings, settings
 from xlaplug.doctor.api_mismatch import api_mismatch
 from xlaplug.doctor.check_runner import CheckRunner, time_limit
 from xlaplug.doctor.inventory import Inventory
@@ -22,7 +22,7 @@ from xlaplug.doctor.job import job_checks
 from xlaplug.doctor.package_files import FileCheck
 from xlaplug.doctor.package_versions import VersionCheck
 from xlaplug.doctor.report import Diagnosis, Examination
-from xlaplug.doctor.subjects import Subject
+from xlaplug.doctor.targets import Target
 from xlaplug.isolation.child import Report
 from xlaplug.log import logger
 from xlaplug.plugins.base import DevicePlugin
@@ -59,22 +59,22 @@ class _Examiner:
     findings: list[Finding] = field(default_factory=list)
 
     def run(self, has_joined: bool, stack: ExitStack) -> Diagnosis:
-        inventory, subjects = self.inventory, self.inventory.subjects
+        inventory, targets = self.inventory, self.inventory.targets
         # A library that was named by its path has nothing to do with the frameworks.
-        with_frameworks = not self.request.plugin or subjects[0].is_accelerator
+        with_frameworks = not self.request.plugin or targets[0].is_accelerator
         variables = inventory.probe_variables()
         jax = None
         if with_frameworks and inventory.packages.get("jax"):
             jax = JaxProbe(inventory, variables, stack)
-        needs_chips = any(x.info.is_accelerator and x.checkup.needed for x in subjects)
+        needs_chips = any(x.info.is_accelerator and x.checkup.needed for x in targets)
         if jax and not needs_chips and not inventory.has_unexamined_chips:
             jax.release(may_start_backends=True)
 
         self.findings += self._check_environment(with_frameworks, has_joined)
-        for subject in subjects:
-            self.findings += self._check_plugin(subject)
+        for target in targets:
+            self.findings += self._check_plugin(target)
         variables |= libraries.search_path_of(inventory.python)
-        examinations = [self._probe(subject, variables) for subject in subjects]
+        examinations = [self._probe(target, variables) for target in targets]
         if jax:
             self._ask_jax(jax)
         if not self.request.plugin and not inventory.default:
@@ -95,13 +95,13 @@ class _Examiner:
         if with_frameworks or has_joined:
             yield from run("checking the job", partial(job_checks, has_joined))
 
-    def _check_plugin(self, subject: Subject) -> Iterator[Finding]:
-        name, checkup = subject.info.name, subject.checkup
+    def _check_plugin(self, target: Target) -> Iterator[Finding]:
+        name, checkup = target.info.name, target.checkup
 
         def run(what: str, check: Callable[..., Iterable[Finding]], *args: object) -> list[Finding]:
             return self.runner.run(f"checking {what} of {name}", partial(check, *args), name)
 
-        for plugin in subject.guards:
+        for plugin in target.classes:
             class_name = type(plugin).__name__
             checks: list[Check] = []
             yield from run(f"{class_name}.doctor_checks", _collect_checks, plugin, checks)
@@ -112,16 +112,16 @@ class _Examiner:
                 label = f"{class_name}'s check {number}" if "<" in label else label
                 yield from (replace(x, _about=variables) for x in run(label, check, checkup))
             yield from run("the variables", settings.option_variables, plugin, checkup.needed)
-            if checkup.needed and subject.is_accelerator and checkup.package("jax"):
+            if checkup.needed and target.is_accelerator and checkup.package("jax"):
                 yield from run("JAX's options", settings.jax_options, name, plugin)
-        if checkup.needed or subject.info.is_accelerator:
+        if checkup.needed or target.info.is_accelerator:
             yield from run("the libraries", libraries.linking, checkup)
             yield from run("the symbols", libraries.exported_symbols, checkup)
 
-    def _probe(self, subject: Subject, variables: Mapping[str, str]) -> Examination:
-        name = subject.info.name
+    def _probe(self, target: Target, variables: Mapping[str, str]) -> Examination:
+        name = target.info.name
         self.runner.report(step=f"trying {name}")
-        findings, stages = live.try_plugin(subject, variables)
+        findings, stages = probe_findings.try_plugin(target, variables)
         kept = []
         for finding in self.findings:
             if finding.plugin == name:
@@ -130,26 +130,26 @@ class _Examiner:
                     continue
                 # A fault that could have stopped the program did not, so it must not hide a
                 # wrong answer.
-                if subject.probed.get("has_answered"):
+                if target.probe_report.get("has_answered"):
                     explains = [x for x in finding.explains if x != "program-failed"]
                     finding = replace(finding, explains=explains)
             kept.append(finding)
         self.findings = kept + [replace(finding, plugin=name) for finding in findings]
-        return Examination(name, subject.info.library, stages, libraries.resolved(subject.checkup))
+        return Examination(name, target.info.library, stages, libraries.resolved(target.checkup))
 
     def _ask_jax(self, jax: JaxProbe) -> None:
-        subjects = self.inventory.subjects
-        is_busy = any(subject.checkup._reason_not_to_probe for subject in subjects)
+        targets = self.inventory.targets
+        is_busy = any(target.checkup._reason_not_to_probe for target in targets)
         if must_not_start := is_busy or self.inventory.has_unexamined_chips:
             logger.debug("JAX starts no backend, since some chips are busy or were not examined.")
         jax.release(may_start_backends=not must_not_start)
         self.runner.report(step="asking JAX")
-        accelerators = [x.info.name for x in subjects if x.is_accelerator and x.info.chips]
+        accelerators = [x.info.name for x in targets if x.is_accelerator and x.info.chips]
         findings = list(jax.findings(accelerators, self.request.timeout, self.request.verbose))
         # A plugin may have refused the same flags already.
         known = {x.command for x in self.findings if x.id == "flag-refused" and x._is_fault}
         self.findings += [x for x in findings if x.id != "flag-refused" or x.command not in known]
-        installed = (x for x in subjects if x.is_accelerator and x.checkup.library)
+        installed = (x for x in targets if x.is_accelerator and x.checkup.library)
         if suspect := max(installed, key=lambda x: x.checkup.needed, default=None):
             output = "\n".join(finding._jax_output or "" for finding in findings)
             self.findings += api_mismatch(

@@ -13,7 +13,7 @@ from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Package, Packages
 from xlaplug.doctor import flags
 from xlaplug.doctor.pins import Scope
-from xlaplug.doctor.subjects import subjects_of
+from xlaplug.doctor.targets import find_targets
 from xlaplug.errors import Error
 from xlaplug.options.source import SourceKind
 from xlaplug.plugins.base import DevicePlugin
@@ -39,16 +39,16 @@ class Inventory:
         self.python, self.packages = python, Packages(python)
         listed = list_catalog(catalog)
         self.default = next((info.name for info in listed if info.default), None)
-        self.subjects = subjects_of(request, catalog, listed, python, self.packages)
+        self.targets = find_targets(request, catalog, listed, python, self.packages)
         # JAX starts every backend, but no check has seen whether these chips are free.
-        examined = {subject.info.name for subject in self.subjects}
+        examined = {target.info.name for target in self.targets}
         self.has_unexamined_chips = any(
             x.chips and x.is_accelerator and x.name not in examined for x in listed
         )
 
         candidates = [candidate for group in catalog.values() for candidate in group]
         self._classes = [x.outcome for x in candidates if isinstance(x.outcome, DevicePlugin)]
-        self.class_by_name = {x.info.name: next(iter(x.guards), None) for x in self.subjects}
+        self.class_by_name = {x.info.name: next(iter(x.classes), None) for x in self.targets}
         for name, (first, *_) in catalog.items():
             is_loaded = isinstance(first.outcome, DevicePlugin)
             self.class_by_name[name] = first.plugin() if is_loaded else None
@@ -80,16 +80,16 @@ class Inventory:
             "xlaplug": xlaplug.__version__,
         }
         facts |= {p.name: str(p.version) for p in self.packages if self.scope.includes(p.name)}
-        for subject in (subject for subject in self.subjects if subject.is_wanted):
-            facts |= {"plugin": subject.info.name, "chips": str(subject.info.chips)}
-            if "api_version" in subject.probed:
-                facts["PJRT API"] = subject.probed["api_version"]
-            for name, (value, source) in subject.settings.items():
+        for target in (target for target in self.targets if target.is_selected):
+            facts |= {"plugin": target.info.name, "chips": str(target.info.chips)}
+            if "api_version" in target.probe_report:
+                facts["PJRT API"] = target.probe_report["api_version"]
+            for name, (value, source) in target.settings.items():
                 # What the plugin chose itself, such as a rank's number, is meant to differ.
                 if source.kind is not SourceKind.PLUGIN:
                     facts[f"option {name}"] = str(value)
-        for subject in self.subjects:
-            facts |= subject.checkup._notes
+        for target in self.targets:
+            facts |= target.checkup._notes
         for name in self.flag_variables:
             if words := [x for x in shell.split_flags(os.environ.get(name, "")) if "dump" not in x]:
                 facts[name] = " ".join(words)

@@ -22,7 +22,7 @@ def main() -> None:
     report(step="import jax", origin=getattr(find_spec("jax"), "origin", None))
     jax = import_module("jax")
     report(step="jax.devices()", version=jax.__version__)
-    # The hardware is touched only once the doctor's own probes have let go of it.
+    # The doctor sends a line when its own probes have released the chips.
     if sys.stdin.readline():
         devices = jax.devices()
         bridge = sys.modules.get("jax._src.xla_bridge")

@@ -1,4 +1,4 @@
-"""The job that this process's variables describe, and the way to its coordinator."""
+"""Checks the job that this process's variables describe, and the route to its coordinator."""
 
 import ipaddress
 import os
@@ -17,7 +17,7 @@ from xlaplug.distributed.world import World
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 
-_LIMIT = 3
+_TIMEOUT = 3
 _RANK_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT"),
@@ -29,38 +29,34 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
         world = World.from_env()
         endpoint = endpoint_of(world) if world.size > 1 else None
     except Error as error:
-        yield rank_variables(error)
+        yield _rank_variables(error)
         return
     if endpoint:
         yield _describe(world)
-    elif not (endpoint := _stated_without_ranks(world)):
+    elif not (endpoint := _endpoint_before_launch(world)):
         return
     yield from _proxies(endpoint.name)
-    # Having joined, it knows the way, and the port's holder is its own coordinator.
+    # A rank that has joined has a working route, and its own coordinator holds the port.
     if not has_joined:
         yield from _route(world.rank if world.size > 1 else None, endpoint)
 
 
-def rank_variables(error: Error) -> Finding:
-    at_fault = [
-        x for x in ("XLA_COORDINATOR_PORT", "MASTER_ADDR") if x == error.variable and getenv(x)
-    ]
-    stated = [name for name in _RANK_VARIABLES if getenv(name)]
-    command = (
-        shell.unset(*at_fault or stated) if at_fault or stated else shell.export("WORLD_SIZE", 1)
-    )
+def _rank_variables(error: Error) -> Finding:
+    is_address = error.variable in ("XLA_COORDINATOR_PORT", "MASTER_ADDR")
+    at_fault = [error.variable] if is_address and error.variable and getenv(error.variable) else []
+    names = at_fault or list(filter(getenv, _RANK_VARIABLES))
     return Finding(
         "rank-variables",
         "error",
         error.summary,
-        f"{error.hint or 'Correct the variables.'} To do without them:",
-        command=command,
+        f"{error.hint or 'Correct the variables.'} Or run without these settings:",
+        command=shell.unset(*names) if names else shell.export("WORLD_SIZE", 1),
         explains=("plugin-misconfigured", "job-not-assembled"),
     )
 
 
-def _stated_without_ranks(world: World) -> Endpoint | None:
-    """A shell from which a job is about to be started."""
+def _endpoint_before_launch(world: World) -> Endpoint | None:
+    """Return the coordinator's address in a shell that has no ranks yet, if it sets one."""
     match = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", getenv("JAX_COORDINATOR_ADDRESS") or "")
     if match and int(match[2]) < 65536:
         return Endpoint(match[1], match[1], int(match[2]), spans_hosts=False)
@@ -96,7 +92,7 @@ def _proxies(name: str) -> Iterator[Finding]:
             "coordinator-proxied",
             "warning",
             f"Because of {' and '.join(names)}, JAX's own start-up would go through a proxy to "
-            f"reach {name}, and hang. xlaplug's coordinator does not.",
+            f"reach {name}, and hang. xlaplug's coordinator uses no proxy.",
             "Exempt that host.",
             command=f'export no_grpc_proxy={shlex.quote(name)},"${{no_grpc_proxy-$no_proxy}}"',
         )
@@ -110,14 +106,11 @@ def _covers(entry: str, name: str) -> bool:
 
 def _route(rank: int | None, endpoint: Endpoint) -> Iterator[Finding]:
     try:
-        targets = resolve(endpoint.host, endpoint.port, _LIMIT)
+        targets = resolve(endpoint.host, endpoint.port, _TIMEOUT)
     except OSError as failure:
-        yield Finding(
-            "coordinator-unreachable",
-            "error",
+        yield _unreachable(
             f"The coordinator's host {endpoint.host} does not resolve: {failure}.",
-            "Set MASTER_ADDR to a name or address by which every host knows rank 0's.",
-            explains=("job-not-assembled",),
+            "Set MASTER_ADDR to a name or address of rank 0's host that every host can reach.",
         )
         return
     addresses = [ipaddress.ip_address(target[4][0]) for target in targets]
@@ -125,8 +118,8 @@ def _route(rank: int | None, endpoint: Endpoint) -> Iterator[Finding]:
         yield Finding(
             "coordinator-ipv6",
             "info",
-            f"{endpoint.host} is reached by IPv6 only, so every rank's host needs that. Beside a "
-            f"port, it needs brackets: {host_and_port(str(addresses[0]), endpoint.port)}.",
+            f"{endpoint.host} is reached by IPv6 only, so every host needs IPv6. Before a "
+            f"port, the address needs brackets: {host_and_port(str(addresses[0]), endpoint.port)}.",
         )
     if rank == 0 or (rank is None and all(address.is_loopback for address in addresses)):
         yield from _port_is_free(endpoint)
@@ -136,19 +129,18 @@ def _route(rank: int | None, endpoint: Endpoint) -> Iterator[Finding]:
 
 def _port_is_free(endpoint: Endpoint) -> Iterator[Finding]:
     if holder := port_holder(endpoint.port):
-        with socket.socket() as spare:
-            spare.bind(("127.0.0.1", 0))
-            free_port = spare.getsockname()[1]
+        with socket.socket() as unused:
+            unused.bind(("127.0.0.1", 0))
+            free_port = unused.getsockname()[1]
         command = shell.export("XLA_COORDINATOR_PORT", free_port)
         if str(endpoint) == getenv("JAX_COORDINATOR_ADDRESS"):
-            command = shell.export(
-                "JAX_COORDINATOR_ADDRESS", host_and_port(endpoint.host, free_port)
-            )
+            address = host_and_port(endpoint.host, free_port)
+            command = shell.export("JAX_COORDINATOR_ADDRESS", address)
         yield Finding(
             "coordinator-port-held",
             "error",
             f"Port {endpoint.port}, which rank 0 needs, is in use by {holder}.",
-            "End that if it is left from an earlier attempt. Or use another port, on every rank:",
+            "Stop it if it is left over from an earlier job. Or use another port on every rank:",
             command=command,
             explains=("job-not-assembled",),
         )
@@ -159,7 +151,7 @@ def _reach(endpoint: Endpoint, targets: Any) -> Iterator[Finding]:
     for family, *_, target in targets[:3]:
         try:
             with socket.socket(family) as probe:
-                probe.settimeout(_LIMIT)
+                probe.settimeout(_TIMEOUT)
                 probe.connect(target)
                 return
         except OSError as failure:
@@ -168,15 +160,16 @@ def _reach(endpoint: Endpoint, targets: Any) -> Iterator[Finding]:
         yield Finding(
             "coordinator-not-listening",
             "info",
-            f"The connection to {endpoint} was refused, as it is until rank 0 starts.",
+            f"The connection to {endpoint} was refused, which is normal until rank 0 starts.",
             "To try the whole job, run this on every rank:",
             command="xlaplug doctor --distributed",
         )
     else:
-        yield Finding(
-            "coordinator-unreachable",
-            "error",
+        yield _unreachable(
             f"The connection to {endpoint} failed: {failures[0].strerror or 'it timed out'}.",
-            f"Open TCP port {endpoint.port} between the hosts, and check that this is rank 0's.",
-            explains=("job-not-assembled",),
+            f"Open TCP port {endpoint.port} between the hosts, and check rank 0's address.",
         )
+
+
+def _unreachable(message: str, fix: str) -> Finding:
+    return Finding("coordinator-unreachable", "error", message, fix, explains=["job-not-assembled"])

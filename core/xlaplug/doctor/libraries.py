@@ -1,4 +1,4 @@
-"""Checks of any plugin's library, made without loading it."""
+"""Checks that apply to every plugin's library. None of them loads it."""
 
 import os
 import platform
@@ -45,7 +45,7 @@ def processor() -> Iterator[Finding]:
         yield Finding(
             "cpu-lacks-avx",
             "error",
-            "This processor does not offer AVX, which the builds of jaxlib and XLA need.",
+            "This processor does not support AVX, which the builds of jaxlib and XLA need.",
             "In a virtual machine, pass the host's processor through; under emulation on Arm, use "
             "an aarch64 image. Otherwise build from source without AVX.",
             explains=("jax-import-failed", "load-failed", "initialize-failed", "program-failed"),
@@ -63,7 +63,7 @@ def search_path_of(python: Interpreter) -> dict[str, str]:
 
 
 def resolved(checkup: Checkup) -> list[dict[str, Any]]:
-    """Which file wins for each library, and which it shadows."""
+    """Return, for each library, the file that would be loaded and the copies that it shadows."""
     libraries = {x.path: x for loader in checkup._loaders for x in loader.libraries}
     return [
         {

@@ -1,4 +1,4 @@
-"""Packages that are damaged, doubled or half removed."""
+"""Finds packages that are damaged, installed twice or partly removed."""
 
 import os
 import re
@@ -10,20 +10,15 @@ from pathlib import Path
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding, some_of
 from xlaplug.checks.packages import Package
-from xlaplug.doctor.causes import ON_JAX_AND_ITS_IMPORT
+from xlaplug.doctor.causes import JAX_FAILURES
 from xlaplug.doctor.inventory import Inventory
 from xlaplug.doctor.pins import JAX_FAMILY
 
-# Images are often stripped of headers, tests and bytecode, to no harm.
+# Container images often leave out headers, tests and bytecode, which does no harm.
 _ESSENTIAL = re.compile(
     r"(?!\.\./|/|.*/tests?/)(?:.*(?:\.py|\.so(?:\.[0-9.]+)?|\.bc)|.*/bin/[^/]+)"
 )
-_BREAKS_RUNTIME = (
-    "tool-missing",
-    "library-missing",
-    "plugin-not-installed",
-    "plugin-unavailable",
-)
+_PLUGIN_FAILURES = ("tool-missing", "library-missing", "plugin-not-installed", "plugin-unavailable")
 
 
 class FileCheck:
@@ -78,47 +73,39 @@ class FileCheck:
                 "package-duplicate",
                 "warning",
                 f"{winner.site} has records of both {winner} and {some_of(beside)}, so its files "
-                "may be of either.",
-                "Drop the older record and reinstall.",
+                "may belong to either.",
+                "Remove the older record, and reinstall the package.",
                 command=f"{stale} && {self._installer(winner).reinstall(winner)}",
-                explains=ON_JAX_AND_ITS_IMPORT if JAX_FAMILY.fullmatch(winner.name) else (),
+                explains=JAX_FAILURES if JAX_FAMILY.fullmatch(winner.name) else (),
             )
         elif hidden := [x for x in others if x.version != winner.version]:
             entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-            route, command = "it comes first in sys.path", ""
+            reason, command = "it comes first in sys.path", ""
             if str(winner.site) in map(os.path.realpath, entries):
-                route, command = (
-                    "PYTHONPATH names it",
-                    shell.remove_entry("PYTHONPATH", winner.site),
-                )
+                reason = "PYTHONPATH names it"
+                command = shell.remove_entry("PYTHONPATH", winner.site)
             elif str(winner.site) == os.path.realpath(self._python.user_site):
-                route, command = "it is the user's own folder", shell.export("PYTHONNOUSERSITE", 1)
+                reason, command = "it is the user's own folder", shell.export("PYTHONNOUSERSITE", 1)
             yield Finding(
                 "package-duplicate",
-                # A virtual environment is meant to outrank the system that it is made on.
+                # A virtual environment is meant to override the system's packages.
                 "warning" if command else "info",
-                f"{winner} in {winner.site} hides {hidden[0]} in {hidden[0].site}, since {route}.",
-                "Use the environment's own." if command else "",
+                f"{winner} in {winner.site} hides {hidden[0]} in {hidden[0].site}, since {reason}.",
+                "Use the environment's own copy." if command else "",
                 command=command,
                 _explains_about={"version-skew": [winner.name], "python-mismatch": [winner.name]},
             )
 
     def _missing_files(self, package: Package) -> Iterator[Finding]:
         site = str(package.site)
-        gone = [
-            f
-            for f in package.files
-            if _ESSENTIAL.fullmatch(f) and not os.path.exists(f"{site}/{f}")
-        ]
-        # Wheels that share a namespace each record its __init__.py, which it does not need.
-        if gone := [
-            name
-            for name in gone
-            if not re.fullmatch(r"[^/]+/__init__\.py", name)
-            or self._scope.is_framework(package.name)
-        ]:
+        is_framework = self._scope.is_framework(package.name)
+        needed = filter(_ESSENTIAL.fullmatch, package.files)
+        if not is_framework:
+            # Wheels that share a namespace package each record its __init__.py, which is optional.
+            needed = filter(lambda name: not re.fullmatch(r"[^/]+/__init__\.py", name), needed)
+        if gone := [name for name in needed if not os.path.exists(f"{site}/{name}")]:
             is_jax = JAX_FAMILY.fullmatch(package.name)
-            is_runtime = not self._scope.is_framework(package.name) or "pjrt" in package.name
+            is_runtime = not is_framework or "pjrt" in package.name
             yield Finding(
                 "package-files-missing",
                 "error",
@@ -126,8 +113,8 @@ class FileCheck:
                 "Reinstall it.",
                 command=self._installer(package).reinstall(package),
                 explains=(
-                    *(ON_JAX_AND_ITS_IMPORT if is_jax else ()),
-                    *(_BREAKS_RUNTIME if is_runtime else ()),
+                    *(JAX_FAILURES if is_jax else ()),
+                    *(_PLUGIN_FAILURES if is_runtime else ()),
                 ),
             )
 
@@ -139,22 +126,23 @@ class FileCheck:
                 if (first := owners.setdefault((package.site, name), package)) is not package:
                     shared.setdefault((first, package), name)
         for (first, second), name in shared.items():
-            older, newer = sorted((first, second), key=self._claim_to_stay)
-            installer = self._installer(newer)
+            removed, kept = sorted((first, second), key=self._preference)
+            installer = self._installer(kept)
             yield Finding(
                 "packages-overlap",
                 "warning",
-                f"{older} and {newer} both own {name}, so one has overwritten the other.",
-                f"Keep one and reinstall it, since removing either removes both. For {newer.name}:",
-                command=f"{installer.uninstall(older)} && {installer.reinstall(newer)}",
+                f"{removed} and {kept} both own {name}, so one has overwritten the other.",
+                f"Removing one deletes that file, so reinstall the other. To keep {kept.name}:",
+                command=f"{installer.uninstall(removed)} && {installer.reinstall(kept)}",
             )
 
-    def _claim_to_stay(self, package: Package) -> tuple[bool, float]:
+    def _preference(self, package: Package) -> tuple[bool, float]:
+        """Prefer a package that another one requires, then the one that was installed last."""
         needs = (need for x in self._related for need in x.requirements(package.name.__eq__))
         return any(extra is None for _, extra in needs), package.folder.stat().st_mtime
 
     def _unreadable(self) -> Iterator[Finding]:
-        # Reading requirements and records finds more, so this comes last.
+        # This check comes last, since the others find damage as they read the metadata.
         late = (package for package in self._related if package._problem)
         for package in dict.fromkeys((*self._packages.unreadable, *late)):
             command = shlex.join(["mv", "--", str(package.folder), f"{package.folder}.damaged"])

@@ -1,4 +1,4 @@
-"""Packages whose versions do not fit together."""
+"""Finds packages whose versions do not fit together."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,19 +9,20 @@ from packaging.version import Version
 from xlaplug.checks.finding import Finding, Severity, some_of
 from xlaplug.checks.installer import pinned
 from xlaplug.checks.packages import Package
-from xlaplug.doctor.causes import ON_JAX_AND_ITS_IMPORT
+from xlaplug.doctor.causes import JAX_FAILURES
 from xlaplug.doctor.inventory import Inventory
 from xlaplug.doctor.pins import JAX_FAMILY, Pin, can_all_hold, pins_of
 
-_BREAKS = (*ON_JAX_AND_ITS_IMPORT, "api-mismatch")
-# One old framework can disappoint hundreds of packages.
-_PINS_TOLD = 25
+_CONSEQUENCES = (*JAX_FAILURES, "api-mismatch")
+# One old framework can break the requirements of hundreds of packages.
+_MAX_PINS_REPORTED = 25
 
 
 class VersionCheck:
     def __init__(self, inventory: Inventory) -> None:
         self._python, self._installer = inventory.python, inventory.installer
         self._packages, self._scope = inventory.packages, inventory.scope
+        self._jax_packages = [x for x in self._packages if JAX_FAMILY.fullmatch(x.name)]
         self._pins: list[Pin] = []
 
     def __call__(self) -> Iterator[Finding]:
@@ -33,13 +34,13 @@ class VersionCheck:
 
         others = [pin for pin in broken if not _is_within_jax(pin)]
         others.sort(key=lambda pin: not self._scope.includes(pin.owner.name))
-        if untold := others[_PINS_TOLD:]:
-            owners = some_of(pin.owner.name for pin in untold)
-            yield Finding("version-skew", "info", f"Further requirements are unmet, of {owners}.")
+        if omitted := others[_MAX_PINS_REPORTED:]:
+            owners = some_of(pin.owner.name for pin in omitted)
+            yield Finding("version-skew", "info", f"More requirements are unmet, in {owners}.")
         by_owner: dict[Package, list[Pin]] = {}
-        for pin in others[:_PINS_TOLD]:
-            if rival := self._rival_of(pin):
-                yield self._conflict(pin, rival)
+        for pin in others[:_MAX_PINS_REPORTED]:
+            if other := self._conflicting_pin(pin):
+                yield self._conflict(pin, other)
             else:
                 by_owner.setdefault(pin.owner, []).append(pin)
         yield from map(self._skew, by_owner.values())
@@ -50,39 +51,36 @@ class VersionCheck:
         target = self._packages.get(pin.target)
         return bool(target and not pin.allows(target.version))
 
-    def _rival_of(self, pin: Pin) -> Pin | None:
+    def _conflicting_pin(self, pin: Pin) -> Pin | None:
         if self._severity(pin) == "info":
             return None
-        rivals = (p for p in self._pins if p.target == pin.target and p.owner is not pin.owner)
-        binding = (rival for rival in rivals if self._severity(rival) != "info")
-        return next((rival for rival in binding if not can_all_hold([pin, rival])), None)
+        others = (p for p in self._pins if p.target == pin.target and p.owner is not pin.owner)
+        binding = (other for other in others if self._severity(other) != "info")
+        return next((other for other in binding if not can_all_hold([pin, other])), None)
 
     def _severity(self, pin: Pin) -> Severity:
         if pin.extra and pin.target in ("jax", "jaxlib", "torch") and not _is_within_jax(pin):
-            return "info"  # Such an extra is for a feature that may well not be in use.
+            return "info"  # Such an extra is for a feature that may not be in use.
         # PyTorch pins its runtime exactly, and usually runs on a later one.
         is_binding = self._scope.is_framework(pin.owner.name) and pin.owner.name != "torch"
         return "error" if is_binding else "warning"
 
     def _jax_skew(self, broken: Sequence[Pin]) -> Finding:
-        family = [p for p in self._packages if JAX_FAMILY.fullmatch(p.name)]
+        family = self._jax_packages
         anchor = self._packages.get("jax") or self._packages.get("jaxlib") or broken[0].owner
         release = self._jaxlib_for(anchor)
-        involved = {
-            name
-            for pin in self._pins
-            if _is_within_jax(pin)
-            for name in (pin.owner.name, pin.target)
-        }
-        wanted: dict[bool, list[tuple[Package, str]]] = {}
+        within_jax = filter(_is_within_jax, self._pins)
+        involved = {name for pin in within_jax for name in (pin.owner.name, pin.target)}
+        wanted: dict[bool, dict[Package, str]] = {}
         for package in (p for p in family if p.name in involved):
             is_conda = self._installer(package).name == "conda"
-            if not (is_conda and package.name.startswith("jax-")):  # There it is part of jaxlib.
+            # In conda, JAX's plugins are part of jaxlib.
+            if not (is_conda and package.name.startswith("jax-")):
                 version = anchor.version.public if package is anchor else release
-                wanted.setdefault(is_conda, []).append((package, self._at(package, version)))
+                wanted.setdefault(is_conda, {})[package] = self._requirement(package, version)
         commands = (
-            self._installer(anchor if anchor in dict(group) else group[0][0]).install(
-                *dict(group).values()
+            self._installer(anchor if anchor in group else next(iter(group))).install(
+                *group.values()
             )
             for _, group in sorted(wanted.items(), reverse=True)
         )
@@ -90,20 +88,20 @@ class VersionCheck:
         return Finding(
             "version-skew",
             "error",
-            f"JAX's packages are of different releases: {', '.join(map(str, family))}.{lines}",
+            f"JAX's packages come from different releases: {', '.join(map(str, family))}.{lines}",
             f"Bring them all to the release of {anchor}.",
             command=" && ".join(commands),
-            explains=_BREAKS,
+            explains=_CONSEQUENCES,
             _about=[package.name for package in family],
             _explains_about={"package-missing": sorted(involved - {"jax", "jaxlib"})},
         )
 
-    def _at(self, package: Package, version: str) -> str:
-        """With its extras, and with a label such as +cuda12, lest another build replace it."""
+    def _requirement(self, package: Package, version: str) -> str:
+        """Keep the extras, and a label such as +cuda12 so that no other build replaces this one."""
         extras = {p.extra.replace("_", "-") for p in self._pins if p.owner is package and p.extra}
-        brings = f"[{','.join(sorted(extras))}]" if extras and package.name != "jax" else ""
+        suffix = f"[{','.join(sorted(extras))}]" if extras and package.name != "jax" else ""
         label = f"+{package.version.local}" if package.version.local else ""
-        return f"{package.name}{brings}=={version}{label}"
+        return f"{package.name}{suffix}=={version}{label}"
 
     def _jaxlib_for(self, anchor: Package) -> str:
         pins = [pin for pin in self._pins if pin.owner is anchor and pin.target == "jaxlib"]
@@ -120,36 +118,34 @@ class VersionCheck:
         severity = min(map(self._severity, pins), key=("error", "warning", "info").index)
         lines = (f"{pin}, but {x} is installed." for pin, x in zip(pins, targets, strict=True))
         wanted = [f"{pin.target}{pin.versions}" for pin in pins]
-        # JAX's packages move together.
+        # JAX's packages must be upgraded together.
         if "jax" in (pin.target for pin in pins):
-            wanted += [
-                p.name for p in self._packages if JAX_FAMILY.fullmatch(p.name) and p.name != "jax"
-            ]
+            wanted += [package.name for package in self._jax_packages if package.name != "jax"]
         return Finding(
             "version-skew",
             severity,
             "\n".join(lines),
             f"Install what {owner.name} asks for.",
             command=self._installer(targets[0]).install(pinned(owner), *wanted),
-            explains=_BREAKS if JAX_FAMILY.fullmatch(owner.name) else (),
+            explains=_CONSEQUENCES if JAX_FAMILY.fullmatch(owner.name) else (),
             _about=[package.name for package in (owner, *targets)],
         )
 
-    def _conflict(self, pin: Pin, rival: Pin) -> Finding:
-        first, second = sorted((pin, rival), key=str)
+    def _conflict(self, pin: Pin, other: Pin) -> Finding:
+        first, second = sorted((pin, other), key=str)
         owners = [first.owner.name, second.owner.name]
         names = [f"{p.owner.name}[{p.extra}]" if p.extra else p.owner.name for p in (first, second)]
         names += [pin.target, *["torch"] * ("torch-xla" in owners)]
         if any(map(JAX_FAMILY.fullmatch, owners)):
-            names += [p.name for p in self._packages if JAX_FAMILY.fullmatch(p.name)]
+            names += [package.name for package in self._jax_packages]
         return Finding(
             "pins-conflict",
             self._severity(pin),
-            f"No version of {pin.target} suits both: {first}, and {second}. "
+            f"No version of {pin.target} satisfies both: {first}, and {second}. "
             f"{self._packages.get(pin.target)} is installed.",
             "Give each its own environment, or look for later releases that agree.",
             command=self._installer(pin.owner).install(*names, upgrade=True),
-            explains=_BREAKS if JAX_FAMILY.fullmatch(pin.owner.name) else (),
+            explains=_CONSEQUENCES if JAX_FAMILY.fullmatch(pin.owner.name) else (),
         )
 
     def _missing(self) -> Iterator[Finding]:
@@ -165,18 +161,16 @@ class VersionCheck:
             yield Finding(
                 "package-missing",
                 self._severity(pins[0]),
-                f"{owner} needs what is not installed: {' and '.join(wanted)}.",
-                "Install it.",
+                f"{owner} needs packages that are not installed: {' and '.join(wanted)}.",
+                "Install them.",
                 command=self._installer(owner).install(pinned(owner), *wanted),
-                explains=(*_BREAKS, "plugin-not-installed") if is_jax else (),
+                explains=(*_CONSEQUENCES, "plugin-not-installed") if is_jax else (),
                 _about=[owner.name, *(pin.target for pin in pins)],
             )
 
     def _wrong_python(self) -> Iterator[Finding]:
         version = self._python.version.rstrip("+")
-        for package in self._packages:
-            if not self._scope.is_framework(package.name):
-                continue
+        for package in (x for x in self._packages if self._scope.is_framework(x.name)):
             with suppress(InvalidSpecifier):
                 if not SpecifierSet(package._requires_python).contains(version, prereleases=True):
                     yield Finding(
@@ -184,9 +178,9 @@ class VersionCheck:
                         "error",
                         f"{package} in {package.site} needs Python{package._requires_python}, but "
                         f"this is {version}.",
-                        "Check PYTHONPATH for another Python's packages, or install it afresh.",
+                        "Check PYTHONPATH for another Python's packages, or install it again.",
                         command=self._installer(package).install(package.name, upgrade=True),
-                        explains=_BREAKS,
+                        explains=_CONSEQUENCES,
                         _about=[package.name],
                     )
 

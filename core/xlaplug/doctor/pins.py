@@ -1,4 +1,4 @@
-"""What each installed package asks of the others."""
+"""The versions that each installed package requires of the others."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ _BUILT_WITH_JAXLIB = re.compile(r"jax-[a-z]+[0-9]+-(?:plugin|pjrt)")
 
 
 class Scope:
-    """The packages that concern the doctor: frameworks and plugins, and the plugins' runtimes."""
+    """The packages that the doctor checks: frameworks, plugins and the plugins' runtimes."""
 
     def __init__(self, plugin_packages: Iterable[str], runtime_patterns: Iterable[str]) -> None:
         self._frameworks = re.compile("|".join(map(translate, (*_FRAMEWORKS, *plugin_packages))))
@@ -32,7 +32,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class Pin:
-    """`because` is set for a rule that the owner enforces without declaring it."""
+    """A requirement of `owner`. `because` gives the reason if its metadata does not declare it."""
 
     owner: Package
     target: str
@@ -57,7 +57,7 @@ def pins_of(packages: Packages, scope: Scope) -> list[Pin]:
 
 
 def can_all_hold(pins: Sequence[Pin]) -> bool:
-    """If any version suits all, then one at or just above a stated bound does."""
+    """If any version satisfies all pins, then a version at or just above some bound does."""
     candidates = [Version("0")]
     for bound in (bound for pin in pins for bound in pin.versions):
         try:
@@ -77,7 +77,7 @@ def _declared(package: Package, packages: Packages, scope: Scope) -> Iterator[Pi
     if not scope.is_framework(package.name):
         return
 
-    # Nothing records which extras were asked for. One is in use if what only it brings is here.
+    # Installers do not record extras. An extra counts if a package that only it needs is here.
     always = {pin.target for pin in pins if not pin.extra} | {package.name}
     present = [p for p in pins if p.extra and scope.includes(p.target) and packages.get(p.target)]
     in_use = {pin.extra for pin in present if pin.target not in always}
@@ -95,12 +95,10 @@ def _undeclared(packages: Packages, declared: Sequence[Pin]) -> Iterator[Pin]:
     if jax and jaxlib:
         at_most = SpecifierSet(f"<={_release(jax.version)}")
         own = [pin for pin in declared if pin.owner is jax and pin.target == "jaxlib"]
-        if (
-            all(pin.allows(jaxlib.version) for pin in own)
-            and jaxlib.version.release[:3] > (jax.version.release[:3])
-        ):
+        is_newer = jaxlib.version.release[:3] > jax.version.release[:3]
+        if is_newer and all(pin.allows(jaxlib.version) for pin in own):
             yield Pin(jax, "jaxlib", at_most, because="it refuses a newer one")
-    for plugin in packages if jaxlib else ():
+    for plugin in packages:
         if jaxlib and _BUILT_WITH_JAXLIB.fullmatch(plugin.name):
             same = SpecifierSet(f"=={_release(jaxlib.version)}.*")
             yield Pin(jaxlib, plugin.name, same, because="they are built together")

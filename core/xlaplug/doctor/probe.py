@@ -1,4 +1,4 @@
-"""The live probe. It runs in a child and announces each step, so that a crash has a place."""
+"""The live probe. It runs in a child and reports each step first, so a crash can be located."""
 
 from collections.abc import Sequence
 

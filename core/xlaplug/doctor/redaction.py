@@ -24,13 +24,13 @@ _IN_TEXT = (
 
 
 def redacted(value: _T) -> _T:
-    # A password such as "ubuntu" is part of every path, and hiding it there would reveal it.
-    everywhere = f"{sys.executable} {os.path.expanduser('~')} python3 site-packages xlaplug"
+    # A password such as "ubuntu" may be part of every path. Hiding it there would reveal it.
+    common_text = f"{sys.executable} {os.path.expanduser('~')} python3 site-packages xlaplug"
     secrets = {
         spelling
         for name, text in os.environ.items()
         if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name)
-        if len(secret := text.strip()) >= _SHORTEST_SECRET and secret not in everywhere
+        if len(secret := text.strip()) >= _SHORTEST_SECRET and secret not in common_text
         for spelling in (secret, repr(secret)[1:-1], secret.replace("'", "'\"'\"'"))
     }
     cleaned: _T = _clean(value, sorted(secrets, key=len, reverse=True))

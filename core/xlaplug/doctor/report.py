@@ -18,7 +18,7 @@ class Examination:
 
 @dataclass(frozen=True)
 class Agreement:
-    """One value of one thing that the ranks of a job should agree on."""
+    """One value of a fact that all ranks should share, and the ranks that have this value."""
 
     subject: str
     value: str

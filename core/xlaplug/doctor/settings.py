@@ -1,4 +1,4 @@
-"""Variables that are malformed, misspelled or at odds, whichever plugin they are for."""
+"""Finds variables that are malformed, misspelled or contradictory, for any plugin."""
 
 import os
 import re
@@ -8,16 +8,16 @@ from difflib import get_close_matches
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
-from xlaplug.doctor.causes import ON_JAX
+from xlaplug.doctor.causes import JAX_DEVICE_FAILURES
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 from xlaplug.options.resolution import variable_name
 from xlaplug.plugins.base import DevicePlugin
 
-CHOOSERS = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
+PLATFORM_VARIABLES = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 _JAX_OPTIONS = "JAX_PJRT_CLIENT_CREATE_OPTIONS"
 _KNOWN = (
-    *(*CHOOSERS, _JAX_OPTIONS, "XLA_FLAGS", "PJRT_DEVICE"),
+    *(*PLATFORM_VARIABLES, _JAX_OPTIONS, "XLA_FLAGS", "PJRT_DEVICE"),
     *("PJRT_LIBRARY_PATH", "PJRT_NAMES_AND_LIBRARY_PATHS", "XLA_COORDINATOR_PORT"),
     *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT", "XLAPLUG_SYSROOT", "XLAPLUG_JOB_ID"),
     *("XLAPLUG_COORDINATOR_TIMEOUT", "XLAPLUG_COORDINATOR_LINK_TIMEOUT"),
@@ -28,7 +28,7 @@ _KNOWN = (
 
 
 def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
-    """Each variable on its own, since a framework may read one that xlaplug passes over."""
+    """Check each variable separately, since a framework may read one that xlaplug ignores."""
     for option in plugin.option_schema:
         values = {}
         for entry, name in zip(option.env, option._variables, strict=True):
@@ -42,24 +42,24 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
                     error.summary,
                     "Correct it, or go back to the default.",
                     command=shell.unset(name),
-                    explains=("plugin-misconfigured", *ON_JAX),
+                    explains=("plugin-misconfigured", *JAX_DEVICE_FAILURES),
                     _about=[name],
                 )
-        winner, *losers = values or [""]
+        first, *others = values or [""]
         # A variable of flags holds other settings too.
-        losers = [
-            x for x in losers if values[x] != values[winner] and x not in plugin.flag_variables
+        others = [
+            x for x in others if values[x] != values[first] and x not in plugin.flag_variables
         ]
-        if losers:
-            stated = " and ".join(f"{name} gives {values[name]}" for name in (winner, *losers))
+        if others:
+            listed = " and ".join(f"{name} gives {values[name]}" for name in (first, *others))
             yield Finding(
                 "settings-contradict",
                 "warning",
-                f"For {option.name}, {stated}. Frameworks differ in which they take.",
-                "Keep one.",
-                command=shell.unset(*losers),
-                explains=ON_JAX,
-                _about=[winner, *losers],
+                f"For {option.name}, {listed}. Frameworks differ in which one they use.",
+                "Keep only one of them.",
+                command=shell.unset(*others),
+                explains=JAX_DEVICE_FAILURES,
+                _about=[first, *others],
             )
 
 
@@ -77,7 +77,7 @@ def jax_options(name: str, plugin: DevicePlugin) -> Iterator[Finding]:
             f"name:value pairs of {', '.join(accepted)}.",
             "Leave that out, or start only the plugin that it is for with JAX_PLATFORMS.",
             command=shell.export(_JAX_OPTIONS, kept) if kept else shell.unset(_JAX_OPTIONS),
-            explains=ON_JAX,
+            explains=JAX_DEVICE_FAILURES,
             _about=[_JAX_OPTIONS],
         )
 
@@ -106,8 +106,5 @@ def misspellings(plugins: dict[str, DevicePlugin | None]) -> Iterator[Finding]:
                 command=f'export {near[0]}="${name}"; {shell.unset(name)}',
             )
         elif name.startswith("XLAPLUG_"):
-            yield Finding(
-                "setting-misspelled",
-                "info",
-                f"{name} is for none of the plugins here: {', '.join(plugins)}.",
-            )
+            message = f"{name} does not belong to any of these plugins: {', '.join(plugins)}."
+            yield Finding("setting-misspelled", "info", message)
