@@ -19,7 +19,7 @@ def plain_shell(machine):
 
 @pytest.fixture
 def env(tmp_path):
-    """In a folder whose name a careless command would trip over."""
+    """An empty environment, in a folder whose name must be quoted in a command."""
     return Environment(tmp_path / "my [env] it's")
 
 

@@ -44,7 +44,7 @@ def test_the_port_is_held(env, in_job):
 
 
 @pytest.mark.parametrize("size", ["1", "2"])
-def test_a_rank_that_has_joined_does_not_blame_its_own_coordinator(in_job, size):
+def test_a_rank_that_has_joined_does_not_report_its_own_coordinator(in_job, size):
     os.environ["WORLD_SIZE"] = size
     with socket.create_server(("127.0.0.1", in_job.port)):
         assert "coordinator-port-held" in [finding.id for finding in job_checks(has_joined=False)]
@@ -96,6 +96,7 @@ def test_the_odd_rank_out(job):
     assert "| `1` | rank 0 | yes |" in ranks[2].out
 
 
+@pytest.mark.slow
 def test_a_rank_that_does_not_come(job):
     process = start(job, 0, 3, "--json", "--timeout", 4)
     assert process.end() == 1

@@ -103,7 +103,7 @@ BOUNDS = st.tuples(
 
 
 @given(st.lists(BOUNDS, min_size=1, max_size=4))
-def test_no_conflict_is_claimed_while_some_release_suits_all(bounds):
+def test_no_conflict_is_claimed_while_some_release_satisfies_all(bounds):
     pins = [Pin(None, "x", SpecifierSet("{}{}.{}".format(*bound))) for bound in bounds]
     assert can_all_hold(pins) or not any(all(p.allows(x) for p in pins) for x in RELEASES)
 

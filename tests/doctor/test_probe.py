@@ -4,18 +4,42 @@ import select
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version
+from unittest.mock import patch
 
 import psutil
 import pytest
 
 import xlaplug
+from support.environments import PLAIN_JAX, examine
 from support.jobs import eventually
+from support.machine import write
 from support.processes import document_of, run_cli
 from xlaplug.doctor import collective_probe
 from xlaplug.doctor.report import STAGES
 
 
-def doctor(*arguments, **variables):
+@pytest.fixture(autouse=True)
+def nothing_on_standard_error(capfd):
+    yield
+    assert capfd.readouterr().err == ""
+
+
+@pytest.fixture
+def quick_jax(tmp_path):
+    """Hides the real JAX from children, since it takes seconds to import."""
+    module = f"{PLAIN_JAX}\n__version__ = {version('jax')!r}"
+    folder = write(tmp_path / "quick/jax/__init__.py", module).parents[1]
+    os.environ["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+
+
+def doctor(plugin=None, options=(), timeout=60, **variables):
+    with patch.dict(os.environ, {name: str(value) for name, value in variables.items()}):
+        diagnosis = examine(plugin, options, timeout=timeout).diagnosis
+    return diagnosis.as_document()
+
+
+def doctor_command(*arguments, **variables):
     result = run_cli("doctor", "--json", *arguments, **variables)
     document = document_of(result)
     has_error = any(finding["severity"] == "error" for finding in document["findings"])
@@ -30,7 +54,7 @@ def by_plugin(document):
 
 
 def test_a_healthy_machine():
-    document = doctor()
+    document = doctor_command()
     assert by_plugin(document).items() >= {
         "cpu": ("plugin-works", "ok"),
         "cuda": ("no-chips", "info"),
@@ -49,8 +73,8 @@ def test_a_wrong_sum_is_caught(fake):
         collective_probe.all_reduce(xlaplug.create_client(fake.path))
 
 
-def test_options_reach_the_probe():
-    findings = doctor("-o", "cpu_device_count=1")["findings"]
+def test_options_reach_the_probe(quick_jax):
+    findings = doctor_command("-o", "cpu_device_count=1")["findings"]
     assert "1 device(s)" in findings[0]["message"]
     assert "collective-works" not in str(findings)
     _, finding = doctor("cpu", CPU_NUM_DEVICES="many")["findings"]
@@ -80,24 +104,26 @@ def test_names_the_stage_that_failed(fake, fault, stage, finding_id, words):
     assert list(plugin["stages"].values())[: before + 1] == ["passed"] * before + ["failed"]
 
 
+@pytest.mark.slow
 def test_a_hang_is_stopped(fake):
-    document = doctor(fake, "--timeout", "4", FAKE_PJRT_FAULT="PJRT_Client_Create:block")
+    document = doctor(fake, timeout=4, FAKE_PJRT_FAULT="PJRT_Client_Create:block")
     assert "no answer within 4 s" in document["findings"][0]["message"]
 
 
 def test_a_library_that_does_not_load(fake):
     fake.path.write_bytes(fake.path.read_bytes()[:5000])
-    cause, effect = doctor(fake)["findings"]
+    cause, effect = doctor_command(fake)["findings"]
     assert (cause["id"], cause["fix"]) == ("library-corrupt", "Reinstall or download it again.")
     assert (effect["id"], effect["caused_by"]) == ("load-failed", "library-corrupt")
 
 
-def test_one_plugins_crash_does_not_stop_the_rest(fake):
+def test_one_plugins_crash_does_not_stop_the_rest(fake, quick_jax):
     document = doctor(PJRT_LIBRARY_PATH=fake, FAKE_PJRT_FAULT="PJRT_Client_Create:abort")
     assert by_plugin(document)["cpu"] == ("plugin-works", "ok")
     assert document["findings"][0]["plugin"] == "library"
 
 
+@pytest.mark.slow
 def test_chips_without_their_library(machine):
     machine.tpus(4)
     finding = doctor(TPU_LIBRARY_PATH="/absent.so")["findings"][0]
@@ -106,7 +132,7 @@ def test_chips_without_their_library(machine):
     assert "tpu has 4 chip(s)" in finding["message"]
 
 
-def test_a_plugin_without_chips_is_started_only_by_name(site, fake):
+def test_a_plugin_without_chips_is_started_only_by_name(site, fake, quick_jax):
     site.library("libtpu/libtpu.so", fake)
     fault = {"FAKE_PJRT_FAULT": "PJRT_Plugin_Initialize:abort"}
     assert by_plugin(doctor(**fault))["tpu"] == ("no-chips", "info")
@@ -114,7 +140,7 @@ def test_a_plugin_without_chips_is_started_only_by_name(site, fake):
     assert by_plugin(doctor(PJRT_DEVICE="TPU", **fault))["tpu"] == ("initialize-failed", "error")
 
 
-def test_an_unknown_name():
+def test_an_unknown_name(quick_jax):
     for document in (doctor("cpuu"), doctor(PJRT_DEVICE="cpuu")):
         assert "Did you mean 'cpu'" in str(document["findings"][0])
 
@@ -131,12 +157,12 @@ def test_the_probe_does_not_outlive_a_killed_doctor(fake):
     with subprocess.Popen([sys.executable, "-m", "xlaplug_cli", "doctor", fake], env=env) as parent:
         child = os.pidfd_open(eventually(lambda: probes_of(parent))[0].pid)
         parent.kill()
-    # Well short of the fake's own patience.
+    # The fake would block for much longer than this.
     assert select.select([child], [], [], 15)[0]
     os.close(child)
 
 
-def test_a_wrong_path_is_reported_even_without_chips():
+def test_a_wrong_path_is_reported_even_without_chips(quick_jax):
     assert by_plugin(doctor(TPU_LIBRARY_PATH="/no.so"))["tpu"] == ("plugin-unavailable", "warning")
     named = by_plugin(doctor(PJRT_LIBRARY_PATH="/no/libtpu.so"))
     assert named["library"] == ("plugin-unavailable", "error")

@@ -1,4 +1,4 @@
-"""How the report reads, a plugin's own checks, flags, and the real JAX."""
+"""Tests the report's text, a plugin's own checks, flags, and the real JAX."""
 
 import json
 import os
@@ -39,6 +39,14 @@ class Plugin(xlaplug.DevicePlugin):
     return install
 
 
+def test_the_checks_go_on_after_one_has_crashed(with_checks):
+    with_checks("os.abort()", "checkup.skip_probe('it is cold')")
+    report = examine("acme", end_to_end=True)
+    report.only("check-crashed", "check0 of acme", "SIGABRT")
+    assert "since it is cold" in report["probe-skipped"].message
+
+
+@pytest.mark.slow
 def test_a_check_that_crashes_is_one_finding(with_checks):
     bodies = ("1 / 0", "os.abort()", "time.sleep(600)", "yield 'text'", "Finding('a', 'bad', '')")
     with_checks(*bodies, "yield Finding('acme-cold', 'warning', 'Cold.', 'Warm it.')")
@@ -93,6 +101,7 @@ def test_a_password_that_is_a_common_word_spoils_no_command(env):
     assert "/bin/python" in env.examine().only("version-skew").command
 
 
+@pytest.mark.slow
 def test_a_long_step_shows_on_a_terminal(with_checks):
     with_checks("time.sleep(1.5)")
     ours, theirs = pty.openpty()
@@ -148,6 +157,7 @@ def test_the_probe_leaves_no_dump(tmp_path, in_file):
     assert not (tmp_path / "dump").exists()
 
 
+@pytest.mark.slow
 def test_the_real_jax_with_a_platform_that_is_not_there():
     os.environ["JAX_PLATFORMS"] = "acme"
     paste(examine().only("jax-failed", "jax.devices()", "'acme'").command)

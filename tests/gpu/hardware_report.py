@@ -26,7 +26,7 @@ from reporting.work import Work  # noqa: E402
 # With the last step's overrun and the cleaning up, this stays under 8 minutes.
 TIME_LIMIT = 465
 
-# Each step, its work, the most that it may take of the time limit, and whether it needs the build.
+# Each step has a title, a method, its share of the time limit, and whether it needs the build.
 # The tests come last, and get all the time that is left.
 STEPS = (
     ("Machine", Work.describe_machine, 0.03, False),
@@ -54,7 +54,7 @@ def wheel_files(text: str) -> list[Path]:
     path = Path(text).expanduser().absolute()
     found = [x for x in (path, *sorted(path.glob("*"))) if x.suffix == ".whl" and x.is_file()]
     if not found:
-        raise argparse.ArgumentTypeError(f"{path} is neither a .whl file nor a folder with any.")
+        raise argparse.ArgumentTypeError(f"{path} is neither a .whl file nor a folder of them.")
     return found
 
 
@@ -110,7 +110,7 @@ def read_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = read_arguments()
     deadline = time.monotonic() + arguments.time_limit
-    # The steps have sessions of their own, so only this process can pass these on.
+    # The steps have sessions of their own, so this process must pass signals on to them.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
@@ -125,7 +125,7 @@ def main() -> int:
 
         with suppress(KeyboardInterrupt):
             for step, (_, method, share, needs_build) in zip(steps, STEPS, strict=True):
-                # Before each step, so that there is a report even if the machine goes down.
+                # Save before each step, so that there is a report even if the machine crashes.
                 save()
                 limit = min(share * arguments.time_limit, deadline - time.monotonic())
                 if needs_build and not work.is_built:

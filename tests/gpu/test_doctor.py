@@ -28,7 +28,7 @@ def jax_may_choose(machine):
 
 @pytest.fixture(scope="module")
 def bare_python(tmp_path_factory):
-    """Sees only the wheel, since this environment's JAX suits just one of the wheels."""
+    """An environment without JAX, since the installed JAX fits only one of the wheels."""
     folder = tmp_path_factory.mktemp("bare")
     venv.create(folder, symlinks=True)
     return folder
@@ -49,8 +49,8 @@ class Report:
             and "gave a wrong answer" not in finding["message"]
         ]
 
-    def blames(self, cause, effect):
-        """The one root cause, which must explain the effect."""
+    def assert_cause(self, cause, effect):
+        """Assert that this is the only root cause and that it explains the effect."""
         assert (self.status, self.causes) == (1, [cause]), self.findings
         assert self.findings[effect]["caused_by"] == cause
         assert self.findings[cause]["severity"] == "error"
@@ -95,7 +95,7 @@ def test_no_nvml(without_nvml):
     error = run_python("xlaplug.create_client('cuda')").stderr
     assert "No visible GPU devices" in error and "`xlaplug doctor cuda`" in error
     report = Report()
-    assert NVML in report.blames("nvml-missing", "client-failed")["message"]
+    assert NVML in report.assert_cause("nvml-missing", "client-failed")["message"]
     assert report.findings["jax-failed"]["caused_by"] == "nvml-missing"
 
 
@@ -109,7 +109,7 @@ def test_a_wheel_that_works_without_nvml(without_nvml, bare_python):
 @pytest.mark.wheels("cuda12-new")
 def test_an_nvml_of_another_release_and_its_fix(simulated_driver, bare_python, tmp_path):
     put_first(copy_as_release(simulated_driver.driver / NVML, tmp_path, "550.54.15"))
-    finding = Report(bare_python).blames("nvml-init-failed", "client-failed")
+    finding = Report(bare_python).assert_cause("nvml-init-failed", "client-failed")
     assert "libnvidia-ml.so.550.54.15 returns 18" in finding["message"]
     paste(finding["command"])
     assert Report(bare_python).has_no_fault_before_the_answer()
@@ -127,14 +127,14 @@ def test_an_nvml_of_another_release_and_its_fix(simulated_driver, bare_python, t
 )
 def test_the_driver_does_not_start(simulated_driver, bare_python, failures, cause):
     simulated_driver.fail(**failures)
-    Report(bare_python).blames(cause, "client-failed")
+    Report(bare_python).assert_cause(cause, "client-failed")
 
 
 @pytest.mark.wheels("cuda12-new")
 def test_a_gpu_that_another_process_has_filled(simulated_driver, bare_python):
     simulated_driver.set(held_mib=2000)
     simulated_driver.fail(cuDevicePrimaryCtxRetain=2)
-    finding = Report(bare_python).blames("gpu-memory-held", "client-failed")
+    finding = Report(bare_python).assert_cause("gpu-memory-held", "client-failed")
     assert "process 4242" in finding["message"]
 
 

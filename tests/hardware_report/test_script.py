@@ -63,6 +63,13 @@ import os, pytest
 def test_it():
     exec(os.environ.get("TEST", ""))
 """
+REUSE_BYTECODE = """
+import sys
+if sys.orig_argv[1:3] in (["-m", "pip"], ["-m", "pytest"]):
+    # Without a prefix, bytecode would go into the checkout, which a test must be able to see.
+    sys.dont_write_bytecode = sys.pycache_prefix is not None
+    sys.pycache_prefix = None
+"""
 # It ignores an interrupt, as a call into a driver does, and has a child in another group.
 HANG = """
 import os, signal, subprocess, time
@@ -91,6 +98,8 @@ def checkout(tmp_path, site):
     # The script looks for these, and the stand-in build uses none of them.
     for package in ("jax_plugins/xla_cuda13", "pybind11", "scikit_build_core", "cmake", "ninja"):
         site.file(f"{package}/__init__.py")
+    # The script has Python compile pip and pytest anew, which would take most of each test's time.
+    site.file("sitecustomize.py", REUSE_BYTECODE)
     os.environ["HANGING"] = str(tmp_path / "hanging")
     return root
 
@@ -107,7 +116,7 @@ def start(checkout, *arguments, python=(sys.executable,), **variables):
 
 
 def finish(checkout, process):
-    """The exit status, each step's verdict and result, and the report."""
+    """Return the exit status, each step's verdict and result, and the report."""
     process.communicate(timeout=200)
     report = (checkout.parent / "out/report.md").read_text()
     rows = re.findall(r"^\| (\w+) \| ([\w ]+) \| [\d.]+ s \| (.*) \|$", report, re.MULTILINE)
@@ -144,7 +153,7 @@ def test_a_run_that_passes_leaves_only_its_report(checkout):
     assert sorted(checkout.rglob("*")) == before
 
 
-def test_it_carries_on_and_takes_nothing_skipped_for_a_pass(checkout):
+def test_it_continues_after_a_failure_and_does_not_count_a_skip_as_a_pass(checkout):
     status, steps, report = run(
         checkout,
         DOCTOR="print('last words', flush=True); os.kill(os.getpid(), 9)",
@@ -164,6 +173,7 @@ def test_failed_and_deselected_tests(checkout):
     assert run(checkout)[1]["Tests"].startswith("FAILED: Nothing ran")
 
 
+@pytest.mark.slow
 def test_a_build_that_hangs_is_stopped_and_reported(checkout):
     status, steps, _ = run(checkout, "--time-limit", "6", BUILD="import time; time.sleep(100)")
     assert (status, steps["Build"][:40]) == (1, "FAILED: It was stopped at its limit of 2")
@@ -179,13 +189,14 @@ def test_what_is_missing_is_named(checkout):
         CXX="no-such-compiler",
     )
     assert (status, "| GPU | none |" in report) == (1, True)
-    assert steps["Machine"].startswith("FAILED: The driver gives no GPU")
+    assert steps["Machine"].startswith("FAILED: The driver reports no GPU")
     for words in ("pyelftools", "--wheel", "jax[cuda13]", "C++ compiler", "--header"):
         assert words in steps["Requirements"]
     assert steps["Build"].startswith("FAILED")
     assert "No module named pip" in report
 
 
+@pytest.mark.slow
 def test_a_signal_ends_the_step_and_leaves_a_report(checkout):
     process = start(checkout, DOCTOR=HANG)
     while not os.path.exists(os.environ["HANGING"]):

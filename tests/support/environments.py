@@ -1,4 +1,4 @@
-"""Python environments with invented packages and tiny libraries, and the doctor's view of them."""
+"""Builds Python environments with fake packages and tiny libraries, and runs the doctor there."""
 
 import inspect
 import json
@@ -22,7 +22,7 @@ from xlaplug.doctor import examiner
 from xlaplug.isolation.parent import Outcome
 from xlaplug.tools.request import Request
 
-# Answers as JAX would on a machine without an accelerator.
+# This module answers as JAX would on a machine without an accelerator.
 PLAIN_JAX = """
 import types
 __version__ = "0.0"
@@ -48,7 +48,7 @@ def build_library(path, source="", *, needs=(), versions=None, flags=()):
 
 
 def forwarding_to(library):
-    """The source of a plugin that works, by being the real CPU plugin."""
+    """Return the C source of a plugin that forwards to another library."""
     return f"""
         #include <dlfcn.h>
         void* GetPjrtApi() {{
@@ -66,7 +66,7 @@ class Report:
 
     @property
     def faults(self):
-        """The ids of the root causes."""
+        """The ids of the warnings and errors that are root causes."""
         return [
             x.id for x in self.findings if x.severity in ("warning", "error") and not x.caused_by
         ]
@@ -77,7 +77,7 @@ class Report:
         return found[0]
 
     def only(self, name, *words):
-        """The one root cause, whose message must hold these."""
+        """Assert that this is the only root cause and that its message has the words."""
         assert self.faults == [name], self.findings
         assert all(str(word) in self[name].message for word in words), self[name].message
         return self[name]
@@ -94,7 +94,7 @@ def examine(plugin=None, options=(), python=None, timeout=60, end_to_end=False):
 
 
 def _run_here(task, arguments, **_):
-    """Stands in for the examiner's child process, and undoes what that does to its process."""
+    """Stand in for the examiner's child process, and undo what that does to its process."""
     answers = {}
     # The checks remember files for the life of their process, and tests change those files.
     for module in filter(inspect.ismodule, vars(checks).values()):
@@ -116,7 +116,7 @@ def _run_here(task, arguments, **_):
 
 
 def paste(command):
-    """Runs a command in a shell, and takes on the variables that it leaves."""
+    """Run a command in a shell, and copy the resulting variables into this process."""
     show = shlex.join([sys.executable, "-c", "import os, json; print(json.dumps({**os.environ}))"])
     result = subprocess.run(["sh", "-ec", f"{command}\n{show}"], capture_output=True, check=True)
     variables = json.loads(result.stdout)
@@ -133,7 +133,7 @@ class Environment:
         (self.site,) = root.glob("lib/python*/site-packages")
 
     def package(self, name, version, *requires, files=(), installer="pip", site=None):
-        """`files` are recorded, and made if they are not there."""
+        """Write a package's metadata, and create those of its `files` that do not exist."""
         site = site or self.site
         folder = site / f"{name.replace('-', '_')}-{version}.dist-info"
         lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {x}" for x in requires)]
@@ -168,7 +168,7 @@ class Environment:
         return examine(plugin, python=self.python, **arguments)
 
     def cure(self, finding, plugin=None):
-        """Pastes the printed fix, after which nothing may be wrong."""
+        """Run the finding's command, and assert that the doctor then finds no fault."""
         paste(finding.command)
         report = self.examine(plugin)
         assert report.faults == [], report.findings

@@ -1,4 +1,4 @@
-"""Prints the GPUs, the driver and the packages as JSON. It runs apart, since a driver may hang."""
+"""Prints the GPUs, the driver and the packages as JSON. It is a child, as a driver may hang."""
 
 import ctypes
 import json

@@ -1,4 +1,4 @@
-"""Names what the build and the tests need and this Python lacks, and then exits with status 1."""
+"""Prints the missing requirements of the build and the tests, and exits with 1 if there are any."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import shutil
 import sys
 from importlib.util import find_spec
 
-# By module.
+# The package that provides each module.
 _PACKAGES = {
     "pip": "pip",
     "pybind11": "pybind11",
@@ -17,7 +17,7 @@ _PACKAGES = {
 }
 
 
-def lacks() -> list[str]:
+def missing_requirements() -> list[str]:
     missing = [package for module, package in _PACKAGES.items() if not find_spec(module)]
     if not (find_spec("cmake") or shutil.which("cmake")):
         missing.append("cmake")
@@ -47,5 +47,5 @@ def _has(namespace: str, package: str) -> bool:
 
 
 if __name__ == "__main__":
-    print(*(sentences := lacks()), sep="\n")
+    print(*(sentences := missing_requirements()), sep="\n")
     sys.exit(bool(sentences))

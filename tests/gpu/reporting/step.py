@@ -55,9 +55,9 @@ class Shell:
         self.transcript = ""
 
     def run(self, *command: str | Path, allow: tuple[int, ...] = (0,)) -> str:
-        """What the command printed, if its exit status is one of those allowed."""
+        """Return what the command printed. Raise StepFailedError unless its status is allowed."""
         self.transcript += f"$ {shlex.join(map(str, command))}\n"
-        # Not a pipe, which a process that is left behind would hold open.
+        # This is a file, because a process that is left behind would hold a pipe open.
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             process = subprocess.Popen(
                 command,
@@ -86,7 +86,7 @@ class Shell:
         return output
 
     def ask(self, *command: str | Path) -> Any:
-        """The JSON that the command prints, which is left out of the report."""
+        """Return the JSON that the command prints, and leave it out of the report."""
         before = self.transcript
         document = json.loads(self.run(*command, allow=(0, 1)))
         self.transcript = before
@@ -111,7 +111,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 
 
 def _groups_below(ancestor: int) -> set[int]:
-    """The process groups of its descendants, since a job's ranks each have their own."""
+    """Return the process groups of all descendants, since each rank of a job has its own."""
     children: dict[int, list[tuple[int, int]]] = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError, ValueError):

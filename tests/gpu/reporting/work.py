@@ -26,7 +26,7 @@ np.asarray(client.compile(SELF_TEST, cache=False)(client.put(np.ones(8, np.float
 
 
 class Work:
-    """All that it writes goes under `scratch`, where it has a virtual environment of its own."""
+    """The steps. They write only under `scratch`, which also holds their virtual environment."""
 
     def __init__(self, scratch: Path, header_folder: "Path | None", wheels: Sequence[Path]) -> None:
         self._scratch, self._wheels = scratch, wheels
@@ -61,21 +61,21 @@ class Work:
         self.facts = json.loads(printed.splitlines()[-1])
         if not self.facts["GPU"]:
             raise StepFailedError(
-                f"The driver gives no GPU ({self.facts['Driver']}). See the doctor's findings."
+                f"The driver reports no GPU ({self.facts['Driver']}). See the doctor's findings."
             )
-        return "The GPU is simulated." if self.is_simulated else "The driver gives a GPU."
+        return "The GPU is simulated." if self.is_simulated else "The driver reports a GPU."
 
     def prepare(self, shell: Shell) -> str:
         venv.create(self._prefix, symlinks=True)
-        # This Python's packages, without their own .pth files, which may redirect xlaplug.
-        theirs = [os.path.abspath(entry) for entry in sys.path[1:]]
+        # Use this Python's packages, but not their .pth files, which may redirect xlaplug.
+        outer_path = [os.path.abspath(entry) for entry in sys.path[1:]]
         site = sysconfig.get_path("purelib", "venv", {"base": str(self._prefix)})
-        Path(site, "outer.pth").write_text("\n".join(theirs))
+        Path(site, "outer.pth").write_text("\n".join(outer_path))
         if self._wheels:
             self._install(shell, *self._wheels)
-        if lacks := shell.run(self._python, "-P", HERE / "needs.py", allow=(0, 1)).strip():
-            raise StepFailedError(lacks)
-        return "Nothing that is needed is missing."
+        if missing := shell.run(self._python, "-P", HERE / "needs.py", allow=(0, 1)).strip():
+            raise StepFailedError(missing)
+        return "All requirements are installed."
 
     def build(self, shell: Shell) -> str:
         self._install(shell, "--no-build-isolation", CHECKOUT)
@@ -119,7 +119,7 @@ class Work:
         script = CHECKOUT / "tests/benchmarks/calls.py"
         rounds = "1" if self.is_simulated else "15"
         shell.run(self._python, script, "--plugin", "cuda", "--rounds", rounds)
-        return "It ran to its end. A missed aim does not fail this step."
+        return "It finished. A missed speed target does not fail this step."
 
     def tests(self, shell: Shell) -> str:
         junit = self._scratch / "tests.xml"
@@ -128,7 +128,7 @@ class Work:
             *("-m", "hardware and not computed_values" if self.is_simulated else "hardware"),
             *("-p", "no:cacheprovider", "--basetemp", self._scratch / "tests", "--durations=5"),
             *("--continue-on-collection-errors", "--junitxml", junit),
-            # These mean that some tests failed, and that none was selected.
+            # Status 1 means that some tests failed, and 5 that none was selected.
             allow=(0, 1, 5),
         )
         return _tally(_outcomes(junit), "skipped")
