@@ -34,6 +34,7 @@ def plugin_with_a_fault(name, library):
         ("raise ValueError('BAD OUTPUT SHAPE')", False),
         ("raise ValueError('the worker was killed by its owner')", False),
         ("raise ValueError('OTHER_VARIABLE is wrong')", False),
+        ("raise ValueError('XLA_FLAGS is wrong')", False),
         ("os._exit(3)", False),
         ("""raise RuntimeError("Unable to initialize backend 'tpu'")""", True),
         ("raise RuntimeError('The TPU is already in use')", True),
@@ -47,7 +48,7 @@ def test_a_busy_tpu_explains_a_failure_of_jax_only_if_jax_points_to_it(
     env, cpu_library, failure, is_linked
 ):
     plugin_with_a_fault("tpu", cpu_library)
-    os.environ["LANE_COUNT"] = "2"
+    os.environ.update(LANE_COUNT="2", XLA_FLAGS="--xla_cpu_enable_fast_math=false")
     env.jax("0.10.2", module=f"import os\n__version__ = '0'\ndef devices(): {failure}")
     assert env.examine()["jax-failed"].caused_by == ("busy" if is_linked else None)
 
@@ -95,7 +96,7 @@ def test_the_json_has_no_private_fields(env):
 
 @pytest.fixture
 def raising(site, cpu_library):
-    def install(hook, arguments):
+    def install(hook, arguments, kind="xlaplug.errors.NotFoundError"):
         site.plugin_package(
             "acme",
             f"""
@@ -103,7 +104,7 @@ import xlaplug
 class Plugin(xlaplug.DevicePlugin):
     library_path = lambda self: {cpu_library!r}
     def {hook}(self):
-        raise xlaplug.errors.NotFoundError({arguments})
+        raise {kind}({arguments})
 """,
         )
 
@@ -134,4 +135,10 @@ def test_a_third_partys_error_gets_its_install_command(raising, arguments):
 def test_a_third_partys_error_gets_its_unset_command(raising, arguments):
     raising("client_create_options", arguments)
     os.environ.update(ACME_MODE="x", ACME_OTHER="y")
+    assert examine("acme").only("plugin-misconfigured").command == "unset ACME_MODE"
+
+
+def test_a_third_partys_plain_exception_gets_its_unset_command(raising):
+    raising("client_create_options", "'ACME_MODE is wrong'", kind="ValueError")
+    os.environ["ACME_MODE"] = "x"
     assert examine("acme").only("plugin-misconfigured").command == "unset ACME_MODE"

@@ -15,7 +15,7 @@ from support.environments import PLAIN_JAX, examine
 from support.jobs import eventually
 from support.machine import write
 from support.processes import document_of, run_cli
-from xlaplug.doctor import collective_probe
+from xlaplug.doctor.probe import all_reduce
 from xlaplug.doctor.report import STAGES
 
 
@@ -70,7 +70,7 @@ def test_a_healthy_machine():
 def test_a_wrong_sum_is_caught(fake):
     # The fake returns its argument, which is not the sum.
     with pytest.raises(xlaplug.errors.DataLossError, match=r"has 1\.0 at element 0 .* not 3\.0"):
-        collective_probe.all_reduce(xlaplug.create_client(fake.path))
+        all_reduce(xlaplug.create_client(fake.path))
 
 
 def test_options_reach_the_probe(quick_jax):

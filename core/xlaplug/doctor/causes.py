@@ -7,6 +7,7 @@ from dataclasses import replace
 from xlaplug.checks.finding import Finding
 from xlaplug.log import logger
 
+PROBE_FAILURES = ("load-failed", "initialize-failed", "client-failed", "program-failed")
 # The findings that follow when JAX cannot use the chips, or cannot even be imported.
 JAX_DEVICE_FAILURES = ("jax-failed", "jax-not-on-accelerator")
 JAX_FAILURES = ("jax-import-failed", *JAX_DEVICE_FAILURES)

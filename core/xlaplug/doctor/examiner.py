@@ -14,15 +14,13 @@ from xlaplug.checks.checkup import Check
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.doctor import flags, libraries, probe_findings, settings
-from xlaplug.doctor.api_mismatch import api_mismatch
 from xlaplug.doctor.check_runner import CheckRunner, time_limit
-from xlaplug.doctor.inventory import Inventory
+from xlaplug.doctor.inventory import Inventory, Target
 from xlaplug.doctor.jax_backend import JaxProbe
 from xlaplug.doctor.job import job_checks
 from xlaplug.doctor.package_files import FileCheck
 from xlaplug.doctor.package_versions import VersionCheck
 from xlaplug.doctor.report import Diagnosis, Examination
-from xlaplug.doctor.targets import Target
 from xlaplug.isolation.child import Report
 from xlaplug.log import logger
 from xlaplug.plugins.base import DevicePlugin
@@ -46,14 +44,13 @@ def examine(
     report(step="finding plugins")
     with time_limit(asked.timeout):
         inventory = Inventory(asked, interpreter)
-    examiner = _Examiner(asked, inventory, CheckRunner(report, crashed, asked.timeout))
+    examiner = _Examiner(inventory, CheckRunner(report, crashed, asked.timeout))
     with ExitStack() as stack:
         report(diagnosis=asdict(examiner.run(has_joined, stack)))
 
 
 @dataclass
 class _Examiner:
-    request: Request
     inventory: Inventory
     runner: CheckRunner
     findings: list[Finding] = field(default_factory=list)
@@ -61,7 +58,7 @@ class _Examiner:
     def run(self, has_joined: bool, stack: ExitStack) -> Diagnosis:
         inventory, targets = self.inventory, self.inventory.targets
         # A library that was named by its path has nothing to do with the frameworks.
-        with_frameworks = not self.request.plugin or targets[0].is_accelerator
+        with_frameworks = not inventory.request.plugin or targets[0].is_accelerator
         variables = inventory.probe_variables()
         jax = None
         if with_frameworks and inventory.packages.get("jax"):
@@ -77,9 +74,10 @@ class _Examiner:
         examinations = [self._probe(target, variables) for target in targets]
         if jax:
             self._ask_jax(jax)
-        if not self.request.plugin and not inventory.default:
+        if not inventory.request.plugin and not inventory.default:
             self.findings += self._no_plugin(has_jax=bool(jax))
-        return Diagnosis(self.findings, examinations, inventory.default, inventory.describe())
+        default = inventory.default.name if inventory.default else None
+        return Diagnosis(self.findings, examinations, default, inventory.describe())
 
     def _check_environment(self, with_frameworks: bool, has_joined: bool) -> Iterator[Finding]:
         inventory, run = self.inventory, self.runner.run
@@ -105,8 +103,8 @@ class _Examiner:
             class_name = type(plugin).__name__
             checks: list[Check] = []
             yield from run(f"{class_name}.doctor_checks", _collect_checks, plugin, checks)
-            # These checks cannot say which variable is at fault, so it may be any that is set.
-            variables = list(filter(host.getenv, settings.variables_of(plugin)))
+            # Any of the plugin's variables may be at fault. XLA_FLAGS is shared by all plugins.
+            variables = list(filter(host.getenv, {*settings.variables_of(plugin)} - {"XLA_FLAGS"}))
             for number, check in enumerate(checks, 1):
                 label = getattr(check, "__name__", "<>").replace("_", " ")
                 label = f"{class_name}'s check {number}" if "<" in label else label
@@ -145,16 +143,15 @@ class _Examiner:
         jax.release(may_start_backends=not must_not_start)
         self.runner.report(step="asking JAX")
         accelerators = [x.info.name for x in targets if x.is_accelerator and x.info.chips]
-        findings = list(jax.findings(accelerators, self.request.timeout, self.request.verbose))
+        findings = list(jax.findings(accelerators))
         # A plugin may have refused the same flags already.
         known = {x.command for x in self.findings if x.id == "flag-refused" and x._is_fault}
         self.findings += [x for x in findings if x.id != "flag-refused" or x.command not in known]
         installed = (x for x in targets if x.is_accelerator and x.checkup.library)
         if suspect := max(installed, key=lambda x: x.checkup.needed, default=None):
             output = "\n".join(finding._jax_output or "" for finding in findings)
-            self.findings += api_mismatch(
-                output, suspect, suspect.checkup.package("jaxlib") or "JAX"
-            )
+            caller = self.inventory.packages.get("jaxlib") or "JAX"
+            self.findings += probe_findings.api_mismatch(output, suspect, caller)
 
     def _no_plugin(self, has_jax: bool) -> Iterator[Finding]:
         if not self.inventory.python.is_foreign:

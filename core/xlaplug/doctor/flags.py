@@ -8,15 +8,10 @@ from pathlib import Path
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
+from xlaplug.doctor.causes import PROBE_FAILURES
 from xlaplug.upstream import Upstream
 
-_CONSEQUENCES = (
-    "load-failed",
-    "initialize-failed",
-    "client-failed",
-    "program-failed",
-    "jax-failed",
-)
+_CONSEQUENCES = (*PROBE_FAILURES, "jax-failed")
 
 
 def flag_syntax(variables: Iterable[str]) -> Iterator[Finding]:

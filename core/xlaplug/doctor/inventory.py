@@ -5,41 +5,77 @@ import platform
 import re
 import warnings
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import xlaplug
 from xlaplug.checks import shell
+from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.installer import Installer
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.packages import Package, Packages
 from xlaplug.doctor import flags
 from xlaplug.doctor.pins import Scope
-from xlaplug.doctor.targets import find_targets
+from xlaplug.doctor.settings import PLATFORM_VARIABLES
 from xlaplug.errors import Error
+from xlaplug.host import getenv
+from xlaplug.options.resolution import Setting, values_of
 from xlaplug.options.source import SourceKind
 from xlaplug.plugins.base import DevicePlugin
-from xlaplug.plugins.discovery import discover
+from xlaplug.plugins.choice import Choice
+from xlaplug.plugins.discovery import Catalog, discover
 from xlaplug.plugins.entry_points import CorruptPackageWarning
 from xlaplug.plugins.hooks import call_dict_hook
-from xlaplug.plugins.listing import list_catalog
-from xlaplug.tools.request import Request
+from xlaplug.plugins.listing import SELECTOR, Listing, describe_chosen, list_catalog
+from xlaplug.plugins.lookup import look_up
+from xlaplug.plugins.origin import OriginKind
+from xlaplug.text import setting
+from xlaplug.tools.request import Request, command_line_layer
 
 # This leaves out the variables that name a rank's own devices or files.
 _SHARED_JAX_SETTING = re.compile(r"JAX_(?!.*(?:DEVICE|PROCESS_ID|INDEX|MTLS|BIND|DIR|DUMP))\w+")
+
+
+@dataclass(eq=False)
+class Target:
+    """A plugin that is examined. It is started if it has chips, or is the default or was named."""
+
+    info: Listing
+    request: Request
+    is_selected: bool
+    classes: tuple[DevicePlugin, ...]
+    settings: dict[str, Setting]
+    checkup: Checkup
+    probe_report: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether this is an accelerator that a framework would find by itself."""
+        is_registered = self.info.origin.kind is OriginKind.REGISTERED
+        return self.info.is_accelerator and (self.info.origin.is_installed or is_registered)
 
 
 class Inventory:
     def __init__(self, request: Request, python: Interpreter) -> None:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            catalog = discover()
+            self._catalog = catalog = discover()
         warnings.simplefilter("ignore", CorruptPackageWarning)
         self.metadata_errors: list[Error] = [
             x.message.args[0] for x in caught if isinstance(x.message, CorruptPackageWarning)
         ]
-        self.python, self.packages = python, Packages(python)
+        self.request, self.python, self.packages = request, python, Packages(python)
         listed = list_catalog(catalog)
-        self.default = next((info.name for info in listed if info.default), None)
-        self.targets = find_targets(request, catalog, listed, python, self.packages)
+        self.default = next((info for info in listed if info.default), None)
+        if request.plugin:
+            chosen = describe_chosen(request.plugin, catalog)
+            self.targets = [self._target(chosen, request.plugin, is_selected=True)]
+        else:
+            self.targets = [
+                self._target(info, (info.default and setting(SELECTOR)) or info.name, info.default)
+                for info in listed
+            ]
         # JAX starts every backend, but no check has seen whether these chips are free.
         examined = {target.info.name for target in self.targets}
         self.has_unexamined_chips = any(
@@ -50,8 +86,7 @@ class Inventory:
         self._classes = [x.outcome for x in candidates if isinstance(x.outcome, DevicePlugin)]
         self.class_by_name = {x.info.name: next(iter(x.classes), None) for x in self.targets}
         for name, (first, *_) in catalog.items():
-            is_loaded = isinstance(first.outcome, DevicePlugin)
-            self.class_by_name[name] = first.plugin() if is_loaded else None
+            self.class_by_name[name] = None if isinstance(first.outcome, Error) else first.outcome
         owners = (self.packages.get(x.origin.name) for x in candidates if x.origin.is_installed)
         self.scope = Scope(
             [package.name for package in owners if package and package.name != "xlaplug"],
@@ -59,6 +94,31 @@ class Inventory:
         )
         declared = (name for plugin in self._classes for name in plugin.flag_variables)
         self.flag_variables = list(dict.fromkeys(["XLA_FLAGS", *declared]))
+
+    def _target(self, info: Listing, spec: str, is_selected: bool) -> Target:
+        request, catalog, python = self.request, self._catalog, self.python
+        options = request.options if is_selected else ()
+        is_selected |= info.is_accelerator and info.name == _jax_platform(catalog)
+        classes: tuple[DevicePlugin, ...] = ()
+        settings: dict[str, Setting] = {}
+        with suppress(Error):
+            candidate = look_up(spec, catalog)
+            choice = Choice(candidate.name, candidate.origin, candidate.plugin(), catalog)
+            # If the library is missing, skip a class that would only have claimed its file name.
+            classes = choice.guards[-1:] if info.problem else choice.guards
+            if is_selected or info.chips != 0:
+                settings = choice.resolve_options(command_line_layer(options))
+        # A plugin need not be installed while one with a higher priority is the default.
+        priority, default = info.priority, self.default
+        outranked = default and priority is not None and priority < (default.priority or 0)
+        is_optional = outranked or (python.is_foreign and not info.is_accelerator)
+        library = Path(info.library) if info.library and os.path.isfile(info.library) else None
+        needed = is_selected or (info.chips != 0 and not (is_optional and info.library is None))
+        checkup = Checkup(
+            library, info.chips, needed, values_of(settings), python, self.packages, request.timeout
+        )
+        own = replace(request, plugin=spec, options=options)
+        return Target(info, own, is_selected, classes, settings, checkup)
 
     def installer(self, like: Package | None = None) -> Installer:
         return Installer(self.python, self.packages, like)
@@ -96,3 +156,11 @@ class Inventory:
         for name in sorted(filter(_SHARED_JAX_SETTING.fullmatch, os.environ)):
             facts[name] = os.environ[name]
         return facts
+
+
+def _jax_platform(catalog: Catalog) -> str | None:
+    """Return the plugin that JAX is told to use first, if there is one."""
+    platforms = next(filter(None, map(getenv, PLATFORM_VARIABLES)), "")
+    with suppress(Error):
+        return look_up(platforms.partition(",")[0], catalog).name
+    return None

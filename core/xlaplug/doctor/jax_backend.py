@@ -35,7 +35,7 @@ class JaxProbe:
     def __init__(
         self, inventory: Inventory, variables: Mapping[str, str], stack: ExitStack
     ) -> None:
-        self._packages, self._installer = inventory.packages, inventory.installer
+        self._inventory = inventory
         self._answers = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._log = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         command = script_command(inventory.python.executable, jax_script)
@@ -56,25 +56,21 @@ class JaxProbe:
         with suppress(OSError, ValueError), self._process.stdin as pipe:
             pipe.write(b"\n" if may_start_backends else b"")
 
-    def findings(
-        self, accelerators: Sequence[str], timeout: float | None, verbose: bool
-    ) -> Iterator[Finding]:
+    def findings(self, accelerators: Sequence[str]) -> Iterator[Finding]:
         """`accelerators` are the plugins that have chips."""
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout)
+            self._process.wait(self._inventory.request.timeout)
         answers, log = read_answers(self._answers), read_tail(self._log)
         logger.debug("JAX picks the backend %s.", answers.get("backend"))
-        if verbose:
+        if self._inventory.request.verbose:
             sys.stderr.write(log)
         if not answers.get("finished"):
-            yield from self._failed(answers, log, timeout)
+            yield from self._failed(answers, log)
         elif "backend" in answers:
             finding = _backend_finding(answers, log, accelerators)
             yield replace(finding, _about=accelerators, _jax_output=finding._jax_output or "")
 
-    def _failed(
-        self, answers: dict[str, Any], log: str, timeout: float | None
-    ) -> Iterator[Finding]:
+    def _failed(self, answers: dict[str, Any], log: str) -> Iterator[Finding]:
         status = self._process.returncode
         last_output = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])
         output = last_output[:_MAX_QUOTED]
@@ -82,7 +78,7 @@ class JaxProbe:
             # JAX only logs an exception from a plugin's registration, which is often the cause.
             failure = output = "\n".join([raised[:_MAX_QUOTED], *_logged_errors(log)])
         elif status is None:
-            failure = f"no answer within {timeout:g} s"
+            failure = f"no answer within {self._inventory.request.timeout:g} s"
         else:
             failure = f"it {describe_status(status)}" + (output and f": {output}")
         yield from refused_flags(["XLA_FLAGS"], last_output if not raised else "", "jaxlib")
@@ -105,19 +101,17 @@ class JaxProbe:
         yield replace(finding, _about=platforms, _jax_output=output, _jax_died=died)
 
     def _import_failed(self, message: str, origin: str | None, log: str) -> Finding:
-        installer = self._installer()
-        own = [package for package in self._packages if package.name in ("jax", "jaxlib")]
-        fix, command = (
-            "Reinstall JAX, unless the error names another package.",
-            installer.reinstall(*own),
-        )
-        is_installed = origin and self._packages.owner_of(Path(origin))
+        packages, installer = self._inventory.packages, self._inventory.installer()
+        own = [package for package in packages if package.name in ("jax", "jaxlib")]
+        fix = "Reinstall JAX, unless the error names another package."
+        command = installer.reinstall(*own)
+        is_installed = origin and packages.owner_of(Path(origin))
         if origin and not is_installed and not origin.endswith("__init__.py"):
             message += f"\n`import jax` loads {origin}, which hides the package."
             fix = "Rename that file."
             command = shlex.join(["mv", "-n", origin, f"{origin[:-3]}_.py"])
         elif Upstream.BUILT_FOR_NUMPY_1.search(log):
-            numpy = self._packages.get("numpy")
+            numpy = packages.get("numpy")
             message += f"\n{own[-1]} was built for NumPy 1, but {numpy} is installed."
             fix, command = "Upgrade JAX, or go back to NumPy 1:", installer.install("numpy<2")
         return Finding("jax-import-failed", "error", message, fix, command=command)

@@ -129,8 +129,7 @@ def _route(rank: int | None, endpoint: Endpoint) -> Iterator[Finding]:
 
 def _port_is_free(endpoint: Endpoint) -> Iterator[Finding]:
     if holder := port_holder(endpoint.port):
-        with socket.socket() as unused:
-            unused.bind(("127.0.0.1", 0))
+        with socket.create_server(("127.0.0.1", 0)) as unused:
             free_port = unused.getsockname()[1]
         command = shell.export("XLA_COORDINATOR_PORT", free_port)
         if str(endpoint) == getenv("JAX_COORDINATOR_ADDRESS"):

@@ -104,18 +104,16 @@ class FileCheck:
             # Wheels that share a namespace package each record its __init__.py, which is optional.
             needed = filter(lambda name: not re.fullmatch(r"[^/]+/__init__\.py", name), needed)
         if gone := [name for name in needed if not os.path.exists(f"{site}/{name}")]:
-            is_jax = JAX_FAMILY.fullmatch(package.name)
-            is_runtime = not is_framework or "pjrt" in package.name
+            explains = list(JAX_FAILURES) if JAX_FAMILY.fullmatch(package.name) else []
+            if not is_framework or "pjrt" in package.name:
+                explains += _PLUGIN_FAILURES
             yield Finding(
                 "package-files-missing",
                 "error",
                 f"{package} has lost {len(gone)} of its files in {site}: {some_of(gone, 3)}.",
                 "Reinstall it.",
                 command=self._installer(package).reinstall(package),
-                explains=(
-                    *(JAX_FAILURES if is_jax else ()),
-                    *(_PLUGIN_FAILURES if is_runtime else ()),
-                ),
+                explains=explains,
             )
 
     def _overlaps(self) -> Iterator[Finding]:

@@ -78,12 +78,10 @@ class VersionCheck:
             if not (is_conda and package.name.startswith("jax-")):
                 version = anchor.version.public if package is anchor else release
                 wanted.setdefault(is_conda, {})[package] = self._requirement(package, version)
-        commands = (
-            self._installer(anchor if anchor in group else next(iter(group))).install(
-                *group.values()
-            )
-            for _, group in sorted(wanted.items(), reverse=True)
-        )
+        commands = []
+        for _, group in sorted(wanted.items(), reverse=True):
+            installer = self._installer(anchor if anchor in group else next(iter(group)))
+            commands.append(installer.install(*group.values()))
         lines = "".join(f"\n  {pin}" for pin in broken)
         return Finding(
             "version-skew",

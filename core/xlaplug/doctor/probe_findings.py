@@ -7,11 +7,11 @@ from typing import Any
 import xlaplug
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding, Severity
-from xlaplug.doctor.api_mismatch import api_mismatch
+from xlaplug.checks.packages import Package
 from xlaplug.doctor.causes import JAX_DEVICE_FAILURES
 from xlaplug.doctor.flags import refused_flags
+from xlaplug.doctor.inventory import Target
 from xlaplug.doctor.report import STAGES, Verdict, stages
-from xlaplug.doctor.targets import Target
 from xlaplug.errors import DeadlineExceededError, Error
 from xlaplug.host import getenv
 from xlaplug.isolation.parent import Outcome, error_lines
@@ -135,6 +135,31 @@ def _failure(
     explains = () if finding_id == "collective-failed" else _effects_on_jax(target)
     finding = Finding(finding_id, "error", message, fix, explains=explains)
     if finding_id == "plugin-misconfigured":
-        named = Upstream.VARIABLE_NAME.find_all(error.summary) if _is_text_only(error) else []
-        finding = _with_unset_command(finding, [error.variable, *named])
+        text = error.summary if _is_text_only(error) else upstream_text
+        variables_at_fault = [error.variable, *Upstream.VARIABLE_NAME.find_all(text)]
+        finding = _with_unset_command(finding, variables_at_fault)
     yield finding
+
+
+def api_mismatch(
+    upstream_text: str, target: Target, caller: Package | str, caller_version: str | None = None
+) -> Iterator[Finding]:
+    """Only an error proves a mismatch, since different minor versions usually work together."""
+    if not (refusal := Upstream.API_MISMATCH.search(upstream_text)):
+        return
+    checkup, plugin_version = target.checkup, target.probe_report.get("api_version")
+    reported = Upstream.FRAMEWORK_API_VERSION.search(upstream_text)
+    caller_version = caller_version or (reported and reported[1])
+    owner = checkup._packages.owner_of(checkup.library) if checkup.library else None
+    names = [package.name for package in (owner, caller) if isinstance(package, Package)]
+    names += ["jax"] * ("jaxlib" in names)
+    yield Finding(
+        "api-mismatch",
+        "error",
+        f"{owner or checkup.library} implements PJRT API {plugin_version or '(unknown)'}, "
+        f"and {caller} calls it with {caller_version or 'a different version'}"
+        + (f". They disagree on the size of {refusal[1]}." if refusal[1] else "."),
+        "Install versions of both that were released at about the same time.",
+        command=checkup.installer(owner).install(*names, upgrade=True) if names else "",
+        explains=("initialize-failed", "client-failed", "program-failed", *JAX_DEVICE_FAILURES),
+    )
