@@ -88,7 +88,9 @@ class StoreBridge:
     def _call_store(self, method: str, key: bytes, operation: Callable[[bytes], object]) -> _Reply:
         try:
             if self._is_cancelled:
-                raise errors.CancelledError("The creation of this client was interrupted.")
+                raise errors.CancelledError(
+                    "The creation of this client was interrupted.", hint="Create it again."
+                )
             value = operation(self._prefix + key)
             if value is None and method == "try_get":
                 return _NO_VALUE
@@ -116,7 +118,8 @@ def _as_error(failure: Exception, method: str, key: bytes) -> errors.Error:
         )
     else:
         error = errors.InternalError(
-            f"The store's {method}() of {key!r} failed with {type(failure).__name__}: {failure}"
+            f"The store's {method}() of {key!r} failed with {type(failure).__name__}: {failure}",
+            hint="Check the store that was passed to create_client.",
         )
     error.__cause__ = failure
     return error
