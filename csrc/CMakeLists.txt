@@ -53,7 +53,6 @@ add_library(xlaplug_pjrt STATIC
   pjrt/named_value.cc
   pjrt/out_of_memory.cc
   pjrt/registry.cc
-  pjrt/shape.cc
   pjrt/signature.cc
   pjrt/topology.cc
   pjrt/upload.cc)

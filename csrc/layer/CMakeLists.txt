@@ -13,8 +13,7 @@ add_library(xlaplug_layer MODULE
   tracing.cc
   validation.cc
   wrapping.cc
-  ../pjrt/named_value.cc
-  ../pjrt/shape.cc)
+  ../pjrt/named_value.cc)
 target_include_directories(xlaplug_layer PRIVATE "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}")
 target_include_directories(xlaplug_layer SYSTEM PRIVATE "${pjrt_include_dir}")
 target_link_libraries(xlaplug_layer PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -44,7 +44,7 @@ uint64_t SizeOnDevice(const Plugin& plugin, PJRT_Buffer* buffer) {
 }
 
 uint64_t SizeOnHost(const PJRT_Client_BufferFromHostBuffer_Args& put) {
-  const ElementType* type = ElementTypeWithCode(ReadEnum(put.type));
+  const ElementType* type = element_types::FromCode(ReadEnum(put.type));
   uint64_t size = type ? type->HostBytes() : 0;
   for (size_t i = 0; i < put.num_dims; ++i) size *= put.dims[i];
   return size;

@@ -13,7 +13,7 @@ void Buffer::Destroy() const noexcept {
 
 void Buffer::QueryShape() {
   const int code = ReadEnum(api().Call(XLAPLUG_SLOT(PJRT_Buffer_ElementType), WithHandle()).type);
-  const ElementType* type = ElementTypeWithCode(code);
+  const ElementType* type = element_types::FromCode(code);
   if (type == nullptr) {
     throw Error(PJRT_Error_Code_UNIMPLEMENTED,
                 "The program returns PJRT element type " + std::to_string(code) +

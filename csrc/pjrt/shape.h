@@ -6,26 +6,13 @@
 #include <functional>
 #include <numeric>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "sdk/xlaplug/sdk/element_types.h"
 
 namespace xlaplug {
 
-// One row of a static table, so that types compare by address.
-struct ElementType {
-  int code;          // PJRT_Buffer_Type
-  const char* name;  // as NumPy or ml_dtypes calls it
-  int bits;          // on a device; the host gives a narrower type a whole byte
-  int since_minor;   // an older plugin aborts on the code
-  int dlpack_code;   // -1 for a type of less than a byte, which is never shared
-
-  size_t HostBytes() const { return (bits + 7) / 8; }
-};
-
-// These return null for a type that is not in the table.
-const ElementType* ElementTypeNamed(std::string_view name);
-const ElementType* ElementTypeWithCode(int code);
-const ElementType* ElementTypeFromDlpack(int code, int bits);
+using element_types::ElementType;
 
 // A shape that does not own its dimensions.
 struct ShapeView {
@@ -40,7 +27,11 @@ struct ShapeView {
   }
 
   // Returns text such as "float32[2,4]".
-  std::string ToString() const;
+  std::string ToString() const {
+    std::string text = std::string(type->name) + "[";
+    for (size_t i = 0; i < rank; ++i) text += (i == 0 ? "" : ",") + std::to_string(dims[i]);
+    return text + "]";
+  }
 };
 
 struct Shape {

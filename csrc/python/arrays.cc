@@ -21,7 +21,7 @@ const ElementType* ToElementType(const py::dtype& dtype) {
   auto known = types_by_dtype_class.find(Py_TYPE(dtype.ptr()));
   if (known != types_by_dtype_class.end()) return known->second;
   const auto name = GetAttribute(dtype, "name").cast<std::string>();
-  const ElementType* type = ElementTypeNamed(name);
+  const ElementType* type = element_types::FromName(name);
   if (type == nullptr) {
     throw InvalidArgument("PJRT has no element type for the dtype " + name + ".",
                           "Convert the array to a boolean, integer, floating-point or complex "

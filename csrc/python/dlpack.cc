@@ -76,7 +76,7 @@ struct Imported {
   const void* data() const { return static_cast<const char*>(tensor.data) + tensor.byte_offset; }
 
   const ElementType& type() const {
-    const ElementType* known = ElementTypeFromDlpack(tensor.type.code, tensor.type.bits);
+    const ElementType* known = element_types::FromDlpack(tensor.type.code, tensor.type.bits);
     if (known != nullptr && tensor.type.lanes == 1) return *known;
     throw SharingError("PJRT has no element type for DLPack's code " +
                            std::to_string(tensor.type.code) + " of " +

@@ -33,7 +33,7 @@ const Executable& ExecutableOf(py::handle self) {
 Shapes ToShapes(const DescribedShapes& described) {
   Shapes shapes;
   for (const auto& entry : described) {
-    const ElementType* type = entry ? ElementTypeNamed(entry->first) : nullptr;
+    const ElementType* type = entry ? element_types::FromName(entry->first) : nullptr;
     shapes.push_back(type ? Shape{type, entry->second} : Shape{});
   }
   return shapes;

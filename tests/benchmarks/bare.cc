@@ -110,7 +110,7 @@ double TimeHostToHost(PJRT_LoadedExecutable* program, const float* data, int rep
   });
 }
 
-// About the least that a plugin can be asked.
+// This is about the cheapest call that a plugin has.
 double TimeTrivial(int repeats) {
   PJRT_Buffer* buffer = Put(nullptr, 0);
   const double seconds = Time(repeats, [&] { CALL(PJRT_Buffer_ElementType, a.buffer = buffer); });

@@ -31,7 +31,7 @@ struct State {
 };
 State& TheState();
 
-// Returns what `function` must return fault of doing its work, or nothing if it has no fault.
+// Returns what `function` must return instead of doing its work, or nothing if it has no fault.
 std::optional<PJRT_Error*> InjectFault(const std::string& function);
 
 // Given a store and the option num_nodes, exchanges the option tag with every other node.

@@ -32,7 +32,7 @@ FAKE_EXPORT const PJRT_Api* ENTRY() {
     filled.struct_size = TABLE_SIZE;
     filled.extension_start = &extension;
     filled.pjrt_api_version = {sizeof(PJRT_Api_Version), nullptr, MAJOR, MINOR};
-    // A variable, so that one build can lack any function.
+    // This is an environment variable, so that one build can lack any function.
     const char* null_slot = std::getenv("FAKE_PJRT_NULL_SLOT");
     fake::FillTable(filled, null_slot ? null_slot : "", REQUIRED_TAIL);
 #ifdef ACCELERATOR

@@ -62,7 +62,7 @@ class BackgroundLoop {
 constexpr int64_t kWidth = 64;
 struct alignas(64) Values {
   explicit Values(float value) { std::fill(data, data + kWidth, value); }
-  HostArray array() const { return {data, {ElementTypeNamed("float32"), &kWidth, 1}}; }
+  HostArray array() const { return {data, {element_types::FromName("float32"), &kWidth, 1}}; }
   float data[kWidth];
 };
 
@@ -87,7 +87,7 @@ std::unique_ptr<Executable> CompileIdentity(const Device& device, bool donates) 
                            ") -> tensor<64xf32> { return %x : tensor<64xf32> }";
   auto made = std::make_unique<Executable>(std::vector{device},
                                            Program{"mlir", code, "\x1a\x04\x20\x01\x28\x01"});
-  const Shapes shapes = {{ElementTypeNamed("float32"), {kWidth}}};
+  const Shapes shapes = {{element_types::FromName("float32"), {kWidth}}};
   made->SetSignature({shapes, shapes, donates});
   return made;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "xlaplug/sdk/element_types.h"
 #include "xlaplug/sdk/error.h"
 
 namespace xlaplug::sdk {
@@ -24,29 +25,13 @@ struct Shape {
   }
 
   size_t ElementSize() const {
-    switch (ReadEnum(type)) {
-      case PJRT_Buffer_Type_INVALID:
-      case PJRT_Buffer_Type_TOKEN:
-        throw Unimplemented("This plugin does not support that element type.");
-      case PJRT_Buffer_Type_S16:
-      case PJRT_Buffer_Type_U16:
-      case PJRT_Buffer_Type_F16:
-      case PJRT_Buffer_Type_BF16:
-        return 2;
-      case PJRT_Buffer_Type_S32:
-      case PJRT_Buffer_Type_U32:
-      case PJRT_Buffer_Type_F32:
-        return 4;
-      case PJRT_Buffer_Type_S64:
-      case PJRT_Buffer_Type_U64:
-      case PJRT_Buffer_Type_F64:
-      case PJRT_Buffer_Type_C64:
-        return 8;
-      case PJRT_Buffer_Type_C128:
-        return 16;
-      default:
-        return 1;
+    const int code = ReadEnum(type);
+    if (code == PJRT_Buffer_Type_INVALID || code == PJRT_Buffer_Type_TOKEN) {
+      throw Unimplemented("This plugin does not support that element type.");
     }
+    // A type that is newer than the table is taken as one byte, like every other recent addition.
+    const auto* known = element_types::FromCode(code);
+    return known ? known->HostBytes() : 1;
   }
 
   size_t ByteSize() const {
@@ -82,10 +67,16 @@ struct Shape {
 // Copies an array between two layouts in host memory.
 inline void Rearrange(const Shape& shape, const char* from, const int64_t* from_strides, char* to,
                       const int64_t* to_strides, size_t axis = 0) {
-  if (axis == shape.dims.size()) return void(std::memcpy(to, from, shape.ElementSize()));
+  const size_t size = shape.ElementSize(), rank = shape.dims.size();
+  if (axis == rank) return void(std::memcpy(to, from, size));
   for (int64_t i = 0; i < shape.dims[axis]; ++i) {
-    Rearrange(shape, from + i * from_strides[axis], from_strides, to + i * to_strides[axis],
-              to_strides, axis + 1);
+    const char* source = from + i * from_strides[axis];
+    char* target = to + i * to_strides[axis];
+    if (axis + 1 == rank) {
+      std::memcpy(target, source, size);
+    } else {
+      Rearrange(shape, source, from_strides, target, to_strides, axis + 1);
+    }
   }
 }
 

@@ -1,14 +1,29 @@
-#include "pjrt/shape.h"
+// The table of element types. The SDK and xlaplug's own C++ code share it. It is not a public API.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <string_view>
 
 #include "pjrt_c_api.h"
 
-namespace xlaplug {
-namespace {
+namespace xlaplug::element_types {
 
-constexpr int kNone = -1;
+// One row of the table. Types compare by address.
+struct ElementType {
+  int code;          // PJRT_Buffer_Type
+  const char* name;  // as NumPy or ml_dtypes calls it
+  int bits;          // on a device; the host gives a narrower type a whole byte
+  int since_minor;   // an older plugin aborts on the code
+  int dlpack_code;   // kNone for a type of less than a byte, which is never shared
 
-// The SDK has its own element sizes, because its headers must compile without this file.
-constexpr ElementType kElementTypes[] = {
+  size_t HostBytes() const { return (bits + 7) / 8; }
+};
+
+inline constexpr int kNone = -1;
+
+inline constexpr ElementType kTable[] = {
     {PJRT_Buffer_Type_PRED, "bool", 8, 0, 6},
     {PJRT_Buffer_Type_S8, "int8", 8, 0, 0},
     {PJRT_Buffer_Type_S16, "int16", 16, 0, 0},
@@ -45,30 +60,23 @@ constexpr ElementType kElementTypes[] = {
     {33, "float6_e3m2fn", 6, 114, kNone},
 };
 
+// This and the functions below return null for a type that is not in the table.
 template <typename Predicate>
-const ElementType* FindType(Predicate matches) {
-  const auto* found = std::find_if(std::begin(kElementTypes), std::end(kElementTypes), matches);
-  return found == std::end(kElementTypes) ? nullptr : found;
+const ElementType* Find(Predicate matches) {
+  const auto* found = std::find_if(std::begin(kTable), std::end(kTable), matches);
+  return found == std::end(kTable) ? nullptr : found;
 }
 
-}  // namespace
-
-const ElementType* ElementTypeNamed(std::string_view name) {
-  return FindType([&](auto& type) { return type.name == name; });
+inline const ElementType* FromName(std::string_view name) {
+  return Find([&](auto& type) { return type.name == name; });
 }
 
-const ElementType* ElementTypeWithCode(int code) {
-  return FindType([&](auto& type) { return type.code == code; });
+inline const ElementType* FromCode(int code) {
+  return Find([&](auto& type) { return type.code == code; });
 }
 
-const ElementType* ElementTypeFromDlpack(int code, int bits) {
-  return FindType([&](auto& type) { return type.dlpack_code == code && type.bits == bits; });
+inline const ElementType* FromDlpack(int code, int bits) {
+  return Find([&](auto& type) { return type.dlpack_code == code && type.bits == bits; });
 }
 
-std::string ShapeView::ToString() const {
-  std::string text = std::string(type->name) + "[";
-  for (size_t i = 0; i < rank; ++i) text += (i == 0 ? "" : ",") + std::to_string(dims[i]);
-  return text + "]";
-}
-
-}  // namespace xlaplug
+}  // namespace xlaplug::element_types
