@@ -183,7 +183,8 @@ PyCFunction AsMethod(Function* function) {
 
 PyMethodDef buffer_methods[] = {
     {"is_ready", Adapted<IsReady, PyObject*>, METH_NOARGS,
-     "Return whether the work that computes the value has ended, even if it failed."},
+     "Return whether the work that computes the value has ended, even if it failed.\n\n"
+     "Raises FailedPreconditionError if the buffer was deleted."},
     {"block_until_ready", AsMethod(BlockUntilReady), METH_FASTCALL | METH_KEYWORDS,
      "block_until_ready($self, /, timeout=None)\n--\n\n"
      "Wait for the value, and return this buffer. `timeout` is in seconds; None means no limit.\n\n"

@@ -77,8 +77,7 @@ void BindClient(py::module_& module) {
       .def("platform_name", [](const Client& self) { return ToText(self.PlatformName()); })
       .def("platform_version", [](const Client& self) { return ToText(self.PlatformVersion()); })
       .def("process_index", &Client::ProcessIndex)
-      .def("check_takes_ffi_handlers",
-           [](const Client& self) { self.api().Require(kRegisterHandler); })
+      .def("check_ffi_support", [](const Client& self) { self.api().Require(kRegisterHandler); })
       .def(
           "register_ffi_handler",
           [](const Client& self, std::string_view name, uintptr_t handler) {

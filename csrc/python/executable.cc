@@ -169,7 +169,8 @@ void BindExecutable(py::module_& module) {
       .def(py::init<std::shared_ptr<Executable>>(), py::arg("loaded").none(false))
       .def("run_per_device", RunPerDevice,
            "Run on all of `devices`. Each argument is a list with one array for each device.\n\n"
-           "Returns one Buffer for each device in each result, or raises InvalidArgumentError.");
+           "Returns a tuple of results, each of which is a tuple with one Buffer for each device. "
+           "Raises InvalidArgumentError if an argument has the wrong length, shape or device.");
 }
 
 }  // namespace xlaplug::python

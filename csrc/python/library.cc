@@ -32,7 +32,7 @@ void BindLibrary(py::module_& module) {
   module.def("api_version", [] { return std::pair(PJRT_API_MAJOR, PJRT_API_MINOR); });
   module.def("table_size",
              [](uintptr_t table) { return TableSize(*reinterpret_cast<const PJRT_Api*>(table)); });
-  module.def("announce_calls", &Api::LogCallsTo);
+  module.def("log_calls_to", &Api::LogCallsTo);
 }
 
 }  // namespace xlaplug::python

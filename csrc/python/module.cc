@@ -28,7 +28,7 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init())
       .def("join", &Relay::Join)
       .def("stop", &Relay::Stop);
-  module.def("add_farewell", &AddExitReport);
+  module.def("add_exit_report", &AddExitReport);
 
   // With pickle's default behaviour, a pybind11 object can abort the process.
   for (auto [name, member] : module.attr("__dict__").cast<py::dict>()) {

@@ -107,12 +107,11 @@ void Wait(const Buffer& buffer, double seconds) {
 }
 
 void BindWaiting(py::module_& module) {
-  py::class_<ReadyQueue, std::shared_ptr<ReadyQueue>>(module, "Doorbell")
+  py::class_<ReadyQueue, std::shared_ptr<ReadyQueue>>(module, "ReadyQueue")
       .def(py::init())
       .def("fileno", &ReadyQueue::descriptor)
-      .def("answer", &ReadyQueue::TakeAll)
       .def("take_ready", &ReadyQueue::TakeAll)
-      .def("ring_when_ready",
+      .def("push_when_ready",
            [](std::shared_ptr<ReadyQueue> self, py::handle buffer, int64_t ticket) {
              return Event::WhenReady(std::make_shared<const Event>(ToBuffer(buffer).ReadyEvent()),
                                      [self, ticket] { self->Push(ticket); });

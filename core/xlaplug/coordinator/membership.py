@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from xlaplug import errors
-from xlaplug._native import add_farewell
+from xlaplug._native import add_exit_report
 from xlaplug.coordinator import jaxlib_service, joining, wire
 from xlaplug.coordinator.config import STEP_TIMEOUT, Deadline, JoinConfig
 from xlaplug.coordinator.jaxlib_client import JaxlibClient
@@ -133,7 +133,7 @@ class Membership:
             limit = 0.3 if isinstance(failure, KeyboardInterrupt) else 2
             self._wait(lambda: self._was_removed, Deadline(limit))
             if failure is None and self._exit_wait():
-                add_farewell(self._control.socket.fileno(), self._exit_wait())
+                add_exit_report(self._control.socket.fileno(), self._exit_wait())
         finally:
             self._stop(
                 "The coordinator is closed.", "Use it, and its clients, before you close it."
@@ -143,7 +143,7 @@ class Membership:
         if self._begin_closing():
             if uncaught := getattr(sys, "last_value", None):
                 self._send("exiting", error=_as_notice(uncaught))
-            add_farewell(self._control.socket.fileno(), self._exit_wait())
+            add_exit_report(self._control.socket.fileno(), self._exit_wait())
             self._stop("This process is exiting, and has left the coordinator.")
 
     def _exit_wait(self) -> float:

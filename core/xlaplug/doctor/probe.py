@@ -21,7 +21,7 @@ _PERIOD = 61
 
 
 def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
-    _native.announce_calls(child.answers_descriptor)
+    _native.log_calls_to(child.answers_descriptor)
     report(step="configure", own_api_version="{}.{}".format(*_native.api_version()))
     choice = select(plugin)
     try:

@@ -17,28 +17,28 @@ class _Waiters:
     """The pending awaits of one event loop, which watches the descriptor only while any exist."""
 
     def __init__(self) -> None:
-        self._bell = _native.Doorbell()
+        self._ready_queue = _native.ReadyQueue()
         self._tickets = itertools.count()
         self._pending: dict[int, asyncio.Future[None]] = {}
 
     async def wait_for(self, buffer: Buffer, loop: asyncio.AbstractEventLoop) -> None:
         ticket = next(self._tickets)
-        if not self._bell.ring_when_ready(buffer, ticket):
+        if not self._ready_queue.push_when_ready(buffer, ticket):
             while not buffer.is_ready():
                 await asyncio.sleep(_POLL_SECONDS)
             return
         if not self._pending:
-            loop.add_reader(self._bell.fileno(), self._wake_ready)
+            loop.add_reader(self._ready_queue.fileno(), self._wake_ready)
         self._pending[ticket] = loop.create_future()
         try:
             await self._pending[ticket]
         finally:
             del self._pending[ticket]
             if not self._pending:
-                loop.remove_reader(self._bell.fileno())
+                loop.remove_reader(self._ready_queue.fileno())
 
     def _wake_ready(self) -> None:
-        for future in map(self._pending.get, self._bell.answer()):
+        for future in map(self._pending.get, self._ready_queue.take_ready()):
             if future and not future.done():
                 future.set_result(None)
 

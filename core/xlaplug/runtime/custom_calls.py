@@ -47,7 +47,7 @@ def register(
         return None
 
     with _lock:
-        client.check_takes_ffi_handlers()
+        client.check_ffi_support()
         registered = library.ffi_handlers.get(name)
         if registered and registered[0] == address:
             return
