@@ -1,3 +1,5 @@
+"""Runs a command with the layer preloaded, and writes its trace."""
+
 import os
 import re
 import signal
@@ -78,8 +80,8 @@ def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> 
         with files.replacing() as replacement, replacement.open(target) as file:
             file.writelines(piece.encode() for piece in trace_text(processes, start, end))
     except OSError as failure:
-        why = files.why_not_written(failure, "choose another --output")
-        return f"Cannot write {target}: {why}"
+        hint = files.write_hint(failure, "choose another --output")
+        return f"Cannot write {target}: {failure.strerror or failure}. {hint}"
     return None
 
 
