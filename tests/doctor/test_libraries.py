@@ -1,4 +1,7 @@
-"""Tests the checks of any plugin's library. The real loader must also reject each staged fault."""
+"""Tests the checks of any plugin's library. The real loader must also reject each staged fault.
+
+Of the tests that start the plugin twice, one runs by default and the others are marked as slow.
+"""
 
 import os
 import re
@@ -41,7 +44,8 @@ def cure(finding, library):
     assert examine(library).faults == []
 
 
-@pytest.mark.parametrize("tag", [RPATH, RUNPATH])
+# Each case links six libraries and starts the plugin in a child process.
+@pytest.mark.parametrize("tag", [RPATH, pytest.param(RUNPATH, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("middle_tag", [None, RUNPATH])
 def test_the_winner_is_the_one_that_the_real_loader_takes(root, plugin, tag, middle_tag):
     inner = [build_library(root / place / "libinner.so.1") for place in ("own", "variable", "deep")]
@@ -80,6 +84,7 @@ def test_all_that_is_missing_at_once(root, plugin):
     )
 
 
+@pytest.mark.slow
 def test_a_missing_library_that_is_on_disk(root, plugin):
     library = plugin(needs=[build_library(root / "plugin/lib/libone.so.1")])
     os.environ["LD_LIBRARY_PATH"] = "/kept"
@@ -109,6 +114,7 @@ def test_a_newer_glibc(root, plugin):
     assert f"up to GLIBC_{os.confstr('CS_GNU_LIBC_VERSION').split()[1][:2]}" in finding.message
 
 
+@pytest.mark.slow
 def test_an_undefined_symbol_with_its_supplier(root, plugin):
     new = build_library(root / "new/libsycl.so.7", "void _ZN4sycl5queue4waitEv() {}")
     old = build_library(root / "old/libsycl.so.7")
@@ -142,11 +148,18 @@ def test_any_damage_is_read_without_an_exception(tmp_path, working_plugin):
     def read(changes):
         content = bytes(changes.get(index, byte) for index, byte in enumerate(original))
         (tmp_path / "damaged.so").write_bytes(content)
-        elf._read.cache_clear()
+        elf._parsed.clear()
         found = elf.read_elf(tmp_path / "damaged.so")
         assert found.damage or isinstance(found.defined | set(found.undefined), set)
 
     read()
+
+
+def test_a_library_that_was_replaced_is_read_again(tmp_path):
+    path = build_library(tmp_path / "libone.so", "void before() {}")
+    assert elf.read_elf(path).defines("before")
+    build_library(path, "void after() {}")
+    assert elf.read_elf(path).defines("after") and not elf.read_elf(path).defines("before")
 
 
 def test_symbols_that_clash_with_jaxlibs(plugin):
@@ -156,6 +169,7 @@ def test_symbols_that_clash_with_jaxlibs(plugin):
     examine(library).only("symbols-exported", "1 symbol(s) of protobuf", "protobuf::Arena")
 
 
+@pytest.mark.slow
 def test_a_processor_without_avx(machine):
     machine.file("proc/cpuinfo", "flags\t\t: fpu sse4_2 avx avx2\n")
     assert examine("cpu").faults == []

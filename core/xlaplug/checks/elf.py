@@ -6,7 +6,7 @@ import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -63,24 +63,32 @@ class Elf:
         return defined, undefined
 
 
+_parsed: dict[tuple[str, int, int], Elf] = {}
+
+
 def read_elf(path: Path) -> Elf:
-    return _read(os.path.realpath(path))
-
-
-@cache
-def _read(path: str) -> Elf:
-    from elftools.elf.elffile import ELFFile
-
+    """Parse the library at `path`. The result is cached until the file changes."""
     try:
-        with open(path, "rb") as file:
-            if (start := file.read(4)) != b"\x7fELF":
-                return Elf("it is not an ELF file" if start else "it is empty")
-            return _parse(ELFFile(file), os.path.getsize(path))
+        status = os.stat(path)
+        key = (os.path.realpath(path), status.st_size, status.st_ctime_ns)
+        if key not in _parsed:
+            _parsed[key] = _read(path, status.st_size)
+        return _parsed[key]
     except OSError as failure:
         return Elf(f"it cannot be read ({failure.strerror})")
-    except Exception:
-        # The parser can raise any exception for a damaged file.
-        return Elf("it is truncated or corrupt")
+
+
+def _read(path: Path, size: int) -> Elf:
+    from elftools.elf.elffile import ELFFile
+
+    with open(path, "rb") as file:
+        if (start := file.read(4)) != b"\x7fELF":
+            return Elf("it is not an ELF file" if start else "it is empty")
+        try:
+            return _parse(ELFFile(file), size)
+        except Exception:
+            # The parser can raise any exception for a damaged file.
+            return Elf("it is truncated or corrupt")
 
 
 def _parse(file: Any, size: int) -> Elf:
