@@ -6,6 +6,23 @@ import pytest
 
 from doctor.staged_cuda import install, toolkit
 from support.environments import build_library
+from xlaplug_plugins.cuda import CudaPlugin
+from xlaplug_plugins.cuda.checks import driver as driver_checks
+from xlaplug_plugins.cuda.checks.install import plugin_wheels
+
+
+@pytest.fixture
+def without_children(monkeypatch, pytestconfig):
+    """Run only the checks that give this advice, and do not start the plugin."""
+
+    def skip_probe(checkup):
+        checkup.skip_probe("the test does not need it")
+        return []
+
+    # A snapshot should hold the whole report.
+    if not pytestconfig.getoption("--doctor-snapshot"):
+        checks = (plugin_wheels, driver_checks.nvidia_driver, skip_probe)
+        monkeypatch.setattr(CudaPlugin, "doctor_checks", lambda _: checks)
 
 
 @pytest.mark.parametrize(("driver", "major"), [("570.86.15", 12), ("580.65.06", 13)])
@@ -28,6 +45,7 @@ def test_both_plugins(gpu, working_plugin):
     assert "--force-reinstall" in repair and repair.endswith("nvidia-cudnn-cu12==9.9.1")
 
 
+@pytest.mark.usefixtures("without_children")
 def test_a_driver_too_old_for_any_plugin(env, machine):
     machine.gpus(1)
     machine.driver("470.57.02")
@@ -69,6 +87,7 @@ def make_the_first_gpu_a_v100(machine):
     machine.file("sys/bus/pci/devices/0000:00:00.0/device", "0x1db4\n")
 
 
+@pytest.mark.usefixtures("without_children")
 def test_an_old_gpu_and_no_plugin(env, machine):
     machine.gpus(1)
     machine.driver("580.65.06")
@@ -81,6 +100,7 @@ def test_an_old_gpu_and_no_plugin(env, machine):
     ("driver", "is_old", "kept", "removed"),
     [("580.65.06", True, 12, 13), ("570.86.15", False, 12, 13), ("580.65.06", False, 13, 12)],
 )
+@pytest.mark.usefixtures("without_children")
 def test_the_plugin_to_keep_is_the_one_that_is_chosen(
     cuda_env, machine, working_plugin, driver, is_old, kept, removed
 ):
@@ -106,6 +126,7 @@ def test_an_old_gpu_that_only_the_driver_knows_of(
 
 
 @pytest.mark.parametrize(("driver", "has_both"), [("580.65.06", False), ("570.86.15", True)])
+@pytest.mark.usefixtures("without_children")
 def test_jax_does_not_follow_a_torch_that_cannot_run(
     cuda_env, machine, working_plugin, driver, has_both
 ):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from support.environments import paste
-from xlaplug_plugins.tpu import chips, lock
+from xlaplug_plugins.tpu import checks, chips, lock
 
 
 @pytest.fixture
@@ -17,6 +17,19 @@ def tpu(env, machine, working_plugin):
     env.package("libtpu", "0.0.42", files=["libtpu/libtpu.so"])
     shutil.copy(working_plugin, env.site / "libtpu/libtpu.so")
     return env
+
+
+@pytest.fixture
+def without_probe(monkeypatch, pytestconfig):
+    """The staged libtpu forwards to the CPU plugin, so starting it cannot show these faults."""
+
+    def skip_probe(checkup):
+        checkup.skip_probe("the test does not need it")
+        return []
+
+    # A snapshot should hold the whole report.
+    if not pytestconfig.getoption("--doctor-snapshot"):
+        monkeypatch.setattr(checks, "CHECKS", (*checks.CHECKS, skip_probe))
 
 
 def test_a_healthy_machine_with_a_lock_file_left_over(tpu, machine):
@@ -51,7 +64,7 @@ def test_a_busy_tpu_is_left_alone(tpu, machine, job, tmp_path, path, action):
     assert (machine.root / path).exists() and not (tmp_path / "taken").exists()
 
 
-def test_a_holder_in_a_copied_tree(tpu, machine):
+def test_a_holder_in_a_copied_tree(tpu, machine, without_probe):
     machine.file("proc/77777/cmdline", "python\0-m\0train\0")
     (machine.root / "proc/77777/fd").mkdir()
     (machine.root / "proc/77777/fd/5").symlink_to("/dev/accel0")
@@ -60,17 +73,17 @@ def test_a_holder_in_a_copied_tree(tpu, machine):
     assert tpu.examine().faults == []
 
 
-def test_a_node_that_may_not_be_opened(tpu, machine):
+def test_a_node_that_may_not_be_opened(tpu, machine, without_probe):
     (machine.root / "dev/accel1").chmod(0)
     tpu.examine().only("node-permissions", "dev/accel1")
 
 
-def test_a_container_without_the_nodes(tpu, machine):
+def test_a_container_without_the_nodes(tpu, machine, without_probe):
     shutil.rmtree(machine.root / "dev")
     assert "--privileged" in tpu.examine().only("tpu-nodes-missing").fix
 
 
-def test_a_variable_overrides_the_wheel(tpu, working_plugin):
+def test_a_variable_overrides_the_wheel(tpu, working_plugin, without_probe):
     os.environ["TPU_LIBRARY_PATH"] = str(working_plugin)
     tpu.cure(tpu.examine().only("library-overridden", working_plugin, tpu.site, "libtpu 0.0.42"))
 
@@ -83,7 +96,10 @@ def test_chips_and_no_libtpu(tpu):
 
 @pytest.mark.parametrize(
     ("stated", "name"),
-    [("TPU_PROCESS_BOUNDS=2x2x1", "setting-malformed"), ("TPU_VISIBLE_CHIPS=4", "setting-unfit")],
+    [
+        ("TPU_PROCESS_BOUNDS=2x2x1", "setting-malformed"),
+        pytest.param("TPU_VISIBLE_CHIPS=4", "setting-unfit", marks=pytest.mark.slow),
+    ],
 )
 def test_a_setting_and_its_printed_fix(tpu, stated, name):
     paste(f"export {stated}")
