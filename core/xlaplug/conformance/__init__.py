@@ -17,9 +17,19 @@ def pytest_cases(
     known_failures: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> Callable[[str], None]:
-    """A test with a case for each rule: `test_rule = pytest_cases("acme")`.
+    """Return a pytest function with one case for each rule: `test_rule = pytest_cases("acme")`.
 
-    The arguments are the command's. Unsupported is a skip, and a known failure an xfail.
+    An unsupported rule is skipped, and a known failure is an xfail.
+
+    Args:
+        plugin: A plugin's name, or the path of its library.
+        rules: The names of the rules or groups to run. By default, all rules run.
+        options: Create options, each as `NAME=VALUE`.
+        known_failures: The rules or groups that may fail, each with a reason.
+        timeout: The time limit for each rule, in seconds. The default is 10.
+
+    Raises:
+        InvalidArgumentError: No rule or group has one of the names in `rules`.
     """
     from xlaplug.conformance.registry import select_rules
     from xlaplug.conformance.runner import run_suite
@@ -27,9 +37,9 @@ def pytest_cases(
 
     pytest = import_module("pytest")
     chosen = select_rules([rules] if isinstance(rules, str) else rules)
-    request = Request(
-        os.fspath(plugin), [options] if isinstance(options, str) else list(options), timeout
-    )
+    names = [rule.name for rule in chosen]
+    options = [options] if isinstance(options, str) else list(options)
+    request = Request(os.fspath(plugin), options, timeout)
 
     @cache
     def results() -> dict[str, Any]:
@@ -37,9 +47,9 @@ def pytest_cases(
 
     def test_rule(rule: str) -> None:
         result = results()[rule]
-        # When the plugin does not start, the rule that says so may not be among these.
-        unlisted = (x for x in results().values() if all(x["rule"] != one.name for one in chosen))
         if result["verdict"] == "unsupported":
+            # If the plugin did not start, the rule that failed may not be one of these cases.
+            unlisted = (x for x in results().values() if x["rule"] not in names)
             result = next((x for x in unlisted if x["verdict"] == "fail"), result)
         if result["verdict"] == "unsupported":
             pytest.skip(result["message"])
@@ -48,6 +58,5 @@ def pytest_cases(
         if result["verdict"] == "fail":
             pytest.fail(f"{result['statement']}\n{result['message']}", pytrace=False)
 
-    cases = pytest.mark.parametrize("rule", [rule.name for rule in chosen])
-    test: Callable[[str], None] = cases(test_rule)
+    test: Callable[[str], None] = pytest.mark.parametrize("rule", names)(test_rule)
     return test

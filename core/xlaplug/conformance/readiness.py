@@ -1,6 +1,6 @@
-"""Which functions each framework needs and the plugin lacks.
+"""Finds the functions that a framework needs and the plugin lacks.
 
-needs.json holds what each called with success in a trace: see tests/conformance/record_needs.py.
+needs.json lists what each framework called in a trace. tests/conformance/record_needs.py writes it.
 """
 
 import json
@@ -10,21 +10,12 @@ from typing import Any
 
 
 def assess(implemented: Mapping[str, bool]) -> list[dict[str, Any]]:
-    """`ready` is None when nothing is known to be missing, but not everything was tried."""
+    """Return a row for each framework. `ready` is None if some functions were never called."""
     rows = []
     for framework in json.loads(files(__package__).joinpath("needs.json").read_text()):
-        states = {
-            name: implemented.get(name.removeprefix("PJRT_")) for name in framework["functions"]
-        }
+        states = {x: implemented.get(x.removeprefix("PJRT_")) for x in framework.pop("functions")}
         missing = [name for name, state in states.items() if state is False]
         untried = [name for name, state in states.items() if state is None]
-        rows.append(
-            {
-                "framework": framework["framework"],
-                "version": framework["version"],
-                "ready": False if missing else None if untried else True,
-                "missing": missing,
-                "untried": untried,
-            }
-        )
+        ready = False if missing else None if untried else True
+        rows.append({**framework, "ready": ready, "missing": missing, "untried": untried})
     return rows

@@ -1,4 +1,4 @@
-"""The list of rules. A rule's number is fixed once it is released."""
+"""The list of rules. A rule's number never changes after a release."""
 
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
@@ -36,7 +36,7 @@ GROUPS = [
 
 
 class Needs(IntEnum):
-    """How far the plugin must have started. A rule that needs only the file is given its path."""
+    """The start-up stage that a rule needs. A FILE rule gets a path instead of a harness."""
 
     FILE = 0
     TABLE = 1
@@ -60,7 +60,7 @@ _rules: list[Rule] = []
 
 
 def rule(number: int, statement: str, needs: Needs = Needs.CLIENT) -> Callable[[_Check], _Check]:
-    """Its group is its module's name."""
+    """Register a function as a rule. The name of its module is the rule's group."""
 
     def register(check: _Check) -> _Check:
         _rules.append(Rule(check.__module__.rpartition(".")[2], number, statement, needs, check))
@@ -73,17 +73,17 @@ def rule(number: int, statement: str, needs: Needs = Needs.CLIENT) -> Callable[[
 def all_rules() -> list[Rule]:
     for group in GROUPS:
         import_module(f"xlaplug.conformance.rules.{group}")
-    return sorted(_rules, key=lambda one: (GROUPS.index(one.group), one.number))
+    return sorted(_rules, key=lambda x: (GROUPS.index(x.group), x.number))
 
 
 def select_rules(names: Iterable[str]) -> list[Rule]:
-    """By rule or by group, also with commas between. None means all."""
+    """Select by the names of rules or groups, which commas may separate. No name selects all."""
     wanted = {part.strip().lower() for name in names for part in name.split(",")} - {""}
-    known = [*GROUPS, *(one.name for one in all_rules())]
+    known = [*GROUPS, *(x.name for x in all_rules())]
     for name in sorted(wanted.difference(known)):
         guess = "".join(f"Did you mean {x}? " for x in get_close_matches(name, known, 1))
         raise InvalidArgumentError(
             f"No rule or group is called {name!r}.",
             hint=f"{guess}`xlaplug check --list` shows them.",
         )
-    return [one for one in all_rules() if not wanted or {one.name, one.group} & wanted]
+    return [x for x in all_rules() if not wanted or {x.name, x.group} & wanted]

@@ -1,4 +1,4 @@
-"""The files around a run: known failures, an earlier report, and JUnit XML."""
+"""Reads known failures and earlier reports, and writes JUnit XML."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from xlaplug.plugins.hooks import absolute_path
 
 
 def read_known(path: str) -> dict[str, str]:
-    """Each line is a rule or a group, and then perhaps a reason."""
+    """Read known failures. Each line has a rule or a group, and then an optional reason."""
     known: dict[str, str] = {}
     for line in _read_text(path).splitlines():
         if entry := re.fullmatch(r"\s*([^\s#:]+)[\s#:]*(.*)", line):
@@ -24,7 +24,7 @@ def read_known(path: str) -> dict[str, str]:
     return known
 
 
-def read_earlier(path: str) -> dict[str, str]:
+def read_verdicts(path: str) -> dict[str, str]:
     saved = _read_text(path)
     try:
         return {str(x["rule"]): str(x["verdict"]) for x in text.parse_json(saved)["results"]}
@@ -34,8 +34,8 @@ def read_earlier(path: str) -> dict[str, str]:
         ) from None
 
 
-def judge(report: dict[str, Any], earlier: Mapping[str, str] | None) -> dict[str, Any]:
-    """Against an earlier report, only what has become worse counts."""
+def add_conclusion(report: dict[str, Any], earlier: Mapping[str, str] | None) -> dict[str, Any]:
+    """Add `passed` and `changes`. With earlier verdicts, only a regression fails the run."""
     counted = [x for x in report["results"] if x["known"] is None]
     if earlier is None:
         return {**report, "changes": None, "passed": all(x["verdict"] != "fail" for x in counted)}
@@ -73,8 +73,10 @@ def write_junit(report: Mapping[str, Any], path: str) -> None:
         with files.replacing([target.parent]) as replacement, replacement.open(target) as file:
             ElementTree.ElementTree(suite).write(file, "utf-8", xml_declaration=True)
     except OSError as failure:
-        why = files.why_not_written(failure, "choose another place")
-        raise FailedPreconditionError(f"Cannot write {path}: {why}") from None
+        raise FailedPreconditionError(
+            f"Cannot write {path}: {failure.strerror or failure}.",
+            hint=files.write_hint(failure, "choose another place"),
+        ) from None
 
 
 def _read_text(path: str) -> str:

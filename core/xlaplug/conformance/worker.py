@@ -1,4 +1,4 @@
-"""Runs rules in a child, and reports before and after each, so that a crash has an owner."""
+"""Runs rules in a child. It reports before and after each, so the parent knows which crashed."""
 
 import mmap
 import os
@@ -12,15 +12,14 @@ from xlaplug.conformance.raw import Api, PluginError, Unsupported, Violation, ta
 from xlaplug.conformance.registry import Needs, Rule, select_rules
 from xlaplug.isolation.child import Report
 from xlaplug.options.resolution import values_of
-from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.hooks import call_dict_hook
 from xlaplug.plugins.selection import select
 from xlaplug.runtime import startup
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.tools.request import command_line_layer
 
-# Loading a library and starting its hardware may take this many times a rule's limit.
-_SLOW_START = 4
+# Loading a library and starting its hardware may take this many times a rule's time limit.
+_STARTUP_FACTOR = 4
 
 
 def run_rules(
@@ -29,8 +28,8 @@ def run_rules(
     options: Sequence[str],
     names: Sequence[str],
     seconds: float,
-    whereabouts: str,
-    avoided: Mapping[str, str],
+    current_call: str,
+    disabled: Mapping[str, str],
 ) -> None:
     choice = select(plugin)
     settings = choice.for_probe(startup.prepare(choice, command_line_layer(options)))
@@ -47,42 +46,42 @@ def run_rules(
         return
 
     report(stage=Needs.TABLE)
-    with _limit(report, _SLOW_START * seconds):
+    with _time_limit(report, _STARTUP_FACTOR * seconds):
         library = startup.load(choice, settings)
-    with open(whereabouts, "r+b") as file:
-        api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0), avoided)
+    with open(current_call, "r+b") as file:
+        api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0), disabled)
     report(stage=None, api_version=f"{api.version.major_version}.{api.version.minor_version}")
-    harness = Harness(
-        choice, api, values_of(settings), Compiler(choice, library, settings).flags({})
-    )
+    flags = Compiler(choice, library, settings).flags({})
+    harness = Harness(choice, api, values_of(settings), flags)
 
     reached = Needs.TABLE
-    obstacles: dict[Needs, tuple[str, str]] = {}
+    failed_stages: dict[Needs, tuple[str, str]] = {}
     for rule in rules:
-        while reached < rule.needs and not obstacles:
+        while reached < rule.needs and not failed_stages:
             reached = Needs(reached + 1)
             report(stage=reached)
-            with _limit(report, _SLOW_START * seconds):
-                if obstacle := _start(harness, choice, reached):
-                    obstacles[reached] = obstacle
-            report(stage=None, obstacles=obstacles)
-        if not any(stage <= rule.needs for stage in obstacles):
+            with _time_limit(report, _STARTUP_FACTOR * seconds):
+                if failure := _start(harness, reached):
+                    failed_stages[reached] = failure
+            report(stage=None, failed_stages=failed_stages)
+        if not any(stage <= rule.needs for stage in failed_stages):
             report(running=rule.name)
-            with _limit(report, seconds):
+            with _time_limit(report, seconds):
                 verdict = _verdict(rule, harness)
             report(running=None, implemented=api.implemented, **{rule.name: verdict})
 
 
-def _start(harness: Harness, choice: Choice, stage: Needs) -> tuple[str, str] | None:
-    """The verdict and the reason, if that stage cannot be reached."""
+def _start(harness: Harness, stage: Needs) -> tuple[str, str] | None:
+    """Perform a start-up stage. If it fails, return the verdict and the reason."""
     try:
         if stage == Needs.INITIALIZED:
             harness.api("Plugin_Initialize")
         else:
             harness.client = harness.create_client(harness.options)
     except (Violation, Unsupported) as failure:
-        if stage == Needs.CLIENT and isinstance(failure, PluginError) and choice.chip_count() == 0:
-            return "unsupported", f"There are no chips. {failure}"
+        was_refused = stage == Needs.CLIENT and isinstance(failure, PluginError)
+        if was_refused and harness.choice.chip_count() == 0:
+            return "unsupported", f"The machine has no chips for this plugin. {failure}"
         return "fail", str(failure)
     return None
 
@@ -106,7 +105,7 @@ def _verdict(rule: Rule, subject: object) -> tuple[str, str]:
 
 
 @contextmanager
-def _limit(report: Report, seconds: float) -> Iterator[None]:
+def _time_limit(report: Report, seconds: float) -> Iterator[None]:
     def give_up() -> None:
         report(hung_after=seconds)
         os._exit(1)

@@ -1,1 +1,1 @@
-"""`xlaplug new`. In `templates`, NAME in a path and @@words@@ in a text are filled in."""
+"""`xlaplug new`. In `templates`, it replaces NAME in paths and @@placeholders@@ in files."""
