@@ -1,1 +1,1 @@
-"""The xlaplug command: arguments in, tables and JSON out."""
+"""The xlaplug command. It parses arguments, and prints results as tables or JSON."""

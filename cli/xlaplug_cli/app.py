@@ -11,7 +11,7 @@ app = typer.Typer(
     help="Find, configure, load and diagnose PJRT accelerator plugins.",
     add_completion=False,
     no_args_is_help=True,
-    # The boxed help shows a switch as if it took a value.
+    # Rich's help format shows a switch as if it took a value.
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

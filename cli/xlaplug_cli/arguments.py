@@ -1,6 +1,7 @@
 """The flags that commands share."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated
 
 import typer
@@ -11,11 +12,18 @@ from xlaplug.options.values import parse
 from xlaplug.text import shown
 
 
-def _check_assignments(assignments: list[str] | None) -> list[str] | None:
+@contextmanager
+def as_usage_error() -> Iterator[None]:
+    """Report an error as wrong usage, which has the exit status 2."""
     try:
-        parse_assignments(assignments or ())
+        yield
     except xlaplug.Error as error:
         raise typer.BadParameter(str(error)) from None
+
+
+def _check_assignments(assignments: list[str] | None) -> list[str] | None:
+    with as_usage_error():
+        parse_assignments(assignments or ())
     return assignments
 
 
@@ -30,12 +38,16 @@ def parameter_numbers(text: str) -> list[int]:
         if isinstance(numbers := parse(text, list), list) and min(numbers, default=0) >= 0:
             return numbers
     raise typer.BadParameter(
-        f"{shown(text)} does not number parameters. Count from 0, as in 0,2.", param_hint="--donate"
+        f"{shown(text)} is not a list of indices. Count from 0, as in 0,2.", param_hint="--donate"
     )
 
 
 PLUGIN_HELP = "A plugin's name, or the path of its library."
 Plugin = Annotated[str | None, typer.Option("--plugin", metavar="PLUGIN", help=PLUGIN_HELP)]
+PluginArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default="as `xlaplug list` shows"),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the plugin's own output.")]
 Options = Annotated[

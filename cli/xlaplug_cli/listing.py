@@ -1,13 +1,13 @@
-"""`xlaplug list`, apart from the other commands so that it can run without typer."""
+"""`xlaplug list`. It is separate from the other commands so that it can run without typer."""
 
 from dataclasses import asdict
 
 import xlaplug
-from xlaplug_cli.output import print_json, working
+from xlaplug_cli.output import print_json, running_plugin_code
 
 
 def print_plugins(as_json: bool) -> None:
-    with working(as_json):
+    with running_plugin_code(as_json):
         plugins = xlaplug.list_plugins()
     if as_json:
         default = next((plugin.name for plugin in plugins if plugin.default), None)

@@ -1,7 +1,6 @@
-"""Standard output carries the report and nothing else."""
+"""Prints results and errors. Standard output gets the report and nothing else."""
 
 import json
-import math
 import os
 import sys
 import warnings
@@ -16,28 +15,34 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def working(as_json: bool) -> Iterator[None]:
-    """Runs plugins' code: what it prints goes to standard error, and its errors end the command."""
+def reporting_errors(as_json: bool) -> Iterator[None]:
+    """End the command with a message if xlaplug raises an error."""
     try:
-        with _stdout_to_stderr(), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _print_warning(message)
-            yield
+        yield
     except Error as error:
-        fail(error, {} if as_json else None)
+        _fail(error, {} if as_json else None)
+
+
+@contextmanager
+def running_plugin_code(as_json: bool) -> Iterator[None]:
+    """Report errors and warnings, and send whatever a plugin prints to standard error."""
+    with reporting_errors(as_json), _stdout_to_stderr(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _print_warning(message)
+        yield
 
 
 def finish(outcome: "Outcome", show: Callable[[dict[str, Any]], None], as_json: bool) -> None:
-    """Reports what a child had learned, even if it then failed."""
+    """Print what a child process reported, even if it failed afterwards."""
     if not as_json:
         show(outcome.report)
     if outcome.error:
-        fail(outcome.error, outcome.report if as_json else None)
+        _fail(outcome.error, outcome.report if as_json else None)
     if as_json:
         print_json(outcome.report)
 
 
-def fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
-    """With a document, the error is added to it and printed as JSON."""
+def _fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
+    """Print the error and exit. If there is a document, print it as JSON with the error added."""
     if document is None:
         print(f"error: {error}", file=sys.stderr)
     else:
@@ -53,16 +58,8 @@ def _print_warning(message: object) -> None:
 
 
 def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(_finite(document), indent=2))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they become strings."""
-    if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+    # JSON has no NaN or infinity, so the first pass turns them into strings.
+    print(json.dumps(json.loads(json.dumps(document), parse_constant=str), indent=2))
 
 
 @contextmanager

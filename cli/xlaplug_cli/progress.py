@@ -1,4 +1,4 @@
-"""Says on standard error which step is taking long."""
+"""Shows a slow step on standard error."""
 
 import sys
 import time
@@ -7,13 +7,13 @@ from contextlib import contextmanager
 
 from xlaplug_cli.views.layout import printable
 
-_PATIENCE_OF_A_TERMINAL = 0.5
-_PATIENCE_OF_A_LOG = 5
+_TERMINAL_DELAY_SECONDS = 0.5
+_LOG_DELAY_SECONDS = 5
 
 
 @contextmanager
 def showing_progress(quiet_in_logs: bool, at_once: bool = False) -> Iterator[Callable[[str], None]]:
-    """The function may be called at any rate. A terminal keeps no trace of it."""
+    """Yield a function to call, at any rate, with the current step. Its line is erased later."""
     is_terminal = sys.stderr.isatty()
     current, since, shown = "", 0.0, ""
 
@@ -22,10 +22,10 @@ def showing_progress(quiet_in_logs: bool, at_once: bool = False) -> Iterator[Cal
         if step != current:
             current, since = step, time.monotonic()
         waited = time.monotonic() - since
-        if is_terminal and (at_once or shown or waited > _PATIENCE_OF_A_TERMINAL):
+        if is_terminal and (at_once or shown or waited > _TERMINAL_DELAY_SECONDS):
             shown = f"{printable(step)[:60]} ..." + (f" {waited:.0f} s" if waited >= 1 else "")
             print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
-        elif not (is_terminal or quiet_in_logs) and waited > _PATIENCE_OF_A_LOG and shown != step:
+        elif not (is_terminal or quiet_in_logs) and waited > _LOG_DELAY_SECONDS and shown != step:
             shown = step
             print(f"still {printable(step)} ...", file=sys.stderr, flush=True)
 

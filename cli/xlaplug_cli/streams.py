@@ -1,4 +1,4 @@
-"""Sets the standard streams up, so that a failed write can be told from other failures."""
+"""Prepares the standard streams, so that a failed write has an exception of its own."""
 
 import io
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class OutputError(OSError):
-    """Standard output did not take what was written."""
+    """A write to standard output failed."""
 
 
 class _Output(io.FileIO):
@@ -20,18 +20,18 @@ class _Output(io.FileIO):
 
 def prepare_streams() -> None:
     _reopen_closed_streams()
-    if isinstance(usual := sys.stdout, io.TextIOWrapper) and usual is sys.__stdout__:
+    if isinstance(original := sys.stdout, io.TextIOWrapper) and original is sys.__stdout__:
         sys.stdout = io.TextIOWrapper(
-            io.BufferedWriter(_Output(usual.fileno(), "w", closefd=False)),
-            usual.encoding,
-            # A path or a plugin's message may hold what the terminal's encoding cannot.
+            io.BufferedWriter(_Output(original.fileno(), "w", closefd=False)),
+            original.encoding,
+            # A path or a plugin's message may have characters that the encoding lacks.
             errors="backslashreplace",
-            line_buffering=usual.line_buffering or usual.write_through,
+            line_buffering=original.line_buffering or original.write_through,
         )
 
 
 def _reopen_closed_streams() -> None:
-    """Otherwise the first file to be opened would take a stream's number, and its output."""
+    """Otherwise the next file to be opened would get the stream's descriptor and its output."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             stream = open(os.devnull, mode, errors="backslashreplace")  # noqa: SIM115

@@ -4,9 +4,9 @@ import typer
 
 from xlaplug.doctor.examine import diagnose
 from xlaplug.tools.request import Request
-from xlaplug_cli.arguments import PLUGIN_HELP, Json, Options, Timeout, Verbose
+from xlaplug_cli.arguments import PLUGIN_HELP, Json, Options, PluginArgument, Timeout, Verbose
 from xlaplug_cli.listing import print_plugins
-from xlaplug_cli.output import finish, print_json, working
+from xlaplug_cli.output import finish, print_json, running_plugin_code
 from xlaplug_cli.progress import showing_progress
 from xlaplug_cli.views.doctor import show_diagnosis
 from xlaplug_cli.views.doctor_markdown import show_markdown
@@ -19,20 +19,16 @@ def list_command(as_json: Json = False) -> None:
 
 
 def info(
-    plugin: Annotated[
-        str | None,
-        typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default="as `xlaplug list` shows"),
-    ] = None,
+    plugin: PluginArgument = None,
     options: Options = None,
     timeout: Timeout = 120,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Show a plugin's version, extensions, options and devices."""
-    with working(as_json):
-        outcome = Request(plugin, options or (), timeout, verbose).run(
-            "xlaplug.tools.info:describe"
-        )
+    request = Request(plugin, options or (), timeout, verbose)
+    with running_plugin_code(as_json):
+        outcome = request.run("xlaplug.tools.info:describe")
     finish(outcome, show_info, as_json)
 
 
@@ -58,7 +54,7 @@ def doctor(
         raise typer.BadParameter("Give --json or --markdown, not both.")
     request = Request(plugin, options or (), timeout, verbose)
     # The wait for the other ranks is reported only once, before it starts.
-    with working(as_json), showing_progress(as_json, at_once=distributed) as on_step:
+    with running_plugin_code(as_json), showing_progress(as_json, at_once=distributed) as on_step:
         diagnosis = diagnose(request, python=python, distributed=distributed, on_step=on_step)
     if as_json:
         print_json(diagnosis.as_document())

@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-import xlaplug
 from xlaplug.launch.job import DEFAULT_GRACE, run_job
 from xlaplug.launch.plan import Shape, planned
 from xlaplug.options.assignments import parse_assignments
 from xlaplug.plugins.selection import select
-from xlaplug_cli.arguments import Json, Options, Plugin
-from xlaplug_cli.output import fail, print_json, working
+from xlaplug_cli.arguments import Json, Options, Plugin, as_usage_error
+from xlaplug_cli.output import print_json, reporting_errors, running_plugin_code
 from xlaplug_cli.views.launch import show_plan
 
 
@@ -36,7 +35,7 @@ def launch(
     node_rank: Annotated[
         int | None, typer.Option(metavar="N", help="This host's number, from 0.")
     ] = None,
-    address: Annotated[str | None, typer.Option(metavar="HOST", help="Where node 0 is.")] = None,
+    address: Annotated[str | None, typer.Option(metavar="HOST", help="Node 0's address.")] = None,
     port: Annotated[
         int | None,
         typer.Option(
@@ -46,7 +45,7 @@ def launch(
         ),
     ] = None,
     job_id: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Keeps other jobs' ranks out.")
+        str | None, typer.Option(metavar="TEXT", help="Refuse ranks that have another job id.")
     ] = None,
     grace: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long a rank may take to stop.")
@@ -59,20 +58,16 @@ def launch(
     """Run a command once for each chip, as the ranks of one job."""
     if not (command or dry_run):
         raise typer.BadParameter("Give a command, as in: xlaplug launch -- python train.py")
-    try:
+    with as_usage_error():
         shape = Shape(nprocs, nnodes, node_rank, address, port, job_id)
-    except xlaplug.Error as error:
-        raise typer.BadParameter(str(error)) from None
     with ExitStack() as reservations:
-        with working(as_json):
+        with running_plugin_code(as_json):
             assignments = parse_assignments(options or ())
             plan = reservations.enter_context(planned(select(plugin), shape, assignments))
         if dry_run:
             return print_json(asdict(plan)) if as_json else show_plan(plan, command or ())
-        try:
+        with reporting_errors(as_json):
             outcome, _ = run_job(plan, command or (), grace, stdout=2 if as_json else 1)
-        except xlaplug.Error as error:
-            fail(error, {} if as_json else None)
     if as_json:
         print_json(asdict(outcome))
     elif outcome.message and outcome.stopped_by != signal.SIGPIPE:

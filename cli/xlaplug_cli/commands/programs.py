@@ -4,7 +4,7 @@ import typer
 
 from xlaplug.tools.request import Request
 from xlaplug_cli.arguments import Json, Options, Plugin, Timeout, Verbose, parameter_numbers
-from xlaplug_cli.output import finish, print_json, working
+from xlaplug_cli.output import finish, running_plugin_code
 from xlaplug_cli.views.compiled import show_compiled
 from xlaplug_cli.views.results import show_results
 
@@ -28,22 +28,16 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Compile a program and run it on .npy files."""
-    with working(as_json):
-        results = (
-            Request(plugin, options or (), timeout, verbose)
-            .run(
-                "xlaplug.tools.run:run_files",
-                program=program,
-                inputs=inputs or [],
-                output=output,
-                as_json=as_json,
-            )
-            .checked()
+    with running_plugin_code(as_json):
+        outcome = Request(plugin, options or (), timeout, verbose).run(
+            "xlaplug.tools.run:run_files",
+            program=program,
+            inputs=inputs or [],
+            output=output,
+            as_json=as_json,
         )
-    if as_json:
-        print_json(results)
-    else:
-        show_results(results["outputs"])
+        outcome.checked()
+    finish(outcome, show_results, as_json)
 
 
 def compile_command(
@@ -85,7 +79,7 @@ def compile_command(
         "donate": [number for listed in donate or () for number in parameter_numbers(listed)],
         "flags": {name: value if equals else True for name, equals, value in pairs},
     }
-    with working(as_json):
+    with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
             "xlaplug.tools.compile:compile_file",
             program=program,

@@ -4,10 +4,9 @@ from typing import Annotated
 
 import typer
 
-import xlaplug
 from xlaplug.tracing import session
 from xlaplug_cli.arguments import Json
-from xlaplug_cli.output import fail, print_json
+from xlaplug_cli.output import print_json, reporting_errors
 from xlaplug_cli.views.trace import show_trace
 
 
@@ -16,7 +15,7 @@ def trace(
         list[str] | None, typer.Argument(metavar="COMMAND", help="The program to run.")
     ] = None,
     output: Annotated[
-        str, typer.Option(metavar="FILE", help="Where the trace goes.")
+        str, typer.Option(metavar="FILE", help="Write the trace here.")
     ] = "xlaplug-trace.json",
     validate: Annotated[
         bool, typer.Option("--validate", help="Also check its use of handles and structs.")
@@ -30,16 +29,14 @@ def trace(
     """Record every PJRT call that a program makes."""
     if not command:
         raise typer.BadParameter("Give a command, as in: xlaplug trace -- python train.py")
-    try:
+    with reporting_errors(as_json):
         summary = session.trace(
             command, output, validate=validate, limit=limit, stdout=2 if as_json else 1
         )
-    except xlaplug.Error as error:
-        fail(error, {} if as_json else None)
     if as_json:
         print_json(summary)
     else:
-        # Standard output is the command's.
+        # Standard output belongs to the traced command.
         with redirect_stdout(sys.stderr):
             show_trace(summary)
     raise typer.Exit(summary["exit_status"])

@@ -1,1 +1,1 @@
-"""How each command's result looks to a person."""
+"""Renders each command's result as text."""

@@ -1,28 +1,22 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from xlaplug_cli.views.layout import in_bytes, print_blocks, printable, table
+from xlaplug_cli.views.layout import in_bytes, labelled, print_blocks
 
 _PARTS = ("arguments", "results", "aliased", "temporaries", "code", "host")
 _UNREPORTED = "not reported by this plugin"
 
 
 def show_compiled(report: Mapping[str, Any]) -> None:
-    if "device_kind" not in report:
-        return
-    rows = table("", "", show_header=False)
-    for name, text in _rows(report):
-        rows.add_row(name, printable(text))
-    print_blocks(rows)
+    if "device_kind" in report:
+        print_blocks(labelled(_rows(report)))
 
 
 def _rows(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     capacity = report["device_memory"]
     devices = f"{report['device_count']} x {report['device_kind']}"
-    yield (
-        "Target",
-        f"{report['plugin']}, {devices}" + (f", {in_bytes(capacity)} each" if capacity else ""),
-    )
+    each = f", {in_bytes(capacity)} each" if capacity else ""
+    yield "Target", f"{report['plugin']}, {devices}{each}"
     if "seconds" not in report:
         return
     spread = f"{report['replicas']} replica(s) of {report['partitions']} partition(s)"

@@ -13,7 +13,7 @@ _VERDICTS = {"passed": ("ok", "green"), "failed": ("FAILED", "bold red"), "skipp
 _SEVERITY_STYLES = {"ok": "green", "info": "dim", "warning": "yellow", "error": "bold red"}
 _WIDTH_FOR_STAGE_COLUMNS = 60
 _INDENT = " " * len("warning ")
-_GIST = 240
+_MAX_EFFECT_LENGTH = 240
 
 
 def _stages(diagnosis: Diagnosis) -> Table:
@@ -46,8 +46,8 @@ def _agreement(diagnosis: Diagnosis) -> Table:
 def _finding(finding: Finding) -> Iterator[Text]:
     if finding.caused_by:
         if finding.severity != "info":
-            gist = textwrap.shorten(finding.message, _GIST, placeholder=" ...")
-            yield from _wrapped(Text(_INDENT + "So: "), gist, "dim")
+            effect = textwrap.shorten(finding.message, _MAX_EFFECT_LENGTH, placeholder=" ...")
+            yield from _wrapped(Text(_INDENT + "So: "), effect, "dim")
         return
     is_fault = finding.severity in ("warning", "error")
     label = Text(finding.severity.ljust(len(_INDENT)), _SEVERITY_STYLES[finding.severity])
@@ -55,7 +55,7 @@ def _finding(finding: Finding) -> Iterator[Text]:
     if finding.fix:
         yield from _wrapped(Text(_INDENT), ("Fix: " if is_fault else "") + finding.fix)
     if finding.command:
-        # Never wrapped, so that it can be pasted.
+        # A command is never wrapped, so that it can be pasted.
         yield Text(f"{_INDENT}  {printable(finding.command)}", "bold")
 
 

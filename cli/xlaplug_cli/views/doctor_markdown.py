@@ -1,4 +1,4 @@
-"""The diagnosis for a bug report. All that comes from the machine is set as code."""
+"""Renders the diagnosis for a bug report. Text from the machine is formatted as code."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,8 +50,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     )
 
 
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _ticks(text: str, minimum: int) -> str:
+    return "`" * max([minimum, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _code(text: str) -> str:

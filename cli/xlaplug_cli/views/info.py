@@ -3,7 +3,7 @@ from typing import Any
 
 from rich.table import Table
 
-from xlaplug_cli.views.layout import print_blocks, table
+from xlaplug_cli.views.layout import labelled, print_blocks, table
 
 _FACTS = {
     "name": "Plugin",
@@ -16,16 +16,13 @@ _FACTS = {
 
 
 def show_info(info: Mapping[str, Any]) -> None:
-    """Shows as much as was learned, which after a failure may be little."""
+    """Show whatever the report has. After a failure, some fields are missing."""
     if info:
         print_blocks(*_blocks(info))
 
 
 def _blocks(info: Mapping[str, Any]) -> Iterator[Table]:
-    facts = table("", "", show_header=False)
-    for key, label in _FACTS.items():
-        if info.get(key):
-            facts.add_row(label, info[key])
+    facts = labelled((label, info[key]) for key, label in _FACTS.items() if info.get(key))
     if info.get("extensions"):
         names = (extension["name"] or f"#{extension['id']}" for extension in info["extensions"])
         facts.add_row("Extensions", ", ".join(names))

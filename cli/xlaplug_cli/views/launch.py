@@ -21,13 +21,13 @@ def show_plan(plan: Plan, command: Sequence[str]) -> None:
 
 
 def _settings(rank: RankPlan) -> list[str]:
-    """Variables, then create options."""
+    """Return the rank's variables, followed by its create options."""
     values: Mapping[str, object] = {**rank.variables, **rank.options}
     return [
-        f"{name} (unset)" if value is None else f"{name}={_shown(value)}"
+        f"{name} (unset)" if value is None else f"{name}={_format(value)}"
         for name, value in values.items()
     ]
 
 
-def _shown(value: object) -> str:
+def _format(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else shlex.quote(str(value))

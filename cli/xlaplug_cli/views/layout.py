@@ -3,12 +3,13 @@
 import os
 import re
 import sys
+from collections.abc import Iterable
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-# In a pipe nothing is wrapped, so that a path stays whole for grep.
+# In a pipe nothing is wrapped, so that grep finds a whole path.
 _PIPE_WIDTH = 4096
 
 
@@ -17,7 +18,7 @@ def output_width() -> int:
 
 
 def printable(text: str) -> str:
-    """Control characters in a path or a message are shown, not obeyed."""
+    """Escape control characters, so that a path or a message cannot control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
@@ -30,7 +31,7 @@ def in_bytes(size: float) -> str:
 
 
 def print_blocks(*blocks: Table | Text | str) -> None:
-    """Markup is off throughout: paths and messages hold brackets. A Text is not wrapped."""
+    """Print without markup, since paths and messages have brackets. A Text is not wrapped."""
     plain = bool(os.environ.get("NO_COLOR"))
     console = Console(
         width=output_width(),
@@ -48,6 +49,14 @@ def print_blocks(*blocks: Table | Text | str) -> None:
 
 
 def table(*headings: str, show_header: bool = True) -> Table:
-    """Long cells fold onto further lines; nothing is cut off."""
+    """Return an empty table whose long cells wrap instead of being cut off."""
     columns = (Column(heading, overflow="fold") for heading in headings)
     return Table(*columns, box=None, pad_edge=False, show_header=show_header, header_style="bold")
+
+
+def labelled(pairs: Iterable[tuple[str, str]]) -> Table:
+    """Return a table without headings, with a label and a text in each row."""
+    rows = table("", "", show_header=False)
+    for label, text in pairs:
+        rows.add_row(label, printable(text))
+    return rows

@@ -24,9 +24,8 @@ def show_plugins(plugins: Sequence[PluginInfo]) -> None:
 
 
 def _details(plugin: PluginInfo) -> Iterator[str]:
-    yield f"from {plugin.origin}" + (
-        "" if plugin.default else f"; not the default: {plugin.reason}"
-    )
+    reason = "" if plugin.default else f"; not the default: {plugin.reason}"
+    yield f"from {plugin.origin}{reason}"
     if plugin.library:
         yield plugin.library + (f" ({plugin.library_origin})" if plugin.library_origin else "")
     if plugin.problem:

@@ -1,9 +1,9 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 
-def show_results(outputs: Sequence[Mapping[str, Any]]) -> None:
-    if not outputs:
+def show_results(report: Mapping[str, Any]) -> None:
+    if not (outputs := report["outputs"]):
         print("The program ran and has no results.")
     for index, output in enumerate(outputs):
         heading = f"output {index}: {output['dtype']}[{','.join(map(str, output['shape']))}]"

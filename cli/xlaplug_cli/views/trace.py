@@ -3,9 +3,9 @@ from typing import Any
 
 from rich.table import Table
 
-from xlaplug_cli.views.layout import in_bytes, print_blocks, printable, table
+from xlaplug_cli.views.layout import in_bytes, labelled, print_blocks, table
 
-_ROWS = 12
+_MAX_ROWS = 12
 _NO_PLUGIN = (
     "The command loaded no PJRT plugin. In JAX and PyTorch/XLA, cpu is a built-in backend. Choose "
     "another with JAX_PLATFORMS or PJRT_DEVICE, or trace `xlaplug run PROGRAM`."
@@ -13,22 +13,17 @@ _NO_PLUGIN = (
 
 
 def show_trace(summary: Mapping[str, Any]) -> None:
-    facts = table("", "", show_header=False)
-    for name, text in _facts(summary):
-        facts.add_row(name, printable(text))
-    if summary["functions"]:
-        print_blocks(_functions(summary["functions"]), facts)
-    else:
-        print_blocks(facts)
+    functions = [_functions(summary["functions"])] if summary["functions"] else []
+    print_blocks(*functions, labelled(_facts(summary)))
 
 
 def _functions(rows: list[dict[str, Any]]) -> Table:
     shown = table("Function", "Calls", "Total ms", "Mean us")
     for column in shown.columns[1:]:
         column.justify = "right"
-    if len(rest := rows[_ROWS:]) > 1:
+    if len(rest := rows[_MAX_ROWS:]) > 1:
         sums = {name: sum(row[name] for row in rest) for name in ("calls", "seconds")}
-        rows = [*rows[:_ROWS], {"name": f"{len(rest)} others", **sums}]
+        rows = [*rows[:_MAX_ROWS], {"name": f"{len(rest)} others", **sums}]
     for row in rows:
         calls, seconds = row["calls"], row["seconds"]
         shown.add_row(
@@ -54,21 +49,19 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Unimplemented", ", ".join(absent)
     for row in summary["functions"]:
         if row["errors"]:
-            words = (row["first_error"] or "").strip().partition("\n")[0][:300]
-            yield "Failed", f"{row['name']} ({row['errors']}): {words}"
+            message = (row["first_error"] or "").strip().partition("\n")[0][:300]
+            yield "Failed", f"{row['name']} ({row['errors']}): {message}"
     for found in summary["violations"]:
         often = f" It happened {found['count']} times or more." * (
             found["severity"] == "error" and found["count"] > 1
         )
-        where = f" ({_who(found)})" * (summary["processes"] > 1)
+        where = f" ({_process_name(found)})" * (summary["processes"] > 1)
         yield f"{found['severity']} {found['rule']}", found["message"] + often + where
     if summary["validated"] and summary["plugins"] and not summary["violations"]:
         yield "Validation", "No rule was broken."
     for call in summary["in_flight"]:
-        yield (
-            "In flight",
-            f"{call['function']} never returned ({_who(call)}, thread {call['thread']})",
-        )
+        where = f"{_process_name(call)}, thread {call['thread']}"
+        yield "In flight", f"{call['function']} never returned ({where})"
     yield "Command", summary["ending"]
     calls = f"{summary['calls']:,} calls of {summary['processes']} process(es)"
     if summary["calls_kept"] < summary["calls"]:
@@ -76,5 +69,5 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Trace", summary["problem"] or f"{summary['file']}, with {calls}"
 
 
-def _who(entry: Mapping[str, Any]) -> str:
+def _process_name(entry: Mapping[str, Any]) -> str:
     return f"process {entry['pid']}" if entry["rank"] is None else f"rank {entry['rank']}"
