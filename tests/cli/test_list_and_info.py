@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import pytest
 
+from support.command_line import call_cli, call_cli_without_child
 from support.processes import document_of, run_cli
 
 
@@ -31,11 +32,25 @@ def test_version():
         ["info", "cpu", "-o", "no_equals_sign"],
         ["info", "cpu", "-o", "x:matrix=1"],
         ["doctor", "--timeout", "0"],
+        ["doctor", "--json", "--markdown"],
+        ["compile", "a.mlir", "--donate", "x"],
+        ["launch"],
+        ["launch", "-n", "0", "true"],
+        ["trace"],
+        ["new", "acme", "--native", "--library", "a.so"],
     ],
 )
 def test_wrong_usage(arguments):
-    result = run_cli(*arguments)
+    result = call_cli(*arguments)
     assert (result.returncode, "Traceback" in result.stderr) == (2, False)
+    assert "Usage: xlaplug" in result.stderr
+
+
+def test_wrong_usage_end_to_end():
+    result = run_cli("info", "cpu", "-o", "no_equals_sign")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "no_equals_sign" in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_list(cpu_library):
@@ -43,26 +58,26 @@ def test_list(cpu_library):
     plugins = {plugin["name"]: plugin for plugin in document["plugins"]}
     assert (document["default"], plugins["cpu"]["library"]) == ("cpu", cpu_library)
     assert (plugins["tpu"]["chips"], plugins["tpu"]["reason"]) == (0, "no chips")
-    text = run_cli("list").stdout
+    text = call_cli("list").stdout
     assert cpu_library in text
     assert "cpu is the default: the highest priority" in text
 
 
-def test_what_a_plugin_prints_on_import_stays_out_of_the_json(site):
+@pytest.mark.parametrize("command", ["list", pytest.param("doctor", marks=pytest.mark.slow)])
+def test_what_a_plugin_prints_on_import_stays_out_of_the_json(site, command):
     site.plugin_package("loud", "import os\nprint('python')\nos.write(1, b'native')")
-    for command in ("list", "doctor"):
-        assert "loud" in [p["name"] for p in document_of(run_cli(command, "--json"))["plugins"]]
+    assert "loud" in [p["name"] for p in document_of(run_cli(command, "--json"))["plugins"]]
 
 
 def test_a_path_is_text_and_not_markup():
     path = "/a/[bold]/:smile:/[/]/é.so"
-    assert path in run_cli("list", PJRT_LIBRARY_PATH=path).stdout
+    assert path in call_cli("list", PJRT_LIBRARY_PATH=path).stdout
     ascii_only = run_cli("list", PJRT_LIBRARY_PATH=path, PYTHONIOENCODING="ascii")
     assert r"\xe9.so" in ascii_only.stdout
 
 
 def test_the_doctors_stages_stack_in_a_narrow_terminal():
-    lines = run_cli("doctor", COLUMNS=32).stdout.splitlines()
+    lines = call_cli("doctor", COLUMNS=32).stdout.splitlines()
     assert max(map(len, lines)) <= 32
     assert "initialized ok" in map(str.strip, lines)
 
@@ -77,12 +92,15 @@ def test_a_full_disk():
 
 @pytest.mark.parametrize("command", ["list", "info"])
 def test_a_narrow_terminal_loses_nothing(command):
-    wide, narrow = run_cli(command).stdout, run_cli(command, COLUMNS=40).stdout
+    wide, narrow = (
+        call_cli_without_child(command).stdout,
+        call_cli_without_child(command, COLUMNS=40).stdout,
+    )
     assert max(map(len, narrow.splitlines())) <= 40
     assert sorted("".join(narrow.split())) == sorted("".join(wide.split()))
 
 
-def test_colour_only_on_a_terminal_that_wants_it():
+def test_colour_is_used_only_on_a_terminal_without_no_color():
     assert "\x1b[" in on_a_terminal("list")
     assert "\x1b[" not in on_a_terminal("list", NO_COLOR="1")
     assert "\x1b[" not in run_cli("list").stdout
@@ -107,10 +125,10 @@ def test_info_on_the_real_plugin():
     assert {"id": 0, "kind": "device", "default": True} in info["devices"][0]["memories"]
     (option,) = info["options"]
     assert (option["value"], option["source"], option["minimum"]) == (2, "-o", 1)
-    assert "3 from CPU_NUM_DEVICES" in run_cli("info", CPU_NUM_DEVICES=3).stdout
+    assert "3 from CPU_NUM_DEVICES" in call_cli("info", CPU_NUM_DEVICES=3).stdout
 
 
-def test_native_noise_only_when_verbose():
+def test_native_output_is_shown_when_verbose():
     result = run_cli("info", "cpu", "-o", "cpu_device_count=2", "--json", "--verbose")
     assert "cpu_device_count set via create_options: 2" in result.stderr
     assert document_of(result)["name"] == "cpu"
@@ -119,7 +137,7 @@ def test_native_noise_only_when_verbose():
 def test_options_of_a_plugin_without_a_schema(fake):
     assignments = ["n=4", "f=.5", "b=TRUE", "l=0, 1", "s=a=b", "t:str=4", "g:float=1", "gone="]
     arguments = [part for assignment in assignments for part in ("-o", assignment)]
-    info = document_of(run_cli("info", fake, "--json", *arguments))
+    info = document_of(call_cli_without_child("info", fake, "--json", *arguments))
     assert repr([option["value"] for option in info["options"]]) == (
         "[4, 0.5, True, [0, 1], 'a=b', '4', 1.0]"
     )
@@ -127,13 +145,13 @@ def test_options_of_a_plugin_without_a_schema(fake):
 
 
 def test_an_unknown_option_needs_its_type():
-    refused = run_cli("info", "cpu", "-o", "cpu_devices=2")
+    refused = call_cli_without_child("info", "cpu", "-o", "cpu_devices=2")
     assert (refused.returncode, "Did you mean 'cpu_device_count'" in refused.stderr) == (1, True)
-    assert run_cli("info", "cpu", "-o", "newer:int=2").returncode == 0
+    assert call_cli_without_child("info", "cpu", "-o", "newer:int=2").returncode == 0
 
 
 def test_info_keeps_what_it_learned_before_a_crash(fake):
-    result = run_cli("info", fake, "--json", FAKE_PJRT_FAULT="PJRT_Client_Create:abort")
+    result = call_cli("info", fake, "--json", FAKE_PJRT_FAULT="PJRT_Client_Create:abort")
     info = document_of(result)
     assert (result.returncode, info["api_version"][:2]) == (1, "0.")
     assert "SIGABRT" in info["error"]["message"]

@@ -1,11 +1,12 @@
-"""What newcomers try, and what they are told."""
+"""Common mistakes, and the advice that they get."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support.processes import document_of, run_cli, run_python
+from support.command_line import call_cli, call_cli_without_child
+from support.processes import document_of, run_python
 
 
 @pytest.mark.parametrize(
@@ -25,18 +26,19 @@ def test_a_mistake_gets_its_next_step(tmp_path, monkeypatch, arguments, advice):
     Path("job.py").write_text("import jax\n")
     Path("acme").mkdir()
     Path("acme/pyproject.toml").touch()
-    result = run_cli(*arguments)
+    result = call_cli_without_child(*arguments)
     assert result.returncode == 1
     assert advice in result.stderr
 
 
 def test_help_shows_a_switch_without_a_value():
-    (line,) = [x for x in run_cli("run", "--help").stdout.splitlines() if "--json" in x]
+    (line,) = [x for x in call_cli("run", "--help").stdout.splitlines() if "--json" in x]
     assert line.split()[:2] == ["--json", "Print"]
 
 
+@pytest.mark.slow
 def test_the_doctor_examines_the_plugin_that_jax_is_told_to_use():
-    findings = document_of(run_cli("doctor", "--json", JAX_PLATFORMS="cuda"))["findings"]
+    findings = document_of(call_cli("doctor", "--json", JAX_PLATFORMS="cuda"))["findings"]
     by_id = {finding["id"]: finding for finding in findings}
     assert by_id["plugin-not-installed"]["plugin"] == "cuda"
     assert by_id["jax-failed"]["caused_by"]

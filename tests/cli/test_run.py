@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import transformer
+from support.command_line import call_cli, call_cli_without_child
 from support.processes import document_of, run_cli
 from support.programs import DOUBLE, program
 
@@ -23,7 +24,7 @@ def test_a_transformer_block_gives_jaxs_answer():
     names = [f"input {index}.npy" for index in range(len(inputs))]
     for name, array in zip(names, inputs, strict=True):
         np.save(name, array)
-    result = run_cli("run", "block.mlir", *names, "--output", "new/folder")
+    result = call_cli_without_child("run", "block.mlir", *names, "--output", "new/folder")
     assert result.returncode == 0, result.stderr
     for index, expected in enumerate(function(*inputs)):
         saved = np.load(f"new/folder/output_{index}.npy")
@@ -46,12 +47,12 @@ def test_prints_the_result():
         ("2xi4", np.array([3, -2], ml_dtypes.int4), [6, -4]),
     ],
 )
-def test_json_and_files_of_awkward_types(tensor, x, expected):
+def test_json_and_files_of_unusual_types(tensor, x, expected):
     Path("p.mlir").write_text(program(tensor))
     np.save("in.npy", x)
-    (output,) = document_of(run_cli("run", "p.mlir", "in.npy", "--json"))["outputs"]
+    (output,) = document_of(call_cli_without_child("run", "p.mlir", "in.npy", "--json"))["outputs"]
     assert output == {"dtype": x.dtype.name, "shape": list(x.shape), "values": expected}
-    assert run_cli("run", "p.mlir", "in.npy", "--output", "out.npy").returncode == 0
+    assert call_cli_without_child("run", "p.mlir", "in.npy", "--output", "out.npy").returncode == 0
     assert np.load("out.npy").tobytes() == np.asarray(x + x).tobytes()
 
 
@@ -80,7 +81,7 @@ def test_bad_input(arguments, message):
     np.save("bf16.npy", np.ones(8, ml_dtypes.bfloat16))
     np.save("pickled.npy", np.array([{}]))
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-4])
-    result = run_cli("run", *arguments)
+    result = call_cli_without_child("run", *arguments)
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith("error: ")
     assert message in result.stderr
@@ -99,13 +100,13 @@ def test_a_crash_is_an_error_document(fake):
     assert error["message"].split() == [*error["summary"].split(), *error["hint"].split()]
 
 
-def test_the_warning_about_a_passed_over_accelerator_is_shown(machine):
+def test_the_warning_about_a_skipped_accelerator_is_shown(machine):
     machine.tpus(4)
-    result = run_cli("run", "double.mlir", "x.npy", TPU_LIBRARY_PATH="/absent.so")
+    result = call_cli("run", "double.mlir", "x.npy", TPU_LIBRARY_PATH="/absent.so")
     assert (result.returncode, result.stderr[:27]) == (0, "warning: Using cpu, not tpu")
 
 
-def test_many_files_keep_their_order_or_are_warned_of():
+def test_files_keep_their_order_and_a_wrong_order_gives_a_warning():
     numbers = range(12)
     values, types = ", ".join(f"%x{n}" for n in numbers), ", ".join(["tensor<i64>"] * 12)
     parameters = ", ".join(f"%x{n}: tensor<i64>" for n in numbers)
@@ -116,8 +117,11 @@ def test_many_files_keep_their_order_or_are_warned_of():
     for n in numbers:
         np.save(names[n], n)
 
-    assert run_cli("run", "same.mlir", *names, "--output", "out").stderr == ""
+    assert call_cli_without_child("run", "same.mlir", *names, "--output", "out").stderr == ""
     assert [np.load(path) for path in sorted(Path("out").iterdir())] == list(numbers)
-    assert "w_11.npy is passed before w_2.npy" in run_cli("run", "same.mlir", *sorted(names)).stderr
-    later = run_cli("run", "double.mlir", "x.npy", "--output", "out")
+    assert (
+        "w_11.npy is passed before w_2.npy"
+        in call_cli_without_child("run", "same.mlir", *sorted(names)).stderr
+    )
+    later = call_cli_without_child("run", "double.mlir", "x.npy", "--output", "out")
     assert "output_00.npy is not from this run" in later.stderr

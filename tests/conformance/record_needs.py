@@ -1,4 +1,4 @@
-"""Traces a framework on the CPU plugin, and enters what it called in needs.json.
+"""Traces a framework on the CPU plugin, and records the functions that it called in needs.json.
 
 Run it with that framework's Python: python tests/conformance/record_needs.py jax|torch_xla|xlaplug
 """
@@ -21,7 +21,7 @@ from xlaplug.conformance.abi import function_names
 from xlaplug.tracing import session
 
 NEEDS = Path(__file__).parents[2] / "core/xlaplug/conformance/needs.json"
-# Each puts arrays, compiles, runs, waits and reads.
+# Each workload puts arrays, compiles, runs, waits and reads.
 WORKLOADS = {
     "jax": (
         "JAX",
@@ -67,17 +67,17 @@ def main(package):
         summary = session.trace(command, f"{folder}/t.json", validate=False, limit=1, stdout=1)
         assert summary["exit_status"] == 0
         called = sorted(x["name"] for x in summary["functions"] if not x["unimplemented"])
-        spared = []
+        optional = []
         for name in called:
-            spared += [name] if does_without(command, [*spared, name]) else []
+            optional += [name] if runs_without(command, [*optional, name]) else []
     rows = {(x["framework"], x["version"]): x["functions"] for x in json.loads(NEEDS.read_text())}
-    rows[title, version(package)] = [name for name in called if name not in spared]
+    rows[title, version(package)] = [name for name in called if name not in optional]
     listed = [{"framework": f, "version": v, "functions": x} for (f, v), x in sorted(rows.items())]
     NEEDS.write_text(json.dumps(listed, indent=1) + "\n")
 
 
-def does_without(command, functions):
-    """Asked only of what the SDK leaves out, since each answer takes a run."""
+def runs_without(command, functions):
+    """Only functions that the SDK leaves out are tried, because each one takes a run."""
     if f"ABSENT({functions[-1]})" not in (layer.include_path() / "xlaplug/sdk/slots.h").read_text():
         return False
     slots = " ".join(str(function_names().index(name[5:])) for name in functions)

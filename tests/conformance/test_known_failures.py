@@ -3,8 +3,9 @@
 import pytest
 
 import xlaplug
+from support.command_line import call_cli
 from support.environments import build_library, forwarding_to
-from support.processes import document_of, run_cli
+from support.processes import document_of
 from xlaplug_plugins.cuda import CudaPlugin
 
 BOTH = {"buffers-15", "compiling-17"}
@@ -63,11 +64,11 @@ def test_a_subclass_may_set_the_attribute(site):
     assert (set(found), found["buffers-15"]) == ({"events-1", *BOTH}, "ours")
 
 
-def test_a_library_given_by_path_gets_its_own(site, tmp_path, cpu_library):
+def test_a_library_given_by_path_has_its_own_known_failures(site, tmp_path, cpu_library):
     content = build_library(tmp_path / "built.so", forwarding_to(cpu_library)).read_bytes()
     # The class itself would choose the one for CUDA 13.
     old, new = wheel(site, "0.10.2", 12, content), wheel(site, "0.12.1", 13, content)
     for plugin, is_known in ((old, True), (new, False), ("cuda", False)):
-        report = document_of(run_cli("check", plugin, "--rule", "compiling-17", "--json"))
+        report = document_of(call_cli("check", plugin, "--rule", "compiling-17", "--json"))
         (result,) = [x for x in report["results"] if x["rule"] == "compiling-17"]
         assert bool(result["known"]) == is_known

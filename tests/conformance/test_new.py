@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import xlaplug
+from support.command_line import call_cli
 from support.fake import cxx
 from support.processes import document_of, run_cli, run_python
 from support.programs import DOUBLE
@@ -18,15 +19,18 @@ def in_a_folder_with_a_space(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "my work")
 
 
-def test_a_name_as_people_type_it(cpu_library):
-    assert run_cli("new", "Acme-One", "--library", cpu_library).returncode == 0
+# With a library, the command runs the whole conformance suite.
+@pytest.mark.parametrize("has_library", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_name_as_people_type_it(cpu_library, has_library):
+    arguments = ["--library", cpu_library] if has_library else []
+    assert call_cli("new", "Acme-One", *arguments).returncode == 0
     project = tomllib.loads(Path("Acme-One/pyproject.toml").read_text())["project"]
     assert list(project["entry-points"]["xlaplug.plugins"]) == ["acme_one"]
     assert Path("Acme-One/src/acme_one/__init__.py").is_file()
 
 
-def test_a_library_that_cannot_start_is_not_excused(defective):
-    result = run_cli("new", "dead", "--library", defective, DEFECT="no client")
+def test_a_failure_to_start_is_not_listed_as_known(defective):
+    result = call_cli("new", "dead", "--library", defective, DEFECT="no client")
     assert (result.returncode, "client-1" in result.stderr) == (0, True)
     assert "client-1" not in Path("dead/src/dead/__init__.py").read_text()
 
@@ -36,6 +40,7 @@ def test_a_native_package_names_no_folder_of_this_machine():
     assert str(layer.include_path().parent) not in Path("zeta/CMakeLists.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_backend_that_computes_in_the_background(tmp_path):
     library = tmp_path / "libpjrt_doubler.so"
     cxx(
@@ -47,9 +52,9 @@ def test_a_backend_that_computes_in_the_background(tmp_path):
         library,
     )
     rules = "running-1,running-2,running-5,running-8,threads-3,multidevice-3,compiling-11,events"
-    report = document_of(run_cli("check", library, "--json", "--rule", rules))
+    report = document_of(call_cli("check", library, "--json", "--rule", rules))
     assert [x for x in report["results"] if x["verdict"] != "pass"] == []
-    # The last lines of this test show that JAX does without whatever the SDK leaves out.
+    # The last lines of this test show that JAX does not need what the SDK leaves out.
     slots = (layer.include_path() / "xlaplug/sdk/slots.h").read_text()
     untried = [
         x for row in report["readiness"] if row["framework"] == "JAX" for x in row["untried"]
@@ -75,15 +80,15 @@ def test_a_backend_that_computes_in_the_background(tmp_path):
     "name", ["", "2fast", "a b", "../up", "é", "class", "json", "cpu", "a_", "torch-xla"]
 )
 def test_names_that_cannot_be_a_package(name):
-    with pytest.raises(xlaplug.errors.InvalidArgumentError, match=r"cannot name|is taken"):
+    with pytest.raises(xlaplug.errors.InvalidArgumentError, match=r"not a valid|is reserved"):
         write_package(name, None, print)
     assert os.listdir() == []
 
 
-def test_nothing_is_overwritten_or_left_half_made():
+def test_nothing_is_overwritten_or_left_incomplete():
     Path("acme").write_text("mine")
-    with pytest.raises(xlaplug.Error, match="exists already"):
+    with pytest.raises(xlaplug.Error, match="already exists"):
         write_package("acme", None, print)
-    with pytest.raises(xlaplug.Error, match="is no PJRT plugin"):
+    with pytest.raises(xlaplug.Error, match="is not a PJRT plugin"):
         write_package("other", "acme", print)
     assert (os.listdir(), Path("acme").read_text()) == (["acme"], "mine")

@@ -10,7 +10,7 @@ from xlaplug.conformance.runner import run_suite
 from xlaplug.tools.request import Request
 from xlaplug_plugins.cpu import CpuPlugin
 
-# Each defect, the rule that must catch it, and a neighbour that must still pass.
+# For each defect: the rule that must catch it, and a related rule that must still pass.
 DEFECTS = {
     "null slot": ("table-5", "table-6"),
     "short table": ("table-4", "table-5"),
@@ -88,7 +88,7 @@ def test_a_hang_fails_its_own_rule(defective, monkeypatch):
     assert "hung in PJRT_Buffer_UnpaddedDimensions" in report["results"][1]["message"]
 
 
-def test_a_client_that_crashes_is_blamed_once(defective, monkeypatch):
+def test_a_client_that_crashes_fails_only_one_rule(defective, monkeypatch):
     monkeypatch.setenv("DEFECT", "no client")
     report, verdicts = check(defective, "devices-1", "events-11", "events-1")
     assert verdicts == {
@@ -105,7 +105,7 @@ def test_a_known_group_covers_its_rules():
     assert report["results"][0]["known"] == "later"
 
 
-def test_what_a_framework_would_miss(defective, monkeypatch):
+def test_the_functions_that_a_framework_would_lack(defective, monkeypatch):
     monkeypatch.setenv("DEFECT", "no memory kinds")
     rows = check(defective, "memories-6")[0]["readiness"]
     missing = {x["framework"]: x["missing"] for x in rows}

@@ -7,12 +7,15 @@ import pytest
 from support.fake import cxx
 from xlaplug import layer
 
+# The cases take milliseconds, but they must first compile the whole SDK.
+pytestmark = pytest.mark.slow
+
 CANCELLED, INVALID, UNIMPLEMENTED = 1, 3, 12
 
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    """Built on a header as late ones are, which define two handles. The fake covers the other."""
+    """Build with two handles defined, as later headers do. The fake plugin covers the old form."""
     folder = tmp_path_factory.mktemp("cases")
     header = (layer.include_path() / "pjrt_c_api.h").read_text()
     if "vtable" not in header:
