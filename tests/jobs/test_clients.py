@@ -39,6 +39,7 @@ def test_several_clients_in_one_job(job, cuda):
         assert process.succeeds() == "10 11 12 \n20 21 22 \n"
 
 
+@pytest.mark.slow
 def test_a_later_start_keeps_its_time_out_and_reports_a_failure(job, cuda):
     code = """
         xlaplug.create_client()
@@ -81,6 +82,7 @@ def test_ctrl_c_while_the_plugins_threads_wait(job, cuda):
 
 
 @pytest.mark.parametrize("key", [0, 5], ids=["busy", "waiting"])
+@pytest.mark.slow
 def test_exit_while_a_plugins_thread_uses_the_store(job, cuda, key):
     code = f"client = xlaplug.create_client(); control.FakeKeepGetting({key}); time.sleep(0.1)"
     for process in job.ranks(2, cuda, code):

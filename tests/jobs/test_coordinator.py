@@ -202,6 +202,7 @@ def test_after_a_sigterm_all_ranks_stop_at_one_step(job):
     assert output.split()[1].isdigit()
 
 
+@pytest.mark.slow
 def test_preemption_sync_does_not_wait_for_a_dead_rank(job):
     zero, one = job.ranks(2, TRAINING)
     zero.hear("training")
@@ -211,6 +212,7 @@ def test_preemption_sync_does_not_wait_for_a_dead_rank(job):
     zero.raises("RankFailedError", 1)
 
 
+@pytest.mark.slow
 def test_a_sigterm_after_a_rank_has_finished_raises_an_error(job):
     zero = job.rank(0, 2, TRAINING)
     job.rank(1, 2, "Coordinator.start(preemption_sync=True)").succeeds()
@@ -225,6 +227,16 @@ def test_sigterm_is_handled_only_on_request(job):
     alone.hear("joined")
     alone.handle.terminate()
     assert alone.end() == -signal.SIGTERM
+
+
+def test_a_forked_worker_can_be_terminated(job):
+    code = """
+        import warnings; warnings.simplefilter("ignore")
+        c = Coordinator.start(preemption_sync=True)
+        if os.fork() == 0: signal.raise_signal(signal.SIGTERM), os._exit(0)
+        say(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert job.rank(0, 1, code).succeeds() == f"{-signal.SIGTERM}\n"
 
 
 def test_a_replaced_handler_is_an_error(job, request):

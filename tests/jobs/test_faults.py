@@ -60,7 +60,12 @@ def test_a_rank_is_killed(job):
 
 
 @pytest.mark.parametrize(
-    "victims", ["rank 0", "server", pytest.param("rank 0 and server", marks=pytest.mark.slow)]
+    "victims",
+    [
+        pytest.param("rank 0", marks=pytest.mark.slow),
+        "server",
+        pytest.param("rank 0 and server", marks=pytest.mark.slow),
+    ],
 )
 def test_rank_0_or_its_server_is_killed(job, victims):
     zero, one, two = stuck_ranks(job)
@@ -117,11 +122,21 @@ def test_what_a_rank_did_before_it_died_still_counts(job):
     ("ending", "message"),
     [
         ("c = Coordinator.start(); sys.exit(3)", "exited with status 3"),
-        ("c = Coordinator.start(); raise SystemExit('no data')", "exited with status 1"),
+        pytest.param(
+            "c = Coordinator.start(); raise SystemExit('no data')",
+            "exited with status 1",
+            marks=pytest.mark.slow,
+        ),
         ("c = Coordinator.start(); {}['x']", "exited with status 1: KeyError"),
         ("with Coordinator.start(): 1 / 0", "failed: ZeroDivisionError"),
-        ("with Coordinator.start(): sys.exit(3)", "failed: SystemExit: 3"),
-        ("with Coordinator.start(): sys.exit(0)", "left the job without reaching the barrier"),
+        pytest.param(
+            "with Coordinator.start(): sys.exit(3)", "failed: SystemExit: 3", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "with Coordinator.start(): sys.exit(0)",
+            "left the job without reaching the barrier",
+            marks=pytest.mark.slow,
+        ),
         ("c = Coordinator.start()", "left the job without reaching the barrier"),
     ],
 )

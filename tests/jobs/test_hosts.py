@@ -66,6 +66,7 @@ def test_a_link_that_comes_back_in_time(job, network):
     near.succeeds(), far.succeeds()
 
 
+@pytest.mark.slow
 def test_an_address_that_is_not_rank_0s_own(job, network):
     """This happens behind NAT. Rank 0 then listens on every interface."""
     zero = job.rank(0, 2, MEET, on=network.host(0), MASTER_ADDR="10.77.0.99")
@@ -73,6 +74,7 @@ def test_an_address_that_is_not_rank_0s_own(job, network):
     zero.succeeds()
 
 
+@pytest.mark.slow
 def test_open_mpi_4_lists_an_unreachable_address_first(job, network):
     def start(rank):
         own = {"RANK": rank, "SIZE": 2, "LOCAL_RANK": 0, "LOCAL_SIZE": 1}

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from support.jobs import eventually, is_gone, script
 from xlaplug.isolation.bootstrap import python_command
 from xlaplug.isolation.environment import temporary_variables
 
@@ -13,6 +14,19 @@ def test_a_child_imports_from_a_path_that_was_added_at_run_time(tmp_path, monkey
     monkeypatch.setattr(sys, "path", [tmp_path, str(tmp_path), *sys.path])
     command = python_command("late:show", {"value": [1, None]}, "-O")
     assert subprocess.check_output(command, text=True) == "[1, None] False\n"
+
+
+def test_an_isolated_child_ends_when_its_parent_is_killed(job, site):
+    site.file("hang.py", "import time\ndef run(report): report(on=1); time.sleep(300)")
+    code = """
+        from xlaplug.isolation.parent import run_isolated
+        run_isolated("hang:run", {}, timeout=None, on_report=lambda found: found and say("on"))
+    """
+    parent = job.run(sys.executable, "-c", script(code))
+    parent.hear("on")
+    (child,) = parent.handle.children()
+    parent.handle.kill()
+    eventually(lambda: is_gone(child))
 
 
 @pytest.mark.parametrize("restore_all", [False, True])

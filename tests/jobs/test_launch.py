@@ -24,7 +24,7 @@ WITH_CHILDREN = """
 
 
 def run_cli(*arguments, **variables):
-    """Run the command in this process. It must start no ranks."""
+    """Run the command in this process. The output of ranks does not reach the result."""
     env = {name: str(value) for name, value in variables.items()}
     return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
 
@@ -46,6 +46,7 @@ class Plugin(xlaplug.DevicePlugin):
     assert sorted(lines) == ["[rank 0] 0/3", "[rank 1] 1/3", "[rank 2] 2/3"]
 
 
+@pytest.mark.slow
 def test_two_jobs_at_once_with_options(job):
     code = "Coordinator.start().barrier(); print(len(xlaplug.create_client().devices))"
     jobs = {n: job.launch("-n", 2, "-o", f"cpu_device_count={n}", code=code) for n in (1, 3)}
@@ -82,10 +83,10 @@ def test_only_rank_0_reads_the_input_and_the_commands_flags_are_its_own(job):
         ("kill -KILL $$", 137, "was killed by SIGKILL"),
     ],
 )
-def test_a_failure_stops_the_rest(job, failure, status, message):
-    launcher = job.launch("-n", 3, "sh", "-c", f"[ $RANK = 2 ] && {failure}; exec sleep 300")
-    assert launcher.end() == status
-    assert launcher.err == f"error: Rank 2 {message}. The other ranks were stopped.\n"
+def test_a_failure_stops_the_rest(failure, status, message):
+    result = run_cli("launch", "-n", 3, "sh", "-c", f"[ $RANK = 2 ] && {failure}; exec sleep 300")
+    assert result.exit_code == status
+    assert result.stderr == f"error: Rank 2 {message}. The other ranks were stopped.\n"
 
 
 @pytest.mark.parametrize("manager", ["", "closing"])
@@ -105,6 +106,7 @@ def test_the_rank_that_failed_first_is_named_though_it_exits_last(job, manager):
     assert "[rank 0] raised RankFailedError 1" in launcher.err
 
 
+@pytest.mark.slow
 def test_a_failed_rank_that_cannot_exit_is_named(job):
     code = """
         import threading
@@ -117,6 +119,7 @@ def test_a_failed_rank_that_cannot_exit_is_named(job):
     assert "error: Rank 1 (process" in launcher.err
 
 
+@pytest.mark.slow
 def test_a_fault_that_the_job_recovered_from_is_not_reported(job):
     code = """
         try:
@@ -141,7 +144,12 @@ def test_with_standard_output_closed(job):
 
 
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
+    ("number", "status"),
+    [
+        (signal.SIGINT, 130),
+        pytest.param(signal.SIGTERM, 143, marks=pytest.mark.slow),
+        (signal.SIGKILL, -9),
+    ],
 )
 def test_no_process_is_left_behind(job, number, status):
     launcher = job.launch("-n", 2, "--grace", 0.3, code=WITH_CHILDREN)
@@ -175,6 +183,7 @@ def test_a_reader_that_goes_away_ends_the_job(job):
     assert pipeline.succeeds().endswith("] y\n")
 
 
+@pytest.mark.slow
 def test_sigterm_lets_ranks_checkpoint(job):
     code = """
         c = Coordinator.start(preemption_sync=True)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xlaplug import Coordinator, MutualTls, errors
-from xlaplug.coordinator import wire
+from xlaplug.coordinator import jaxlib_service, wire
 
 MEET = "c = Coordinator.start(); c.barrier(); say('met')"
 HAS_TLS = tuple(map(int, version("jaxlib").split(".")[:3])) >= (0, 12, 1)
@@ -115,6 +115,22 @@ def test_mutual_tls(job, certificates, prefix):
     zero.hear("met"), one.hear("met")
     zero.server().kill()
     one.raises("RankFailedError", 0)
+
+
+def test_only_a_trusted_certificate_can_take_a_rank(job, certificates, monkeypatch):
+    """The job never starts, so this part of mutual TLS runs with any jaxlib."""
+    monkeypatch.setattr(jaxlib_service, "check_supports_tls", lambda: None)
+
+    def tls(name):
+        return MutualTls(*certificates(name).values(), "spiffe://ours/")
+
+    job.join_on_thread(0, 3, tls=tls("good"))
+    job.wait_for_ranks(job.server(), 1)
+    for name in ("forged", "neighbour"):
+        with pytest.raises(errors.UnauthenticatedError, match="Mutual TLS with the coordinator"):
+            job.join(1, 3, tls=tls(name))
+    with pytest.raises(errors.DeadlineExceededError, match=r"(?s)rank 2 of 3.*failed mutual TLS"):
+        job.join(1, 3, timeout=1, tls=tls("good"))
 
 
 @with_tls

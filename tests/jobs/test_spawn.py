@@ -51,6 +51,7 @@ def test_values_that_cannot_be_sent():
         xlaplug.spawn(lambda a, b: None)
 
 
+@pytest.mark.slow
 def test_a_module_that_spawns_as_it_is_imported(job, site):
     site.file("eager.py", "import xlaplug\ndef work(): pass\nxlaplug.spawn(work)")
     process = job.run(sys.executable, "-c", "import eager")

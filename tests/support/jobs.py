@@ -77,18 +77,26 @@ class Process:
             start_new_session=True,
         )
         self.handle = psutil.Process(self.popen.pid)
-        self.out = self.err = ""
+        self._out, self._err = [], []
         self._readers = [
             threading.Thread(target=self._read, args=pair, daemon=True)
-            for pair in (("out", self.popen.stdout), ("err", self.popen.stderr))
+            for pair in ((self._out, self.popen.stdout), (self._err, self.popen.stderr))
         ]
         for reader in self._readers:
             reader.start()
 
-    def _read(self, name, pipe):
+    @property
+    def out(self):
+        return "".join(self._out)
+
+    @property
+    def err(self):
+        return "".join(self._err)
+
+    def _read(self, lines, pipe):
         with pipe:
             for line in pipe:
-                setattr(self, name, getattr(self, name) + line)
+                lines.append(line)
 
     def hear(self, text, times=1):
         eventually(lambda: self.out.count(text) >= times or not self._readers[0].is_alive())

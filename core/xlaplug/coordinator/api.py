@@ -231,11 +231,4 @@ def _as_bytes(data: object, what: str) -> bytes:
     )
 
 
-def _forget_after_fork() -> None:
-    while _open:
-        # A worker that ignored SIGTERM could not be terminated by its pool.
-        if preemption := _open.pop()._preemption:
-            preemption.stop()
-
-
-os.register_at_fork(after_in_child=_forget_after_fork)
+os.register_at_fork(after_in_child=_open.clear)

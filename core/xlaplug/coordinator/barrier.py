@@ -70,7 +70,7 @@ class Barriers:
                     departed,
                     hint="Check whether it failed, and make every rank call the same barriers.",
                 )
-                first_failure.record(first_failure.Failure(departed, error, is_certain=False))
+                first_failure.record(error, is_certain=False)
                 raise error
 
     def _time_out_result(self, keys: Keys, timeout: float, label: str) -> bytes:

@@ -4,8 +4,11 @@ import errno
 import ipaddress
 import re
 import socket
+import threading
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from xlaplug.distributed.schedulers import MPIRUN_ADDRESSES, addresses_of_mpirun
 from xlaplug.distributed.world import DEFAULT_PORT, World
@@ -89,6 +92,26 @@ def _as_ip(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return ipaddress.ip_address(name)
     except ValueError:
         return None
+
+
+def resolve(host: str, port: int, timeout: float) -> Any:
+    """Call `getaddrinfo` so that Ctrl-C and a time-out can interrupt it."""
+    try:
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+    except (socket.gaierror, UnicodeError):
+        answer: Future[Any] = Future()
+
+    def look_up() -> None:
+        try:
+            answer.set_result(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        except (OSError, UnicodeError) as failure:
+            answer.set_exception(OSError(getattr(failure, "strerror", failure)))
+
+    threading.Thread(target=look_up, name="xlaplug-resolver", daemon=True).start()
+    try:
+        return answer.result(timeout)
+    except TimeoutError:
+        raise TimeoutError("the resolver gave no answer") from None
 
 
 def listen(endpoint: Endpoint) -> socket.socket:

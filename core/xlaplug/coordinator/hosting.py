@@ -13,7 +13,7 @@ from xlaplug.coordinator.config import JoinConfig
 from xlaplug.coordinator.endpoint import SERVER_MAIN, listen
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
 from xlaplug.isolation.bootstrap import python_command
-from xlaplug.isolation.memory_file import memory_file
+from xlaplug.isolation.libc import memory_file
 from xlaplug.isolation.parent import read_tail
 from xlaplug.log import logger
 
@@ -25,7 +25,12 @@ class ServerProcess:
     """If `stack` is closed before rank 0 has joined, the server fails the job and exits."""
 
     def __init__(self, config: JoinConfig, stack: ExitStack) -> None:
-        _check_descriptor_limit(config.world.size)
+        size, limit = config.world.size, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        if 0 <= limit < (needed := size * _DESCRIPTORS_PER_RANK + _EXTRA_DESCRIPTORS):
+            raise ResourceExhaustedError(
+                f"A coordinator for {size} ranks needs {needed} open files, and may have {limit}.",
+                hint=f"Raise the hard limit for rank 0: ulimit -Hn {needed}",
+            )
         self._log = stack.enter_context(open(memory_file("coordinator"), "w+b"))  # noqa: SIM115
         # If a standard stream is closed, the socket gets its number, and the server would lose it.
         with listen(config.endpoint) as bound:
@@ -49,7 +54,7 @@ class ServerProcess:
         self.address = "127.0.0.1" if host in ("::", "0.0.0.0") else host, port
         threading.Thread(target=self._process.wait, name="xlaplug-reaper", daemon=True).start()
         request = {
-            "size": config.world.size,
+            "size": size,
             "job_id": str(config.world.job_id),
             "link_timeout": config.link_timeout,
             "preemption_sync": config.preemption_sync,
@@ -66,13 +71,3 @@ class ServerProcess:
                 f"{last_line}",
                 hint="Start the job again, and check whether another rank failed first.",
             )._quoting(last_line)
-
-
-def _check_descriptor_limit(size: int) -> None:
-    needed = size * _DESCRIPTORS_PER_RANK + _EXTRA_DESCRIPTORS
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if 0 <= limit < needed:
-        raise ResourceExhaustedError(
-            f"A coordinator for {size} ranks needs {needed} open files. The hard limit is {limit}.",
-            hint=f"Raise it for rank 0: ulimit -Hn {needed}",
-        )

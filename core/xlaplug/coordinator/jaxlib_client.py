@@ -93,9 +93,8 @@ class JaxlibClient:
 
     def _disconnect(self) -> None:
         self.client.shutdown()
-        if self._local:
-            self._local.close()
+        self.close_socket()
 
-    def forget_after_fork(self) -> None:
+    def close_socket(self) -> None:
         if self._local:
             self._local.close()

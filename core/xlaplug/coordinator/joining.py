@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from xlaplug import errors
 from xlaplug.coordinator import jaxlib_service, wire
 from xlaplug.coordinator.config import STEP_TIMEOUT, Deadline, JoinConfig
+from xlaplug.coordinator.endpoint import resolve
 from xlaplug.coordinator.hosting import ServerProcess
-from xlaplug.coordinator.resolver import resolve
 
 _CONNECT_TIMEOUT = 3
 _LINE_LIMIT = 16 << 20

@@ -68,8 +68,7 @@ class Keys:
 
     def delete(self, key: bytes) -> None:
         """Delete the key, and the folder of that name."""
-        path = self._path_of(key)
-        self.membership.call(lambda c: c.key_value_delete(path))
+        self.membership.call(lambda c: c.key_value_delete(self._path_of(key)))
 
     def items(self) -> dict[bytes, bytes]:
         """Return the entries of a folder that has no subfolders."""

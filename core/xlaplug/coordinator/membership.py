@@ -35,7 +35,8 @@ class Membership:
         self.first_departed: int | None = None
         self.fatal_error: errors.Error | None = None
         self._changed = threading.Condition()
-        self._is_complete = self._was_removed = self._is_closed = False
+        self._is_closed = False
+        self._received: set[str] = set()
         self._calls: set[threading.Thread] = set()
 
         deadline = Deadline(config.timeout)
@@ -60,10 +61,10 @@ class Membership:
             ) from failure
 
     def _wait_for_start(self, deadline: Deadline) -> None:
-        if not self._wait(lambda: self._is_complete or self.fault, deadline):
+        if not self._wait(lambda: self._received & {"complete", "error"}, deadline):
             self._send("timeout", seconds=self.config.timeout)
-            self._wait(lambda: self._is_complete or self.fault, Deadline(STEP_TIMEOUT))
-        if self._is_complete:
+            self._wait(lambda: self._received & {"complete", "error"}, Deadline(STEP_TIMEOUT))
+        if "complete" in self._received:
             self.jaxlib.connect()
             step_deadline = Deadline(max(deadline.left(), STEP_TIMEOUT))
             self._wait(lambda: self.jaxlib.is_connected or self.fault, step_deadline)
@@ -131,13 +132,11 @@ class Membership:
             self._send("leave", error=None if failure is None else _as_notice(failure))
             # Once the server answers, it has freed its port for the next job.
             limit = 0.3 if isinstance(failure, KeyboardInterrupt) else 2
-            self._wait(lambda: self._was_removed, Deadline(limit))
+            self._wait(lambda: "removed" in self._received, Deadline(limit))
             if failure is None and self._exit_wait():
                 add_exit_report(self._control.socket.fileno(), self._exit_wait())
         finally:
-            self._stop(
-                "The coordinator is closed.", "Use it, and its clients, before you close it."
-            )
+            self._stop("The coordinator is closed.", "Keep it open while it or a client is in use.")
 
     def _close_at_exit(self) -> None:
         if self._begin_closing():
@@ -191,7 +190,7 @@ class Membership:
         # If the child kept these open, the server would not notice the parent's death.
         self._control.socket.close()
         self._data.close()
-        self.jaxlib.forget_after_fork()
+        self.jaxlib.close_socket()
 
     def _watch(self) -> None:
         poller = select.poll()
@@ -208,27 +207,23 @@ class Membership:
             lost = self._connection_error(failure)
             # After a rank has finished, the server may have ended only because the job has.
             if not (self.fault or self._is_closed or self.has_departure()):
-                first_failure.record(first_failure.Failure(0, lost))
+                first_failure.record(lost)
             self._set_fatal_error(self.fault or lost)
 
     def _handle(self, message: wire.Message) -> None:
         with self._changed:
-            match message["type"]:
-                case "complete":
-                    self._is_complete = True
-                case "left":
-                    self.first_departed = wire.field(message, "rank", int)
-                case "removed":
-                    self._was_removed = True
-                case "error" if not self.fault:
-                    fault = wire.error_in(message)
-                    if isinstance(fault, errors.RankFailedError) and fault.rank is not None:
-                        first_failure.record(first_failure.Failure(fault.rank, fault))
-                    logger.debug("The coordinator reports a fault: %s", fault.summary)
-                    self.fault = fault
+            if message["type"] == "left":
+                self.first_departed = wire.field(message, "rank", int)
+            elif message["type"] == "error" and not self.fault:
+                fault = wire.error_in(message)
+                if isinstance(fault, errors.RankFailedError):
+                    first_failure.record(fault)
+                logger.debug("The coordinator reports a fault: %s", fault.summary)
+                self.fault = fault
+            self._received.add(message["type"])
             self._changed.notify_all()
 
-    def _connection_error(self, failure: OSError) -> errors.Error:
+    def _connection_error(self, failure: OSError) -> errors.RankFailedError:
         where = f"The coordinator at {self.config.endpoint}, which rank 0 started,"
         if isinstance(failure, ConnectionError | wire.GarbledError):
             hint = "Find out what ended rank 0 or its host, then restart the job."

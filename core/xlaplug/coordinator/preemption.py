@@ -4,6 +4,7 @@ jaxlib's manager is not used: it never restores the SIGTERM handler, and it hold
 waits for a rank that may be dead.
 """
 
+import os
 import queue
 import signal
 import threading
@@ -23,6 +24,8 @@ class PreemptionSync:
         self._step_lock = threading.Lock()
         self._signals: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._previous_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
+        # A forked worker that ignored SIGTERM could not be terminated by its pool.
+        os.register_at_fork(after_in_child=self.stop)
         for work in (self._announce, self._agree):
             threading.Thread(target=work, name="xlaplug-preemption", daemon=True).start()
 

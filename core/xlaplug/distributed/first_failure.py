@@ -16,21 +16,21 @@ class Failure(NamedTuple):
 
     rank: int
     error: Error
-    is_certain: bool = True
+    is_certain: bool
 
 
-def record(failure: Failure | None) -> None:
+def record(error: RankFailedError | None, *, is_certain: bool = True) -> None:
     """None cancels the earlier records, for a program that has recovered and joins again."""
     if path := getenv(VARIABLE):
         with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "w") as file:
-            print(json.dumps(failure, default=Error._to_data), file=file)
+            print(json.dumps(error and (error.rank, error._to_data(), is_certain)), file=file)
 
 
 def read(path: str) -> Failure | None:
     with suppress(OSError, ValueError, TypeError), open(path) as file:
         current = ("\n" + file.read()).rpartition("\nnull")[2]
         rank, error, is_certain = json.loads(current.lstrip().partition("\n")[0])
-        return Failure(rank, Error._from_data(error), is_certain)
+        return Failure(int(rank), Error._from_data(error), is_certain)
     return None
 
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
-from xlaplug.coordinator.endpoint import Endpoint, endpoint_of, host_and_port, port_holder
-from xlaplug.coordinator.resolver import resolve
+from xlaplug.coordinator.endpoint import Endpoint, endpoint_of, host_and_port, port_holder, resolve
 from xlaplug.distributed.world import World
 from xlaplug.errors import Error
 from xlaplug.host import getenv

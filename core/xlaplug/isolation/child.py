@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import IO, Any, Protocol
 
 from xlaplug import errors
-from xlaplug.isolation.lifetime import die_with_parent
+from xlaplug.isolation.libc import die_with_parent
 from xlaplug.log import logger
 
 

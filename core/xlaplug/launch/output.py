@@ -36,8 +36,8 @@ class Output:
         self.thread = threading.Thread(target=self._run, daemon=True)
 
     def add(self, pipe: IO[bytes], rank: int, target: int) -> None:
-        self._streams.append(_Stream(b"[rank %d] " % rank, target))
-        self._selector.register(pipe, selectors.EVENT_READ, self._streams[-1])
+        self._streams.append(stream := _Stream(b"[rank %d] " % rank, target))
+        self._selector.register(pipe, selectors.EVENT_READ, stream)
 
     def _run(self) -> None:
         while self._selector.get_map():

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from xlaplug.isolation.lifetime import adopt_orphans, die_with_parent
+from xlaplug.isolation.libc import adopt_orphans, die_with_parent
 
 
 class Processes:

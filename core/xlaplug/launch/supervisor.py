@@ -17,7 +17,7 @@ from typing import Any
 
 from xlaplug import errors
 from xlaplug.distributed import first_failure
-from xlaplug.isolation.memory_file import memory_file
+from xlaplug.isolation.libc import memory_file
 from xlaplug.isolation.parent import cannot_start, describe_status, signal_name
 from xlaplug.launch.output import Output
 from xlaplug.launch.processes import Processes

@@ -4,7 +4,7 @@ import os
 import pkgutil
 
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.isolation.memory_file import memory_file
+from xlaplug.isolation.libc import memory_file
 
 
 def convert_in_child(function: str, code: bytes, language: str) -> bytes:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from xlaplug import errors, files, layer
-from xlaplug.isolation.lifetime import die_with_parent
+from xlaplug.isolation.libc import die_with_parent
 from xlaplug.isolation.parent import cannot_start, describe_status
 from xlaplug.log import logger
 from xlaplug.plugins.hooks import absolute_path
