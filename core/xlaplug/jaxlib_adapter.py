@@ -4,6 +4,7 @@ jaxlib is slow to import, so each function imports only what it needs, when it i
 """
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -16,6 +17,10 @@ from xlaplug.errors import Error, FailedPreconditionError
 from xlaplug.upstream import Upstream
 
 _LOG_LEVEL_WARNING = 1
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+# We never convert these two to strings, so they may hold any bytes. Group 1 is any other string.
+_VALUE_OR_SYMBOL = re.compile(rb"(?:= |@)%b|(%b)" % (_STRING, _STRING))
+_ESCAPE = re.compile(rb"\\(?:\\|([89A-Fa-f][0-9A-Fa-f]))")
 
 
 @contextmanager
@@ -60,11 +65,19 @@ def parse_mlir(code: bytes) -> Any:
     _import("mlir.dialects.mhlo").register_mhlo_dialect(context)
     _import("mlir._mlir_libs._jax_mlir_ext").register_dialects(registry)
     context.append_dialect_registry(registry)
-    if b"vhlo" not in code:
-        return ir.Module.parse(code, context)
-    # Without a handler, this function would print its errors.
+    # The bindings abort when they convert a message or a name that is not UTF-8 to a string.
+    # With this setting, errors go unread to the handler below, which also keeps them from stderr.
+    context.emit_error_diagnostics = may_abort = not _is_utf8(code)
+    read = (
+        _import("_jax").mlir.deserialize_portable_artifact if b"vhlo" in code else ir.Module.parse
+    )
     with context.attach_diagnostic_handler(lambda _: True):
-        return _import("_jax").mlir.deserialize_portable_artifact(code, context)
+        module = read(code, context)
+    if may_abort:
+        printed = module.operation.get_asm(binary=True, large_elements_limit=16)
+        if not _is_utf8(_VALUE_OR_SYMBOL.sub(lambda match: match[1] or b"", printed)):
+            raise ValueError("The name of an operation, an attribute or an axis is not UTF-8.")
+    return module
 
 
 @translating_errors()
@@ -122,6 +135,12 @@ def coordination() -> Coordination:
         _import("utils").absl_set_min_log_level(_LOG_LEVEL_WARNING)
     has_tls = "mtls_cert_file" in service.__doc__
     return Coordination(service, module.get_distributed_runtime_client, has_tls)
+
+
+def _is_utf8(text: bytes) -> bool:
+    """Whether MLIR text is UTF-8, counting the bytes that its strings write as escapes."""
+    raw = _ESCAPE.sub(lambda match: bytes([int(match[1] or b"5C", 16)]), text)
+    return raw.decode(errors="ignore").encode() == raw
 
 
 def _import(submodule: str) -> Any:

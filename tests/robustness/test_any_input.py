@@ -1,4 +1,4 @@
-"""What holds for every parser: damaged or enormous input gives a value or an xlaplug.Error."""
+"""For every parser, damaged or enormous input must give a value or an xlaplug.Error."""
 
 import re
 
@@ -34,7 +34,31 @@ def test_damage_gives_a_value_or_an_error(name, data):
         assert str(error).endswith(".")
 
 
-# Searched again from each repetition, these would take from minutes to hours.
+@pytest.mark.parametrize(
+    "text",
+    [
+        rb'module attributes {"\FF" = 1} {}',
+        rb'func.func @main(%x: tensor<f32> {"a.\FF"}) { return }',
+        b"func.func @main(%x: tensor<f32> {a.b = #c<\xff>}) { return }",
+        rb'"a.\FF"() : () -> () func.func @main() { return }',
+        b'sdy.mesh @m = <["\xe9"=4]> func.func @main() { return }',
+    ],
+    ids=["message", "attribute", "dialect", "operation", "axis"],
+)
+def test_names_that_are_not_utf8_do_not_abort_jaxlib(text):
+    assert "donate was ignored" in READERS["stablehlo"].read(text).warning
+    with pytest.raises(xlaplug.Error, match="jaxlib cannot read the program"):
+        READERS["shardings"].read(text)
+
+
+def test_values_and_symbols_may_hold_any_bytes():
+    text = rb"""sdy.mesh @"\FF" = <["\C3\A9"=4]> func.func @main(%x: tensor<4xf32>
+      {a.b = "\FF", sdy.sharding = #sdy.sharding<@"\FF", [{"\C3\A9"}]>},
+      %y: tensor<f32>) { return }"""
+    assert [x.split.counts for x in READERS["shardings"].read(text).parameters] == [(4,), ()]
+
+
+# A search that started again at each repetition would take minutes or hours on these.
 @pytest.mark.parametrize(
     ("name", "start", "repeated", "message"),
     [
@@ -57,7 +81,7 @@ def test_damage_gives_a_value_or_an_error(name, data):
     ],
     ids=lambda value: repr(value)[:20],
 )
-def test_a_megabyte_of_one_thing(name, start, repeated, message):
+def test_a_megabyte_of_repeated_input(name, start, repeated, message):
     data = start + repeated * max(MEGABYTE // len(repeated) - len(start), 1)
     if message:
         with pytest.raises(xlaplug.Error, match=message) as refusal:

@@ -64,7 +64,7 @@ def test_outputs_feed_the_next_call_without_the_host(mesh, exe, monkeypatch):
     check(resharded, np.tanh(W @ np.tanh(X @ W)))
 
 
-def test_what_is_not_annotated_is_replicated(mesh):
+def test_arrays_without_annotations_are_replicated(mesh):
     exe = mesh.compile(lowered(layer, placed("data", "model"), None))
     (y,) = exe(X, W)
     assert (exe.parameter_specs[1], y.spec) == ((None, None), (None, None))
@@ -124,12 +124,16 @@ def with_aliases(text):
     return text
 
 
+def with_a_comment(text):
+    return '// vhlo, and sdy.mesh @mesh = <["other"=3]>\n' + text
+
+
 def with_inline_meshes(text):
     definition = re.search(r"sdy\.mesh @mesh = (<.*?>).*", text)
     return text.replace(definition[0], "").replace("<@mesh,", f"<mesh{definition[1]},")
 
 
-@pytest.mark.parametrize("encode", [with_aliases, generic_form, with_inline_meshes])
+@pytest.mark.parametrize("encode", [with_aliases, generic_form, with_inline_meshes, with_a_comment])
 def test_shardings_however_they_are_spelled(mesh, eight, text, encode):
     exe = mesh.compile(encode(text), donate=0)
     (y,) = exe(X, W)
@@ -163,7 +167,7 @@ def gspmd(before, after="{replicated}"):
         ("{devices=[8,1]7,0,1,2,3,4,5,6}", None),
     ],
 )
-def test_the_older_notation(mesh, sharding, spec):
+def test_gspmd_notation(mesh, sharding, spec):
     (y,) = mesh.compile(gspmd(sharding, sharding))(X)
     assert y.spec == spec
     check(y, X @ X)

@@ -38,9 +38,8 @@ class Module:
         if self._is_text:
             nesting.check_text(code)
         self.ir = jaxlib.parse_mlir(code)
-        functions = {
-            nesting.symbol(x.attributes["sym_name"]): x for x in self.children("func.func")
-        }
+        defined = self.children("func.func")
+        functions = {nesting.symbol(x.attributes["sym_name"]): x for x in defined}
         self.main = functions.get("@main")
         nesting.check_calls(_call_graph(functions))
 
@@ -51,9 +50,8 @@ class Module:
     @property
     def has_older_shardings(self) -> bool:
         """Whether Shardy's annotations are strings named `xla.sdy.*`, as in older exports."""
-        stated, key = self.ir.operation.attributes, "mhlo.frontend_attributes"
-        is_dictionary = key in stated and isinstance(stated[key], jaxlib.mlir_ir().DictAttr)
-        return is_dictionary and "xla.sdy.meshes" in stated[key]
+        stated = self.ir.operation.attributes.get("mhlo.frontend_attributes")
+        return isinstance(stated, jaxlib.mlir_ir().DictAttr) and "xla.sdy.meshes" in stated
 
     @property
     def uses_shardy(self) -> bool:
@@ -67,10 +65,9 @@ class Module:
     @property
     def counts(self) -> dict[str, int]:
         """`replicas` and `partitions`, where the program states them."""
-        stated = self.ir.operation.attributes
-        names = (name for name in ("replicas", "partitions") if f"mhlo.num_{name}" in stated)
-        values = {name: getattr(stated[f"mhlo.num_{name}"], "value", None) for name in names}
-        return {name: value for name, value in values.items() if isinstance(value, int)}
+        stated, integer = self.ir.operation.attributes, jaxlib.mlir_ir().IntegerAttr
+        values = {x: stated.get(f"mhlo.num_{x}") for x in ("replicas", "partitions")}
+        return {name: x.value for name, x in values.items() if isinstance(x, integer)}
 
     def parameters(self) -> list[Declaration]:
         return self._declarations("inputs", "arg_attrs")
@@ -95,9 +92,8 @@ class Module:
     def _declarations(self, side: str, key: str) -> list[Declaration]:
         if self.main is None:
             return []
-        stated = self.main.attributes
-        types = getattr(stated["function_type"].value, side)
-        dictionaries = stated[key] if key in stated else [()] * len(types)
+        types = getattr(self.main.attributes["function_type"].value, side)
+        dictionaries = self.main.attributes.get(key) or [()] * len(types)
         return [
             Declaration(declared_type, {entry.name: entry.attr for entry in dictionary})
             for declared_type, dictionary in zip(types, dictionaries, strict=True)
@@ -118,6 +114,9 @@ def to_text(code: bytes) -> str:
 def import_older_shardings(code: bytes) -> bytes:
     """Return the program with `sdy.sharding` attributes. A wrong annotation aborts the process."""
     module = Module(code)
+    # jaxlib 0.12 writes each mesh in both forms, and a second copy of it would crash the plugin.
+    for mesh in module.children("sdy.mesh"):
+        mesh.erase()
     jaxlib.import_older_shardings(module.ir)
     return module.rewritten(())
 
@@ -155,7 +154,8 @@ def _split_fused_multiply_adds(code: bytes) -> bytes:
 def _call_graph(functions: dict[str, Any]) -> dict[Hashable, nesting.Node]:
     """Leave out the private functions that nothing calls, because XLA drops them."""
     array, graph = jaxlib.mlir_ir().ArrayAttr, dict[Hashable, nesting.Node]()
-    pending = [name for name, x in functions.items() if name == "@main" or not _is_private(x)]
+    visibilities = {name: str(x.attributes.get("sym_visibility")) for name, x in functions.items()}
+    pending = ["@main", *(name for name in functions if visibilities[name] != '"private"')]
     while pending:
         if (name := pending.pop()) in graph or name not in functions:
             continue
@@ -167,11 +167,6 @@ def _call_graph(functions: dict[str, Any]) -> dict[Hashable, nesting.Node]:
                     node.use(callee, depth)
                     pending.append(callee)
     return graph
-
-
-def _is_private(function: Any) -> bool:
-    stated = function.attributes
-    return "sym_visibility" in stated and stated["sym_visibility"].value == "private"
 
 
 def _operations(root: Any) -> Iterator[tuple[Any, int]]:

@@ -74,11 +74,11 @@ def read(code: bytes, axes: Axes) -> Annotated:
 class _Reader:
     def __init__(self, module: Module, axes: Axes) -> None:
         self._module, self._axes, self._size = module, axes, math.prod(axes.values())
-        self._sdy = jaxlib.shardy()
+        self._sdy, parse = jaxlib.shardy(), jaxlib.mlir_ir().Attribute.parse
         if (stated := module.counts.get("partitions", 1)) > 1:
             self._check_size(stated)
         self._meshes = {
-            x.attributes["sym_name"].value: self._read_mesh(x.attributes["mesh"])
+            parse(f"@{x.attributes['sym_name']}"): self._read_mesh(x.attributes["mesh"])
             for x in module.children("sdy.mesh")
         }
         # A mesh with device ids and no axes stands for a single device.
@@ -140,8 +140,7 @@ class _Reader:
         sdy = self._sdy
         sharding = sdy.TensorShardingAttr(attributes["sdy.sharding"])
         stated = sharding.mesh_or_ref
-        is_name = isinstance(stated, jaxlib.mlir_ir().FlatSymbolRefAttr)
-        mesh = self._meshes[stated.value] if is_name else self._read_mesh(stated)
+        mesh = self._meshes.get(stated) or self._read_mesh(stated)
         dimensions = list(map(sdy.DimensionShardingAttr, sharding.dimension_shardings))
         groups = [list(map(sdy.AxisRefAttr, dimension.axes)) for dimension in dimensions]
         has_sub_axes = any(axis.sub_axis_info is not None for group in groups for axis in group)
