@@ -50,7 +50,7 @@ def signs(count):
     ("make", "limit"),
     [(calls, 256), (regions, 256), (brackets, 1000), (aliases, 4000), (signs, 2000)],
 )
-def test_up_to_a_limit_it_runs_and_beyond_it_is_refused(cpu, make, limit):
+def test_nesting_runs_at_the_limit_and_is_refused_beyond_it(cpu, make, limit):
     assert float(cpu.compile(make(limit))(1.5)[0]) == 3
     with pytest.raises(errors.InvalidArgumentError, match=f"(more than|over) {limit} "):
         cpu.compile(make(limit + 1))
@@ -87,7 +87,7 @@ def test_recursion(cpu, form):
         cpu.compile(source)
 
 
-def test_what_only_looks_deep_or_recursive(cpu):
+def test_comments_strings_and_unused_functions_are_not_nesting(cpu):
     noise = f"// {'(' * 2000} call @main\n" + calling("@unused", "@unused")
     source = with_attribute(f'"{"[" * 2000} call @main"', noise)
     assert float(cpu.compile(source)(1.5)[0]) == 3

@@ -1,4 +1,4 @@
-"""Each parser against an independent account of what its input means."""
+"""Compares each parser's result with an independent reference for the same input."""
 
 import io
 import itertools
@@ -75,7 +75,7 @@ def test_ranks_as_an_env_file_gives_them(size, rank, quote):
     assert (world.rank, world.size, world.address) == (rank % size, size, "head")
 
 
-def test_a_job_or_a_wait_beyond_reason(monkeypatch):
+def test_huge_job_sizes_and_timeouts(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", str(2**20 + 1))
     with pytest.raises(errors.InvalidArgumentError, match=r"WORLD_SIZE.*at most 1,048,576"):
         xlaplug.World.from_env()
@@ -130,7 +130,7 @@ def test_protos_against_xlas_parser(types):
     assert found == (tuple(types), (types[-1],), (len(types) - 1,))
 
 
-def test_a_proto_that_is_damaged_within():
+def test_a_proto_with_a_damaged_inner_field():
     module = readers.hlo_module([field(2, 11) + field(5, b"\x0a\x7f")])
     assert hlo.is_proto(module)
     with pytest.raises(errors.InvalidArgumentError, match="HLO proto is damaged"):
@@ -176,7 +176,7 @@ def test_more_dimensions_than_numpy_has(mesh, tensor, message):
 
 @quick
 @given(st.lists(JSON, max_size=3), st.integers(1, 40))
-def test_messages_however_the_stream_is_cut(values, step):
+def test_messages_split_at_any_byte(values, step):
     stream, lines, found = b"".join(wire.encode("a", x=x) for x in values), wire.Lines(9999), []
     for start in range(0, len(stream), step):
         lines.feed(stream[start : start + step])
@@ -185,7 +185,7 @@ def test_messages_however_the_stream_is_cut(values, step):
 
 
 @pytest.mark.parametrize("stated", [10**400, float("nan"), -1, "3", None], ids=type)
-def test_a_time_out_that_no_rank_would_send(stated):
+def test_an_invalid_timeout_message(stated):
     with pytest.raises(wire.GarbledError):
         wire.seconds_in({"seconds": stated})
 
@@ -217,7 +217,7 @@ def test_manifests(types, replicas, shardy):
         (b"[0]", b"[2]"),
     ],
 )
-def test_a_wrong_header_under_a_right_checksum(before, after):
+def test_an_invalid_header_with_a_correct_checksum(before, after):
     with pytest.raises(errors.DataLossError):
         readers.saved_header(READERS["saved_header"].samples[0].replace(before, after))
 
@@ -242,7 +242,7 @@ def test_an_npy_file_that_holds_more_or_less_than_it_says():
 
 @quick
 @given(st.lists(st.tuples(st.integers(1, 10**6), st.integers(0, 10**6), st.integers(0, 3))))
-def test_trace_records_but_for_overwritten_ones(calls):
+def test_trace_records_are_read_and_overwritten_ones_skipped(calls):
     head = b'{"pid": 1, "command": "", "functions": ["F", "G"], "threads": 0}\n{"rule": \n\n'
     records = b"".join(struct.pack("=3QIH2B", *call[:2], 0, 1, call[2], 0, 0) for call in calls)
     events, _ = readers.trace(head + struct.pack("=14Q", len(calls), *[0] * 13) + records)

@@ -35,7 +35,7 @@ def test_a_transformer_block_gives_jaxs_answer(cpu, form):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-def test_a_file_as_people_save_it(cpu, tmp_path, encoding, newline):
+def test_files_in_any_encoding_and_with_any_line_ends(cpu, tmp_path, encoding, newline):
     path = tmp_path / "my prögram.mlir"
     path.write_text("// café\n" + DOUBLE, encoding, newline=newline)
     assert_doubles(cpu, path)
@@ -65,7 +65,7 @@ def test_other_ways_to_give_a_program(cpu, tmp_path, monkeypatch):
         (b"ML\xefR\x01", "Failed to parse"),
     ],
 )
-def test_what_is_no_program(cpu, source, message):
+def test_invalid_programs_are_refused(cpu, source, message):
     with pytest.raises(xlaplug.Error, match=message):
         cpu.compile(source)
 
@@ -175,7 +175,7 @@ def test_a_program_that_only_the_plugin_can_parse(cpu, monkeypatch):
 
 @pytest.mark.parametrize("encode", SPELLINGS)
 @pytest.mark.parametrize("layout", ["{0,1}", "{0, 1}", "auto", None])
-def test_what_only_attributes_say(cpu, layout, encode):
+def test_layouts_and_replica_counts_are_read_from_attributes(cpu, layout, encode):
     if layout:
         with pytest.raises(errors.UnimplementedError, match="layout"):
             cpu.compile(encode(with_layout(layout)))
@@ -210,12 +210,12 @@ def test_a_program_that_needs_jaxlibs_own_code(cpu):
         jax.grad(lambda x: jax.nn.logsumexp(jax.nn.gelu(x))),
     ],
 )
-def test_what_the_installed_jax_lowers(cpu, function):
+def test_programs_lowered_by_the_installed_jax(cpu, function):
     (y,) = cpu.compile(jax.jit(function).lower(X).as_text())(X)
     np.testing.assert_allclose(y, jax.jit(function)(X), rtol=1e-4, atol=1e-5)
 
 
-def test_the_main_job_imports_no_framework():
+def test_a_plain_compile_does_not_import_jaxlib():
     with_a_call = jax.jit(lambda x: jax.jit(jax.numpy.add)(x, x) + jax.nn.relu(-x)).lower(X)
     assert "call @" in with_a_call.as_text()
     sources = [DOUBLE, with_a_call.as_text(), with_a_call.as_text(debug_info=True)]
@@ -239,21 +239,21 @@ class TestVersions:
         assert cpu.attributes["stablehlo_current_version"] < [1, 15, 0]
         return code
 
-    def test_converted_down(self, cpu, too_new):
+    def test_a_newer_program_is_converted_down(self, cpu, too_new):
         assert_doubles(cpu, too_new)
 
     def test_a_damaged_program_is_not_blamed_on_its_version(self, cpu, too_new):
         with pytest.raises(xlaplug.Error, match="damaged or cut short"):
             cpu.compile(too_new[: len(too_new) // 2])
 
-    def test_explained_without_jaxlib(self, too_new):
+    def test_a_missing_jaxlib_is_explained(self, too_new):
         result = run_python(f"""
             sys.modules["jaxlib"] = None
             xlaplug.create_client().compile({too_new!r})
         """)
         assert re.search(r"StableHLO 1\.17\.0 .* up to 1\.13\.3.*jaxlib is missing", result.stderr)
 
-    def test_explained_when_newer_than_jaxlib_too(self, cpu, too_new):
+    def test_a_program_newer_than_jaxlib_is_explained(self, cpu, too_new):
         future = too_new.replace(b"_v1.17.0", b"_v9.17.0").replace(b"add_v1", b"add_v9")
         with pytest.raises(xlaplug.Error, match=r"(?s)9\.17\.0 .* up to 1\.13\.3.*newer plugin"):
             cpu.compile(future)

@@ -16,7 +16,7 @@ func.func public @main(
 EXPECTED = ["bfloat16[2,3]", "complex64[]", "bool[0]"]
 
 
-def test_text_and_plugin_agree(cpu):
+def test_the_source_and_the_plugin_give_the_same_types(cpu):
     assert list(map(str, signature.from_stablehlo(TRICKY.encode()).parameters)) == EXPECTED
     assert list(map(str, cpu.compile(TRICKY).parameter_types)) == EXPECTED
 

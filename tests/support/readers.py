@@ -1,4 +1,4 @@
-"""Every parser behind one interface: bytes in, and a value or an xlaplug.Error out."""
+"""One interface for every parser: it takes bytes, and returns a value or raises xlaplug.Error."""
 
 import hashlib
 import io
@@ -111,7 +111,7 @@ def plugin_error(message):
     return xlaplug.Error(message)._quoting(message)
 
 
-def roll_call(data):
+def coordinator_messages(data):
     lines, messages = wire.Lines(16 << 20), []
     with suppress(wire.GarbledError):
         for start in range(0, len(data), 64):
@@ -128,7 +128,7 @@ def roll_call(data):
 
 
 def sealed(header):
-    """Format 1 as the manual gives it, with a checksum that lets the header be reached."""
+    """Build format 1 as the manual describes it, with a correct checksum so the header is read."""
     digest = hashlib.sha256(header + b"code").digest()
     return struct.pack("<8sIIQ32s", b"\x89xlaplug", 1, len(header), 4, digest) + header + b"code"
 
@@ -232,8 +232,8 @@ READERS = {
         lambda data: diagnostics.explain(plugin_error(data.decode(errors="replace"))),
         [b"error: 'dynamic_pad' op x\na: note: see current operation: b\n %0 = c\n"],
     ),
-    "roll_call": Reader(
-        roll_call,
+    "coordinator_messages": Reader(
+        coordinator_messages,
         [
             wire.encode("join", proof="ab", nonce="cd") + wire.encode("timeout", seconds=3),
             wire.encode("error", error={"type": "RankFailedError", "summary": "no", "rank": 1}),

@@ -1,1 +1,1 @@
-"""Programs as bytes: reading them, their signatures and versions, and compile options."""
+"""Reads, checks and rewrites programs, and builds the options that they are compiled with."""

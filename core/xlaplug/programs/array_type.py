@@ -1,4 +1,4 @@
-"""The element types under their three names, and an array's type."""
+"""The table of element types, and the type of an array."""
 
 from collections.abc import Iterable
 from importlib import import_module
@@ -9,7 +9,7 @@ import numpy as np
 
 from xlaplug.errors import FailedPreconditionError
 
-# NumPy's or ml_dtypes' name: (MLIR's name, the number of XLA's PrimitiveType)
+# Each key is the name in NumPy or ml_dtypes. Its value is MLIR's name and XLA's PrimitiveType.
 _ELEMENT_TYPES = {
     "bool": ("i1", 1),
     "int1": (None, 30),
@@ -49,18 +49,22 @@ BY_XLA_NUMBER = {number: name for name, (_, number) in _ELEMENT_TYPES.items()}
 
 
 def module_of(dtype_name: str) -> ModuleType:
-    """NumPy, or else ml_dtypes, which is slow to import."""
+    """Return the module that defines the dtype. ml_dtypes is slow to import, so NumPy is first."""
     return np if hasattr(np, dtype_name) else import_module("ml_dtypes")
 
 
 class ArrayType(NamedTuple):
-    """The dtype and shape of a program's parameter."""
+    """The element type and shape of an array, such as a program's parameter.
+
+    `dtype_name` is the name in NumPy or ml_dtypes. `str()` gives a form such as `float32[2,3]`.
+    """
 
     dtype_name: str
     shape: tuple[int, ...]
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype. Raises FailedPreconditionError if ml_dtypes is too old to have it."""
         if (scalar := getattr(module_of(self.dtype_name), self.dtype_name, None)) is None:
             raise FailedPreconditionError(
                 f"The installed ml_dtypes has no {self.dtype_name}.",

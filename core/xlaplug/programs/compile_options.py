@@ -13,14 +13,20 @@ from xlaplug.text import is_encodable, shown
 Flag: TypeAlias = str | bool | int | float
 Flags: TypeAlias = Mapping[str, Flag]
 
+# Field numbers in XLA's compile_options.proto and xla_data.proto, named after message and field.
+_OPTIONS_BUILD, _OPTIONS_OVERRIDES = 3, 7
+_BUILD_DEVICE_ORDINAL, _BUILD_REPLICAS, _BUILD_PARTITIONS = 1, 4, 5
+_BUILD_USE_SPMD, _BUILD_ASSIGNMENT, _BUILD_USE_SHARDY = 6, 9, 19
+_ASSIGNMENT_REPLICAS, _ASSIGNMENT_PARTITIONS, _ASSIGNMENT_DEVICES, _DEVICES_IDS = 1, 2, 3, 1
+_MAP_KEY, _MAP_VALUE = 1, 2
 _OVERRIDE_FIELDS = {str: 1, bool: 2, int: 3, float: 4}
-_EFFORT_LEVELS = {"UNKNOWN": 0, "O0": 9, "O1": 19, "O2": 29, "O3": 39}
 # As in JAX, these are given among the flags but have fields of their own. The defaults are JAX's.
 _EFFORT_FIELDS = {"optimization_level": (24, "UNKNOWN"), "memory_fitting_level": (25, "O2")}
+_EFFORT_LEVELS = {"UNKNOWN": 0, "O0": 9, "O1": 19, "O2": 29, "O3": 39}
 
 
 class Spread(NamedTuple):
-    """How a program is spread over devices. `shardy` says that its shardings are Shardy's."""
+    """A program's device counts, and whether Shardy partitions it instead of GSPMD."""
 
     replicas: int = 1
     partitions: int = 1
@@ -35,38 +41,38 @@ class Spread(NamedTuple):
 
 
 def serialize(spread: Spread, device_ids: Sequence[int], flags: Flags) -> bytes:
-    """The ids run replica by replica. Without any, the plugin picks the devices."""
+    """The ids are listed replica by replica. If there are none, the plugin picks the devices."""
     replicas, partitions, shardy = spread
-    device_ordinal = field(1, -1)
-    build_options = device_ordinal + field(4, replicas) + field(5, partitions)
+    build = field(_BUILD_DEVICE_ORDINAL, -1)
+    build += field(_BUILD_REPLICAS, replicas) + field(_BUILD_PARTITIONS, partitions)
     if partitions > 1:
-        use_spmd, use_shardy = field(6, True), field(19, shardy)
-        build_options += use_spmd + use_shardy
+        build += field(_BUILD_USE_SPMD, True) + field(_BUILD_USE_SHARDY, shardy)
     if device_ids:
-        assignment = field(1, replicas) + field(2, partitions)
+        devices = field(_ASSIGNMENT_REPLICAS, replicas) + field(_ASSIGNMENT_PARTITIONS, partitions)
         for partition in range(partitions):
-            ids = device_ids[partition::partitions]
-            assignment += field(3, b"".join(field(1, number) for number in ids))
-        build_options += field(9, assignment)
+            ids = (field(_DEVICES_IDS, number) for number in device_ids[partition::partitions])
+            devices += field(_ASSIGNMENT_DEVICES, b"".join(ids))
+        build += field(_BUILD_ASSIGNMENT, devices)
     for name, (number, default) in _EFFORT_FIELDS.items():
         if level := _effort_level(name, flags.get(name, default)):
-            build_options += field(number, level)
+            build += field(number, level)
     overrides = (
-        field(7, field(1, name) + field(2, field(_OVERRIDE_FIELDS[type(value)], value)))
+        field(_MAP_KEY, name) + field(_MAP_VALUE, field(_OVERRIDE_FIELDS[type(value)], value))
         for name, value in flags.items()
         if name not in _EFFORT_FIELDS
     )
-    return field(3, build_options) + b"".join(overrides)
+    return field(_OPTIONS_BUILD, build) + b"".join(field(_OPTIONS_OVERRIDES, x) for x in overrides)
 
 
 def assigned_ids(assignment: bytes) -> list[int]:
-    """The ids in a DeviceAssignmentProto, replica by replica."""
-    by_partition = [integers(ids, 1) for ids in submessages(memoryview(assignment), 3)]
+    """Return the device ids in a DeviceAssignmentProto, replica by replica."""
+    partitions = submessages(memoryview(assignment), _ASSIGNMENT_DEVICES)
+    by_partition = [integers(devices, _DEVICES_IDS) for devices in partitions]
     return [number for replica in zip(*by_partition, strict=False) for number in replica]
 
 
 def read_flags(flags: object) -> dict[str, Flag]:
-    """Names may keep their dashes, and values be paths or NumPy scalars."""
+    """Check a caller's flags. Names may start with dashes; values may be paths or NumPy scalars."""
     if not isinstance(flags, Mapping) or not all(isinstance(name, str) for name in flags):
         raise InvalidArgumentError(
             f"The compile flags are {shown(flags)}.",
@@ -96,7 +102,7 @@ def _read_flag(name: str, value: object) -> Flag:
     elif isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
-        # XLA reads numbers from text, but these two only with a capital letter.
+        # XLA reads numbers from strings, but it reads a bool only as "True" or "False".
         return {"true": True, "false": False}.get(value.strip().lower(), str(value))
     if isinstance(value, bool):
         return value

@@ -15,8 +15,8 @@ _HINTS = {
     ),
     Upstream.MIXED_LAYOUTS: (
         "Pin the layout of every all-reduce in the program, or of none: constrain_layout in HLO, "
-        "pin_layout in a framework. Those that the partitioner adds are never pinned, so in a "
-        "sharded program unpin all."
+        "pin_layout in a framework. The all-reduces that the partitioner adds are never pinned, "
+        "so pin none in a sharded program."
     ),
     Upstream.NO_MAIN: "Name the program's entry function @main.",
 }

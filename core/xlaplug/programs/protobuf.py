@@ -22,15 +22,15 @@ def submessages(message: memoryview, number: int) -> list[memoryview]:
 
 
 def submessage(message: memoryview, number: int) -> memoryview:
-    """A field that must be there once."""
+    """Return a field that must occur exactly once."""
     found = submessages(message, number)
     if len(found) != 1:
-        raise _damaged(f"field {number} is there {len(found)} times")
+        raise _damaged(f"field {number} occurs {len(found)} times")
     return found[0]
 
 
 def integers(message: memoryview, number: int) -> list[int]:
-    """A repeated integer field, packed or not."""
+    """Return the values of a repeated integer field, whether or not it is packed."""
     found = []
     for value in (v for n, v in _fields(message) if n == number):
         if isinstance(value, int):
@@ -63,7 +63,7 @@ def _take_varint(data: memoryview) -> tuple[int, memoryview]:
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value % 2**64, data[index + 1 :]
-    raise _damaged("a number has no end")
+    raise _damaged("a number is cut short or too long")
 
 
 def _fields(rest: memoryview) -> Iterator[tuple[int, int | memoryview]]:

@@ -13,6 +13,7 @@ from xlaplug.programs.compile_options import Flags, Spread, read_flags
 from xlaplug.programs.jaxlib_mlir import Module, is_bytecode
 from xlaplug.programs.source import ProgramSource, read_program
 
+# This is only for text that jaxlib cannot parse, and a warning goes with what it finds.
 _USUAL_SPELLING = re.compile(
     r'"?mhlo\.(?:num_(?P<kind>replicas|partitions)"?\s*+=\s*+(?P<count>\d{1,9})'
     rf'|layout_mode"?\s*+=\s*+"(?P<layout>[^"]*+)")|(?P<shardy>\bsdy\.)|{nesting.STRING_OR_COMMENT}'
@@ -32,7 +33,7 @@ class Prepared(NamedTuple):
     format: str
     code: bytes
     spread: Spread
-    # To show only if the plugin accepts the program. Otherwise its error says more.
+    # This is shown only if the plugin accepts the program. Otherwise the plugin's error says more.
     warning: str = ""
 
     def estimate_flops(self) -> float:
@@ -48,8 +49,9 @@ def read_request(
     flags: Flags | None = None,
 ) -> Request:
     counts = {"replicas": replicas, "partitions": partitions}
-    is_list = isinstance(donate, Iterable) and getattr(donate, "shape", None) != ()
-    donors: Iterable[object] = donate if is_list else (donate,)  # type: ignore[assignment]
+    # A NumPy array without dimensions claims to be iterable, but it is one number.
+    is_scalar = getattr(donate, "shape", None) == ()
+    donors = donate if isinstance(donate, Iterable) and not is_scalar else (donate,)
     return Request(
         read_program(program),
         {name: whole(name, n, 1) for name, n in counts.items() if n is not None},

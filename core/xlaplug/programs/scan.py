@@ -1,6 +1,6 @@
 """Recognizes plain StableHLO programs, which can be compiled without the slow import of jaxlib.
 
-A search here may send a program to the parser needlessly, but must never miss one that needs it.
+A search here may send a program to the parser needlessly, but it must not miss one that needs it.
 """
 
 import re
@@ -10,10 +10,10 @@ from xlaplug.programs import nesting
 from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType
 from xlaplug.programs.jaxlib_mlir import is_bytecode
 
-# A quoted name can spell a letter, a digit or a dot as an escape, which would hide it from us.
+# A quoted name can spell a letter, a digit or a dot as an escape, which hides it from a search.
 _ESCAPED_NAME = rb"\\(?:2[Ee]|[3-6][0-9A-Fa-f]|7[0-9Aa])"
-# Separate patterns are several times faster than one, because each begins with fixed text.
-_STATES_SOMETHING = (
+# Separate patterns are several times faster than one pattern, since each has a fixed start.
+_MAY_AFFECT_RESULTS = (
     rb"num_(?:replicas|partitions)(?!\s*+=\s*+1\s*+[:,}])",
     rb'layout_mode(?!\s*+=\s*+"default")',
     _ESCAPED_NAME,
@@ -27,7 +27,7 @@ _MAY_CRASH = (
     rb"#[\w$.-]++\s*+(?://|=(?!\s*+loc\())",
 )
 # Bytecode has a table of all names, but its values cannot be read without the parser.
-_BYTECODE_STATES_SOMETHING = (
+_BYTECODE_MAY_AFFECT_RESULTS = (
     rb"layout_mode|sharding|sdy\0|replica_id|partition_id|collective_|reduce_scatter"
     rb"|all_(?:reduce|gather|to_all)"
 )
@@ -42,11 +42,11 @@ def may_affect_results(code: bytes, partitions: int) -> bool:
     if partitions > 1 and b"sdy" in code:
         return True
     if not is_bytecode(code):
-        return any(re.search(pattern, code) for pattern in _STATES_SOMETHING)
-    # jax.export always states the counts, but they are 1 unless it has shardings or collectives.
+        return any(re.search(pattern, code) for pattern in _MAY_AFFECT_RESULTS)
+    # jax.export always states the counts. They are 1 unless there are shardings or collectives.
     if b"mhlo.num_" in code and b"jax.uses_shape_polymorphism" not in code:
         return True
-    return bool(re.search(_BYTECODE_STATES_SOMETHING, code))
+    return bool(re.search(_BYTECODE_MAY_AFFECT_RESULTS, code))
 
 
 def may_crash(code: bytes) -> bool:

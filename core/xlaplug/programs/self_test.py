@@ -1,4 +1,4 @@
-"""The small programs that are compiled to try a plugin."""
+"""The small programs that are compiled to test a plugin."""
 
 SELF_TEST = b"""\
 module @xlaplug_self_test {

@@ -1,4 +1,4 @@
-"""Reads a program however it was saved."""
+"""Reads a program from a string, bytes or a file."""
 
 import os
 import re
@@ -16,8 +16,8 @@ _LOWERING = "jax.jit(f).lower(*args).as_text()"
 
 
 def read_program(program: ProgramSource) -> bytes:
-    """Bytecode or an HLO proto as it is, or text in UTF-8 with Unix line ends."""
-    # No program is one line without a brace, so such a string can only be a file's name.
+    """Return bytecode or an HLO proto unchanged, and text as UTF-8 with Unix line ends."""
+    # Every program has a brace, so a single line without one can only be a file name.
     if isinstance(program, str) and re.fullmatch(r"[^{\n\0]+", program):
         program = (
             Path(program) if re.search(r"\.\w+$", program) or os.path.isfile(program) else program

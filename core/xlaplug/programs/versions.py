@@ -28,7 +28,7 @@ def compile_compatibly(
 
 
 def _convert(code: bytes, attributes: Mapping[str, object], error: Error) -> bytes:
-    """Raises the plugin's error, with a hint, if converting cannot help."""
+    """Return the converted program, or raise the plugin's error with a hint if that cannot help."""
     newest = _version(attributes.get("stablehlo_current_version"))
     oldest = _version(attributes.get("stablehlo_minimum_version"))
     producer = jaxlib_mlir.PORTABLE.match(code)

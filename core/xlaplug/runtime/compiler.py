@@ -41,8 +41,8 @@ class Compiler:
         )
 
     def flags(self, given: Flags) -> Flags:
-        """The caller's over the plugin's own. Call it before each compile or load."""
-        # Again, because some plugins read their flags only now.
+        """Return the plugin's flags, overridden by `given`. Call this for each compile or load."""
+        # They are checked again, because some plugins read their flags only when they compile.
         check_flags(self.choice, self.settings)
         own = {
             name: value
@@ -66,22 +66,18 @@ class Compiler:
 
 
 def signature_of(compiled: _native.Compiled, program: Prepared) -> signature.Signature | None:
-    """From the plugin's optimized program, else from the source."""
-    optimized = None
+    """Read the signature from the plugin's optimized program, or else from the source."""
+    optimized = found = None
     with suppress(Error):
         optimized = compiled.optimized_program()
-    if found := optimized and signature.from_hlo(*optimized):
+    if optimized and (found := signature.from_hlo(*optimized)):
         return found
-    found = _signature_in_source(program)
+    if program.format == "hlo":
+        found = signature.from_hlo(program.format, program.code)
+    else:
+        with suppress(FailedPreconditionError):
+            found = signature.from_stablehlo(program.code)
     if found and program.spread.partitions > 1:
-        # The source has the whole arrays' shapes, and each device takes a part.
+        # The source has the shapes of the whole arrays, but each device takes only a part.
         return signature.Signature((None,) * len(found.parameters), donated=found.donated)
     return found
-
-
-def _signature_in_source(program: Prepared) -> signature.Signature | None:
-    if program.format == "hlo":
-        return signature.from_hlo(program.format, program.code)
-    with suppress(FailedPreconditionError):
-        return signature.from_stablehlo(program.code)
-    return None

@@ -1,3 +1,5 @@
+"""Runs a sharded program on a mesh, with whole arrays as its arguments and results."""
+
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class ShardedExecutable:
-    """A program on a mesh, from `Mesh.compile`. It takes sharded arrays or whole host arrays."""
+    """A program that is compiled for a mesh. `Mesh.compile` makes one; call it to run it."""
 
     def __init__(
         self,
@@ -33,9 +35,9 @@ class ShardedExecutable:
         read = annotations.read(read_program(program), mesh._axes)
         self._mesh = mesh
         self._parameters, self._results = read.parameters, read.results
-        self._takes = [(port.split, port.type.dtype) for port in read.parameters]
-        self._gives = [(port.split, port.type.dtype) for port in read.results]
-        # Empty where the program's axes are in the mesh's order.
+        self._parameter_forms = [(x.split, x.type.dtype) for x in read.parameters]
+        self._result_forms = [(x.split, x.type.dtype) for x in read.results]
+        # This is empty if the program lists its axes in the mesh's order.
         self._order = [] if read.order == sorted(read.order) else read.order
         self._inverse = np.argsort(self._order).tolist()
         self._executable = None
@@ -52,56 +54,65 @@ class ShardedExecutable:
 
     @property
     def mesh(self) -> "Mesh":
+        """The mesh that the program runs on."""
         return self._mesh
 
     @property
     def executable(self) -> Executable | None:
-        """What each device runs, with the compiler's reports. None where no rank is present."""
+        """The program that each device runs, or None if this process has no rank of the mesh."""
         return self._executable
 
     @property
     def parameter_types(self) -> tuple[ArrayType, ...]:
-        """Those of the whole arrays."""
-        return tuple(port.type for port in self._parameters)
+        """The type of each parameter, with the shape of the whole array."""
+        return tuple(declared.type for declared in self._parameters)
 
     @property
     def parameter_specs(self) -> tuple[tuple[str | tuple[str, ...] | None, ...] | None, ...]:
-        """For `Mesh.put`, which places an argument once for many calls."""
-        described = (names_of(port.split, self._mesh._axes) for port in self._parameters)
+        """Each parameter's spec, or None if no spec describes how it is split.
+
+        Pass a spec to `Mesh.put` to place an argument once for many calls.
+        """
+        described = (names_of(declared.split, self._mesh._axes) for declared in self._parameters)
         return tuple(None if names is None else as_spec(names) for names in described)
 
     def __call__(self, *arguments: object) -> tuple[ShardedArray, ...]:
-        if len(arguments) != len(self._takes):
+        """Start the program, and return one sharded array for each result.
+
+        Each argument is a whole host array, or a sharded array on this mesh. Raises
+        InvalidArgumentError if the arguments do not match the parameters.
+        """
+        if len(arguments) != len(self._parameters):
             raise InvalidArgumentError(
-                f"The program takes {len(self._takes)} argument(s) but got {len(arguments)}.",
+                f"The program takes {len(self._parameters)} argument(s) but got {len(arguments)}.",
                 hint="Pass one array for each parameter; JAX drops unused ones unless jit has "
                 "keep_unused=True.",
             )
         mesh = self._mesh
-        columns = [
+        inputs = [
             x._buffers
             if type(x) is ShardedArray and x._mesh is mesh and (x._split, x._dtype) == wanted
-            else self._column(index, x)
-            for index, (x, wanted) in enumerate(zip(arguments, self._takes, strict=True))
+            else self._shards_of(index, x)
+            for index, (x, wanted) in enumerate(zip(arguments, self._parameter_forms, strict=True))
         ]
         results: Iterable[tuple[Buffer, ...]]
         if self._executable is None:
-            results = [()] * len(self._gives)
+            results = [()] * len(self._result_forms)
         elif self._order:
-            ordered = ([column[position] for position in self._order] for column in columns)
+            ordered = ([shards[position] for position in self._order] for shards in inputs)
             by_partition = self._executable.run_per_device(*ordered)
             results = (tuple(result[p] for p in self._inverse) for result in by_partition)
         else:
-            results = self._executable.run_per_device(*columns)
-        pairs = zip(self._gives, results, strict=True)
+            results = self._executable.run_per_device(*inputs)
+        pairs = zip(self._result_forms, results, strict=True)
         return tuple([ShardedArray(mesh, split, dtype, shards) for (split, dtype), shards in pairs])
 
     def __repr__(self) -> str:
         types = ", ".join(map(str, self.parameter_types))
         return f"<xlaplug.spmd.ShardedExecutable ({types}) on {self._mesh}>"
 
-    def _column(self, index: int, value: object) -> Sequence[object]:
-        subject, port, mesh = f"Argument {index}", self._parameters[index], self._mesh
+    def _shards_of(self, index: int, value: object) -> Sequence[object]:
+        subject, declared, mesh = f"Argument {index}", self._parameters[index], self._mesh
         if isinstance(value, Buffer):
             raise InvalidArgumentError(
                 f"{subject} is a plain buffer on one device, and the program runs on {mesh}.",
@@ -111,36 +122,38 @@ class ShardedExecutable:
             raise InvalidArgumentError(
                 f"{subject} is a sequence of arrays.", hint="Unpack it, as in exe(*results)."
             )
-        array = value if isinstance(value, ShardedArray) else as_argument(value, port.type, subject)
-        if (given := ArrayType(array.dtype.name, array.shape)) != port.type:
+        array = (
+            value if isinstance(value, ShardedArray) else as_argument(value, declared.type, subject)
+        )
+        if (given := ArrayType(array.dtype.name, array.shape)) != declared.type:
             raise InvalidArgumentError(
-                f"{subject} is {given} but the program takes {port.type}.",
+                f"{subject} is {given} but the program takes {declared.type}.",
                 hint="Pass the whole array with that dtype and shape, or lower the program for "
                 f"{given}.",
             )
         if not isinstance(array, ShardedArray):
-            return placement.cut(mesh, array, port.split)
+            return placement.cut(mesh, array, declared.split)
         if array.mesh != mesh:
             raise InvalidArgumentError(
                 f"{subject} is on another mesh, {array.mesh}, than the program's {mesh}.",
                 hint=f"Move it with mesh.put(array, {self.parameter_specs[index]}).",
             )
-        if array._split != port.split:
-            array = placement.moved(array, mesh, port.split)
+        if array._split != declared.split:
+            array = placement.moved(array, mesh, declared.split)
         return array._buffers
 
     def _check_compiler_agrees(self, executable: Executable) -> None:
-        """Shards that are not where the annotations put them would be gathered wrongly."""
+        """If the compiler ignored an annotation, the shards would be gathered wrongly."""
         compiled = executable._manifest.signature
         sides: list[tuple[str, Sequence[ArrayType | None], list[SplitType]]] = [
             ("parameter", compiled.parameters if compiled else (), self._parameters),
             ("result", compiled.results if compiled else (), self._results),
         ]
-        for kind, actual, ports in sides:
-            for index, (shard, port) in enumerate(zip(actual, ports, strict=False)):
-                if shard and shard.shape != port.split.tile_shape:
+        for kind, actual, expected in sides:
+            for index, (shard, declared) in enumerate(zip(actual, expected, strict=False)):
+                if shard and shard.shape != declared.split.tile_shape:
                     raise UnimplementedError(
                         f"The compiler gave each device {shard} of {kind} {index}, and the "
-                        f"program says {port.split.tile_shape}.",
+                        f"program says {declared.split.tile_shape}.",
                         hint="Lower it with a sharding for every input and output.",
                     )
