@@ -145,7 +145,7 @@ def test_an_unsupported_operator_is_named(cpu, work, words):
 
 
 def test_a_dimension_that_does_not_divide(cpu):
-    with pytest.raises(ValueError, match="does not divide among 4"):
+    with pytest.raises(ValueError, match="cannot be split evenly over 4"):
         mark(torch.ones(6), Mesh(cpu, model=4), "model")
 
 

@@ -12,7 +12,7 @@ DTYPES = [
 ]
 SHARDS = np.random.default_rng(0).integers(1, 9, (8, 4, 8)).astype(np.float32)
 
-# What the rank at place i gets from its group's shards.
+# What the rank at position i gets from its group's shards.
 CASES = {
     "all-reduce": (spmd.all_reduce, {}, lambda xs, i: xs.sum(0)),
     "all-gather": (spmd.all_gather, {"dim": 1}, lambda xs, i: np.hstack(xs)),
@@ -33,12 +33,12 @@ CASES = {
 def check(y, groups, expected, shards=SHARDS):
     assert sorted(y.shards) == sorted(rank for group in groups for rank in group)
     for group in groups:
-        for place, rank in enumerate(group):
-            np.testing.assert_array_equal(y.shards[rank], expected(shards[group], place))
+        for position, rank in enumerate(group):
+            np.testing.assert_array_equal(y.shards[rank], expected(shards[group], position))
 
 
 @pytest.mark.parametrize("kind", CASES)
-def test_values(mesh, kind):
+def test_each_collective_matches_numpy(mesh, kind):
     collective, options, expected = CASES[kind]
     whole = np.block([[*SHARDS[:4]], [*SHARDS[4:]]])
     for x in (mesh.from_shards(SHARDS), mesh.put(whole, ("data", "model"))):
@@ -53,7 +53,7 @@ def test_values(mesh, kind):
 
 @pytest.mark.parametrize("pinned", [True, False])
 @pytest.mark.parametrize("kind", list(CASES)[:4])
-def test_the_pin_is_in_the_optimized_program(eight, kind, pinned):
+def test_a_pinned_layout_shows_in_the_optimized_program(eight, kind, pinned):
     collective, options, expected = CASES[kind]
     mesh = spmd.Mesh(eight, data=2, model=4)
     options = options if pinned else {**options, "pin_layout": False}
@@ -66,7 +66,7 @@ def test_the_pin_is_in_the_optimized_program(eight, kind, pinned):
     assert ("constrain_layout=true" in line) == pinned
 
 
-def test_the_whole_array_follows(mesh):
+def test_the_global_array_and_its_spec_follow_the_shards(mesh):
     whole = SHARDS.reshape(16, 16)
     x = mesh.put(whole, ("data", "model"))
     for y, spec in [
@@ -116,7 +116,7 @@ def test_a_long_loop_does_not_deadlock(mesh):
     assert np.asarray(results[-1].block_until_ready(60))[0, 0] == 8
 
 
-def test_a_failed_shard_does_not_strand_its_peers(mesh, eight, handlers):
+def test_a_failed_shard_does_not_block_the_other_ranks(mesh, eight, handlers):
     gate, shards = Gate(eight, handlers), [np.ones(WIDTH, np.float32)] * 8
     shards[5] = gate.program(eight.put(shards[5], eight.devices[5]))[0]
     x = mesh.from_shards(shards)
@@ -125,7 +125,7 @@ def test_a_failed_shard_does_not_strand_its_peers(mesh, eight, handlers):
         spmd.all_reduce(x).block_until_ready(30)
 
 
-def test_a_rank_that_is_no_target_gets_zeros(mesh):
+def test_a_rank_without_a_source_gets_zeros(mesh):
     y = spmd.permute(mesh.from_shards(SHARDS), "data", pairs=[(0, 1)])
     check(y, mesh.groups("data"), lambda xs, i: xs[0] * i)
 
@@ -145,22 +145,22 @@ def test_only_groups_that_are_present_run(eight, kind):
 
 
 @pytest.mark.parametrize(
-    ("call", "words"),
+    ("call", "message"),
     [
-        (lambda x: spmd.all_reduce(x.shards[0]), "takes a sharded array"),
+        (lambda x: spmd.all_reduce(x.shards[0]), "Expected a ShardedArray"),
         (lambda x: spmd.all_reduce(x, "batch"), "no axis 'batch'"),
-        (lambda x: spmd.all_reduce(x, op="add"), "Give one of sum"),
-        (lambda x: spmd.all_reduce(x, groups=[[0, 1], [2]]), "of one size"),
-        (lambda x: spmd.all_reduce(x, groups=[[0, 1]]), "Rank 2 is in no group"),
-        (lambda x: spmd.all_reduce(x, groups=[0, 1]), "lists of numbers"),
+        (lambda x: spmd.all_reduce(x, op="add"), "Use one of sum"),
+        (lambda x: spmd.all_reduce(x, groups=[[0, 1], [2]]), "of equal size"),
+        (lambda x: spmd.all_reduce(x, groups=[[0, 1]]), "Rank 2 is not in any group"),
+        (lambda x: spmd.all_reduce(x, groups=[0, 1]), "Pass lists"),
         (lambda x: spmd.all_gather(x, dim=2), "from -2 to 1"),
-        (lambda x: spmd.reduce_scatter(x), "does not divide among a group of 8"),
+        (lambda x: spmd.reduce_scatter(x), "not divisible by the group size 8"),
         (lambda x: spmd.permute(x), "either shift"),
         (lambda x: spmd.permute(x, pairs=[(0, 1), (2, 1)]), "no source or target twice"),
     ],
 )
-def test_wrong_calls(mesh, call, words):
-    with pytest.raises(errors.InvalidArgumentError, match=words):
+def test_wrong_arguments_are_refused(mesh, call, message):
+    with pytest.raises(errors.InvalidArgumentError, match=message):
         call(mesh.from_shards(SHARDS))
 
 

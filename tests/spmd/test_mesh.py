@@ -26,19 +26,19 @@ def test_a_mesh_holds_some_ranks(eight):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    ("arguments", "message"),
     [
         ({"data": 3, "model": 3}, "needs 9 devices, and the client has 8"),
         ({"data": 0}, "The axis data has 0"),
         ({"data": 2.0}, "whole number"),
-        ({"data": 2**11, "model": 2**11, "ranks": [0]}, "too many or too long"),
+        ({"data": 2**11, "model": 2**11, "ranks": [0]}, "too many or too large"),
         ({"data": 2, "ranks": [2]}, "from 0 to 1"),
         ({"data": 2, "ranks": [1, 1]}, "only once"),
-        ({"data": 2, "ranks": World(rank=0, size=3)}, "do not divide among 3 processes"),
+        ({"data": 2, "ranks": World(rank=0, size=3)}, "cannot be shared equally by 3 processes"),
     ],
 )
-def test_a_wrong_mesh(eight, arguments, words):
-    with pytest.raises(errors.InvalidArgumentError, match=words):
+def test_a_wrong_mesh_is_refused(eight, arguments, message):
+    with pytest.raises(errors.InvalidArgumentError, match=message):
         Mesh(eight, **arguments)
 
 
@@ -65,21 +65,21 @@ def test_scatter_and_gather(mesh, spec, of_rank_6):
 
 
 @pytest.mark.parametrize(
-    ("spec", "words"),
+    ("spec", "message"),
     [
         ("batch", "no axis 'batch'"),
         (("data", "data"), "named twice"),
         ((None, None, "data"), "3 entries"),
-        (3, "is no spec"),
-        ((None, "model"), "dimension 1 does not divide among 4"),
+        (3, "is not a valid spec"),
+        ((None, "model"), "dimension 1 cannot be split evenly over 4"),
     ],
 )
-def test_a_wrong_spec(mesh, spec, words):
-    with pytest.raises(errors.InvalidArgumentError, match=words):
+def test_a_wrong_spec_is_refused(mesh, spec, message):
+    with pytest.raises(errors.InvalidArgumentError, match=message):
         mesh.put(X[:, :6], spec)
 
 
-def test_an_array_is_gathered_only_if_it_is_all_here(eight):
+def test_an_array_is_gathered_only_if_every_part_is_present(eight):
     half = Mesh(eight, data=2, model=4, ranks=range(4, 8))
     np.testing.assert_array_equal(half.put(X, "model"), X)
     with pytest.raises(errors.FailedPreconditionError, match="absent"):

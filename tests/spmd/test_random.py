@@ -14,14 +14,14 @@ SPECS = ["data", (None, "model"), ("model", "data"), [("data", "model")], [None,
 
 
 @pytest.mark.parametrize("kind", ["bits", "uniform"])
-def test_the_first_draw_is_that_of_jax(mesh, kind):
+def test_the_first_draw_matches_jax(mesh, kind):
     ours = getattr(Generator(7), kind)(mesh, (9, 6), ("model", "data"))
     theirs = getattr(jax.random, kind)(jax.random.key(7), (9, 6))
     np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_normal_is_box_and_mullers_to_the_last_bit_in_any_shard(mesh, dtype):
+def test_normal_follows_box_muller_and_has_the_same_bits_in_any_shard(mesh, dtype):
     one, options = mesh[0, 0], {"dtype": dtype, "mean": 0.3, "std": 1.7}
     whole = np.asarray(Generator(0).normal(one, (301, 53), **options))
     columns = Generator(0).normal(mesh[0], (301, 53), (None, "model"), **options)
@@ -76,18 +76,18 @@ def test_ranges_and_moments(mesh, dtype):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "words"),
+    ("kind", "options", "message"),
     [
         ("bits", {"dtype": float}, "one of uint32"),
         ("bits", {"shape": (-1,)}, "whole number"),
-        ("uniform", {"low": 1}, "Make low the smaller"),
-        ("normal", {"mean": np.nan}, "can hold"),
-        ("normal", {"std": -1}, "from 0"),
+        ("uniform", {"low": 1}, "Make low < high"),
+        ("normal", {"mean": np.nan}, "finite float32"),
+        ("normal", {"std": -1}, "at least 0"),
     ],
 )
-def test_a_refused_draw_leaves_the_state(mesh, kind, options, words):
+def test_a_refused_draw_leaves_the_state_unchanged(mesh, kind, options, message):
     generator = Generator(0)
-    with pytest.raises(errors.InvalidArgumentError, match=words):
+    with pytest.raises(errors.InvalidArgumentError, match=message):
         getattr(generator, kind)(mesh, **{"shape": 4, **options})
     assert generator.offset == 0
 
@@ -106,7 +106,7 @@ def draw(client, ranks):
 """
 
 
-def test_real_ranks_draw_what_simulated_ones_do(eight, job):
+def test_real_and_simulated_ranks_draw_the_same_values(eight, job):
     main = """
 client = xlaplug.create_client("cpu")
 for rank, values in draw(client, xlaplug.World.from_env()):

@@ -12,7 +12,7 @@ GROUPS = [[7, 0, 2, 1], [3, 6, 5, 4]]
 
 
 def check(mesh, shards, op, exact_dtype):
-    """Both collectives give NumPy's reduction in `exact_dtype`, rounded once."""
+    """Check that both collectives give NumPy's reduction in `exact_dtype`, rounded once."""
     x = mesh.from_shards(shards)
     whole = spmd.all_reduce(x, groups=GROUPS, op=op)
     parts = spmd.reduce_scatter(x, groups=GROUPS, op=op, dim=1)
@@ -38,7 +38,7 @@ def test_complex_numbers(mesh, name, op):
 
 
 @pytest.mark.parametrize("pinned", [True, False])
-def test_no_collective_is_asked_for_a_complex_product(eight, pinned):
+def test_a_complex_product_is_multiplied_locally(eight, pinned):
     mesh = spmd.Mesh(eight, data=2)
     x = mesh.from_shards(np.array([[1j, 2], [1j, 1 + 1j]], np.complex64))
     for collective in (spmd.all_reduce, spmd.reduce_scatter):
@@ -65,7 +65,7 @@ def test_8_bit_floats_are_rounded_once(mesh, name, op):
 
 @pytest.mark.parametrize("op", ["sum", "prod", "min", "max"])
 @pytest.mark.parametrize("name", ["int8", "uint8", "int16", "uint16"])
-def test_narrow_integers_wrap_round(mesh, name, op):
+def test_narrow_integers_wrap_around(mesh, name, op):
     check(mesh, integers(np.iinfo(name).min, np.iinfo(name).max, name), op, np.int64)
 
 
@@ -85,7 +85,7 @@ def test_booleans(mesh, op):
         ("float8_e4m3fnuz", "sum"),
     ],
 )
-def test_what_would_be_reduced_as_another_type_is_refused(mesh, name, op):
+def test_an_unsupported_dtype_or_reduction_is_refused(mesh, name, op):
     x = mesh.from_shards(integers(0, 2, name)[:, 0])
     for collective in (spmd.all_reduce, spmd.reduce_scatter):
         with pytest.raises(errors.Error, match=rf"{name}.*Convert it"):
@@ -94,7 +94,7 @@ def test_what_would_be_reduced_as_another_type_is_refused(mesh, name, op):
 
 @pytest.mark.parametrize("op", ["min", "max"])
 @pytest.mark.parametrize("name", FLOATS)
-def test_the_least_and_greatest_float_keep_a_nan(mesh, name, op):
+def test_min_and_max_of_floats_keep_a_nan(mesh, name, op):
     dtype = ArrayType(name, ()).dtype
     limits = ml_dtypes.finfo(dtype)
     shards = np.random.default_rng(0).normal(size=(8, 3, 8)).astype(dtype)

@@ -1,4 +1,4 @@
-"""Many devices as one. XLA partitions and communicates; this places the data and asks for it."""
+"""Runs programs on a mesh of devices. xlaplug places the data, and XLA partitions the work."""
 
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.collectives import all_gather, all_reduce, all_to_all, permute, reduce_scatter

@@ -1,4 +1,4 @@
-"""Collectives on each rank's shard, within the groups of a mesh axis or within explicit ones."""
+"""Collectives on each rank's shard, within the groups of a mesh axis or within explicit groups."""
 
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
@@ -20,9 +20,20 @@ def all_reduce(
     op: Op = "sum",
     pin_layout: bool = True,
 ) -> ShardedArray:
-    """Every rank gets the reduction of its group's shards."""
+    """Return an array in which each rank has the reduction, by `op`, of its group's shards.
+
+    Args:
+        axis: The mesh axis or axes along which ranks form a group. The default is all axes.
+        groups: Lists of ranks, all of the same length, to use instead of `axis`.
+        pin_layout: Whether to fix the layout, so that ranks that compile separately agree on it.
+
+    Raises:
+        InvalidArgumentError: An argument does not suit the mesh, the shape or the dtype.
+        FailedPreconditionError: This process holds only some ranks of a group.
+        UnimplementedError: Collectives do not support the dtype.
+    """
     grouping = grouping_of(x, axis, groups)
-    return grouping.run(x, Collective("all-reduce", bool(pin_layout), grouping.reducer(op)))
+    return grouping.run(x, Collective("all-reduce", bool(pin_layout), grouping.check_op(op)))
 
 
 def all_gather(
@@ -33,11 +44,13 @@ def all_gather(
     dim: int | None = None,
     pin_layout: bool = True,
 ) -> ShardedArray:
-    """Every rank gets its group's shards joined along `dim`: the one that `axis` splits, or 0."""
+    """Return an array in which each rank has its group's shards, concatenated along `dim`.
+
+    `dim` defaults to the dimension that `axis` splits, or 0. See `all_reduce` for the rest.
+    """
     grouping = grouping_of(x, axis, groups)
-    return grouping.run(
-        x, Collective("all-gather", bool(pin_layout), concat_dim=grouping.joined("dim", dim))
-    )
+    dim = grouping.check_concat_dim("dim", dim)
+    return grouping.run(x, Collective("all-gather", bool(pin_layout), concat_dim=dim))
 
 
 def reduce_scatter(
@@ -49,12 +62,10 @@ def reduce_scatter(
     op: Op = "sum",
     pin_layout: bool = True,
 ) -> ShardedArray:
-    """Every rank gets its own part, along `dim`, of the reduction of its group's shards."""
+    """Like `all_reduce`, but each rank gets only its own slice of the reduction, along `dim`."""
     grouping = grouping_of(x, axis, groups)
-    dealt = grouping.dealt("dim", dim)
-    return grouping.run(
-        x, Collective("reduce-scatter", bool(pin_layout), grouping.reducer(op), split_dim=dealt)
-    )
+    dim, op_name = grouping.check_split_dim("dim", dim), grouping.check_op(op)
+    return grouping.run(x, Collective("reduce-scatter", bool(pin_layout), op_name, split_dim=dim))
 
 
 def all_to_all(
@@ -66,15 +77,11 @@ def all_to_all(
     concat_dim: int | None = None,
     pin_layout: bool = True,
 ) -> ShardedArray:
-    """Every rank deals its shard out along `split_dim`, and joins what it gets as `all_gather`."""
+    """Like `all_gather`, but each rank gets only its slice of each shard, along `split_dim`."""
     grouping = grouping_of(x, axis, groups)
-    dealt, joined = (
-        grouping.dealt("split_dim", split_dim),
-        grouping.joined("concat_dim", concat_dim),
-    )
-    return grouping.run(
-        x, Collective("all-to-all", bool(pin_layout), split_dim=dealt, concat_dim=joined)
-    )
+    split_dim = grouping.check_split_dim("split_dim", split_dim)
+    concat_dim = grouping.check_concat_dim("concat_dim", concat_dim)
+    return grouping.run(x, Collective("all-to-all", bool(pin_layout), "", split_dim, concat_dim))
 
 
 def permute(
@@ -85,9 +92,11 @@ def permute(
     shift: int | None = None,
     pairs: Iterable[tuple[int, int]] | None = None,
 ) -> ShardedArray:
-    """Send each shard `shift` places round its group, or by (source, target) places in the group.
+    """Return an array in which the shards have moved within each group. See also `all_reduce`.
 
-    A rank that is no target gets zeros.
+    Args:
+        shift: The number of positions by which to rotate the shards.
+        pairs: Instead, (source, target) positions in the group. A rank without a source gets zeros.
     """
     grouping = grouping_of(x, axis, groups)
     if (shift is None) == (pairs is None):
@@ -95,12 +104,11 @@ def permute(
             "permute needs either shift or pairs.", hint="Pass shift=1 or pairs=[(0, 1), (1, 0)]."
         )
     if pairs is None:
-        places = whole("shift", shift, -(2**31))
-        pairs = [(place, (place + places) % grouping.width) for place in range(grouping.width)]
-    listed = read_rows("pairs", pairs, grouping.width)
-    if {*map(len, listed)} != {2} or any(len({*x}) < len(x) for x in zip(*listed, strict=True)):
+        shift = whole("shift", shift, -(2**31))
+        pairs = [(i, (i + shift) % grouping.group_size) for i in range(grouping.group_size)]
+    rows = read_rows("pairs", pairs, grouping.group_size)
+    if {*map(len, rows)} != {2} or any(len({*x}) < len(x) for x in zip(*rows, strict=True)):
         raise InvalidArgumentError(
-            f"pairs is {listed}.",
-            hint="Give (source, target) pairs, with no source or target twice.",
+            f"pairs is {rows}.", hint="Pass (source, target) pairs, with no source or target twice."
         )
-    return grouping.run(x, Collective("collective-permute", pairs=tuple((a, b) for a, b in listed)))
+    return grouping.run(x, Collective("collective-permute", pairs=tuple((a, b) for a, b in rows)))

@@ -1,7 +1,14 @@
-"""Writes elementwise StableHLO, and functions whose bits depend on neither shape nor compiler."""
+"""Writes elementwise StableHLO whose results depend on neither the shape nor the compiler.
+
+XLA's own functions, and the operations that it fuses or reorders, round differently in vector and
+in scalar code. The last bit of an element would then depend on the shape of its shard. So every
+sum and product here is rounded separately, as in IEEE 754, and the functions use nothing else.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partialmethod
 
 import numpy as np
 
@@ -9,115 +16,105 @@ from xlaplug.programs.array_type import mlir_type
 from xlaplug.spmd.split import Shape
 
 
-class Code:
-    """Operations on arrays of one shape. A number stands for a constant of the other's type."""
+class Builder:
+    """Collects the operations of one function, whose arrays all have the same shape."""
+
+    # Integer zeros that the compiler cannot see. Set this before any arithmetic on floats.
+    opaque_zero: "Value"
 
     def __init__(self, shape: Shape) -> None:
-        self._shape = shape
-        self._dtypes: dict[str, str] = {}
+        self.shape = shape
         self.lines: list[str] = []
 
-    def op(self, name: str, first: str, second: str | float) -> str:
-        dtype_name = self._dtypes[first]
-        if not isinstance(second, str):
-            literal = f"{second:.17e}" if isinstance(second, float) else second
-            second = self._emit(f"stablehlo.constant dense<{literal}> :", dtype_name)
-        return self._emit(f"stablehlo.{name} {first}, {second} :", dtype_name)
-
-    def convert(self, value: str, dtype_name: str) -> str:
-        return self._emit(f"stablehlo.convert {value} : ({self._type(value)}) ->", dtype_name)
-
-    def bitcast(self, value: str, dtype_name: str) -> str:
-        head = f"stablehlo.bitcast_convert {value} : ({self._type(value)}) ->"
-        return self._emit(head, dtype_name)
-
-    def iota(self, dimension: int) -> str:
-        return self._emit(f"stablehlo.iota dim = {dimension} :", "uint64")
-
-    def spread(self, scalar: str, dtype_name: str) -> str:
-        head = f"stablehlo.broadcast_in_dim {scalar}, dims = [] : ({mlir_type(dtype_name)}) ->"
-        return self._emit(head, dtype_name)
-
-    def _type(self, value: str) -> str:
-        return mlir_type(self._dtypes[value], self._shape)
-
-    def _emit(self, head: str, dtype_name: str) -> str:
+    def emit(self, operation: str, dtype_name: str) -> "Value":
         name = f"%{len(self.lines)}"
-        self._dtypes[name] = dtype_name
-        self.lines.append(f"{name} = {head} {self._type(name)}")
-        return name
+        self.lines.append(f"{name} = stablehlo.{operation} {mlir_type(dtype_name, self.shape)}")
+        return Value(self, name, dtype_name)
 
 
-class Exact:
-    """Built of sums and products that are each rounded, as IEEE 754 says.
+@dataclass
+class Value:
+    """An array in a `Builder`. As an operand, a number stands for a constant of the same type."""
 
-    XLA's own functions, and the operations that it fuses or reorders, round differently in
-    vector and scalar code, so an element's last bit would depend on its shard's shape.
-    """
+    builder: Builder
+    name: str
+    dtype_name: str
 
-    def __init__(self, code: Code, dtype_name: str, zero: str) -> None:
-        """`zero` is an array of integers that the compiler cannot know to be zeros."""
-        self._code, self._float = code, dtype_name
-        self._limits = np.finfo(np.dtype(dtype_name))
-        self._unsigned = f"uint{self._limits.bits}"
-        self._zero = code.convert(zero, self._unsigned)
-        # Steps of Newton's method, and terms of a series, for the type's full precision.
-        self._steps, self._terms = (4, 7) if dtype_name == "float32" else (5, 12)
+    def apply(self, opcode: str, other: "Value | float") -> "Value":
+        if not isinstance(other, Value):
+            literal = f"{other:.17e}" if isinstance(other, float) else other
+            other = self.builder.emit(f"constant dense<{literal}> :", self.dtype_name)
+        result = self.builder.emit(f"{opcode} {self.name}, {other.name} :", self.dtype_name)
+        if "float" not in self.dtype_name:
+            return result
+        # The compiler cannot fuse or reorder arithmetic across an operation on the bits.
+        zero = self.builder.opaque_zero
+        return (result.bitcast(zero.dtype_name) ^ zero).bitcast(self.dtype_name)
 
-    def add(self, a: str, b: str | float) -> str:
-        return self._rounded(self._code.op("add", a, b))
+    def convert(self, dtype_name: str, opcode: str = "convert") -> "Value":
+        source = mlir_type(self.dtype_name, self.builder.shape)
+        return self.builder.emit(f"{opcode} {self.name} : ({source}) ->", dtype_name)
 
-    def multiply(self, a: str, b: str | float) -> str:
-        return self._rounded(self._code.op("multiply", a, b))
+    def bitcast(self, dtype_name: str) -> "Value":
+        return self.convert(dtype_name, "bitcast_convert")
 
-    def log(self, x: str) -> str:
-        """Of a positive number, as that of 2 ** exponent times a factor near 1."""
-        code, digits = self._code, self._limits.nmant
-        least = self._bits_of(math.sqrt(0.5))
-        shifted = code.op("add", code.bitcast(x, self._unsigned), self._bits_of(1) - least)
-        biased = code.convert(code.op("shift_right_logical", shifted, digits), self._float)
-        exponent = self.add(biased, 1.0 - self._limits.maxexp)
-        fraction = code.op("and", shifted, 2**digits - 1)
-        factor = code.bitcast(code.op("add", fraction, least), self._float)
+    __add__ = partialmethod(apply, "add")
+    __mul__ = partialmethod(apply, "multiply")
+    __and__ = partialmethod(apply, "and")
+    __or__ = partialmethod(apply, "or")
+    __xor__ = partialmethod(apply, "xor")
+    __lshift__ = partialmethod(apply, "shift_left")
+    __rshift__ = partialmethod(apply, "shift_right_logical")
 
-        negated = self.multiply(self.add(factor, 1.0), -1.0)
-        inverse = self.add(self.multiply(negated, 0.24), 0.99)
-        for _ in range(self._steps):
-            inverse = self.multiply(inverse, self.add(self.multiply(negated, inverse), 2.0))
-        ratio = self.multiply(self.add(factor, -1.0), inverse)
-        of_factor = self._odd_series(ratio, [2 / (2 * k + 1) for k in range(self._terms)])
-        return self.add(self.multiply(exponent, math.log(2)), of_factor)
 
-    def sqrt(self, x: str) -> str:
-        """Of a positive number. Negating and halving the exponent guesses the inverse root."""
-        code = self._code
-        halved = code.op("shift_right_logical", code.bitcast(x, self._unsigned), 1)
-        guess = code.op(
-            "add", code.op("xor", halved, 2**self._limits.bits - 1), self._bits_of(1) * 3 // 2
-        )
-        inverse, half = code.bitcast(guess, self._float), self.multiply(x, -0.5)
-        for _ in range(self._steps):
-            error = self.multiply(self.multiply(half, inverse), inverse)
-            inverse = self.multiply(inverse, self.add(error, 1.5))
-        return self.multiply(x, inverse)
+def log(x: Value) -> Value:
+    """For a positive `x`, which is taken apart into 2 ** exponent times a factor near 1."""
+    info, smallest_factor = np.finfo(np.dtype(x.dtype_name)), _bits_of(math.sqrt(0.5), x)
+    shifted = x.bitcast(f"uint{info.bits}") + (_bits_of(1, x) - smallest_factor)
+    exponent = (shifted >> info.nmant).convert(x.dtype_name) + (1.0 - info.maxexp)
+    factor = ((shifted & (2**info.nmant - 1)) + smallest_factor).bitcast(x.dtype_name)
 
-    def sin(self, x: str) -> str:
-        """Within a quarter turn of 0."""
-        terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(self._terms)]
-        return self._odd_series(x, terms)
+    # Newton's method finds 1 / (factor + 1) without a division.
+    negated = (factor + 1.0) * -1.0
+    inverse = negated * 0.24 + 0.99
+    for _ in _newton_steps(x):
+        inverse *= negated * inverse + 2.0
+    coefficients = [2 / (2 * k + 1) for k in _series_terms(x)]
+    return exponent * math.log(2) + _odd_series((factor + -1.0) * inverse, coefficients)
 
-    def _odd_series(self, x: str, terms: Sequence[float]) -> str:
-        square = self.multiply(x, x)
-        total = self.add(self.multiply(square, terms[-1]), terms[-2])
-        for term in terms[-3::-1]:
-            total = self.add(self.multiply(total, square), term)
-        return self.multiply(total, x)
 
-    def _rounded(self, x: str) -> str:
-        code = self._code
-        return code.bitcast(
-            code.op("xor", code.bitcast(x, self._unsigned), self._zero), self._float
-        )
+def sqrt(x: Value) -> Value:
+    """For a positive `x`. Negating and halving its exponent gives a first guess of 1 / sqrt(x)."""
+    bits = np.finfo(np.dtype(x.dtype_name)).bits
+    guess = ((x.bitcast(f"uint{bits}") >> 1) ^ (2**bits - 1)) + _bits_of(1, x) * 3 // 2
+    inverse, negated_half = guess.bitcast(x.dtype_name), x * -0.5
+    for _ in _newton_steps(x):
+        inverse *= negated_half * inverse * inverse + 1.5
+    return x * inverse
 
-    def _bits_of(self, number: float) -> int:
-        return int(np.array(number, self._float).view(self._unsigned))
+
+def sin(x: Value) -> Value:
+    """For an `x` between -pi / 2 and pi / 2."""
+    return _odd_series(x, [(-1) ** k / math.factorial(2 * k + 1) for k in _series_terms(x)])
+
+
+def _odd_series(x: Value, coefficients: Sequence[float]) -> Value:
+    square = x * x
+    total = square * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * square + coefficient
+    return total * x
+
+
+def _newton_steps(x: Value) -> range:
+    """These steps, like the terms below, are enough for the full precision of the type."""
+    return range(4 if x.dtype_name == "float32" else 5)
+
+
+def _series_terms(x: Value) -> range:
+    return range(7 if x.dtype_name == "float32" else 12)
+
+
+def _bits_of(number: float, like: Value) -> int:
+    array = np.array(number, like.dtype_name)
+    return int(array.view(f"u{array.itemsize}"))

@@ -1,10 +1,10 @@
-"""The geometry of a mesh: its axes, its ranks, and the devices of those that are present."""
+"""The geometry of a mesh: its axes, its ranks, and the devices of the ranks that are present."""
 
 import copy
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +15,12 @@ from xlaplug.numbers import whole
 from xlaplug.runtime import Client, Device, Executable
 from xlaplug.spmd.split import check_axes
 
-if TYPE_CHECKING:
-    from xlaplug.spmd.grouping import Grouping
-
-MAX_RANKS = 2**20
+_MAX_RANKS = 2**20
 _MAX_AXES = 32
 
 
 class Grid:
-    """The base of `Mesh`."""
+    """The part of `Mesh` that arrays and executables use, so that they need not import `Mesh`."""
 
     def __init__(
         self,
@@ -45,20 +42,21 @@ class Grid:
         present = _read_ranks(ranks, size)
         self._client = client
         self._devices = dict(zip(present, _devices_for(client, devices, present), strict=True))
-        # Shared with sub-meshes, which are made anew by each slicing.
+        # Sub-meshes share this cache, because each slicing makes a new sub-mesh.
         self._programs: dict[Hashable, Executable] = {}
         self._arrange(sizes, np.arange(size).reshape(tuple(sizes.values())))
 
     def _arrange(self, axes: dict[str, int], ranks: NDArray[Any]) -> None:
         self._axes, self._ranks = axes, ranks
-        everyone = ranks.ravel().tolist()
-        self._positions = {rank: p for p, rank in enumerate(everyone) if rank in self._devices}
+        all_ranks = ranks.ravel().tolist()
+        self._positions = {rank: p for p, rank in enumerate(all_ranks) if rank in self._devices}
         self._devices = {rank: self._devices[rank] for rank in self._positions}
-        self._identity = (tuple(axes.items()), tuple(everyone), tuple(self._devices.items()))
-        self._groupings: dict[Hashable, Grouping] = {}
+        self._identity = (tuple(axes.items()), tuple(all_ranks), tuple(self._devices.items()))
+        self._groupings: dict[Hashable, Any] = {}
 
     @property
     def client(self) -> Client:
+        """The client that owns the devices."""
         return self._client
 
     @property
@@ -68,50 +66,50 @@ class Grid:
 
     @property
     def size(self) -> int:
+        """The number of ranks, including absent ones."""
         return self._ranks.size
 
     @property
     def all_ranks(self) -> list[int]:
-        """In row-major order. A sub-mesh keeps the numbers that they have in the whole."""
+        """All ranks, in row-major order. The ranks of a sub-mesh keep their original numbers."""
         return list(self._identity[1])
 
     @property
     def ranks(self) -> list[int]:
-        """Those that are present in this process."""
+        """The ranks that are present in this process."""
         return list(self._devices)
 
     @property
     def devices(self) -> list[Device]:
-        """The device of each of `ranks`."""
+        """The device of each rank that is present."""
         return list(self._devices.values())
 
     @property
     def programs(self) -> list[Executable]:
-        """What collectives, generators and resharding have compiled, sub-meshes' included."""
+        """The cached executables for collectives, random arrays and resharding."""
         return list(self._programs.values())
 
     def coordinates(self, rank: int) -> dict[str, int]:
+        """Return the index of a rank along each axis."""
         found = np.argwhere(self._ranks == whole("rank", rank))
         if not len(found):
-            raise InvalidArgumentError(
-                f"{self} has no rank {rank}.", hint="Give one of its all_ranks."
-            )
+            raise self._no_such_rank(rank)
         return dict(zip(self._axes, found[0].tolist(), strict=True))
 
     def groups(self, axis: str | Sequence[str]) -> list[list[int]]:
-        """The ranks that differ only along that axis, or those axes."""
+        """Return the groups of ranks that differ only along the given axis or axes."""
         names = axis_names(axis)
         check_axes(names, self._axes)
         last = [list(self._axes).index(name) for name in names]
         first = [i for i in range(self._ranks.ndim) if i not in last]
-        width = math.prod(self._axes[name] for name in names)
-        groups: list[list[int]] = self._ranks.transpose(first + last).reshape(-1, width).tolist()
+        size = math.prod(self._axes[name] for name in names)
+        groups: list[list[int]] = self._ranks.transpose(first + last).reshape(-1, size).tolist()
         return groups
 
     def select(self, /, **where: int | slice) -> Self:
-        """A sub-mesh. A number drops its axis, and a slice keeps it."""
+        """Return a sub-mesh, as in `select(data=1)`. A slice keeps its axis; an int drops it."""
         check_axes(list(where), self._axes)
-        kept = {name: _kept(name, size, where.get(name)) for name, size in self._axes.items()}
+        kept = {name: _read_index(name, size, where.get(name)) for name, size in self._axes.items()}
         part = copy.copy(self)
         ranks = np.asarray(self._ranks[tuple(kept.values())])
         names = [name for name, index in kept.items() if isinstance(index, slice)]
@@ -119,15 +117,13 @@ class Grid:
         return part
 
     def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> Self:
-        """`select`, by the order of the axes."""
+        """Return a sub-mesh as `select` does, with the indices in the order of the axes."""
         indices = index if isinstance(index, tuple) else (index,)
         if len(indices) > len(self._axes):
-            raise InvalidArgumentError(
-                f"{self} has too few axes.", hint="Give at most one index for each."
-            )
+            raise InvalidArgumentError(f"{self} has too few axes.", hint="Pass one index per axis.")
         return self.select(**dict(zip(self._axes, indices, strict=False)))
 
-    # Python would otherwise iterate by indexing, until that fails.
+    # Without this, Python would iterate by indexing until an index raises an error.
     __iter__ = None
 
     def __eq__(self, other: object) -> bool:
@@ -146,12 +142,23 @@ class Grid:
         if 0 < len(self._devices) < self.size:
             raise FailedPreconditionError(
                 f"{work} needs all {self.size} ranks of the mesh, and {self} has only some.",
-                hint="Use mesh.select to take a sub-mesh that is wholly present.",
+                hint="Use mesh.select to take a sub-mesh whose ranks are all present.",
             )
 
-    def _compiled(self, key: Hashable, make: Callable[[], Executable]) -> Executable:
-        if key not in self._programs:
-            self._programs.setdefault(key, make())
+    def _no_such_rank(self, rank: int) -> InvalidArgumentError:
+        return InvalidArgumentError(f"{self} has no rank {rank}.", hint="Use one of its all_ranks.")
+
+    def _compile_once(
+        self,
+        build: Callable[..., str | bytes],
+        arguments: tuple[Hashable, ...],
+        devices: Collection[Device],
+        run_as: str = "replicas",
+    ) -> Executable:
+        """Compile and cache `build(*arguments)`, to run as "replicas" or "partitions"."""
+        if (key := (build, arguments, *devices)) not in self._programs:
+            options: dict[str, Any] = {"devices": tuple(devices), run_as: len(devices)}
+            self._programs.setdefault(key, self._client.compile(build(*arguments), **options))
         return self._programs[key]
 
 
@@ -162,13 +169,11 @@ def axis_names(axis: Any) -> tuple[Any, ...]:
 def _read_axes(given: list[tuple[str, int]]) -> dict[str, int]:
     axes = {name: whole(f"The axis {name}", size, 1) for name, size in given}
     if len(axes) != len(given) or not all(isinstance(name, str) for name in axes):
+        raise InvalidArgumentError(f"The axes are {given}.", hint="Give each a unique str name.")
+    if math.prod(axes.values()) > _MAX_RANKS or len(axes) > _MAX_AXES:
         raise InvalidArgumentError(
-            f"The axes are {given}.", hint="Give each a name of its own, as a str."
-        )
-    if math.prod(axes.values()) > MAX_RANKS or len(axes) > _MAX_AXES:
-        raise InvalidArgumentError(
-            f"The axes {axes} are too many or too long.",
-            hint=f"Keep to {_MAX_AXES} axes and {MAX_RANKS} ranks.",
+            f"The axes {axes} are too many or too large.",
+            hint=f"Use at most {_MAX_AXES} axes and {_MAX_RANKS} ranks.",
         )
     return axes
 
@@ -177,10 +182,10 @@ def _read_ranks(ranks: Iterable[int] | World | None, size: int) -> Sequence[int]
     if ranks is None:
         return range(size)
     if isinstance(ranks, World):
-        share, left_over = divmod(size, ranks.size)
-        if left_over:
+        share, remainder = divmod(size, ranks.size)
+        if remainder:
             raise InvalidArgumentError(
-                f"The mesh's {size} ranks do not divide among {ranks.size} processes.",
+                f"The mesh's {size} ranks cannot be shared equally by {ranks.size} processes.",
                 hint=f"Start a number of processes that divides {size}.",
             )
         return range(ranks.rank * share, (ranks.rank + 1) * share)
@@ -206,12 +211,12 @@ def _devices_for(
     if len(devices) != len(ranks):
         raise InvalidArgumentError(
             f"The mesh needs {len(ranks)} devices, and {len(devices)} were given.",
-            hint="Give one for each rank that is present.",
+            hint="Pass one device for each rank that is present.",
         )
     return devices
 
 
-def _kept(name: str, size: int, index: int | slice | None) -> int | slice:
+def _read_index(name: str, size: int, index: int | slice | None) -> int | slice:
     if index is None:
         return slice(None)
     if not isinstance(index, slice):
@@ -220,5 +225,5 @@ def _kept(name: str, size: int, index: int | slice | None) -> int | slice:
         if range(size)[index]:
             return index
     raise InvalidArgumentError(
-        f"{index} takes nothing of {name}={size}.", hint="Keep at least one rank."
+        f"{index} selects nothing from {name}={size}.", hint="Select at least one rank."
     )

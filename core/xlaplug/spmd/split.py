@@ -1,4 +1,4 @@
-"""Which part of an array each position of a mesh holds. Positions are in row-major order."""
+"""Describes which part of an array each position of a mesh holds, in row-major order."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,15 +11,15 @@ from xlaplug.errors import InvalidArgumentError
 
 Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = Mapping[str, int]
-# For each dimension, the axes that split it, the slowest first.
+# For each dimension, the axes that split it, from major to minor.
 Names: TypeAlias = tuple[tuple[str, ...], ...]
 Spec: TypeAlias = str | Iterable[str | Iterable[str] | None] | None
 
 
 class Split(NamedTuple):
-    """Dimension d is cut into `counts[d]` tiles, and position p holds the one at `tiles[p]`.
+    """Dimension d is cut into `counts[d]` tiles, and position p holds the tile `tiles[p]`.
 
-    In a `stacked` split, each position has one row of its own, without that first dimension.
+    In a `stacked` split, position p holds `array[p]`, so its shard has one dimension fewer.
     """
 
     shape: Shape
@@ -29,7 +29,7 @@ class Split(NamedTuple):
 
     @property
     def tile_shape(self) -> Shape:
-        """That of every shard but the last ones of a dimension that does not divide."""
+        """The shape of a shard. The last shards of an unevenly split dimension are smaller."""
         sizes = (-(-size // count) for size, count in zip(self.shape, self.counts, strict=True))
         return tuple(sizes)[self.stacked :]
 
@@ -38,7 +38,7 @@ class Split(NamedTuple):
         return not any(size % count for size, count in zip(self.shape, self.counts, strict=True))
 
     def part(self, position: int) -> tuple[Any, ...]:
-        """The index of that position's shard in the whole array."""
+        """Return the index of a position's shard in the global array."""
         if self.stacked:
             return (position, *(slice(0, size) for size in self.shape[1:]))
         cuts = zip(self.tiles[position], self.tile_shape, self.shape, strict=True)
@@ -50,9 +50,9 @@ class Split(NamedTuple):
         for dimension, (size, count) in enumerate(zip(self.shape, self.counts, strict=True)):
             if size % count:
                 raise InvalidArgumentError(
-                    f"{subject} has shape {self.shape}, and its dimension {dimension} does not "
-                    f"divide among {count} devices.",
-                    hint=f"Pad it to a multiple of {count}, or split another.",
+                    f"{subject} has shape {self.shape}, and its dimension {dimension} cannot be "
+                    f"split evenly over {count} devices.",
+                    hint=f"Pad it to a multiple of {count}, or split another dimension.",
                 )
 
 
@@ -67,11 +67,12 @@ def stacked(shard_shape: Shape, size: int) -> Split:
 
 
 def along(shape: Shape, names: Names, axes: Axes) -> Split:
-    coordinates = _coordinates(axes)
+    """Return the split of an array of global shape `shape` along the named axes."""
+    coordinates = dict(zip(axes, np.indices(tuple(axes.values())), strict=True))
     tiles = np.zeros((math.prod(axes.values()), len(shape)), int)
     for dimension, group in enumerate(names):
         for name in group:
-            tiles[:, dimension] = tiles[:, dimension] * axes[name] + coordinates[name]
+            tiles[:, dimension] = tiles[:, dimension] * axes[name] + coordinates[name].ravel()
     return Split(shape, _counts(names, axes), tuple(map(tuple, tiles.tolist())))
 
 
@@ -81,7 +82,7 @@ def of_tiles(tile_shape: Shape, names: Names, axes: Axes) -> Split:
 
 
 def names_of(split: Split, axes: Axes) -> Names | None:
-    """The inverse of `along`, without axes of size 1. None where no axes describe the split."""
+    """Invert `along`, leaving out axes of size 1. Return None if axes cannot describe the split."""
     sizes = list(axes.values())
     # The tile that is one step from the first position along each axis.
     steps = {
@@ -101,7 +102,7 @@ def read_spec(spec: Spec, ndim: int, axes: Axes) -> Names:
     if len(names) > ndim:
         raise InvalidArgumentError(
             f"The spec {spec!r} has {len(names)} entries, and the array has {ndim} dimension(s).",
-            hint="Give at most one for each.",
+            hint="Pass at most one entry per dimension.",
         )
     return (*map(tuple, names), *((),) * (ndim - len(names)))
 
@@ -115,12 +116,10 @@ def check_axes(names: Sequence[object], axes: Axes) -> None:
         if not isinstance(name, str) or name not in axes:
             raise InvalidArgumentError(
                 f"The mesh has no axis {name!r}.",
-                hint=f"Name one of its own: {', '.join(axes) or 'none'}.",
+                hint=f"Use one of its axes: {', '.join(axes) or 'none'}.",
             )
         if names.count(name) > 1:
-            raise InvalidArgumentError(
-                f"The axis {name!r} is named twice.", hint="Use each at most once."
-            )
+            raise InvalidArgumentError(f"The axis {name!r} is named twice.", hint="Name it once.")
 
 
 def _listed(entries: Any, spec: object) -> list[Any]:
@@ -128,15 +127,10 @@ def _listed(entries: Any, spec: object) -> list[Any]:
         if not isinstance(entries, Mapping | set | frozenset):
             return list(entries)
     raise InvalidArgumentError(
-        f"{spec!r} is no spec.",
-        hint="Give an axis, several or None for each dimension, as in ('data', None).",
+        f"{spec!r} is not a valid spec.",
+        hint="For each dimension, pass an axis, a tuple of axes or None, as in ('data', None).",
     )
 
 
 def _counts(names: Names, axes: Axes) -> Shape:
     return tuple(math.prod(axes[name] for name in group) for group in names)
-
-
-def _coordinates(axes: Axes) -> dict[str, Any]:
-    grids = np.indices(tuple(axes.values()))
-    return {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
