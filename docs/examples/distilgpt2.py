@@ -1,4 +1,4 @@
-"""A pretrained language model on a plugin, beside eager PyTorch. It needs `transformers`."""
+"""Times a pretrained language model on a plugin and in eager PyTorch. Needs `transformers`."""
 
 import statistics
 import timeit
@@ -26,8 +26,8 @@ with torch.no_grad():
         ours, eager = partial(compiled, tokens), partial(next_token_scores, tokens)
         first_call = timeit.timeit(ours, number=1)
         torch.testing.assert_close(ours(), eager(), atol=1e-3, rtol=1e-4)
-        turns = [[timeit.timeit(run, number=1) for run in (ours, eager)] for _ in range(9)]
-        mine, theirs = map(statistics.median, zip(*turns, strict=True))
+        timings = [[timeit.timeit(run, number=1) for run in (ours, eager)] for _ in range(9)]
+        mine, theirs = map(statistics.median, zip(*timings, strict=True))
         print(
             f"{tokens.numel()} tokens, then {tokenizer.decode(ours().argmax())!r}: "
             f"{mine * 1e3:.0f} ms, eager {theirs * 1e3:.0f} ms, ratio {mine / theirs:.2f} "
