@@ -1,4 +1,4 @@
-"""xlaplug's plugins for PyTorch/XLA, which finds this module by an entry point."""
+"""Offers xlaplug's plugins to PyTorch/XLA, which finds this module through an entry point."""
 
 import os
 import warnings
@@ -23,7 +23,7 @@ _BUILT_IN = ("cpu", "library")
 
 
 class _Adapter:
-    """torch_xla's seven hooks. The plugin's class is loaded only when one is called."""
+    """Implements torch_xla's seven hooks. The plugin's class is loaded when one is first called."""
 
     _name: str | None = None
     _was_configured = False
@@ -38,7 +38,7 @@ class _Adapter:
         return startup.prepare(self._choice, {}, configured=self._was_configured)
 
     def library_path(self) -> str:
-        """The layer's, without which a plugin that is newer than torch_xla cannot execute."""
+        """Return the layer's path. A plugin that is newer than torch_xla needs it to execute."""
         startup.load(self._choice, self._settings)
         os.environ["XLAPLUG_LAYER_PLUGIN"] = str(self._choice.library)
         return str(layer.library_path())
@@ -47,7 +47,7 @@ class _Adapter:
         return values_of(self._settings)
 
     def requires_xla_coordinator(self) -> bool:
-        settings = self._settings  # First, since the answer may depend on the process's set-up.
+        settings = self._settings  # This configures the process, which may change the answer.
         required = bool(call_hook(self._choice.driver.requires_xla_coordinator))
         if not required:
             self._choice.validate("validate_without_store", settings)
@@ -69,20 +69,20 @@ class _Adapter:
 
 
 def register_device(name: str) -> None:
-    """Offer a plugin as PJRT_DEVICE=NAME. Only one that is registered after the import needs it."""
+    """Offer a plugin that was registered after `import torch_xla` as PJRT_DEVICE=NAME."""
     logger.debug("Registering the plugin %s with torch_xla.", name)
     _plugins().register_plugin(name.upper(), _adapt(name))
 
 
 def entry_point() -> object:
-    """For `torch_xla.plugins`. It offers every plugin, and never stops `import torch_xla`."""
+    """Offer every plugin to torch_xla, and return the default one. A failure is only a warning."""
     try:
         taken = {point.name.lower() for point in entry_points(group="torch_xla.plugins")}
         for name in discover().keys() - taken - set(_BUILT_IN):
             register_device(name)
     except Exception as failure:
         warnings.warn(f"xlaplug's plugins are not available to torch_xla: {failure}", stacklevel=1)
-    # torch_xla files this one under the entry point's name, which PJRT_DEVICE then holds.
+    # torch_xla registers this under the entry point's name, so the adapter reads PJRT_DEVICE.
     return _adapt(None)
 
 
@@ -91,7 +91,7 @@ def _plugins() -> Any:
 
 
 def _adapt(name: str | None) -> object:
-    # Made here, since importing torch_xla at the top would be circular.
+    # The class is made here, because importing torch_xla at the top would be circular.
     base = _plugins().DevicePlugin
     plugin = type("XlaplugPlugin", (_Adapter, base), {"__init__": base.__init__})()
     plugin._name = name

@@ -1,43 +1,38 @@
-"""JAX runs this whenever it starts, so it imports xlaplug only where that has work to do."""
+"""JAX runs this hook whenever it starts, so the hook imports xlaplug only if that is needed."""
 
 import os
 import sys
 import warnings
 
-_JAXS_OWN = {"", "cpu", "cuda", "gpu", "rocm", "tpu"}
+_JAX_PLATFORMS = {"", "cpu", "cuda", "gpu", "rocm", "tpu"}
 
 
 def initialize() -> None:
+    """Register the plugins that JAX_PLATFORMS names, and limit JAX to this rank's GPU."""
     wanted = set((sys.modules["jax"].config.jax_platforms or "").split(","))
-    if wanted & {"", "cuda", "gpu"} and _leaves_gpus_to_xlaplug():
-        _keep_to_own_gpu()
-    for name in wanted - _JAXS_OWN:
+    # xlaplug also chooses the GPU if it launched this program, unless the program chose its own.
+    kept_gpus = os.getenv("_XLAPLUG_GPUS_AT_LAUNCH") == os.getenv("CUDA_VISIBLE_DEVICES", "all")
+    if wanted & {"", "cuda", "gpu"} and ("xlaplug" in sys.modules or kept_gpus):
+        _limit_to_own_gpu()
+    for name in wanted - _JAX_PLATFORMS:
         import xlaplug.jax
 
         try:
             xlaplug.jax.register_platform(name)
         except xlaplug.errors.NotFoundError:
-            continue  # It may be another package's, and otherwise JAX says so.
+            continue  # Another package may provide it. If none does, JAX reports that.
 
 
-def _leaves_gpus_to_xlaplug() -> bool:
-    """A program without xlaplug does only if it was launched, and then kept what it was shown."""
-    shown = os.getenv("CUDA_VISIBLE_DEVICES", "all")
-    return "xlaplug" in sys.modules or os.getenv("_XLAPLUG_GPUS_AT_LAUNCH") == shown
-
-
-def _keep_to_own_gpu() -> None:
-    """The first client fixes the process's GPUs, and JAX's would take those of the other ranks."""
+def _limit_to_own_gpu() -> None:
+    """The first client fixes the process's GPUs, and JAX's client would take all of them."""
     import xlaplug
 
     try:
-        world = xlaplug.World.from_env()
+        if xlaplug.World.from_env().local_size == 1:
+            return
     except xlaplug.Error:
-        return  # Stray rank variables are no concern of JAX's, and `create_client` explains them.
-    if world.local_size > 1:
-        import xlaplug.jax
-
-        try:
-            xlaplug.jax.register_platform("cuda")
-        except xlaplug.Error as error:
-            warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+        return  # Stray rank variables do not matter to JAX, and `create_client` reports them.
+    try:
+        xlaplug.jax.register_platform("cuda")
+    except xlaplug.Error as error:
+        warnings.warn(str(error), RuntimeWarning, stacklevel=1)

@@ -5,5 +5,5 @@ from support.acme import install
 
 @pytest.fixture
 def acme(site):
-    """Beside two plugins that are broken."""
+    """Installs the acme plugin, and two broken plugins."""
     install(site, "damaged = acme_plugin:Damaged", "broken = nowhere:Plugin")

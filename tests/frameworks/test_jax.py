@@ -12,7 +12,7 @@ from xlaplug.jax import internals
 WORKLOAD = """
 import os, jax, jax.numpy as jnp, numpy as np
 from jax.sharding import NamedSharding, PartitionSpec as P
-os.environ["ACME_COUNT"] = "8"  # after the import, and still in time
+os.environ["ACME_COUNT"] = "8"  # This still takes effect after the import.
 assert (len(jax.devices("acme")), os.environ["ACME_SETUP"]) == (8, "single")
 x = np.arange(16, dtype=np.float32)
 np.testing.assert_allclose(jax.jit(jax.grad(lambda x: jnp.sin(x).sum()))(x), np.cos(x), atol=1e-6)
@@ -61,10 +61,10 @@ def test_the_platform_that_was_asked_for_says_why_it_fails(acme):
     """
     lines = run_python(script, XLAPLUG_ACME_CPU_DEVICE_COUNT="many").stdout.splitlines()
     wanted = ["No module named 'nowhere'", "Cannot load", "known backends", "'many'"]
-    assert [words in line for words, line in zip(wanted, lines, strict=True)] == [True] * 4, lines
+    assert [text in line for text, line in zip(wanted, lines, strict=True)] == [True] * 4, lines
 
 
-def test_beside_jaxs_own_devices_and_another_packages(acme, cpu_library):
+def test_a_plugin_runs_beside_the_platforms_of_jax_and_other_packages(acme, cpu_library):
     script = """
         import jax, xlaplug.jax
         for name in ("acme", "broken", "damaged", "cpu", "theirs"):
@@ -93,13 +93,13 @@ def test_jax_keeps_its_gpu_platform_and_gets_this_ranks_gpu(monkeypatch, ranks, 
     assert not internals.has_platform("cuda")
 
 
-def test_an_unknown_jax(monkeypatch):
+def test_an_unsupported_or_already_started_jax_is_refused(monkeypatch):
     monkeypatch.setattr(jax, "__version__", "0.99.0")
     with pytest.raises(errors.FailedPreconditionError, match=r"this is JAX 0\.99\.0"):
         xlaplug.jax.initialize_distributed()
     monkeypatch.setenv("XLAPLUG_ALLOW_UNKNOWN_JAX", "1")
     jax.devices()
-    with pytest.raises(errors.FailedPreconditionError, match="started its devices already"):
+    with pytest.raises(errors.FailedPreconditionError, match="already started its devices"):
         xlaplug.jax.initialize_distributed()
     monkeypatch.delattr("jax._src.xla_bridge._backends")
     with pytest.raises(

@@ -39,7 +39,7 @@ def block():
 
 @pytest.fixture
 def calls(monkeypatch):
-    """What meshes were asked to compile and to upload, and gave back."""
+    """Records the results of Mesh.compile and Mesh.put."""
     made = {"compile": [], "put": []}
     for name, results in made.items():
 
@@ -125,13 +125,13 @@ def test_dtypes_strides_and_mutation_are_as_in_eager(cpu):
         )
 
     inputs = [torch.randn(3, 5).bfloat16(), torch.arange(4)]
-    twins = copy.deepcopy(inputs)
-    torch.testing.assert_close(compiled(work, cpu)(*inputs), work(*twins), check_stride=True)
-    torch.testing.assert_close(inputs, twins)
+    copies = copy.deepcopy(inputs)
+    torch.testing.assert_close(compiled(work, cpu)(*inputs), work(*copies), check_stride=True)
+    torch.testing.assert_close(inputs, copies)
 
 
 @pytest.mark.parametrize(
-    ("work", "words"),
+    ("work", "message"),
     [
         (lambda x: torch.special.airy_ai(x), "special_airy_ai.* is not supported"),
         (lambda x: nn.functional.dropout(x), r"(?s)random numbers.*For dropout, call model\.eval"),
@@ -139,17 +139,17 @@ def test_dtypes_strides_and_mutation_are_as_in_eager(cpu):
         (lambda x: x.nonzero(), "nonzero.* depends on the data"),
     ],
 )
-def test_an_unsupported_operator_is_named(cpu, work, words):
-    with pytest.raises(Exception, match=words):
+def test_an_unsupported_operator_is_named(cpu, work, message):
+    with pytest.raises(Exception, match=message):
         compiled(work, cpu)(torch.ones(4))
 
 
-def test_a_dimension_that_does_not_divide(cpu):
+def test_an_uneven_split_is_refused(cpu):
     with pytest.raises(ValueError, match="cannot be split evenly over 4"):
         mark(torch.ones(6), Mesh(cpu, model=4), "model")
 
 
-def test_the_name_alone_is_enough_and_jax_starts_no_backend():
+def test_the_backend_needs_no_import_and_jax_starts_no_backend():
     result = run_python(
         """
         import sys, torch
@@ -163,7 +163,7 @@ def test_the_name_alone_is_enough_and_jax_starts_no_backend():
 
 
 @pytest.mark.parametrize(("function", "name"), [("inv", "linalg"), ("solve", "linalg_solve")])
-def test_a_wrapped_operator_is_named_itself(function, name):
+def test_the_error_names_the_operator_inside_a_wrapper(function, name):
     operands = [torch.eye(2)] * (1 + (function == "solve"))
     run = torch.compile(lambda *x: getattr(torch.linalg, function)(*x), backend="xlaplug")
     with torch.no_grad(), pytest.raises(Exception, match=rf"The operator aten\.\w*{name}"):

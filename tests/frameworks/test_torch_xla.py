@@ -72,7 +72,7 @@ def test_only_the_plugin_that_was_asked_for_can_fail(acme):
 
 
 def test_the_hooks_as_torch_xla_calls_them(acme, site):
-    """With a stand-in for its registry, so that this much runs without a 7 GB install."""
+    """Uses a fake of torch_xla's registry, so that it runs without a 7 GB install."""
     folder = site.root / "torch_xla/experimental"
     folder.mkdir(parents=True)
     (folder.parent / "__init__.py").touch()

@@ -1,8 +1,9 @@
-"""Starts a plugin as a JAX backend, by the steps that `create_client` takes."""
+"""Starts a plugin as a JAX backend, with the same steps as `create_client`."""
 
 import ctypes
 import os
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -13,26 +14,48 @@ from xlaplug.distributed.world import World
 from xlaplug.jax import internals
 from xlaplug.log import logger
 from xlaplug.options.resolution import values_of
+from xlaplug.plugins.bare import WheelLibrary
 from xlaplug.plugins.discovery import discover
 from xlaplug.plugins.hooks import call_hook
+from xlaplug.plugins.lookup import look_up
 from xlaplug.plugins.selection import select
 from xlaplug.runtime import startup
 
-# A capsule points at its name, so this must last.
+# A capsule keeps a pointer to its name, so the name must outlive it.
 _CAPSULE_NAME = b"pjrt_c_api"
 
 _joined: Coordinator | None = None
 
 
-def make_client(name: str) -> object:
+def register_platform(name: str) -> None:
+    """Make `jax.devices(name)` return a plugin's devices. Call this before using JAX.
+
+    A plugin that JAX_PLATFORMS names needs no call. A platform that JAX or another package
+    provides is not replaced, but JAX's own GPU backend is limited to this rank's GPU.
+
+    Raises:
+        NotFoundError: No plugin has this name.
+    """
+    candidate = look_up(name, discover())
+    if name in internals.GPU_PLATFORMS:
+        _limit_to_own_devices(name, World.from_env())
+    elif isinstance(candidate.outcome, WheelLibrary) or internals.has_platform(name):
+        logger.debug("The platform %s is left to JAX or to another package.", name)
+    else:
+        logger.debug("Registering the plugin %s with JAX.", name)
+        register = import_module("jax.extend.backend").register_backend_factory
+        register(name, partial(_make_client, name), priority=-1, fail_quietly=True)
+
+
+def _make_client(name: str) -> object:
     internals.check_version()
     choice = select(name)
     settings = startup.prepare(choice, {})
     if call_hook(choice.driver.requires_xla_coordinator) and not internals.is_distributed():
-        _lend(coordinators.for_client())
+        _share_with_jax(coordinators.for_client())
     if not internals.is_distributed():
         choice.validate("validate_without_store", settings)
-    # Our loader first: JAX's crashes on a damaged file, and exits on a bad flag.
+    # xlaplug loads it first, since JAX crashes on a damaged file and exits on a bad flag.
     library = startup.load(choice, settings)
     library.initialize()
     newest = library.attributes().get("stablehlo_current_version")
@@ -41,27 +64,42 @@ def make_client(name: str) -> object:
     return internals.make_client(name, _table_through_layer(choice.library), values_of(settings))
 
 
-def join_job() -> Coordinator:
+def initialize_distributed() -> Coordinator:
+    """Make JAX join the job. Call this instead of `jax.distributed.initialize`, before using JAX.
+
+    Returns:
+        The open coordinator, or else a new one. It stays open until the process exits.
+
+    Raises:
+        AlreadyExistsError: `jax.distributed.initialize` was called.
+        FailedPreconditionError: JAX has already started, or its version is not supported.
+    """
     if _joined and internals.is_distributed():
         return _joined
     internals.check_version()
     if internals.is_distributed():
         raise errors.AlreadyExistsError(
-            "JAX has joined a job through jax.distributed.initialize.", hint="Leave that call out."
+            "JAX has joined a job through jax.distributed.initialize.", hint="Remove that call."
         )
     if internals.has_started():
         raise errors.FailedPreconditionError(
-            "JAX has started its devices already.",
+            "JAX has already started its devices.",
             hint="Call initialize_distributed before any computation, and before jax.devices().",
         )
     coordinator = coordinators.for_client()
-    _lend(coordinator)
-    if coordinator.world.local_size > 1:
-        _share_out_chips(coordinator.world)
+    _share_with_jax(coordinator)
+    if (world := coordinator.world).local_size > 1:
+        # JAX's own backends would otherwise take every chip in every process.
+        for name, (candidate, *_) in discover().items():
+            with suppress(errors.Error):
+                plugin = candidate.plugin() if internals.has_platform(name) else None
+                if plugin and call_hook(plugin.physical_chip_count):
+                    call_hook(plugin.configure_process, world)
+            _limit_to_own_devices(name, world)
     return coordinator
 
 
-def _lend(coordinator: Coordinator) -> None:
+def _share_with_jax(coordinator: Coordinator) -> None:
     global _joined
     _joined = coordinator
     world = coordinator.world
@@ -70,37 +108,28 @@ def _lend(coordinator: Coordinator) -> None:
     internals.set_job(client, world.rank, world.size, address)
 
 
-def _share_out_chips(world: World) -> None:
-    """JAX's own backends would otherwise take every chip in every process."""
-    for name, (candidate, *_) in discover().items():
-        with suppress(errors.Error):
-            if internals.has_platform(name) and call_hook(candidate.plugin().physical_chip_count):
-                call_hook(candidate.plugin().configure_process, world)
-        limit_to_own_devices(name, world)
-
-
-def limit_to_own_devices(name: str, world: World) -> None:
-    """Give JAX's backend the devices that `create_client` would take, unless it has a list."""
+def _limit_to_own_devices(name: str, world: World) -> None:
+    """Give JAX the devices that `create_client` would take, unless the user has chosen some."""
     config, setting = import_module("jax").config, f"jax_{name}_visible_devices"
     if world.local_size == 1 or config.values.get(setting) != "all":
         return
     choice = select(name)
     try:
         call_hook(choice.driver.configure_process, world)
-        # The other options are JAX's own business, so they are not validated.
+        # JAX sets the other options itself, so they are not validated.
         own = values_of(choice.resolve_options({})).get("visible_devices")
     except errors.Error as error:
         wanted = (config.jax_platforms or name).split(",")
         if {name, *choice.driver.aliases}.isdisjoint(wanted) or not choice.chip_count():
             return
-        raise error._with_context(f"JAX cannot be kept to this rank's {name} device. ") from None
+        raise error._with_context(f"Cannot limit JAX to this rank's {name} device. ") from None
     if isinstance(own, list):
         logger.debug("JAX is limited to the %s devices %s.", name, own)
         config.update(setting, ",".join(map(str, own)))
 
 
 def _table_through_layer(library: Path) -> object:
-    """A capsule, as JAX takes a table. The layer lets a plugin be newer than JAX."""
+    """Return the function table as a capsule. The layer lets a plugin be newer than JAX."""
     open_plugin = ctypes.CDLL(str(layer.library_path())).XlaplugLayerOpen
     open_plugin.restype = ctypes.c_void_p
     signature = ctypes.PYFUNCTYPE(

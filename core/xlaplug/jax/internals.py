@@ -1,4 +1,4 @@
-"""Every private name of JAX that the integration uses."""
+"""Holds every use of JAX's private names."""
 
 import re
 from collections.abc import Mapping
@@ -23,14 +23,14 @@ def check_version() -> None:
     release = tuple(map(int, re.findall(r"\d+", version)[:2]))
     if not _OLDEST <= release <= _NEWEST and setting(_OVERRIDE) in (None, "0"):
         raise FailedPreconditionError(
-            f"xlaplug knows the insides of {known}, and this is JAX {version}.",
-            hint=f"Install one of those, upgrade xlaplug, or set {_OVERRIDE}=1 to try anyway.",
+            f"xlaplug supports {known}, and this is JAX {version}.",
+            hint=f"Install a supported JAX, upgrade xlaplug, or set {_OVERRIDE}=1 to try anyway.",
             requirement=f"jax>={_OLDEST[0]}.{_OLDEST[1]},<{_NEWEST[0]}.{_NEWEST[1] + 1}",
         )
 
 
 def has_platform(name: str) -> bool:
-    """False on a JAX that does not say, so that starting the platform can explain."""
+    """Return False if JAX lacks the private name. Starting the platform then reports that."""
     with suppress(FailedPreconditionError):
         return name in _find("xla_bridge", "_backend_factories")
     return False
@@ -53,12 +53,12 @@ def set_job(client: object, rank: int, size: int, address: str) -> None:
         del state.shutdown
         state.client = None
 
-    # JAX's own would disconnect the client, which is the coordinator's to do.
+    # JAX's own shutdown would disconnect the client, which belongs to the coordinator.
     state.shutdown = leave
 
 
 def lower_for_stablehlo(newest: tuple[int, ...]) -> None:
-    """Keeps JAX from its latest operations if the plugin is older. It holds for every backend."""
+    """Make JAX avoid its newest operations if the plugin is older. This affects every backend."""
     own = _find("lib.mlir.dialects", "hlo.get_current_version")()
     if newest < tuple(map(int, own.split("."))):
         logger.debug("JAX avoids its newest operations, since the plugin has StableHLO %s.", newest)
@@ -76,10 +76,9 @@ def make_client(name: str, table: object, options: Mapping[str, Any]) -> object:
             callback(c_api=table)
     if not xla("pjrt_plugin_initialized")(name):
         xla("initialize_pjrt_plugin")(name)
-    # Not through xla_bridge, which adds node_id and num_nodes whether the plugin takes them or not.
-    return xla("make_c_api_client")(
-        name, dict(options), _find("distributed", "global_state.client")
-    )
+    # xla_bridge is bypassed, since it adds node_id and num_nodes even if the plugin rejects them.
+    distributed_client = _find("distributed", "global_state.client")
+    return xla("make_c_api_client")(name, dict(options), distributed_client)
 
 
 def _find(module: str, path: str) -> Any:

@@ -1,6 +1,6 @@
-"""xlaplug for PyTorch programs. Importing this imports torch."""
+"""Lets PyTorch programs use meshes and the coordinator. Importing this module imports torch."""
 
-from xlaplug.torch.residence import mark_sharding
 from xlaplug.torch.store import CoordinatorStore
+from xlaplug.torch.weight_cache import mark_sharding
 
 __all__ = ["CoordinatorStore", "mark_sharding"]

@@ -1,4 +1,4 @@
-"""Turns a graph of ATen operators into StableHLO, by torchax's operators under JAX's tracer."""
+"""Turns a graph of ATen operators into StableHLO, by tracing torchax's operators with JAX."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from xlaplug.spmd import Mesh
 from xlaplug.spmd.split import Names
 from xlaplug.torch.tensors import Tensor, as_numpy, numpy_dtype, torch
 
-# For a name that JAX knows, it would call code in jaxlib that the plugin does not have.
+# For a platform that JAX knows, the program would call code in jaxlib that the plugin lacks.
 _PLATFORM = "xlaplug"
 _CAST = torch.ops.prims.convert_element_type.default
 # torch widens integers for these, and torchax does not.
@@ -35,7 +35,7 @@ def _import_torchax() -> Any:
     finally:
         if not was_set:
             os.environ.pop(_TELEMETRY, None)
-    # It poses as an accelerator, whose streams torch.compile would then ask for and not get.
+    # torchax claims to be an accelerator, so torch.compile would ask it for streams and fail.
     module.device_module.is_available = lambda: False
     return module
 
@@ -50,7 +50,7 @@ def decompositions() -> dict[Any, Any]:
 
 
 def lower(graph: Any, arguments: Sequence[Any], mesh: Mesh, splits: dict[int, Names]) -> str:
-    """The program takes the arguments that `splits` numbers, and gives the graph's tensors."""
+    """Return a program from the arguments whose indices are in `splits` to the graph's tensors."""
 
     def run(*arrays: object) -> list[object]:
         traced = dict(zip(splits, arrays, strict=True))
@@ -58,38 +58,32 @@ def lower(graph: Any, arguments: Sequence[Any], mesh: Mesh, splits: dict[int, Na
         pairs = zip(results, examples_of_results(graph), strict=True)
         return [_jax.numpy.asarray(x) for x, like in pairs if isinstance(like, torch.Tensor)]
 
-    sharding = _jax.sharding
-    abstract = sharding.AbstractMesh(
-        tuple(mesh.shape.values()) or (1,), tuple(mesh.shape) or ("x",)
-    )
+    sharding, axes = _jax.sharding, mesh.shape or {"x": 1}
+    abstract_mesh = sharding.AbstractMesh(tuple(axes.values()), tuple(axes))
 
-    def described(tensor: Tensor, names: Names) -> object:
+    def abstract_value(tensor: Tensor, names: Names) -> object:
         spec = sharding.PartitionSpec(*(group or None for group in names))
-        placed = sharding.NamedSharding(abstract, spec)
+        placed = sharding.NamedSharding(abstract_mesh, spec)
         return _jax.ShapeDtypeStruct(tensor.shape, numpy_dtype(tensor.dtype), sharding=placed)
 
-    precision = _jax.default_matmul_precision(_matmul_precision())
+    level = torch.get_float32_matmul_precision()
+    precision = _jax.default_matmul_precision("default" if level == "medium" else level)
     with _jax.enable_x64(True), precision, _jax.default_device(_host_device()):
-        avals = [described(arguments[index], names) for index, names in splits.items()]
+        avals = [abstract_value(arguments[index], names) for index, names in splits.items()]
         traced = _jax.jit(run, keep_unused=True).trace(*avals)
         return str(traced.lower(lowering_platforms=(_PLATFORM,)).as_text())
 
 
 def examples_of_results(graph: Any) -> list[Any]:
-    """Tensors without values, and the numbers and Nones that the graph gives beside them."""
+    """Return the graph's results: tensors without values, and any plain numbers and Nones."""
     (results,) = graph.graph.output_node().args
     return [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in results]
 
 
 @cache
 def _host_device() -> Any:
-    """To find a default device, JAX would start all its backends, the plugin's chips included."""
+    """To find a default device, JAX would start all its backends, including the plugin's."""
     return cpu_client().local_devices()[0]
-
-
-def _matmul_precision() -> str:
-    levels = {"highest": "highest", "high": "high", "medium": "default"}
-    return levels[torch.get_float32_matmul_precision()]
 
 
 class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
@@ -101,7 +95,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         try:
             if node.op == "call_function":
                 _check_supported(node)
-            return _as_in_torch(super().run_node(node), node.meta.get("val"))
+            return _cast_like(super().run_node(node), node.meta.get("val"))
         except Error:
             raise
         except Exception as failure:
@@ -114,7 +108,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is _CAST:
-            return args[0]  # `_as_in_torch` casts every result
+            return args[0]  # `_cast_like` casts every result.
         if target in _ACCUMULATING and args[0].dtype.kind in "biu" and not kwargs.get("dtype"):
             args = (args[0].astype("int64"), *args[1:])
         if isinstance(target, torch._ops.OpOverload):
@@ -132,10 +126,10 @@ def _check_supported(node: Any) -> None:
     if str(target) == "with_effects":
         raise _unsupported(node, "it has a side effect, such as checking its input")
     if isinstance(target, torch._ops.HigherOrderOperator):
-        raise _unsupported(node, "it holds graphs of its own")
+        raise _unsupported(node, "it contains subgraphs")
     if not isinstance(target, torch._ops.OpOverload) or target is _CAST:
         return
-    if "avg_pool" in target.name() and "adaptive" not in target.name() and _overhangs(node):
+    if "avg_pool" in target.name() and "adaptive" not in target.name() and _has_ceil_mode(node):
         raise _unsupported(node, "torchax averages the edge wrongly with ceil_mode")
     if torch.Tag.nondeterministic_seeded in target.tags:
         error = _unsupported(node, "it draws random numbers")
@@ -149,29 +143,29 @@ def _check_supported(node: Any) -> None:
             raise _unsupported(node, "it depends on strides, which XLA's arrays do not have")
 
 
-def _overhangs(node: Any) -> bool:
+def _has_ceil_mode(node: Any) -> bool:
     return bool(node.args[4] if len(node.args) > 4 else node.kwargs.get("ceil_mode"))
 
 
-def _as_in_torch(value: Any, like: Any) -> Any:
+def _cast_like(value: Any, like: Any) -> Any:
     """JAX promotes types by other rules, so each result takes the dtype that torch gives it."""
     if isinstance(like, list | tuple) and isinstance(value, list | tuple):
-        return [*map(_as_in_torch, value, like)]
+        return [*map(_cast_like, value, like)]
     if not isinstance(like, torch.Tensor) or value is None:
         return value
     return _jax.numpy.asarray(value).astype(numpy_dtype(like.dtype))
 
 
 def _name_of(node: Any) -> Any:
-    """The operator that the user would know, where PyTorch wraps it or picks one of its results."""
+    """Return the operator that the user called, even if PyTorch wraps it or picks one result."""
     if node.target is getitem:
         return _name_of(node.args[0])
     return node.args[1] if str(node.target) == "with_effects" else node.target
 
 
 def _unsupported(node: Any, reason: str) -> UnimplementedError:
-    where = "\n".join((node.meta.get("stack_trace") or "").strip().splitlines()[-2:])
+    location = (node.meta.get("stack_trace") or "").strip().splitlines()[-2:]
     return UnimplementedError(
-        f"The operator {_name_of(node)} is not supported: {reason}.{where and chr(10)}{where}",
-        hint="Use another, or wrap the call in torch.compiler.disable to leave it to eager.",
+        "\n".join([f"The operator {_name_of(node)} is not supported: {reason}.", *location]),
+        hint="Use another operator, or run it eagerly by wrapping it in torch.compiler.disable.",
     )

@@ -1,30 +1,33 @@
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import timedelta
 
 from xlaplug import errors
 from xlaplug.coordinator.api import Coordinator
 from xlaplug.torch.tensors import torch
 
-# torch keeps only a store's C++ half alive, and its methods are in the Python half.
-_kept: list["CoordinatorStore"] = []
+# torch keeps only a store's C++ object alive, but the methods are in the Python object.
+_keep_alive: list["CoordinatorStore"] = []
 
 
 class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
-    """The coordinator as a `torch.distributed.Store`, for `init_process_group(store=...)`."""
+    """The coordinator as a `torch.distributed.Store`, for `init_process_group(store=...)`.
+
+    The methods take and return what those of the base class do. `get` and `wait` raise
+    `DeadlineExceededError` on a timeout, and `RankFailedError` if a rank has failed.
+    """
 
     def __init__(self, coordinator: Coordinator) -> None:
         super().__init__()
         if not isinstance(coordinator, Coordinator):
             raise errors.InvalidArgumentError(
-                f"{coordinator!r} will not do.", hint="Give a Coordinator."
+                f"Expected a Coordinator, got {coordinator!r}.", hint="Use Coordinator.start()."
             )
         self._coordinator = coordinator
         self._keys = coordinator._root.folder(b"torch")
         self._locks = coordinator._root.folder(b"torch-locks")
         self.set_timeout(timedelta(seconds=coordinator._seconds(None)))
-        _kept.append(self)
+        _keep_alive.append(self)
 
     def set(self, key: str, value: str | bytes) -> None:
         self._keys.put(key.encode(), _bytes(value), overwrite=True)
@@ -46,12 +49,17 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
         return found
 
     def compare_set(self, key: str, expected: str | bytes, desired: str | bytes) -> bytes:
-        with self._locked(key):
+        while not self._locks.put(key.encode(), b""):
+            self._coordinator.check()
+            time.sleep(0.002)
+        try:
             current = self._keys.try_get(key.encode())
             if (current or b"") != _bytes(expected):
                 return _bytes(expected) if current is None else current
             self.set(key, desired)
             return _bytes(desired)
+        finally:
+            self._locks.delete(key.encode())
 
     def delete_key(self, key: str) -> bool:
         existed = self._keys.try_get(key.encode()) is not None
@@ -61,7 +69,7 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
     def num_keys(self) -> int:
         return len(self._keys.items())
 
-    # The names by which torch's C++ looks for these two.
+    # torch's C++ code looks these two methods up under other names.
     deleteKey = delete_key
     getNumKeys = num_keys
 
@@ -69,24 +77,13 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
         return self
 
     def _get(self, key: str, timeout: float) -> bytes:
-        if (
-            value := self._keys.wait_for(key.encode(), self._coordinator._seconds(timeout))
-        ) is None:
+        value = self._keys.wait_for(key.encode(), self._coordinator._seconds(timeout))
+        if value is None:
             raise errors.DeadlineExceededError(
                 f"No rank set the key {key!r} in time.",
                 hint="Check that every rank makes the same calls.",
             )
         return value
-
-    @contextmanager
-    def _locked(self, key: str) -> Iterator[None]:
-        while not self._locks.put(key.encode(), b""):
-            self._coordinator.check()
-            time.sleep(0.002)
-        try:
-            yield
-        finally:
-            self._locks.delete(key.encode())
 
 
 def _bytes(value: str | bytes) -> bytes:

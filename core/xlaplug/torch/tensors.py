@@ -1,4 +1,4 @@
-"""Tensors as NumPy arrays and back, in the types that NumPy lacks too."""
+"""Converts between tensors and NumPy arrays, including the dtypes that NumPy itself lacks."""
 
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -20,17 +20,15 @@ Tensor: TypeAlias = Any
 def numpy_dtype(dtype: object) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     if name not in BY_MLIR_NAME.values():
-        raise UnimplementedError(
-            f"PJRT has no type for {dtype}.", hint="Convert the tensor to another."
-        )
+        raise UnimplementedError(f"PJRT does not support {dtype}.", hint="Use another dtype.")
     return ArrayType(name, ()).dtype
 
 
 def as_numpy(tensor: Tensor) -> NDArray[Any]:
-    """A view of a tensor on the host. `Tensor.numpy` would leave it unable to be resized."""
+    """Return a view on the host. `Tensor.numpy` is avoided, as it prevents later resizing."""
     if tensor.layout != torch.strided or tensor.is_meta:
         raise UnimplementedError(
-            "A sparse or meta tensor cannot go to a device.",
+            "A sparse or meta tensor cannot be copied to a device.",
             hint="Make it dense, and load its values.",
         )
     plain, dtype = tensor.detach().cpu().resolve_conj().resolve_neg(), numpy_dtype(tensor.dtype)
@@ -40,10 +38,10 @@ def as_numpy(tensor: Tensor) -> NDArray[Any]:
 
 
 def as_tensor(array: NDArray[Any], like: Tensor) -> Tensor:
-    """With the device and the order of strides that eager would have given."""
+    """Return a tensor with the device and the stride order that eager mode would have used."""
     if not hasattr(np, array.dtype.name):
         array = array.view(f"u{array.itemsize}")
     order = sorted(range(like.ndim), key=like.stride, reverse=True)
-    # Memory of torch's own, which can be resized.
+    # The values are copied, because only memory that torch allocates can be resized.
     tensor = torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
     return tensor.copy_(torch.from_numpy(array).view(like.dtype))

@@ -1,4 +1,4 @@
-"""Where tensors belong on a mesh, and the copies of weights that stay there."""
+"""Records how tensors are sharded, and keeps copies of weights on the devices between calls."""
 
 import zlib
 from importlib import import_module
@@ -12,8 +12,8 @@ from xlaplug.spmd.split import Names, Spec, along, read_spec
 from xlaplug.torch.tensors import Tensor, as_numpy, torch
 
 _T = TypeVar("_T")
-_COMPARED_WHOLE = 4096
-_SAMPLES = 251
+_MAX_FULLY_COMPARED = 4096
+_SAMPLE_SIZE = 251
 
 
 class Mark(NamedTuple):
@@ -21,20 +21,24 @@ class Mark(NamedTuple):
     names: Names
 
 
-class _Resident(NamedTuple):
+class _CachedWeight(NamedTuple):
     stamp: tuple[object, ...]
     sample: NDArray[Any]
-    sampled: bytes
+    sample_at_upload: bytes
     array: ShardedArray
 
 
 _ByTensor = import_module("torch.utils.weak").WeakIdKeyDictionary
 marks = _ByTensor()
-_residents = _ByTensor()
+_cache = _ByTensor()
 
 
 def mark_sharding(tensor: _T, mesh: Mesh, spec: Spec = ()) -> _T:
-    """Have the "xlaplug" backend split this weight or input over `mesh`. Returns the tensor."""
+    """Make the "xlaplug" backend split a weight or an input over `mesh`, and return the tensor.
+
+    Raises:
+        InvalidArgumentError: `spec`, which is as in `Mesh.put`, does not fit the tensor or mesh.
+    """
     given: Tensor = tensor
     if not isinstance(given, torch.Tensor) or not isinstance(mesh, Mesh):
         raise InvalidArgumentError(
@@ -47,34 +51,33 @@ def mark_sharding(tensor: _T, mesh: Mesh, spec: Spec = ()) -> _T:
     return tensor
 
 
-def resident(weight: Tensor, mesh: Mesh, names: Names) -> ShardedArray:
-    """The weight's copy on the mesh, made anew if it has changed. It goes when the weight does."""
-    # A tensor that was made in inference mode counts no writes at all.
-    version = _checksum(weight) if weight.is_inference() else weight._version
+def device_copy(weight: Tensor, mesh: Mesh, names: Names) -> ShardedArray:
+    """Return the weight's copy, and upload it again if it changed. It is freed with the weight."""
+    # A tensor that was made in inference mode has no version counter.
+    if weight.is_inference():
+        version = zlib.crc32(as_numpy(weight).ravel("K").view("u1").data)
+    else:
+        version = weight._version
     stamp = (version, weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, names)
-    copies = _residents.setdefault(weight, {})
+    copies = _cache.setdefault(weight, {})
     known = copies.get(mesh)
-    # A write through `.data` or NumPy does not count as a version, so values are compared too.
-    if known is None or known.stamp != stamp or known.sample.tobytes() != known.sampled:
+    # A write through `.data` or NumPy does not change the version, so values are compared too.
+    if known is None or known.stamp != stamp or known.sample.tobytes() != known.sample_at_upload:
         del known
-        copies.pop(mesh, None)  # first, so that the device need not hold both
+        copies.pop(mesh, None)  # Free the old copy first, so that the device need not hold both.
         values = as_numpy(weight)
         sample = _sample(values) if weight.is_cpu else values[None][:0].copy()
-        known = copies[mesh] = _Resident(stamp, sample, sample.tobytes(), mesh.put(values, names))
-    array: ShardedArray = known.array
+        copies[mesh] = _CachedWeight(stamp, sample, sample.tobytes(), mesh.put(values, names))
+    array: ShardedArray = copies[mesh].array
     return array
 
 
-def _checksum(weight: Tensor) -> int:
-    return zlib.crc32(as_numpy(weight).ravel("K").view("u1").data)
-
-
 def _sample(values: NDArray[Any]) -> NDArray[Any]:
-    """A view of all of a small array, or of elements from all over a large one."""
-    if values.size <= _COMPARED_WHOLE:
+    """Return a view of a whole small array, or of elements spread over a large one."""
+    if values.size <= _MAX_FULLY_COMPARED:
         return values
     if values.flags.forc:
-        # An odd step, so as not to stay in one column.
-        return values.ravel("K")[:: values.size // _SAMPLES | 1]
+        # The step is odd so that the sample does not stay in one column.
+        return values.ravel("K")[:: values.size // _SAMPLE_SIZE | 1]
     longest = values.shape.index(max(values.shape))
     return _sample(values[(slice(None),) * longest + (slice(None, None, 3),)])
