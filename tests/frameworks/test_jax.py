@@ -34,7 +34,7 @@ def test_a_package_with_one_entry_point_runs_jax_and_breaks_no_rule(acme, tmp_pa
     assert (summary["violations"], summary["compiles"]["count"] > 3) == ([], True)
 
 
-@pytest.mark.parametrize("platforms", ["", "cpu"])
+@pytest.mark.parametrize("platforms", ["", pytest.param("cpu", marks=pytest.mark.slow)])
 def test_plain_jax_is_left_alone(acme, platforms):
     script = """
 import sys, jax
@@ -130,6 +130,7 @@ def test_a_collective_across_processes(job, machine):
     assert launcher.out.count("result True 2 [3.]") == 2
 
 
+@pytest.mark.slow
 def test_a_plugin_that_needs_the_coordinator_gets_it(acme, job):
     code = """
         import jax

@@ -20,7 +20,7 @@ def test_the_first_draw_matches_jax(mesh, kind):
     np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_normal_follows_box_muller_and_has_the_same_bits_in_any_shard(mesh, dtype):
     one, options = mesh[0, 0], {"dtype": dtype, "mean": 0.3, "std": 1.7}
     whole = np.asarray(Generator(0).normal(one, (301, 53), **options))
@@ -106,6 +106,7 @@ def draw(client, ranks):
 """
 
 
+@pytest.mark.slow
 def test_real_and_simulated_ranks_draw_the_same_values(eight, job):
     main = """
 client = xlaplug.create_client("cpu")
