@@ -68,7 +68,7 @@ class Value:
 
 
 def log(x: Value) -> Value:
-    """For a positive `x`, which is taken apart into 2 ** exponent times a factor near 1."""
+    """Return the logarithm of a positive `x`, as that of 2 ** exponent times a factor near 1."""
     info, smallest_factor = np.finfo(np.dtype(x.dtype_name)), _bits_of(math.sqrt(0.5), x)
     shifted = x.bitcast(f"uint{info.bits}") + (_bits_of(1, x) - smallest_factor)
     exponent = (shifted >> info.nmant).convert(x.dtype_name) + (1.0 - info.maxexp)
@@ -84,9 +84,10 @@ def log(x: Value) -> Value:
 
 
 def sqrt(x: Value) -> Value:
-    """For a positive `x`. Negating and halving its exponent gives a first guess of 1 / sqrt(x)."""
+    """Return the square root of a positive `x`."""
     bits = np.finfo(np.dtype(x.dtype_name)).bits
-    guess = ((x.bitcast(f"uint{bits}") >> 1) ^ (2**bits - 1)) + _bits_of(1, x) * 3 // 2
+    # Negating and halving the exponent gives a first guess of 1 / sqrt(x).
+    guess: Value = ((x.bitcast(f"uint{bits}") >> 1) ^ (2**bits - 1)) + _bits_of(1, x) * 3 // 2
     inverse, negated_half = guess.bitcast(x.dtype_name), x * -0.5
     for _ in _newton_steps(x):
         inverse *= negated_half * inverse * inverse + 1.5
@@ -94,7 +95,7 @@ def sqrt(x: Value) -> Value:
 
 
 def sin(x: Value) -> Value:
-    """For an `x` between -pi / 2 and pi / 2."""
+    """Return the sine of an `x` between -pi / 2 and pi / 2."""
     return _odd_series(x, [(-1) ** k / math.factorial(2 * k + 1) for k in _series_terms(x)])
 
 

@@ -1,7 +1,7 @@
 """Runs a sharded program on a mesh, with whole arrays as its arguments and results."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from xlaplug.runtime.host_arrays import as_argument
 from xlaplug.spmd import annotations, placement
 from xlaplug.spmd.annotations import SplitType
 from xlaplug.spmd.array import ShardedArray
+from xlaplug.spmd.grid import Grid
 from xlaplug.spmd.split import as_spec, names_of
 from xlaplug.storage.cache import CacheSpec
-
-if TYPE_CHECKING:
-    from xlaplug.spmd.mesh import Mesh
 
 
 class ShardedExecutable:
@@ -25,7 +23,7 @@ class ShardedExecutable:
 
     def __init__(
         self,
-        mesh: "Mesh",
+        mesh: Grid,
         program: ProgramSource,
         donate: int | Iterable[int],
         flags: Flags | None,
@@ -53,8 +51,8 @@ class ShardedExecutable:
             self._check_compiler_agrees(self._executable)
 
     @property
-    def mesh(self) -> "Mesh":
-        """The mesh that the program runs on."""
+    def mesh(self) -> Any:
+        """The `Mesh` that the program runs on."""
         return self._mesh
 
     @property

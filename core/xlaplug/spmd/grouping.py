@@ -66,10 +66,8 @@ class Grouping:
 
     def run(self, x: ShardedArray, call: Collective) -> ShardedArray:
         if call not in self._plans:
-            arguments, devices = (
-                (call, self._dtype_name, self._shape, self._groups),
-                x._mesh.devices,
-            )
+            devices = x._mesh.devices
+            arguments = (call, self._dtype_name, self._shape, self._groups)
             executable = x._mesh._compile_once(build, arguments, devices) if devices else None
             self._plans[call] = self._result_split(x, call), executable
         split, executable = self._plans[call]
