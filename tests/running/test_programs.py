@@ -215,16 +215,18 @@ def test_programs_lowered_by_the_installed_jax(cpu, function):
     np.testing.assert_allclose(y, jax.jit(function)(X), rtol=1e-4, atol=1e-5)
 
 
-def test_a_plain_compile_does_not_import_jaxlib():
+def test_a_plain_compile_does_not_import_jaxlib(fake):
     with_a_call = jax.jit(lambda x: jax.jit(jax.numpy.add)(x, x) + jax.nn.relu(-x)).lower(X)
     assert "call @" in with_a_call.as_text()
     sources = [DOUBLE, with_a_call.as_text(), with_a_call.as_text(debug_info=True)]
     result = run_python(f"""
         for source in {[*sources, portable_bytecode(DOUBLE)]!r}:
             print(np.asarray(xlaplug.create_client().compile(source)(np.ones(8, "f"))[0]).sum())
+        # This plugin gives no optimized program, so the types are read from the source.
+        print(*xlaplug.create_client({str(fake)!r}).compile({DOUBLE!r}).parameter_types)
         print({{"jax", "jaxlib", "ml_dtypes", "rich"}} & set(sys.modules))
     """)
-    assert (result.stdout, result.stderr) == ("16.0\n" * 4 + "set()\n", "")
+    assert (result.stdout, result.stderr) == ("16.0\n" * 4 + "float32[8]\nset()\n", "")
 
 
 class TestVersions:
@@ -235,7 +237,7 @@ class TestVersions:
             "8xf32",
             '%0 = stablehlo.composite "my.double" %x {decomposition = @double} : (TYPE) -> TYPE',
         ) + DOUBLE.replace("@main", "private @double")
-        code = jaxlib_mlir.serialize(text.encode(), "1.17.0")
+        code = jaxlib_mlir.serialize(text.encode(), "1.15.0")
         assert cpu.attributes["stablehlo_current_version"] < [1, 15, 0]
         return code
 
@@ -251,9 +253,9 @@ class TestVersions:
             sys.modules["jaxlib"] = None
             xlaplug.create_client().compile({too_new!r})
         """)
-        assert re.search(r"StableHLO 1\.17\.0 .* up to 1\.13\.3.*jaxlib is missing", result.stderr)
+        assert re.search(r"StableHLO 1\.15\.0 .* up to 1\.13\.3.*jaxlib is missing", result.stderr)
 
     def test_a_program_newer_than_jaxlib_is_explained(self, cpu, too_new):
-        future = too_new.replace(b"_v1.17.0", b"_v9.17.0").replace(b"add_v1", b"add_v9")
-        with pytest.raises(xlaplug.Error, match=r"(?s)9\.17\.0 .* up to 1\.13\.3.*newer plugin"):
+        future = too_new.replace(b"_v1.15.0", b"_v9.15.0").replace(b"add_v1", b"add_v9")
+        with pytest.raises(xlaplug.Error, match=r"(?s)9\.15\.0 .* up to 1\.13\.3.*newer plugin"):
             cpu.compile(future)
