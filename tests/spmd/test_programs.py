@@ -216,7 +216,7 @@ def test_wrong_programs(mesh, eight, text):
     for on, program, words in [
         (mesh[0], text, "lowered for 8 devices, and the mesh .model=4. has 4"),
         (Mesh(eight, data=4, model=2), text, "Make the sizes agree"),
-        (mesh, text.replace("8x8x", "7x7x"), "dimension 0 does not divide among 2"),
+        (mesh, text.replace("8x8x", "7x7x"), "dimension 0 cannot be split evenly over 2"),
         (mesh, gspmd("{maximal device=0}"), "not a plain tiling"),
         (mesh, "HloModule m", "HLO goes to client.compile"),
     ]:
