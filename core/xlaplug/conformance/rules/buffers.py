@@ -28,12 +28,8 @@ _SHAPES = ((), (8,), (2, 3, 4), (3, 0))
 @rule(1, "A buffer has the element type that it was created with.")
 def element_type(h: Harness) -> None:
     def check(name: str) -> None:
-        buffer = h.put(np.zeros(2, name))
-        expect_equal(
-            h.api("Buffer_ElementType", buffer).type,
-            buffer_type(name),
-            f"The type of a {name} buffer",
-        )
+        found = h.api("Buffer_ElementType", h.put(np.zeros(2, name))).type
+        expect_equal(found, buffer_type(name), f"The type of a {name} buffer")
 
     for_each_supported([x for x in BY_MLIR_NAME.values() if hasattr(np, x)], check)
 
@@ -95,14 +91,10 @@ def independent(h: Harness) -> None:
 
 @rule(9, "A buffer is reported as deleted if and only if it has been deleted.")
 def is_deleted(h: Harness) -> None:
-    expect(
-        not h.api("Buffer_IsDeleted", h.put(X), is_deleted=True).is_deleted,
-        "A new buffer is reported as deleted.",
-    )
-    expect(
-        h.api("Buffer_IsDeleted", h.deleted_buffer()).is_deleted,
-        "A deleted buffer is reported as live.",
-    )
+    new = h.api("Buffer_IsDeleted", h.put(X), is_deleted=True)
+    expect(not new.is_deleted, "A new buffer is reported as deleted.")
+    deleted = h.api("Buffer_IsDeleted", h.deleted_buffer())
+    expect(deleted.is_deleted, "A deleted buffer is reported as live.")
 
 
 @rule(10, "The ready event of a deleted buffer is an error.")
@@ -143,9 +135,8 @@ def pointer(h: Harness) -> None:
     if not h.api("Buffer_IsOnCpu", buffer).is_on_cpu:
         raise Unsupported("The plugin's buffers are not on the CPU.")
     h.api("Buffer_IncreaseExternalReferenceCount", buffer)
-    data = bytes_at(
-        h.api("Buffer_OpaqueDeviceMemoryDataPointer", buffer).device_memory_ptr, X.nbytes
-    )
+    address = h.api("Buffer_OpaqueDeviceMemoryDataPointer", buffer).device_memory_ptr
+    data = bytes_at(address, X.nbytes)
     h.api("Buffer_DecreaseExternalReferenceCount", buffer)
     expect_same(np.frombuffer(data, X.dtype), X, "The memory")
 

@@ -20,11 +20,9 @@ def _texts(h: Harness, name: str) -> list[str]:
 
 @rule(1, "The addressable devices are among all the devices, each once.")
 def addressable_are_listed(h: Harness) -> None:
-    expect(set(h.devices) <= set(_all_devices(h)), "PJRT_Client_Devices lacks one of them.")
-    expect(
-        all(len(set(x)) == len(x) for x in (h.devices, _all_devices(h))),
-        "A device is listed twice.",
-    )
+    addressable, listed = h.devices, _all_devices(h)
+    expect(set(addressable) <= set(listed), "PJRT_Client_Devices lacks an addressable device.")
+    expect(all(len(set(x)) == len(x) for x in (addressable, listed)), "A device is listed twice.")
 
 
 @rule(2, "The lists of devices stay valid and unchanged.")
@@ -45,8 +43,8 @@ def ids_differ(h: Harness) -> None:
 @rule(4, "A device is addressable if and only if the client lists it as addressable.")
 def addressability(h: Harness) -> None:
     for device in _all_devices(h):
-        args = h.api("Device_IsAddressable", device).is_addressable
-        expect_equal(args, device in h.devices, f"The answer of device {h.id_of(device)}")
+        found = h.api("Device_IsAddressable", device).is_addressable
+        expect_equal(found, device in h.devices, f"is_addressable of device {h.id_of(device)}")
 
 
 @rule(5, "An addressable device has the client's process index.")
@@ -76,11 +74,8 @@ def lookup_unknown(h: Harness) -> None:
 def hardware_ids(h: Harness) -> None:
     for device in h.devices:
         if (number := h.api("Device_LocalHardwareId", device).local_hardware_id) != -1:
-            found = h.api("Client_LookupAddressableDevice", h.client, local_hardware_id=number)
-            expect(
-                found.addressable_device == device,
-                f"The hardware id {number} gives another device.",
-            )
+            args = h.api("Client_LookupAddressableDevice", h.client, local_hardware_id=number)
+            expect(args.addressable_device == device, f"The id {number} gives another device.")
 
 
 @rule(9, "A device's kind is non-empty text.")

@@ -41,9 +41,8 @@ def message_stays_valid(h: Harness) -> None:
     before = bytes_at(args.message, args.message_size)
     for number in range(1, 16):
         h.api.consume(_provoke(h, number))
-    expect_equal(
-        bytes_at(args.message, args.message_size), before, "The message, after further errors,"
-    )
+    after = bytes_at(args.message, args.message_size)
+    expect_equal(after, before, "The message, after further errors,")
 
 
 @rule(4, "An error can be read any number of times.", Needs.INITIALIZED)

@@ -22,7 +22,7 @@ def _expect_in(h: Harness, buffer: int, memory: int) -> None:
 def default_is_own(h: Harness) -> None:
     for device in h.devices:
         default = h.api("Device_DefaultMemory", device).memory
-        expect(default in _memories(h, device), f"Device {h.id_of(device)} does not list it.")
+        expect(default in _memories(h, device), f"Device {h.id_of(device)} lacks its default.")
 
 
 @rule(2, "The client lists the memories of all its devices.")
