@@ -47,6 +47,7 @@ print([name for name in sys.modules if name.startswith(("xlaplug", "acme"))])
     assert result.stderr == ""
 
 
+@pytest.mark.slow
 def test_the_platform_that_was_asked_for_says_why_it_fails(acme):
     script = """
         import jax, xlaplug.jax
@@ -64,6 +65,7 @@ def test_the_platform_that_was_asked_for_says_why_it_fails(acme):
     assert [text in line for text, line in zip(wanted, lines, strict=True)] == [True] * 4, lines
 
 
+@pytest.mark.slow
 def test_a_plugin_runs_beside_the_platforms_of_jax_and_other_packages(acme, cpu_library):
     script = """
         import jax, xlaplug.jax
@@ -108,6 +110,7 @@ def test_an_unsupported_or_already_started_jax_is_refused(monkeypatch):
         internals.has_started()
 
 
+@pytest.mark.slow
 def test_a_collective_across_processes(job, machine):
     machine.tpus(2)
     code = """

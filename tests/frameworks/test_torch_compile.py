@@ -52,7 +52,7 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("devices", [1, 4])
-@pytest.mark.parametrize("make", [mlp, block])
+@pytest.mark.parametrize("make", [mlp, pytest.param(block, marks=pytest.mark.slow)])
 def test_matches_eager(cpu, calls, make, devices):
     model, x = make(), torch.randn(4, 6, 16)
     if devices > 1:
@@ -149,6 +149,7 @@ def test_an_uneven_split_is_refused(cpu):
         mark(torch.ones(6), Mesh(cpu, model=4), "model")
 
 
+@pytest.mark.slow
 def test_the_backend_needs_no_import_and_jax_starts_no_backend():
     result = run_python(
         """
