@@ -8,7 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-FOLDER = Path(os.environ.get("VENDOR_WHEELS") or Path(__file__).parents[2] / ".vendor-wheels")
+_DEFAULT_FOLDER = Path(__file__).parents[2] / ".vendor-wheels"
+# Links are resolved because the plugins report real paths.
+FOLDER = Path(os.environ.get("VENDOR_WHEELS") or _DEFAULT_FOLDER).resolve()
 
 _NVCC_12 = "nvidia-cuda-nvcc-cu12==12.9.86"
 # This plugin comes with the JAX of its release, so that the two can share a process.
