@@ -1,11 +1,13 @@
 import os
 import shutil
+from importlib.metadata import version
 
 import pytest
 
 from doctor.staged_cuda import build_wheels, copy_as_release, install
-from support.environments import Environment, build_library, forwarding_to
+from support.environments import PLAIN_JAX, Environment, build_library, forwarding_to
 from support.loopback import unset_proxies
+from support.machine import write
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +23,14 @@ def plain_shell(machine):
 def env(tmp_path):
     """An empty environment, in a folder whose name must be quoted in a command."""
     return Environment(tmp_path / "my [env] it's")
+
+
+@pytest.fixture
+def quick_jax(tmp_path):
+    """Hide the real JAX from children, since it takes seconds to import."""
+    module = f"{PLAIN_JAX}\n__version__ = {version('jax')!r}"
+    folder = write(tmp_path / "quick/jax/__init__.py", module).parents[1]
+    os.environ["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 
 
 @pytest.fixture(scope="session")

@@ -95,7 +95,7 @@ def test_the_json_has_no_private_fields(env):
 
 
 @pytest.fixture
-def raising(site, cpu_library):
+def raising(site, quick_jax, cpu_library):
     def install(hook, arguments, kind="xlaplug.errors.NotFoundError"):
         site.plugin_package(
             "acme",

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import sys
 
@@ -59,6 +60,7 @@ def test_proxies_are_named_but_not_shown(env, in_job):
     assert os.environ["no_grpc_proxy"] == "localhost,kept.invalid"  # noqa: SIM112
 
 
+@pytest.mark.slow
 @pytest.mark.cluster
 @pytest.mark.parametrize(
     ("address", "words"), [("10.77.0.50", "10.77.0.50:8547 failed"), ("a.invalid", "not resolve")]
@@ -78,9 +80,13 @@ def start(job, rank, size, *arguments, **variables):
 
 def test_ranks_that_agree(job):
     launcher = job.launch("-n", 2, "--", *DOCTOR, "cpu", "--distributed")
-    assert launcher.succeeds().count("All 2 ranks reached the coordinator and agree") == 2
+    assert launcher.end() == 0, launcher.out + launcher.err
+    assert launcher.out.count("All 2 ranks reached the coordinator and agree") == 2
+    # On a busy machine, the doctor says which step it is still waiting for.
+    assert re.fullmatch(r"(\[rank \d\] still .*\n)*", launcher.err)
 
 
+@pytest.mark.slow
 def test_the_odd_rank_out(job):
     ranks = [
         start(job, 0, 3, "--json", CPU_NUM_DEVICES=1),

@@ -4,16 +4,14 @@ import select
 import subprocess
 import sys
 from contextlib import suppress
-from importlib.metadata import version
 from unittest.mock import patch
 
 import psutil
 import pytest
 
 import xlaplug
-from support.environments import PLAIN_JAX, examine
+from support.environments import examine
 from support.jobs import eventually
-from support.machine import write
 from support.processes import document_of, run_cli
 from xlaplug.doctor.probe import all_reduce
 from xlaplug.doctor.report import STAGES
@@ -23,14 +21,6 @@ from xlaplug.doctor.report import STAGES
 def nothing_on_standard_error(capfd):
     yield
     assert capfd.readouterr().err == ""
-
-
-@pytest.fixture
-def quick_jax(tmp_path):
-    """Hides the real JAX from children, since it takes seconds to import."""
-    module = f"{PLAIN_JAX}\n__version__ = {version('jax')!r}"
-    folder = write(tmp_path / "quick/jax/__init__.py", module).parents[1]
-    os.environ["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 
 
 def doctor(plugin=None, options=(), timeout=60, **variables):

@@ -13,8 +13,10 @@ import pytest
 
 from support.environments import examine, paste
 from support.processes import document_of, run_cli
+from xlaplug.doctor.flags import flag_syntax
 
 ROOT = Path(__file__).parents[2]
+SKIP_PROBE = "checkup.skip_probe('it is cold')"
 SIZE_ERROR = "Unexpected PJRT_ExecuteOptions size: expected 112, got 80."
 
 
@@ -40,7 +42,7 @@ class Plugin(xlaplug.DevicePlugin):
 
 
 def test_the_checks_go_on_after_one_has_crashed(with_checks):
-    with_checks("os.abort()", "checkup.skip_probe('it is cold')")
+    with_checks("os.abort()", SKIP_PROBE)
     report = examine("acme", end_to_end=True)
     report.only("check-crashed", "check0 of acme", "SIGABRT")
     assert "since it is cold" in report["probe-skipped"].message
@@ -49,7 +51,8 @@ def test_the_checks_go_on_after_one_has_crashed(with_checks):
 @pytest.mark.slow
 def test_a_check_that_crashes_is_one_finding(with_checks):
     bodies = ("1 / 0", "os.abort()", "time.sleep(600)", "yield 'text'", "Finding('a', 'bad', '')")
-    with_checks(*bodies, "yield Finding('acme-cold', 'warning', 'Cold.', 'Warm it.')")
+    # On a busy machine, the probe would not finish within the short time limit.
+    with_checks(*bodies, "yield Finding('acme-cold', 'warning', 'Cold.', 'Warm it.')", SKIP_PROBE)
     report = examine("acme", timeout=3, end_to_end=True)
     assert report.faults == ["check-crashed"] * 5 + ["acme-cold"]
     for finding, words in zip(
@@ -79,7 +82,8 @@ def test_odd_text_stays_text_and_secrets_stay_out(with_checks):
     odd = "/a [bold] `b` ``` $(c) it's\\x1b[2J " + "long " * 20
     with_checks(
         f"""yield Finding('odd', 'warning', "{odd}" + os.environ['HF_TOKEN'] + os.environ['DB'],"""
-        f""" 'Set it.', command=shell.export('ODD', "{odd}".replace(chr(27), '')))"""
+        f""" 'Set it.', command=shell.export('ODD', "{odd}".replace(chr(27), '')))""",
+        SKIP_PROBE,
     )
     variables = {"HF_TOKEN": "hf_abc123def", "DB": " db://me:hunter2@host", "COLUMNS": 60}
     text, markdown, as_json = (
@@ -115,31 +119,32 @@ def test_a_long_step_shows_on_a_terminal(with_checks):
     assert b"checking check0 of acme ..." in shown and shown.endswith(b"\r\x1b[K")
 
 
+FAST_MATH, LEVEL = "--xla_cpu_enable_fast_math", "--xla_backend_optimization_level"
+MISWRITTEN_FLAGS = [
+    ("xla_cpu_enable_fast_math=false", "setting-malformed", f"{FAST_MATH}=false"),
+    ("'\u2013xla_cpu_enable_fast_math=true'", "setting-malformed", f"{FAST_MATH}=true"),
+    (f"{LEVEL} 1", "setting-malformed", f"{LEVEL}=1"),
+    (f"{LEVEL}=1 {LEVEL}=2", "settings-contradict", f"{LEVEL}=2"),
+]
+
+
+@pytest.mark.parametrize(("flags", "name", "kept"), MISWRITTEN_FLAGS)
+def test_miswritten_flags_are_repaired(flags, name, kept):
+    os.environ["XLA_FLAGS"] = flags
+    (finding,) = flag_syntax(["XLA_FLAGS"])
+    paste(finding.command)
+    assert (finding.id, os.environ["XLA_FLAGS"]) == (name, kept)
+    assert list(flag_syntax(["XLA_FLAGS"])) == []
+
+
+# Each case starts the real XLA several times.
 @pytest.mark.parametrize(
     ("flags", "name", "kept"),
     [
-        (
-            "--xla_cpu_enable_fast_math=false --xla_no_such=1",
-            "flag-refused",
-            "--xla_cpu_enable_fast_math=false",
-        ),
-        ("xla_cpu_enable_fast_math=false", "setting-malformed", "--xla_cpu_enable_fast_math=false"),
-        (
-            "'\u2013xla_cpu_enable_fast_math=true'",
-            "setting-malformed",
-            "--xla_cpu_enable_fast_math=true",
-        ),
-        (
-            "--xla_backend_optimization_level 1",
-            "setting-malformed",
-            "--xla_backend_optimization_level=1",
-        ),
-        ("--xla_cpu_enable_fast_math=maybe", "flag-refused", None),
-        (
-            "--xla_backend_optimization_level=1 --xla_backend_optimization_level=2",
-            "settings-contradict",
-            "--xla_backend_optimization_level=2",
-        ),
+        (f"{FAST_MATH}=false --xla_no_such=1", "flag-refused", f"{FAST_MATH}=false"),
+        pytest.param(f"{FAST_MATH}=maybe", "flag-refused", None, marks=pytest.mark.slow),
+        MISWRITTEN_FLAGS[0],
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in MISWRITTEN_FLAGS[1:]),
     ],
 )
 def test_flags_and_their_printed_fix(flags, name, kept):

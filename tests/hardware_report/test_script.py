@@ -153,6 +153,7 @@ def test_a_run_that_passes_leaves_only_its_report(checkout):
     assert sorted(checkout.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_it_continues_after_a_failure_and_does_not_count_a_skip_as_a_pass(checkout):
     status, steps, report = run(
         checkout,
@@ -167,6 +168,7 @@ def test_it_continues_after_a_failure_and_does_not_count_a_skip_as_a_pass(checko
     assert steps["Tests"].startswith("FAILED: Nothing ran")
 
 
+@pytest.mark.slow
 def test_failed_and_deselected_tests(checkout):
     assert run(checkout, TEST="1 / 0")[1]["Tests"] == "FAILED: 0 passed, 1 failed, 0 skipped."
     write(checkout / "tests/gpu/test_it.py", "def test_unmarked(): assert True")
