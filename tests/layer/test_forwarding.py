@@ -80,7 +80,7 @@ def test_the_slots_that_an_old_table_leaves_out_of_its_size(tmp_path, minor, uns
     assert result.stdout == f"808 {unstated}\n", result.stderr
 
 
-def test_the_preload_leaves_other_lookups_alone(tmp_path):
+def test_the_preload_does_not_change_other_lookups(tmp_path):
     """RTLD_NEXT and RTLD_DEFAULT depend on the caller, which a wrapper of dlsym could hide."""
     second = build_library(tmp_path / "libsecond.so", "int which() { return 2; }")
     source = """

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from support.command_line import call_cli
 from support.processes import run_cli
 from support.programs import DOUBLE
 from xlaplug import layer
@@ -17,7 +18,7 @@ def calls_in(run, name=None):
     return [x for x in run["events"] if x["ph"] == "X" and name in (None, x["name"])]
 
 
-def test_an_unknown_program(trace, caller, cpu_library):
+def test_a_program_that_does_not_use_xlaplug(trace, caller, cpu_library):
     run = trace(caller, cpu_library, "threads")
     assert (run["exit_status"], run["plugins"]) == (
         0,
@@ -118,18 +119,27 @@ def test_a_signal_reaches_the_command_and_the_trace_is_written(job, caller, fake
     assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
 
 
-def test_the_summary_and_mistakes(caller, fake, tmp_path):
-    output = ("--output", tmp_path / "t.json")
-    for arguments, status, words in [
-        (
-            (*output, "--validate", caller, fake, "twice"),
-            1,
-            ["Compiles", "1.625 KiB to device", "error V2"],
-        ),
-        ((*output, "true"), 0, ["loaded no PJRT plugin"]),
-        ((*output, "train.py"), 1, ["python train.py"]),
-        (("--output", tmp_path / "none" / "t.json", "true"), 1, ["Cannot write"]),
-        ((), 2, ["Give a command"]),
-    ]:
-        result = run_cli("trace", *arguments)
-        assert (result.returncode, [x for x in words if x not in result.stderr]) == (status, [])
+def test_the_summary_as_text(caller, fake, tmp_path):
+    result = run_cli("trace", "--output", tmp_path / "t.json", "--validate", caller, fake, "twice")
+    assert result.returncode == 1
+    for words in ("Compiles", "1.625 KiB to device", "error V2"):
+        assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "words"),
+    [("true", 0, "loaded no PJRT plugin"), ("train.py", 1, "python train.py")],
+)
+def test_a_command_that_leaves_nothing_to_trace(tmp_path, command, status, words):
+    result = run_cli("trace", "--output", tmp_path / "t.json", command)
+    assert (result.returncode, words in result.stderr) == (status, True), result.stderr
+
+
+def test_an_output_in_a_missing_folder_is_rejected(tmp_path):
+    result = call_cli("trace", "--output", tmp_path / "none" / "t.json", "true")
+    assert (result.returncode, "Cannot write" in result.stderr) == (1, True), result.stderr
+
+
+def test_a_command_is_required():
+    result = call_cli("trace")
+    assert (result.returncode, "Give a command" in result.stderr) == (2, True), result.stderr

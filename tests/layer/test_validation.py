@@ -7,7 +7,7 @@ import pytest
 from support.programs import DOUBLE
 from xlaplug import layer
 
-V = ["--validate"]
+VALIDATE = ["--validate"]
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_each_rule_without_python(caller, cpu_library, scenario, expected):
 
 
 def test_an_error_fails_the_run_and_a_leak_does_not(trace, caller, fake):
-    run = trace(caller, fake, "twice", flags=V)
+    run = trace(caller, fake, "twice", flags=VALIDATE)
     (found,) = run["violations"]
     assert (run["exit_status"], found["rule"], found["severity"], found["count"]) == (
         1,
@@ -48,7 +48,7 @@ def test_an_error_fails_the_run_and_a_leak_does_not(trace, caller, fake):
         10,
     )
     assert "V2" in [x["name"] for x in run["events"]]
-    run = trace(caller, fake, "leak", flags=V)
+    run = trace(caller, fake, "leak", flags=VALIDATE)
     assert {(x["rule"], x["severity"], x["count"]) for x in run["violations"]} == {
         ("V3", "warning", 1)
     }
@@ -69,6 +69,6 @@ for _ in range(100):
         x = client.from_dlpack(np.from_dlpack(client.put(y, client.devices[1])))
 client.compile({DOUBLE!r}, replicas=2).run_per_device([np.asarray(x)] * 2)
 """
-    run = trace(sys.executable, "-c", script, flags=V)
+    run = trace(sys.executable, "-c", script, flags=VALIDATE)
     assert (run["exit_status"], run["violations"]) == (0, []), run["output"]
     assert run["by_name"]["PJRT_LoadedExecutable_Execute"]["errors"] == 100

@@ -139,7 +139,7 @@ def test_exception_that_escapes_the_plugin(fake, monkeypatch):
         "PJRT_Client_Compile",
         "PJRT_Client_BufferFromHostBuffer",
         "PJRT_LoadedExecutable_Execute",
-        # Not PJRT_Event_Await, which only gets events that are ready. test_waiting.py has the rest.
+        # PJRT_Event_Await only gets events that are ready. test_waiting.py tests the waiting.
         "PJRT_Buffer_ToHostBuffer",
         "PJRT_LoadedExecutable_Destroy",
         "PJRT_Client_Destroy",
@@ -150,7 +150,7 @@ def test_python_runs_while_the_plugin_waits(fake, monkeypatch, function):
     control = fake.control
     worker = threading.Thread(target=main_job, args=(fake,))
     worker.start()
-    # If the call held the GIL, this thread would next run only after it had given up.
+    # If the call held the GIL, this thread would not run until the call had timed out.
     while worker.is_alive() and not control.FakeBlockedCalls():
         time.sleep(0.001)
     saw_it_waiting = control.FakeBlockedCalls()

@@ -20,7 +20,7 @@ for _ in range(12):
 
 
 def test_every_order_of_destruction_frees_everything(fake):
-    # The fake aborts if its client is destroyed before what it made.
+    # The fake aborts if its client is destroyed before the objects that the client created.
     for order in itertools.permutations(["client", "device", "exe", "x", "y"]):
         held = {"client": xlaplug.create_client(fake)}
         held["device"] = held["client"].devices[1]
@@ -33,7 +33,7 @@ def test_every_order_of_destruction_frees_everything(fake):
         assert fake.control.FakeLiveHandles() == 0
 
 
-def test_children_work_after_the_client_is_dropped():
+def test_buffers_and_executables_work_after_the_client_is_dropped():
     client = xlaplug.create_client("cpu")
     exe, x = client.compile(DOUBLE), client.put(np.ones(8, np.float32))
     del client
@@ -62,12 +62,12 @@ def test_exit_with_work_in_flight(ending):
     [
         f"client.compile({DOUBLE!r})",
         "np.asarray(exe(x)[0])",
-        "client.put(np.ones(4))",
-        # These call back into Python, which gives up the GIL by itself.
+        pytest.param("client.put(np.ones(4))", marks=pytest.mark.slow),
+        # These call back into Python, which releases the GIL by itself.
         "client.put(big.T)",
-        "exe(big.T)",
-        "exe(rows)",
-        "np.asarray(x, np.float64)",
+        pytest.param("exe(big.T)", marks=pytest.mark.slow),
+        pytest.param("exe(rows)", marks=pytest.mark.slow),
+        pytest.param("np.asarray(x, np.float64)", marks=pytest.mark.slow),
     ],
 )
 def test_exit_while_daemon_threads_use_the_plugin(work):
@@ -87,7 +87,7 @@ def test_exit_while_daemon_threads_use_the_plugin(work):
     assert result.returncode == 7, result.stderr
 
 
-def test_forked_child_is_refused_and_the_parent_carries_on():
+def test_forked_child_is_refused_and_the_parent_continues():
     fork = f"""
         if (pid := os.fork()) == 0:
             for use in (
