@@ -103,7 +103,8 @@ def test_a_hang_is_stopped(fake):
 def test_a_library_that_does_not_load(fake):
     fake.path.write_bytes(fake.path.read_bytes()[:5000])
     cause, effect = doctor_command(fake)["findings"]
-    assert (cause["id"], cause["fix"]) == ("library-corrupt", "Reinstall or download it again.")
+    assert cause["id"] == "library-corrupt"
+    assert cause["fix"] == "Reinstall it, or download it again."
     assert (effect["id"], effect["caused_by"]) == ("load-failed", "library-corrupt")
 
 

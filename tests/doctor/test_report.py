@@ -189,15 +189,16 @@ def test_the_table_of_ids_is_complete():
     sources = [*ROOT.glob("core/**/*.py"), *ROOT.glob("plugins/**/*.py")]
     code = "\n".join(path.read_text() for path in sources if "Finding" in path.read_text())
     id_ = r'"([a-z]+(?:-[a-z]+)+|job)"'
-    places = (rf"Finding\(\s*{id_}", rf"\bkind(?:, \w+)* = \(?\s*{id_}", rf"\(\d, {id_}")
-    places += (rf"_setting\(checkup, {id_}", rf"kind = .* else {id_}")
+    places = (rf"(?:Finding|_error)\(\s*{id_}", rf"\bkind(?:, \w+)* = \(?\s*{id_}")
+    places += (rf"\(\d, {id_}", rf"_setting\(checkup, {id_}", rf"-\w+\" if .* else {id_}")
     used = {name for place in places for name in re.findall(place, code)}
     rows = re.findall(
         r"^\| (`[a-z-]+`.*?) \|",
         (ROOT / "docs/doctor.md").read_text().split("## Findings")[1],
         re.M,
     )
-    assert sorted(re.findall(r"`([a-z-]+)`", " ".join(rows))) == sorted(used)
+    documented = re.findall(r"`([a-z-]+)`", " ".join(rows))
+    assert (set(documented) ^ used, len(documented)) == (set(), len(used))
 
 
 def test_the_debug_log_has_the_decisions_of_every_child():
