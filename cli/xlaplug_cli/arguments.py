@@ -9,7 +9,7 @@ import typer
 import xlaplug
 from xlaplug.options.assignments import parse_assignments
 from xlaplug.options.values import parse
-from xlaplug.text import shown
+from xlaplug.text import short_repr
 
 
 @contextmanager
@@ -38,7 +38,8 @@ def parameter_numbers(text: str) -> list[int]:
         if isinstance(numbers := parse(text, list), list) and min(numbers, default=0) >= 0:
             return numbers
     raise typer.BadParameter(
-        f"{shown(text)} is not a list of indices. Count from 0, as in 0,2.", param_hint="--donate"
+        f"{short_repr(text)} is not a list of indices. Count from 0, as in 0,2.",
+        param_hint="--donate",
     )
 
 

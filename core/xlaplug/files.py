@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from xlaplug.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
-from xlaplug.text import shown
+from xlaplug.text import short_repr
 
 MAX_PIPED_BYTES = 2 << 30
 
@@ -27,7 +27,7 @@ def checked_path(name: str | os.PathLike[str]) -> Path:
         if b"\0" not in (raw := os.fsencode(name)) and len(raw) <= _MAX_PATH:
             return Path(os.path.expanduser(name))
     raise InvalidArgumentError(
-        f"{shown(os.fspath(name))} is not a valid path.", hint="Give the name of a file."
+        f"{short_repr(os.fspath(name))} is not a valid path.", hint="Give the name of a file."
     )
 
 
@@ -134,12 +134,8 @@ def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
         raise
 
 
-def why_not_written(failure: OSError, otherwise: str) -> str:
-    """The cause and the next step. `otherwise` says how to choose another place."""
-    return f"{failure.strerror or failure}. {write_hint(failure, otherwise)}"
-
-
 def write_hint(failure: OSError, otherwise: str) -> str:
+    """Return the next step after a failed write. `otherwise` says how to choose another place."""
     remedy = {
         errno.ENOSPC: "Free some space",
         errno.EDQUOT: "Free some of your quota",

@@ -6,7 +6,7 @@ from typing import Any
 from xlaplug.errors import InvalidArgumentError
 
 
-def whole(subject: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
+def check_int(subject: str, value: Any, least: int = 0, limit: int = 2**31) -> int:
     """Return `value` as an int, if it is an integer (not a bool) in `range(least, limit)`."""
     bound = ""
     with suppress(TypeError):

@@ -62,6 +62,6 @@ class _ShortRepr(reprlib.Repr):
         return repr(x) if bits <= 128 else f"an integer of {bits} bits"
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
     """Return a repr that stays short, however long or deep the value is."""
     return _ShortRepr().repr(value)

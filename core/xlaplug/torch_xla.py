@@ -48,23 +48,23 @@ class _Adapter:
 
     def requires_xla_coordinator(self) -> bool:
         settings = self._settings  # This configures the process, which may change the answer.
-        required = bool(call_hook(self._choice.driver.requires_xla_coordinator))
+        required = bool(call_hook(self._choice.hardware_plugin.requires_xla_coordinator))
         if not required:
             self._choice.validate("validate_without_store", settings)
         return required
 
     def physical_chip_count(self) -> int:
-        return chip_count_of(self._choice.driver)
+        return chip_count_of(self._choice.hardware_plugin)
 
     def host_index(self) -> int:
-        return call_hook(self._choice.driver.host_index)
+        return call_hook(self._choice.hardware_plugin.host_index)
 
     def configure_single_process(self) -> None:
-        call_hook(self._choice.driver.configure_single_process)
+        call_hook(self._choice.hardware_plugin.configure_single_process)
         self._was_configured = True
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
-        call_hook(self._choice.driver.configure_multiprocess, local_rank, local_world_size)
+        call_hook(self._choice.hardware_plugin.configure_multiprocess, local_rank, local_world_size)
         self._was_configured = True
 
 

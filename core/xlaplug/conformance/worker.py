@@ -35,8 +35,8 @@ def run_rules(
     settings = choice.for_probe(startup.prepare(choice, command_line_layer(options)))
     known = {
         name: why
-        for guard in choice.guards
-        for name, why in call_dict_hook(guard.known_failures_of, choice.library).items()
+        for hooks in choice.hook_sources
+        for name, why in call_dict_hook(hooks.known_failures_of, choice.library).items()
     }
     report(plugin=choice.name, library=str(choice.library), known=known)
     rules = select_rules(names)

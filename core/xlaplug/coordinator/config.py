@@ -11,7 +11,7 @@ from xlaplug.coordinator.tls import MutualTls
 from xlaplug.distributed.world import World
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.options.schema import Option
-from xlaplug.text import shown
+from xlaplug.text import short_repr
 
 # The time-out of a step that only load on the machine can delay, even if the caller's is shorter.
 STEP_TIMEOUT = 30
@@ -64,7 +64,7 @@ def seconds(timeout: object, default: float) -> float:
         timeout = timeout.total_seconds()
     if not isinstance(timeout, Real) or timeout != timeout or timeout < 0:
         raise InvalidArgumentError(
-            f"The time-out is {shown(timeout)}.", hint="Give a number of seconds, 0 or more."
+            f"The time-out is {short_repr(timeout)}.", hint="Give a number of seconds, 0 or more."
         )
     return float(timeout) if timeout < jaxlib_service.FOREVER else jaxlib_service.FOREVER
 

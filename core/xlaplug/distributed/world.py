@@ -5,7 +5,7 @@ from typing import Self
 from xlaplug.distributed.schedulers import Placement, scheduler_placement
 from xlaplug.distributed.variables import EnvValue, read_int, read_text
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.text import shown
+from xlaplug.text import short_repr
 
 DEFAULT_PORT = 8547
 MAX_SIZE = 2**20
@@ -53,7 +53,7 @@ class World:
     def _check(self) -> None:
         for name in ("rank", "size", "local_rank", "local_size", "port"):
             if type(value := getattr(self, name)) is not int:
-                raise InvalidArgumentError(f"{name} is {shown(value)}.", hint="Give an int.")
+                raise InvalidArgumentError(f"{name} is {short_repr(value)}.", hint="Give an int.")
         for index, count in (("local_rank", "local_size"), ("rank", "size")):
             if not 0 <= getattr(self, index) < getattr(self, count):
                 raise _contradiction(
@@ -82,7 +82,7 @@ class World:
     def _shown(self, name: str) -> str:
         source = f"no {_USUAL_VARIABLES[name]}" if self._is_default(name) else self._variable(name)
         value = getattr(self, name)
-        text = value[:300] if isinstance(value, str) else shown(value)
+        text = value[:300] if isinstance(value, str) else short_repr(value)
         return f"{text} ({source})" if source else text
 
 

@@ -105,7 +105,7 @@ class Inventory:
             candidate = look_up(spec, catalog)
             choice = Choice(candidate.name, candidate.origin, candidate.plugin(), catalog)
             # If the library is missing, skip a class that would only have claimed its file name.
-            classes = choice.guards[-1:] if info.problem else choice.guards
+            classes = choice.hook_sources[-1:] if info.problem else choice.hook_sources
             if is_selected or info.chips != 0:
                 settings = choice.resolve_options(command_line_layer(options))
         # A plugin need not be installed while one with a higher priority is the default.

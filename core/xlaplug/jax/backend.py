@@ -51,7 +51,10 @@ def _make_client(name: str) -> object:
     internals.check_version()
     choice = select(name)
     settings = startup.prepare(choice, {})
-    if call_hook(choice.driver.requires_xla_coordinator) and not internals.is_distributed():
+    if (
+        call_hook(choice.hardware_plugin.requires_xla_coordinator)
+        and not internals.is_distributed()
+    ):
         _share_with_jax(coordinators.for_client())
     if not internals.is_distributed():
         choice.validate("validate_without_store", settings)
@@ -115,12 +118,12 @@ def _limit_to_own_devices(name: str, world: World) -> None:
         return
     choice = select(name)
     try:
-        call_hook(choice.driver.configure_process, world)
+        call_hook(choice.hardware_plugin.configure_process, world)
         # JAX sets the other options itself, so they are not validated.
         own = values_of(choice.resolve_options({})).get("visible_devices")
     except errors.Error as error:
         wanted = (config.jax_platforms or name).split(",")
-        if {name, *choice.driver.aliases}.isdisjoint(wanted) or not choice.chip_count():
+        if {name, *choice.hardware_plugin.aliases}.isdisjoint(wanted) or not choice.chip_count():
             return
         raise error._with_context(f"Cannot limit JAX to this rank's {name} device. ") from None
     if isinstance(own, list):

@@ -120,7 +120,7 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
             **{variable_name(choice.name, x): _text_of(x, value) for x, value in options.items()},
         }
         ranks = [_plan_rank(choice, node * count + i, i, shared) for i in range(count)]
-        if choice.driver.is_accelerator:
+        if choice.hardware_plugin.is_accelerator:
             _warn_if_chips_are_shared(choice.name, ranks)
         yield Plan(choice.name, size, ranks)
 
@@ -133,7 +133,7 @@ def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, objec
     with temporary_variables({**given, _PLANNING: "1"}, restore_all=True) as before:
         try:
             settings = choice.configure({})
-            device = call_hook(choice.driver.assigned_chip, World.from_env())
+            device = call_hook(choice.hardware_plugin.assigned_chip, World.from_env())
         except Error as error:
             raise error._with_context(f"Rank {rank} cannot be set up. ") from error.__cause__
         changed = {

@@ -7,7 +7,7 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.schema import Unchecked, read_text
 from xlaplug.options.source import COMMAND_LINE
 from xlaplug.options.values import KIND_NAMES
-from xlaplug.text import shown
+from xlaplug.text import short_repr
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
         name, colon, kind = (part.strip() for part in target.partition(":"))
         if not (name and equals):
             raise InvalidArgumentError(
-                f"{shown(assignment)} is not a valid option.", hint="Write name=value."
+                f"{short_repr(assignment)} is not a valid option.", hint="Write name=value."
             )
         if not colon:
             options[name] = Text(text) if text.strip() else None
@@ -34,7 +34,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
             options[name] = Unchecked(read_text(name, text, kinds[kind.lower()], COMMAND_LINE))
         else:
             raise InvalidArgumentError(
-                f"{shown(kind)} in {shown(assignment)} is not a known type.",
+                f"{short_repr(kind)} in {short_repr(assignment)} is not a known type.",
                 hint=f"Use one of {', '.join(kinds)}.",
             )
     return options

@@ -15,7 +15,7 @@ from xlaplug.options.assignments import Text
 from xlaplug.options.schema import Option, Unchecked, overridden, read_text, read_value
 from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
-from xlaplug.text import shown
+from xlaplug.text import short_repr
 
 
 class Given(NamedTuple):
@@ -36,7 +36,7 @@ def layer_of(options: object, source: Source) -> Layer:
         return {}
     if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
         raise InvalidArgumentError(
-            f"The options from {source} are {shown(options)}.",
+            f"The options from {source} are {short_repr(options)}.",
             hint="Give a dict from names to values.",
         )
     return {name: Given(value, source) for name, value in options.items()}
@@ -141,7 +141,7 @@ class Resolver:
                 f"xlaplug.Unchecked(value) or -o {name[:100]}:TYPE=VALUE."
             )
         raise InvalidArgumentError(
-            f"The plugin {self.plugin_name} has no option {shown(name)} (from {source}). "
+            f"The plugin {self.plugin_name} has no option {short_repr(name)} (from {source}). "
             + (f"Did you mean {near[0]!r}? " if near else "")
             + f"Its options are {', '.join(self.schema)}.",
             hint=hint,

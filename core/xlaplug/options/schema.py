@@ -8,7 +8,7 @@ from xlaplug.host import getenv
 from xlaplug.options import values
 from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
-from xlaplug.text import shown
+from xlaplug.text import short_repr
 
 # While a client is being created, this holds the options that the caller has set. Their variables
 # are not read, even by a plugin's hook, so that a bad value in one does no harm.
@@ -130,7 +130,7 @@ class Option:
             intended = values.parse(str(plain).removesuffix(".0"), self.type)
         except ValueError:
             raise _option_error(self.name, plain, source, problem) from None
-        raise _option_error(self.name, plain, source, problem, f"Pass {shown(intended)}.")
+        raise _option_error(self.name, plain, source, problem, f"Pass {short_repr(intended)}.")
 
     def _match_choice(self, value: Value, source: Source) -> Value:
         if value in self.choices:
@@ -170,7 +170,7 @@ def _option_error(
     name: str, value: object, source: Source, problem: str, hint: str = "Correct or remove it."
 ) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"Option {name[:100]} is {shown(value)} (from {source}) but {problem}.",
+        f"Option {name[:100]} is {short_repr(value)} (from {source}) but {problem}.",
         hint=hint,
         variable=source.variable,
         options=[name],

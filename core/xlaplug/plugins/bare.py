@@ -60,7 +60,7 @@ def plugin_at(path: Path) -> BareLibrary:
     if not isinstance(library, str) or not library.strip():
         raise InvalidArgumentError(f"{path} has no library_path.", hint=_JSON_FORM)
     if unknown := config.keys() - {"library_path", "create_options"}:
-        key = text.shown(min(unknown))
+        key = text.short_repr(min(unknown))
         raise InvalidArgumentError(f"{path} has the unknown key {key}.", hint=_JSON_FORM)
     options = config.get("create_options") or {}
     if not isinstance(options, dict):

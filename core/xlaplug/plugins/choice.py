@@ -50,33 +50,39 @@ class Choice:
         return next((p for p in found if isinstance(p, DevicePlugin) and claims(p)), None)
 
     @property
-    def guards(self) -> tuple[DevicePlugin, ...]:
+    def hook_sources(self) -> tuple[DevicePlugin, ...]:
         """The classes whose hooks check and prepare the library."""
         return (self.owner, self.plugin) if self.owner else (self.plugin,)
 
     @property
-    def driver(self) -> DevicePlugin:
+    def hardware_plugin(self) -> DevicePlugin:
         """The class that describes the hardware. For a bare library, that is its owner."""
         return (isinstance(self.plugin, BareLibrary) and self.owner) or self.plugin
 
     def chip_count(self) -> int | None:
-        return None if isinstance(self.driver, WheelLibrary) else chip_count_of(self.driver)
+        return (
+            None
+            if isinstance(self.hardware_plugin, WheelLibrary)
+            else chip_count_of(self.hardware_plugin)
+        )
 
     @cached_property
     def resolver(self) -> Resolver:
         schema = {
-            option.name: option if plugin is self.driver else replace(option, env=())
-            for plugin in self.guards
+            option.name: option if plugin is self.hardware_plugin else replace(option, env=())
+            for plugin in self.hook_sources
             for option in plugin.option_schema
         }
-        return Resolver(self.name, schema, bool(self.driver.option_schema), list(self.catalog))
+        return Resolver(
+            self.name, schema, bool(self.hardware_plugin.option_schema), list(self.catalog)
+        )
 
     def configure(self, call: Layer, *, configured: bool = False) -> dict[str, Setting]:
         """Configure the process first, because the options may depend on that."""
         hooks = ("configure_process", "configure_single_process", "configure_multiprocess")
         # Invalid rank variables must not stop a plugin that does not use them.
-        if not configured and overrides(self.driver, *hooks):
-            call_hook(self.driver.configure_process, World.from_env())
+        if not configured and overrides(self.hardware_plugin, *hooks):
+            call_hook(self.hardware_plugin.configure_process, World.from_env())
         settings = self.resolve_options(call)
         for name, (value, source) in settings.items():
             logger.debug("The option %s of %s is %r (from %s).", name, self.name, value, source)
@@ -85,7 +91,7 @@ class Choice:
 
     def validate(self, hook: str, settings: Mapping[str, Setting]) -> None:
         try:
-            for plugin in self.guards:
+            for plugin in self.hook_sources:
                 call_hook(getattr(plugin, hook), values_of(settings))
         except InvalidArgumentError as error:
             # A third party's class may name the options only in its text.
@@ -107,10 +113,10 @@ class Choice:
                 )
 
         def hook() -> Layer:
-            if isinstance(self.driver, BareLibrary):
+            if isinstance(self.hardware_plugin, BareLibrary):
                 return {}
             return layer_of(
-                call_hook(self.driver.client_create_options),
+                call_hook(self.hardware_plugin.client_create_options),
                 Source(SourceKind.PLUGIN, "client_create_options()"),
             )
 
@@ -119,7 +125,7 @@ class Choice:
     def for_probe(self, settings: Mapping[str, Setting]) -> dict[str, Setting]:
         """Return the settings for a short-lived probe client. The command line still wins."""
         changed = dict(settings)
-        for plugin in self.guards:
+        for plugin in self.hook_sources:
             for name, value in call_dict_hook(plugin.probe_options, values_of(settings)).items():
                 if name not in settings or settings[name].source != COMMAND_LINE:
                     source = Source(SourceKind.PLUGIN, "probe_options()")

@@ -8,7 +8,7 @@ from xlaplug.plugins.bare import BareLibrary, plugin_at
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.plugins.origin import Origin, OriginKind
-from xlaplug.text import setting, shown, unquote
+from xlaplug.text import setting, short_repr, unquote
 
 NAMES_AND_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 LIBRARY_PATH = "PJRT_LIBRARY_PATH"
@@ -36,7 +36,7 @@ def single_library() -> Iterator[Candidate]:
 def _read_entry(entry: str, name: str, path: str) -> BareLibrary:
     if not (name and path):
         raise InvalidArgumentError(
-            f"{shown(entry.strip())} does not have the form name:path.",
+            f"{short_repr(entry.strip())} does not have the form name:path.",
             hint=f"Write {NAMES_AND_PATHS}=name:path,name:path.",
         )
     return plugin_at(absolute_path(path))

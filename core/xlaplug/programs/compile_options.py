@@ -8,7 +8,7 @@ import numpy as np
 
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.programs.protobuf import field, integers, submessages
-from xlaplug.text import is_encodable, shown
+from xlaplug.text import is_encodable, short_repr
 
 Flag: TypeAlias = str | bool | int | float
 Flags: TypeAlias = Mapping[str, Flag]
@@ -75,13 +75,13 @@ def read_flags(flags: object) -> dict[str, Flag]:
     """Check a caller's flags. Names may start with dashes; values may be paths or NumPy scalars."""
     if not isinstance(flags, Mapping) or not all(isinstance(name, str) for name in flags):
         raise InvalidArgumentError(
-            f"The compile flags are {shown(flags)}.",
+            f"The compile flags are {short_repr(flags)}.",
             hint="Give a dict, as in {'xla_dump_to': 'dump'}.",
         )
     for text in (x for pair in flags.items() for x in pair if isinstance(x, str)):
         if not is_encodable(text):
             raise InvalidArgumentError(
-                f"The compile flags have {shown(text)}, which is not valid Unicode.",
+                f"The compile flags have {short_repr(text)}, which is not valid Unicode.",
                 hint="Correct it.",
             )
     return {name.strip().lstrip("-"): _read_flag(name, value) for name, value in flags.items()}
@@ -90,7 +90,7 @@ def read_flags(flags: object) -> dict[str, Flag]:
 def _effort_level(name: str, value: Flag) -> int:
     if (level := str(value).strip().upper()) not in _EFFORT_LEVELS:
         raise InvalidArgumentError(
-            f"The compile flag {name} is {shown(value)}.",
+            f"The compile flag {name} is {short_repr(value)}.",
             hint=f"Give one of {', '.join(_EFFORT_LEVELS)}.",
         )
     return _EFFORT_LEVELS[level]
@@ -111,6 +111,6 @@ def _read_flag(name: str, value: object) -> Flag:
     if isinstance(value, float):
         return float(value)
     raise InvalidArgumentError(
-        f"The compile flag {name} is {shown(value)}.",
+        f"The compile flag {name} is {short_repr(value)}.",
         hint="Give a str, a bool, a 64-bit int or a float.",
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.jaxlib_adapter import count_flops, mlir_ir
 from xlaplug.log import logger
-from xlaplug.numbers import whole
+from xlaplug.numbers import check_int
 from xlaplug.programs import hlo, nesting, scan, signature
 from xlaplug.programs.compile_options import Flags, Spread, read_flags
 from xlaplug.programs.jaxlib_mlir import Module, is_bytecode
@@ -54,8 +54,8 @@ def read_request(
     donors = donate if isinstance(donate, Iterable) and not is_scalar else (donate,)
     return Request(
         read_program(program),
-        {name: whole(name, n, 1) for name, n in counts.items() if n is not None},
-        tuple(sorted({whole("donate", number, 0) for number in donors})),
+        {name: check_int(name, n, 1) for name, n in counts.items() if n is not None},
+        tuple(sorted({check_int("donate", number, 0) for number in donors})),
         read_flags({} if flags is None else flags),
     )
 

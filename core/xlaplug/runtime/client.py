@@ -138,7 +138,7 @@ class Client:
             SharingError: The array cannot be exported, is on a device that this client does not
                 have, or needs a copy although `copy` is False.
         """
-        device_type = self._compiler.choice.driver.dlpack_device_type
+        device_type = self._compiler.choice.hardware_plugin.dlpack_device_type
         return dlpack.import_array(array, self._device_set, device_type, device, copy)
 
     def compile(

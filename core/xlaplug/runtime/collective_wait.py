@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from xlaplug._native import Buffer, Client
 from xlaplug.errors import DeadlineExceededError, Error, InvalidArgumentError
-from xlaplug.numbers import whole
+from xlaplug.numbers import check_int
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
 
@@ -69,10 +69,10 @@ class CollectiveLimiter:
         except Error:
             return None
         found = (x.outcome for group in self._choice.catalog.values() for x in group)
-        for plugin in itertools.chain(reversed(self._choice.guards), found):
+        for plugin in itertools.chain(reversed(self._choice.hook_sources), found):
             if isinstance(plugin, DevicePlugin) and platform in plugin.collective_limits:
                 subject = f"{type(plugin).__name__}.collective_limits"
-                return whole(subject, plugin.collective_limits[platform], 1)
+                return check_int(subject, plugin.collective_limits[platform], 1)
         return None
 
     def run(self, call: Callable[..., PerDevice], arguments: Sequence[object]) -> PerDevice:

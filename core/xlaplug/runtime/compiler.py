@@ -34,7 +34,9 @@ class Compiler:
 
     @cached_property
     def identity(self) -> CompilerIdentity:
-        features = (x for guard in self.choice.guards for x in call_hook(guard.machine_features))
+        features = (
+            x for hooks in self.choice.hook_sources for x in call_hook(hooks.machine_features)
+        )
         version = "{}.{}".format(*self.library.api_version)
         return CompilerIdentity(
             self.choice.name, version, self.state.build, frozenset(map(str, features))
@@ -46,8 +48,8 @@ class Compiler:
         check_flags(self.choice, self.settings)
         own = {
             name: value
-            for guard in self.choice.guards
-            for name, value in call_dict_hook(guard.compile_flags, self.choice.library).items()
+            for hooks in self.choice.hook_sources
+            for name, value in call_dict_hook(hooks.compile_flags, self.choice.library).items()
         }
         return {**read_flags(own), **given}
 

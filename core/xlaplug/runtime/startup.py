@@ -51,7 +51,7 @@ def create_client(
 def start(choice: Choice, call: Layer, store: object = None) -> Client:
     """Run all the steps. `call` has the options that the caller gave."""
     settings = prepare(choice, call)
-    must_join = store is None and call_hook(choice.driver.requires_xla_coordinator)
+    must_join = store is None and call_hook(choice.hardware_plugin.requires_xla_coordinator)
     if must_join:
         from xlaplug.coordinator import api as coordinator
 
@@ -81,8 +81,8 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
     """Configure this process, resolve the options, and call the `before_load` hooks."""
     library = choice.library
     settings = choice.configure(call, configured=configured)
-    for guard in choice.guards:
-        call_hook(guard.before_load, library)
+    for hooks in choice.hook_sources:
+        call_hook(hooks.before_load, library)
     return settings
 
 
@@ -97,7 +97,9 @@ def connect(
 ) -> Client:
     """Create the client, and let the plugin classes validate it."""
     values, first = values_of(settings), state_of(choice.library).process_wide_options
-    process_wide = {x: values.get(x) for guard in choice.guards for x in guard.process_wide_options}
+    process_wide = {
+        x: values.get(x) for hooks in choice.hook_sources for x in hooks.process_wide_options
+    }
     for name, value in process_wide.items():
         if first.get(name, value) != value:
             raise FailedPreconditionError(
@@ -111,7 +113,7 @@ def connect(
         library,
         values,
         allocator_options=_allocator_options(choice, settings),
-        dlpack_device_type=choice.driver.dlpack_device_type or 0,
+        dlpack_device_type=choice.hardware_plugin.dlpack_device_type or 0,
     )
     try:
         if store is None:
@@ -126,8 +128,8 @@ def connect(
                 "The client has no devices.", hint="Check the options that select the devices."
             )
         client = Client(Compiler(choice, library, settings), native, check_ranks)
-        for guard in choice.guards:
-            call_hook(guard.validate_client, client)
+        for hooks in choice.hook_sources:
+            call_hook(hooks.validate_client, client)
     except Error as error:
         sent = _format_settings(settings)
         raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
@@ -141,7 +143,7 @@ def connect_probe(
 ) -> Client:
     """Create a short-lived client that does not join the job."""
     settings = choice.for_probe(settings)
-    if call_hook(choice.driver.requires_xla_coordinator):
+    if call_hook(choice.hardware_plugin.requires_xla_coordinator):
         return connect(choice, library, settings, LoneStore())
     choice.validate("validate_without_store", settings)
     return connect(choice, library, settings, None)
@@ -152,8 +154,8 @@ def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:
     source = Source(SourceKind.PLUGIN, "the plugin's default")
     in_force = {
         name: settings.get(name, Setting(default, source))
-        for guard in choice.guards
-        for name, default in guard.allocator_defaults.items()
+        for hooks in choice.hook_sources
+        for name, default in hooks.allocator_defaults.items()
     }
     return (
         _format_settings(in_force or settings).encode(errors="backslashreplace").decode() or "none"

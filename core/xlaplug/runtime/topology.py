@@ -43,7 +43,7 @@ class Topology:
                 hint="Give a string of printable characters.",
             )
         choice = select(plugin)
-        spec = call_hook(choice.driver.describe_topology, name.strip())
+        spec = call_hook(choice.hardware_plugin.describe_topology, name.strip())
         if not isinstance(spec, TopologySpec):
             raise InvalidArgumentError(
                 f"describe_topology() returned {spec!r}.",
@@ -54,8 +54,8 @@ class Topology:
             {},
             lambda: layer_of(spec.options, Source(SourceKind.PLUGIN, "describe_topology()")),
         )
-        for guard in choice.guards:
-            call_hook(guard.before_load, choice.library)
+        for hooks in choice.hook_sources:
+            call_hook(hooks.before_load, choice.library)
         library = startup.load(choice, {})
         try:
             self._native = _native.Topology(library, spec.name, values_of(settings))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.numbers import whole
+from xlaplug.numbers import check_int
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.collective_programs import Collective
 from xlaplug.spmd.grouping import Axis, Groups, grouping_of, read_rows
@@ -104,7 +104,7 @@ def permute(
             "permute needs either shift or pairs.", hint="Pass shift=1 or pairs=[(0, 1), (1, 0)]."
         )
     if pairs is None:
-        shift = whole("shift", shift, -(2**31))
+        shift = check_int("shift", shift, -(2**31))
         pairs = [(i, (i + shift) % grouping.group_size) for i in range(grouping.group_size)]
     rows = read_rows("pairs", pairs, grouping.group_size)
     if {*map(len, rows)} != {2} or any(len({*x}) < len(x) for x in zip(*rows, strict=True)):

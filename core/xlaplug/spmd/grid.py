@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xlaplug.distributed.world import World
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
-from xlaplug.numbers import whole
+from xlaplug.numbers import check_int
 from xlaplug.runtime import Client, Device, Executable
 from xlaplug.spmd.split import check_axes
 
@@ -91,7 +91,7 @@ class Grid:
 
     def coordinates(self, rank: int) -> dict[str, int]:
         """Return the index of a rank along each axis."""
-        found = np.argwhere(self._ranks == whole("rank", rank))
+        found = np.argwhere(self._ranks == check_int("rank", rank))
         if not len(found):
             raise self._no_such_rank(rank)
         return dict(zip(self._axes, found[0].tolist(), strict=True))
@@ -167,7 +167,7 @@ def axis_names(axis: Any) -> tuple[Any, ...]:
 
 
 def _read_axes(given: list[tuple[str, int]]) -> dict[str, int]:
-    axes = {name: whole(f"The axis {name}", size, 1) for name, size in given}
+    axes = {name: check_int(f"The axis {name}", size, 1) for name, size in given}
     if len(axes) != len(given) or not all(isinstance(name, str) for name in axes):
         raise InvalidArgumentError(f"The axes are {given}.", hint="Give each a unique str name.")
     if math.prod(axes.values()) > _MAX_RANKS or len(axes) > _MAX_AXES:
@@ -190,7 +190,7 @@ def _read_ranks(ranks: Iterable[int] | World | None, size: int) -> Sequence[int]
             )
         return range(ranks.rank * share, (ranks.rank + 1) * share)
     given = ranks if isinstance(ranks, Iterable) else [ranks]
-    listed = [whole("ranks", rank, 0, size) for rank in given]
+    listed = [check_int("ranks", rank, 0, size) for rank in given]
     if len(set(listed)) != len(listed):
         raise InvalidArgumentError(f"ranks is {listed}.", hint="Name each rank only once.")
     return listed
@@ -220,7 +220,7 @@ def _read_index(name: str, size: int, index: int | slice | None) -> int | slice:
     if index is None:
         return slice(None)
     if not isinstance(index, slice):
-        return whole(f"The index along {name}", index, -size, size)
+        return check_int(f"The index along {name}", index, -size, size)
     with suppress(TypeError, ValueError):
         if range(size)[index]:
             return index

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from xlaplug.numbers import whole
+from xlaplug.numbers import check_int
 from xlaplug.runtime import Executable
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.collective_programs import REDUCERS, Collective, build
@@ -77,7 +77,7 @@ class Grouping:
     def _check_dim(self, name: str, value: int) -> int:
         if not (ndim := len(self._shape)):
             raise InvalidArgumentError("The shards are scalars.", hint="Reshape them to (1,).")
-        return whole(name, value, -ndim, ndim) % ndim
+        return check_int(name, value, -ndim, ndim) % ndim
 
     def _result_split(self, x: ShardedArray, call: Collective) -> Split:
         """Stack the shards, unless mesh axes can describe which of them are equal."""
@@ -124,7 +124,7 @@ def read_rows(name: str, rows: object, limit: int = 2**31) -> list[list[int]]:
         raise InvalidArgumentError(
             f"{name} is {rows!r}.", hint="Pass lists, as in [[0, 1], [2, 3]]."
         )
-    return [[whole(name, number, 0, limit) for number in row] for row in listed]
+    return [[check_int(name, number, 0, limit) for number in row] for row in listed]
 
 
 def _read_groups(mesh: Grid, given: object) -> list[list[int]]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.numbers import whole
+from xlaplug.numbers import check_int
 from xlaplug.runtime import ArrayType, Buffer, Device
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.mesh import Mesh
@@ -31,8 +31,8 @@ class Generator:
     """
 
     def __init__(self, seed: int, offset: int = 0) -> None:
-        self._seed = whole("seed", seed, 0, _COUNTER_LIMIT)
-        self._offset = whole("offset", offset, 0, _COUNTER_LIMIT)
+        self._seed = check_int("seed", seed, 0, _COUNTER_LIMIT)
+        self._offset = check_int("offset", offset, 0, _COUNTER_LIMIT)
 
     @property
     def seed(self) -> int:
@@ -133,7 +133,7 @@ class Generator:
 
 def _read_shape(sizes: object) -> Shape:
     listed = sizes if isinstance(sizes, Iterable) else [sizes]
-    shape = tuple(whole("shape", size, 0, _MAX_ELEMENTS) for size in listed)
+    shape = tuple(check_int("shape", size, 0, _MAX_ELEMENTS) for size in listed)
     if math.prod(size or 1 for size in shape) > _MAX_ELEMENTS:
         raise InvalidArgumentError(f"The shape {shape} is too large.", hint="Use a smaller shape.")
     return shape

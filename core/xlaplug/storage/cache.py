@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from xlaplug.errors import Error, InvalidArgumentError
 from xlaplug.files import checked_path, write_hint
 from xlaplug.storage import container
-from xlaplug.text import setting, shown, unquote
+from xlaplug.text import setting, short_repr, unquote
 
 _SIZE_VARIABLE = "XLAPLUG_CACHE_SIZE"
 _ABANDONED_AFTER_SECONDS = 3600
@@ -39,14 +39,14 @@ class CompileCache:
             folder = setting("XLAPLUG_CACHE_DIR") or home / "xlaplug"
         if not isinstance(folder, str | os.PathLike) or not re.fullmatch(r"[^\0]+", str(folder)):
             raise InvalidArgumentError(
-                f"The cache is {shown(folder)}.",
+                f"The cache is {short_repr(folder)}.",
                 hint="Give True, False, a folder or a CompileCache.",
             )
         self._root = Path(os.path.abspath(checked_path(folder)))
         if size is None:
             self._size = _parse_size(setting(_SIZE_VARIABLE) or "2GiB", _SIZE_VARIABLE)
         else:
-            self._size = _parse_size(shown(size) if isinstance(size, int) else str(size))
+            self._size = _parse_size(short_repr(size) if isinstance(size, int) else str(size))
 
     @property
     def folder(self) -> Path:
@@ -143,7 +143,7 @@ def _parse_size(text: str, variable: str | None = None) -> int:
             if count := round(float(size[1]) * unit):
                 return int(count)
     raise InvalidArgumentError(
-        f"{variable or 'The cache size'} is {shown(text)}.",
+        f"{variable or 'The cache size'} is {short_repr(text)}.",
         hint="Give a number of bytes above 0, as in 500MB or 2GiB.",
         variable=variable,
     )

@@ -61,7 +61,7 @@ def serializes(h: Harness) -> None:
 
 @rule(4, "A topology can be created without a client, and has devices.", Needs.INITIALIZED)
 def without_hardware(h: Harness) -> None:
-    if not (probe := h.choice.driver.probe_topology):
+    if not (probe := h.choice.hardware_plugin.probe_topology):
         raise Unsupported("The plugin's class has no probe_topology.")
     devices = h.api.handles("TopologyDescription_GetDeviceDescriptions", _create(h, *probe))
     expect(devices, "The topology has no devices.")
