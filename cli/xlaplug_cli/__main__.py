@@ -4,7 +4,7 @@ import signal
 import sys
 from contextlib import suppress
 
-from xlaplug.files import write_hint
+from xlaplug._base.files import write_hint
 from xlaplug_cli.listing import print_plugins
 from xlaplug_cli.streams import OutputError, prepare_streams
 

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 import xlaplug
+from xlaplug._base.text import short_repr
 from xlaplug.options.assignments import parse_assignments
 from xlaplug.options.values import parse
-from xlaplug.text import short_repr
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from xlaplug import Error
 
 if TYPE_CHECKING:
-    from xlaplug.isolation.parent import Outcome
+    from xlaplug._base.isolation.parent import Outcome
 
 
 @contextmanager

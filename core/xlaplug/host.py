@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from xlaplug._base.text import decode as decode_text
+from xlaplug._base.text import setting
 from xlaplug.errors import NotFoundError
-from xlaplug.text import decode as decode_text
-from xlaplug.text import setting
 
 __all__ = [
     "PciDevice",

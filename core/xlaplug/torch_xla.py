@@ -9,7 +9,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from xlaplug import layer
-from xlaplug.log import logger
+from xlaplug._base.log import logger
 from xlaplug.options.resolution import Setting, values_of
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import discover

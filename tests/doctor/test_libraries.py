@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.environments import build_library, examine, forwarding_to, paste
-from xlaplug.checks import elf
+from xlaplug._base import elf
 
 RUNPATH = "-Wl,--enable-new-dtags,-rpath,"
 RPATH = "-Wl,--disable-new-dtags,-rpath,"

@@ -8,8 +8,8 @@ from xlaplug import Coordinator
 
 TASKS = """
 import os
-from xlaplug.isolation.parent import run_isolated
-from xlaplug.log import logger
+from xlaplug._base.isolation.parent import run_isolated
+from xlaplug._base.log import logger
 
 def outer(report):
     logger.debug("The child decides.")
@@ -22,7 +22,7 @@ def inner(report):
     os._exit(3)
 """
 RUN = """
-    from xlaplug.isolation.parent import run_isolated
+    from xlaplug._base.isolation.parent import run_isolated
     outcome = run_isolated("tasks:outer", {}, timeout=None)
     print(outcome.checked(), repr(outcome.log))
 """

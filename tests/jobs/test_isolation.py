@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from support.jobs import eventually, is_gone, script
-from xlaplug.isolation.bootstrap import python_command
-from xlaplug.isolation.environment import temporary_variables
+from xlaplug._base.isolation.bootstrap import python_command
+from xlaplug._base.isolation.environment import temporary_variables
 
 
 def test_a_child_imports_from_a_path_that_was_added_at_run_time(tmp_path, monkeypatch):
@@ -19,7 +19,7 @@ def test_a_child_imports_from_a_path_that_was_added_at_run_time(tmp_path, monkey
 def test_an_isolated_child_ends_when_its_parent_is_killed(job, site):
     site.file("hang.py", "import time\ndef run(report): report(on=1); time.sleep(300)")
     code = """
-        from xlaplug.isolation.parent import run_isolated
+        from xlaplug._base.isolation.parent import run_isolated
         run_isolated("hang:run", {}, timeout=None, on_report=lambda found: found and say("on"))
     """
     parent = job.run(sys.executable, "-c", script(code))

@@ -9,7 +9,7 @@ import pytest
 from support.environments import build_library, forwarding_to
 from support.manual import blocks_of
 from support.programs import DOUBLE
-from xlaplug.checks.elf import read_elf
+from xlaplug._base.elf import read_elf
 
 # Each test builds and installs a package.
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 
 import xlaplug
 from xlaplug import errors
-from xlaplug.isolation.parent import run_isolated
+from xlaplug._base.isolation.parent import run_isolated
 
 
 def parts_of(error):

@@ -19,7 +19,8 @@ from jax.interpreters import mlir
 import xlaplug
 from support import readers
 from support.readers import READERS
-from xlaplug import errors, text
+from xlaplug import errors
+from xlaplug._base import text
 from xlaplug.coordinator import wire
 from xlaplug.coordinator.config import seconds
 from xlaplug.distributed.node_list import parse_nodes

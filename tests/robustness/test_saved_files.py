@@ -10,7 +10,8 @@ import pytest
 
 import xlaplug
 from support.programs import DOUBLE
-from xlaplug import errors, files
+from xlaplug import errors
+from xlaplug._base import files
 from xlaplug.plugins.bare import plugin_at
 from xlaplug.programs.request import prepare, read_request
 from xlaplug.tools.run import run_files

@@ -10,7 +10,8 @@ import transformer
 import xlaplug
 from support.processes import run_python
 from support.programs import DOUBLE, generic_form, program
-from xlaplug import errors, jaxlib_adapter
+from xlaplug import errors
+from xlaplug._base import jaxlib_adapter
 from xlaplug.programs import jaxlib_mlir
 from xlaplug.programs.request import prepare, read_request
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import pytest
 
 import xlaplug
-from xlaplug.isolation.parent import Outcome
+from xlaplug._base.isolation.parent import Outcome
 from xlaplug.tools import request
 from xlaplug_cli.app import app
 

@@ -3,13 +3,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from xlaplug._base.isolation.parent import run_isolated
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.installer import Installer
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.linking import Linking
 from xlaplug.checks.loader import Loader
 from xlaplug.checks.packages import Package, Packages
-from xlaplug.isolation.parent import run_isolated
 
 
 @dataclass(eq=False)

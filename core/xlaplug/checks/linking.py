@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from xlaplug._base.elf import Elf, demangle, read_elf
 from xlaplug.checks import search_folders, shell
-from xlaplug.checks.elf import Elf, demangle, read_elf
 from xlaplug.checks.finding import Finding, some_of
 from xlaplug.checks.installer import Installer
 from xlaplug.checks.loader import LoadedLibrary, Loader

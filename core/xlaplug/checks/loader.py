@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from xlaplug._base.elf import Elf, read_elf
 from xlaplug.checks import search_folders
-from xlaplug.checks.elf import Elf, read_elf
 from xlaplug.checks.interpreter import Interpreter
 
 

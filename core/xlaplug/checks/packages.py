@@ -15,8 +15,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from xlaplug._base.text import decode
 from xlaplug.checks.interpreter import Interpreter
-from xlaplug.text import decode
 
 _NO_VERSION = Version("0.dev0")
 

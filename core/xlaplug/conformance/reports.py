@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
-from xlaplug import files, text
+from xlaplug._base import files, text
 from xlaplug.conformance.registry import select_rules
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.plugins.hooks import absolute_path

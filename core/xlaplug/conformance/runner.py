@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from xlaplug._base.isolation.parent import Outcome, describe_status, fatal_lines
+from xlaplug._base.log import logger
 from xlaplug.conformance import readiness
 from xlaplug.conformance.registry import Needs, Rule, all_rules, select_rules
-from xlaplug.isolation.parent import Outcome, describe_status, fatal_lines
-from xlaplug.log import logger
 from xlaplug.tools.request import Request
 
 DEFAULT_TIMEOUT = 10.0

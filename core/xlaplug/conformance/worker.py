@@ -6,11 +6,11 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+from xlaplug._base.isolation.child import Report
 from xlaplug.conformance.abi import HeaderError
 from xlaplug.conformance.harness import Harness
 from xlaplug.conformance.raw import Api, PluginError, Unsupported, Violation, table_address
 from xlaplug.conformance.registry import Needs, Rule, select_rules
-from xlaplug.isolation.child import Report
 from xlaplug.options.resolution import values_of
 from xlaplug.plugins.hooks import call_dict_hook
 from xlaplug.plugins.selection import select

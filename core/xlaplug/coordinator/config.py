@@ -5,13 +5,13 @@ import time
 from dataclasses import dataclass
 from numbers import Real
 
+from xlaplug._base.text import short_repr
 from xlaplug.coordinator import jaxlib_service
 from xlaplug.coordinator.endpoint import Endpoint, endpoint_of
 from xlaplug.coordinator.tls import MutualTls
 from xlaplug.distributed.world import World
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.options.schema import Option
-from xlaplug.text import short_repr
 
 # The time-out of a step that only load on the machine can delay, even if the caller's is shorter.
 STEP_TIMEOUT = 30

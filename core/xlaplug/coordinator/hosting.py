@@ -9,13 +9,13 @@ import subprocess
 import threading
 from contextlib import ExitStack
 
+from xlaplug._base.isolation.bootstrap import python_command
+from xlaplug._base.isolation.libc import memory_file
+from xlaplug._base.isolation.parent import read_tail
+from xlaplug._base.log import logger
 from xlaplug.coordinator.config import JoinConfig
 from xlaplug.coordinator.endpoint import SERVER_MAIN, listen
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
-from xlaplug.isolation.bootstrap import python_command
-from xlaplug.isolation.libc import memory_file
-from xlaplug.isolation.parent import read_tail
-from xlaplug.log import logger
 
 _DESCRIPTORS_PER_RANK = 4
 _EXTRA_DESCRIPTORS = 64

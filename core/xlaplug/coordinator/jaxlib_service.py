@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from xlaplug import errors, jaxlib_adapter
+from xlaplug import errors
+from xlaplug._base import jaxlib_adapter
+from xlaplug._base.isolation.environment import temporary_variables
+from xlaplug._base.upstream import Upstream
 from xlaplug.coordinator.tls import MutualTls
-from xlaplug.isolation.environment import temporary_variables
-from xlaplug.upstream import Upstream
 
 # Each of jaxlib's own time limits ends in an abort, so none may be reached.
 FOREVER = 10**9

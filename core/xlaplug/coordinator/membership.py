@@ -14,13 +14,13 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from xlaplug import errors
+from xlaplug._base.log import logger
 from xlaplug._native import add_exit_report
 from xlaplug.coordinator import jaxlib_service, joining, wire
 from xlaplug.coordinator.config import STEP_TIMEOUT, Deadline, JoinConfig
 from xlaplug.coordinator.jaxlib_client import JaxlibClient
 from xlaplug.distributed import first_failure
 from xlaplug.host import getenv
-from xlaplug.log import logger
 
 _T = TypeVar("_T")
 

@@ -14,7 +14,7 @@ import socket
 from typing import Any, TypeAlias
 
 from xlaplug import errors
-from xlaplug.text import parse_json
+from xlaplug._base.text import parse_json
 
 Message: TypeAlias = dict[str, Any]
 

@@ -2,9 +2,9 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
+from xlaplug._base.text import setting
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.values import parse_int
-from xlaplug.text import setting
 
 _T = TypeVar("_T")
 

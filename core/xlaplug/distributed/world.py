@@ -2,10 +2,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from xlaplug._base.text import short_repr
 from xlaplug.distributed.schedulers import Placement, scheduler_placement
 from xlaplug.distributed.variables import EnvValue, read_int, read_text
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.text import short_repr
 
 DEFAULT_PORT = 8547
 MAX_SIZE = 2**20

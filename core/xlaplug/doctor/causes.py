@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from xlaplug._base.log import logger
 from xlaplug.checks.finding import Finding
-from xlaplug.log import logger
 
 PROBE_FAILURES = ("load-failed", "initialize-failed", "client-failed", "program-failed")
 # The findings that follow when JAX cannot use the chips, or cannot even be imported.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from xlaplug._base.isolation.child import Report
+from xlaplug._base.log import logger
 from xlaplug.checks.finding import Finding
-from xlaplug.isolation.child import Report
-from xlaplug.log import logger
 
 
 @contextmanager

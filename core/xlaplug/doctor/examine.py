@@ -6,14 +6,14 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from xlaplug import host
+from xlaplug._base.isolation.parent import describe_status, run_isolated
+from xlaplug._base.log import logger
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter, interpreter_at, own_interpreter
 from xlaplug.doctor.causes import group_by_cause
 from xlaplug.doctor.redaction import redacted
 from xlaplug.doctor.report import Diagnosis, Examination
 from xlaplug.errors import Error
-from xlaplug.isolation.parent import describe_status, run_isolated
-from xlaplug.log import logger
 from xlaplug.tools.request import Request
 
 

@@ -10,6 +10,8 @@ from functools import partial
 from typing import Any
 
 from xlaplug import host
+from xlaplug._base.isolation.child import Report
+from xlaplug._base.log import logger
 from xlaplug.checks.checkup import Check
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter
@@ -21,8 +23,6 @@ from xlaplug.doctor.job import job_checks
 from xlaplug.doctor.package_files import FileCheck
 from xlaplug.doctor.package_versions import VersionCheck
 from xlaplug.doctor.report import Diagnosis, Examination
-from xlaplug.isolation.child import Report
-from xlaplug.log import logger
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.tools.request import Request
 

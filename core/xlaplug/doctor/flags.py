@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from xlaplug._base.upstream import Upstream
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
 from xlaplug.doctor.causes import PROBE_FAILURES
-from xlaplug.upstream import Upstream
 
 _CONSEQUENCES = (*PROBE_FAILURES, "jax-failed")
 

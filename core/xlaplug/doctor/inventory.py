@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import xlaplug
+from xlaplug._base.text import setting
 from xlaplug.checks import shell
 from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.installer import Installer
@@ -30,7 +31,6 @@ from xlaplug.plugins.hooks import call_dict_hook
 from xlaplug.plugins.listing import SELECTOR, Listing, describe_chosen, list_catalog
 from xlaplug.plugins.lookup import look_up
 from xlaplug.plugins.origin import OriginKind
-from xlaplug.text import setting
 from xlaplug.tools.request import Request, command_line_layer
 
 # This leaves out the variables that name a rank's own devices or files.

@@ -11,6 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from xlaplug._base.isolation.parent import describe_status, fatal_lines, read_answers, read_tail
+from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import script_command
@@ -19,9 +22,6 @@ from xlaplug.doctor.flags import refused_flags
 from xlaplug.doctor.inventory import Inventory
 from xlaplug.doctor.settings import PLATFORM_VARIABLES
 from xlaplug.host import getenv
-from xlaplug.isolation.parent import describe_status, fatal_lines, read_answers, read_tail
-from xlaplug.log import logger
-from xlaplug.upstream import Upstream
 
 _MAX_QUOTED = 600
 _SEE_OUTPUT = "Run `python -c 'import jax; jax.devices()'` to see all of its output."

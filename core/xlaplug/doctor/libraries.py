@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from xlaplug import host
+from xlaplug._base.elf import SHARED_WITH_JAXLIB, demangle, read_elf
 from xlaplug.checks.checkup import Checkup
-from xlaplug.checks.elf import SHARED_WITH_JAXLIB, demangle, read_elf
 from xlaplug.checks.finding import Finding, some_of
 from xlaplug.checks.interpreter import Interpreter
 from xlaplug.checks.loader import Loader

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from xlaplug import _native
+from xlaplug._base.isolation import child
+from xlaplug._base.isolation.child import Report
 from xlaplug.errors import DataLossError, InternalError, UnimplementedError
-from xlaplug.isolation import child
-from xlaplug.isolation.child import Report
 from xlaplug.plugins.selection import select
 from xlaplug.programs import self_test
 from xlaplug.runtime import Client, startup

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import xlaplug
+from xlaplug._base.isolation.parent import Outcome, error_lines
+from xlaplug._base.upstream import Upstream
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding, Severity
 from xlaplug.checks.packages import Package
@@ -14,10 +16,8 @@ from xlaplug.doctor.inventory import Target
 from xlaplug.doctor.report import STAGES, Verdict, stages
 from xlaplug.errors import DeadlineExceededError, Error
 from xlaplug.host import getenv
-from xlaplug.isolation.parent import Outcome, error_lines
 from xlaplug.plugins.listing import SELECTOR
 from xlaplug.plugins.origin import OriginKind
-from xlaplug.upstream import Upstream
 
 # For each step of the probe: how many stages precede it, and the id and text of its failure.
 _STEPS = {

@@ -8,11 +8,11 @@ from importlib import import_module
 from pathlib import Path
 
 from xlaplug import errors, layer
+from xlaplug._base.log import logger
 from xlaplug.coordinator import api as coordinators
 from xlaplug.coordinator.api import Coordinator
 from xlaplug.distributed.world import World
 from xlaplug.jax import internals
-from xlaplug.log import logger
 from xlaplug.options.resolution import values_of
 from xlaplug.plugins.bare import WheelLibrary
 from xlaplug.plugins.discovery import discover

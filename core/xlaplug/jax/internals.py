@@ -7,9 +7,9 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
+from xlaplug._base.log import logger
+from xlaplug._base.text import setting
 from xlaplug.errors import FailedPreconditionError
-from xlaplug.log import logger
-from xlaplug.text import setting
 
 # JAX reserves these names, but registers them only when it starts.
 GPU_PLATFORMS = ("cuda", "rocm")

@@ -10,13 +10,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from xlaplug._base.isolation.environment import temporary_variables
+from xlaplug._base.log import logger
+from xlaplug._base.text import setting
 from xlaplug.coordinator.endpoint import host_name
 from xlaplug.distributed.variables import read_int
 from xlaplug.distributed.world import DEFAULT_PORT, World
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
-from xlaplug.isolation.environment import temporary_variables
-from xlaplug.log import logger
 from xlaplug.options.assignments import Text
 from xlaplug.options.resolution import layer_of, values_of, variable_name
 from xlaplug.options.source import COMMAND_LINE
@@ -24,7 +25,6 @@ from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.hooks import call_hook
 from xlaplug.plugins.origin import OriginKind
-from xlaplug.text import setting
 
 _MAX_PROCESSES = 4096
 _TORCH_PORT = 29500

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from xlaplug.isolation.libc import adopt_orphans, die_with_parent
+from xlaplug._base.isolation.libc import adopt_orphans, die_with_parent
 
 
 class Processes:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from xlaplug import errors
+from xlaplug._base.isolation.bootstrap import python_command
+from xlaplug._base.isolation.libc import memory_file
 from xlaplug.distributed.first_failure import as_rank_failure
 from xlaplug.distributed.world import World
-from xlaplug.isolation.bootstrap import python_command
-from xlaplug.isolation.libc import memory_file
 from xlaplug.launch.job import DEFAULT_GRACE, run_job
 from xlaplug.launch.plan import Shape, planned
 from xlaplug.plugins.choice import Choice

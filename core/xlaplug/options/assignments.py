@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from xlaplug._base.text import short_repr
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.options.schema import Unchecked, read_text
 from xlaplug.options.source import COMMAND_LINE
 from xlaplug.options.values import KIND_NAMES
-from xlaplug.text import short_repr
 
 
 @dataclass(frozen=True)

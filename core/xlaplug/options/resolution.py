@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple, TypeAlias
 
+from xlaplug._base.text import short_repr
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options import values
@@ -15,7 +16,6 @@ from xlaplug.options.assignments import Text
 from xlaplug.options.schema import Option, Unchecked, overridden, read_text, read_value
 from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
-from xlaplug.text import short_repr
 
 
 class Given(NamedTuple):

@@ -3,12 +3,12 @@ from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from xlaplug._base.text import short_repr
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.host import getenv
 from xlaplug.options import values
 from xlaplug.options.source import Source, SourceKind
 from xlaplug.options.values import Kind, Value
-from xlaplug.text import short_repr
 
 # While a client is being created, this holds the options that the caller has set. Their variables
 # are not read, even by a plugin's hook, so that a bad value in one does no harm.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from xlaplug.text import is_encodable, unquote
+from xlaplug._base.text import is_encodable, unquote
 
 Value: TypeAlias = str | int | float | bool | list[int]
 Kind: TypeAlias = type[str] | type[int] | type[float] | type[bool] | type[list[Any]]

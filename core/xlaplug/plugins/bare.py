@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xlaplug import files, text
+from xlaplug._base import files, text
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.hooks import absolute_path

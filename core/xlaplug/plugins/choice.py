@@ -8,9 +8,9 @@ from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
+from xlaplug._base.log import logger
 from xlaplug.distributed.world import World
 from xlaplug.errors import Error, InvalidArgumentError
-from xlaplug.log import logger
 from xlaplug.options.assignments import Text
 from xlaplug.options.resolution import Given, Layer, Resolver, Setting, layer_of, values_of
 from xlaplug.options.schema import read_value

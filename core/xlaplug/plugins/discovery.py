@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from xlaplug import host
+from xlaplug._base.log import logger
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.log import logger
 from xlaplug.plugins import entry_points, environment, wheels
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.candidate import Candidate

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
+from xlaplug._base.text import setting, short_repr, unquote
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.plugins.bare import BareLibrary, plugin_at
 from xlaplug.plugins.candidate import Candidate
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.plugins.origin import Origin, OriginKind
-from xlaplug.text import setting, short_repr, unquote
 
 NAMES_AND_PATHS = "PJRT_NAMES_AND_LIBRARY_PATHS"
 LIBRARY_PATH = "PJRT_LIBRARY_PATH"

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
+from xlaplug._base.text import setting
 from xlaplug.errors import Error, NotFoundError
 from xlaplug.plugins.bare import BareLibrary, WheelLibrary
 from xlaplug.plugins.candidate import Candidate
@@ -14,7 +15,6 @@ from xlaplug.plugins.discovery import Catalog, discover
 from xlaplug.plugins.hooks import absolute_path, call_dict_hook, call_hook, library_of
 from xlaplug.plugins.lookup import look_up
 from xlaplug.plugins.origin import Origin, OriginKind
-from xlaplug.text import setting
 
 SELECTOR = "PJRT_DEVICE"
 

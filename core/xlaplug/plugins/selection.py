@@ -1,14 +1,14 @@
 import warnings
 
+from xlaplug._base.log import logger
+from xlaplug._base.text import setting
 from xlaplug.errors import Error, NotFoundError
-from xlaplug.log import logger
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
 from xlaplug.plugins.discovery import Catalog, discover
 from xlaplug.plugins.listing import SELECTOR, Listing, list_catalog
 from xlaplug.plugins.lookup import PluginSpec, look_up
 from xlaplug.plugins.origin import OriginKind
-from xlaplug.text import setting
 
 
 def get_plugin(name: PluginSpec | None = None) -> DevicePlugin:

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
-from xlaplug.checks.elf import read_elf
+from xlaplug._base.elf import read_elf
 from xlaplug.errors import NotFoundError
 from xlaplug.host import find_installed
 from xlaplug.plugins.bare import WheelLibrary, short_name

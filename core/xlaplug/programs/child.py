@@ -3,13 +3,13 @@
 import os
 import pkgutil
 
+from xlaplug._base.isolation.libc import memory_file
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.isolation.libc import memory_file
 
 
 def convert_in_child(function: str, code: bytes, language: str) -> bytes:
     """Return what `function`, named as `module:name`, returns for the code."""
-    from xlaplug.isolation.parent import fatal_lines, run_isolated
+    from xlaplug._base.isolation.parent import fatal_lines, run_isolated
 
     # The file is in memory, so that this works when the disk is full.
     with open(memory_file("program"), "w+b") as file:

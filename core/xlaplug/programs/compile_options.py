@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from xlaplug._base.text import is_encodable, short_repr
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.programs.protobuf import field, integers, submessages
-from xlaplug.text import is_encodable, short_repr
 
 Flag: TypeAlias = str | bool | int | float
 Flags: TypeAlias = Mapping[str, Flag]

@@ -1,7 +1,7 @@
 """Shortens a compiler's error, and adds a hint where the cause is known."""
 
+from xlaplug._base.upstream import Upstream
 from xlaplug.errors import Error
-from xlaplug.upstream import Upstream
 
 _HINTS = {
     Upstream.NO_FFI_HANDLER: (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from xlaplug import jaxlib_adapter
+from xlaplug._base import jaxlib_adapter
 from xlaplug.errors import FailedPreconditionError
 from xlaplug.programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug.programs.child import convert_in_child, not_valid

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from xlaplug import jaxlib_adapter as jaxlib
+from xlaplug._base import jaxlib_adapter as jaxlib
+from xlaplug._base.upstream import Upstream
 from xlaplug.errors import FailedPreconditionError
 from xlaplug.programs import nesting
 from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType
-from xlaplug.upstream import Upstream
 
 PORTABLE = re.compile(rb"ML\xefR.StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
 _CALL_ATTRIBUTES = ("callee", "decomposition", "called_computation", "called_computations")

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from xlaplug._base.jaxlib_adapter import count_flops, mlir_ir
+from xlaplug._base.log import logger
+from xlaplug._base.numbers import check_int
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from xlaplug.jaxlib_adapter import count_flops, mlir_ir
-from xlaplug.log import logger
-from xlaplug.numbers import check_int
 from xlaplug.programs import hlo, nesting, scan, signature
 from xlaplug.programs.compile_options import Flags, Spread, read_flags
 from xlaplug.programs.jaxlib_mlir import Module, is_bytecode

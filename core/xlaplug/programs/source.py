@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TypeAlias
 
-from xlaplug import files, text
+from xlaplug._base import files, text
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.programs import hlo
 from xlaplug.programs.jaxlib_mlir import is_bytecode

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar
 
+from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
 from xlaplug.errors import Error, FailedPreconditionError
-from xlaplug.log import logger
 from xlaplug.programs import jaxlib_mlir
 from xlaplug.programs.diagnostics import explain
-from xlaplug.upstream import Upstream
 
 _T = TypeVar("_T")
 Version: TypeAlias = tuple[int, ...]

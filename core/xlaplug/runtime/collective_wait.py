@@ -10,9 +10,9 @@ from functools import cached_property
 from numbers import Real
 from typing import TypeAlias
 
+from xlaplug._base.numbers import check_int
 from xlaplug._native import Buffer, Client
 from xlaplug.errors import DeadlineExceededError, Error, InvalidArgumentError
-from xlaplug.numbers import check_int
 from xlaplug.plugins.base import DevicePlugin
 from xlaplug.plugins.choice import Choice
 

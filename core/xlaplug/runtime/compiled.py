@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xlaplug import _native
+from xlaplug._base.files import checked_path, write_hint
+from xlaplug._base.jaxlib_adapter import print_hlo
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
-from xlaplug.files import checked_path, write_hint
-from xlaplug.jaxlib_adapter import print_hlo
 from xlaplug.programs import hlo
 from xlaplug.programs.array_type import ArrayType
 from xlaplug.programs.jaxlib_mlir import to_text

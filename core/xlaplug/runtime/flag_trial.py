@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaplug import _native
+from xlaplug._base.log import logger
+from xlaplug._base.text import setting
+from xlaplug._base.upstream import Upstream
 from xlaplug.errors import InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
-from xlaplug.log import logger
 from xlaplug.options.resolution import Setting, values_of
 from xlaplug.options.values import Value
 from xlaplug.plugins.choice import Choice
 from xlaplug.programs import compile_options
 from xlaplug.programs.self_test import SELF_TEST
 from xlaplug.runtime.library_state import state_of
-from xlaplug.text import setting
-from xlaplug.upstream import Upstream
 
 if TYPE_CHECKING:
-    from xlaplug.isolation.child import Report
-    from xlaplug.isolation.parent import Outcome
+    from xlaplug._base.isolation.child import Report
+    from xlaplug._base.isolation.parent import Outcome
 
 _TIMEOUT_SECONDS = 60
 # These variables keep the trial out of the trace and the validation of the user's program.
@@ -50,7 +50,7 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
     if not flags or flags in state.accepted_flags or is_skipped:
         return
 
-    from xlaplug.isolation.parent import fatal_lines, run_isolated
+    from xlaplug._base.isolation.parent import fatal_lines, run_isolated
 
     topology = next(
         (x.probe_topology for x in reversed(choice.hook_sources) if x.probe_topology), None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from xlaplug import _native
-from xlaplug.log import logger
+from xlaplug._base.log import logger
 from xlaplug.storage.builds import Build
 
 # The names and values of the flag variables that are set.

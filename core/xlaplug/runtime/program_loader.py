@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import xlaplug
 from xlaplug import _native
+from xlaplug._base.log import logger
 from xlaplug._native import Device
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from xlaplug.log import logger
 from xlaplug.options.resolution import values_of
 from xlaplug.programs import compile_options
 from xlaplug.programs.compile_options import Spread

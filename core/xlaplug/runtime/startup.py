@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from xlaplug import _native
+from xlaplug._base.log import logger
 from xlaplug.distributed.stores import LoneStore, as_store
 from xlaplug.errors import Error, FailedPreconditionError, RankFailedError
-from xlaplug.log import logger
 from xlaplug.options.resolution import Layer, Setting, layer_of, values_of
 from xlaplug.options.source import CALL, Source, SourceKind
 from xlaplug.plugins.choice import Choice

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 import xlaplug
-from xlaplug.checks.elf import read_elf
+from xlaplug._base.elf import read_elf
+from xlaplug._base.files import write_hint
 from xlaplug.conformance.registry import all_rules
 from xlaplug.conformance.runner import STARTUP_RULES, run_suite
 from xlaplug.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
-from xlaplug.files import write_hint
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.plugins.selection import select
 from xlaplug.tools.request import Request

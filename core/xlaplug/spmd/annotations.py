@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlaplug import jaxlib_adapter as jaxlib
+from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.programs import hlo, jaxlib_mlir
 from xlaplug.programs.array_type import ArrayType

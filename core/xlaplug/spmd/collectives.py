@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
+from xlaplug._base.numbers import check_int
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.numbers import check_int
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.collective_programs import Collective
 from xlaplug.spmd.grouping import Axis, Groups, grouping_of, read_rows

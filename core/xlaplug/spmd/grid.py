@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from xlaplug._base.numbers import check_int
 from xlaplug.distributed.world import World
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
-from xlaplug.numbers import check_int
 from xlaplug.runtime import Client, Device, Executable
 from xlaplug.spmd.split import check_axes
 

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from xlaplug._base.numbers import check_int
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from xlaplug.numbers import check_int
 from xlaplug.runtime import Executable
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.collective_programs import REDUCERS, Collective, build

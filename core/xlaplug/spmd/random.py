@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from xlaplug._base.numbers import check_int
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.numbers import check_int
 from xlaplug.runtime import ArrayType, Buffer, Device
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.mesh import Mesh

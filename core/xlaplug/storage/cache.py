@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from xlaplug._base.files import checked_path, write_hint
+from xlaplug._base.text import setting, short_repr, unquote
 from xlaplug.errors import Error, InvalidArgumentError
-from xlaplug.files import checked_path, write_hint
 from xlaplug.storage import container
-from xlaplug.text import setting, short_repr, unquote
 
 _SIZE_VARIABLE = "XLAPLUG_CACHE_SIZE"
 _ABANDONED_AFTER_SECONDS = 3600

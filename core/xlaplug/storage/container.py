@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from xlaplug._base.files import replacing
+from xlaplug._base.text import parse_json
 from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
-from xlaplug.files import replacing
-from xlaplug.text import parse_json
 
 FORMAT_VERSION = 1
 _MAGIC = b"\x89xlaplug"

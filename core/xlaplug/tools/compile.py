@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from xlaplug._base.files import checked_path
+from xlaplug._base.isolation.child import Report
+from xlaplug._base.upstream import Upstream
 from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
-from xlaplug.files import checked_path
-from xlaplug.isolation.child import Report
 from xlaplug.options.assignments import parse_assignments
 from xlaplug.options.values import parse
 from xlaplug.plugins.selection import select
 from xlaplug.programs.request import Request, prepare, read_request
 from xlaplug.runtime import Client, CompiledProgram, Topology, startup
 from xlaplug.tools.request import command_line_layer
-from xlaplug.upstream import Upstream
 
 _TOO_LARGE_HINT = "Shard it over more devices, donate arguments, or choose a larger device."
 

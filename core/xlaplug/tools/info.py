@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from xlaplug._base.isolation.child import Report
 from xlaplug._native import Device
 from xlaplug.errors import UnimplementedError
-from xlaplug.isolation.child import Report
 from xlaplug.options.resolution import Setting, variable_name
 from xlaplug.options.values import KIND_NAMES
 from xlaplug.plugins.choice import Choice

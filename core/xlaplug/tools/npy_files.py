@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xlaplug import files
+from xlaplug._base import files
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.programs.array_type import ArrayType, module_of
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xlaplug.isolation.parent import Outcome, run_isolated
+from xlaplug._base.isolation.parent import Outcome, run_isolated
 from xlaplug.options import assignments
 from xlaplug.options.resolution import Layer, layer_of
 from xlaplug.options.source import COMMAND_LINE

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from xlaplug._base.isolation.child import Report
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.isolation.child import Report
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.plugins.selection import select
 from xlaplug.programs.source import read_file, read_program

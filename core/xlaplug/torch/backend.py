@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xlaplug._base.log import logger
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
-from xlaplug.log import logger
 from xlaplug.runtime import Client, create_client
 from xlaplug.spmd import Mesh, ShardedExecutable
 from xlaplug.torch.lowering import decompositions, examples_of_results, lower

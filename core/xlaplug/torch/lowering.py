@@ -7,8 +7,8 @@ from importlib import import_module
 from operator import getitem
 from typing import Any
 
+from xlaplug._base.jaxlib_adapter import cpu_client
 from xlaplug.errors import Error, UnimplementedError
-from xlaplug.jaxlib_adapter import cpu_client
 from xlaplug.spmd import Mesh
 from xlaplug.spmd.split import Names
 from xlaplug.torch.tensors import Tensor, as_numpy, numpy_dtype, torch

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from xlaplug.text import parse_json
+from xlaplug._base.text import parse_json
 
 _HEADER = struct.Struct("=2Q")
 _TOTALS = struct.Struct("=5Qq")

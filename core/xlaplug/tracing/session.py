@@ -10,10 +10,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from xlaplug import errors, files, layer
-from xlaplug.isolation.libc import die_with_parent
-from xlaplug.isolation.parent import cannot_start, describe_status
-from xlaplug.log import logger
+from xlaplug import errors, layer
+from xlaplug._base import files
+from xlaplug._base.isolation.libc import die_with_parent
+from xlaplug._base.isolation.parent import cannot_start, describe_status
+from xlaplug._base.log import logger
 from xlaplug.plugins.hooks import absolute_path
 from xlaplug.tracing.chrome import trace_text
 from xlaplug.tracing.records import Process, read_processes

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from xlaplug.checks.elf import SHARED_WITH_JAXLIB, Elf, read_elf
+from xlaplug._base.elf import SHARED_WITH_JAXLIB, Elf, read_elf
 from xlaplug.conformance.raw import expect
 from xlaplug.conformance.registry import Needs, rule
 

@@ -9,8 +9,8 @@ from pkgutil import resolve_name
 from typing import IO, Any, Protocol
 
 from xlaplug import errors
-from xlaplug.isolation.libc import die_with_parent
-from xlaplug.log import logger
+from xlaplug._base.isolation.libc import die_with_parent
+from xlaplug._base.log import logger
 
 
 class Report(Protocol):

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from xlaplug import errors
-from xlaplug.isolation import child as child_side
-from xlaplug.isolation.bootstrap import python_command
-from xlaplug.upstream import Upstream
+from xlaplug._base.isolation import child as child_side
+from xlaplug._base.isolation.bootstrap import python_command
+from xlaplug._base.upstream import Upstream
 
 _LOG_LIMIT = 1 << 20
 

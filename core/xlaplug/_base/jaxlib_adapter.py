@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from xlaplug._base.upstream import Upstream
 from xlaplug.errors import Error, FailedPreconditionError
-from xlaplug.upstream import Upstream
 
 _LOG_LEVEL_WARNING = 1
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'

@@ -2,7 +2,7 @@
 
 import logging
 
-from xlaplug.text import setting
+from xlaplug._base.text import setting
 
 logger = logging.getLogger("xlaplug")
 

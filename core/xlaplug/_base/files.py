@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from xlaplug._base.text import short_repr
 from xlaplug.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
-from xlaplug.text import short_repr
 
 MAX_PIPED_BYTES = 2 << 30
 
