@@ -21,7 +21,7 @@ from support.jobs import Job
 from support.machine import Machine, Site
 from support.network import Network
 from support.simulated_driver import SimulatedDriver, build_once
-from xlaplug.plugins import discovery
+from xlaplug._discovery import discovery
 
 # A shell's background job ignores Ctrl-C, and so would the children that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

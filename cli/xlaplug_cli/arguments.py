@@ -8,8 +8,8 @@ import typer
 
 import xlaplug
 from xlaplug._base.text import short_repr
-from xlaplug.options.assignments import parse_assignments
-from xlaplug.options.values import parse
+from xlaplug._options.assignments import parse_assignments
+from xlaplug._options.values import parse
 
 
 @contextmanager

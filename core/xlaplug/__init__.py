@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from xlaplug import errors, host
-from xlaplug.distributed.world import World
+from xlaplug._discovery.base import DevicePlugin, TopologySpec
+from xlaplug._discovery.discovery import register_plugin
+from xlaplug._discovery.listing import PluginInfo, list_plugins
+from xlaplug._discovery.selection import get_plugin
+from xlaplug._distributed.world import World
+from xlaplug._options.schema import EnvVar, Option, Unchecked
 from xlaplug.errors import Error
-from xlaplug.options.schema import EnvVar, Option, Unchecked
-from xlaplug.plugins.base import DevicePlugin, TopologySpec
-from xlaplug.plugins.discovery import register_plugin
-from xlaplug.plugins.listing import PluginInfo, list_plugins
-from xlaplug.plugins.selection import get_plugin
 
 __version__ = "0.1.0"
 
@@ -50,8 +50,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from xlaplug.coordinator.api import Coordinator
-    from xlaplug.coordinator.tls import MutualTls
+    from xlaplug._distributed.coordinator.api import Coordinator
+    from xlaplug._distributed.coordinator.tls import MutualTls
     from xlaplug.launch.spawning import spawn
     from xlaplug.runtime import (
         ArrayType,
@@ -70,8 +70,8 @@ if TYPE_CHECKING:
 else:
     _MODULES = ("checks", "conformance", "jax", "layer", "spmd", "torch", "torch_xla")
     _DEFINED_IN = {
-        "Coordinator": "coordinator.api",
-        "MutualTls": "coordinator.tls",
+        "Coordinator": "_distributed.coordinator.api",
+        "MutualTls": "_distributed.coordinator.tls",
         "spawn": "launch.spawning",
     }
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from xlaplug import layer
 from xlaplug._base.log import logger
-from xlaplug.options.resolution import Setting, values_of
-from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.discovery import discover
-from xlaplug.plugins.hooks import call_hook, chip_count_of
-from xlaplug.plugins.selection import best_plugin, select
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.discovery import discover
+from xlaplug._discovery.hooks import call_hook, chip_count_of
+from xlaplug._discovery.selection import best_plugin, select
+from xlaplug._options.resolution import Setting, values_of
 from xlaplug.runtime import startup
 
 __all__ = ["entry_point", "register_device"]

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import xlaplug
+from xlaplug._programs import compile_options
 from xlaplug.conformance.raw import NamedValues
-from xlaplug.programs import compile_options
 
 sys.path.append(str(Path(__file__).parents[1]))
 from support.fake import cxx

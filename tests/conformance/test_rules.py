@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from support.environments import build_library, forwarding_to
+from xlaplug._discovery.request import Request
 from xlaplug.conformance.registry import GROUPS, all_rules, select_rules
 from xlaplug.conformance.runner import run_suite
-from xlaplug.tools.request import Request
 from xlaplug_plugins.cpu import CpuPlugin
 
 # For each defect: the rule that must catch it, and a related rule that must still pass.

@@ -29,7 +29,7 @@ def test_every_dtype_arrives_though_its_source_is_overwritten_at_once():
     printed = output_of(
         START,
         """
-        from xlaplug.programs.array_type import BY_XLA_NUMBER
+        from xlaplug._programs.array_type import BY_XLA_NUMBER
 
         for name in BY_XLA_NUMBER.values():
             if name.endswith("int1") and not hasattr(ml_dtypes, name):

@@ -153,7 +153,7 @@ def test_the_job_outlives_rank_0_and_the_server_ends_with_it(job):
 @pytest.mark.slow
 def test_a_rank_that_is_slow_to_read_its_welcome(job):
     slow = """
-        from xlaplug.coordinator.joining import Connection
+        from xlaplug._distributed.coordinator.joining import Connection
         send = Connection.send
         def send_and_stall(self, kind, **fields):
             send(self, kind, **fields)

@@ -7,8 +7,8 @@ import pytest
 import xlaplug
 from support.jobs import on_each
 from xlaplug import Coordinator, World, errors
-from xlaplug.coordinator import jaxlib_service
-from xlaplug.distributed import first_failure
+from xlaplug._distributed import first_failure
+from xlaplug._distributed.coordinator import jaxlib_service
 
 FIELDS = {"variable": "ACME_MODE", "options": ("mode",), "requirement": "acme>=2"}
 

@@ -93,7 +93,7 @@ def test_a_rank_dies_while_others_are_still_joining(job):
 @pytest.mark.slow
 def test_a_rank_dies_after_it_is_admitted_but_before_it_connects(job):
     die_at_connect = """
-        from xlaplug.coordinator.jaxlib_client import JaxlibClient
+        from xlaplug._distributed.coordinator.jaxlib_client import JaxlibClient
         JaxlibClient.connect = lambda *_: (time.sleep(1), os._exit(9))
     """
     zero = job.rank(0, 2, JOIN)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xlaplug import Coordinator, MutualTls, errors
-from xlaplug.coordinator import jaxlib_service, wire
+from xlaplug._distributed.coordinator import jaxlib_service, wire
 
 MEET = "c = Coordinator.start(); c.barrier(); say('met')"
 HAS_TLS = tuple(map(int, version("jaxlib").split(".")[:3])) >= (0, 12, 1)

@@ -9,8 +9,8 @@ import xlaplug
 from support.plugins import plugin_for
 from support.processes import run_python
 from xlaplug import Coordinator, World, errors
-from xlaplug.distributed.node_list import parse_nodes, tasks_on_node
-from xlaplug.distributed.ranks import name_ranks
+from xlaplug._distributed.node_list import parse_nodes, tasks_on_node
+from xlaplug._distributed.ranks import name_ranks
 
 
 def variables(text):

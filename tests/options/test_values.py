@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import xlaplug
 from xlaplug import Option
-from xlaplug.options import values
+from xlaplug._options import values
 
 INT64 = st.integers(-(2**63), 2**63 - 1)
 

@@ -4,8 +4,8 @@ import pytest
 
 from support.programs import custom_call, program
 from xlaplug import errors
-from xlaplug.programs import hlo, jaxlib_mlir, nesting, request
-from xlaplug.programs.protobuf import field
+from xlaplug._programs import hlo, jaxlib_mlir, nesting, request
+from xlaplug._programs.protobuf import field
 
 T = "tensor<f32>"
 

@@ -21,15 +21,15 @@ from support import readers
 from support.readers import READERS
 from xlaplug import errors
 from xlaplug._base import text
-from xlaplug.coordinator import wire
-from xlaplug.coordinator.config import seconds
-from xlaplug.distributed.node_list import parse_nodes
-from xlaplug.programs import hlo, signature
-from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType, mlir_type
-from xlaplug.programs.compile_options import Spread
-from xlaplug.programs.protobuf import field
+from xlaplug._distributed.coordinator import wire
+from xlaplug._distributed.coordinator.config import seconds
+from xlaplug._distributed.node_list import parse_nodes
+from xlaplug._programs import hlo, signature
+from xlaplug._programs.array_type import BY_MLIR_NAME, ArrayType, mlir_type
+from xlaplug._programs.compile_options import Spread
+from xlaplug._programs.protobuf import field
+from xlaplug._programs.storage.manifest import Manifest
 from xlaplug.spmd import annotations
-from xlaplug.storage.manifest import Manifest
 
 quick = settings(max_examples=30)
 INT64 = st.integers(-(2**63), 2**63 - 1)

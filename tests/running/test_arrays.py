@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as hnp
 import xlaplug
 from support.programs import program
 from xlaplug import errors
-from xlaplug.programs.array_type import ArrayType
+from xlaplug._programs.array_type import ArrayType
 
 FLOAT8_KINDS = "e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"
 MLIR_TYPES = {

@@ -7,7 +7,7 @@ import pytest
 import xlaplug
 from support.programs import DOUBLE, custom_call, program
 from xlaplug import errors
-from xlaplug.programs import hlo, jaxlib_mlir
+from xlaplug._programs import hlo, jaxlib_mlir
 
 X = np.arange(8, dtype=np.float32)
 HLO = """// doubles

@@ -7,7 +7,7 @@ from jaxlib.xla_client import CompileOptions
 
 from support.programs import DOUBLE
 from xlaplug import errors
-from xlaplug.programs.compile_options import Spread, serialize
+from xlaplug._programs.compile_options import Spread, serialize
 
 
 def levels(options):

@@ -12,8 +12,8 @@ from support.processes import run_python
 from support.programs import DOUBLE, generic_form, program
 from xlaplug import errors
 from xlaplug._base import jaxlib_adapter
-from xlaplug.programs import jaxlib_mlir
-from xlaplug.programs.request import prepare, read_request
+from xlaplug._programs import jaxlib_mlir
+from xlaplug._programs.request import prepare, read_request
 
 X = np.arange(8, dtype=np.float32)
 

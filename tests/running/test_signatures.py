@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.programs import generic_form
-from xlaplug.programs import jaxlib_mlir, protobuf, signature
+from xlaplug._programs import jaxlib_mlir, protobuf, signature
 
 TRICKY = """
 // func.func @main(%no: tensor<1xi8>)

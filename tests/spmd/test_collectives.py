@@ -3,7 +3,7 @@ import pytest
 
 from support.gate import WIDTH, Gate
 from xlaplug import errors, spmd
-from xlaplug.programs.array_type import ArrayType
+from xlaplug._programs.array_type import ArrayType
 
 DTYPES = [
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),

@@ -12,7 +12,7 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from support.gate import WIDTH, Gate
 from support.programs import generic_form
 from xlaplug import errors
-from xlaplug.programs import jaxlib_mlir
+from xlaplug._programs import jaxlib_mlir
 from xlaplug.spmd import Mesh, ShardedArray, annotations
 
 RANDOM = np.random.default_rng(0)

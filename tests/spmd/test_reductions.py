@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from xlaplug import errors, spmd
-from xlaplug.programs.array_type import ArrayType
+from xlaplug._programs.array_type import ArrayType
 
 FLOATS = ["float8_e4m3fn", "float8_e5m2", "bfloat16", "float16", "float32", "float64"]
 GROUPS = [[7, 0, 2, 1], [3, 6, 5, 4]]

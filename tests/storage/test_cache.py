@@ -8,7 +8,7 @@ import xlaplug
 from support.processes import run_python
 from support.programs import DOUBLE, program
 from xlaplug import CompileCache, errors
-from xlaplug.storage.builds import Build
+from xlaplug._programs.storage.builds import Build
 
 X = np.arange(8, dtype=np.float32)
 

@@ -10,8 +10,8 @@ import xlaplug
 from support.processes import document_of, run_cli
 from support.programs import DOUBLE
 from xlaplug import errors
-from xlaplug.storage import container
-from xlaplug.storage.builds import Build
+from xlaplug._programs.storage import container
+from xlaplug._programs.storage.builds import Build
 from xlaplug.tools.compile import compile_file
 from xlaplug_plugins.cpu import CpuPlugin
 

@@ -12,7 +12,7 @@ import pytest
 
 import xlaplug
 from xlaplug._base.isolation.parent import Outcome
-from xlaplug.tools import request
+from xlaplug._discovery import request
 from xlaplug_cli.app import app
 
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from xlaplug import Coordinator, World
-from xlaplug.coordinator.endpoint import SERVER_MAIN
+from xlaplug._distributed.coordinator.endpoint import SERVER_MAIN
 
 PATIENCE = 60
 

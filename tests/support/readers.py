@@ -17,17 +17,17 @@ import numpy as np
 
 import xlaplug
 from support.programs import DOUBLE
-from xlaplug.coordinator import wire
-from xlaplug.coordinator.endpoint import endpoint_of
-from xlaplug.options.resolution import Resolver, layer_of, values_of
-from xlaplug.plugins import bare, environment
-from xlaplug.programs import diagnostics, hlo, request, signature
-from xlaplug.programs.protobuf import field
+from xlaplug._discovery import bare, environment
+from xlaplug._discovery.request import command_line_layer
+from xlaplug._distributed.coordinator import wire
+from xlaplug._distributed.coordinator.endpoint import endpoint_of
+from xlaplug._options.resolution import Resolver, layer_of, values_of
+from xlaplug._programs import diagnostics, hlo, request, signature
+from xlaplug._programs.protobuf import field
+from xlaplug._programs.storage import container
+from xlaplug._programs.storage.manifest import CompilerIdentity, read_manifest
 from xlaplug.spmd import annotations
-from xlaplug.storage import container
-from xlaplug.storage.manifest import CompilerIdentity, read_manifest
 from xlaplug.tools import npy_files
-from xlaplug.tools.request import command_line_layer
 from xlaplug.tracing import chrome, records, summary
 
 SCHEMA = {

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from xlaplug.tools.request import Request
+from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import Json, Options, PluginArgument, Timeout, Verbose, as_usage_error
 from xlaplug_cli.output import print_json, running_plugin_code
 from xlaplug_cli.progress import showing_progress

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
+from xlaplug._discovery.request import Request
 from xlaplug.doctor.examine import diagnose
-from xlaplug.tools.request import Request
 from xlaplug_cli.arguments import PLUGIN_HELP, Json, Options, PluginArgument, Timeout, Verbose
 from xlaplug_cli.listing import print_plugins
 from xlaplug_cli.output import finish, print_json, running_plugin_code

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from xlaplug.tools.request import Request
+from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import Json, Options, Plugin, Timeout, Verbose, parameter_numbers
 from xlaplug_cli.output import finish, running_plugin_code
 from xlaplug_cli.views.compiled import show_compiled

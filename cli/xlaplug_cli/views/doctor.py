@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
+from xlaplug._distributed.ranks import rank_ranges
 from xlaplug.checks.finding import Finding
-from xlaplug.distributed.ranks import rank_ranges
 from xlaplug.doctor.report import STAGES, Diagnosis
 from xlaplug_cli.views.layout import output_width, print_blocks, printable, table
 

@@ -31,9 +31,9 @@ def pytest_cases(
     Raises:
         InvalidArgumentError: No rule or group has one of the names in `rules`.
     """
+    from xlaplug._discovery.request import Request
     from xlaplug.conformance.registry import select_rules
     from xlaplug.conformance.runner import run_suite
-    from xlaplug.tools.request import Request
 
     pytest = import_module("pytest")
     chosen = select_rules([rules] if isinstance(rules, str) else rules)

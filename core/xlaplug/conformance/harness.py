@@ -10,6 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from xlaplug._discovery.choice import Choice
+from xlaplug._options.values import Value
+from xlaplug._programs import compile_options
+from xlaplug._programs.array_type import BY_MLIR_NAME, mlir_type
+from xlaplug._programs.compile_options import Flags, Spread
 from xlaplug.conformance import abi
 from xlaplug.conformance.raw import (
     Api,
@@ -21,11 +26,6 @@ from xlaplug.conformance.raw import (
     expect,
     make_struct,
 )
-from xlaplug.options.values import Value
-from xlaplug.plugins.choice import Choice
-from xlaplug.programs import compile_options
-from xlaplug.programs.array_type import BY_MLIR_NAME, mlir_type
-from xlaplug.programs.compile_options import Flags, Spread
 
 Array = NDArray[Any]
 _T = TypeVar("_T")

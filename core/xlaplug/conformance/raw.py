@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from xlaplug._native import table_size
+from xlaplug._options.values import Value
 from xlaplug.conformance import abi
 from xlaplug.errors import UnimplementedError
-from xlaplug.options.values import Value
 
 _TAIL_SIZE, _GUARD = 128, b"\xab" * 64
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)

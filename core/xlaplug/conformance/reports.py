@@ -6,9 +6,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from xlaplug._base import files, text
+from xlaplug._discovery.hooks import absolute_path
 from xlaplug.conformance.registry import select_rules
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
-from xlaplug.plugins.hooks import absolute_path
 
 
 def read_known(path: str) -> dict[str, str]:

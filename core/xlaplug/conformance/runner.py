@@ -9,9 +9,9 @@ from typing import Any
 
 from xlaplug._base.isolation.parent import Outcome, describe_status, fatal_lines
 from xlaplug._base.log import logger
+from xlaplug._discovery.request import Request
 from xlaplug.conformance import readiness
 from xlaplug.conformance.registry import Needs, Rule, all_rules, select_rules
-from xlaplug.tools.request import Request
 
 DEFAULT_TIMEOUT = 10.0
 _MAX_HANGS = 3

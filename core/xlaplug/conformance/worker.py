@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from xlaplug._base.isolation.child import Report
+from xlaplug._discovery.hooks import call_dict_hook
+from xlaplug._discovery.request import command_line_layer
+from xlaplug._discovery.selection import select
+from xlaplug._options.resolution import values_of
 from xlaplug.conformance.abi import HeaderError
 from xlaplug.conformance.harness import Harness
 from xlaplug.conformance.raw import Api, PluginError, Unsupported, Violation, table_address
 from xlaplug.conformance.registry import Needs, Rule, select_rules
-from xlaplug.options.resolution import values_of
-from xlaplug.plugins.hooks import call_dict_hook
-from xlaplug.plugins.selection import select
 from xlaplug.runtime import startup
 from xlaplug.runtime.compiler import Compiler
-from xlaplug.tools.request import command_line_layer
 
 # Loading a library and starting its hardware may take this many times a rule's time limit.
 _STARTUP_FACTOR = 4

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from xlaplug._distributed.coordinator.api import Coordinator
+from xlaplug._distributed.ranks import name_ranks
 from xlaplug.checks.finding import Finding, some_of
-from xlaplug.coordinator.api import Coordinator
-from xlaplug.distributed.ranks import name_ranks
 from xlaplug.doctor.redaction import redacted
 from xlaplug.doctor.report import Agreement, Diagnosis
 from xlaplug.errors import Error

@@ -8,13 +8,13 @@ from functools import partial
 from xlaplug import host
 from xlaplug._base.isolation.parent import describe_status, run_isolated
 from xlaplug._base.log import logger
+from xlaplug._discovery.request import Request
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter, interpreter_at, own_interpreter
 from xlaplug.doctor.causes import group_by_cause
 from xlaplug.doctor.redaction import redacted
 from xlaplug.doctor.report import Diagnosis, Examination
 from xlaplug.errors import Error
-from xlaplug.tools.request import Request
 
 
 def diagnose(

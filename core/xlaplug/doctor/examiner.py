@@ -12,6 +12,8 @@ from typing import Any
 from xlaplug import host
 from xlaplug._base.isolation.child import Report
 from xlaplug._base.log import logger
+from xlaplug._discovery.base import DevicePlugin
+from xlaplug._discovery.request import Request
 from xlaplug.checks.checkup import Check
 from xlaplug.checks.finding import Finding
 from xlaplug.checks.interpreter import Interpreter
@@ -23,8 +25,6 @@ from xlaplug.doctor.job import job_checks
 from xlaplug.doctor.package_files import FileCheck
 from xlaplug.doctor.package_versions import VersionCheck
 from xlaplug.doctor.report import Diagnosis, Examination
-from xlaplug.plugins.base import DevicePlugin
-from xlaplug.tools.request import Request
 
 
 def examine(

@@ -11,6 +11,17 @@ from typing import Any
 
 import xlaplug
 from xlaplug._base.text import setting
+from xlaplug._discovery.base import DevicePlugin
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.discovery import Catalog, discover
+from xlaplug._discovery.entry_points import CorruptPackageWarning
+from xlaplug._discovery.hooks import call_dict_hook
+from xlaplug._discovery.listing import SELECTOR, Listing, describe_chosen, list_catalog
+from xlaplug._discovery.lookup import look_up
+from xlaplug._discovery.origin import OriginKind
+from xlaplug._discovery.request import Request, command_line_layer
+from xlaplug._options.resolution import Setting, values_of
+from xlaplug._options.source import SourceKind
 from xlaplug.checks import shell
 from xlaplug.checks.checkup import Checkup
 from xlaplug.checks.installer import Installer
@@ -21,17 +32,6 @@ from xlaplug.doctor.pins import Scope
 from xlaplug.doctor.settings import PLATFORM_VARIABLES
 from xlaplug.errors import Error
 from xlaplug.host import getenv
-from xlaplug.options.resolution import Setting, values_of
-from xlaplug.options.source import SourceKind
-from xlaplug.plugins.base import DevicePlugin
-from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.discovery import Catalog, discover
-from xlaplug.plugins.entry_points import CorruptPackageWarning
-from xlaplug.plugins.hooks import call_dict_hook
-from xlaplug.plugins.listing import SELECTOR, Listing, describe_chosen, list_catalog
-from xlaplug.plugins.lookup import look_up
-from xlaplug.plugins.origin import OriginKind
-from xlaplug.tools.request import Request, command_line_layer
 
 # This leaves out the variables that name a rank's own devices or files.
 _SHARED_JAX_SETTING = re.compile(r"JAX_(?!.*(?:DEVICE|PROCESS_ID|INDEX|MTLS|BIND|DIR|DUMP))\w+")

@@ -9,10 +9,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from xlaplug._distributed.coordinator.endpoint import (
+    Endpoint,
+    endpoint_of,
+    host_and_port,
+    port_holder,
+    resolve,
+)
+from xlaplug._distributed.world import World
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
-from xlaplug.coordinator.endpoint import Endpoint, endpoint_of, host_and_port, port_holder, resolve
-from xlaplug.distributed.world import World
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 

@@ -8,11 +8,11 @@ import numpy as np
 from xlaplug import _native
 from xlaplug._base.isolation import child
 from xlaplug._base.isolation.child import Report
+from xlaplug._discovery.request import command_line_layer
+from xlaplug._discovery.selection import select
+from xlaplug._programs import self_test
 from xlaplug.errors import DataLossError, InternalError, UnimplementedError
-from xlaplug.plugins.selection import select
-from xlaplug.programs import self_test
 from xlaplug.runtime import Client, startup
-from xlaplug.tools.request import command_line_layer
 
 _LENGTH = 2**20
 _TIMED_RUNS = 3

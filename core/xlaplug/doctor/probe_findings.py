@@ -7,6 +7,8 @@ from typing import Any
 import xlaplug
 from xlaplug._base.isolation.parent import Outcome, error_lines
 from xlaplug._base.upstream import Upstream
+from xlaplug._discovery.listing import SELECTOR
+from xlaplug._discovery.origin import OriginKind
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding, Severity
 from xlaplug.checks.packages import Package
@@ -16,8 +18,6 @@ from xlaplug.doctor.inventory import Target
 from xlaplug.doctor.report import STAGES, Verdict, stages
 from xlaplug.errors import DeadlineExceededError, Error
 from xlaplug.host import getenv
-from xlaplug.plugins.listing import SELECTOR
-from xlaplug.plugins.origin import OriginKind
 
 # For each step of the probe: how many stages precede it, and the id and text of its failure.
 _STEPS = {

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 
+from xlaplug._discovery.base import DevicePlugin
+from xlaplug._options.resolution import variable_name
 from xlaplug.checks import shell
 from xlaplug.checks.finding import Finding
 from xlaplug.doctor.causes import JAX_DEVICE_FAILURES
 from xlaplug.errors import Error
 from xlaplug.host import getenv
-from xlaplug.options.resolution import variable_name
-from xlaplug.plugins.base import DevicePlugin
 
 PLATFORM_VARIABLES = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 _JAX_OPTIONS = "JAX_PJRT_CLIENT_CREATE_OPTIONS"

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from xlaplug import errors, layer
 from xlaplug._base.log import logger
-from xlaplug.coordinator import api as coordinators
-from xlaplug.coordinator.api import Coordinator
-from xlaplug.distributed.world import World
+from xlaplug._discovery.bare import WheelLibrary
+from xlaplug._discovery.discovery import discover
+from xlaplug._discovery.hooks import call_hook
+from xlaplug._discovery.lookup import look_up
+from xlaplug._discovery.selection import select
+from xlaplug._distributed.coordinator import api as coordinators
+from xlaplug._distributed.coordinator.api import Coordinator
+from xlaplug._distributed.world import World
+from xlaplug._options.resolution import values_of
 from xlaplug.jax import internals
-from xlaplug.options.resolution import values_of
-from xlaplug.plugins.bare import WheelLibrary
-from xlaplug.plugins.discovery import discover
-from xlaplug.plugins.hooks import call_hook
-from xlaplug.plugins.lookup import look_up
-from xlaplug.plugins.selection import select
 from xlaplug.runtime import startup
 
 # A capsule keeps a pointer to its name, so the name must outlive it.

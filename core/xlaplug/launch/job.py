@@ -15,7 +15,7 @@ from typing import Any
 from xlaplug import errors
 from xlaplug._base.isolation.bootstrap import python_command
 from xlaplug._base.isolation.parent import describe_status
-from xlaplug.coordinator.config import seconds
+from xlaplug._distributed.coordinator.config import seconds
 from xlaplug.launch.plan import Plan
 
 DEFAULT_GRACE = 5.0

@@ -13,18 +13,18 @@ from dataclasses import dataclass
 from xlaplug._base.isolation.environment import temporary_variables
 from xlaplug._base.log import logger
 from xlaplug._base.text import setting
-from xlaplug.coordinator.endpoint import host_name
-from xlaplug.distributed.variables import read_int
-from xlaplug.distributed.world import DEFAULT_PORT, World
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.hooks import call_hook
+from xlaplug._discovery.origin import OriginKind
+from xlaplug._distributed.coordinator.endpoint import host_name
+from xlaplug._distributed.variables import read_int
+from xlaplug._distributed.world import DEFAULT_PORT, World
+from xlaplug._options.assignments import Text
+from xlaplug._options.resolution import layer_of, values_of, variable_name
+from xlaplug._options.source import COMMAND_LINE
+from xlaplug._options.values import Value
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
-from xlaplug.options.assignments import Text
-from xlaplug.options.resolution import layer_of, values_of, variable_name
-from xlaplug.options.source import COMMAND_LINE
-from xlaplug.options.values import Value
-from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.hooks import call_hook
-from xlaplug.plugins.origin import OriginKind
 
 _MAX_PROCESSES = 4096
 _TORCH_PORT = 29500

@@ -14,15 +14,15 @@ from typing import Any, TypeVar
 from xlaplug import errors
 from xlaplug._base.isolation.bootstrap import python_command
 from xlaplug._base.isolation.libc import memory_file
-from xlaplug.distributed.first_failure import as_rank_failure
-from xlaplug.distributed.world import World
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.discovery import register_plugin
+from xlaplug._discovery.lookup import PluginSpec
+from xlaplug._discovery.origin import OriginKind
+from xlaplug._discovery.selection import select
+from xlaplug._distributed.first_failure import as_rank_failure
+from xlaplug._distributed.world import World
 from xlaplug.launch.job import DEFAULT_GRACE, run_job
 from xlaplug.launch.plan import Shape, planned
-from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.discovery import register_plugin
-from xlaplug.plugins.lookup import PluginSpec
-from xlaplug.plugins.origin import OriginKind
-from xlaplug.plugins.selection import select
 
 _T = TypeVar("_T")
 

@@ -18,7 +18,7 @@ from typing import Any
 from xlaplug import errors
 from xlaplug._base.isolation.libc import memory_file
 from xlaplug._base.isolation.parent import cannot_start, describe_status, signal_name
-from xlaplug.distributed import first_failure
+from xlaplug._distributed import first_failure
 from xlaplug.launch.output import Output
 from xlaplug.launch.processes import Processes
 

@@ -8,14 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xlaplug import _native
+from xlaplug._discovery.base import DevicePlugin
 from xlaplug._native import Buffer, Device, Memory
+from xlaplug._options.resolution import values_of
+from xlaplug._options.values import Value
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.request import read_request
+from xlaplug._programs.source import ProgramSource, read_file
+from xlaplug._programs.storage import container
+from xlaplug._programs.storage.cache import CacheSpec, cache_for
+from xlaplug._programs.storage.manifest import read_manifest
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.options.resolution import values_of
-from xlaplug.options.values import Value
-from xlaplug.plugins.base import DevicePlugin
-from xlaplug.programs.compile_options import Flags
-from xlaplug.programs.request import read_request
-from xlaplug.programs.source import ProgramSource, read_file
 from xlaplug.runtime import custom_calls, dlpack, transfers
 from xlaplug.runtime.collective_wait import CollectiveLimiter
 from xlaplug.runtime.compiler import Compiler
@@ -23,9 +26,6 @@ from xlaplug.runtime.device_set import DeviceSet
 from xlaplug.runtime.executable import Executable, Loaded, SpanningExecutable
 from xlaplug.runtime.library_state import state_of
 from xlaplug.runtime.program_loader import ProgramLoader
-from xlaplug.storage import container
-from xlaplug.storage.cache import CacheSpec, cache_for
-from xlaplug.storage.manifest import read_manifest
 
 
 class Client:

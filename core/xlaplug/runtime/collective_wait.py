@@ -11,10 +11,10 @@ from numbers import Real
 from typing import TypeAlias
 
 from xlaplug._base.numbers import check_int
+from xlaplug._discovery.base import DevicePlugin
+from xlaplug._discovery.choice import Choice
 from xlaplug._native import Buffer, Client
 from xlaplug.errors import DeadlineExceededError, Error, InvalidArgumentError
-from xlaplug.plugins.base import DevicePlugin
-from xlaplug.plugins.choice import Choice
 
 PerDevice: TypeAlias = tuple[tuple[Buffer, ...], ...]
 

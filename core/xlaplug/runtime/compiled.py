@@ -7,13 +7,13 @@ from typing import NamedTuple
 from xlaplug import _native
 from xlaplug._base.files import checked_path, write_hint
 from xlaplug._base.jaxlib_adapter import print_hlo
+from xlaplug._programs import hlo
+from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.jaxlib_mlir import to_text
+from xlaplug._programs.storage import container
+from xlaplug._programs.storage.manifest import Manifest
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
-from xlaplug.programs import hlo
-from xlaplug.programs.array_type import ArrayType
-from xlaplug.programs.jaxlib_mlir import to_text
 from xlaplug.runtime.compiler import Compiler
-from xlaplug.storage import container
-from xlaplug.storage.manifest import Manifest
 
 
 class MemoryUse(NamedTuple):

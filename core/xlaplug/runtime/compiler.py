@@ -7,18 +7,18 @@ from functools import cached_property
 from typing import TypeVar
 
 from xlaplug import _native
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.hooks import call_dict_hook, call_hook
+from xlaplug._options.resolution import Setting
+from xlaplug._programs import signature
+from xlaplug._programs.compile_options import Flags, read_flags
+from xlaplug._programs.diagnostics import explain
+from xlaplug._programs.request import Prepared
+from xlaplug._programs.storage.manifest import CompilerIdentity
+from xlaplug._programs.versions import compile_compatibly
 from xlaplug.errors import Error, FailedPreconditionError
-from xlaplug.options.resolution import Setting
-from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.hooks import call_dict_hook, call_hook
-from xlaplug.programs import signature
-from xlaplug.programs.compile_options import Flags, read_flags
-from xlaplug.programs.diagnostics import explain
-from xlaplug.programs.request import Prepared
-from xlaplug.programs.versions import compile_compatibly
 from xlaplug.runtime.flag_trial import check_flags
 from xlaplug.runtime.library_state import state_of
-from xlaplug.storage.manifest import CompilerIdentity
 
 _T = TypeVar("_T")
 

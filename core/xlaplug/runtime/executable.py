@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from xlaplug import _native
+from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.storage.manifest import Manifest
 from xlaplug.errors import Error
-from xlaplug.programs.array_type import ArrayType
 from xlaplug.runtime.collective_wait import COLLECTIVE, CollectiveLimiter, PerDevice
 from xlaplug.runtime.compiled import CompiledProgram
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.host_arrays import as_argument
-from xlaplug.storage.manifest import Manifest
 
 
 class Loaded(NamedTuple):

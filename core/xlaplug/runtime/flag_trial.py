@@ -13,13 +13,13 @@ from xlaplug import _native
 from xlaplug._base.log import logger
 from xlaplug._base.text import setting
 from xlaplug._base.upstream import Upstream
+from xlaplug._discovery.choice import Choice
+from xlaplug._options.resolution import Setting, values_of
+from xlaplug._options.values import Value
+from xlaplug._programs import compile_options
+from xlaplug._programs.self_test import SELF_TEST
 from xlaplug.errors import InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
-from xlaplug.options.resolution import Setting, values_of
-from xlaplug.options.values import Value
-from xlaplug.plugins.choice import Choice
-from xlaplug.programs import compile_options
-from xlaplug.programs.self_test import SELF_TEST
 from xlaplug.runtime.library_state import state_of
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from xlaplug._native import Buffer
+from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType, module_of
 from xlaplug.errors import Error, InvalidArgumentError, SharingError
-from xlaplug.programs.array_type import BY_XLA_NUMBER, ArrayType, module_of
 
 # A number of each kind can be converted to the kinds that follow it.
 _KINDS = (bool, int, float, complex)

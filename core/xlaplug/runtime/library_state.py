@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from xlaplug import _native
 from xlaplug._base.log import logger
-from xlaplug.storage.builds import Build
+from xlaplug._programs.storage.builds import Build
 
 # The names and values of the flag variables that are set.
 FlagValues: TypeAlias = tuple[tuple[str, str], ...]

@@ -9,18 +9,18 @@ import xlaplug
 from xlaplug import _native
 from xlaplug._base.log import logger
 from xlaplug._native import Device
+from xlaplug._options.resolution import values_of
+from xlaplug._programs import compile_options
+from xlaplug._programs.compile_options import Spread
+from xlaplug._programs.diagnostics import explain
+from xlaplug._programs.request import Request, prepare
+from xlaplug._programs.storage.cache import CompileCache
+from xlaplug._programs.storage.manifest import Manifest, read_manifest
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from xlaplug.options.resolution import values_of
-from xlaplug.programs import compile_options
-from xlaplug.programs.compile_options import Spread
-from xlaplug.programs.diagnostics import explain
-from xlaplug.programs.request import Request, prepare
 from xlaplug.runtime.compiler import Compiler, signature_of
 from xlaplug.runtime.device_set import DeviceSet
 from xlaplug.runtime.executable import Loaded
 from xlaplug.runtime.flag_trial import flags_in_force
-from xlaplug.storage.cache import CompileCache
-from xlaplug.storage.manifest import Manifest, read_manifest
 
 
 class ProgramLoader:

@@ -6,15 +6,15 @@ from typing import Any
 
 from xlaplug import _native
 from xlaplug._base.log import logger
-from xlaplug.distributed.stores import LoneStore, as_store
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.hooks import call_hook
+from xlaplug._discovery.lookup import PluginSpec
+from xlaplug._discovery.origin import OriginKind
+from xlaplug._discovery.selection import select
+from xlaplug._distributed.stores import LoneStore, as_store
+from xlaplug._options.resolution import Layer, Setting, layer_of, values_of
+from xlaplug._options.source import CALL, Source, SourceKind
 from xlaplug.errors import Error, FailedPreconditionError, RankFailedError
-from xlaplug.options.resolution import Layer, Setting, layer_of, values_of
-from xlaplug.options.source import CALL, Source, SourceKind
-from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.hooks import call_hook
-from xlaplug.plugins.lookup import PluginSpec
-from xlaplug.plugins.origin import OriginKind
-from xlaplug.plugins.selection import select
 from xlaplug.runtime.client import Client
 from xlaplug.runtime.compiler import Compiler
 from xlaplug.runtime.flag_trial import check_flags
@@ -53,7 +53,7 @@ def start(choice: Choice, call: Layer, store: object = None) -> Client:
     settings = prepare(choice, call)
     must_join = store is None and call_hook(choice.hardware_plugin.requires_xla_coordinator)
     if must_join:
-        from xlaplug.coordinator import api as coordinator
+        from xlaplug._distributed.coordinator import api as coordinator
 
         coordinator.check_can_join()
     elif store is None:

@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from typing import TypeAlias, TypeVar
 
 from xlaplug import errors
-from xlaplug.distributed.stores import as_store
+from xlaplug._distributed.stores import as_store
 from xlaplug.host import getenv
 
 _T = TypeVar("_T")
@@ -52,7 +52,7 @@ class StoreBridge:
 
     def check_ranks(self) -> None:
         """Raise an error if the coordinator knows of a failed rank. Other stores cannot know."""
-        from xlaplug.coordinator.api import Coordinator
+        from xlaplug._distributed.coordinator.api import Coordinator
 
         if isinstance(self._store, Coordinator):
             self._store._check_ranks()

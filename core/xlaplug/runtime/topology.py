@@ -4,21 +4,21 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from xlaplug import _native
+from xlaplug._discovery.base import TopologySpec
+from xlaplug._discovery.hooks import call_hook
+from xlaplug._discovery.lookup import PluginSpec
+from xlaplug._discovery.selection import select
+from xlaplug._options.resolution import Resolver, layer_of, values_of
+from xlaplug._options.source import CALL, Source, SourceKind
+from xlaplug._programs import compile_options
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.request import prepare, read_request
+from xlaplug._programs.source import ProgramSource
+from xlaplug._programs.storage.manifest import Manifest
 from xlaplug.errors import Error, InvalidArgumentError, UnimplementedError
-from xlaplug.options.resolution import Resolver, layer_of, values_of
-from xlaplug.options.source import CALL, Source, SourceKind
-from xlaplug.plugins.base import TopologySpec
-from xlaplug.plugins.hooks import call_hook
-from xlaplug.plugins.lookup import PluginSpec
-from xlaplug.plugins.selection import select
-from xlaplug.programs import compile_options
-from xlaplug.programs.compile_options import Flags
-from xlaplug.programs.request import prepare, read_request
-from xlaplug.programs.source import ProgramSource
 from xlaplug.runtime import startup
 from xlaplug.runtime.compiled import CompiledProgram
 from xlaplug.runtime.compiler import Compiler, signature_of
-from xlaplug.storage.manifest import Manifest
 
 
 class Topology:

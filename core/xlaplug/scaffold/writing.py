@@ -15,12 +15,12 @@ from typing import Any
 import xlaplug
 from xlaplug._base.elf import read_elf
 from xlaplug._base.files import write_hint
+from xlaplug._discovery.hooks import absolute_path
+from xlaplug._discovery.request import Request
+from xlaplug._discovery.selection import select
 from xlaplug.conformance.registry import all_rules
 from xlaplug.conformance.runner import STARTUP_RULES, run_suite
 from xlaplug.errors import AlreadyExistsError, FailedPreconditionError, InvalidArgumentError
-from xlaplug.plugins.hooks import absolute_path
-from xlaplug.plugins.selection import select
-from xlaplug.tools.request import Request
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # These names would clash with a package that the plugin needs, or with one of JAX's platforms.

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlaplug._base import jaxlib_adapter as jaxlib
+from xlaplug._programs import hlo, jaxlib_mlir
+from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.child import convert_in_child
+from xlaplug._programs.jaxlib_mlir import Declaration, Module
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from xlaplug.programs import hlo, jaxlib_mlir
-from xlaplug.programs.array_type import ArrayType
-from xlaplug.programs.child import convert_in_child
-from xlaplug.programs.jaxlib_mlir import Declaration, Module
 from xlaplug.spmd import split as splits
 from xlaplug.spmd.split import Axes, Shape, Split
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xlaplug.programs import hlo
-from xlaplug.programs.array_type import ArrayType
+from xlaplug._programs import hlo
+from xlaplug._programs.array_type import ArrayType
 from xlaplug.spmd.hlo_builder import HloBuilder, braces, commas
 from xlaplug.spmd.split import Shape
 

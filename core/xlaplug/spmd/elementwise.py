@@ -12,7 +12,7 @@ from functools import partialmethod
 
 import numpy as np
 
-from xlaplug.programs.array_type import mlir_type
+from xlaplug._programs.array_type import mlir_type
 from xlaplug.spmd.split import Shape
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.source import ProgramSource, read_program
+from xlaplug._programs.storage.cache import CacheSpec
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
-from xlaplug.programs.compile_options import Flags
-from xlaplug.programs.source import ProgramSource, read_program
 from xlaplug.runtime import ArrayType, Buffer, Executable
 from xlaplug.runtime.host_arrays import as_argument
 from xlaplug.spmd import annotations, placement
@@ -15,7 +16,6 @@ from xlaplug.spmd.annotations import SplitType
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.grid import Grid
 from xlaplug.spmd.split import as_spec, names_of
-from xlaplug.storage.cache import CacheSpec
 
 
 class ShardedExecutable:

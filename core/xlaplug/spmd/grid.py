@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug._base.numbers import check_int
-from xlaplug.distributed.world import World
+from xlaplug._distributed.world import World
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 from xlaplug.runtime import Client, Device, Executable
 from xlaplug.spmd.split import check_axes

@@ -2,9 +2,10 @@ from collections.abc import Iterable, Mapping
 
 from numpy.typing import ArrayLike
 
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.source import ProgramSource
+from xlaplug._programs.storage.cache import CacheSpec
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.programs.compile_options import Flags
-from xlaplug.programs.source import ProgramSource
 from xlaplug.runtime import ArrayType, Buffer
 from xlaplug.runtime.host_arrays import as_array
 from xlaplug.spmd.array import ShardedArray
@@ -12,7 +13,6 @@ from xlaplug.spmd.executable import ShardedExecutable
 from xlaplug.spmd.grid import Grid
 from xlaplug.spmd.placement import moved
 from xlaplug.spmd.split import Spec, along, of_tiles, read_spec, stacked
-from xlaplug.storage.cache import CacheSpec
 
 
 class Mesh(Grid):

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xlaplug.programs.array_type import mlir_type
+from xlaplug._programs.array_type import mlir_type
 from xlaplug.runtime.host_arrays import as_array
 from xlaplug.spmd.array import ShardedArray
 from xlaplug.spmd.grid import Grid

@@ -6,7 +6,7 @@ XLA's own generator gives consecutive counters to a buffer's elements, which is 
 import math
 from typing import Any
 
-from xlaplug.programs.array_type import ArrayType, mlir_type, module_of
+from xlaplug._programs.array_type import ArrayType, mlir_type, module_of
 from xlaplug.spmd.elementwise import Builder, Value, log, sin, sqrt
 from xlaplug.spmd.split import Shape
 

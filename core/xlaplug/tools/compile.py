@@ -10,13 +10,13 @@ from typing import Any
 from xlaplug._base.files import checked_path
 from xlaplug._base.isolation.child import Report
 from xlaplug._base.upstream import Upstream
+from xlaplug._discovery.request import command_line_layer
+from xlaplug._discovery.selection import select
+from xlaplug._options.assignments import parse_assignments
+from xlaplug._options.values import parse
+from xlaplug._programs.request import Request, prepare, read_request
 from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
-from xlaplug.options.assignments import parse_assignments
-from xlaplug.options.values import parse
-from xlaplug.plugins.selection import select
-from xlaplug.programs.request import Request, prepare, read_request
 from xlaplug.runtime import Client, CompiledProgram, Topology, startup
-from xlaplug.tools.request import command_line_layer
 
 _TOO_LARGE_HINT = "Shard it over more devices, donate arguments, or choose a larger device."
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xlaplug._base.isolation.child import Report
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.request import command_line_layer
+from xlaplug._discovery.selection import select
 from xlaplug._native import Device
+from xlaplug._options.resolution import Setting, variable_name
+from xlaplug._options.values import KIND_NAMES
 from xlaplug.errors import UnimplementedError
-from xlaplug.options.resolution import Setting, variable_name
-from xlaplug.options.values import KIND_NAMES
-from xlaplug.plugins.choice import Choice
-from xlaplug.plugins.selection import select
 from xlaplug.runtime import startup
-from xlaplug.tools.request import command_line_layer
 
 _EXTENSION_NAMES = {
     0: "GpuCustomCall",

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug._base import files
+from xlaplug._programs.array_type import ArrayType, module_of
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
-from xlaplug.programs.array_type import ArrayType, module_of
 
 
 def read_array(path: Path) -> NDArray[Any]:

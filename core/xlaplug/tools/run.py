@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from xlaplug._base.isolation.child import Report
+from xlaplug._discovery.hooks import absolute_path
+from xlaplug._discovery.request import command_line_layer
+from xlaplug._discovery.selection import select
+from xlaplug._programs.source import read_file, read_program
+from xlaplug._programs.storage import container
 from xlaplug.errors import InvalidArgumentError
-from xlaplug.plugins.hooks import absolute_path
-from xlaplug.plugins.selection import select
-from xlaplug.programs.source import read_file, read_program
 from xlaplug.runtime import startup
-from xlaplug.storage import container
 from xlaplug.tools import npy_files
-from xlaplug.tools.request import command_line_layer
 
 
 def run_files(

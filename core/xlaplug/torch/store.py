@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from xlaplug import errors
-from xlaplug.coordinator.api import Coordinator
+from xlaplug._distributed.coordinator.api import Coordinator
 from xlaplug.torch.tensors import torch
 
 # torch keeps only a store's C++ object alive, but the methods are in the Python object.

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from xlaplug._programs.array_type import BY_MLIR_NAME, ArrayType
 from xlaplug.errors import UnimplementedError
-from xlaplug.programs.array_type import BY_MLIR_NAME, ArrayType
 
 try:
     torch: Any = import_module("torch")

@@ -15,7 +15,7 @@ from xlaplug._base import files
 from xlaplug._base.isolation.libc import die_with_parent
 from xlaplug._base.isolation.parent import cannot_start, describe_status
 from xlaplug._base.log import logger
-from xlaplug.plugins.hooks import absolute_path
+from xlaplug._discovery.hooks import absolute_path
 from xlaplug.tracing.chrome import trace_text
 from xlaplug.tracing.records import Process, read_processes
 from xlaplug.tracing.summary import summarize

@@ -19,7 +19,7 @@ CHECKOUT = HERE.parents[2]
 _SIMULATED_GPU = "NVIDIA Simulated GPU"
 _RUN_WITHOUT_CHECKING = """
 import numpy as np, xlaplug
-from xlaplug.programs.self_test import SELF_TEST
+from xlaplug._programs.self_test import SELF_TEST
 client = xlaplug.create_client("cuda")
 np.asarray(client.compile(SELF_TEST, cache=False)(client.put(np.ones(8, np.float32)))[0])
 """

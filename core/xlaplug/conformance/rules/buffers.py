@@ -2,6 +2,7 @@ import ctypes
 
 import numpy as np
 
+from xlaplug._programs.array_type import BY_MLIR_NAME
 from xlaplug.conformance.harness import (
     CALLBACK,
     Harness,
@@ -20,7 +21,6 @@ from xlaplug.conformance.raw import (
     expect_error,
 )
 from xlaplug.conformance.registry import Needs, rule
-from xlaplug.programs.array_type import BY_MLIR_NAME
 
 _SHAPES = ((), (8,), (2, 3, 4), (3, 0))
 

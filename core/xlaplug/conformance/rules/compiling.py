@@ -4,6 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from xlaplug._programs import hlo, jaxlib_mlir
+from xlaplug._programs.compile_options import assigned_ids
 from xlaplug.conformance.harness import DOUBLE, Harness, X, buffer_type, make_program
 from xlaplug.conformance.raw import (
     Unsupported,
@@ -17,8 +19,6 @@ from xlaplug.conformance.raw import (
 )
 from xlaplug.conformance.registry import Needs, rule
 from xlaplug.errors import Error
-from xlaplug.programs import hlo, jaxlib_mlir
-from xlaplug.programs.compile_options import assigned_ids
 
 _MATRIX, _COUNT = np.zeros((2, 3), np.float32), np.array(0, np.int32)
 _THREE_RESULTS = make_program(

@@ -2,6 +2,7 @@ from typing import Any
 
 import numpy as np
 
+from xlaplug._programs.array_type import ArrayType
 from xlaplug.conformance.harness import (
     MUTABLE_ZERO_COPY,
     ONLY_DURING_CALL,
@@ -15,7 +16,6 @@ from xlaplug.conformance.harness import (
 )
 from xlaplug.conformance.raw import expect_equal, expect_error
 from xlaplug.conformance.registry import rule
-from xlaplug.programs.array_type import ArrayType
 from xlaplug.runtime.host_arrays import empty
 
 _CUBE = np.arange(24, dtype=np.int32).reshape(2, 3, 4)

@@ -1,0 +1,93 @@
+"""Reads the variables in which Open MPI and Slurm describe the job."""
+
+import os
+import re
+from typing import NamedTuple
+
+from xlaplug._distributed.node_list import parse_nodes, tasks_on_node
+from xlaplug._distributed.variables import EnvValue, malformed, read_int, read_text
+
+MPIRUN_ADDRESSES = "OMPI_MCA_orte_hnp_uri"
+# Slurm gives the batch script and an interactive shell step ids of at least this value.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
+
+
+class Placement(NamedTuple):
+    """The values that one kind of launcher provides."""
+
+    rank: EnvValue[int] | None = None
+    size: EnvValue[int] | None = None
+    local_rank: EnvValue[int] | None = None
+    local_size: EnvValue[int] | None = None
+    address: EnvValue[str] | None = None
+    job_id: EnvValue[str] | None = None
+
+
+def scheduler_placement() -> Placement | None:
+    # Under Slurm, mpirun's ranks inherit the Slurm variables of the daemon that started them.
+    return _open_mpi() or _slurm()
+
+
+def _open_mpi() -> Placement | None:
+    if not (rank := read_int("OMPI_COMM_WORLD_RANK")):
+        return None
+    size, local_size = read_int("OMPI_COMM_WORLD_SIZE"), read_int("OMPI_COMM_WORLD_LOCAL_SIZE")
+    on_one_host = size and local_size and size.value == local_size.value
+    address = None if on_one_host else _host_of_mpirun()
+    job = read_text("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
+    return Placement(rank, size, read_int("OMPI_COMM_WORLD_LOCAL_RANK"), local_size, address, job)
+
+
+def _host_of_mpirun() -> EnvValue[str] | None:
+    """Open MPI does not say where rank 0 is, but that is usually where mpirun runs."""
+    if addresses := addresses_of_mpirun():
+        return EnvValue(addresses[0], MPIRUN_ADDRESSES)
+    job = read_text("PMIX_NAMESPACE")
+    match = job and re.fullmatch(r"(?:prterun|mpirun|mpiexec)-(.+)-[0-9]+@[0-9]+", job.value)
+    return EnvValue(match[1], "PMIX_NAMESPACE") if match else None
+
+
+def addresses_of_mpirun() -> list[str]:
+    """Return the addresses that Open MPI 4 lists for mpirun. Some may be unreachable."""
+    lists = re.findall(r"tcp://([^:;]+)|tcp6://\[([^\]]+)", os.environ.get(MPIRUN_ADDRESSES, ""))
+    addresses = (address for ipv4, ipv6 in lists for address in (ipv4 or ipv6).split(","))
+    return [address for address in addresses if address and not address.startswith("fe80")]
+
+
+def _slurm() -> Placement | None:
+    rank = read_int("SLURM_PROCID")
+    step = read_int("SLURM_STEP_ID", "SLURM_STEPID")
+    if not rank or (step and not 0 <= step.value < _FIRST_SPECIAL_STEP):
+        return None
+    # This is the shell of `srun --pty`. Its tasks inherit the variable, but have no terminal.
+    if rank.value == 0 and read_text("SLURM_PTY_PORT") and os.isatty(0):
+        return None
+    # A batch script is task 0 of SLURM_NTASKS too, but no others exist until it calls srun.
+    if not (rank.value or step or read_text("SLURM_STEP_NODELIST", "SLURM_STEP_NUM_TASKS")):
+        return None
+
+    size = read_int("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS")
+    address = even_share = job_id = None
+    if listed := read_text("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"):
+        try:
+            nodes = parse_nodes(listed.value)
+        except ValueError:
+            raise malformed(listed, "a list of nodes such as gpu[01-04,09]") from None
+        address = EnvValue(nodes.first, listed.variable)
+        if size:
+            even_share = EnvValue(-(-size.value // nodes.total), listed.variable)
+    if job := read_text("SLURM_JOB_ID", "SLURM_JOBID"):
+        job_id = EnvValue(f"{job.value}.{step.value}" if step else job.value, job.variable)
+    local_size = _slurm_local_size() or even_share
+    return Placement(rank, size, read_int("SLURM_LOCALID"), local_size, address, job_id)
+
+
+def _slurm_local_size() -> EnvValue[int] | None:
+    counts = read_text("SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE", "SLURM_NTASKS_PER_NODE")
+    if not counts:
+        return None
+    node = None if counts.variable == "SLURM_NTASKS_PER_NODE" else read_int("SLURM_NODEID")
+    try:
+        return EnvValue(tasks_on_node(counts.value, node.value if node else 0), counts.variable)
+    except ValueError:
+        raise malformed(counts, "a count for each node, such as 4(x2),3") from None

@@ -1,0 +1,158 @@
+"""Checks what a caller wants to compile, and prepares the program that the plugin is given."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from xlaplug._base.jaxlib_adapter import count_flops, mlir_ir
+from xlaplug._base.log import logger
+from xlaplug._base.numbers import check_int
+from xlaplug._programs import hlo, nesting, scan, signature
+from xlaplug._programs.compile_options import Flags, Spread, read_flags
+from xlaplug._programs.jaxlib_mlir import Module, is_bytecode
+from xlaplug._programs.source import ProgramSource, read_program
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+
+# This is only for text that jaxlib cannot parse, and a warning goes with what it finds.
+_USUAL_SPELLING = re.compile(
+    r'"?mhlo\.(?:num_(?P<kind>replicas|partitions)"?\s*+=\s*+(?P<count>\d{1,9})'
+    rf'|layout_mode"?\s*+=\s*+"(?P<layout>[^"]*+)")|(?P<shardy>\bsdy\.)|{nesting.STRING_OR_COMMENT}'
+)
+
+
+class Request(NamedTuple):
+    """The checked arguments. The program is not parsed yet, so a cache lookup is cheap."""
+
+    code: bytes
+    counts: dict[str, int]
+    donate: tuple[int, ...]
+    flags: Flags
+
+
+class Prepared(NamedTuple):
+    format: str
+    code: bytes
+    spread: Spread
+    # This is shown only if the plugin accepts the program. Otherwise the plugin's error says more.
+    warning: str = ""
+
+    def estimate_flops(self) -> float:
+        """Count with jaxlib, for one device, before optimization and with the work split evenly."""
+        return count_flops(self.code, is_hlo=self.format == "hlo") / self.spread.partitions
+
+
+def read_request(
+    program: ProgramSource,
+    replicas: int | None = None,
+    partitions: int | None = None,
+    donate: int | Iterable[int] = (),
+    flags: Flags | None = None,
+) -> Request:
+    counts = {"replicas": replicas, "partitions": partitions}
+    # A NumPy array without dimensions claims to be iterable, but it is one number.
+    is_scalar = getattr(donate, "shape", None) == ()
+    donors = donate if isinstance(donate, Iterable) and not is_scalar else (donate,)
+    return Request(
+        read_program(program),
+        {name: check_int(name, n, 1) for name, n in counts.items() if n is not None},
+        tuple(sorted({check_int("donate", number, 0) for number in donors})),
+        read_flags({} if flags is None else flags),
+    )
+
+
+def prepare(request: Request) -> Prepared:
+    """Refuse what a plugin would crash on or answer wrongly, and mark the donated parameters."""
+    code = request.code
+    if hlo.is_text(code) or hlo.is_proto(code):
+        return _prepare_hlo(request)
+    is_needed = request.donate or scan.may_affect_results(code, request.counts.get("partitions", 1))
+    if is_needed or scan.may_crash(code):
+        logger.debug("The program is not a plain one, so jaxlib parses it.")
+        try:
+            return _prepare_parsed(request, Module(code))
+        except FailedPreconditionError as failure:
+            logger.debug("jaxlib cannot parse the program: %s", failure.summary)
+            if not is_bytecode(code):
+                nesting.check_calls(nesting.check_text(code))
+            if is_needed:
+                return _prepare_unparsed(request, failure.summary)
+    return Prepared("mlir", code, Spread(**request.counts, shardy=False))
+
+
+def _prepare_hlo(request: Request) -> Prepared:
+    code = request.code
+    spread = _spread(request, hlo.counts_in_text(code), shardy=b"xla.sdy." in code)
+    module = hlo.from_text(code) if hlo.is_text(code) else code
+    nesting.check_hlo(memoryview(module))
+    parameters, results = hlo.entry_shapes(memoryview(module))
+    for shape in parameters + results:
+        _check_layout(f"{{{','.join(map(str, hlo.minor_to_major(shape)))}}}")
+    if request.donate:
+        _check_donors(request, len(parameters))
+        module = hlo.with_donors(module, request.donate)
+    return Prepared("hlo", module, spread)
+
+
+def _prepare_parsed(request: Request, module: Module) -> Prepared:
+    if module.main is not None and not module.main.regions[0].blocks:
+        raise InvalidArgumentError("The program declares main without a body.", hint="Give it one.")
+    code, parameters = request.code, module.parameters()
+    for declaration in parameters + module.results():
+        if "mhlo.layout_mode" in declaration.attributes:
+            _check_layout(str(declaration.attributes["mhlo.layout_mode"]).strip('"'))
+    if request.donate:
+        _check_donors(request, len(parameters))
+        true = mlir_ir().BoolAttr.get(True, module.ir.context)
+        for parameter in (parameters[index] for index in request.donate):
+            if not signature.is_donated(parameter):
+                parameter.attributes["jax.buffer_donor"] = true
+        code = module.rewritten(parameters)
+    return Prepared("mlir", code, _spread(request, module.counts, shardy=module.uses_shardy))
+
+
+def _prepare_unparsed(request: Request, reason: str) -> Prepared:
+    """The plugin may be newer than jaxlib, so follow what is spelled as JAX spells it, and warn."""
+    text = "" if is_bytecode(request.code) else request.code.decode(errors="replace")
+    found = [match for match in _USUAL_SPELLING.finditer(text) if match.lastgroup]
+    for match in found:
+        _check_layout(match["layout"] or "")
+    stated = {match["kind"]: int(match["count"]) for match in found if match["kind"]}
+    shardy = any(match["shardy"] for match in found) if text else b"sdy" in request.code
+    spread = _spread(request, stated, shardy=shardy)
+    warning = (
+        f"jaxlib cannot parse this program, so it was compiled for {spread}"
+        f"{', and donate was ignored' if request.donate else ''}. Its device counts and layouts "
+        f"were not fully checked, and may give wrong answers. Upgrade jaxlib. The reason: {reason}"
+    )
+    return Prepared("mlir", request.code, spread, warning)
+
+
+def _spread(request: Request, stated: dict[str, int], *, shardy: bool) -> Spread:
+    # JAX states a count of 1 in every program, which does not stop it from being replicated.
+    stated = {name: count for name, count in stated.items() if count > 1}
+    for name, count in stated.items():
+        if request.counts.get(name, count) != count:
+            raise InvalidArgumentError(
+                f"The program was lowered for {count} {name}, not {request.counts[name]}.",
+                hint=f"Leave {name} out, or lower it again.",
+            )
+    return Spread(**(stated | request.counts), shardy=shardy)
+
+
+def _check_donors(request: Request, count: int) -> None:
+    if (last := max(request.donate)) >= count:
+        raise InvalidArgumentError(
+            f"donate names parameter {last}, but the program's main declares {count}.",
+            hint="Count the parameters from 0.",
+        )
+
+
+def _check_layout(layout: str) -> None:
+    """Allow only row-major layouts, which XLA writes from minor to major, as in {2,1,0}."""
+    order = list(map(int, re.findall(r"\d{1,9}", layout.partition(":")[0])))
+    if layout == "auto" or order != sorted(order, reverse=True):
+        raise UnimplementedError(
+            f"The program asks for the layout {layout[:100]} for a parameter or a result, but "
+            "arrays are passed in the device's default layout.",
+            hint="Lower it again with the default layouts.",
+        )
