@@ -50,10 +50,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from xlaplug._commands.launch.spawning import spawn
     from xlaplug._distributed.coordinator.api import Coordinator
     from xlaplug._distributed.coordinator.tls import MutualTls
-    from xlaplug.launch.spawning import spawn
-    from xlaplug.runtime import (
+    from xlaplug._runtime import (
         ArrayType,
         Buffer,
         Client,
@@ -72,7 +72,7 @@ else:
     _DEFINED_IN = {
         "Coordinator": "_distributed.coordinator.api",
         "MutualTls": "_distributed.coordinator.tls",
-        "spawn": "launch.spawning",
+        "spawn": "_commands.launch.spawning",
     }
 
     def __getattr__(name: str) -> object:
@@ -81,7 +81,7 @@ else:
             return import_module(f"xlaplug.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'xlaplug' has no attribute {name!r}")
-        module = import_module(f"xlaplug.{_DEFINED_IN.get(name, 'runtime')}")
+        module = import_module(f"xlaplug.{_DEFINED_IN.get(name, '_runtime')}")
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ from xlaplug._discovery.discovery import discover
 from xlaplug._discovery.hooks import call_hook, chip_count_of
 from xlaplug._discovery.selection import best_plugin, select
 from xlaplug._options.resolution import Setting, values_of
-from xlaplug.runtime import startup
+from xlaplug._runtime import startup
 
 __all__ = ["entry_point", "register_device"]
 

@@ -105,12 +105,12 @@ PyObject* Delegate(const char* module, const char* function, PyObject* self, PyO
 }
 
 PyObject* Await(PyObject* self) {
-  return Delegate("xlaplug.runtime.awaiting", "until_ready", self, nullptr);
+  return Delegate("xlaplug._runtime.awaiting", "until_ready", self, nullptr);
 }
 
 PyObject* ToDlpack(PyObject* self, PyObject* args, PyObject* keywords) {
   if (!PyArg_ParseTuple(args, ":__dlpack__")) return nullptr;
-  return Delegate("xlaplug.runtime.dlpack", "export", self, keywords);
+  return Delegate("xlaplug._runtime.dlpack", "export", self, keywords);
 }
 
 PyObject* DlpackDevice(PyObject* self, PyObject*) {

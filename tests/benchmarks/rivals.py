@@ -11,7 +11,7 @@ import numpy as np
 
 import xlaplug
 from xlaplug._programs import compile_options
-from xlaplug.conformance.raw import NamedValues
+from xlaplug.conformance._raw import NamedValues
 
 sys.path.append(str(Path(__file__).parents[1]))
 from support.fake import cxx

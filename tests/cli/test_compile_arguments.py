@@ -3,7 +3,7 @@ import typer
 
 import xlaplug
 from support.programs import DOUBLE
-from xlaplug.tools.compile import compile_file
+from xlaplug._commands.compile import compile_file
 from xlaplug_cli.arguments import parameter_numbers
 
 

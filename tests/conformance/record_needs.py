@@ -17,8 +17,8 @@ sys.path.append(str(Path(__file__).parents[1]))
 import xlaplug
 from support.fake import cxx
 from xlaplug import layer
-from xlaplug.conformance.abi import function_names
-from xlaplug.tracing import session
+from xlaplug._commands.trace import session
+from xlaplug.conformance._abi import function_names
 
 NEEDS = Path(__file__).parents[2] / "core/xlaplug/conformance/needs.json"
 # Each workload puts arrays, compiles, runs, waits and reads.

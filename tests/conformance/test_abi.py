@@ -10,9 +10,9 @@ import pytest
 from support.fake import cxx
 from support.processes import run_cli
 from xlaplug import layer
-from xlaplug.conformance import abi
-from xlaplug.conformance.harness import buffer_type
-from xlaplug.conformance.raw import make_struct
+from xlaplug.conformance import _abi
+from xlaplug.conformance._harness import buffer_type
+from xlaplug.conformance._raw import make_struct
 
 HEADER = layer.include_path() / "pjrt_c_api.h"
 
@@ -43,7 +43,7 @@ def fields_of(struct_type):
 
 
 def layout_conditions(c_name):
-    struct_type = abi.struct_type(c_name.removeprefix("PJRT_").removesuffix("_Args"))
+    struct_type = _abi.struct_type(c_name.removeprefix("PJRT_").removesuffix("_Args"))
     yield f"sizeof({c_name}) == {ctypes.sizeof(struct_type)}"
     for name in fields_of(struct_type):
         field = getattr(struct_type, name)
@@ -60,8 +60,8 @@ def assert_in_cxx(header, conditions, folder):
 @pytest.fixture
 def other_header(tmp_path, monkeypatch):
     """The path of a header that takes the place of the installed one."""
-    caches = (abi._header, abi.struct_type, abi.enum_values, abi.function_names)
-    monkeypatch.setattr(abi, "include_path", lambda: tmp_path)
+    caches = (_abi._header, _abi.struct_type, _abi.enum_values, _abi.function_names)
+    monkeypatch.setattr(_abi, "include_path", lambda: tmp_path)
     for cached in caches:
         cached.cache_clear()
     yield tmp_path / "pjrt_c_api.h"
@@ -73,20 +73,20 @@ def test_every_struct_has_the_compilers_offsets_and_sizes(tmp_path):
     names = re.findall(r"^PJRT_DEFINE_STRUCT_TRAITS\(\s*(PJRT_\w+)", HEADER.read_text(), re.M)
     assert len(names) > 120
     conditions = [condition for name in names for condition in layout_conditions(name)]
-    for name in abi.function_names():
-        conditions.append(f"PJRT_{name}_Args_STRUCT_SIZE == {abi.struct_size(name)}")
+    for name in _abi.function_names():
+        conditions.append(f"PJRT_{name}_Args_STRUCT_SIZE == {_abi.struct_size(name)}")
     for name in ("NamedValue", "Buffer_MemoryLayout_Tiled"):
-        conditions.append(f"PJRT_{name}_STRUCT_SIZE == {abi.struct_size(name)}")
+        conditions.append(f"PJRT_{name}_STRUCT_SIZE == {_abi.struct_size(name)}")
     assert_in_cxx(HEADER, conditions, tmp_path)
 
 
 def test_slots_and_element_types_are_the_compilers(tmp_path):
-    names = abi.function_names()
+    names = _abi.function_names()
     conditions = [f"offsetof(PJRT_Api, PJRT_{x}) == {40 + 8 * n}" for n, x in enumerate(names)]
     conditions.append(f"sizeof(PJRT_Api) == {40 + 8 * len(names)}")
     dtypes = {"PRED": "bool", "S4": "int4", "U16": "uint16", "BF16": "bfloat16"}
     dtypes |= {"F8E4M3FN": "float8_e4m3fn", "C64": "complex64", "C128": "complex128"}
-    values = [*abi.enum_values("Buffer_Type").items()]
+    values = [*_abi.enum_values("Buffer_Type").items()]
     values += [(name, buffer_type(dtype)) for name, dtype in dtypes.items()]
     conditions += [f"PJRT_Buffer_Type_{name} == {value}" for name, value in values]
     assert_in_cxx(HEADER, conditions, tmp_path)
@@ -94,16 +94,16 @@ def test_slots_and_element_types_are_the_compilers(tmp_path):
 
 def test_the_syntax_of_a_later_header(other_header, tmp_path):
     other_header.write_text(LATER)
-    assert len(list(fields_of(abi.struct_type("Later")))) == 11
+    assert len(list(fields_of(_abi.struct_type("Later")))) == 11
     assert_in_cxx(other_header, layout_conditions("PJRT_Later_Args"), tmp_path)
-    assert abi.enum_values("Shade") == {"kDark": 4, "kLight": 5}
+    assert _abi.enum_values("Shade") == {"kDark": 4, "kLight": 5}
     for name, missing in (("Odd", "long double x"), ("Absent", "the struct PJRT_Absent")):
-        with pytest.raises(abi.HeaderError, match=missing):
-            abi.struct_type(name)
+        with pytest.raises(_abi.HeaderError, match=missing):
+            _abi.struct_type(name)
 
 
 def test_a_field_that_the_header_lacks_is_refused():
-    with pytest.raises(abi.HeaderError, match="the field size of PJRT_Program"):
+    with pytest.raises(_abi.HeaderError, match="the field size of PJRT_Program"):
         make_struct("Program", size=1)
 
 
@@ -119,4 +119,4 @@ def test_a_renamed_field_is_not_blamed_on_the_plugin(site):
 
 def test_the_frameworks_need_only_functions_that_the_header_has():
     needs = json.loads(files("xlaplug.conformance").joinpath("needs.json").read_text())
-    assert {name[5:] for row in needs for name in row["functions"]} <= set(abi.function_names())
+    assert {name[5:] for row in needs for name in row["functions"]} <= set(_abi.function_names())

@@ -10,7 +10,7 @@ from support.fake import cxx
 from support.processes import document_of, run_cli, run_python
 from support.programs import DOUBLE
 from xlaplug import layer
-from xlaplug.scaffold.writing import write_package
+from xlaplug._commands.new.writing import write_package
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import pytest
 
 from support.environments import build_library, forwarding_to
 from xlaplug._discovery.request import Request
-from xlaplug.conformance.registry import GROUPS, all_rules, select_rules
-from xlaplug.conformance.runner import run_suite
+from xlaplug.conformance._registry import GROUPS, all_rules, select_rules
+from xlaplug.conformance._runner import run_suite
 from xlaplug_plugins.cpu import CpuPlugin
 
 # For each defect: the rule that must catch it, and a related rule that must still pass.

@@ -6,8 +6,8 @@ import pytest
 
 import xlaplug
 from support.environments import examine
+from xlaplug._doctor.causes import group_by_cause
 from xlaplug.checks import Finding
-from xlaplug.doctor.causes import group_by_cause
 
 
 def plugin_with_a_fault(name, library):

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from support.environments import paste
-from xlaplug.doctor.agreement import compare
-from xlaplug.doctor.job import job_checks
+from xlaplug._doctor.agreement import compare
+from xlaplug._doctor.job import job_checks
 
 DOCTOR = (sys.executable, "-m", "xlaplug_cli", "doctor")
 

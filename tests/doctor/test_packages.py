@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from support.environments import examine
 from support.machine import write
-from xlaplug.doctor.pins import Pin, can_all_hold
+from xlaplug._doctor.pins import Pin, can_all_hold
 
 
 def cuda_plugin(env, version):

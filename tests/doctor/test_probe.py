@@ -13,8 +13,8 @@ import xlaplug
 from support.environments import examine
 from support.jobs import eventually
 from support.processes import document_of, run_cli
-from xlaplug.doctor.probe import all_reduce
-from xlaplug.doctor.report import STAGES
+from xlaplug._doctor.probe import all_reduce
+from xlaplug._doctor.report import STAGES
 
 
 @pytest.fixture(autouse=True)

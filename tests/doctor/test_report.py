@@ -13,7 +13,7 @@ import pytest
 
 from support.environments import examine, paste
 from support.processes import document_of, run_cli
-from xlaplug.doctor.flags import flag_syntax
+from xlaplug._doctor.flags import flag_syntax
 
 ROOT = Path(__file__).parents[2]
 SKIP_PROBE = "checkup.skip_probe('it is cold')"

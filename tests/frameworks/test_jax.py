@@ -7,7 +7,7 @@ import xlaplug
 import xlaplug.jax
 from support.processes import document_of, run_cli, run_python
 from xlaplug import errors
-from xlaplug.jax import internals
+from xlaplug.jax import _internals
 
 WORKLOAD = """
 import os, jax, jax.numpy as jnp, numpy as np
@@ -92,7 +92,7 @@ def test_jax_keeps_its_gpu_platform_and_gets_this_ranks_gpu(monkeypatch, ranks, 
         assert jax.config.values["jax_cuda_visible_devices"] == visible
     finally:
         jax.config.update("jax_cuda_visible_devices", "all")
-    assert not internals.has_platform("cuda")
+    assert not _internals.has_platform("cuda")
 
 
 def test_an_unsupported_or_already_started_jax_is_refused(monkeypatch):
@@ -107,7 +107,7 @@ def test_an_unsupported_or_already_started_jax_is_refused(monkeypatch):
     with pytest.raises(
         errors.FailedPreconditionError, match=r"no jax\._src\.xla_bridge\._backends"
     ):
-        internals.has_started()
+        _internals.has_started()
 
 
 @pytest.mark.slow

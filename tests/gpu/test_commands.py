@@ -10,7 +10,7 @@ import pytest
 from gpu.computed_rules import COMPUTED_RULES, ENDLESS_RULE
 from support.processes import document_of, run_cli
 from support.programs import DOUBLE
-from xlaplug.conformance.registry import all_rules
+from xlaplug.conformance._registry import all_rules
 
 pytestmark = pytest.mark.gpu
 

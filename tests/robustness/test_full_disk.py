@@ -16,10 +16,10 @@ import xlaplug
 from support.processes import run_cli
 from support.programs import DOUBLE
 from xlaplug import errors
-from xlaplug.conformance.reports import write_junit
-from xlaplug.scaffold.writing import write_package
-from xlaplug.tools.npy_files import write_arrays
-from xlaplug.tracing.session import trace
+from xlaplug._commands.new.writing import write_package
+from xlaplug._commands.npy_files import write_arrays
+from xlaplug._commands.trace.session import trace
+from xlaplug.conformance._reports import write_junit
 from xlaplug_cli import __main__ as entry
 
 EARLIER = {Path("a.npy"): b"earlier", Path("b.npy"): b"earlier"}

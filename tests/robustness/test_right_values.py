@@ -29,7 +29,7 @@ from xlaplug._programs.array_type import BY_MLIR_NAME, ArrayType, mlir_type
 from xlaplug._programs.compile_options import Spread
 from xlaplug._programs.protobuf import field
 from xlaplug._programs.storage.manifest import Manifest
-from xlaplug.spmd import annotations
+from xlaplug.spmd import _annotations
 
 quick = settings(max_examples=30)
 INT64 = st.integers(-(2**63), 2**63 - 1)
@@ -157,7 +157,7 @@ def test_shardings_against_jax(order, dimensions):
         ('sdy.mesh @m = <["a"=2, "b"=3, "c"=2]>', f"sdy.sharding = #sdy.sharding<@m, [{listed}]>"),
     ):
         program = f"{mesh} func.func @main(%x: {mlir_type('int8', shape)} {{{attribute}}})"
-        (parameter,) = annotations.read(f"{program} {{ return }}".encode(), axes).parameters
+        (parameter,) = _annotations.read(f"{program} {{ return }}".encode(), axes).parameters
         assert dict(enumerate(parameter.split.tiles)) == expected
 
 
@@ -172,7 +172,7 @@ def test_shardings_against_jax(order, dimensions):
 def test_more_dimensions_than_numpy_has(mesh, tensor, message):
     program = f"sdy.mesh @m = <[{mesh}]> func.func @main(%x: tensor<{tensor}>) {{ return }}"
     with pytest.raises(xlaplug.Error, match=message):
-        annotations.read(program.encode(), {"a": 2})
+        _annotations.read(program.encode(), {"a": 2})
 
 
 @quick

@@ -12,9 +12,9 @@ import xlaplug
 from support.programs import DOUBLE
 from xlaplug import errors
 from xlaplug._base import files
+from xlaplug._commands.run import run_files
 from xlaplug._discovery.bare import plugin_at
 from xlaplug._programs.request import prepare, read_request
-from xlaplug.tools.run import run_files
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
 TYPED = "mes données"

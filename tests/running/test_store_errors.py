@@ -4,7 +4,7 @@ import pytest
 
 import xlaplug
 from xlaplug import errors
-from xlaplug.runtime.store_bridge import StoreBridge
+from xlaplug._runtime.store_bridge import StoreBridge
 
 
 class FullStore:

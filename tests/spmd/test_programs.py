@@ -13,7 +13,7 @@ from support.gate import WIDTH, Gate
 from support.programs import generic_form
 from xlaplug import errors
 from xlaplug._programs import jaxlib_mlir
-from xlaplug.spmd import Mesh, ShardedArray, annotations
+from xlaplug.spmd import Mesh, ShardedArray, _annotations
 
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.normal(size=(2, 8, 8)).astype(np.float32)
@@ -262,7 +262,7 @@ def test_damaged_annotations_are_read_or_refused(text, data):
         end = min(start + data.draw(st.integers(0, 4)), program.index("stablehlo.dot"))
         program = program[:start] + data.draw(st.sampled_from(PIECES)) + program[end:]
     try:
-        read = annotations.read(program.encode(), {"data": 2, "model": 4})
+        read = _annotations.read(program.encode(), {"data": 2, "model": 4})
     except errors.Error:
         return
     for _, split in read.parameters + read.results:

@@ -10,9 +10,9 @@ import xlaplug
 from support.processes import document_of, run_cli
 from support.programs import DOUBLE
 from xlaplug import errors
+from xlaplug._commands.compile import compile_file
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.builds import Build
-from xlaplug.tools.compile import compile_file
 from xlaplug_plugins.cpu import CpuPlugin
 
 X = np.arange(8, dtype=np.float32)

@@ -19,8 +19,8 @@ from support.machine import write
 from xlaplug import checks
 from xlaplug._base.isolation.parent import Outcome
 from xlaplug._discovery.request import Request
-from xlaplug.doctor import examine as entry
-from xlaplug.doctor import examiner
+from xlaplug._doctor import examine as entry
+from xlaplug._doctor import examiner
 
 # This module answers as JAX would on a machine without an accelerator.
 PLAIN_JAX = """

@@ -17,6 +17,8 @@ import numpy as np
 
 import xlaplug
 from support.programs import DOUBLE
+from xlaplug._commands import npy_files
+from xlaplug._commands.trace import chrome, records, summary
 from xlaplug._discovery import bare, environment
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._distributed.coordinator import wire
@@ -26,9 +28,7 @@ from xlaplug._programs import diagnostics, hlo, request, signature
 from xlaplug._programs.protobuf import field
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.manifest import CompilerIdentity, read_manifest
-from xlaplug.spmd import annotations
-from xlaplug.tools import npy_files
-from xlaplug.tracing import chrome, records, summary
+from xlaplug.spmd import _annotations
 
 SCHEMA = {
     kind.__name__: xlaplug.Option(kind.__name__, kind) for kind in (str, int, float, bool, list)
@@ -104,7 +104,7 @@ def hlo_proto(data):
 
 
 def shardings(data):
-    return annotations.read(data, {"a": 2, "b": 2})
+    return _annotations.read(data, {"a": 2, "b": 2})
 
 
 def plugin_error(message):

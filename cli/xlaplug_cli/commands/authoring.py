@@ -20,7 +20,7 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Write a plugin's package, with its tests, into a new folder."""
-    from xlaplug.scaffold.writing import write_package
+    from xlaplug._commands.new.writing import write_package
 
     if native and library is not None:
         raise typer.BadParameter("Give --library or --native, not both.")
@@ -55,21 +55,21 @@ def check(
 ) -> None:
     """Test a plugin against the contract of the PJRT C API."""
     # This import is late because the rules import NumPy, which other commands do not need.
-    from xlaplug.conformance import registry, reports, runner
+    from xlaplug.conformance import _registry, _reports, _runner
 
     with as_usage_error():
-        chosen = registry.select_rules(rules or ())
+        chosen = _registry.select_rules(rules or ())
     if only_list:
         listed = [{"rule": rule.name, "statement": rule.statement} for rule in chosen]
         return print_json({"rules": listed}) if as_json else show_rules(listed)
     with running_plugin_code(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
-        known_failures = reports.read_known(known) if known else {}
-        earlier = reports.read_verdicts(compare) if compare else None
+        known_failures = _reports.read_known(known) if known else {}
+        earlier = _reports.read_verdicts(compare) if compare else None
         request = Request(plugin, options or (), timeout, verbose)
-        report = runner.run_suite(request, chosen, known_failures, on_step)
-        report = reports.add_conclusion(report, earlier)
+        report = _runner.run_suite(request, chosen, known_failures, on_step)
+        report = _reports.add_conclusion(report, earlier)
         if junit:
-            reports.write_junit(report, junit)
+            _reports.write_junit(report, junit)
     if as_json:
         print_json(report)
     else:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from xlaplug._discovery.request import Request
-from xlaplug.doctor.examine import diagnose
+from xlaplug._doctor.examine import diagnose
 from xlaplug_cli.arguments import PLUGIN_HELP, Json, Options, PluginArgument, Timeout, Verbose
 from xlaplug_cli.listing import print_plugins
 from xlaplug_cli.output import finish, print_json, running_plugin_code
@@ -28,7 +28,7 @@ def info(
     """Show a plugin's version, extensions, options and devices."""
     request = Request(plugin, options or (), timeout, verbose)
     with running_plugin_code(as_json):
-        outcome = request.run("xlaplug.tools.info:describe")
+        outcome = request.run("xlaplug._commands.info:describe")
     finish(outcome, show_info, as_json)
 
 

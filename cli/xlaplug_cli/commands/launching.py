@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from xlaplug._commands.launch.job import DEFAULT_GRACE, run_job
+from xlaplug._commands.launch.plan import Shape, planned
 from xlaplug._discovery.selection import select
 from xlaplug._options.assignments import parse_assignments
-from xlaplug.launch.job import DEFAULT_GRACE, run_job
-from xlaplug.launch.plan import Shape, planned
 from xlaplug_cli.arguments import Json, Options, Plugin, as_usage_error
 from xlaplug_cli.output import print_json, reporting_errors, running_plugin_code
 from xlaplug_cli.views.launch import show_plan

@@ -30,7 +30,7 @@ def run(
     """Compile a program and run it on .npy files."""
     with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
-            "xlaplug.tools.run:run_files",
+            "xlaplug._commands.run:run_files",
             program=program,
             inputs=inputs or [],
             output=output,
@@ -81,7 +81,7 @@ def compile_command(
     }
     with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
-            "xlaplug.tools.compile:compile_file",
+            "xlaplug._commands.compile:compile_file",
             program=program,
             topology=topology,
             settings=settings,

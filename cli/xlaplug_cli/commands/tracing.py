@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from xlaplug.tracing import session
+from xlaplug._commands.trace import session
 from xlaplug_cli.arguments import Json
 from xlaplug_cli.output import print_json, reporting_errors
 from xlaplug_cli.views.trace import show_trace

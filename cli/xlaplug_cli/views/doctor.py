@@ -5,8 +5,8 @@ from rich.table import Table
 from rich.text import Text
 
 from xlaplug._distributed.ranks import rank_ranges
-from xlaplug.checks.finding import Finding
-from xlaplug.doctor.report import STAGES, Diagnosis
+from xlaplug._doctor.report import STAGES, Diagnosis
+from xlaplug.checks._finding import Finding
 from xlaplug_cli.views.layout import output_width, print_blocks, printable, table
 
 _VERDICTS = {"passed": ("ok", "green"), "failed": ("FAILED", "bold red"), "skipped": ("-", "dim")}

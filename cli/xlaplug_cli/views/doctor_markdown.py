@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from xlaplug._distributed.ranks import name_ranks
-from xlaplug.doctor.report import STAGES, Diagnosis
+from xlaplug._doctor.report import STAGES, Diagnosis
 from xlaplug_cli.views.layout import printable
 
 

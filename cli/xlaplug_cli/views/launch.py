@@ -1,7 +1,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from xlaplug.launch.plan import Plan, RankPlan
+from xlaplug._commands.launch.plan import Plan, RankPlan
 from xlaplug_cli.views.layout import print_blocks, table
 
 

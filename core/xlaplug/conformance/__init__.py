@@ -32,8 +32,8 @@ def pytest_cases(
         InvalidArgumentError: No rule or group has one of the names in `rules`.
     """
     from xlaplug._discovery.request import Request
-    from xlaplug.conformance.registry import select_rules
-    from xlaplug.conformance.runner import run_suite
+    from xlaplug.conformance._registry import select_rules
+    from xlaplug.conformance._runner import run_suite
 
     pytest = import_module("pytest")
     chosen = select_rules([rules] if isinstance(rules, str) else rules)

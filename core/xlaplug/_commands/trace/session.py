@@ -1,0 +1,164 @@
+"""Runs a command with the layer preloaded, and writes its trace."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xlaplug import errors, layer
+from xlaplug._base import files
+from xlaplug._base.isolation.libc import die_with_parent
+from xlaplug._base.isolation.parent import cannot_start, describe_status
+from xlaplug._base.log import logger
+from xlaplug._commands.trace.chrome import trace_text
+from xlaplug._commands.trace.records import Process, read_processes
+from xlaplug._commands.trace.summary import summarize
+from xlaplug._discovery.hooks import absolute_path
+
+DEFAULT_LIMIT = 500_000
+_FORWARDED = {
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+}
+_SI_KERNEL = 0x80
+
+
+def trace(
+    command: Sequence[str], output: str, *, validate: bool, limit: int, stdout: int
+) -> dict[str, Any]:
+    """Run a command, write its trace, and return the summary."""
+    target = absolute_path(output)
+    _check_writable(target)
+    with _make_folder() as folder:
+        preload = str(_without_separators(layer.preload_path(), folder))
+        variables = {
+            "LD_PRELOAD": ":".join(filter(None, [os.environ.get("LD_PRELOAD"), preload])),
+            "_XLAPLUG_TRACE_FOLDER": folder,
+            "_XLAPLUG_TRACE_LIMIT": str(limit),
+            **({"XLAPLUG_LAYER_VALIDATE": "1"} if validate else {}),
+        }
+        logger.debug("Preloading %s, which records into %s.", preload, folder)
+        start = time.monotonic_ns()
+        status = _run(command, variables, stdout)
+        end = time.monotonic_ns()
+        processes, lost = read_processes(Path(folder))
+        # A shell or a launcher reports a signal as a status above 128.
+        summary = summarize(processes, was_killed=not 0 <= status <= 128)
+        # Do not replace an earlier trace with one in which every process is missing.
+        is_usable = bool(processes or not lost)
+        failure = _write(target, processes, start, end) if is_usable else None
+        written = is_usable and not failure
+
+    if lost and not failure:
+        failure = (
+            f"{lost} process(es) could not be recorded in {Path(folder).parent}, so "
+            f"{target} {'omits them' if written else 'was not written'}. Free some space there, "
+            "set TMPDIR to another folder, or lower --limit."
+        )
+    has_failed = failure or any(found["severity"] == "error" for found in summary["violations"])
+    return {
+        "file": str(target) if written else None,
+        "problem": failure,
+        "ending": describe_status(status),
+        "exit_status": 128 - status if status < 0 else status or int(bool(has_failed)),
+        "validated": validate,
+        **summary,
+    }
+
+
+def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> str | None:
+    """Write the trace, and return a description of the failure if that fails."""
+    try:
+        with files.replacing() as replacement, replacement.open(target) as file:
+            file.writelines(piece.encode() for piece in trace_text(processes, start, end))
+    except OSError as failure:
+        hint = files.write_hint(failure, "choose another --output")
+        return f"Cannot write {target}: {failure.strerror or failure}. {hint}"
+    return None
+
+
+def _check_writable(target: Path) -> None:
+    """Fail before the command runs, because the run may be long."""
+    folder = os.path.dirname(os.path.realpath(target))
+    can_create = files.is_stream(target) or (os.path.isdir(folder) and os.access(folder, os.W_OK))
+    is_protected = os.path.exists(target) and not os.access(target, os.W_OK)
+    if os.path.isdir(target) or is_protected or not can_create:
+        raise errors.FailedPreconditionError(
+            f"Cannot write the trace to {target}.",
+            hint="Name a file in a writable folder with --output.",
+        )
+
+
+def _make_folder() -> "tempfile.TemporaryDirectory[str]":
+    try:
+        default = tempfile.gettempdir()
+        parent = "/tmp" if re.search("[ :]", default) else default
+        return tempfile.TemporaryDirectory("", "xlaplug-trace-", parent, ignore_cleanup_errors=True)
+    except OSError as failure:
+        raise errors.UnavailableError(
+            f"Cannot make a folder for the records: {failure}.",
+            hint="Check that TMPDIR is writable and has free space.",
+            variable="TMPDIR",
+        ) from None
+
+
+def _without_separators(library: Path, folder: str) -> Path:
+    """Return a path to the library without a space or a colon, which LD_PRELOAD cannot quote."""
+    if not re.search("[ :]", str(library)):
+        return library
+    link = Path(folder, library.name)
+    link.symlink_to(library)
+    return link
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
+
+
+def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> int:
+    """Run the command and forward signals to it, so that this process lives to write the trace."""
+    awaited = {*_FORWARDED, signal.SIGCHLD}
+    # A supervisor signals the whole process group, so the command would get each signal twice.
+    # At a terminal, the command must stay in this group, to read input and to be suspended.
+    own_group = not _has_terminal()
+
+    def prepare_child() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)
+        die_with_parent()
+
+    old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    try:
+        try:
+            child = subprocess.Popen(
+                command,
+                env={**os.environ, **variables},
+                stdout=stdout,
+                close_fds=False,
+                preexec_fn=prepare_child,
+                process_group=0 if own_group else None,
+            )
+        except OSError as failure:
+            raise cannot_start(command[0], failure.errno or 0, failure.strerror or "") from None
+        while child.poll() is None:
+            received = signal.sigtimedwait(awaited, 1)
+            # A signal from the kernel came from the terminal, which also sent it to the command.
+            if received and received.si_signo in _FORWARDED and received.si_code != _SI_KERNEL:
+                (os.killpg if own_group else os.kill)(child.pid, received.si_signo)
+        while signal.sigtimedwait(_FORWARDED, 0):
+            pass
+        return child.returncode
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, old_mask)

@@ -1,0 +1,169 @@
+"""Runs the checks and the probes in order, in a child process, since a check may crash."""
+
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from xlaplug import host
+from xlaplug._base.isolation.child import Report
+from xlaplug._base.log import logger
+from xlaplug._discovery.base import DevicePlugin
+from xlaplug._discovery.request import Request
+from xlaplug._doctor import flags, libraries, probe_findings, settings
+from xlaplug._doctor.check_runner import CheckRunner, time_limit
+from xlaplug._doctor.inventory import Inventory, Target
+from xlaplug._doctor.jax_backend import JaxProbe
+from xlaplug._doctor.job import job_checks
+from xlaplug._doctor.package_files import FileCheck
+from xlaplug._doctor.package_versions import VersionCheck
+from xlaplug._doctor.report import Diagnosis, Examination
+from xlaplug.checks._checkup import Check
+from xlaplug.checks._finding import Finding
+from xlaplug.checks._interpreter import Interpreter
+
+
+def examine(
+    report: Report,
+    request: dict[str, Any],
+    python: dict[str, Any],
+    crashed: Mapping[str, str],
+    has_joined: bool,
+) -> None:
+    # The doctor must leave no files: neither bytecode nor core dumps.
+    sys.dont_write_bytecode = True
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    asked, interpreter = Request(**request), Interpreter(**python)
+    if interpreter.is_foreign:
+        host._look_in(interpreter.path)
+    report(step="finding plugins")
+    with time_limit(asked.timeout):
+        inventory = Inventory(asked, interpreter)
+    examiner = _Examiner(inventory, CheckRunner(report, crashed, asked.timeout))
+    with ExitStack() as stack:
+        report(diagnosis=asdict(examiner.run(has_joined, stack)))
+
+
+@dataclass
+class _Examiner:
+    inventory: Inventory
+    runner: CheckRunner
+    findings: list[Finding] = field(default_factory=list)
+
+    def run(self, has_joined: bool, stack: ExitStack) -> Diagnosis:
+        inventory, targets = self.inventory, self.inventory.targets
+        # A library that was named by its path has nothing to do with the frameworks.
+        with_frameworks = not inventory.request.plugin or targets[0].is_accelerator
+        variables = inventory.probe_variables()
+        jax = None
+        if with_frameworks and inventory.packages.get("jax"):
+            jax = JaxProbe(inventory, variables, stack)
+        needs_chips = any(x.info.is_accelerator and x.checkup.needed for x in targets)
+        if jax and not needs_chips and not inventory.has_unexamined_chips:
+            jax.release(may_start_backends=True)
+
+        self.findings += self._check_environment(with_frameworks, has_joined)
+        for target in targets:
+            self.findings += self._check_plugin(target)
+        variables |= libraries.search_path_of(inventory.python)
+        examinations = [self._probe(target, variables) for target in targets]
+        if jax:
+            self._ask_jax(jax)
+        if not inventory.request.plugin and not inventory.default:
+            self.findings += self._no_plugin(has_jax=bool(jax))
+        default = inventory.default.name if inventory.default else None
+        return Diagnosis(self.findings, examinations, default, inventory.describe())
+
+    def _check_environment(self, with_frameworks: bool, has_joined: bool) -> Iterator[Finding]:
+        inventory, run = self.inventory, self.runner.run
+        for error in inventory.metadata_errors:
+            yield Finding("metadata-corrupt", "warning", error.summary, error.hint or "")
+        if with_frameworks:
+            yield from run("checking versions of packages", VersionCheck(inventory))
+            yield from run("checking files of packages", FileCheck(inventory))
+        yield from run("checking the processor", libraries.processor)
+        yield from run("checking flags", partial(flags.flag_syntax, inventory.flag_variables))
+        misspellings = partial(settings.misspellings, inventory.class_by_name)
+        yield from run("checking names of variables", misspellings)
+        if with_frameworks or has_joined:
+            yield from run("checking the job", partial(job_checks, has_joined))
+
+    def _check_plugin(self, target: Target) -> Iterator[Finding]:
+        name, checkup = target.info.name, target.checkup
+
+        def run(what: str, check: Callable[..., Iterable[Finding]], *args: object) -> list[Finding]:
+            return self.runner.run(f"checking {what} of {name}", partial(check, *args), name)
+
+        for plugin in target.classes:
+            class_name = type(plugin).__name__
+            checks: list[Check] = []
+            yield from run(f"{class_name}.doctor_checks", _collect_checks, plugin, checks)
+            # Any of the plugin's variables may be at fault. XLA_FLAGS is shared by all plugins.
+            variables = list(filter(host.getenv, {*settings.variables_of(plugin)} - {"XLA_FLAGS"}))
+            for number, check in enumerate(checks, 1):
+                label = getattr(check, "__name__", "<>").replace("_", " ")
+                label = f"{class_name}'s check {number}" if "<" in label else label
+                yield from (replace(x, _about=variables) for x in run(label, check, checkup))
+            yield from run("the variables", settings.option_variables, plugin, checkup.needed)
+            if checkup.needed and target.is_accelerator and checkup.package("jax"):
+                yield from run("JAX's options", settings.jax_options, name, plugin)
+        if checkup.needed or target.info.is_accelerator:
+            yield from run("the libraries", libraries.linking, checkup)
+            yield from run("the symbols", libraries.exported_symbols, checkup)
+
+    def _probe(self, target: Target, variables: Mapping[str, str]) -> Examination:
+        name = target.info.name
+        self.runner.report(step=f"trying {name}")
+        findings, stages = probe_findings.try_plugin(target, variables)
+        kept = []
+        for finding in self.findings:
+            if finding.plugin == name:
+                # The plugin's class may have preloaded what the library search did not find.
+                if stages["loaded"] == "passed" and tuple(finding.explains) == ("load-failed",):
+                    continue
+                # A fault that could have stopped the program did not, so it must not hide a
+                # wrong answer.
+                if target.probe_report.get("has_answered"):
+                    explains = [x for x in finding.explains if x != "program-failed"]
+                    finding = replace(finding, explains=explains)
+            kept.append(finding)
+        self.findings = kept + [replace(finding, plugin=name) for finding in findings]
+        return Examination(name, target.info.library, stages, libraries.resolved(target.checkup))
+
+    def _ask_jax(self, jax: JaxProbe) -> None:
+        targets = self.inventory.targets
+        is_busy = any(target.checkup._reason_not_to_probe for target in targets)
+        if must_not_start := is_busy or self.inventory.has_unexamined_chips:
+            logger.debug("JAX starts no backend, since some chips are busy or were not examined.")
+        jax.release(may_start_backends=not must_not_start)
+        self.runner.report(step="asking JAX")
+        accelerators = [x.info.name for x in targets if x.is_accelerator and x.info.chips]
+        findings = list(jax.findings(accelerators))
+        # A plugin may have refused the same flags already.
+        known = {x.command for x in self.findings if x.id == "flag-refused" and x._is_fault}
+        self.findings += [x for x in findings if x.id != "flag-refused" or x.command not in known]
+        installed = (x for x in targets if x.is_accelerator and x.checkup.library)
+        if suspect := max(installed, key=lambda x: x.checkup.needed, default=None):
+            output = "\n".join(finding._jax_output or "" for finding in findings)
+            caller = self.inventory.packages.get("jaxlib") or "JAX"
+            self.findings += probe_findings.api_mismatch(output, suspect, caller)
+
+    def _no_plugin(self, has_jax: bool) -> Iterator[Finding]:
+        if not self.inventory.python.is_foreign:
+            message = "No plugin has both a library and a chip."
+            command = self.inventory.installer().install("xla-cpu-pjrt")
+            yield Finding("no-plugin", "error", message, "Install one.", command=command)
+        elif not has_jax:
+            message = "That environment has neither JAX nor a plugin to try. Is it the right one?"
+            yield Finding("no-plugin", "info", message)
+
+
+def _collect_checks(plugin: DevicePlugin, checks: list[Check]) -> tuple[()]:
+    """Call the hook as if it were a check, since it can fail in the same ways."""
+    checks += plugin.doctor_checks()
+    return ()

@@ -1,0 +1,179 @@
+"""Checks the job that this process's variables describe, and the route to its coordinator."""
+
+import ipaddress
+import os
+import re
+import shlex
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from xlaplug._distributed.coordinator.endpoint import (
+    Endpoint,
+    endpoint_of,
+    host_and_port,
+    port_holder,
+    resolve,
+)
+from xlaplug._distributed.world import World
+from xlaplug.checks import shell
+from xlaplug.checks._finding import Finding
+from xlaplug.errors import Error
+from xlaplug.host import getenv
+
+_TIMEOUT = 3
+_RANK_VARIABLES = (
+    *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
+    *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT"),
+)
+
+
+def job_checks(has_joined: bool) -> Iterator[Finding]:
+    try:
+        world = World.from_env()
+        endpoint = endpoint_of(world) if world.size > 1 else None
+    except Error as error:
+        yield _rank_variables(error)
+        return
+    if endpoint:
+        yield _describe(world)
+    elif not (endpoint := _endpoint_before_launch(world)):
+        return
+    yield from _proxies(endpoint.name)
+    # A rank that has joined has a working route, and its own coordinator holds the port.
+    if not has_joined:
+        yield from _route(world.rank if world.size > 1 else None, endpoint)
+
+
+def _rank_variables(error: Error) -> Finding:
+    is_address = error.variable in ("XLA_COORDINATOR_PORT", "MASTER_ADDR")
+    at_fault = [error.variable] if is_address and error.variable and getenv(error.variable) else []
+    names = at_fault or list(filter(getenv, _RANK_VARIABLES))
+    return Finding(
+        "rank-variables",
+        "error",
+        error.summary,
+        f"{error.hint or 'Correct the variables.'} Or run without these settings:",
+        command=shell.unset(*names) if names else shell.export("WORLD_SIZE", 1),
+        explains=("plugin-misconfigured", "job-not-assembled"),
+    )
+
+
+def _endpoint_before_launch(world: World) -> Endpoint | None:
+    """Return the coordinator's address in a shell that has no ranks yet, if it sets one."""
+    match = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", getenv("JAX_COORDINATOR_ADDRESS") or "")
+    if match and int(match[2]) < 65536:
+        return Endpoint(match[1], match[1], int(match[2]), spans_hosts=False)
+    if world._variable("port"):
+        return Endpoint(world.address, world.address.strip("[]"), world.port, spans_hosts=False)
+    return None
+
+
+def _describe(world: World) -> Finding:
+    source = world.sources["rank"]
+    if source.startswith("OMPI"):
+        launcher = "Open MPI " + ("4" if getenv("OMPI_MCA_orte_hnp_uri") else "5")
+    elif source.startswith("SLURM"):
+        launcher = "Slurm"
+    else:
+        launcher = "torchrun" if getenv("TORCHELASTIC_RUN_ID") else "torchrun's variables"
+    shown = world._shown
+    return Finding(
+        "job",
+        "info",
+        f"A job under {launcher}: rank {shown('rank')} of {shown('size')}, locally "
+        f"{shown('local_rank')} of {shown('local_size')}. Rank 0 is at {shown('address')}, "
+        f"port {shown('port')}.",
+    )
+
+
+def _proxies(name: str) -> Iterator[Finding]:
+    # gRPC reads only the lower-case names.
+    names = [x for x in ("grpc_proxy", "https_proxy", "http_proxy") if getenv(x)]
+    exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
+    if names and not any(_covers(entry.strip(), name) for entry in exempt.split(",")):
+        yield Finding(
+            "coordinator-proxied",
+            "warning",
+            f"Because of {' and '.join(names)}, JAX's own start-up would go through a proxy to "
+            f"reach {name}, and hang. xlaplug's coordinator uses no proxy.",
+            "Exempt that host.",
+            command=f'export no_grpc_proxy={shlex.quote(name)},"${{no_grpc_proxy-$no_proxy}}"',
+        )
+
+
+def _covers(entry: str, name: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(name) in ipaddress.ip_network(entry, strict=False)
+    return bool(entry) and name.lower().endswith(entry.lower())
+
+
+def _route(rank: int | None, endpoint: Endpoint) -> Iterator[Finding]:
+    try:
+        targets = resolve(endpoint.host, endpoint.port, _TIMEOUT)
+    except OSError as failure:
+        yield _unreachable(
+            f"The coordinator's host {endpoint.host} does not resolve: {failure}.",
+            "Set MASTER_ADDR to a name or address of rank 0's host that every host can reach.",
+        )
+        return
+    addresses = [ipaddress.ip_address(target[4][0]) for target in targets]
+    if all(address.version == 6 for address in addresses):
+        yield Finding(
+            "coordinator-ipv6",
+            "info",
+            f"{endpoint.host} is reached by IPv6 only, so every host needs IPv6. Before a "
+            f"port, the address needs brackets: {host_and_port(str(addresses[0]), endpoint.port)}.",
+        )
+    if rank == 0 or (rank is None and all(address.is_loopback for address in addresses)):
+        yield from _port_is_free(endpoint)
+    else:
+        yield from _reach(endpoint, targets)
+
+
+def _port_is_free(endpoint: Endpoint) -> Iterator[Finding]:
+    if holder := port_holder(endpoint.port):
+        with socket.create_server(("127.0.0.1", 0)) as unused:
+            free_port = unused.getsockname()[1]
+        command = shell.export("XLA_COORDINATOR_PORT", free_port)
+        if str(endpoint) == getenv("JAX_COORDINATOR_ADDRESS"):
+            address = host_and_port(endpoint.host, free_port)
+            command = shell.export("JAX_COORDINATOR_ADDRESS", address)
+        yield Finding(
+            "coordinator-port-held",
+            "error",
+            f"Port {endpoint.port}, which rank 0 needs, is in use by {holder}.",
+            "Stop it if it is left over from an earlier job. Or use another port on every rank:",
+            command=command,
+            explains=("job-not-assembled",),
+        )
+
+
+def _reach(endpoint: Endpoint, targets: Any) -> Iterator[Finding]:
+    failures = []
+    for family, *_, target in targets[:3]:
+        try:
+            with socket.socket(family) as probe:
+                probe.settimeout(_TIMEOUT)
+                probe.connect(target)
+                return
+        except OSError as failure:
+            failures.append(failure)
+    if any(isinstance(failure, ConnectionRefusedError) for failure in failures):
+        yield Finding(
+            "coordinator-not-listening",
+            "info",
+            f"The connection to {endpoint} was refused, which is normal until rank 0 starts.",
+            "To try the whole job, run this on every rank:",
+            command="xlaplug doctor --distributed",
+        )
+    else:
+        yield _unreachable(
+            f"The connection to {endpoint} failed: {failures[0].strerror or 'it timed out'}.",
+            f"Open TCP port {endpoint.port} between the hosts, and check rank 0's address.",
+        )
+
+
+def _unreachable(message: str, fix: str) -> Finding:
+    return Finding("coordinator-unreachable", "error", message, fix, explains=["job-not-assembled"])

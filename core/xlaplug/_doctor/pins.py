@@ -1,0 +1,111 @@
+"""The versions that each installed package requires of the others."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import translate
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from xlaplug.checks._packages import Package, Packages
+
+JAX_FAMILY = re.compile(r"jax|jaxlib|jax-\w+-(?:plugin|pjrt)")
+_FRAMEWORKS = ("jax", "jaxlib", "torch", "torch-xla", "*-pjrt", "pjrt-*", "jax-*-plugin")
+# JAX's own plugins carry their runtime's major version in their name.
+_BUILT_WITH_JAXLIB = re.compile(r"jax-[a-z]+[0-9]+-(?:plugin|pjrt)")
+
+
+class Scope:
+    """The packages that the doctor checks: frameworks, plugins and the plugins' runtimes."""
+
+    def __init__(self, plugin_packages: Iterable[str], runtime_patterns: Iterable[str]) -> None:
+        self._frameworks = re.compile("|".join(map(translate, (*_FRAMEWORKS, *plugin_packages))))
+        self._runtimes = re.compile("|".join(map(translate, runtime_patterns)) or "(?!)")
+
+    def is_framework(self, name: str) -> bool:
+        return bool(self._frameworks.match(name))
+
+    def includes(self, name: str) -> bool:
+        return self.is_framework(name) or bool(self._runtimes.match(name))
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A requirement of `owner`. `because` gives the reason if its metadata does not declare it."""
+
+    owner: Package
+    target: str
+    versions: SpecifierSet
+    extra: str | None = None
+    because: str = ""
+
+    def allows(self, version: Version) -> bool:
+        # A nightly or a rebuild counts as its release.
+        spellings = (version, Version(version.base_version))
+        return any(self.versions.contains(x, prereleases=True) for x in spellings)
+
+    def __str__(self) -> str:
+        owner = f"{self.owner.name}[{self.extra}]" if self.extra else self.owner.name
+        reason = f" ({self.because})" if self.because else ""
+        return f"{owner} {self.owner.version} needs {self.target}{self.versions}{reason}"
+
+
+def pins_of(packages: Packages, scope: Scope) -> list[Pin]:
+    declared = [pin for package in packages for pin in _declared(package, packages, scope)]
+    return [*declared, *_undeclared(packages, declared)]
+
+
+def can_all_hold(pins: Sequence[Pin]) -> bool:
+    """If any version satisfies all pins, then a version at or just above some bound does."""
+    candidates = [Version("0")]
+    for bound in (bound for pin in pins for bound in pin.versions):
+        try:
+            version = Version(bound.version.removesuffix(".*"))
+        except InvalidVersion:
+            return True
+        *lead, last = version.release
+        above = (f"{version.base_version}.0.0.0.1", ".".join(map(str, (*lead, last + 1))))
+        candidates += [version, *map(Version, above)]
+    return any(all(pin.allows(version) for pin in pins) for version in candidates)
+
+
+def _declared(package: Package, packages: Packages, scope: Scope) -> Iterator[Pin]:
+    wanted = bool if scope.includes(package.name) else scope.includes
+    pins = [Pin(package, r.name, r.specifier, extra) for r, extra in package.requirements(wanted)]
+    yield from (pin for pin in pins if not pin.extra)
+    if not scope.is_framework(package.name):
+        return
+
+    # Installers do not record extras. An extra counts if a package that only it needs is here.
+    always = {pin.target for pin in pins if not pin.extra} | {package.name}
+    present = [p for p in pins if p.extra and scope.includes(p.target) and packages.get(p.target)]
+    in_use = {pin.extra for pin in present if pin.target not in always}
+    alternatives: dict[str, list[Pin]] = {}
+    for pin in present:
+        if pin.extra in in_use:
+            alternatives.setdefault(pin.target, []).append(pin)
+    for target, group in alternatives.items():
+        version = packages.copies[target][0].version
+        yield next((pin for pin in group if pin.allows(version)), group[0])
+
+
+def _undeclared(packages: Packages, declared: Sequence[Pin]) -> Iterator[Pin]:
+    jax, jaxlib, torch_xla = map(packages.get, ("jax", "jaxlib", "torch-xla"))
+    if jax and jaxlib:
+        at_most = SpecifierSet(f"<={_release(jax.version)}")
+        own = [pin for pin in declared if pin.owner is jax and pin.target == "jaxlib"]
+        is_newer = jaxlib.version.release[:3] > jax.version.release[:3]
+        if is_newer and all(pin.allows(jaxlib.version) for pin in own):
+            yield Pin(jax, "jaxlib", at_most, because="it refuses a newer one")
+    for plugin in packages:
+        if jaxlib and _BUILT_WITH_JAXLIB.fullmatch(plugin.name):
+            same = SpecifierSet(f"=={_release(jaxlib.version)}.*")
+            yield Pin(jaxlib, plugin.name, same, because="they are built together")
+    if torch_xla:
+        same = SpecifierSet(f"=={torch_xla.version.major}.{torch_xla.version.minor}.*")
+        yield Pin(torch_xla, "torch", same, because="it links against that release")
+
+
+def _release(version: Version) -> str:
+    return ".".join(map(str, version.release[:3]))

@@ -1,0 +1,243 @@
+"""The public `Client`, which transfers arrays and compiles and loads programs."""
+
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xlaplug import _native
+from xlaplug._discovery.base import DevicePlugin
+from xlaplug._native import Buffer, Device, Memory
+from xlaplug._options.resolution import values_of
+from xlaplug._options.values import Value
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.request import read_request
+from xlaplug._programs.source import ProgramSource, read_file
+from xlaplug._programs.storage import container
+from xlaplug._programs.storage.cache import CacheSpec, cache_for
+from xlaplug._programs.storage.manifest import read_manifest
+from xlaplug._runtime import custom_calls, dlpack, transfers
+from xlaplug._runtime.collective_wait import CollectiveLimiter
+from xlaplug._runtime.compiler import Compiler
+from xlaplug._runtime.device_set import DeviceSet
+from xlaplug._runtime.executable import Executable, Loaded, SpanningExecutable
+from xlaplug._runtime.library_state import state_of
+from xlaplug._runtime.program_loader import ProgramLoader
+from xlaplug.errors import InvalidArgumentError
+
+
+class Client:
+    """A PJRT client, which `create_client` returns. Threads may share it.
+
+    The client lives until it and all its devices, buffers and executables are dropped. When the
+    plugin fails, a method raises the class in `xlaplug.errors` for the plugin's status.
+    """
+
+    def __init__(
+        self, compiler: Compiler, native: _native.Client, check_ranks: Callable[[], None]
+    ) -> None:
+        self._compiler = compiler
+        self._native = native
+        self._device_set = DeviceSet(native.devices(), native.all_devices)
+        # The key is the identity, because hashing a device would slow a small transfer by a tenth.
+        self._device_by_identity = {id(device): device for device in self._device_set.devices}
+        self._device_by_identity[id(None)] = self._device_set.devices[0]
+        self._check_ranks = check_ranks
+        self._limiter = CollectiveLimiter(compiler.choice, native)
+        self._loader = ProgramLoader(compiler, native, self._device_set, check_ranks)
+
+    @property
+    def plugin(self) -> DevicePlugin:
+        """The `DevicePlugin` that this client was created from."""
+        return self._compiler.choice.plugin
+
+    @property
+    def platform_name(self) -> str:
+        """The name that the plugin gives its platform, such as "cpu" or "cuda"."""
+        return self._native.platform_name()
+
+    @property
+    def platform_version(self) -> str:
+        """The version of the platform, in the plugin's own format."""
+        return self._native.platform_version()
+
+    @property
+    def process_index(self) -> int:
+        """The index of this process in the job, or 0 outside a job."""
+        return self._native.process_index()
+
+    @property
+    def api_version(self) -> tuple[int, int]:
+        """The major and minor version of the PJRT C API that the plugin implements."""
+        return self._compiler.library.api_version
+
+    @property
+    def attributes(self) -> dict[str, Value]:
+        """The plugin's attributes, such as `stablehlo_current_version`."""
+        return self._compiler.library.attributes()
+
+    @property
+    def devices(self) -> list[Device]:
+        """The devices that this process can address."""
+        return list(self._device_set.devices)
+
+    @property
+    def all_devices(self) -> list[Device]:
+        """The devices of all processes, sorted by `id`. That may differ from the rank order."""
+        return list(self._device_set.all_devices)
+
+    @property
+    def create_options(self) -> dict[str, Value]:
+        """The options that were sent to the plugin."""
+        return values_of(self._compiler.settings)
+
+    @property
+    def create_option_sources(self) -> dict[str, str]:
+        """For each name in `create_options`, a description of where its value came from."""
+        return {name: str(setting.source) for name, setting in self._compiler.settings.items()}
+
+    def put(
+        self, array: ArrayLike, device: Device | Memory | None = None, *, copy: bool | None = True
+    ) -> Buffer:
+        """Transfer an array or a buffer to a device, and return the resulting buffer.
+
+        Args:
+            array: A buffer, or anything that NumPy can convert to a numeric array.
+            device: A device or a memory space of this client. The default is the first device.
+            copy: True copies the data, so the array may be changed afterwards. False shares the
+                array's memory, and None shares it if possible. Do not change a shared array.
+
+        Raises:
+            InvalidArgumentError: The value is not numeric, or the device is not this client's.
+            SharingError: `copy` is False, but the memory cannot be shared.
+            ResourceExhaustedError: The array does not fit in memory.
+        """
+        if (
+            type(array) is np.ndarray
+            and copy
+            and (target := self._device_by_identity.get(id(device)))
+        ):
+            return _native.put(array, target, None)
+        return transfers.put(array, self._device_set, device, copy)
+
+    def from_dlpack(
+        self, array: object, device: Device | None = None, *, copy: bool | None = None
+    ) -> Buffer:
+        """Return a buffer for another library's array, without a copy if possible.
+
+        Args:
+            array: Any object with `__dlpack__`, such as a PyTorch tensor or a JAX array.
+            device: The target device. The default is the array's own device, or the first device
+                for an array in host memory.
+            copy: As for `put`.
+
+        Raises:
+            InvalidArgumentError: The object does not support DLPack.
+            SharingError: The array cannot be exported, is on a device that this client does not
+                have, or needs a copy although `copy` is False.
+        """
+        device_type = self._compiler.choice.hardware_plugin.dlpack_device_type
+        return dlpack.import_array(array, self._device_set, device_type, device, copy)
+
+    def compile(
+        self,
+        program: ProgramSource,
+        *,
+        device: Device | None = None,
+        devices: Iterable[Device] | None = None,
+        replicas: int | None = None,
+        partitions: int | None = None,
+        donate: int | Iterable[int] = (),
+        flags: Flags | None = None,
+        cache: CacheSpec = None,
+    ) -> Executable:
+        """Compile a program, and return an executable.
+
+        Args:
+            program: StableHLO or HLO, as text, as bytes, or as the path of a file.
+            device: The only device to run on. By default, a program runs where its buffers are.
+            devices: The devices for a program with several replicas or partitions, ordered by
+                replica. They may include other processes' devices. The default is the first ones.
+            replicas: The number of copies of the program. By default, the program states it.
+            partitions: The number of devices for each copy. By default, the program states it.
+            donate: The indices of the parameters whose memory may be reused for the results.
+            flags: XLA flags for this compile. They override `XLA_FLAGS`.
+            cache: A folder, a `CompileCache`, True for the default folder, or False for no cache.
+                By default, the cache is used if `XLAPLUG_CACHE_DIR` is set.
+
+        Raises:
+            InvalidArgumentError: An argument is invalid, or the program is malformed.
+            NotFoundError: The file cannot be read.
+            UnimplementedError: The program uses a feature that is not supported.
+        """
+        requested = self._device_set.select(device, devices, allow_remote=True)
+        request = read_request(program, replicas, partitions, donate, flags)
+        load_on = partial(self._loader.compile, request, cache_for(cache))
+        return self._make_executable(load_on, requested)
+
+    def load(
+        self,
+        saved: str | os.PathLike[str] | bytes | bytearray | memoryview,
+        *,
+        device: Device | None = None,
+        devices: Iterable[Device] | None = None,
+    ) -> Executable:
+        """Load a saved program without compiling it, and return an executable.
+
+        A saved program is machine code, so load it only if you would trust a library from the
+        same source.
+
+        Args:
+            saved: The path of a file from `CompiledProgram.save`, or the bytes from `serialize`.
+            device: As for `compile`.
+            devices: As for `compile`.
+
+        Raises:
+            InvalidArgumentError: The data is not a saved executable, or the devices are invalid.
+            NotFoundError: The file cannot be read.
+            DataLossError: The data is damaged.
+            FailedPreconditionError: It needs another build of the plugin, or another processor.
+        """
+        requested = self._device_set.select(device, devices, allow_remote=True)
+        if isinstance(saved, str | os.PathLike):
+            saved = read_file(saved)
+        elif not isinstance(saved, bytes | bytearray | memoryview):
+            raise InvalidArgumentError(
+                f"Expected a saved executable, got {type(saved).__name__}.",
+                hint="Pass a path or bytes.",
+            )
+        header, payload = container.unpack(bytes(saved))
+        manifest = read_manifest(header)
+        self._compiler.identity.check_can_load(header)
+        load_on = partial(self._loader.load, manifest, payload)
+        return self._make_executable(load_on, requested)
+
+    def register_ffi_handler(self, name: str, handler: object) -> None:
+        """Register a native XLA FFI handler for all clients of this plugin, permanently.
+
+        Args:
+            name: The name of the custom call by which programs use the handler.
+            handler: A ctypes function, a PyCapsule or an address.
+
+        Raises:
+            InvalidArgumentError: The name is invalid, or the handler is not a native function.
+            AlreadyExistsError: The plugin has a different handler with this name.
+            FailedPreconditionError: The plugin does not support the handler's FFI version.
+            UnimplementedError: The plugin has no FFI extension.
+        """
+        compile_text = partial(self.compile, cache=False)
+        state = state_of(self._compiler.choice.library)
+        custom_calls.register(state, self._native, compile_text, name, handler)
+
+    def _make_executable(
+        self, load_on: Callable[[tuple[Device, ...]], Loaded], requested: tuple[Device, ...]
+    ) -> Executable:
+        loaded = load_on(requested)
+        if loaded.global_devices:
+            return SpanningExecutable(self._compiler, loaded, self._limiter, self._check_ranks)
+        return Executable(self._compiler, loaded, None if requested else load_on, self._limiter)
+
+    def __repr__(self) -> str:
+        return f"<xlaplug.Client {self._compiler.choice.name}, {len(self.devices)} device(s)>"

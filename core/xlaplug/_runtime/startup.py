@@ -1,0 +1,166 @@
+"""Creates the client of a chosen plugin, in steps that the doctor can also run one by one."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from xlaplug import _native
+from xlaplug._base.log import logger
+from xlaplug._discovery.choice import Choice
+from xlaplug._discovery.hooks import call_hook
+from xlaplug._discovery.lookup import PluginSpec
+from xlaplug._discovery.origin import OriginKind
+from xlaplug._discovery.selection import select
+from xlaplug._distributed.stores import LoneStore, as_store
+from xlaplug._options.resolution import Layer, Setting, layer_of, values_of
+from xlaplug._options.source import CALL, Source, SourceKind
+from xlaplug._runtime.client import Client
+from xlaplug._runtime.compiler import Compiler
+from xlaplug._runtime.flag_trial import check_flags
+from xlaplug._runtime.library_state import state_of
+from xlaplug.errors import Error, FailedPreconditionError, RankFailedError
+
+
+def create_client(
+    plugin: PluginSpec | None = None,
+    options: Mapping[str, Any] | None = None,
+    *,
+    store: object = None,
+) -> Client:
+    """Load a plugin, and return a new client of it. A failure never falls back to another plugin.
+
+    Args:
+        plugin: A name in any letter case, the path of a library, or a `DevicePlugin`. The default
+            is `PJRT_DEVICE`, or else the plugin with the highest priority that has chips.
+        options: Create options, which override environment variables and the plugin's own values.
+            An option whose value is None is not sent.
+        store: The key-value store that connects the job's processes: a `Coordinator`, a
+            torch.distributed store, or any object with `put`, `get` and `try_get`. By default, a
+            plugin that requires a coordinator must_join the job's coordinator.
+
+    Raises:
+        NotFoundError: The plugin or its library was not found.
+        InvalidArgumentError: An option or an XLA flag is invalid.
+        LoadError: The library cannot be loaded.
+        RankFailedError: Another process of the job has failed.
+        Error: The plugin failed to create the client. The subclass gives the plugin's status.
+    """
+    return start(select(plugin), layer_of(options, CALL), store)
+
+
+def start(choice: Choice, call: Layer, store: object = None) -> Client:
+    """Run all the steps. `call` has the options that the caller gave."""
+    settings = prepare(choice, call)
+    must_join = store is None and call_hook(choice.hardware_plugin.requires_xla_coordinator)
+    if must_join:
+        from xlaplug._distributed.coordinator import api as coordinator
+
+        coordinator.check_can_join()
+    elif store is None:
+        choice.validate("validate_without_store", settings)
+    else:
+        as_store(store)
+    library = load(choice, settings)
+    if must_join:
+        store = coordinator.for_client()
+    context = f"Cannot create a client of the plugin {choice.name}. "
+    try:
+        return connect(choice, library, settings, store)
+    except RankFailedError as error:
+        raise error._with_context(context) from None
+    except Error as error:
+        is_unnamed = choice.origin.kind in (OriginKind.PATH, OriginKind.INSTANCE)
+        name = choice.library if is_unnamed else choice.name
+        raise error._with_context(
+            context,
+            hint=f"Run `xlaplug doctor {name}` to try it stage by stage, or choose another plugin.",
+        ) from error.__cause__
+
+
+def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[str, Setting]:
+    """Configure this process, resolve the options, and call the `before_load` hooks."""
+    library = choice.library
+    settings = choice.configure(call, configured=configured)
+    for hooks in choice.hook_sources:
+        call_hook(hooks.before_load, library)
+    return settings
+
+
+def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
+    """Check the flags, and then load the library."""
+    check_flags(choice, settings)
+    return state_of(choice.library).load(choice.library)
+
+
+def connect(
+    choice: Choice, library: _native.Library, settings: Mapping[str, Setting], store: object
+) -> Client:
+    """Create the client, and let the plugin classes validate it."""
+    values, first = values_of(settings), state_of(choice.library).process_wide_options
+    process_wide = {
+        x: values.get(x) for hooks in choice.hook_sources for x in hooks.process_wide_options
+    }
+    for name, value in process_wide.items():
+        if first.get(name, value) != value:
+            raise FailedPreconditionError(
+                f"The library keeps {name}={first[name]!r} from this process's first client, and "
+                f"would ignore {value!r}.",
+                hint="Use one client for all of the work, or use another process.",
+                options=[name],
+            )
+    create = partial(
+        _native.Client,
+        library,
+        values,
+        allocator_options=_allocator_options(choice, settings),
+        dlpack_device_type=choice.hardware_plugin.dlpack_device_type or 0,
+    )
+    try:
+        if store is None:
+            native, check_ranks = create(None), lambda: None
+        else:
+            from xlaplug._runtime.store_bridge import StoreBridge
+
+            bridge = StoreBridge(store, choice.name)
+            native, check_ranks = bridge.create(lambda: create(bridge)), bridge.check_ranks
+        if not native.devices():
+            raise FailedPreconditionError(
+                "The client has no devices.", hint="Check the options that select the devices."
+            )
+        client = Client(Compiler(choice, library, settings), native, check_ranks)
+        for hooks in choice.hook_sources:
+            call_hook(hooks.validate_client, client)
+    except Error as error:
+        sent = _format_settings(settings)
+        raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
+    first.update(process_wide)
+    logger.debug("Created a client of %s with %d device(s).", choice.name, len(client.devices))
+    return client
+
+
+def connect_probe(
+    choice: Choice, library: _native.Library, settings: Mapping[str, Setting]
+) -> Client:
+    """Create a short-lived client that does not join the job."""
+    settings = choice.for_probe(settings)
+    if call_hook(choice.hardware_plugin.requires_xla_coordinator):
+        return connect(choice, library, settings, LoneStore())
+    choice.validate("validate_without_store", settings)
+    return connect(choice, library, settings, None)
+
+
+def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:
+    """Describe the options that an out-of-memory error shows."""
+    source = Source(SourceKind.PLUGIN, "the plugin's default")
+    in_force = {
+        name: settings.get(name, Setting(default, source))
+        for hooks in choice.hook_sources
+        for name, default in hooks.allocator_defaults.items()
+    }
+    return (
+        _format_settings(in_force or settings).encode(errors="backslashreplace").decode() or "none"
+    )
+
+
+def _format_settings(settings: Mapping[str, Setting]) -> str:
+    return ", ".join(f"{name}={value!r} ({source})" for name, (value, source) in settings.items())

@@ -1,0 +1,72 @@
+"""Writes shell commands for the package installer that an environment uses."""
+
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from xlaplug.checks._interpreter import Interpreter
+from xlaplug.checks._packages import Package, Packages
+
+_CONDA_NAMES = {"torch": "pytorch", "ml-dtypes": "ml_dtypes", "opt-einsum": "opt_einsum"}
+
+
+class Installer:
+    """Writes commands for the installer called `name`: pip, uv or conda. It runs none of them."""
+
+    def __init__(self, python: Interpreter, packages: Packages, like: Package | None) -> None:
+        self._python = python
+        sample = like or packages.get("jaxlib") or packages.get("jax") or packages.get("torch")
+        tool = sample._read("INSTALLER").strip().lower() if sample else ""
+        if tool in ("conda", "mamba", "micromamba") or (sample and not tool and python.is_conda):
+            self.name = "conda"
+        elif tool == "uv" or (tool != "pip" and _was_made_by_uv(python)):
+            self.name = "uv"
+        else:
+            self.name = "pip"
+
+    def install(self, *requirements: object, upgrade: bool = False) -> str:
+        """Return the command that installs `requirements`, or upgrades them if `upgrade` is set."""
+        if self.name == "conda" and upgrade:
+            return self._command("update", *requirements)
+        return self._command("install", *["--upgrade"] * upgrade, *requirements)
+
+    def reinstall(self, *packages: Package) -> str:
+        """Return the command that reinstalls `packages` at their current versions."""
+        flags = ["--force-reinstall", *["--no-deps"] * (self.name != "conda")]
+        return self._command("install", *flags, *map(pinned, packages))
+
+    def uninstall(self, *packages: Package) -> str:
+        """Return the command that removes `packages`."""
+        verb = {"pip": ["uninstall", "--yes"], "uv": ["uninstall"], "conda": ["remove"]}[self.name]
+        return self._command(*verb, *(package.name for package in packages))
+
+    def _command(self, verb: str, *arguments: object) -> str:
+        words = list(dict.fromkeys(map(str, arguments)))
+        is_custom_build = any(re.search(r"==.*(\+|\.dev)", word) for word in words)
+        remark = "  # may need the index that it came from" if is_custom_build else ""
+        if self.name == "pip":
+            return shlex.join([self._python.executable, "-m", "pip", verb, *words]) + remark
+        if self.name == "uv":
+            target = ["--python", self._python.executable]
+            return shlex.join(["uv", "pip", verb, *target, *words]) + remark
+        channel = ["--channel", "conda-forge"] if verb != "remove" else []
+        specs = map(_for_conda, words)
+        return shlex.join(["conda", verb, "--prefix", self._python.prefix, *channel, *specs])
+
+
+def pinned(package: Package) -> str:
+    """Keep a local label such as +rocm6.4, so that the command cannot fetch a different build."""
+    return f"{package.name}=={package.version}"
+
+
+def _for_conda(word: str) -> str:
+    name, rest = re.split(r"(?<=\w)(?=[^\w.-]|$)", re.sub(r"\[.*?\]|\+.*", "", word), maxsplit=1)
+    return _CONDA_NAMES.get(name, name) + re.sub(r"==([\d.]+)\.\*", r"=\1", rest)
+
+
+def _was_made_by_uv(python: Interpreter) -> bool:
+    with suppress(OSError):
+        settings = Path(python.prefix, "pyvenv.cfg").read_text(errors="replace")
+        return bool(re.search(r"^uv *=", settings, re.MULTILINE))
+    return False

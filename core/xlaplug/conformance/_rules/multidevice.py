@@ -1,0 +1,90 @@
+import numpy as np
+
+from xlaplug.conformance._harness import Array, Harness, X, make_program
+from xlaplug.conformance._raw import expect, expect_equal, expect_error
+from xlaplug.conformance._registry import rule
+
+_ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%a) ({
+  ^bb0(%x: tensor<f32>, %y: tensor<f32>):
+    %sum = stablehlo.add %x, %y : tensor<f32>
+    stablehlo.return %sum : tensor<f32>
+}) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : ($a) -> $a"""
+
+
+def _expect_on(h: Harness, buffer: int, device: int, wanted: Array) -> None:
+    expect(h.api("Buffer_Device", buffer).device == device, "The buffer is on another device.")
+    h.expect_value(buffer, wanted, f"The array on device {h.id_of(device)}")
+
+
+@rule(1, "Each device keeps its own array.")
+def separate_memory(h: Harness) -> None:
+    buffers = [h.put(X + n, device=device) for n, device in enumerate(h.several_devices())]
+    for n, buffer in enumerate(buffers):
+        _expect_on(h, buffer, h.devices[n], X + n)
+
+
+@rule(2, "A copy to another device is on that device, and outlives its source.")
+def copy(h: Harness) -> None:
+    source, target = h.put(X), h.several_devices()[-1]
+    copied = h.own("Buffer", h.api("Buffer_CopyToDevice", source, dst_device=target).dst_buffer)
+    h.expect_value(source, X, "The source")
+    h.destroy(source)
+    h.put(-X)
+    _expect_on(h, copied, target, X)
+
+
+@rule(3, "A program runs on whichever device it was compiled for.")
+def runs_anywhere(h: Harness) -> None:
+    device = h.several_devices()[-1]
+    _expect_on(h, h.run(h.compile(devices=[device]), h.put(X, device=device))[0], device, X + X)
+
+
+@rule(4, "An argument on another device is an error.")
+def wrong_device(h: Harness) -> None:
+    loaded = h.compile()
+    with expect_error("An argument on another device"):
+        h.ready(h.run(loaded, h.put(X, device=h.several_devices()[1]))[0])
+
+
+@rule(5, "Replicas run in the order of their assignment, each on its own arguments.")
+def replicas(h: Harness) -> None:
+    devices = h.several_devices()[1::-1]
+    body = "%0 = stablehlo.add %a, %a : $a\n%1 = stablehlo.replica_id : $1"
+    loaded = h.compile(make_program(body, [X], [X, np.array(0, np.uint32)]), devices)
+    count = h.api("Executable_NumReplicas", h.executable_of(loaded)).num_replicas
+    expect_equal(count, 2, "The number of replicas")
+    rows = [[h.put(X + n, device=device)] for n, device in enumerate(devices)]
+    for n, (double, number) in enumerate(h.run_on_each(loaded, rows, 2)):
+        _expect_on(h, double, devices[n], 2 * (X + n))
+        _expect_on(h, number, devices[n], np.array(n, np.uint32))
+
+
+@rule(6, "An all-reduce gives every replica the sum.")
+def all_reduce(h: Harness) -> None:
+    devices = h.several_devices()[:2]
+    loaded = h.compile(make_program(_ALL_REDUCE, [X], [X]), devices)
+    rows = [[h.put(X, device=devices[0])], [h.put(X * X, device=devices[1])]]
+    for device, (result,) in zip(devices, h.run_on_each(loaded, rows), strict=True):
+        _expect_on(h, result, device, X + X * X)
+
+
+@rule(7, "A partitioned program takes sharded arguments, and replicates an unsharded result.")
+def partitions(h: Harness) -> None:
+    devices = h.several_devices()[:2]
+    mark = '{mhlo.sharding = "{devices=[2]0,1}"}'
+    code = make_program("%0 = stablehlo.reverse %a, dims = [0] : $a", [X], [X], mark)
+    loaded = h.compile(code, devices, partitioned=True)
+    count = h.api("Executable_NumPartitions", h.executable_of(loaded)).num_partitions
+    expect_equal(count, 2, "The number of partitions")
+    rows = [[h.put(X[:4], device=devices[0])], [h.put(X[4:], device=devices[1])]]
+    for device, (result,) in zip(devices, h.run_on_each(loaded, rows), strict=True):
+        _expect_on(h, result, device, X[::-1])
+
+
+@rule(8, "Each device has a completion event, which fires.")
+def completion(h: Harness) -> None:
+    devices, events = h.several_devices()[:2], np.zeros(2, np.uintp)
+    rows = [[h.put(X, device=x)] for x in devices]
+    h.run_on_each(h.compile(devices=devices), rows, device_complete_events=events)
+    for event in events.tolist():
+        h.wait(event)

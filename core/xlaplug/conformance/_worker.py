@@ -1,0 +1,118 @@
+"""Runs rules in a child. It reports before and after each, so the parent knows which crashed."""
+
+import mmap
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from xlaplug._base.isolation.child import Report
+from xlaplug._discovery.hooks import call_dict_hook
+from xlaplug._discovery.request import command_line_layer
+from xlaplug._discovery.selection import select
+from xlaplug._options.resolution import values_of
+from xlaplug._runtime import startup
+from xlaplug._runtime.compiler import Compiler
+from xlaplug.conformance._abi import HeaderError
+from xlaplug.conformance._harness import Harness
+from xlaplug.conformance._raw import Api, PluginError, Unsupported, Violation, table_address
+from xlaplug.conformance._registry import Needs, Rule, select_rules
+
+# Loading a library and starting its hardware may take this many times a rule's time limit.
+_STARTUP_FACTOR = 4
+
+
+def run_rules(
+    report: Report,
+    plugin: str | None,
+    options: Sequence[str],
+    names: Sequence[str],
+    seconds: float,
+    current_call: str,
+    disabled: Mapping[str, str],
+) -> None:
+    choice = select(plugin)
+    settings = choice.for_probe(startup.prepare(choice, command_line_layer(options)))
+    known = {
+        name: why
+        for hooks in choice.hook_sources
+        for name, why in call_dict_hook(hooks.known_failures_of, choice.library).items()
+    }
+    report(plugin=choice.name, library=str(choice.library), known=known)
+    rules = select_rules(names)
+    for rule in (rule for rule in rules if rule.needs == Needs.FILE):
+        report(**{rule.name: _verdict(rule, choice.library)})
+    if not (rules := [rule for rule in rules if rule.needs > Needs.FILE]):
+        return
+
+    report(stage=Needs.TABLE)
+    with _time_limit(report, _STARTUP_FACTOR * seconds):
+        library = startup.load(choice, settings)
+    with open(current_call, "r+b") as file:
+        api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0), disabled)
+    report(stage=None, api_version=f"{api.version.major_version}.{api.version.minor_version}")
+    flags = Compiler(choice, library, settings).flags({})
+    harness = Harness(choice, api, values_of(settings), flags)
+
+    reached = Needs.TABLE
+    failed_stages: dict[Needs, tuple[str, str]] = {}
+    for rule in rules:
+        while reached < rule.needs and not failed_stages:
+            reached = Needs(reached + 1)
+            report(stage=reached)
+            with _time_limit(report, _STARTUP_FACTOR * seconds):
+                if failure := _start(harness, reached):
+                    failed_stages[reached] = failure
+            report(stage=None, failed_stages=failed_stages)
+        if not any(stage <= rule.needs for stage in failed_stages):
+            report(running=rule.name)
+            with _time_limit(report, seconds):
+                verdict = _verdict(rule, harness)
+            report(running=None, implemented=api.implemented, **{rule.name: verdict})
+
+
+def _start(harness: Harness, stage: Needs) -> tuple[str, str] | None:
+    """Perform a start-up stage. If it fails, return the verdict and the reason."""
+    try:
+        if stage == Needs.INITIALIZED:
+            harness.api("Plugin_Initialize")
+        else:
+            harness.client = harness.create_client(harness.options)
+    except (Violation, Unsupported) as failure:
+        was_refused = stage == Needs.CLIENT and isinstance(failure, PluginError)
+        if was_refused and harness.choice.chip_count() == 0:
+            return "unsupported", f"The machine has no chips for this plugin. {failure}"
+        return "fail", str(failure)
+    return None
+
+
+def _verdict(rule: Rule, subject: object) -> tuple[str, str]:
+    try:
+        try:
+            rule.check(subject)
+        finally:
+            if isinstance(subject, Harness):
+                subject.clean_up()
+    except Unsupported as reason:
+        return "unsupported", str(reason)
+    except Violation as violation:
+        return "fail", str(violation)
+    except HeaderError:
+        raise
+    except Exception as failure:
+        return "fail", f"The plugin's answer could not be used: {failure!r}"
+    return "pass", ""
+
+
+@contextmanager
+def _time_limit(report: Report, seconds: float) -> Iterator[None]:
+    def give_up() -> None:
+        report(hung_after=seconds)
+        os._exit(1)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -1,0 +1,141 @@
+import math
+from collections.abc import Generator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from xlaplug._runtime import ArrayType, Buffer
+from xlaplug._runtime.collective_wait import wait_for_all
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, SharingError
+from xlaplug.spmd._grid import Grid
+from xlaplug.spmd._split import Split, as_spec, names_of
+
+
+class ShardedArray:
+    """An array with a shard on each device of a mesh. `np.asarray` gathers it on the host."""
+
+    __slots__ = ("__weakref__", "_buffers", "_dtype", "_mesh", "_split")
+
+    def __init__(
+        self, mesh: Grid, split: Split, dtype: np.dtype[Any], buffers: tuple[Buffer, ...]
+    ) -> None:
+        self._mesh, self._split, self._dtype, self._buffers = mesh, split, dtype, buffers
+
+    @property
+    def mesh(self) -> Any:
+        """The `Mesh` that holds the shards."""
+        return self._mesh
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the global array."""
+        return self._split.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements in the global array."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the global array in bytes. Replicas count only once."""
+        return self.size * self._dtype.itemsize
+
+    @property
+    def spec(self) -> tuple[str | tuple[str, ...] | None, ...] | None:
+        """The axes that split each dimension, or None if axes cannot describe the shards."""
+        names = names_of(self._split, self._mesh._axes)
+        return None if names is None else as_spec(names)
+
+    @property
+    def shards(self) -> dict[int, Buffer]:
+        """The buffer of each rank that is present in this process."""
+        return dict(zip(self._mesh._positions, self._buffers, strict=True))
+
+    @property
+    def indices(self) -> dict[int, tuple[Any, ...]]:
+        """The index of each rank's shard in the global array."""
+        return {rank: self._split.part(p) for rank, p in self._mesh._positions.items()}
+
+    def is_ready(self) -> bool:
+        """Return whether the work that produces the shards has finished."""
+        return all(buffer.is_ready() for buffer in self._buffers)
+
+    def block_until_ready(self, timeout: float | None = None) -> Self:
+        """Wait for all shards, and return this array.
+
+        Raises:
+            DeadlineExceededError: A shard is not ready after `timeout` seconds.
+            Error: The work that produces a shard failed.
+        """
+        wait_for_all(self._buffers, timeout)
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        if not self.is_ready():
+            from asyncio import gather
+
+            yield from gather(*self._buffers).__await__()
+        return self.block_until_ready()
+
+    def delete(self) -> None:
+        """Free the device memory of every shard."""
+        for buffer in self._buffers:
+            buffer.delete()
+
+    def is_deleted(self) -> bool:
+        """Return whether any shard was deleted or donated."""
+        return any(buffer.is_deleted() for buffer in self._buffers)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise SharingError("Gathering shards needs a copy.", hint="Remove copy=False.")
+        split = self._split
+        shards = list(zip(self._mesh._positions.values(), self._buffers, strict=True))
+        sources = {split.tiles[position]: (position, buffer) for position, buffer in shards[::-1]}
+        if len(sources) < math.prod(split.counts):
+            raise FailedPreconditionError(
+                f"Part of this array is on ranks that are absent from {self._mesh}.",
+                hint="Use array.shards to read the parts that are present.",
+            )
+        # Only one replica is read, but an error in any replica must be raised.
+        self.block_until_ready()
+        if len(sources) == 1 and not split.stacked:
+            return np.asarray(self._buffers[0], dtype)
+        gathered = np.empty(split.shape, self._dtype)
+        for position, buffer in sources.values():
+            try:
+                gathered[split.part(position)] = np.asarray(buffer, copy=False)
+            except SharingError:
+                gathered[split.part(position)] = np.asarray(buffer)
+        return np.asarray(gathered, dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __repr__(self) -> str:
+        split = "per rank" if self._split.stacked else f"spec={self.spec}"
+        array_type = ArrayType(self._dtype.name, self.shape)
+        return f"<xlaplug.spmd.ShardedArray {array_type}, {split}, on {self._mesh}>"
+
+    def _item(self) -> Any:
+        if self.size != 1:
+            raise InvalidArgumentError(f"{self} is not a scalar.", hint="Read it with np.asarray.")
+        return np.asarray(self).item()

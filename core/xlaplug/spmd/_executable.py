@@ -1,0 +1,157 @@
+"""Runs a sharded program on a mesh, with whole arrays as its arguments and results."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.source import ProgramSource, read_program
+from xlaplug._programs.storage.cache import CacheSpec
+from xlaplug._runtime import ArrayType, Buffer, Executable
+from xlaplug._runtime.host_arrays import as_argument
+from xlaplug.errors import InvalidArgumentError, UnimplementedError
+from xlaplug.spmd import _annotations, _placement
+from xlaplug.spmd._annotations import SplitType
+from xlaplug.spmd._array import ShardedArray
+from xlaplug.spmd._grid import Grid
+from xlaplug.spmd._split import as_spec, names_of
+
+
+class ShardedExecutable:
+    """A program that is compiled for a mesh. `Mesh.compile` makes one; call it to run it."""
+
+    def __init__(
+        self,
+        mesh: Grid,
+        program: ProgramSource,
+        donate: int | Iterable[int],
+        flags: Flags | None,
+        cache: CacheSpec,
+    ) -> None:
+        mesh._check_not_partial("A program")
+        read = _annotations.read(read_program(program), mesh._axes)
+        self._mesh = mesh
+        self._parameters, self._results = read.parameters, read.results
+        self._parameter_forms = [(x.split, x.type.dtype) for x in read.parameters]
+        self._result_forms = [(x.split, x.type.dtype) for x in read.results]
+        # This is empty if the program lists its axes in the mesh's order.
+        self._order = [] if read.order == sorted(read.order) else read.order
+        self._inverse = np.argsort(self._order).tolist()
+        self._executable = None
+        if devices := mesh.devices:
+            self._executable = mesh.client.compile(
+                read.code,
+                devices=[devices[position] for position in read.order],
+                partitions=mesh.size,
+                donate=donate,
+                flags=flags,
+                cache=cache,
+            )
+            self._check_compiler_agrees(self._executable)
+
+    @property
+    def mesh(self) -> Any:
+        """The `Mesh` that the program runs on."""
+        return self._mesh
+
+    @property
+    def executable(self) -> Executable | None:
+        """The program that each device runs, or None if this process has no rank of the mesh."""
+        return self._executable
+
+    @property
+    def parameter_types(self) -> tuple[ArrayType, ...]:
+        """The type of each parameter, with the shape of the whole array."""
+        return tuple(declared.type for declared in self._parameters)
+
+    @property
+    def parameter_specs(self) -> tuple[tuple[str | tuple[str, ...] | None, ...] | None, ...]:
+        """Each parameter's spec, or None if no spec describes how it is split.
+
+        Pass a spec to `Mesh.put` to place an argument once for many calls.
+        """
+        described = (names_of(declared.split, self._mesh._axes) for declared in self._parameters)
+        return tuple(None if names is None else as_spec(names) for names in described)
+
+    def __call__(self, *arguments: object) -> tuple[ShardedArray, ...]:
+        """Start the program, and return one sharded array for each result.
+
+        Each argument is a whole host array, or a sharded array on this mesh. Raises
+        InvalidArgumentError if the arguments do not match the parameters.
+        """
+        if len(arguments) != len(self._parameters):
+            raise InvalidArgumentError(
+                f"The program takes {len(self._parameters)} argument(s) but got {len(arguments)}.",
+                hint="Pass one array for each parameter; JAX drops unused ones unless jit has "
+                "keep_unused=True.",
+            )
+        mesh = self._mesh
+        inputs = [
+            x._buffers
+            if type(x) is ShardedArray and x._mesh is mesh and (x._split, x._dtype) == wanted
+            else self._shards_of(index, x)
+            for index, (x, wanted) in enumerate(zip(arguments, self._parameter_forms, strict=True))
+        ]
+        results: Iterable[tuple[Buffer, ...]]
+        if self._executable is None:
+            results = [()] * len(self._result_forms)
+        elif self._order:
+            ordered = ([shards[position] for position in self._order] for shards in inputs)
+            by_partition = self._executable.run_per_device(*ordered)
+            results = (tuple(result[p] for p in self._inverse) for result in by_partition)
+        else:
+            results = self._executable.run_per_device(*inputs)
+        pairs = zip(self._result_forms, results, strict=True)
+        return tuple([ShardedArray(mesh, split, dtype, shards) for (split, dtype), shards in pairs])
+
+    def __repr__(self) -> str:
+        types = ", ".join(map(str, self.parameter_types))
+        return f"<xlaplug.spmd.ShardedExecutable ({types}) on {self._mesh}>"
+
+    def _shards_of(self, index: int, value: object) -> Sequence[object]:
+        subject, declared, mesh = f"Argument {index}", self._parameters[index], self._mesh
+        if isinstance(value, Buffer):
+            raise InvalidArgumentError(
+                f"{subject} is a plain buffer on one device, and the program runs on {mesh}.",
+                hint=f"Pass mesh.put(buffer, {self.parameter_specs[index]}) or a NumPy array.",
+            )
+        if isinstance(value, list | tuple) and ShardedArray in map(type, value):
+            raise InvalidArgumentError(
+                f"{subject} is a sequence of arrays.", hint="Unpack it, as in exe(*results)."
+            )
+        array = (
+            value if isinstance(value, ShardedArray) else as_argument(value, declared.type, subject)
+        )
+        if (given := ArrayType(array.dtype.name, array.shape)) != declared.type:
+            raise InvalidArgumentError(
+                f"{subject} is {given} but the program takes {declared.type}.",
+                hint="Pass the whole array with that dtype and shape, or lower the program for "
+                f"{given}.",
+            )
+        if not isinstance(array, ShardedArray):
+            return _placement.cut(mesh, array, declared.split)
+        if array.mesh != mesh:
+            raise InvalidArgumentError(
+                f"{subject} is on another mesh, {array.mesh}, than the program's {mesh}.",
+                hint=f"Move it with mesh.put(array, {self.parameter_specs[index]}).",
+            )
+        if array._split != declared.split:
+            array = _placement.moved(array, mesh, declared.split)
+        return array._buffers
+
+    def _check_compiler_agrees(self, executable: Executable) -> None:
+        """If the compiler ignored an annotation, the shards would be gathered wrongly."""
+        compiled = executable._manifest.signature
+        sides: list[tuple[str, Sequence[ArrayType | None], list[SplitType]]] = [
+            ("parameter", compiled.parameters if compiled else (), self._parameters),
+            ("result", compiled.results if compiled else (), self._results),
+        ]
+        for kind, actual, expected in sides:
+            for index, (shard, declared) in enumerate(zip(actual, expected, strict=False)):
+                if shard and shard.shape != declared.split.tile_shape:
+                    raise UnimplementedError(
+                        f"The compiler gave each device {shard} of {kind} {index}, and the "
+                        f"program says {declared.split.tile_shape}.",
+                        hint="Lower it with a sharding for every input and output.",
+                    )

@@ -1,0 +1,96 @@
+from collections.abc import Iterable, Mapping
+
+from numpy.typing import ArrayLike
+
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.source import ProgramSource
+from xlaplug._programs.storage.cache import CacheSpec
+from xlaplug._runtime import ArrayType, Buffer
+from xlaplug._runtime.host_arrays import as_array
+from xlaplug.errors import InvalidArgumentError
+from xlaplug.spmd._array import ShardedArray
+from xlaplug.spmd._executable import ShardedExecutable
+from xlaplug.spmd._grid import Grid
+from xlaplug.spmd._placement import moved
+from xlaplug.spmd._split import Spec, along, of_tiles, read_spec, stacked
+
+
+class Mesh(Grid):
+    """A grid of devices with named axes, as in `Mesh(client, data=2, model=4)`.
+
+    Its positions are called ranks, and are numbered in row-major order. The constructor and the
+    methods raise `InvalidArgumentError` for an argument that does not fit the mesh.
+
+    Args:
+        shape: The size of each axis, as an alternative to keywords.
+        ranks: The ranks that this process holds, by default all. A `World` means an equal share.
+        devices: One device for each of those ranks. The default is the client's first devices.
+    """
+
+    def compile(
+        self,
+        program: ProgramSource,
+        *,
+        donate: int | Iterable[int] = (),
+        flags: Flags | None = None,
+        cache: CacheSpec = None,
+    ) -> ShardedExecutable:
+        """Compile StableHLO that has sharding annotations, with the options of `Client.compile`.
+
+        Raises:
+            FailedPreconditionError: This process holds only some ranks of the mesh.
+            UnimplementedError: A parameter or a result has an unsupported sharding.
+        """
+        return ShardedExecutable(self, program, donate, flags, cache)
+
+    def put(self, array: ArrayLike, spec: Spec = ()) -> ShardedArray:
+        """Return a copy, on this mesh, of a host array, a buffer or a sharded array.
+
+        `spec` names the axes that split each dimension, as in `("data", None)`. The array is
+        replicated along the other axes.
+        """
+        source = array if isinstance(array, ShardedArray) else as_array(array, "The value")
+        split = along(source.shape, read_spec(spec, source.ndim, self._axes), self._axes)
+        split.check_even("The array")
+        return moved(source, self, split)
+
+    def from_shards(
+        self, shards: Iterable[ArrayLike] | Mapping[int, ArrayLike], spec: Spec = None
+    ) -> ShardedArray:
+        """Return the sharded array that is made of one array per rank, in a list or a dict.
+
+        Without a `spec`, the global array is the stack of the shards. A buffer that is already on
+        its rank's device is not copied.
+        """
+        arrays = {
+            rank: x if isinstance(x, Buffer) else as_array(x, f"The shard of rank {rank}")
+            for rank, x in self._by_rank(shards).items()
+        }
+        types = {ArrayType(x.dtype.name, x.shape) for x in arrays.values()}
+        if len(types) != 1:
+            raise InvalidArgumentError(
+                f"The types of the shards are: {', '.join(sorted(map(str, types))) or 'none'}.",
+                hint="Pass at least one shard, and give all shards the same dtype and shape.",
+            )
+        (shard,) = types
+        if spec is None:
+            split = stacked(shard.shape, self.size)
+        else:
+            split = of_tiles(shard.shape, read_spec(spec, len(shard.shape), self._axes), self._axes)
+        buffers = tuple(
+            self.client.put(arrays[rank], device, copy=not isinstance(arrays[rank], Buffer) or None)
+            for rank, device in self._devices.items()
+        )
+        return ShardedArray(self, split, shard.dtype, buffers)
+
+    def _by_rank(self, given: object) -> Mapping[int, object]:
+        if isinstance(given, Iterable) and not isinstance(given, Mapping):
+            listed = list(given) if getattr(given, "shape", None) != () else []
+            ranks = self.all_ranks if len(listed) == self.size else self.ranks
+            given = dict(zip(ranks, listed, strict=True)) if len(listed) == len(ranks) else None
+        if not isinstance(given, Mapping) or not {*self.ranks} <= given.keys() <= {*self.all_ranks}:
+            raise InvalidArgumentError(
+                f"The shards do not match the ranks {self.ranks}.",
+                hint="Pass one shard for each rank, in a list or in a dict whose keys are ranks.",
+            )
+        return given

@@ -1,1 +1,0 @@
-"""The commands `info`, `run` and `compile`. Each loads the plugin in a child process."""

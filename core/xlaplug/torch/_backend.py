@@ -1,0 +1,125 @@
+"""The backend of `torch.compile(model, backend="xlaplug")`. torch finds it by an entry point."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from xlaplug._base.log import logger
+from xlaplug._runtime import Client, create_client
+from xlaplug.errors import InvalidArgumentError, UnimplementedError
+from xlaplug.spmd import Mesh, ShardedExecutable
+from xlaplug.torch._lowering import decompositions, examples_of_results, lower
+from xlaplug.torch._tensors import as_numpy, as_tensor, torch
+from xlaplug.torch._weight_cache import device_copy, marks
+
+_OPTIONS = ("client", "mesh", "flags", "cache")
+
+
+def compile_graph(
+    graph: Any, examples: Sequence[Any], options: Mapping[str, Any] | None = None, mode: str = ""
+) -> Any:
+    """Return a callable for an FX graph. `mode` is for torch's own compiler, and is ignored."""
+    settings = dict(options or {})
+    if unknown := [name for name in settings if name not in _OPTIONS]:
+        raise InvalidArgumentError(
+            f"There is no option {unknown[0]!r}.", hint=f"Use one of {', '.join(_OPTIONS)}."
+        )
+    client, mesh = settings.pop("client", None), settings.pop("mesh", None)
+    if isinstance(client, Client) and mesh is None:
+        mesh = Mesh(client)
+    if not isinstance(mesh, Mesh | None) or client not in (None, mesh and mesh.client):
+        raise InvalidArgumentError(
+            f"The options have the client {client!r} and the mesh {mesh!r}.",
+            hint="Pass either a Client or a Mesh.",
+        )
+
+    def runner(is_backward: bool, aten_graph: Any, _: object) -> Callable[..., list[Any]]:
+        return _Graph(aten_graph, frozenset() if is_backward else _weights(), mesh, settings)
+
+    return import_module("torch._dynamo.backends.common").aot_autograd(
+        fw_compiler=partial(runner, False),
+        bw_compiler=partial(runner, True),
+        decompositions=decompositions(),
+    )(graph, examples)
+
+
+def _weights() -> frozenset[int]:
+    """Return the indices of the inputs to keep on the device: weights that the graph only reads."""
+    known = torch._guards.TracingContext.get().fw_metadata
+    return frozenset(known.static_input_indices) - frozenset(known.mutated_inp_runtime_indices)
+
+
+@cache
+def _default_mesh() -> Mesh:
+    return Mesh(create_client())
+
+
+class _Graph:
+    """Compiles on the first call with each shape, because sizes and marks are known only then."""
+
+    def __init__(
+        self, graph: Any, weights: frozenset[int], mesh: Mesh | None, settings: dict[str, Any]
+    ) -> None:
+        # This makes torch pass the arguments as one list. Its wrappers ignore a class attribute.
+        self._boxed_call = True
+        self._graph, self._weights, self._settings = graph, weights, settings
+        self._unmarked_mesh = mesh
+        self._programs: dict[object, tuple[ShardedExecutable, list[Any]]] = {}
+
+    def __call__(self, arguments: list[Any]) -> list[Any]:
+        tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
+        found = {i: marks.get(x) for i, x in tensors.items()}
+        mesh = self._choose_mesh([mark.mesh for mark in found.values() if mark])
+        splits = {i: mark.names if mark else () for i, mark in found.items()}
+        described = (
+            (x.shape, x.stride(), splits[i]) if i in tensors else x for i, x in enumerate(arguments)
+        )
+        if (key := (mesh, *described)) not in self._programs:
+            logger.debug("Compiling a PyTorch graph for %s.", mesh)
+            graph = self._with_fixed_shapes(arguments)
+            executable = mesh.compile(lower(graph, arguments, mesh, splits), **self._settings)
+            self._programs[key] = executable, examples_of_results(graph)
+        executable, examples = self._programs[key]
+
+        inputs = (
+            device_copy(x, mesh, splits[i]) if i in self._weights else as_numpy(x)
+            for i, x in tensors.items()
+        )
+        results = map(np.asarray, executable(*inputs))
+        return [as_tensor(next(results), x) if isinstance(x, torch.Tensor) else x for x in examples]
+
+    def _choose_mesh(self, marked: list[Mesh]) -> Mesh:
+        if not marked:
+            # Reuse a marked tensor's client if there is one, as a second may not fit in memory.
+            others = (Mesh(x.mesh.client) for x in marks.values())
+            self._unmarked_mesh = self._unmarked_mesh or next(others, None) or _default_mesh()
+            return self._unmarked_mesh
+        if any(mesh != marked[0] for mesh in marked):
+            raise InvalidArgumentError(
+                f"Tensors are marked for several meshes: {set(marked)}.",
+                hint="Mark all tensors for the same mesh.",
+            )
+        return marked[0]
+
+    def _with_fixed_shapes(self, arguments: list[Any]) -> Any:
+        """After a second shape, torch makes the sizes symbolic, but XLA needs fixed sizes."""
+        tracing = import_module("torch.fx.experimental.proxy_tensor")
+        symbols = import_module("torch.fx.experimental.symbolic_shapes")
+        values = {node: node.meta.get("val") for node in self._graph.graph.nodes}
+        examples = {k: v for k, v in values.items() if isinstance(v, torch.Tensor | torch.SymInt)}
+        for node, example in examples.items():
+            if symbols.free_unbacked_symbols(example):
+                raise UnimplementedError(
+                    f"The operator {node.target} is not supported: the size of its result depends "
+                    "on the data.",
+                    hint="Use a mask, or compile without fullgraph.",
+                )
+        if not any(map(symbols.free_symbols, examples.values())):
+            return self._graph
+        with torch.no_grad():
+            trace = tracing.make_fx(self._graph, tracing_mode="fake", _allow_non_fake_inputs=True)
+            # Detaching keeps a tensor that is passed twice as two parameters.
+            return trace(*(x.detach() if isinstance(x, torch.Tensor) else x for x in arguments))
