@@ -26,7 +26,7 @@ void WaitForDevice(int device);
 // Returns 0 if the device does not have that much memory left.
 CUdeviceptr Allocate(int device, size_t bytes);
 void Free(CUdeviceptr address);
-// Returns the host's address of these bytes. Faults if they are device memory that is not allocated.
+// Returns the host's address of these bytes. Unallocated device memory causes a fault.
 char* BytesAt(CUdeviceptr address, size_t bytes);
 
 CUgraphNode AddNode(CUgraph graph, CUgraphNodeType type);
