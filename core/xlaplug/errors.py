@@ -105,9 +105,8 @@ class Error(Exception):
     @staticmethod
     def _from_data(data: Mapping[str, Any]) -> "Error":
         """The data may come from the network, so anything of the wrong type is left out."""
-        error: Error = globals()[data["type"] if data.get("type") in __all__ else "UnknownError"](
-            ""
-        )
+        class_name = data["type"] if data.get("type") in __all__ else "UnknownError"
+        error: Error = globals()[class_name]("")
         for name, kind in _FIELD_TYPES.items():
             if isinstance(value := data.get(name), kind):
                 setattr(error, name, tuple(map(str, value)) if name == "options" else value)

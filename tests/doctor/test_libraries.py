@@ -148,7 +148,7 @@ def test_any_damage_is_read_without_an_exception(tmp_path, working_plugin):
     def read(changes):
         content = bytes(changes.get(index, byte) for index, byte in enumerate(original))
         (tmp_path / "damaged.so").write_bytes(content)
-        elf._parsed.clear()
+        elf._read.cache_clear()
         found = elf.read_elf(tmp_path / "damaged.so")
         assert found.damage or isinstance(found.defined | set(found.undefined), set)
 

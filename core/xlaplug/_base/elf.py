@@ -6,7 +6,7 @@ import re
 import struct
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -63,22 +63,17 @@ class Elf:
         return defined, undefined
 
 
-_parsed: dict[tuple[str, int, int], Elf] = {}
-
-
 def read_elf(path: Path) -> Elf:
     """Parse the library at `path`. The result is cached until the file changes."""
     try:
         status = os.stat(path)
-        key = (os.path.realpath(path), status.st_size, status.st_ctime_ns)
-        if key not in _parsed:
-            _parsed[key] = _read(path, status.st_size)
-        return _parsed[key]
+        return _read(os.path.realpath(path), status.st_size, status.st_ctime_ns)
     except OSError as failure:
         return Elf(f"it cannot be read ({failure.strerror})")
 
 
-def _read(path: Path, size: int) -> Elf:
+@cache
+def _read(path: str, size: int, _change_time: int) -> Elf:
     from elftools.elf.elffile import ELFFile
 
     with open(path, "rb") as file:

@@ -22,12 +22,13 @@ _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 
 
 def checked_path(name: str | os.PathLike[str]) -> Path:
-    """Expand `~`, and refuse a name that no file can have."""
+    """Expand `~`, and refuse anything that cannot be the name of a file."""
+    text = os.fspath(name) if isinstance(name, os.PathLike) else name
     with suppress(UnicodeError):
-        if b"\0" not in (raw := os.fsencode(name)) and len(raw) <= _MAX_PATH:
-            return Path(os.path.expanduser(name))
+        if isinstance(text, str) and "\0" not in text and len(os.fsencode(text)) <= _MAX_PATH:
+            return Path(os.path.expanduser(text))
     raise InvalidArgumentError(
-        f"{short_repr(os.fspath(name))} is not a valid path.", hint="Give the name of a file."
+        f"{short_repr(text)} is not a valid path.", hint="Give the name of a file."
     )
 
 

@@ -18,7 +18,7 @@ from xlaplug.errors import Error, FailedPreconditionError
 
 _LOG_LEVEL_WARNING = 1
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
-# We never convert these two to strings, so they may hold any bytes. Group 1 is any other string.
+# These two are never converted to strings, so they may hold any bytes. Group 1 is another string.
 _VALUE_OR_SYMBOL = re.compile(rb"(?:= |@)%b|(%b)" % (_STRING, _STRING))
 _ESCAPE = re.compile(rb"\\(?:\\|([89A-Fa-f][0-9A-Fa-f]))")
 

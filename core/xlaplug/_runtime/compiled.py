@@ -105,10 +105,6 @@ class CompiledProgram:
             FailedPreconditionError: The file cannot be written.
             UnimplementedError: The plugin cannot serialize executables.
         """
-        if not isinstance(path, str | os.PathLike):
-            raise InvalidArgumentError(
-                f"{path!r} is not a valid path.", hint="Give the name of a file."
-            )
         target = Path(os.path.realpath(checked_path(path)))
         if str(path).endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
             raise InvalidArgumentError(

@@ -14,6 +14,7 @@ _prctl = _libc.prctl
 
 
 def die_with_parent() -> None:
+    """The parent is the thread that started this process, so that thread must wait for it."""
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
 
 
