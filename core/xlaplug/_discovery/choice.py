@@ -60,11 +60,8 @@ class Choice:
         return (isinstance(self.plugin, BareLibrary) and self.owner) or self.plugin
 
     def chip_count(self) -> int | None:
-        return (
-            None
-            if isinstance(self.hardware_plugin, WheelLibrary)
-            else chip_count_of(self.hardware_plugin)
-        )
+        plugin = self.hardware_plugin
+        return None if isinstance(plugin, WheelLibrary) else chip_count_of(plugin)
 
     @cached_property
     def resolver(self) -> Resolver:
@@ -73,9 +70,8 @@ class Choice:
             for plugin in self.hook_sources
             for option in plugin.option_schema
         }
-        return Resolver(
-            self.name, schema, bool(self.hardware_plugin.option_schema), list(self.catalog)
-        )
+        closed = bool(self.hardware_plugin.option_schema)
+        return Resolver(self.name, schema, closed, list(self.catalog))
 
     def configure(self, call: Layer, *, configured: bool = False) -> dict[str, Setting]:
         """Configure the process first, because the options may depend on that."""
@@ -104,23 +100,22 @@ class Choice:
             raise error from None
 
     def resolve_options(self, call: Layer) -> dict[str, Setting]:
-        file: Layer = {}
-        if isinstance(self.plugin, BareLibrary):
-            for name, value in self.plugin.client_create_options().items():
-                typed = isinstance(value, str) and name in self.resolver.schema
-                file[name] = Given(
-                    Text(value) if typed else value, Source(SourceKind.FILE, str(self.plugin.file))
-                )
+        return self.resolver.resolve(call, self._file_options(), self._hook_options)
 
-        def hook() -> Layer:
-            if isinstance(self.hardware_plugin, BareLibrary):
-                return {}
-            return layer_of(
-                call_hook(self.hardware_plugin.client_create_options),
-                Source(SourceKind.PLUGIN, "client_create_options()"),
-            )
+    def _file_options(self) -> Layer:
+        if not isinstance(self.plugin, BareLibrary):
+            return {}
+        source, schema = Source(SourceKind.FILE, str(self.plugin.file)), self.resolver.schema
+        return {
+            name: Given(Text(value) if isinstance(value, str) and name in schema else value, source)
+            for name, value in self.plugin.client_create_options().items()
+        }
 
-        return self.resolver.resolve(call, file, hook)
+    def _hook_options(self) -> Layer:
+        if isinstance(self.hardware_plugin, BareLibrary):
+            return {}
+        options = call_hook(self.hardware_plugin.client_create_options)
+        return layer_of(options, Source(SourceKind.PLUGIN, "client_create_options()"))
 
     def for_probe(self, settings: Mapping[str, Setting]) -> dict[str, Setting]:
         """Return the settings for a short-lived probe client. The command line still wins."""

@@ -38,8 +38,9 @@ def register_plugin(name: str, device_plugin: DevicePlugin) -> None:
 def discover() -> Catalog:
     catalog: Catalog = {}
     for candidate in _in_order_of_precedence():
-        first, *shadowed = catalog[candidate.name] = [*catalog.get(candidate.name, ()), candidate]
-        note = f", which is shadowed by {first.origin}" if shadowed else ""
+        group = catalog.setdefault(candidate.name, [])
+        note = f", which is shadowed by {group[0].origin}" if group else ""
+        group.append(candidate)
         logger.debug("Found the plugin %s (%s)%s.", candidate.name, candidate.origin, note)
     return catalog
 

@@ -57,9 +57,8 @@ def declared_classes(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
         key=lambda pair: (pair[0] == "xlaplug", pair[0], pair[1].name),
     )
     for package, point in ranked:
-        yield Candidate(
-            point.name.lower(), Origin(OriginKind.ENTRY_POINT, package), partial(_load, point)
-        )
+        origin = Origin(OriginKind.ENTRY_POINT, package)
+        yield Candidate(point.name.lower(), origin, partial(_load, point))
 
 
 def _load(point: EntryPoint) -> DevicePlugin:

@@ -15,22 +15,18 @@ LIBRARY_PATH = "PJRT_LIBRARY_PATH"
 
 
 def named_libraries() -> Iterator[Candidate]:
+    origin = Origin(OriginKind.VARIABLE, NAMES_AND_PATHS)
     for entry in filter(str.strip, (setting(NAMES_AND_PATHS) or "").split(",")):
         name, _, path = (unquote(part) for part in unquote(entry).partition(":"))
         make = partial(_read_entry, entry, name, path)
-        yield Candidate(
-            name.lower() or entry.strip(), Origin(OriginKind.VARIABLE, NAMES_AND_PATHS), make
-        )
+        yield Candidate(name.lower() or entry.strip(), origin, make)
 
 
 def single_library() -> Iterator[Candidate]:
     if path := setting(LIBRARY_PATH):
+        origin = Origin(OriginKind.VARIABLE, LIBRARY_PATH)
         # PyTorch/XLA calls it PJRT_DEVICE=LIBRARY.
-        yield Candidate(
-            "library",
-            Origin(OriginKind.VARIABLE, LIBRARY_PATH),
-            partial(plugin_at, absolute_path(path)),
-        )
+        yield Candidate("library", origin, partial(plugin_at, absolute_path(path)))
 
 
 def _read_entry(entry: str, name: str, path: str) -> BareLibrary:

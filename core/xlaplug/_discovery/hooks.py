@@ -35,10 +35,14 @@ def call_dict_hook(
 ) -> Mapping[str, _T]:
     result = call_hook(hook, *args, **kwargs)
     if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
-        raise InvalidArgumentError(
-            f"{_name(hook)}() returned {result!r}.", hint="Make it return a dict."
-        )
+        raise wrong_result(_name(hook), result, "a dict")
     return result
+
+
+def wrong_result(hook: str, result: object, expected: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{hook}() returned {result!r}.", hint=f"Make it return {expected}."
+    )
 
 
 def _name(hook: object) -> str:
@@ -107,18 +111,12 @@ def absolute_path(path: str | os.PathLike[str]) -> Path:
 def library_of(plugin: DevicePlugin) -> Path:
     path = call_hook(plugin.library_path)
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
-        raise InvalidArgumentError(
-            f"{type(plugin).__name__}.library_path() returned {path!r}.",
-            hint="Make it return a path.",
-        )
+        raise wrong_result(f"{type(plugin).__name__}.library_path", path, "a path")
     return absolute_path(path)
 
 
 def chip_count_of(plugin: DevicePlugin) -> int:
     count = call_hook(plugin.physical_chip_count)
     if not hasattr(count, "__index__") or count < 0:
-        raise InvalidArgumentError(
-            f"{type(plugin).__name__}.physical_chip_count() returned {count!r}.",
-            hint="Make it return a count.",
-        )
+        raise wrong_result(f"{type(plugin).__name__}.physical_chip_count", count, "a count")
     return operator.index(count)

@@ -41,7 +41,7 @@ class PluginInfo:
     shadowed: tuple[Shadowed, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Listing:
     """What is known about a plugin, as data. `PluginInfo` is the same as text, for users."""
 
@@ -119,35 +119,33 @@ def _reason(info: Listing, best: Listing | None) -> str:
         return f"{best.name} was named"
     if info.chips is None or best is None:
         return "its chips cannot be counted, so it is used only by name"
-    return f"{best.name} " + (
-        "was found first" if best.priority == info.priority else "outranks it"
-    )
+    is_tie = best.priority == info.priority
+    return f"{best.name} was found first" if is_tie else f"{best.name} outranks it"
 
 
 def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> Listing:
     info = Listing(name=candidate.name, origin=candidate.origin)
     alternatives: dict[str, Path] = {}
     if isinstance(candidate.outcome, Error):
-        info = replace(info, problem=candidate.outcome)
+        info.problem = candidate.outcome
     else:
         choice = Choice(candidate.name, candidate.origin, candidate.outcome, catalog)
-        info = replace(
-            info, priority=choice.plugin.priority, is_accelerator=bool(choice.plugin.is_accelerator)
-        )
+        info.priority = choice.plugin.priority
+        info.is_accelerator = bool(choice.plugin.is_accelerator)
         # This is a separate step, so that chips are counted even if the library is missing.
         try:
-            info = replace(info, chips=choice.chip_count())
+            info.chips = choice.chip_count()
         except Error as error:
-            info = replace(info, problem=error)
+            info.problem = error
         try:
             alternatives = call_hook(_alternatives, choice)
             # If the plugin refuses its library below, the first candidate is the one to show.
-            info = replace(info, library=next(map(str, alternatives.values()), None))
-            info = replace(info, library=str(choice.library))
+            info.library = next(map(str, alternatives.values()), None)
+            info.library = str(choice.library)
             if not os.path.isfile(choice.library):
                 raise NotFoundError(f"{choice.library} is not a file.", hint="Correct the path.")
         except Error as error:
-            info = replace(info, problem=info.problem or error)
+            info.problem = info.problem or error
 
     origin = next((o for o, path in alternatives.items() if str(path) == info.library), None)
     unused = [Shadowed(o, str(path)) for o, path in alternatives.items() if o != origin]

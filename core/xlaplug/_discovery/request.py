@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xlaplug._base.isolation.parent import Outcome, run_isolated
-from xlaplug._options import assignments
+from xlaplug._options.assignments import parse_assignments
 from xlaplug._options.resolution import Layer, layer_of
 from xlaplug._options.source import COMMAND_LINE
 
@@ -40,4 +40,4 @@ class Request:
 
 def command_line_layer(options: Sequence[str]) -> Layer:
     """Parse `-o NAME=VALUE` arguments into a layer of options."""
-    return layer_of(assignments.parse_assignments(options), COMMAND_LINE)
+    return layer_of(parse_assignments(options), COMMAND_LINE)

@@ -32,13 +32,10 @@ def wheel_libraries(points: Sequence[EntryPoint]) -> Iterator[Candidate]:
         if path.suffix in ("", ".py")
     ]
     for module in sorted({*declared, *namespaced}):
-        point = declared.get(module)
-        name = point.name if point else module.partition(".")[2]
-        origin = (
-            Origin(OriginKind.WHEEL, package_name(point))
-            if point
-            else Origin(OriginKind.NAMESPACE_PACKAGE, module)
-        )
+        if point := declared.get(module):
+            name, origin = point.name, Origin(OriginKind.WHEEL, package_name(point))
+        else:
+            name, origin = module.partition(".")[2], Origin(OriginKind.NAMESPACE_PACKAGE, module)
         yield Candidate(short_name(name), origin, partial(_find, module, point), name.lower())
 
 

@@ -105,9 +105,8 @@ class Resolver:
         for variable in sorted(os.environ):
             if variable.startswith(prefix) and (text := getenv(variable)):
                 name = self._canonical_name(variable.removeprefix(prefix).lower(), defaults)
-                if name in self.schema or not (
-                    variable in declared or variable.startswith(foreign)
-                ):
+                is_for_another = variable in declared or variable.startswith(foreign)
+                if name in self.schema or not is_for_another:
                     layer[name] = Given(Text(text), Source(SourceKind.VARIABLE, variable))
         return layer
 

@@ -22,9 +22,8 @@ KIND_PHRASES: dict[Kind, str] = {
     list: "a list of integers",
 }
 
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "off", "0"), False
-)
+_TRUE = ("true", "t", "yes", "y", "on", "1")
+_FALSE = ("false", "f", "no", "n", "off", "0")
 _FLOAT32_MAX = 3.4028234663852886e38
 _MAX_DIGITS = 100
 _MAX_ITEMS = 2**20
@@ -92,10 +91,9 @@ def _as_int64(value: int) -> int:
 
 
 def _parse_bool(text: str) -> bool:
-    try:
-        return _BOOLEANS[text.strip().lower()]
-    except KeyError:
-        raise ValueError(text) from None
+    if (word := text.strip().lower()) not in _TRUE + _FALSE:
+        raise ValueError(text)
+    return word in _TRUE
 
 
 def _parse_float(text: str) -> float:
