@@ -23,7 +23,7 @@ class Declaration(NamedTuple):
 
     @property
     def array_type(self) -> ArrayType | None:
-        """None unless it is a tensor of fixed shape with an element type that we know."""
+        """None unless it is a tensor of fixed shape with a known element type."""
         if not getattr(self.type, "has_static_shape", False):
             return None
         name = BY_MLIR_NAME.get(str(self.type.element_type))

@@ -38,7 +38,7 @@ _PLAIN_MAIN = rf"@main\(((?:{_PLAIN_PARAMETER},?+)*+)\)"
 
 
 def may_affect_results(code: bytes, partitions: int) -> bool:
-    """Whether the program may state device counts, layouts or a partitioner that we must follow."""
+    """Whether the program may state device counts, layouts or a partitioner to be followed."""
     if partitions > 1 and b"sdy" in code:
         return True
     if not is_bytecode(code):

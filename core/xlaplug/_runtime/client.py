@@ -23,7 +23,6 @@ from xlaplug._runtime.collective_wait import CollectiveLimiter
 from xlaplug._runtime.compiler import Compiler
 from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Executable, Loaded, SpanningExecutable
-from xlaplug._runtime.library_state import state_of
 from xlaplug._runtime.program_loader import ProgramLoader
 from xlaplug.errors import InvalidArgumentError
 
@@ -44,7 +43,6 @@ class Client:
         # The key is the identity, because hashing a device would slow a small transfer by a tenth.
         self._device_by_identity = {id(device): device for device in self._device_set.devices}
         self._device_by_identity[id(None)] = self._device_set.devices[0]
-        self._check_ranks = check_ranks
         self._limiter = CollectiveLimiter(compiler.choice, native)
         self._loader = ProgramLoader(compiler, native, self._device_set, check_ranks)
 
@@ -228,15 +226,14 @@ class Client:
             UnimplementedError: The plugin has no FFI extension.
         """
         compile_text = partial(self.compile, cache=False)
-        state = state_of(self._compiler.choice.library)
-        custom_calls.register(state, self._native, compile_text, name, handler)
+        custom_calls.register(self._compiler.state, self._native, compile_text, name, handler)
 
     def _make_executable(
         self, load_on: Callable[[tuple[Device, ...]], Loaded], requested: tuple[Device, ...]
     ) -> Executable:
         loaded = load_on(requested)
         if loaded.global_devices:
-            return SpanningExecutable(self._compiler, loaded, self._limiter, self._check_ranks)
+            return SpanningExecutable(self._compiler, loaded, None, self._limiter)
         return Executable(self._compiler, loaded, None if requested else load_on, self._limiter)
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """Drives a plugin's compiler, for a client's devices or for a topology."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
@@ -10,9 +10,8 @@ from xlaplug import _native
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.hooks import call_dict_hook, call_hook
 from xlaplug._options.resolution import Setting
-from xlaplug._programs import signature
-from xlaplug._programs.compile_options import Flags, read_flags
-from xlaplug._programs.diagnostics import explain
+from xlaplug._programs import compile_options, signature
+from xlaplug._programs.compile_options import Flags, Spread, read_flags
 from xlaplug._programs.request import Prepared
 from xlaplug._programs.storage.manifest import CompilerIdentity
 from xlaplug._programs.versions import compile_compatibly
@@ -34,13 +33,10 @@ class Compiler:
 
     @cached_property
     def identity(self) -> CompilerIdentity:
-        features = (
-            x for hooks in self.choice.hook_sources for x in call_hook(hooks.machine_features)
-        )
+        plugins = self.choice.hook_sources
+        features = frozenset(str(x) for each in plugins for x in call_hook(each.machine_features))
         version = "{}.{}".format(*self.library.api_version)
-        return CompilerIdentity(
-            self.choice.name, version, self.state.build, frozenset(map(str, features))
-        )
+        return CompilerIdentity(self.choice.name, version, self.state.build, features)
 
     def flags(self, given: Flags) -> Flags:
         """Return the plugin's flags, overridden by `given`. Call this for each compile or load."""
@@ -48,19 +44,22 @@ class Compiler:
         check_flags(self.choice, self.settings)
         own = {
             name: value
-            for hooks in self.choice.hook_sources
-            for name, value in call_dict_hook(hooks.compile_flags, self.choice.library).items()
+            for plugin in self.choice.hook_sources
+            for name, value in call_dict_hook(plugin.compile_flags, self.choice.library).items()
         }
         return {**read_flags(own), **given}
 
-    def compile(self, program: Prepared, compile_code: Callable[[bytes], _T]) -> _T:
-        if program.format == "mlir":
-            made = compile_compatibly(program.code, self.library.attributes(), compile_code)
-        else:
-            try:
-                made = compile_code(program.code)
-            except Error as refusal:
-                raise explain(refusal) from None
+    def options(self, spread: Spread, device_ids: Sequence[int], flags: Flags) -> bytes:
+        return compile_options.serialize(spread, device_ids, self.flags(flags))
+
+    def compile(
+        self, program: Prepared, options: bytes, native_compile: Callable[[str, bytes, bytes], _T]
+    ) -> _T:
+        # Only StableHLO has versions, so HLO is never converted.
+        attributes = self.library.attributes() if program.format == "mlir" else {}
+        made = compile_compatibly(
+            program.code, attributes, lambda code: native_compile(program.format, code, options)
+        )
         self.state.has_read_flags = True
         if program.warning:
             warnings.warn(program.warning, stacklevel=1)

@@ -8,12 +8,7 @@ from pathlib import Path
 
 from xlaplug import _native
 from xlaplug._runtime.library_state import LibraryState
-from xlaplug.errors import (
-    AlreadyExistsError,
-    Error,
-    FailedPreconditionError,
-    InvalidArgumentError,
-)
+from xlaplug.errors import AlreadyExistsError, Error, FailedPreconditionError, InvalidArgumentError
 
 _TEST_PROGRAM = """\
 func.func @main() -> tensor<f32> {

@@ -35,9 +35,8 @@ def export(
             hint="Move it with client.put.",
         )
     if copy:
-        buffer = transfers.put(
-            buffer, DeviceSet([buffer.device]), transfers.location_of(buffer), True
-        )
+        location = transfers.location_of(buffer)
+        buffer = transfers.put(buffer, DeviceSet([buffer.device]), location, copy=True)
     return _native.export_dlpack(buffer, bool(max_version and max_version[0] >= 1), bool(copy))
 
 

@@ -27,6 +27,7 @@ class Loaded(NamedTuple):
     payload: bytes | None = None
     # If the program spans processes, these are its devices in all of them, ordered by replica.
     global_devices: tuple[_native.Device, ...] = ()
+    check_ranks: Callable[[], None] = lambda: None
 
 
 class Executable(_native.Callable, CompiledProgram):
@@ -114,22 +115,12 @@ class SpanningExecutable(Executable):
     Each call first checks the other ranks, because a collective waits forever for a failed rank.
     """
 
-    def __init__(
-        self,
-        compiler: Compiler,
-        loaded: Loaded,
-        limiter: CollectiveLimiter,
-        check_ranks: Callable[[], None],
-    ) -> None:
-        super().__init__(compiler, loaded, None, limiter)
-        self._check_ranks = check_ranks
-
     def __call__(self, *arguments: object, **named: object) -> tuple[_native.Buffer, ...]:
-        self._check_ranks()
+        self._loaded.check_ranks()
         return super().__call__(*arguments, **named)
 
     def run_per_device(self, *arguments: Sequence[object]) -> PerDevice:
-        self._check_ranks()
+        self._loaded.check_ranks()
         return super().run_per_device(*arguments)
 
     def __repr__(self) -> str:

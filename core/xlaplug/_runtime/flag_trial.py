@@ -34,9 +34,8 @@ _NO_TRACING = {"_XLAPLUG_TRACE_FOLDER": "", "XLAPLUG_LAYER_VALIDATE": ""}
 def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
     """Raise `InvalidArgumentError` if the flag variables would make the library exit."""
     state = state_of(choice.library)
-    variables = dict.fromkeys(
-        name for hooks in choice.hook_sources for name in hooks.flag_variables
-    )
+    plugins = choice.hook_sources
+    variables = dict.fromkeys(name for plugin in plugins for name in plugin.flag_variables)
     for name in variables:
         # XLA_FLAGS="$A $B" gives a space if both are empty, and XLA would read it as a file name.
         if os.environ.get(name, "").isspace():
@@ -52,9 +51,7 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
 
     from xlaplug._base.isolation.parent import fatal_lines, run_isolated
 
-    topology = next(
-        (x.probe_topology for x in reversed(choice.hook_sources) if x.probe_topology), None
-    )
+    topology = next((x.probe_topology for x in reversed(plugins) if x.probe_topology), None)
 
     def attempt(without: Iterable[str]) -> "Outcome":
         arguments = {

@@ -4,14 +4,14 @@ import hashlib
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import xlaplug
 from xlaplug import _native
 from xlaplug._base.log import logger
 from xlaplug._native import Device
 from xlaplug._options.resolution import values_of
-from xlaplug._programs import compile_options
-from xlaplug._programs.compile_options import Spread
+from xlaplug._programs.compile_options import Spread, assigned_ids
 from xlaplug._programs.diagnostics import explain
 from xlaplug._programs.request import Request, prepare
 from xlaplug._programs.storage.cache import CompileCache
@@ -64,7 +64,7 @@ class ProgramLoader:
 
     def load(self, manifest: Manifest, payload: bytes, requested: tuple[Device, ...]) -> Loaded:
         devices = self._assign(manifest.spread, requested)
-        options = self._options(manifest.spread, manifest.flags, devices)
+        options = self._compiler.options(manifest.spread, _ids(devices), manifest.flags)
         try:
             native = _native.deserialize(self._local_devices(devices), payload, options)
         except Error as error:
@@ -82,10 +82,8 @@ class ProgramLoader:
         program = prepare(request)
         devices = self._assign(program.spread, requested)
         local = self._local_devices(devices)
-        options = self._options(program.spread, request.flags, devices)
-        native = self._compiler.compile(
-            program, lambda code: _native.compile(local, program.format, code, options)
-        )
+        options = self._compiler.options(program.spread, _ids(devices), request.flags)
+        native = self._compiler.compile(program, options, partial(_native.compile, local))
         signature = signature_of(native.compiled(), program)
         return self._finish(native, Manifest(program.spread, request.flags, signature), devices)
 
@@ -110,12 +108,6 @@ class ProgramLoader:
     def _local_devices(self, devices: tuple[Device, ...]) -> list[Device]:
         return [device for device in devices if device in self._device_set]
 
-    def _options(
-        self, spread: Spread, flags: compile_options.Flags, devices: tuple[Device, ...]
-    ) -> bytes:
-        ids = [device.id for device in devices]
-        return compile_options.serialize(spread, ids, self._compiler.flags(flags))
-
     def _finish(
         self, native: _native.LoadedExecutable, manifest: Manifest, devices: tuple[Device, ...]
     ) -> Loaded:
@@ -123,8 +115,8 @@ class ProgramLoader:
             native.set_signature(signature.parameters, signature.results, bool(signature.donated))
         if len(self._local_devices(devices)) == len(devices):
             return Loaded(native, manifest)
-        ids = [device.id for device in devices]
-        assigned = compile_options.assigned_ids(native.device_assignment())
+        ids = _ids(devices)
+        assigned = assigned_ids(native.device_assignment())
         if assigned and assigned != ids:
             raise UnimplementedError(
                 f"This plugin put the program on the devices {assigned} instead of {ids}.",
@@ -134,7 +126,7 @@ class ProgramLoader:
         # between a rank that compiles the program and a rank that loads it.
         key = zlib.crc32(ascii((ids, manifest.spread, manifest.signature)).encode())
         native.set_launch_ids(self._launch_ids.setdefault(key, _native.LaunchIds(key)))
-        return Loaded(native, manifest, global_devices=devices)
+        return Loaded(native, manifest, global_devices=devices, check_ranks=self._check_ranks)
 
     def _cache_key(
         self, request: Request, cache: CompileCache, requested: tuple[Device, ...]
@@ -151,7 +143,7 @@ class ProgramLoader:
             sorted(values_of(compiler.settings).items()),
             [(device.id, device.kind) for device in self._device_set.devices],
             len(self._device_set.all_devices),
-            [device.id for device in requested],
+            _ids(requested),
             sorted(request.counts.items()),
             request.donate,
             sorted(flags.items()),
@@ -159,6 +151,10 @@ class ProgramLoader:
             hashlib.sha256(request.code).hexdigest(),
         )
         return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+
+
+def _ids(devices: tuple[Device, ...]) -> list[int]:
+    return [device.id for device in devices]
 
 
 def _platform_version(client: _native.Client) -> str:

@@ -36,7 +36,7 @@ def create_client(
             An option whose value is None is not sent.
         store: The key-value store that connects the job's processes: a `Coordinator`, a
             torch.distributed store, or any object with `put`, `get` and `try_get`. By default, a
-            plugin that requires a coordinator must_join the job's coordinator.
+            plugin that requires a coordinator joins the job's coordinator.
 
     Raises:
         NotFoundError: The plugin or its library was not found.
@@ -81,13 +81,12 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
     """Configure this process, resolve the options, and call the `before_load` hooks."""
     library = choice.library
     settings = choice.configure(call, configured=configured)
-    for hooks in choice.hook_sources:
-        call_hook(hooks.before_load, library)
+    for plugin in choice.hook_sources:
+        call_hook(plugin.before_load, library)
     return settings
 
 
 def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
-    """Check the flags, and then load the library."""
     check_flags(choice, settings)
     return state_of(choice.library).load(choice.library)
 
@@ -98,7 +97,7 @@ def connect(
     """Create the client, and let the plugin classes validate it."""
     values, first = values_of(settings), state_of(choice.library).process_wide_options
     process_wide = {
-        x: values.get(x) for hooks in choice.hook_sources for x in hooks.process_wide_options
+        x: values.get(x) for plugin in choice.hook_sources for x in plugin.process_wide_options
     }
     for name, value in process_wide.items():
         if first.get(name, value) != value:
@@ -128,8 +127,8 @@ def connect(
                 "The client has no devices.", hint="Check the options that select the devices."
             )
         client = Client(Compiler(choice, library, settings), native, check_ranks)
-        for hooks in choice.hook_sources:
-            call_hook(hooks.validate_client, client)
+        for plugin in choice.hook_sources:
+            call_hook(plugin.validate_client, client)
     except Error as error:
         sent = _format_settings(settings)
         raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
@@ -154,12 +153,11 @@ def _allocator_options(choice: Choice, settings: Mapping[str, Setting]) -> str:
     source = Source(SourceKind.PLUGIN, "the plugin's default")
     in_force = {
         name: settings.get(name, Setting(default, source))
-        for hooks in choice.hook_sources
-        for name, default in hooks.allocator_defaults.items()
+        for plugin in choice.hook_sources
+        for name, default in plugin.allocator_defaults.items()
     }
-    return (
-        _format_settings(in_force or settings).encode(errors="backslashreplace").decode() or "none"
-    )
+    text = _format_settings(in_force or settings) or "none"
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _format_settings(settings: Mapping[str, Setting]) -> str:

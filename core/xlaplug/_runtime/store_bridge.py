@@ -38,17 +38,13 @@ class StoreBridge:
 
     def get(self, key: bytes, timeout_in_ms: int) -> _Reply:
         timeout = math.inf if timeout_in_ms < 0 else timeout_in_ms / 1000
-        return self._call_store("get", key, lambda path: self._store.get(path, timeout))
+        return self._call_store("get", key, timeout)
 
     def try_get(self, key: bytes) -> _Reply:
-        return self._call_store("try_get", key, self._store.try_get)
+        return self._call_store("try_get", key)
 
     def put(self, key: bytes, value: bytes) -> _Reply:
-        def put(path: bytes) -> bytes:
-            self._store.put(path, value)
-            return b""
-
-        return self._call_store("put", key, put)
+        return self._call_store("put", key, value)
 
     def check_ranks(self) -> None:
         """Raise an error if the coordinator knows of a failed rank. Other stores cannot know."""
@@ -85,13 +81,15 @@ class StoreBridge:
             detail = f"Before that, the store failed: {cause.summary}"
             raise error._with_context(detail=detail, hint=cause.hint or "") from cause
 
-    def _call_store(self, method: str, key: bytes, operation: Callable[[bytes], object]) -> _Reply:
+    def _call_store(self, method: str, key: bytes, *arguments: object) -> _Reply:
         try:
             if self._is_cancelled:
                 raise errors.CancelledError(
                     "The creation of this client was interrupted.", hint="Create it again."
                 )
-            value = operation(self._prefix + key)
+            value = getattr(self._store, method)(self._prefix + key, *arguments)
+            if method == "put":
+                return 0, b"", None
             if value is None and method == "try_get":
                 return _NO_VALUE
             if not isinstance(value, bytes | bytearray | memoryview):

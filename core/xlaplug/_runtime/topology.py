@@ -5,12 +5,11 @@ from typing import Any
 
 from xlaplug import _native
 from xlaplug._discovery.base import TopologySpec
-from xlaplug._discovery.hooks import call_hook
+from xlaplug._discovery.hooks import call_hook, wrong_result
 from xlaplug._discovery.lookup import PluginSpec
 from xlaplug._discovery.selection import select
 from xlaplug._options.resolution import Resolver, layer_of, values_of
 from xlaplug._options.source import CALL, Source, SourceKind
-from xlaplug._programs import compile_options
 from xlaplug._programs.compile_options import Flags
 from xlaplug._programs.request import prepare, read_request
 from xlaplug._programs.source import ProgramSource
@@ -45,14 +44,10 @@ class Topology:
         choice = select(plugin)
         spec = call_hook(choice.hardware_plugin.describe_topology, name.strip())
         if not isinstance(spec, TopologySpec):
-            raise InvalidArgumentError(
-                f"describe_topology() returned {spec!r}.",
-                hint="Make it return an xlaplug.TopologySpec.",
-            )
+            raise wrong_result("describe_topology", spec, "an xlaplug.TopologySpec")
+        source = Source(SourceKind.PLUGIN, "describe_topology()")
         settings = Resolver(f"{choice.name} topology", {}, closed=False).resolve(
-            layer_of(options, CALL),
-            {},
-            lambda: layer_of(spec.options, Source(SourceKind.PLUGIN, "describe_topology()")),
+            layer_of(options, CALL), {}, lambda: layer_of(spec.options, source)
         )
         for hooks in choice.hook_sources:
             call_hook(hooks.before_load, choice.library)
@@ -112,11 +107,8 @@ class Topology:
                 f"has {self.device_count}.",
                 hint="Choose a larger topology.",
             )
-        all_flags = self._compiler.flags(request.flags)
-        options = compile_options.serialize(spread, range(spread.size), all_flags)
-        native = self._compiler.compile(
-            prepared, lambda code: self._native.compile(prepared.format, code, options)
-        )
+        options = self._compiler.options(spread, range(spread.size), request.flags)
+        native = self._compiler.compile(prepared, options, self._native.compile)
         manifest = Manifest(spread, request.flags, signature_of(native, prepared))
         return CompiledProgram(self._compiler, native, manifest)
 

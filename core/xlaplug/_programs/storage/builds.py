@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug.errors import FailedPreconditionError
@@ -28,12 +29,9 @@ class Build:
         return self._digest
 
     def _hash(self) -> str:
-        try:
-            with open(self._path, "rb") as file:
-                if _file_version(os.fstat(file.fileno())) == _file_version(self._stat):
-                    return hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError:
-            pass
+        with suppress(OSError), open(self._path, "rb") as file:
+            if _file_version(os.fstat(file.fileno())) == _file_version(self._stat):
+                return hashlib.file_digest(file, "sha256").hexdigest()
         raise FailedPreconditionError(
             f"{self._path} was replaced or removed after it was loaded, so its build is unknown.",
             hint="Start the program again.",

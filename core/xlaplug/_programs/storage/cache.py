@@ -87,25 +87,20 @@ class CompileCache:
     def _check_private(self) -> None:
         """An entry is machine code, so anyone who can write one can run code as this user."""
         status = self.folder.lstat()
-        if (
-            not stat.S_ISDIR(status.st_mode)
-            or status.st_uid != os.geteuid()
-            or status.st_mode & 0o077
-        ):
+        is_own_folder = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+        if not is_own_folder or status.st_mode & 0o077:
             raise PermissionError("The folder is not private to this user, so remove it")
 
     def _evict(self) -> None:
         """Remove the least recently used entries. Other processes may be doing the same."""
         entries = []
+        abandoned_before = time.time() - _ABANDONED_AFTER_SECONDS
         for path in self.folder.iterdir():
             with suppress(FileNotFoundError):
                 status = path.stat()
                 if path.suffix == ".entry":
                     entries.append((status.st_mtime_ns, status.st_size, path))
-                elif (
-                    path.suffix == ".partial"
-                    and time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS
-                ):
+                elif path.suffix == ".partial" and status.st_mtime < abandoned_before:
                     path.unlink()
         kept = 0
         for _, size, path in sorted(entries, reverse=True):

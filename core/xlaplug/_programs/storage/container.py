@@ -4,6 +4,7 @@ import hashlib
 import json
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,13 +47,10 @@ def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
     text, payload = data[_PREFIX.size : payload_start], data[payload_start:]
     if (len(text), len(payload), _digest(text, payload)) != (header_size, payload_size, digest):
         raise damage_error()
-    try:
-        header = parse_json(text.decode())
-    except ValueError:
-        raise damage_error() from None
-    if not isinstance(header, dict):
-        raise damage_error()
-    return header, payload
+    with suppress(ValueError):
+        if isinstance(header := parse_json(text.decode()), dict):
+            return header, payload
+    raise damage_error()
 
 
 def damage_error() -> DataLossError:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from xlaplug._base.numbers import check_int
 from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug._programs.compile_options import Flags, Spread, read_flags
 from xlaplug._programs.signature import Signature
@@ -64,7 +65,7 @@ class Manifest(NamedTuple):
 def read_manifest(header: Mapping[str, Any]) -> Manifest:
     """Validate a header from a file, and raise `DataLossError` if it is malformed."""
     try:
-        replicas, partitions = (_check_int(header[x], 1, 2**31) for x in ("replicas", "partitions"))
+        replicas, partitions = (check_int(x, header[x], 1) for x in ("replicas", "partitions"))
         spread = Spread(replicas, partitions, _expect(header["shardy"], bool))
         signature = None if header["signature"] is None else _read_signature(header["signature"])
         return Manifest(spread, read_flags(header["flags"]), signature)
@@ -77,7 +78,7 @@ def _read_signature(value: Mapping[str, Any]) -> Signature:
         tuple(map(_read_array_type, _expect(value[name], list)))
         for name in ("parameters", "results")
     )
-    donated = (_check_int(x, 0, len(parameters)) for x in _expect(value["donated"], list))
+    donated = (check_int("donated", x, 0, len(parameters)) for x in _expect(value["donated"], list))
     return Signature(parameters, results, tuple(donated))
 
 
@@ -87,13 +88,7 @@ def _read_array_type(value: object) -> ArrayType | None:
     name, shape = _expect(value, list)
     if name not in BY_XLA_NUMBER.values():
         raise damage_error()
-    return ArrayType(name, tuple(_check_int(size, 0, 2**63) for size in _expect(shape, list)))
-
-
-def _check_int(value: object, minimum: int, limit: int) -> int:
-    if not minimum <= (number := _expect(value, int)) < limit:
-        raise damage_error()
-    return number
+    return ArrayType(name, tuple(check_int("shape", x, 0, 2**63) for x in _expect(shape, list)))
 
 
 def _expect(value: object, kind: type[_T]) -> _T:
