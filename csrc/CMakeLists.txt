@@ -38,47 +38,14 @@ include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-mstringop-strategy=libcall has_stringop_strategy)
 add_compile_options($<$<BOOL:${has_stringop_strategy}>:-mstringop-strategy=libcall>)
 
-add_library(xlaplug_pjrt STATIC
-  pjrt/api.cc
-  pjrt/buffer.cc
-  pjrt/client.cc
-  pjrt/compiled.cc
-  pjrt/device.cc
-  pjrt/elf_check.cc
-  pjrt/event.cc
-  pjrt/executable.cc
-  pjrt/ffi.cc
-  pjrt/key_value_store.cc
-  pjrt/library.cc
-  pjrt/named_value.cc
-  pjrt/out_of_memory.cc
-  pjrt/registry.cc
-  pjrt/signature.cc
-  pjrt/topology.cc
-  pjrt/upload.cc)
+file(GLOB pjrt_sources CONFIGURE_DEPENDS pjrt/*.cc)
+add_library(xlaplug_pjrt STATIC ${pjrt_sources})
 target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}")
 target_include_directories(xlaplug_pjrt SYSTEM PUBLIC "${pjrt_include_dir}")
 target_link_libraries(xlaplug_pjrt PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-pybind11_add_module(_native NO_EXTRAS
-  net/exit_report.cc
-  net/relay.cc
-  python/arrays.cc
-  python/buffer.cc
-  python/client.cc
-  python/compiled.cc
-  python/deferred.cc
-  python/dlpack.cc
-  python/errors.cc
-  python/executable.cc
-  python/gil.cc
-  python/library.cc
-  python/module.cc
-  python/reading.cc
-  python/store.cc
-  python/transfers.cc
-  python/values.cc
-  python/waiting.cc)
+file(GLOB native_sources CONFIGURE_DEPENDS net/*.cc python/*.cc)
+pybind11_add_module(_native NO_EXTRAS ${native_sources})
 target_link_libraries(_native PRIVATE xlaplug_pjrt)
 # Parsing headers takes most of the build's time, and a unity build does it once.
 set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
