@@ -36,7 +36,8 @@ size_t PaddedSize(const Plugin& plugin, size_t declared) {
   return declared + (plugin.table->pjrt_api_version.minor_version > PJRT_API_MINOR ? kTail : 0);
 }
 
-PJRT_Error* CallWithOptions(const Plugin& plugin, size_t function, void* args) {
+PJRT_Error* CallWithPaddedOptions(const Plugin& plugin, size_t function, void* args) {
+  if (function != XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute)) return plugin.Call(function, args);
   PJRT_ExecuteOptions*& options = static_cast<PJRT_LoadedExecutable_Execute_Args*>(args)->options;
   const size_t wanted = PaddedSize(plugin, PJRT_ExecuteOptions_STRUCT_SIZE);
   if (options == nullptr || SizeOf(options) >= wanted || SizeOf(options) < kOldestOptionsSize) {
@@ -52,12 +53,6 @@ PJRT_Error* CallWithOptions(const Plugin& plugin, size_t function, void* args) {
   return plugin.Call(function, args);
 }
 
-PJRT_Error* CallSized(const Plugin& plugin, size_t function, void* args) {
-  return function == XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute)
-             ? CallWithOptions(plugin, function, args)
-             : plugin.Call(function, args);
-}
-
 }  // namespace
 
 PJRT_Error* CallPadded(const Plugin& plugin, size_t function, void* args) {
@@ -67,11 +62,11 @@ PJRT_Error* CallPadded(const Plugin& plugin, size_t function, void* args) {
   }
   const size_t declared = kDeclared[function].struct_size;
   const size_t wanted = PaddedSize(plugin, declared);
-  if (SizeOf(args) >= wanted) return CallSized(plugin, function, args);
+  if (SizeOf(args) >= wanted) return CallWithPaddedOptions(plugin, function, args);
 
   const size_t size = WasUnderstated(function) ? std::max(SizeOf(args), declared) : SizeOf(args);
   PaddedCopy longer(args, size, wanted);
-  PJRT_Error* error = CallSized(plugin, function, longer.get());
+  PJRT_Error* error = CallWithPaddedOptions(plugin, function, longer.get());
   longer.CopyTo(args, size);
   return error;
 }

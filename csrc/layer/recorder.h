@@ -1,5 +1,5 @@
 // Records the calls of one process in a mapped file, so that a crash loses nothing and a long run
-// needs no more memory. The Python side reads the same layout in tracing/records.py.
+// needs no more memory. xlaplug's _commands/trace/records.py reads the same layout.
 #pragma once
 
 #include <atomic>

@@ -23,10 +23,7 @@ struct ExitReport {
 };
 
 // The list is never destroyed, because it is read while the process exits.
-std::vector<ExitReport>& ExitReports() {
-  static auto* reports = new std::vector<ExitReport>;
-  return *reports;
-}
+auto& exit_reports = *new std::vector<ExitReport>;
 
 void AwaitClose(int socket, double seconds) {
   const Clock::time_point start = Clock::now();
@@ -43,17 +40,17 @@ void AwaitClose(int socket, double seconds) {
 
 void AddExitReport(int socket, double linger_seconds) {
   const int copy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
-  if (copy >= 0) ExitReports().push_back({copy, linger_seconds, getpid()});
+  if (copy >= 0) exit_reports.push_back({copy, linger_seconds, getpid()});
 }
 
 void SendExitReports(int status) {
   status &= 0xff;
   const std::string line = R"({"type": "exit", "status": )" + std::to_string(status) + "}\n";
-  for (const ExitReport& report : ExitReports()) {
+  for (const ExitReport& report : exit_reports) {
     if (report.process != getpid()) continue;
     send(report.socket, line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   }
-  for (const ExitReport& report : ExitReports()) {
+  for (const ExitReport& report : exit_reports) {
     if (report.process == getpid() && status == 0) {
       AwaitClose(report.socket, report.linger_seconds);
     }

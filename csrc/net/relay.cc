@@ -59,7 +59,7 @@ Relay::~Relay() { Stop(); }
 void Relay::Join(int one, int other) {
   const std::lock_guard lock(mutex_);
   if (!thread_.joinable()) return;
-  Pair& pair = pairs_.emplace_back(Pair{{one, other, {}}, {other, one, {}}});
+  Pair& pair = pairs_.emplace_back(Pair{one, other, {}, {}});
   Watch(one, &pair);
   Watch(other, &pair);
 }
@@ -89,9 +89,8 @@ void Relay::Run() {
     for (int i = 0; i < count; ++i) {
       auto* pair = static_cast<Pair*>(events[i].data.ptr);
       if (pair == nullptr) return;
-      for (Direction* way : {&pair->outgoing, &pair->incoming}) {
-        Pump(way->from, way->to, way->unsent, scratch);
-      }
+      Pump(pair->one, pair->other, pair->unsent_to_other, scratch);
+      Pump(pair->other, pair->one, pair->unsent_to_one, scratch);
     }
   }
 }

@@ -22,14 +22,11 @@ class Relay {
   void Stop();
 
  private:
-  struct Direction {
-    int from;
-    int to;
-    std::string unsent;
-  };
   struct Pair {
-    Direction outgoing;
-    Direction incoming;
+    int one;
+    int other;
+    std::string unsent_to_one;
+    std::string unsent_to_other;
   };
 
   void Run();

@@ -20,19 +20,13 @@ void AddRepeated(const Scratch::List<PJRT_Buffer*>& inputs, size_t count,
   }
 }
 
-// PJRT takes one list for each device. With a single device, this allocates nothing.
-template <typename Handle>
-class Rows {
- public:
-  Rows(Handle* handles, size_t rows, size_t width) : only_(handles) {
-    for (size_t row = 0; rows > 1 && row < rows; ++row) several_.push_back(handles + row * width);
-  }
-  Handle* const* get() const { return several_.empty() ? &only_ : several_.data(); }
-
- private:
-  Handle* only_;
-  std::vector<Handle*> several_;
-};
+// PJRT takes one list for each device. This returns where each of them starts in `handles`.
+Scratch::List<PJRT_Buffer**> Rows(Scratch::List<PJRT_Buffer*>& handles, size_t count,
+                                  Scratch& scratch) {
+  auto rows = scratch.Make<PJRT_Buffer**>(count);
+  for (size_t i = 0; i < count; ++i) rows[i] = handles.data() + i * (handles.size() / count);
+  return rows;
+}
 
 }  // namespace
 
@@ -162,8 +156,8 @@ void Executable::CheckNoneWasDonated(const Scratch::List<Argument>& arguments) c
   }
 }
 
-Executable::LaunchResult Executable::Launch(const Scratch::List<PJRT_Buffer*>& inputs,
-                                            Shared& shared, Scratch& scratch) const {
+Executable::LaunchResult Executable::Launch(Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
+                                            Scratch& scratch) const {
   const size_t rows = devices_.size(), count = inputs.size() / rows;
   auto outputs = scratch.Make<PJRT_Buffer*>(result_specs_.size());
   auto events = scratch.Make<PJRT_Event*>(outputs.empty() || !shared.owners.empty() ? rows : 0);
@@ -176,15 +170,15 @@ Executable::LaunchResult Executable::Launch(const Scratch::List<PJRT_Buffer*>& i
   if (signature_.donates) AddRepeated(inputs, count, kept);
   options.fields.non_donatable_input_indices = kept.data();
   options.fields.num_non_donatable_input_indices = kept.size();
-  const Rows input_rows(inputs.data(), rows, count);
-  const Rows output_rows(outputs.data(), rows, signature_.results.size());
+  const auto input_rows = Rows(inputs, rows, scratch);
+  const auto output_rows = Rows(outputs, rows, scratch);
   api().Call(XLAPLUG_SLOT(PJRT_LoadedExecutable_Execute), [&](auto& args) {
     args.executable = loaded_.get();
     args.options = &options.fields;
-    args.argument_lists = input_rows.get();
+    args.argument_lists = input_rows.data();
     args.num_devices = rows;
     args.num_args = count;
-    args.output_lists = output_rows.get();
+    args.output_lists = output_rows.data();
     if (!events.empty()) args.device_complete_events = events.data();
   });
 

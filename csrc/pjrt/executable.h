@@ -70,8 +70,7 @@ class Executable {
   void Adopt(PJRT_LoadedExecutable* handle);
   void QueryDevices();
   void CheckNoneWasDonated(const Scratch::List<Argument>& arguments) const;
-  LaunchResult Launch(const Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
-                      Scratch& scratch) const;
+  LaunchResult Launch(Scratch::List<PJRT_Buffer*>& inputs, Shared& shared, Scratch& scratch) const;
 
   // The order of these members makes sure that the handles are freed before the client.
   std::vector<Device> devices_;

@@ -34,26 +34,23 @@ std::string DescribeMemory(const Device& device) {
 
 }  // namespace
 
-bool IsOutOfMemory(const Error& error) {
+void ThrowIfOutOfMemory(const Error& error, const Device& device) {
   // In asynchronous work, XLA changes the status to INTERNAL.
-  return error.code == PJRT_Error_Code_RESOURCE_EXHAUSTED ||
-         (error.code == PJRT_Error_Code_INTERNAL &&
-          error.upstream.find(kOutOfMemory) != std::string::npos);
-}
-
-Error ExplainOutOfMemory(const Error& error, const Device& device) {
+  const bool was_relabeled = error.code == PJRT_Error_Code_INTERNAL &&
+                             error.upstream.find(kOutOfMemory) != std::string::npos;
+  if (error.code != PJRT_Error_Code_RESOURCE_EXHAUSTED && !was_relabeled) return;
   std::string memory;
   try {
     memory = DescribeMemory(device);
   } catch (const Error& failure) {
     memory = std::string("There are no memory statistics: ") + failure.what();
   }
-  return {PJRT_Error_Code_RESOURCE_EXHAUSTED,
-          error.what() + ("\n" + memory) +
-              "\nAllocator options: " + device.client->traits().allocator_options + ".",
-          "Delete or donate buffers that are no longer needed, or use smaller arrays; "
-          "exe.memory_use() gives what a program needs.",
-          error.upstream};
+  throw Error(PJRT_Error_Code_RESOURCE_EXHAUSTED,
+              error.what() + ("\n" + memory) +
+                  "\nAllocator options: " + device.client->traits().allocator_options + ".",
+              "Delete or donate buffers that are no longer needed, or use smaller arrays; "
+              "exe.memory_use() gives what a program needs.",
+              error.upstream);
 }
 
 }  // namespace xlaplug

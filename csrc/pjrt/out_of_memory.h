@@ -5,8 +5,7 @@
 
 namespace xlaplug {
 
-bool IsOutOfMemory(const Error& error);
-Error ExplainOutOfMemory(const Error& error, const Device& device);
+void ThrowIfOutOfMemory(const Error& error, const Device& device);
 
 // Runs `work` on a device, and explains an error that comes from a failed rank or a lack of memory.
 template <typename Work>
@@ -15,8 +14,8 @@ auto ExplainErrors(const Device& device, Work work) {
     return work();
   } catch (const Error& error) {
     device.client->ThrowIfRankFailed(error);
-    if (!IsOutOfMemory(error)) throw;
-    throw ExplainOutOfMemory(error, device);
+    ThrowIfOutOfMemory(error, device);
+    throw;
   }
 }
 

@@ -93,8 +93,8 @@ inline void Read(PJRT_Buffer_ToHostBuffer_Args& args) {
 
 inline void ReadRaw(PJRT_Buffer_CopyRawToHost_Args& args) {
   const Array array = args.buffer->Get();
-  const int64_t offset = args.offset, size = args.transfer_size, whole = array.shape.ByteSize();
-  if (offset < 0 || size < 0 || size > whole - offset) {
+  const int64_t offset = args.offset, size = args.transfer_size, total = array.shape.ByteSize();
+  if (offset < 0 || size < 0 || size > total - offset) {
     throw InvalidArgument("The range lies outside the buffer.");
   }
   args.event = new PJRT_Event(args.buffer->device->client->After(
