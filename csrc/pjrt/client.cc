@@ -4,12 +4,12 @@ namespace xlaplug {
 
 Client::Client(Library& library, const NamedValues& options, std::shared_ptr<KeyValueStore> store,
                ClientTraits traits)
-    : api_(library.Initialized()), callbacks_(std::move(store)), traits_(std::move(traits)) {
+    : api_(library.Initialized()), store_(std::move(store)), traits_(std::move(traits)) {
   const std::vector<PJRT_NamedValue> values = ToPjrt(options);
   auto created = api_.Call(XLAPLUG_SLOT(PJRT_Client_Create), [&](auto& args) {
     args.create_options = values.data();
     args.num_options = values.size();
-    callbacks_.Fill(args);
+    if (store_) SetStoreCallbacks(args, store_);
   });
   handle_ = api_.NotNull(created.client, "client");
 }

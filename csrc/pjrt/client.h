@@ -37,7 +37,9 @@ class Client {
   // The devices of all processes in the job.
   std::vector<PJRT_Device*> AllDevices() const;
 
-  void ThrowIfRankFailed(const Error& error) const { callbacks_.ThrowIfRankFailed(error); }
+  void ThrowIfRankFailed(const Error& error) const {
+    if (store_) store_->ThrowIfRankFailed(error);
+  }
 
  private:
   auto WithHandle() const {
@@ -45,7 +47,7 @@ class Client {
   }
 
   const Api& api_;
-  KeyValueCallbacks callbacks_;
+  std::shared_ptr<KeyValueStore> store_;
   ClientTraits traits_;
   PJRT_Client* handle_;
 };

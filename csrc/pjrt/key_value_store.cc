@@ -59,30 +59,22 @@ void KeyValueStore::RecordFailure(const RankFailure& failure) {
   if (!first_failure_) first_failure_ = failure;
 }
 
-std::optional<RankFailure> KeyValueStore::first_failure() const {
+void KeyValueStore::ThrowIfRankFailed(const Error& error) const {
   std::lock_guard lock(mutex_);
-  return first_failure_;
+  if (!first_failure_) return;
+  // In asynchronous work XLA may change the status and pass on only the text that the callback gave
+  // it. That text is then the only link, so it is compared as opaque bytes.
+  const bool is_echoed = error.upstream.find(first_failure_->what()) != std::string::npos;
+  if (error.code == first_failure_->code || is_echoed) throw *first_failure_;
 }
 
-KeyValueCallbacks::KeyValueCallbacks(std::shared_ptr<KeyValueStore> store)
-    : store_(std::move(store)),
-      user_arg_(store_ ? new std::weak_ptr<KeyValueStore>(store_) : nullptr) {}
-
-void KeyValueCallbacks::Fill(PJRT_Client_Create_Args& args) const {
-  if (store_ == nullptr) return;
+void SetStoreCallbacks(PJRT_Client_Create_Args& args, const std::shared_ptr<KeyValueStore>& store) {
+  // This is never freed, so that a plugin thread that outlives its client does not crash.
+  auto* user_arg = new std::weak_ptr<KeyValueStore>(store);
   args.kv_get_callback = Get;
   args.kv_try_get_callback = TryGet;
   args.kv_put_callback = Put;
-  args.kv_get_user_arg = args.kv_try_get_user_arg = args.kv_put_user_arg = user_arg_;
-}
-
-void KeyValueCallbacks::ThrowIfRankFailed(const Error& error) const {
-  const auto failure = store_ ? store_->first_failure() : std::nullopt;
-  if (!failure) return;
-  // In asynchronous work XLA may change the status and pass on only the text that the callback gave
-  // it. That text is then the only link, so it is compared as opaque bytes.
-  const bool is_echoed = error.upstream.find(failure->what()) != std::string::npos;
-  if (error.code == failure->code || is_echoed) throw *failure;
+  args.kv_get_user_arg = args.kv_try_get_user_arg = args.kv_put_user_arg = user_arg;
 }
 
 }  // namespace xlaplug

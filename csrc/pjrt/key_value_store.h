@@ -23,29 +23,15 @@ class KeyValueStore {
 
   // A plugin passes on only the status and the text of a failure, so the rank is kept here.
   void RecordFailure(const RankFailure& failure);
-  std::optional<RankFailure> first_failure() const;
+  // Throws the recorded failure if it is the cause of the plugin's `error`.
+  void ThrowIfRankFailed(const Error& error) const;
 
  private:
   mutable std::mutex mutex_;
   std::optional<RankFailure> first_failure_;
 };
 
-// Gives a plugin access to a store for as long as this object lives.
-class KeyValueCallbacks {
- public:
-  explicit KeyValueCallbacks(std::shared_ptr<KeyValueStore> store);
-  KeyValueCallbacks(const KeyValueCallbacks&) = delete;
-  KeyValueCallbacks& operator=(const KeyValueCallbacks&) = delete;
-
-  // Without a store, the callbacks stay null.
-  void Fill(PJRT_Client_Create_Args& args) const;
-  // Throws the store's RankFailure if it is the cause of the plugin's `error`.
-  void ThrowIfRankFailed(const Error& error) const;
-
- private:
-  std::shared_ptr<KeyValueStore> store_;
-  // This is never freed, so that a plugin thread that outlives its client does not crash.
-  std::weak_ptr<KeyValueStore>* user_arg_;
-};
+// Gives a plugin access to a store, without keeping the store alive.
+void SetStoreCallbacks(PJRT_Client_Create_Args& args, const std::shared_ptr<KeyValueStore>& store);
 
 }  // namespace xlaplug

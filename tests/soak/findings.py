@@ -11,8 +11,8 @@ from pathlib import Path
 OURS = re.compile(
     r"of .*\n(#.*/(libasan|libstdc\+\+)[^/\n]*\n)*#.*/(_native\.|libxlaplug_|libpjrt_fake)[^/\n]*\n"
 )
-# This leak is deliberate; key_value_store.h gives the reason.
-DELIBERATE = re.compile(r"KeyValueCallbacks::KeyValueCallbacks")
+# This leak is deliberate; key_value_store.cc gives the reason.
+DELIBERATE = re.compile(r"SetStoreCallbacks")
 LEAK = re.compile(r"^(?:Direct|Indirect) leak of .*\n(?:#.*\n)+", re.MULTILINE)
 FAULT = re.compile(r"ERROR: (?!LeakSanitizer: detected)|FATAL|fatal error|CHECK failed")
 
