@@ -1,7 +1,5 @@
 #include "pjrt/event.h"
 
-#include <condition_variable>
-#include <mutex>
 #include <thread>
 
 namespace xlaplug {
@@ -52,29 +50,13 @@ void Event::KeepOrWait(std::shared_ptr<const Event> event, std::shared_ptr<void>
   }
 }
 
-struct Waiter::Signal {
-  std::mutex mutex;
-  std::condition_variable changed;
-  bool ended = false;
-};
-
-Waiter::Waiter(std::shared_ptr<const Event> event)
-    : event_(std::move(event)), signal_(std::make_shared<Signal>()) {
-  const bool calls_back = Event::WhenReady(event_, [signal = signal_] {
-    {
-      std::lock_guard lock(signal->mutex);
-      signal->ended = true;
-    }
-    signal->changed.notify_one();
-  });
-  if (!calls_back) signal_ = nullptr;
+Waiter::Waiter(std::shared_ptr<const Event> event) : event_(std::move(event)) {
+  const auto promise = std::make_shared<std::promise<void>>();
+  if (Event::WhenReady(event_, [promise] { promise->set_value(); })) ended_ = promise->get_future();
 }
 
 bool Waiter::WaitFor(std::chrono::duration<double> limit) {
-  if (signal_) {
-    std::unique_lock lock(signal_->mutex);
-    return signal_->changed.wait_for(lock, limit, [&] { return signal_->ended; });
-  }
+  if (ended_.valid()) return ended_.wait_for(limit) == std::future_status::ready;
   const auto end = std::chrono::steady_clock::now() + limit;
   while (!event_->IsReady()) {
     if (std::chrono::steady_clock::now() >= end) return false;

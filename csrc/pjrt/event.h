@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <future>
 #include <memory>
 #include <utility>
 
@@ -56,14 +57,11 @@ class Waiter {
 
   // Returns whether the work has ended.
   bool WaitFor(std::chrono::duration<double> limit);
-  const Event& event() const { return *event_; }
 
  private:
-  struct Signal;
-
   std::shared_ptr<const Event> event_;
-  // This is null if the plugin must be polled.
-  std::shared_ptr<Signal> signal_;
+  // This is not valid if the plugin must be polled.
+  std::future<void> ended_;
 };
 
 }  // namespace xlaplug

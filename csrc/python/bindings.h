@@ -1,15 +1,21 @@
+// Every file gets pybind11 from here, because all of them must see the same type conversions.
 #pragma once
 
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+namespace py = pybind11;
 
 namespace xlaplug::python {
 
-void BindLibrary(pybind11::module_& module);
-void BindClient(pybind11::module_& module);
-void BindCompiled(pybind11::module_& module);
-void BindDlpack(pybind11::module_& module);
-void BindExecutable(pybind11::module_& module);
-void BindTransfers(pybind11::module_& module);
-void BindWaiting(pybind11::module_& module);
+void BindLibrary(py::module_& module);
+void BindBuffer(py::module_& module);
+void BindClient(py::module_& module);
+void BindCompiled(py::module_& module);
+void BindDlpack(py::module_& module);
+void BindExecutable(py::module_& module);
+void BindTransfers(py::module_& module);
+void BindWaiting(py::module_& module);
 
 }  // namespace xlaplug::python

@@ -1,7 +1,5 @@
 #include "python/buffer.h"
 
-#include <pybind11/stl.h>
-
 #include <new>
 
 #include "python/arrays.h"
@@ -11,8 +9,6 @@
 #include "python/gil.h"
 #include "python/reading.h"
 #include "python/waiting.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 namespace {

@@ -1,5 +1,3 @@
-#include <pybind11/stl.h>
-
 #include "pjrt/device.h"
 #include "pjrt/extensions.h"
 #include "pjrt/ffi.h"
@@ -7,8 +5,6 @@
 #include "python/gil.h"
 #include "python/store.h"
 #include "python/values.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 namespace {

@@ -1,12 +1,8 @@
 #include "pjrt/compiled.h"
 
-#include <pybind11/stl.h>
-
 #include "python/bindings.h"
 #include "python/gil.h"
 #include "python/values.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 

@@ -4,8 +4,6 @@
 
 #include "python/calls.h"
 
-namespace py = pybind11;
-
 namespace xlaplug::python {
 namespace {
 

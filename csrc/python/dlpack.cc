@@ -1,5 +1,4 @@
 // Imports and exports DLPack capsules. The rest of the protocol is written in Python.
-#include <pybind11/stl.h>
 
 #include "pjrt/upload.h"
 #include "python/arrays.h"
@@ -9,8 +8,6 @@
 #include "python/dlpack_abi.h"
 #include "python/gil.h"
 #include "python/reading.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 namespace {

@@ -5,8 +5,6 @@
 #include "python/calls.h"
 #include "python/values.h"
 
-namespace py = pybind11;
-
 namespace xlaplug::python {
 namespace {
 
@@ -35,24 +33,14 @@ void RaiseError(const Error& error) {
 
 }  // namespace
 
-void RegisterErrorTranslator() {
-  py::register_local_exception_translator([](std::exception_ptr thrown) {
-    try {
-      if (thrown) std::rethrow_exception(thrown);
-    } catch (const Error& error) {
-      RaiseError(error);
-    } catch (const std::system_error& failure) {
-      errno = failure.code().value();
-      PyErr_SetFromErrno(PyExc_OSError);
-    }
-  });
-}
-
-void RaiseCurrentException() noexcept {
+void RaiseException(std::exception_ptr thrown) {
   try {
-    throw;
+    std::rethrow_exception(thrown);
   } catch (const Error& error) {
     RaiseError(error);
+  } catch (const std::system_error& failure) {
+    errno = failure.code().value();
+    PyErr_SetFromErrno(PyExc_OSError);
   } catch (py::error_already_set& error) {
     error.restore();
   } catch (const py::builtin_exception& error) {

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include "python/bindings.h"
 
 namespace xlaplug::python {
 
-void RegisterErrorTranslator();
-
-// Call this only inside a catch block.
-void RaiseCurrentException() noexcept;
+// Sets Python's current exception to the equivalent of a C++ one.
+void RaiseException(std::exception_ptr thrown);
 
 // Wraps a function that CPython calls directly, from which no C++ exception may escape.
 template <typename Body>
@@ -15,7 +13,7 @@ PyObject* Guarded(Body body) {
   try {
     return body().release().ptr();
   } catch (const std::exception&) {
-    RaiseCurrentException();
+    RaiseException(std::current_exception());
     return nullptr;
   }
 }

@@ -1,7 +1,5 @@
 #include "pjrt/executable.h"
 
-#include <pybind11/stl.h>
-
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/buffer.h"
@@ -9,8 +7,6 @@
 #include "python/errors.h"
 #include "python/gil.h"
 #include "python/waiting.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 namespace {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <pybind11/pybind11.h>
 #include <unistd.h>
 
 #include <functional>
@@ -8,6 +7,7 @@
 #include <utility>
 
 #include "pjrt/client.h"
+#include "python/bindings.h"
 
 namespace xlaplug::python {
 

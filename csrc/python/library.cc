@@ -1,11 +1,7 @@
-#include <pybind11/stl.h>
-
 #include "pjrt/registry.h"
 #include "python/bindings.h"
 #include "python/gil.h"
 #include "python/values.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 

@@ -1,17 +1,14 @@
 #include "net/exit_report.h"
 #include "net/relay.h"
 #include "python/bindings.h"
-#include "python/buffer.h"
 #include "python/deferred.h"
 #include "python/errors.h"
 #include "python/gil.h"
 
-namespace py = pybind11;
-
 PYBIND11_MODULE(_native, module) {
   using namespace xlaplug;
   using namespace xlaplug::python;
-  RegisterErrorTranslator();
+  py::register_local_exception_translator(RaiseException);
   GuardProcessExit();
   StopDeferringAtExit();
   BindLibrary(module);

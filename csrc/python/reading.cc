@@ -5,8 +5,6 @@
 #include "python/calls.h"
 #include "python/waiting.h"
 
-namespace py = pybind11;
-
 namespace xlaplug::python {
 namespace {
 

@@ -1,10 +1,6 @@
 #include "python/store.h"
 
-#include <pybind11/stl.h>
-
 #include "python/calls.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 namespace {

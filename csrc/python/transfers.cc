@@ -6,8 +6,6 @@
 #include "python/deferred.h"
 #include "python/gil.h"
 
-namespace py = pybind11;
-
 namespace xlaplug::python {
 namespace {
 

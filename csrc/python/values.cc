@@ -1,9 +1,5 @@
 #include "python/values.h"
 
-#include <pybind11/stl.h>
-
-namespace py = pybind11;
-
 namespace xlaplug::python {
 namespace {
 

@@ -1,6 +1,5 @@
 #include "python/waiting.h"
 
-#include <pybind11/stl.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -11,8 +10,6 @@
 #include "python/bindings.h"
 #include "python/buffer.h"
 #include "python/calls.h"
-
-namespace py = pybind11;
 
 namespace xlaplug::python {
 namespace {
@@ -29,11 +26,11 @@ Error TimedOut(double seconds) {
           "The work continues. Wait again, or allow it more time."};
 }
 
-void WaitInterruptibly(std::shared_ptr<const Event> event, double seconds) {
+void WaitInterruptibly(const std::shared_ptr<const Event>& event, double seconds) {
   // A caller that only polls must not register a callback each time.
   if (seconds == 0) throw TimedOut(seconds);
   const auto start = std::chrono::steady_clock::now();
-  Waiter waiter(std::move(event));
+  Waiter waiter(event);
   for (;;) {
     const Seconds left = Seconds(seconds) - (std::chrono::steady_clock::now() - start);
     if (left <= Seconds::zero()) {
@@ -42,7 +39,7 @@ void WaitInterruptibly(std::shared_ptr<const Event> event, double seconds) {
     }
     {
       WithoutGil released;
-      if (waiter.WaitFor(std::min(left, kSignalInterval))) return waiter.event().Await();
+      if (waiter.WaitFor(std::min(left, kSignalInterval))) return event->Await();
     }
     if (PyErr_CheckSignals() != 0) {
       RecordAbandonedWait();
