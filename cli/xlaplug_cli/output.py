@@ -27,7 +27,7 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
 def running_plugin_code(as_json: bool) -> Iterator[None]:
     """Report errors and warnings, and send whatever a plugin prints to standard error."""
     with reporting_errors(as_json), _stdout_to_stderr(), warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _print_warning(message)
+        warnings.showwarning = _print_warning
         yield
 
 
@@ -52,7 +52,7 @@ def _fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
     sys.exit(1)
 
 
-def _print_warning(message: object) -> None:
+def _print_warning(message: object, *_: object, **__: object) -> None:
     erase_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
     print(f"{erase_progress}warning: {message}", file=sys.stderr)
 

@@ -20,8 +20,8 @@ def show_report(report: Mapping[str, Any]) -> None:
     groups["all"] = Counter(result["verdict"] for result in results)
     for name, found in groups.items():
         counts.add_row(name, *(str(found[verdict] or "-") for verdict in _VERDICTS))
-    blocks = map(labelled, (_unsupported(results), _failures(results), _summary(report)))
-    print_blocks(counts, *(block for block in blocks if block.row_count))
+    details = _unsupported(results), _failures(results), _summary(report)
+    print_blocks(counts, *map(labelled, details))
 
 
 def _unsupported(results: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:

@@ -49,11 +49,10 @@ def _finding(finding: Finding) -> Iterator[Text]:
             effect = textwrap.shorten(finding.message, _MAX_EFFECT_LENGTH, placeholder=" ...")
             yield from _wrapped(Text(_INDENT + "So: "), effect, "dim")
         return
-    is_fault = finding.severity in ("warning", "error")
     label = Text(finding.severity.ljust(len(_INDENT)), _SEVERITY_STYLES[finding.severity])
-    yield from _wrapped(label, (f"[{finding.id}] " if is_fault else "") + finding.message)
+    yield from _wrapped(label, (f"[{finding.id}] " if finding._is_fault else "") + finding.message)
     if finding.fix:
-        yield from _wrapped(Text(_INDENT), ("Fix: " if is_fault else "") + finding.fix)
+        yield from _wrapped(Text(_INDENT), ("Fix: " if finding._is_fault else "") + finding.fix)
     if finding.command:
         # A command is never wrapped, so that it can be pasted.
         yield Text(f"{_INDENT}  {printable(finding.command)}", "bold")
@@ -80,8 +79,6 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
     for finding in diagnosis.findings:
         if not finding.caused_by:
             lines += [Text()] * after_fault
-            after_fault = finding.severity in ("warning", "error")
+            after_fault = finding._is_fault
         lines += _finding(finding)
-    tables = [_stages(diagnosis)] if diagnosis.plugins else []
-    tables += [_agreement(diagnosis)] if diagnosis.agreement else []
-    print_blocks(*tables, Text("\n").join(lines))
+    print_blocks(_stages(diagnosis), _agreement(diagnosis), Text("\n").join(lines))

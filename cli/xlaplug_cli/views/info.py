@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.table import Table
@@ -17,27 +17,16 @@ _FACTS = {
 
 def show_info(info: Mapping[str, Any]) -> None:
     """Show whatever the report has. After a failure, some fields are missing."""
-    if info:
-        print_blocks(*_blocks(info))
-
-
-def _blocks(info: Mapping[str, Any]) -> Iterator[Table]:
     facts = labelled((label, info[key]) for key, label in _FACTS.items() if info.get(key))
     if info.get("extensions"):
         names = (extension["name"] or f"#{extension['id']}" for extension in info["extensions"])
         facts.add_row("Extensions", ", ".join(names))
-    yield facts
-
-    if info.get("attributes"):
-        attributes = table("Attribute", "Value")
-        for name, value in info["attributes"].items():
-            dotted = name.endswith("_version") and isinstance(value, list)
-            attributes.add_row(name, ".".join(map(str, value)) if dotted else str(value))
-        yield attributes
-    if info.get("options"):
-        yield _options(info["options"])
-    if info.get("devices"):
-        yield _devices(info["devices"])
+    attributes = table("Attribute", "Value")
+    for name, value in info.get("attributes", {}).items():
+        dotted = name.endswith("_version") and isinstance(value, list)
+        attributes.add_row(name, ".".join(map(str, value)) if dotted else str(value))
+    options, devices = _options(info.get("options", ())), _devices(info.get("devices", ()))
+    print_blocks(facts, attributes, options, devices)
 
 
 def _options(options: Sequence[Mapping[str, Any]]) -> Table:

@@ -31,21 +31,22 @@ def in_bytes(size: float) -> str:
 
 
 def print_blocks(*blocks: Table | Text | str) -> None:
-    """Print without markup, since paths and messages have brackets. A Text is not wrapped."""
-    plain = bool(os.environ.get("NO_COLOR"))
+    """Print the blocks, except tables without rows. A Text is not wrapped."""
     console = Console(
         width=output_width(),
-        markup=False,
+        markup=False,  # Paths and messages have brackets.
         emoji=False,
         highlight=False,
-        color_system=None if plain else "auto",
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
     )
+    shown = (block for block in blocks if not isinstance(block, Table) or block.row_count)
     with console.capture() as capture:
-        for index, block in enumerate(blocks):
+        for index, block in enumerate(shown):
             if index:
                 console.line()
             console.print(block, soft_wrap=isinstance(block, Text))
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    for line in capture.get().splitlines():
+        print(line.rstrip())
 
 
 def table(*headings: str, show_header: bool = True) -> Table:

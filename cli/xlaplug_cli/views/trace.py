@@ -13,8 +13,7 @@ _NO_PLUGIN = (
 
 
 def show_trace(summary: Mapping[str, Any]) -> None:
-    functions = [_functions(summary["functions"])] if summary["functions"] else []
-    print_blocks(*functions, labelled(_facts(summary)))
+    print_blocks(_functions(summary["functions"]), labelled(_facts(summary)))
 
 
 def _functions(rows: list[dict[str, Any]]) -> Table:
@@ -43,20 +42,19 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Moved", ", ".join(moves)
     elif not summary["problem"]:
         yield "Plugin", _NO_PLUGIN
-    if absent := [
-        f"{x['name']} ({x['unimplemented']})" for x in summary["functions"] if x["unimplemented"]
-    ]:
-        yield "Unimplemented", ", ".join(absent)
+    if absent := [row for row in summary["functions"] if row["unimplemented"]]:
+        yield "Unimplemented", ", ".join(f"{x['name']} ({x['unimplemented']})" for x in absent)
     for row in summary["functions"]:
         if row["errors"]:
             message = (row["first_error"] or "").strip().partition("\n")[0][:300]
             yield "Failed", f"{row['name']} ({row['errors']}): {message}"
     for found in summary["violations"]:
-        often = f" It happened {found['count']} times or more." * (
-            found["severity"] == "error" and found["count"] > 1
-        )
-        where = f" ({_process_name(found)})" * (summary["processes"] > 1)
-        yield f"{found['severity']} {found['rule']}", found["message"] + often + where
+        message = found["message"]
+        if found["severity"] == "error" and found["count"] > 1:
+            message += f" It happened {found['count']} times or more."
+        if summary["processes"] > 1:
+            message += f" ({_process_name(found)})"
+        yield f"{found['severity']} {found['rule']}", message
     if summary["validated"] and summary["plugins"] and not summary["violations"]:
         yield "Validation", "No rule was broken."
     for call in summary["in_flight"]:
