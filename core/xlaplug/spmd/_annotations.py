@@ -47,7 +47,7 @@ class _ProgramMesh(NamedTuple):
 
 
 def read(code: bytes, axes: Axes) -> Annotated:
-    """Also complete the annotations, because the compiler would choose any that are left open."""
+    """Read the annotations, and complete them so that the compiler cannot choose the open ones."""
     try:
         module = None if hlo.is_text(code) or hlo.is_proto(code) else Module(code)
         if module is None or module.main is None:
@@ -171,9 +171,8 @@ class _Reader:
         partitions = _numbers(tiled["ids"])
         if tiled["iota"]:
             iota = np.arange(self._size).reshape(_numbers(tiled["iota"]))
-            partitions = (
-                iota.transpose(_numbers(tiled["order"]) or range(iota.ndim)).ravel().tolist()
-            )
+            order = _numbers(tiled["order"]) or range(iota.ndim)
+            partitions = iota.transpose(order).ravel().tolist()
         tiles = tuple(tile[: len(shape)] for tile in np.ndindex(*counts))
         return self._reordered(Split(shape, tuple(counts[: len(shape)]), tiles), partitions)
 
@@ -200,8 +199,8 @@ class _Reader:
         stated = {} if self._main_mesh is None else self._meshes[self._main_mesh].axes
         if any(self._axes.get(axis, size) != size for axis, size in stated.items()):
             raise InvalidArgumentError(
-                f"The program was lowered for a mesh of {_listed(stated)}, and this one has "
-                f"{_listed(self._axes)}.",
+                f"The program was lowered for a mesh of {_format_axes(stated)}, and this one has "
+                f"{_format_axes(self._axes)}.",
                 hint="Make the sizes agree.",
             )
         positions = np.arange(self._size).reshape(tuple(self._axes.values()))
@@ -213,7 +212,7 @@ class _Reader:
         if count != self._size:
             raise InvalidArgumentError(
                 f"The program was lowered for {count} devices, and the mesh "
-                f"({_listed(self._axes)}) has {self._size}.",
+                f"({_format_axes(self._axes)}) has {self._size}.",
                 hint=f"Use a mesh of {count}, or lower the program for this one.",
             )
 
@@ -222,5 +221,5 @@ def _numbers(text: str | None) -> list[int]:
     return list(map(int, re.findall(r"\d{1,18}", text or "")))
 
 
-def _listed(axes: Axes) -> str:
+def _format_axes(axes: Axes) -> str:
     return ", ".join(f"{name}={size}" for name, size in axes.items()) or "no axes"

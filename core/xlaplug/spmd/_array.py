@@ -9,7 +9,7 @@ from xlaplug._runtime import ArrayType, Buffer
 from xlaplug._runtime.collective_wait import wait_for_all
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, SharingError
 from xlaplug.spmd._grid import Grid
-from xlaplug.spmd._split import Split, as_spec, names_of
+from xlaplug.spmd._split import SpecTuple, Split, spec_of
 
 
 class ShardedArray:
@@ -53,10 +53,9 @@ class ShardedArray:
         return self.size * self._dtype.itemsize
 
     @property
-    def spec(self) -> tuple[str | tuple[str, ...] | None, ...] | None:
+    def spec(self) -> SpecTuple | None:
         """The axes that split each dimension, or None if axes cannot describe the shards."""
-        names = names_of(self._split, self._mesh._axes)
-        return None if names is None else as_spec(names)
+        return spec_of(self._split, self._mesh._axes)
 
     @property
     def shards(self) -> dict[int, Buffer]:

@@ -15,6 +15,10 @@ import numpy as np
 from xlaplug._programs.array_type import mlir_type
 from xlaplug.spmd._split import Shape
 
+# These counts are enough for the full precision of each type.
+_NEWTON_STEPS = {"float32": 4, "float64": 5}
+_SERIES_TERMS = {"float32": 7, "float64": 12}
+
 
 class Builder:
     """Collects the operations of one function, whose arrays all have the same shape."""
@@ -77,9 +81,9 @@ def log(x: Value) -> Value:
     # Newton's method finds 1 / (factor + 1) without a division.
     negated = (factor + 1.0) * -1.0
     inverse = negated * 0.24 + 0.99
-    for _ in _newton_steps(x):
+    for _ in range(_NEWTON_STEPS[x.dtype_name]):
         inverse *= negated * inverse + 2.0
-    coefficients = [2 / (2 * k + 1) for k in _series_terms(x)]
+    coefficients = [2 / (2 * k + 1) for k in range(_SERIES_TERMS[x.dtype_name])]
     return exponent * math.log(2) + _odd_series((factor + -1.0) * inverse, coefficients)
 
 
@@ -89,14 +93,15 @@ def sqrt(x: Value) -> Value:
     # Negating and halving the exponent gives a first guess of 1 / sqrt(x).
     guess: Value = ((x.bitcast(f"uint{bits}") >> 1) ^ (2**bits - 1)) + _bits_of(1, x) * 3 // 2
     inverse, negated_half = guess.bitcast(x.dtype_name), x * -0.5
-    for _ in _newton_steps(x):
+    for _ in range(_NEWTON_STEPS[x.dtype_name]):
         inverse *= negated_half * inverse * inverse + 1.5
     return x * inverse
 
 
 def sin(x: Value) -> Value:
     """Return the sine of an `x` between -pi / 2 and pi / 2."""
-    return _odd_series(x, [(-1) ** k / math.factorial(2 * k + 1) for k in _series_terms(x)])
+    terms = range(_SERIES_TERMS[x.dtype_name])
+    return _odd_series(x, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
 
 
 def _odd_series(x: Value, coefficients: Sequence[float]) -> Value:
@@ -105,15 +110,6 @@ def _odd_series(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in coefficients[-3::-1]:
         total = total * square + coefficient
     return total * x
-
-
-def _newton_steps(x: Value) -> range:
-    """These steps, like the terms below, are enough for the full precision of the type."""
-    return range(4 if x.dtype_name == "float32" else 5)
-
-
-def _series_terms(x: Value) -> range:
-    return range(7 if x.dtype_name == "float32" else 12)
 
 
 def _bits_of(number: float, like: Value) -> int:

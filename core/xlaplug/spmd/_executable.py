@@ -15,7 +15,7 @@ from xlaplug.spmd import _annotations, _placement
 from xlaplug.spmd._annotations import SplitType
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._grid import Grid
-from xlaplug.spmd._split import as_spec, names_of
+from xlaplug.spmd._split import SpecTuple, spec_of
 
 
 class ShardedExecutable:
@@ -32,7 +32,7 @@ class ShardedExecutable:
         mesh._check_not_partial("A program")
         read = _annotations.read(read_program(program), mesh._axes)
         self._mesh = mesh
-        self._parameters, self._results = read.parameters, read.results
+        self._parameters = read.parameters
         self._parameter_forms = [(x.split, x.type.dtype) for x in read.parameters]
         self._result_forms = [(x.split, x.type.dtype) for x in read.results]
         # This is empty if the program lists its axes in the mesh's order.
@@ -48,7 +48,9 @@ class ShardedExecutable:
                 flags=flags,
                 cache=cache,
             )
-            self._check_compiler_agrees(self._executable)
+            if compiled := self._executable._manifest.signature:
+                _check_compiler_agrees("parameter", compiled.parameters, read.parameters)
+                _check_compiler_agrees("result", compiled.results, read.results)
 
     @property
     def mesh(self) -> Any:
@@ -66,13 +68,12 @@ class ShardedExecutable:
         return tuple(declared.type for declared in self._parameters)
 
     @property
-    def parameter_specs(self) -> tuple[tuple[str | tuple[str, ...] | None, ...] | None, ...]:
+    def parameter_specs(self) -> tuple[SpecTuple | None, ...]:
         """Each parameter's spec, or None if no spec describes how it is split.
 
         Pass a spec to `Mesh.put` to place an argument once for many calls.
         """
-        described = (names_of(declared.split, self._mesh._axes) for declared in self._parameters)
-        return tuple(None if names is None else as_spec(names) for names in described)
+        return tuple(spec_of(declared.split, self._mesh._axes) for declared in self._parameters)
 
     def __call__(self, *arguments: object) -> tuple[ShardedArray, ...]:
         """Start the program, and return one sharded array for each result.
@@ -130,28 +131,25 @@ class ShardedExecutable:
                 f"{given}.",
             )
         if not isinstance(array, ShardedArray):
-            return _placement.cut(mesh, array, declared.split)
+            return _placement.host_shards(mesh, array, declared.split)
         if array.mesh != mesh:
             raise InvalidArgumentError(
                 f"{subject} is on another mesh, {array.mesh}, than the program's {mesh}.",
                 hint=f"Move it with mesh.put(array, {self.parameter_specs[index]}).",
             )
         if array._split != declared.split:
-            array = _placement.moved(array, mesh, declared.split)
+            array = _placement.copy_to_mesh(array, mesh, declared.split)
         return array._buffers
 
-    def _check_compiler_agrees(self, executable: Executable) -> None:
-        """If the compiler ignored an annotation, the shards would be gathered wrongly."""
-        compiled = executable._manifest.signature
-        sides: list[tuple[str, Sequence[ArrayType | None], list[SplitType]]] = [
-            ("parameter", compiled.parameters if compiled else (), self._parameters),
-            ("result", compiled.results if compiled else (), self._results),
-        ]
-        for kind, actual, expected in sides:
-            for index, (shard, declared) in enumerate(zip(actual, expected, strict=False)):
-                if shard and shard.shape != declared.split.tile_shape:
-                    raise UnimplementedError(
-                        f"The compiler gave each device {shard} of {kind} {index}, and the "
-                        f"program says {declared.split.tile_shape}.",
-                        hint="Lower it with a sharding for every input and output.",
-                    )
+
+def _check_compiler_agrees(
+    kind: str, compiled: Sequence[ArrayType | None], annotated: Sequence[SplitType]
+) -> None:
+    """If the compiler ignored an annotation, the shards would be gathered wrongly."""
+    for index, (shard, declared) in enumerate(zip(compiled, annotated, strict=False)):
+        if shard and shard.shape != declared.split.tile_shape:
+            raise UnimplementedError(
+                f"The compiler gave each device {shard} of {kind} {index}, and the program says "
+                f"{declared.split.tile_shape}.",
+                hint="Lower it with a sharding for every input and output.",
+            )

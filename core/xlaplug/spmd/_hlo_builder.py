@@ -16,7 +16,7 @@ class HloBuilder:
     def add(self, shape: Shape, instruction: str, tuple_size: int = 0, dtype_name: str = "") -> str:
         name = f"v{len(self._lines)}"
         layout = braces(reversed(range(len(shape)))) if shape else ""
-        array = f"{_hlo_name(dtype_name or self.dtype_name)}[{commas(shape)}]{layout}"
+        array = f"{hlo_name(dtype_name or self.dtype_name)}[{commas(shape)}]{layout}"
         declared = f"({commas([array] * tuple_size)})" if tuple_size else array
         self._lines.append(f"{name} = {declared} {instruction}")
         self.shapes[name] = shape
@@ -46,7 +46,7 @@ class HloBuilder:
 
     def text(self, name: str, reducer: str | None, reduced_dtype_name: str) -> str:
         """Return the module. `reducer` is the opcode that `to_apply=reducer` refers to."""
-        scalar = f"{_hlo_name(reduced_dtype_name)}[]"
+        scalar = f"{hlo_name(reduced_dtype_name)}[]"
         operands = f"a = {scalar} parameter(0) b = {scalar} parameter(1)"
         helper = f"reducer {{ {operands} ROOT c = {scalar} {reducer}(a, b) }}" if reducer else ""
         return "\n".join([f"HloModule {name}", helper, "ENTRY main {", *self._lines, "}"])
@@ -60,7 +60,7 @@ def braces(items: Iterable[object]) -> str:
     return "{" + commas(items) + "}"
 
 
-def _hlo_name(dtype_name: str) -> str:
+def hlo_name(dtype_name: str) -> str:
     """HLO abbreviates NumPy's names: int8 is s8, and float8_e5m2 is f8e5m2."""
     name = dtype_name.replace("uint", "u").replace("int", "s").replace("float", "f")
     return name.replace("complex", "c").replace("bool", "pred").replace("_", "")

@@ -11,7 +11,7 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._executable import ShardedExecutable
 from xlaplug.spmd._grid import Grid
-from xlaplug.spmd._placement import moved
+from xlaplug.spmd._placement import copy_to_mesh
 from xlaplug.spmd._split import Spec, along, of_tiles, read_spec, stacked
 
 
@@ -52,7 +52,7 @@ class Mesh(Grid):
         source = array if isinstance(array, ShardedArray) else as_array(array, "The value")
         split = along(source.shape, read_spec(spec, source.ndim, self._axes), self._axes)
         split.check_even("The array")
-        return moved(source, self, split)
+        return copy_to_mesh(source, self, split)
 
     def from_shards(
         self, shards: Iterable[ArrayLike] | Mapping[int, ArrayLike], spec: Spec = None

@@ -14,19 +14,19 @@ from xlaplug.spmd._hlo_builder import commas
 from xlaplug.spmd._split import Split
 
 
-def cut(mesh: Grid, array: NDArray[Any], split: Split) -> list[NDArray[Any]]:
+def host_shards(mesh: Grid, array: NDArray[Any], split: Split) -> list[NDArray[Any]]:
     """Return a view of a host array for each rank that is present."""
     return [array[(*split.part(position), ...)] for position in mesh._positions.values()]
 
 
-def moved(array: ShardedArray | NDArray[Any], mesh: Grid, split: Split) -> ShardedArray:
+def copy_to_mesh(array: ShardedArray | NDArray[Any], mesh: Grid, split: Split) -> ShardedArray:
     """Return a copy. Shards go through the host only if their devices cannot reshard them."""
     shards: Sequence[Any]
     positions = list(mesh._positions.values())
     if not positions:
         shards = ()
     elif not isinstance(array, ShardedArray):
-        shards = cut(mesh, array, split)
+        shards = host_shards(mesh, array, split)
     elif array._split == split and list(array._mesh._positions.values()) == positions:
         shards = array._buffers
     elif _can_reshard(array, mesh):
@@ -37,7 +37,7 @@ def moved(array: ShardedArray | NDArray[Any], mesh: Grid, split: Split) -> Shard
             return ShardedArray(mesh, split, array.dtype, buffers)
         shards = [buffers[position] for position in positions]
     else:
-        shards = cut(mesh, as_array(array, "The array"), split)
+        shards = host_shards(mesh, as_array(array, "The array"), split)
     buffers = tuple(map(mesh.client.put, shards, mesh.devices))
     return ShardedArray(mesh, split, array.dtype.newbyteorder("="), buffers)
 

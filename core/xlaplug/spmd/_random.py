@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +16,8 @@ from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._mesh import Mesh
 from xlaplug.spmd._random_programs import build, compute_type, finfo
 from xlaplug.spmd._split import Shape, Spec, along, read_spec
+
+Sizes: TypeAlias = int | Sequence[int]
 
 _COUNTER_LIMIT = 2**64
 _MAX_ELEMENTS = 2**56
@@ -45,12 +47,7 @@ class Generator:
         return self._offset
 
     def bits(
-        self,
-        mesh: Mesh,
-        shape: int | Sequence[int],
-        spec: Spec = (),
-        *,
-        dtype: DTypeLike = np.uint32,
+        self, mesh: Mesh, shape: Sizes, spec: Spec = (), *, dtype: DTypeLike = np.uint32
     ) -> ShardedArray:
         """Draw unsigned integers of 8 to 64 random bits."""
         return self._draw("bits", mesh, shape, spec, _dtype_name(dtype, _UNSIGNED), [])
@@ -58,7 +55,7 @@ class Generator:
     def uniform(
         self,
         mesh: Mesh,
-        shape: int | Sequence[int],
+        shape: Sizes,
         spec: Spec = (),
         *,
         dtype: DTypeLike = np.float32,
@@ -77,7 +74,7 @@ class Generator:
     def normal(
         self,
         mesh: Mesh,
-        shape: int | Sequence[int],
+        shape: Sizes,
         spec: Spec = (),
         *,
         dtype: DTypeLike = np.float32,
@@ -112,12 +109,9 @@ class Generator:
             shard_shape = tuple(cut.stop - cut.start for cut in index)
             first_counters[shard_shape][device] = np.uint64((self._offset + first) % _COUNTER_LIMIT)
 
-        shared = [np.array(self._seed, np.uint64)]
-        if scalars:
-            shared += [
-                np.array(0, np.uint64),
-                *(np.array(x, compute_type(dtype_name)) for x in scalars),
-            ]
+        # After the seed comes a zero, which the compiler must not see as a constant.
+        shared = [np.array(x, np.uint64) for x in (self._seed, 0)]
+        shared += [np.array(x, compute_type(dtype_name)) for x in scalars]
         buffers: dict[Device, Buffer] = {}
         for shard_shape, counters in first_counters.items():
             shard_type = ArrayType(dtype_name, shard_shape)

@@ -14,6 +14,7 @@ Axes: TypeAlias = Mapping[str, int]
 # For each dimension, the axes that split it, from major to minor.
 Names: TypeAlias = tuple[tuple[str, ...], ...]
 Spec: TypeAlias = str | Iterable[str | Iterable[str] | None] | None
+SpecTuple: TypeAlias = tuple[str | tuple[str, ...] | None, ...]
 
 
 class Split(NamedTuple):
@@ -107,7 +108,9 @@ def read_spec(spec: Spec, ndim: int, axes: Axes) -> Names:
     return (*map(tuple, names), *((),) * (ndim - len(names)))
 
 
-def as_spec(names: Names) -> tuple[str | tuple[str, ...] | None, ...]:
+def spec_of(split: Split, axes: Axes) -> SpecTuple | None:
+    if (names := names_of(split, axes)) is None:
+        return None
     return tuple(group[0] if len(group) == 1 else group or None for group in names)
 
 
