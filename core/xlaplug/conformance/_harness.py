@@ -1,7 +1,6 @@
 """The test harness: a plugin's client, with helpers that move arrays and run programs."""
 
 import ctypes
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,35 +12,22 @@ from numpy.typing import NDArray
 from xlaplug._discovery.choice import Choice
 from xlaplug._options.values import Value
 from xlaplug._programs import compile_options
-from xlaplug._programs.array_type import BY_MLIR_NAME, mlir_type
+from xlaplug._programs.array_type import mlir_type
 from xlaplug._programs.compile_options import Flags, Spread
 from xlaplug.conformance import _abi
-from xlaplug.conformance._raw import (
-    Api,
-    NamedValues,
-    PluginError,
-    Unsupported,
-    Violation,
-    array_at,
-    expect,
-    make_struct,
-)
+from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_same
+from xlaplug.conformance._raw import Api, NamedValues, array_at, make_struct
+from xlaplug.spmd._hlo_builder import hlo_name
 
 Array = NDArray[Any]
 _T = TypeVar("_T")
 
 X = np.arange(8, dtype=np.float32) - 2.5
-CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
-# The values of PJRT_HostBufferSemantics.
-ONLY_DURING_CALL, UNTIL_DONE, ZERO_COPY, MUTABLE_ZERO_COPY = range(4)
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
 
 
 def buffer_type(dtype_name: str) -> int:
-    """Return a dtype's `PJRT_Buffer_Type`, whose name follows from its name in MLIR."""
-    mlir = next(mlir for mlir, name in BY_MLIR_NAME.items() if name == dtype_name)
-    special = {"i1": "PRED", "complex<f32>": "C64", "complex<f64>": "C128"}
-    name = special.get(mlir, re.sub("^i", "s", mlir).replace("ui", "u").upper())
-    return _abi.enum_values("Buffer_Type")[name]
+    return _abi.enum_values("Buffer_Type")[hlo_name(dtype_name).upper()]
 
 
 def make_program(
@@ -62,16 +48,6 @@ def make_program(
 
 
 DOUBLE = make_program("%0 = stablehlo.add %a, %a : $a", [X], [X])
-
-
-def expect_same(actual: Array, wanted: Array, subject: str, tolerance: float = 0) -> None:
-    if tolerance and wanted.dtype.kind in "fc":
-        same = np.allclose(actual, wanted, tolerance, tolerance, equal_nan=True)
-    else:
-        same = actual.tobytes() == wanted.tobytes()
-    if not same:
-        found, expected = (np.array2string(x.ravel(), 200, threshold=10) for x in (actual, wanted))
-        raise Violation(f"{subject} ({wanted.dtype.name}) is {found}, not {expected}.")
 
 
 def for_each_supported(cases: Sequence[_T], check: Callable[[_T], object]) -> None:
@@ -125,6 +101,9 @@ class Harness:
         self._kept_alive.append(memory)
         return memory
 
+    def callback(self, function: Callable[[int, int], object]) -> object:
+        return self.keep_alive(_CALLBACK(function))
+
     def create_client(self, options: Mapping[str, Value]) -> int:
         values = self.keep_alive(NamedValues(options))
         args = self.api("Client_Create", create_options=values.array, num_options=values.count)
@@ -170,22 +149,15 @@ class Harness:
         return buffer
 
     def start_put(
-        self,
-        array: Array,
-        *,
-        strided: bool = False,
-        semantics: int = ONLY_DURING_CALL,
-        **fields: Any,
+        self, array: Array, semantics: str = "kImmutableOnlyDuringCall", **fields: Any
     ) -> tuple[int, int]:
         """Return the buffer, and the event that says when the host memory may be reused."""
-        if strided:
-            fields["byte_strides"] = np.array(array.strides, np.int64)
-            fields["num_byte_strides"] = array.ndim
+        fields["host_buffer_semantics"] = _abi.enum_values("HostBufferSemantics")[semantics]
         if "memory" not in fields and "device" not in fields:
             fields["device"] = self.devices[0]
         dims = np.array(array.shape, np.int64)
         fields |= {"data": self.keep_alive(array), "type": buffer_type(array.dtype.name)}
-        fields |= {"dims": dims, "num_dims": array.ndim, "host_buffer_semantics": semantics}
+        fields |= {"dims": dims, "num_dims": array.ndim}
         args = self.api("Client_BufferFromHostBuffer", self.client, **fields)
         dims[...] = 1  # The plugin must have copied them.
         return self.own("Buffer", args.buffer), args.done_with_host_buffer
@@ -256,16 +228,16 @@ class Harness:
         expect(not any(row[count:].any() for row in outputs), "The call gave too many results.")
         return [[self.own("Buffer", int(handle)) for handle in row[:count]] for row in outputs]
 
-    def run(self, loaded: int, *inputs: int, count: int = 1, **fields: Any) -> list[int]:
-        return self.run_on_each(loaded, [inputs], count, **fields)[0]
+    def run(self, loaded: int, *inputs: int, **fields: Any) -> int:
+        return self.run_on_each(loaded, [inputs], **fields)[0][0]
 
     def expect_doubles(self, loaded: int, **fields: Any) -> None:
-        self.expect_value(self.run(loaded, self.put(X), **fields)[0], X + X, "The result")
+        self.expect_value(self.run(loaded, self.put(X), **fields), X + X, "The result")
 
     def expect_results(
         self, body: str, inputs: Sequence[Array], outputs: Sequence[Array], tolerance: float = 0
     ) -> None:
         loaded = self.compile(make_program(body, inputs, outputs))
-        results = self.run(loaded, *map(self.put, inputs), count=len(outputs))
+        (results,) = self.run_on_each(loaded, [list(map(self.put, inputs))], len(outputs))
         for number, (result, wanted) in enumerate(zip(results, outputs, strict=True)):
             self.expect_value(result, wanted, f"Result {number}", tolerance)

@@ -1,10 +1,9 @@
-"""Calls a plugin through the raw C API, and defines how a rule fails or is skipped."""
+"""Calls a plugin through the raw C API."""
 
 import ctypes
 import mmap
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from xlaplug._native import table_size
 from xlaplug._options.values import Value
 from xlaplug.conformance import _abi
+from xlaplug.conformance._expect import PluginError, Unsupported, Violation, expect
 from xlaplug.errors import UnimplementedError
 
 _TAIL_SIZE, _GUARD = 128, b"\xab" * 64
@@ -25,41 +25,6 @@ _VALUE_FIELDS = {
     float: "float_value",
     bool: "bool_value",
 }
-
-
-class Violation(Exception):
-    """The plugin breaks the rule."""
-
-
-class Unsupported(Exception):
-    """The plugin lacks something that the rule needs."""
-
-
-class PluginError(Violation):
-    """The plugin returned an error other than UNIMPLEMENTED."""
-
-
-def expect(condition: object, message: str) -> None:
-    if not condition:
-        raise Violation(message)
-
-
-def expect_equal(actual: object, wanted: object, subject: str) -> None:
-    expect(actual == wanted, f"{subject} is {actual!r}, not {wanted!r}.")
-
-
-def expect_text(text: str, subject: str) -> None:
-    """Require text that is not blank, has no NUL, and was valid UTF-8."""
-    expect(text.strip() and not {"\0", "\ufffd"} & set(text), f"{subject} is {text!r}.")
-
-
-@contextmanager
-def expect_error(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except PluginError:
-        return
-    raise Violation(f"{subject} was accepted.")
 
 
 def array_at(address: int, count: int, item_type: Any = ctypes.c_size_t) -> list[Any]:

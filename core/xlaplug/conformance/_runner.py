@@ -64,13 +64,13 @@ class _Run:
         self.verdicts |= {x.name: tuple(report[x.name]) for x in self.pending if x.name in report}
         for name, works in report.get("implemented", {}).items():
             self.implemented[name] = works or self.implemented.get(name, False)
-        for stage, (verdict, reason) in report.get("failed_stages", {}).items():
-            self._fail_stage(Needs(int(stage)), verdict, reason)
+        if report.get("failed_stage"):
+            self._fail_stage(*report["failed_stage"])
         if outcome.error is None:
             return
         crash = _describe_crash(outcome, function)
         if report.get("stage"):
-            self._fail_stage(Needs(report["stage"]), "fail", crash)
+            self._fail_stage(report["stage"], "fail", crash)
         elif report.get("running") and outcome.died:
             self.verdicts[report["running"]] = "fail", crash
             self.hangs[function] += "hung_after" in report
@@ -79,9 +79,9 @@ class _Run:
         else:
             raise outcome.error
 
-    def _fail_stage(self, stage: Needs, verdict: str, reason: str) -> None:
+    def _fail_stage(self, stage: int, verdict: str, reason: str) -> None:
         """Skip the rules that need this stage. Its own rule gets the verdict, even unselected."""
-        name, consequence = _STAGES[stage]
+        name, consequence = _STAGES[Needs(stage)]
         logger.debug("Skipping the rules that depend on %s. %s", name, reason)
         for rule in self.pending:
             if rule.needs >= stage:

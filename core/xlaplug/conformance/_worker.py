@@ -14,8 +14,9 @@ from xlaplug._options.resolution import values_of
 from xlaplug._runtime import startup
 from xlaplug._runtime.compiler import Compiler
 from xlaplug.conformance._abi import HeaderError
+from xlaplug.conformance._expect import PluginError, Unsupported, Violation
 from xlaplug.conformance._harness import Harness
-from xlaplug.conformance._raw import Api, PluginError, Unsupported, Violation, table_address
+from xlaplug.conformance._raw import Api, table_address
 from xlaplug.conformance._registry import Needs, Rule, select_rules
 
 # Loading a library and starting its hardware may take this many times a rule's time limit.
@@ -54,17 +55,15 @@ def run_rules(
     flags = Compiler(choice, library, settings).flags({})
     harness = Harness(choice, api, values_of(settings), flags)
 
-    reached = Needs.TABLE
-    failed_stages: dict[Needs, tuple[str, str]] = {}
+    reached, failure = Needs.TABLE, None
     for rule in rules:
-        while reached < rule.needs and not failed_stages:
+        while reached < rule.needs and not failure:
             reached = Needs(reached + 1)
             report(stage=reached)
             with _time_limit(report, _STARTUP_FACTOR * seconds):
-                if failure := _start(harness, reached):
-                    failed_stages[reached] = failure
-            report(stage=None, failed_stages=failed_stages)
-        if not any(stage <= rule.needs for stage in failed_stages):
+                failure = _start(harness, reached)
+            report(stage=None, failed_stage=failure and (reached, *failure))
+        if not failure or rule.needs < reached:
             report(running=rule.name)
             with _time_limit(report, seconds):
                 verdict = _verdict(rule, harness)

@@ -1,7 +1,8 @@
 from typing import Any
 
+from xlaplug.conformance._expect import Unsupported, expect, expect_equal
 from xlaplug.conformance._harness import Harness
-from xlaplug.conformance._raw import Unsupported, expect, expect_equal, read_values
+from xlaplug.conformance._raw import read_values
 from xlaplug.conformance._registry import Needs, rule
 
 

@@ -3,23 +3,9 @@ import ctypes
 import numpy as np
 
 from xlaplug._programs.array_type import BY_MLIR_NAME
-from xlaplug.conformance._harness import (
-    CALLBACK,
-    Harness,
-    X,
-    buffer_type,
-    expect_same,
-    for_each_supported,
-    poll_until,
-)
-from xlaplug.conformance._raw import (
-    Unsupported,
-    array_at,
-    bytes_at,
-    expect,
-    expect_equal,
-    expect_error,
-)
+from xlaplug.conformance._expect import Unsupported, expect, expect_equal, expect_error, expect_same
+from xlaplug.conformance._harness import Harness, X, buffer_type, for_each_supported, poll_until
+from xlaplug.conformance._raw import array_at, bytes_at
 from xlaplug.conformance._registry import Needs, rule
 
 _SHAPES = ((), (8,), (2, 3, 4), (3, 0))
@@ -146,7 +132,7 @@ def view(h: Harness) -> None:
     buffer, calls = h.ready(h.put(X)), []
     h.api("Buffer_IncreaseExternalReferenceCount", buffer)
     data = h.api("Buffer_OpaqueDeviceMemoryDataPointer", buffer).device_memory_ptr
-    callback = h.keep_alive(CALLBACK(lambda *x: calls.append(x)))
+    callback = h.callback(lambda *x: calls.append(x))
     fields = {"dims": np.array([8], np.int64), "num_dims": 1, "device": h.devices[0]}
     fields |= {"device_buffer_ptr": data, "element_type": buffer_type("float32")}
     fields |= {"on_delete_callback": callback, "on_delete_callback_arg": 7}

@@ -1,8 +1,8 @@
 import re
 from contextlib import suppress
 
+from xlaplug.conformance._expect import Unsupported, expect, expect_equal
 from xlaplug.conformance._harness import Harness, X
-from xlaplug.conformance._raw import Unsupported, expect, expect_equal
 from xlaplug.conformance._registry import Needs, rule
 
 
@@ -48,6 +48,6 @@ def destroy_used(h: Harness) -> None:
     try:
         h.expect_value(h.put(X), X, "The second client's array")
         with suppress(Unsupported):
-            h.ready(h.run(h.compile(), h.put(X))[0])
+            h.ready(h.run(h.compile(), h.put(X)))
     finally:
         h.client = first

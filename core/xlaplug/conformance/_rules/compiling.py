@@ -6,17 +6,9 @@ import numpy as np
 
 from xlaplug._programs import hlo, jaxlib_mlir
 from xlaplug._programs.compile_options import assigned_ids
+from xlaplug.conformance._expect import Unsupported, expect, expect_equal, expect_error
 from xlaplug.conformance._harness import DOUBLE, Harness, X, buffer_type, make_program
-from xlaplug.conformance._raw import (
-    Unsupported,
-    array_at,
-    bytes_at,
-    expect,
-    expect_equal,
-    expect_error,
-    make_struct,
-    read_values,
-)
+from xlaplug.conformance._raw import array_at, bytes_at, make_struct, read_values
 from xlaplug.conformance._registry import Needs, rule
 from xlaplug.errors import Error
 

@@ -2,8 +2,9 @@ from functools import partial
 
 import numpy as np
 
+from xlaplug.conformance._expect import expect, expect_equal, expect_error, expect_text
 from xlaplug.conformance._harness import Harness, X
-from xlaplug.conformance._raw import array_at, expect, expect_equal, expect_error, expect_text
+from xlaplug.conformance._raw import array_at
 from xlaplug.conformance._registry import rule
 
 

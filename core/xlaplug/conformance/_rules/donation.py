@@ -1,8 +1,9 @@
 import numpy as np
 
 from xlaplug._runtime.host_arrays import empty
-from xlaplug.conformance._harness import ZERO_COPY, Harness, X, expect_same, make_program
-from xlaplug.conformance._raw import Unsupported, expect_error, make_struct
+from xlaplug.conformance._expect import Unsupported, expect_error, expect_same
+from xlaplug.conformance._harness import Harness, X, make_program
+from xlaplug.conformance._raw import make_struct
 from xlaplug.conformance._registry import rule
 
 _DONATING = make_program(
@@ -12,7 +13,7 @@ _DONATING = make_program(
 
 def _donate(h: Harness) -> tuple[int, int]:
     loaded, buffer = h.compile(_DONATING), h.put(X)
-    h.ready(h.run(loaded, buffer, h.put(X))[0])
+    h.ready(h.run(loaded, buffer, h.put(X)))
     if not h.api("Buffer_IsDeleted", buffer).is_deleted:
         h.expect_value(buffer, X, "A donated argument that is not reported as deleted")
         raise Unsupported("The plugin does not use donated buffers.")
@@ -23,7 +24,7 @@ def _donate(h: Harness) -> tuple[int, int]:
 def result(h: Harness) -> None:
     loaded, buffer, step = h.compile(_DONATING), h.put(X), h.put(X * X)
     for _ in range(3):
-        (buffer,) = h.run(loaded, buffer, step)
+        buffer = h.run(loaded, buffer, step)
     h.expect_value(buffer, X - 3 * X * X, "The result")
     h.expect_value(step, X * X, "The other argument")
 
@@ -39,7 +40,7 @@ def consumed(h: Harness) -> None:
 def reuse(h: Harness) -> None:
     loaded, buffer = _donate(h)
     with expect_error("A donated buffer"):
-        h.ready(h.run(loaded, buffer, h.put(X))[0])
+        h.ready(h.run(loaded, buffer, h.put(X)))
 
 
 @rule(4, "An argument that the options mark as not donatable keeps its value.")
@@ -47,7 +48,7 @@ def not_donatable(h: Harness) -> None:
     buffer, first = h.put(X), np.zeros(1, np.int64)
     fields = {"non_donatable_input_indices": first, "num_non_donatable_input_indices": 1}
     options = make_struct("ExecuteOptions", **fields)
-    (result,) = h.run(h.compile(_DONATING), buffer, h.put(-X), options=options)
+    result = h.run(h.compile(_DONATING), buffer, h.put(-X), options=options)
     h.expect_value(result, X + X, "The result")
     h.expect_value(buffer, X, "The argument")
 
@@ -56,5 +57,6 @@ def not_donatable(h: Harness) -> None:
 def immutable_host_memory(h: Harness) -> None:
     array = empty(8)
     array[:] = X
-    h.ready(h.run(h.compile(_DONATING), h.put(array, semantics=ZERO_COPY), h.put(X))[0])
+    loaded = h.compile(_DONATING)
+    h.ready(h.run(loaded, h.put(array, semantics="kImmutableZeroCopy"), h.put(X)))
     expect_same(array, X, "The host memory")

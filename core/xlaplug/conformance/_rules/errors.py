@@ -1,14 +1,8 @@
 from contextlib import suppress
 
+from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_equal, expect_text
 from xlaplug.conformance._harness import Harness, X
-from xlaplug.conformance._raw import (
-    PluginError,
-    Unsupported,
-    bytes_at,
-    expect,
-    expect_equal,
-    expect_text,
-)
+from xlaplug.conformance._raw import bytes_at
 from xlaplug.conformance._registry import Needs, rule
 
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from xlaplug.conformance._harness import CALLBACK, Array, Harness, X, expect_same, poll_until
-from xlaplug.conformance._raw import PluginError, Unsupported, expect, expect_equal
+from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_equal, expect_same
+from xlaplug.conformance._harness import Array, Harness, X, poll_until
 from xlaplug.conformance._registry import Needs, rule
 
 
@@ -39,7 +39,7 @@ def _on_ready(h: Harness, event: int, action: Callable[[], object] = lambda: Non
         action()
         calls.append(error if user_arg == 0x5EED else -1)
 
-    h.api("Event_OnReady", event, callback=h.keep_alive(CALLBACK(callback)), user_arg=0x5EED)
+    h.api("Event_OnReady", event, callback=h.callback(callback), user_arg=0x5EED)
     return calls
 
 

@@ -1,5 +1,5 @@
+from xlaplug.conformance._expect import Unsupported, expect, expect_text
 from xlaplug.conformance._harness import Harness, X, for_each_supported
-from xlaplug.conformance._raw import Unsupported, expect, expect_text
 from xlaplug.conformance._registry import rule
 
 

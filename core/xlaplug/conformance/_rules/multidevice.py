@@ -1,7 +1,7 @@
 import numpy as np
 
+from xlaplug.conformance._expect import expect, expect_equal, expect_error
 from xlaplug.conformance._harness import Array, Harness, X, make_program
-from xlaplug.conformance._raw import expect, expect_equal, expect_error
 from xlaplug.conformance._registry import rule
 
 _ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%a) ({
@@ -36,14 +36,14 @@ def copy(h: Harness) -> None:
 @rule(3, "A program runs on whichever device it was compiled for.")
 def runs_anywhere(h: Harness) -> None:
     device = h.several_devices()[-1]
-    _expect_on(h, h.run(h.compile(devices=[device]), h.put(X, device=device))[0], device, X + X)
+    _expect_on(h, h.run(h.compile(devices=[device]), h.put(X, device=device)), device, X + X)
 
 
 @rule(4, "An argument on another device is an error.")
 def wrong_device(h: Harness) -> None:
     loaded = h.compile()
     with expect_error("An argument on another device"):
-        h.ready(h.run(loaded, h.put(X, device=h.several_devices()[1]))[0])
+        h.ready(h.run(loaded, h.put(X, device=h.several_devices()[1])))
 
 
 @rule(5, "Replicas run in the order of their assignment, each on its own arguments.")

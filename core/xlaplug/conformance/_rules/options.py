@@ -1,8 +1,8 @@
 from contextlib import suppress
 from typing import Any
 
+from xlaplug.conformance._expect import PluginError, Unsupported, expect_equal
 from xlaplug.conformance._harness import Harness
-from xlaplug.conformance._raw import PluginError, Unsupported, expect_equal
 from xlaplug.conformance._registry import Needs, rule
 
 

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 from xlaplug._base.elf import SHARED_WITH_JAXLIB, Elf, read_elf
-from xlaplug.conformance._raw import expect
+from xlaplug.conformance._expect import expect
 from xlaplug.conformance._registry import Needs, rule
 
 

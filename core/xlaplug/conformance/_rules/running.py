@@ -1,14 +1,8 @@
 import numpy as np
 
+from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_equal, expect_error
 from xlaplug.conformance._harness import DOUBLE, Harness, X, buffer_type, make_program
-from xlaplug.conformance._raw import (
-    PluginError,
-    Unsupported,
-    expect,
-    expect_equal,
-    expect_error,
-    make_struct,
-)
+from xlaplug.conformance._raw import make_struct
 from xlaplug.conformance._registry import rule
 
 _SUBTRACT = make_program("%0 = stablehlo.subtract %a, %b : $a", [X, X], [X])
@@ -17,7 +11,7 @@ _SUBTRACT = make_program("%0 = stablehlo.subtract %a, %b : $a", [X, X], [X])
 @rule(1, "An executable runs repeatedly, each time on a new argument.")
 def repeats(h: Harness) -> None:
     loaded = h.compile()
-    results = [h.run(loaded, h.put(X + n))[0] for n in range(50)]
+    results = [h.run(loaded, h.put(X + n)) for n in range(50)]
     for n, result in enumerate(results):
         h.expect_value(result, 2 * (X + n), f"The result of call {n}")
 
@@ -26,7 +20,7 @@ def repeats(h: Harness) -> None:
 def chains(h: Harness) -> None:
     loaded, buffer = h.compile(), h.put(X)
     for _ in range(20):
-        (buffer,) = h.run(loaded, buffer)
+        buffer = h.run(loaded, buffer)
     h.expect_value(buffer, X * 2**20, "The last result")
 
 
@@ -39,18 +33,17 @@ def order(h: Harness) -> None:
 @rule(4, "An argument that is not donated keeps its value, and may be passed twice.")
 def arguments_survive(h: Harness) -> None:
     loaded, buffer = h.compile(_SUBTRACT), h.put(X)
-    h.expect_value(h.run(loaded, buffer, buffer)[0], X - X, "The result")
+    h.expect_value(h.run(loaded, buffer, buffer), X - X, "The result")
     h.expect_value(buffer, X, "The argument")
 
 
 @rule(5, "A result has its type, dimensions and device, and becomes ready.")
 def results_describe_themselves(h: Harness) -> None:
-    (result,) = h.run(h.compile(), h.put(X))
+    result = h.run(h.compile(), h.put(X))
     expect_equal(h.shape_of(result), (8,), "The shape")
     expect_equal(h.api("Buffer_ElementType", result).type, buffer_type("float32"), "The type")
-    expect(
-        h.api("Buffer_Device", result).device == h.devices[0], "The result is on another device."
-    )
+    device = h.api("Buffer_Device", result).device
+    expect(device == h.devices[0], "The result is on another device.")
     h.ready(result)
 
 
@@ -63,7 +56,7 @@ def no_arguments(h: Harness) -> None:
 def completion(h: Harness) -> None:
     for code, count in ((DOUBLE, 1), (make_program("", [X], []), 0)):
         events = np.zeros(1, np.uintp)
-        h.run(h.compile(code), h.put(X), count=count, device_complete_events=events)
+        h.run_on_each(h.compile(code), [[h.put(X)]], count, device_complete_events=events)
         h.wait(int(events[0]))
 
 
@@ -72,7 +65,7 @@ def outlives_inputs(h: Harness) -> None:
     array = np.arange(2**20, dtype=np.float32)
     loaded = h.compile(make_program("%0 = stablehlo.add %a, %a : $a", [array], [array]))
     buffer = h.put(array)
-    (result,) = h.run(loaded, buffer)
+    result = h.run(loaded, buffer)
     h.destroy(buffer)
     h.destroy(loaded)
     h.put(-array)
@@ -84,21 +77,21 @@ def wrong_count(h: Harness) -> None:
     loaded, buffer = h.compile(_SUBTRACT), h.put(X)
     for count in (1, 3):
         with expect_error(f"A call with {count} of 2 arguments"):
-            h.ready(h.run(loaded, *[buffer] * count)[0])
+            h.ready(h.run(loaded, *[buffer] * count))
 
 
 @rule(10, "An argument of the wrong size is an error.")
 def wrong_size(h: Harness) -> None:
     loaded = h.compile()
     with expect_error("An argument with 4 elements instead of 8"):
-        h.ready(h.run(loaded, h.put(X[:4]))[0])
+        h.ready(h.run(loaded, h.put(X[:4])))
 
 
 @rule(11, "An argument that is returned unchanged becomes a separate buffer.")
 def identity(h: Harness) -> None:
     code = "func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> { return %a : tensor<8xf32> }"
     buffer = h.put(X)
-    (result,) = h.run(h.compile(code), buffer)
+    result = h.run(h.compile(code), buffer)
     h.destroy(buffer)
     h.put(-X)
     h.expect_value(result, X, "The result")
@@ -114,7 +107,7 @@ def context(h: Harness) -> None:
 def named_device(h: Harness) -> None:
     loaded = h.compile()
     try:
-        (result,) = h.run(loaded, h.put(X), execute_device=h.devices[0])
+        result = h.run(loaded, h.put(X), execute_device=h.devices[0])
     except PluginError as error:
         raise Unsupported(str(error)) from None
     h.expect_value(result, X + X, "The result")

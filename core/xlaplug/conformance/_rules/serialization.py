@@ -1,7 +1,7 @@
 import numpy as np
 
+from xlaplug.conformance._expect import expect_error
 from xlaplug.conformance._harness import DOUBLE, Harness, X
-from xlaplug.conformance._raw import expect_error
 from xlaplug.conformance._registry import rule
 
 
@@ -32,7 +32,7 @@ def round_trip(h: Harness) -> None:
 def programs_stay_apart(h: Harness) -> None:
     double, square = _serialize(h), _serialize(h, DOUBLE.replace("add", "multiply"))
     for data, wanted in ((double, X + X), (square, X * X)):
-        h.expect_value(h.run(_load(h, data), h.put(X))[0], wanted, "The result")
+        h.expect_value(h.run(_load(h, data), h.put(X)), wanted, "The result")
 
 
 @rule(3, "A deserialized executable can be serialized again.")

@@ -3,8 +3,8 @@ from contextlib import suppress
 import numpy as np
 
 from xlaplug.conformance import _abi
+from xlaplug.conformance._expect import Unsupported, expect_error
 from xlaplug.conformance._harness import Harness, X
-from xlaplug.conformance._raw import Unsupported, expect_error
 from xlaplug.conformance._registry import Needs, rule
 
 

@@ -1,7 +1,8 @@
 from xlaplug._runtime.custom_calls import executable_ranges
 from xlaplug.conformance import _abi
+from xlaplug.conformance._expect import expect, expect_equal
 from xlaplug.conformance._harness import Harness
-from xlaplug.conformance._raw import expect, expect_equal, table_address
+from xlaplug.conformance._raw import table_address
 from xlaplug.conformance._registry import Needs, rule
 
 # The minimum size of the table from each of these versions on.

@@ -40,9 +40,7 @@ def shared_buffer(h: Harness) -> None:
 @rule(3, "Threads run one executable concurrently.")
 def calls(h: Harness) -> None:
     loaded = h.compile()
-    _on_threads(
-        lambda n: h.expect_value(h.run(loaded, h.put(X + n))[0], 2 * (X + n), "A result"), 30
-    )
+    _on_threads(lambda n: h.expect_value(h.run(loaded, h.put(X + n)), 2 * (X + n), "A result"), 30)
 
 
 @rule(4, "Threads compile concurrently.")

@@ -1,8 +1,8 @@
 from contextlib import suppress
-from typing import Any
 
+from xlaplug.conformance._expect import Unsupported, expect, expect_equal
 from xlaplug.conformance._harness import Harness
-from xlaplug.conformance._raw import NamedValues, Unsupported, expect, expect_equal
+from xlaplug.conformance._raw import NamedValues
 from xlaplug.conformance._registry import Needs, rule
 
 
@@ -10,13 +10,6 @@ def _of_client(h: Harness) -> int:
     topology = int(h.api("Client_TopologyDescription", h.client).topology)
     expect(topology, "The client's topology is null.")
     return topology
-
-
-def _create(h: Harness, name: str, options: Any) -> int:
-    values, text = NamedValues(options), name.encode()
-    fields = {"topology_name": text, "topology_name_size": len(text)}
-    fields |= {"create_options": values.array, "num_options": values.count}
-    return h.own("TopologyDescription", h.api("TopologyDescription_Create", **fields).topology)
 
 
 def _ids(h: Harness, topology: int) -> list[int]:
@@ -63,7 +56,11 @@ def serializes(h: Harness) -> None:
 def without_hardware(h: Harness) -> None:
     if not (probe := h.choice.hardware_plugin.probe_topology):
         raise Unsupported("The plugin's class has no probe_topology.")
-    devices = h.api.handles("TopologyDescription_GetDeviceDescriptions", _create(h, *probe))
+    name, values = probe[0].encode(), NamedValues(probe[1])
+    fields = {"topology_name": name, "topology_name_size": len(name)}
+    fields |= {"create_options": values.array, "num_options": values.count}
+    topology = h.own("TopologyDescription", h.api("TopologyDescription_Create", **fields).topology)
+    devices = h.api.handles("TopologyDescription_GetDeviceDescriptions", topology)
     expect(devices, "The topology has no devices.")
 
 

@@ -4,18 +4,8 @@ import numpy as np
 
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._runtime.host_arrays import empty
-from xlaplug.conformance._harness import (
-    MUTABLE_ZERO_COPY,
-    ONLY_DURING_CALL,
-    UNTIL_DONE,
-    ZERO_COPY,
-    Array,
-    Harness,
-    X,
-    expect_same,
-    for_each_supported,
-)
-from xlaplug.conformance._raw import expect_equal, expect_error
+from xlaplug.conformance._expect import expect_equal, expect_error, expect_same
+from xlaplug.conformance._harness import Array, Harness, X, for_each_supported
 from xlaplug.conformance._registry import rule
 
 _CUBE = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
@@ -30,6 +20,11 @@ def _random_array(shape: Any, dtype: Any = np.float32) -> Array:
 
 def _round_trip(h: Harness, array: Array, **fields: Any) -> None:
     h.expect_value(h.put(array, **fields), array, f"An array of shape {array.shape}")
+
+
+def _strided_round_trip(h: Harness, array: Array) -> None:
+    strides = np.array(array.strides, np.int64)
+    _round_trip(h, array, byte_strides=strides, num_byte_strides=array.ndim)
 
 
 def _each_type(h: Harness, names: str) -> None:
@@ -47,9 +42,9 @@ def _each_type(h: Harness, names: str) -> None:
     for_each_supported(names.split(), check)
 
 
-def _check_shared(h: Harness, semantics: int) -> None:
+def _check_shared(h: Harness, semantics: str) -> None:
     array = _random_array(1024)
-    wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=semantics)
+    wanted, (buffer, done) = array.copy(), h.start_put(array, semantics)
     h.expect_value(buffer, wanted, "The array")
     h.destroy(buffer)
     h.wait(done)
@@ -101,29 +96,29 @@ def large(h: Harness) -> None:
 
 @rule(9, "Explicit row-major strides give the same result as no strides.")
 def dense_strides(h: Harness) -> None:
-    _round_trip(h, _CUBE, strided=True)
+    _strided_round_trip(h, _CUBE)
 
 
 @rule(10, "Strides that permute the axes are followed.")
 def transposed(h: Harness) -> None:
-    _round_trip(h, _CUBE.transpose(2, 0, 1), strided=True)
-    _round_trip(h, _CUBE[0].T, strided=True)
+    _strided_round_trip(h, _CUBE.transpose(2, 0, 1))
+    _strided_round_trip(h, _CUBE[0].T)
 
 
 @rule(11, "Strides that skip elements are followed.")
 def gaps(h: Harness) -> None:
-    _round_trip(h, _CUBE[:, ::2, 1::2], strided=True)
+    _strided_round_trip(h, _CUBE[:, ::2, 1::2])
 
 
 @rule(12, "Negative strides are followed.")
 def negative_strides(h: Harness) -> None:
-    _round_trip(h, _CUBE[:, ::-1], strided=True)
+    _strided_round_trip(h, _CUBE[:, ::-1])
 
 
 @rule(13, "Host memory needs no alignment beyond its element's, under any semantics.")
 def unaligned(h: Harness) -> None:
-    for semantics in (ONLY_DURING_CALL, UNTIL_DONE, ZERO_COPY):
-        _round_trip(h, _random_array(33)[1:], semantics=semantics)
+    for name in ("OnlyDuringCall", "UntilTransferCompletes", "ZeroCopy"):
+        _round_trip(h, _random_array(33)[1:], semantics=f"kImmutable{name}")
 
 
 @rule(14, "With kImmutableOnlyDuringCall, the host memory may change once the call returns.")
@@ -139,7 +134,8 @@ def only_during_call(h: Harness) -> None:
 def until_done(h: Harness) -> None:
     for size in (16, 2**20):
         array = _random_array(size)
-        wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=UNTIL_DONE)
+        wanted = array.copy()
+        buffer, done = h.start_put(array, "kImmutableUntilTransferCompletes")
         h.wait(done)
         array[::-1] = 0
         h.expect_value(buffer, wanted, "The array, after its source changed,")
@@ -147,18 +143,18 @@ def until_done(h: Harness) -> None:
 
 @rule(16, "With kImmutableZeroCopy, the done event fires at the latest when the buffer is freed.")
 def zero_copy(h: Harness) -> None:
-    _check_shared(h, ZERO_COPY)
+    _check_shared(h, "kImmutableZeroCopy")
 
 
 @rule(17, "With kMutableZeroCopy, the done event fires at the latest when the buffer is freed.")
 def mutable_zero_copy(h: Harness) -> None:
-    _check_shared(h, MUTABLE_ZERO_COPY)
+    _check_shared(h, "kMutableZeroCopy")
 
 
 @rule(18, "After the done event of a zero-copy put, the buffer no longer reads the host memory.")
 def not_read_after_done(h: Harness) -> None:
     array = _random_array(1024)
-    wanted, (buffer, done) = array.copy(), h.start_put(array, semantics=ZERO_COPY)
+    wanted, (buffer, done) = array.copy(), h.start_put(array, "kImmutableZeroCopy")
     h.ready(buffer)
     if h.api("Event_IsReady", h.own("Event", done)).is_ready:
         array[:] = 0
@@ -208,4 +204,4 @@ def raw_read(h: Harness) -> None:
 
 @rule(25, "Strides of zero, as of a broadcast array, are followed.")
 def broadcast(h: Harness) -> None:
-    _round_trip(h, np.broadcast_to(X, (3, 8)), strided=True)
+    _strided_round_trip(h, np.broadcast_to(X, (3, 8)))
