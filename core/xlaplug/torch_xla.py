@@ -19,13 +19,14 @@ from xlaplug._runtime import startup
 
 __all__ = ["entry_point", "register_device"]
 
-_BUILT_IN = ("cpu", "library")
+# torch_xla has devices of its own under these names.
+_BUILT_IN = {"cpu", "library"}
 
 
 class _Adapter:
     """Implements torch_xla's seven hooks. The plugin's class is loaded when one is first called."""
 
-    _name: str | None = None
+    _name: str | None
     _was_configured = False
 
     @cached_property
@@ -78,7 +79,7 @@ def entry_point() -> object:
     """Offer every plugin to torch_xla, and return the default one. A failure is only a warning."""
     try:
         taken = {point.name.lower() for point in entry_points(group="torch_xla.plugins")}
-        for name in discover().keys() - taken - set(_BUILT_IN):
+        for name in discover().keys() - taken - _BUILT_IN:
             register_device(name)
     except Exception as failure:
         warnings.warn(f"xlaplug's plugins are not available to torch_xla: {failure}", stacklevel=1)
@@ -93,6 +94,4 @@ def _plugins() -> Any:
 def _adapt(name: str | None) -> object:
     # The class is made here, because importing torch_xla at the top would be circular.
     base = _plugins().DevicePlugin
-    plugin = type("XlaplugPlugin", (_Adapter, base), {"__init__": base.__init__})()
-    plugin._name = name
-    return plugin
+    return type("XlaplugPlugin", (_Adapter, base), {"__init__": base.__init__, "_name": name})()

@@ -51,10 +51,8 @@ def _make_client(name: str) -> object:
     _internals.check_version()
     choice = select(name)
     settings = startup.prepare(choice, {})
-    if (
-        call_hook(choice.hardware_plugin.requires_xla_coordinator)
-        and not _internals.is_distributed()
-    ):
+    needs_coordinator = call_hook(choice.hardware_plugin.requires_xla_coordinator)
+    if needs_coordinator and not _internals.is_distributed():
         _share_with_jax(coordinators.for_client())
     if not _internals.is_distributed():
         choice.validate("validate_without_store", settings)

@@ -1,7 +1,7 @@
 """The backend of `torch.compile(model, backend="xlaplug")`. torch finds it by an entry point."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -36,20 +36,17 @@ def compile_graph(
             hint="Pass either a Client or a Mesh.",
         )
 
-    def runner(is_backward: bool, aten_graph: Any, _: object) -> Callable[..., list[Any]]:
-        return _Graph(aten_graph, frozenset() if is_backward else _weights(), mesh, settings)
-
     return import_module("torch._dynamo.backends.common").aot_autograd(
-        fw_compiler=partial(runner, False),
-        bw_compiler=partial(runner, True),
+        fw_compiler=lambda aten_graph, _: _Graph(aten_graph, _weights(), mesh, settings),
+        bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings),
         decompositions=decompositions(),
     )(graph, examples)
 
 
-def _weights() -> frozenset[int]:
+def _weights() -> set[int]:
     """Return the indices of the inputs to keep on the device: weights that the graph only reads."""
-    known = torch._guards.TracingContext.get().fw_metadata
-    return frozenset(known.static_input_indices) - frozenset(known.mutated_inp_runtime_indices)
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    return set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
 
 
 @cache
@@ -58,10 +55,10 @@ def _default_mesh() -> Mesh:
 
 
 class _Graph:
-    """Compiles on the first call with each shape, because sizes and marks are known only then."""
+    """Compiles at the first call with each shape, when its sizes and shardings become known."""
 
     def __init__(
-        self, graph: Any, weights: frozenset[int], mesh: Mesh | None, settings: dict[str, Any]
+        self, graph: Any, weights: set[int], mesh: Mesh | None, settings: dict[str, Any]
     ) -> None:
         # This makes torch pass the arguments as one list. Its wrappers ignore a class attribute.
         self._boxed_call = True
@@ -71,13 +68,13 @@ class _Graph:
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
-        found = {i: marks.get(x) for i, x in tensors.items()}
-        mesh = self._choose_mesh([mark.mesh for mark in found.values() if mark])
-        splits = {i: mark.names if mark else () for i, mark in found.items()}
-        described = (
+        input_marks = {i: marks.get(x) for i, x in tensors.items()}
+        mesh = self._choose_mesh([mark.mesh for mark in input_marks.values() if mark])
+        splits = {i: mark.names if mark else () for i, mark in input_marks.items()}
+        signature = (
             (x.shape, x.stride(), splits[i]) if i in tensors else x for i, x in enumerate(arguments)
         )
-        if (key := (mesh, *described)) not in self._programs:
+        if (key := (mesh, *signature)) not in self._programs:
             logger.debug("Compiling a PyTorch graph for %s.", mesh)
             graph = self._with_fixed_shapes(arguments)
             executable = mesh.compile(lower(graph, arguments, mesh, splits), **self._settings)
@@ -121,5 +118,5 @@ class _Graph:
             return self._graph
         with torch.no_grad():
             trace = tracing.make_fx(self._graph, tracing_mode="fake", _allow_non_fake_inputs=True)
-            # Detaching keeps a tensor that is passed twice as two parameters.
+            # Without detaching, a tensor that is passed twice would become a single parameter.
             return trace(*(x.detach() if isinstance(x, torch.Tensor) else x for x in arguments))

@@ -7,6 +7,7 @@ from importlib import import_module
 from operator import getitem
 from typing import Any
 
+from xlaplug._base.isolation.environment import temporary_variables
 from xlaplug._base.jaxlib_adapter import cpu_client
 from xlaplug.errors import Error, UnimplementedError
 from xlaplug.spmd import Mesh
@@ -16,25 +17,23 @@ from xlaplug.torch._tensors import Tensor, as_numpy, numpy_dtype, torch
 # For a platform that JAX knows, the program would call code in jaxlib that the plugin lacks.
 _PLATFORM = "xlaplug"
 _CAST = torch.ops.prims.convert_element_type.default
-# torch widens integers for these, and torchax does not.
+# torch widens integers to 64 bits for these operators, and torchax does not.
 _ACCUMULATING = (torch.ops.aten.cumsum.default, torch.ops.aten.cumprod.default)
 _TELEMETRY = "ENABLE_RUNTIME_UPTIME_TELEMETRY"
 
 
 def _import_torchax() -> Any:
-    was_set = _TELEMETRY in os.environ
     try:
-        module: Any = import_module("torchax")
-        for name in ("ops.jaten", "decompositions"):
-            import_module(f"torchax.{name}")
+        # The import turns on telemetry, unless its variable is already set.
+        with temporary_variables({_TELEMETRY: os.environ.get(_TELEMETRY, "0")}):
+            module: Any = import_module("torchax")
+            import_module("torchax.ops.jaten")
+            import_module("torchax.decompositions")
     except (ImportError, AttributeError) as failure:
         raise ImportError(
             f"The xlaplug backend needs torchax ({failure}).\n"
             "Run: pip install 'torchax>=0.0.14.dev0'"
         ) from failure
-    finally:
-        if not was_set:
-            os.environ.pop(_TELEMETRY, None)
     # torchax claims to be an accelerator, so torch.compile would ask it for streams and fail.
     module.device_module.is_available = lambda: False
     return module
@@ -50,7 +49,7 @@ def decompositions() -> dict[Any, Any]:
 
 
 def lower(graph: Any, arguments: Sequence[Any], mesh: Mesh, splits: dict[int, Names]) -> str:
-    """Return a program from the arguments whose indices are in `splits` to the graph's tensors."""
+    """Return the graph as StableHLO. Only the arguments listed in `splits` become parameters."""
 
     def run(*arrays: object) -> list[object]:
         traced = dict(zip(splits, arrays, strict=True))
@@ -69,8 +68,8 @@ def lower(graph: Any, arguments: Sequence[Any], mesh: Mesh, splits: dict[int, Na
     level = torch.get_float32_matmul_precision()
     precision = _jax.default_matmul_precision("default" if level == "medium" else level)
     with _jax.enable_x64(True), precision, _jax.default_device(_host_device()):
-        avals = [abstract_value(arguments[index], names) for index, names in splits.items()]
-        traced = _jax.jit(run, keep_unused=True).trace(*avals)
+        parameters = [abstract_value(arguments[index], names) for index, names in splits.items()]
+        traced = _jax.jit(run, keep_unused=True).trace(*parameters)
         return str(traced.lower(lowering_platforms=(_PLATFORM,)).as_text())
 
 
@@ -82,7 +81,7 @@ def examples_of_results(graph: Any) -> list[Any]:
 
 @cache
 def _host_device() -> Any:
-    """To find a default device, JAX would start all its backends, including the plugin's."""
+    """Without a default device, JAX would start all its backends, including the plugin's."""
     return cpu_client().local_devices()[0]
 
 
@@ -112,11 +111,11 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         if target in _ACCUMULATING and args[0].dtype.kind in "biu" and not kwargs.get("dtype"):
             args = (args[0].astype("int64"), *args[1:])
         if isinstance(target, torch._ops.OpOverload):
-            target = _operator(target).func
+            target = _torchax_operator(target).func
         return target(*args, **kwargs)
 
 
-def _operator(target: Any) -> Any:
+def _torchax_operator(target: Any) -> Any:
     known = _torchax.ops.ops_registry.all_aten_ops
     return known.get(target) or known.get(target.overloadpacket)
 
@@ -134,7 +133,7 @@ def _check_supported(node: Any) -> None:
     if torch.Tag.nondeterministic_seeded in target.tags:
         error = _unsupported(node, "it draws random numbers")
         raise error._with_context(hint="For dropout, call model.eval().")
-    operator = _operator(target)
+    operator = _torchax_operator(target)
     if operator is None or not operator.is_jax_function or operator.needs_env:
         raise _unsupported(node, "torchax has no lowering for it")
     if "as_strided" in target.name():
@@ -156,16 +155,17 @@ def _cast_like(value: Any, like: Any) -> Any:
     return _jax.numpy.asarray(value).astype(numpy_dtype(like.dtype))
 
 
-def _name_of(node: Any) -> Any:
+def _called_operator(node: Any) -> Any:
     """Return the operator that the user called, even if PyTorch wraps it or picks one result."""
     if node.target is getitem:
-        return _name_of(node.args[0])
+        return _called_operator(node.args[0])
     return node.args[1] if str(node.target) == "with_effects" else node.target
 
 
 def _unsupported(node: Any, reason: str) -> UnimplementedError:
     location = (node.meta.get("stack_trace") or "").strip().splitlines()[-2:]
+    summary = f"The operator {_called_operator(node)} is not supported: {reason}."
     return UnimplementedError(
-        "\n".join([f"The operator {_name_of(node)} is not supported: {reason}.", *location]),
+        "\n".join([summary, *location]),
         hint="Use another operator, or run it eagerly by wrapping it in torch.compiler.disable.",
     )

@@ -22,7 +22,7 @@ class Mark(NamedTuple):
 
 
 class _CachedWeight(NamedTuple):
-    stamp: tuple[object, ...]
+    state: tuple[object, ...]
     sample: NDArray[Any]
     sample_at_upload: bytes
     array: ShardedArray
@@ -58,16 +58,16 @@ def device_copy(weight: Tensor, mesh: Mesh, names: Names) -> ShardedArray:
         version = zlib.crc32(as_numpy(weight).ravel("K").view("u1").data)
     else:
         version = weight._version
-    stamp = (version, weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, names)
+    state = (version, weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, names)
     copies = _cache.setdefault(weight, {})
-    known = copies.get(mesh)
+    old = copies.get(mesh)
     # A write through `.data` or NumPy does not change the version, so values are compared too.
-    if known is None or known.stamp != stamp or known.sample.tobytes() != known.sample_at_upload:
-        del known
+    if old is None or old.state != state or old.sample.tobytes() != old.sample_at_upload:
+        del old
         copies.pop(mesh, None)  # Free the old copy first, so that the device need not hold both.
         values = as_numpy(weight)
         sample = _sample(values) if weight.is_cpu else values[None][:0].copy()
-        copies[mesh] = _CachedWeight(stamp, sample, sample.tobytes(), mesh.put(values, names))
+        copies[mesh] = _CachedWeight(state, sample, sample.tobytes(), mesh.put(values, names))
     array: ShardedArray = copies[mesh].array
     return array
 
