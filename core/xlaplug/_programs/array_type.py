@@ -80,3 +80,9 @@ class ArrayType(NamedTuple):
 
 def mlir_type(dtype_name: str, shape: Iterable[int] = ()) -> str:
     return f"tensor<{''.join(f'{size}x' for size in shape)}{_ELEMENT_TYPES[dtype_name][0]}>"
+
+
+def hlo_name(dtype_name: str) -> str:
+    """HLO abbreviates NumPy's names: int8 is s8, and float8_e5m2 is f8e5m2."""
+    name = dtype_name.replace("uint", "u").replace("int", "s").replace("float", "f")
+    return name.replace("complex", "c").replace("bool", "pred").replace("_", "")

@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from xlaplug._discovery.choice import Choice
 from xlaplug._options.values import Value
 from xlaplug._programs import compile_options
-from xlaplug._programs.array_type import mlir_type
+from xlaplug._programs.array_type import hlo_name, mlir_type
 from xlaplug._programs.compile_options import Flags, Spread
 from xlaplug.conformance import _abi
 from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_same
 from xlaplug.conformance._raw import Api, NamedValues, array_at, make_struct
-from xlaplug.spmd._hlo_builder import hlo_name
 
 Array = NDArray[Any]
 _T = TypeVar("_T")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from xlaplug._programs.array_type import hlo_name
 from xlaplug.spmd._split import Shape
 
 
@@ -58,9 +59,3 @@ def commas(items: Iterable[object]) -> str:
 
 def braces(items: Iterable[object]) -> str:
     return "{" + commas(items) + "}"
-
-
-def hlo_name(dtype_name: str) -> str:
-    """HLO abbreviates NumPy's names: int8 is s8, and float8_e5m2 is f8e5m2."""
-    name = dtype_name.replace("uint", "u").replace("int", "s").replace("float", "f")
-    return name.replace("complex", "c").replace("bool", "pred").replace("_", "")
