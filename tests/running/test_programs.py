@@ -161,17 +161,58 @@ def test_attributes_in_strings_locations_and_other_modules_are_ignored(cpu):
     assert prepare(read_request(DOUBLE + inner)).spread == (1, 1, False)
 
 
-def test_a_program_that_only_the_plugin_can_parse(cpu, monkeypatch):
+def test_a_quantized_program_can_donate(cpu):
+    quantized = "tensor<8x!quant.uniform<i8:f32, 0.5:0>>"
+    body = f"%q = stablehlo.uniform_quantize %x : (TYPE) -> {quantized}\n"
+    exe = cpu.compile(program("8xf32", body + "%0 = stablehlo.add %x, %x : TYPE"), donate=0)
+    assert exe.donated == (0,)
+    np.testing.assert_array_equal(exe(X)[0], X + X)
+
+
+def test_donating_in_a_program_without_main(cpu):
+    with pytest.raises(xlaplug.Error, match="`main`"):
+        cpu.compile(DOUBLE.replace("main", "other"), donate=0)
+
+
+@pytest.fixture
+def old_jaxlib(monkeypatch):
     def refuse(code):
         raise errors.FailedPreconditionError("It is too new.")
 
     monkeypatch.setattr(jaxlib_adapter, "parse_mlir", refuse)
-    text = f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}"
-    with pytest.warns(UserWarning, match="2 replica.*donate was ignored.*too new"):
-        (sums,) = cpu.compile(text, donate=0).run_per_device([1, 2])
-    assert list(map(float, sums)) == [3, 3]
+
+
+REPLICATED = f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}"
+RECURSIVE = program("f32", "%0 = func.call @main(%x) : (TYPE) -> TYPE")
+NO_BODY = "func.func private // Nothing to return.\n @main(tensor<f32>) -> tensor<f32>"
+
+
+def test_a_program_that_only_the_plugin_can_parse(cpu, old_jaxlib, tmp_path):
+    # The second compile must warn too, so it cannot come from the cache.
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="2 replica.*donate was ignored.*too new"):
+            (sums,) = cpu.compile(REPLICATED, donate=0, cache=tmp_path).run_per_device([1, 2])
+        assert list(map(float, sums)) == [3, 3]
     with pytest.raises(errors.UnimplementedError, match="layout"):
         cpu.compile(with_layout("{0,1}"))
+    assert_doubles(cpu, generic_form(DOUBLE))
+
+
+@pytest.mark.parametrize(
+    ("text", "encode", "message"),
+    [
+        (RECURSIVE, str, "calls itself"),
+        (RECURSIVE, generic_form, "calls itself"),
+        (NO_BODY + "\n" + DOUBLE.replace("main", "other"), str, "without a body"),
+        (NO_BODY, generic_form, "without a body"),
+        (REPLICATED, with_aliases, "num_replicas is unknown.*too new"),
+        (with_layout("{0,1}"), with_aliases, "layout_mode is unknown.*too new"),
+    ],
+    ids=["recursion", "generic recursion", "no body", "generic no body", "count", "layout"],
+)
+def test_refusals_when_only_the_plugin_can_parse(cpu, old_jaxlib, text, encode, message):
+    with pytest.raises(errors.InvalidArgumentError, match=message):
+        cpu.compile(encode(text))
 
 
 @pytest.mark.parametrize("encode", SPELLINGS)
@@ -181,10 +222,7 @@ def test_layouts_and_replica_counts_are_read_from_attributes(cpu, layout, encode
         with pytest.raises(errors.UnimplementedError, match="layout"):
             cpu.compile(encode(with_layout(layout)))
     else:
-        text = (
-            f"module attributes {{mhlo.num_replicas = 2 : i32}} {{ {program('f32', ALL_REDUCE)} }}"
-        )
-        (sums,) = cpu.compile(encode(text)).run_per_device([1, 2])
+        (sums,) = cpu.compile(encode(REPLICATED)).run_per_device([1, 2])
         assert list(map(float, sums)) == [3, 3]
 
 
@@ -220,14 +258,15 @@ def test_a_plain_compile_does_not_import_jaxlib(fake):
     with_a_call = jax.jit(lambda x: jax.jit(jax.numpy.add)(x, x) + jax.nn.relu(-x)).lower(X)
     assert "call @" in with_a_call.as_text()
     sources = [DOUBLE, with_a_call.as_text(), with_a_call.as_text(debug_info=True)]
+    sources += map(portable_bytecode, (DOUBLE, jax.jit(lambda x: x * 2).lower(X).as_text()))
     result = run_python(f"""
-        for source in {[*sources, portable_bytecode(DOUBLE)]!r}:
+        for source in {sources!r}:
             print(np.asarray(xlaplug.create_client().compile(source)(np.ones(8, "f"))[0]).sum())
         # This plugin gives no optimized program, so the types are read from the source.
         print(*xlaplug.create_client({str(fake)!r}).compile({DOUBLE!r}).parameter_types)
         print({{"jax", "jaxlib", "ml_dtypes", "rich"}} & set(sys.modules))
     """)
-    assert (result.stdout, result.stderr) == ("16.0\n" * 4 + "float32[8]\nset()\n", "")
+    assert (result.stdout, result.stderr) == ("16.0\n" * 5 + "float32[8]\nset()\n", "")
 
 
 class TestVersions:

@@ -68,9 +68,11 @@ def parse_mlir(code: bytes) -> Any:
     # The bindings abort when they convert a message or a name that is not UTF-8 to a string.
     # With this setting, errors go unread to the handler below, which also keeps them from stderr.
     context.emit_error_diagnostics = may_abort = not _is_utf8(code)
-    read = (
-        _import("_jax").mlir.deserialize_portable_artifact if b"vhlo" in code else ir.Module.parse
-    )
+    deserialize = _import("_jax").mlir.deserialize_portable_artifact
+    if b"quant" in code:
+        # jaxlib has no bindings for the dialect of quantized types, but this call loads it.
+        deserialize(b"module {}", context)
+    read = deserialize if b"vhlo" in code else ir.Module.parse
     with context.attach_diagnostic_handler(lambda _: True):
         module = read(code, context)
     if may_abort:

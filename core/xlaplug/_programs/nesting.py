@@ -16,15 +16,14 @@ MAX_ALIAS_DEPTH = 4000
 MAX_AFFINE_LENGTH = 2000
 
 # An unclosed string ends with its line. Otherwise each quote in it would start a new search.
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?+'
-STRING_OR_COMMENT = rf"{_STRING}|//[^\n]*+"
+STRING = r'"(?:[^"\\\n]++|\\.)*+"?+'
 _TOKEN = re.compile(
     # The lookahead quickly skips the digits that fill a large program. A type's plain `<2xf32>`
     # holds nothing, so it is skipped too.
     r'(?=[-"/#!()\[\]{}<>@af])(?:->|[<>]=|<[\w?]++>|(?P<open>[(\[{<])|(?P<close>[)\]}>])'
-    rf"|(?P<function>\bfunc\.func\b)|(?P<symbol>@(?:[\w$.]++|{_STRING}))|(?P<alias>[#!][\w$.-]++)"
+    rf"|(?P<function>\bfunc\.func\b)|(?P<symbol>@(?:[\w$.]++|{STRING}))|(?P<alias>[#!][\w$.-]++)"
     rf"|(?P<affine>\baffine_(?:map|set)\s*+<(?:->|[<>]=|[^<>]){{{MAX_AFFINE_LENGTH + 1}}})"
-    rf"|{STRING_OR_COMMENT})"
+    rf"|{STRING}|//[^\n]*+)"
 )
 _DEFINITION = re.compile(r"(?:\s|//[^\n]*+)*+=")
 

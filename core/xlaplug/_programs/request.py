@@ -7,17 +7,11 @@ from typing import NamedTuple
 from xlaplug._base.jaxlib_adapter import count_flops, mlir_ir
 from xlaplug._base.log import logger
 from xlaplug._base.numbers import check_int
-from xlaplug._programs import hlo, nesting, scan, signature
+from xlaplug._programs import hlo, nesting, scan, signature, unparsed
 from xlaplug._programs.compile_options import Flags, Spread, read_flags
 from xlaplug._programs.jaxlib_mlir import Module, is_bytecode
 from xlaplug._programs.source import ProgramSource, read_program
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-
-# This is only for text that jaxlib cannot parse, and a warning goes with what it finds.
-_USUAL_SPELLING = re.compile(
-    r'"?mhlo\.(?:num_(?P<kind>replicas|partitions)"?\s*+=\s*+(?P<count>\d{1,9})'
-    rf'|layout_mode"?\s*+=\s*+"(?P<layout>[^"]*+)")|(?P<shardy>\bsdy\.)|{nesting.STRING_OR_COMMENT}'
-)
 
 
 class Request(NamedTuple):
@@ -73,7 +67,7 @@ def prepare(request: Request) -> Prepared:
         except FailedPreconditionError as failure:
             logger.debug("jaxlib cannot parse the program: %s", failure.summary)
             if not is_bytecode(code):
-                nesting.check_calls(nesting.check_text(code))
+                unparsed.check(code)
             if is_needed:
                 return _prepare_unparsed(request, failure.summary)
     return Prepared("mlir", code, Spread(**request.counts, shardy=False))
@@ -95,12 +89,13 @@ def _prepare_hlo(request: Request) -> Prepared:
 
 def _prepare_parsed(request: Request, module: Module) -> Prepared:
     if module.main is not None and not module.main.regions[0].blocks:
-        raise InvalidArgumentError("The program declares main without a body.", hint="Give it one.")
+        raise unparsed.missing_body()
     code, parameters = request.code, module.parameters()
     for declaration in parameters + module.results():
         if "mhlo.layout_mode" in declaration.attributes:
             _check_layout(str(declaration.attributes["mhlo.layout_mode"]).strip('"'))
-    if request.donate:
+    # Without a main, the plugin's error says what is wrong.
+    if request.donate and module.main is not None:
         _check_donors(request, len(parameters))
         true = mlir_ir().BoolAttr.get(True, module.ir.context)
         for parameter in (parameters[index] for index in request.donate):
@@ -112,12 +107,12 @@ def _prepare_parsed(request: Request, module: Module) -> Prepared:
 
 def _prepare_unparsed(request: Request, reason: str) -> Prepared:
     """The plugin may be newer than jaxlib, so follow what is spelled as JAX spells it, and warn."""
-    text = "" if is_bytecode(request.code) else request.code.decode(errors="replace")
-    found = [match for match in _USUAL_SPELLING.finditer(text) if match.lastgroup]
-    for match in found:
-        _check_layout(match["layout"] or "")
-    stated = {match["kind"]: int(match["count"]) for match in found if match["kind"]}
-    shardy = any(match["shardy"] for match in found) if text else b"sdy" in request.code
+    stated: dict[str, int] = {}
+    shardy = b"sdy" in request.code
+    if not is_bytecode(request.code):
+        stated, layouts, shardy = unparsed.attributes(request.code, reason)
+        for layout in layouts:
+            _check_layout(layout)
     spread = _spread(request, stated, shardy=shardy)
     warning = (
         f"jaxlib cannot parse this program, so it was compiled for {spread}"

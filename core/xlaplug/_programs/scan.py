@@ -43,8 +43,8 @@ def may_affect_results(code: bytes, partitions: int) -> bool:
         return True
     if not is_bytecode(code):
         return any(re.search(pattern, code) for pattern in _MAY_AFFECT_RESULTS)
-    # jax.export always states the counts. They are 1 unless there are shardings or collectives.
-    if b"mhlo.num_" in code and b"jax.uses_shape_polymorphism" not in code:
+    # jax.jit always states the counts. They are 1 unless there are shardings or collectives.
+    if b"mhlo.num_" in code and not re.search(rb"jit_|jax\.uses_shape_polymorphism", code):
         return True
     return bool(re.search(_BYTECODE_MAY_AFFECT_RESULTS, code))
 

@@ -11,9 +11,9 @@ from xlaplug import _native
 from xlaplug._base.log import logger
 from xlaplug._native import Device
 from xlaplug._options.resolution import values_of
-from xlaplug._programs.compile_options import Spread, assigned_ids
+from xlaplug._programs.compile_options import Flags, Spread, assigned_ids
 from xlaplug._programs.diagnostics import explain
-from xlaplug._programs.request import Request, prepare
+from xlaplug._programs.request import Prepared, Request, prepare
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug._programs.storage.manifest import Manifest, read_manifest
 from xlaplug._runtime.compiler import Compiler, signature_of
@@ -21,6 +21,9 @@ from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Loaded
 from xlaplug._runtime.flag_trial import flags_in_force
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+
+# Raise this when the same request would compile differently, so that older entries are not used.
+_CACHE_REVISION = 2
 
 
 class ProgramLoader:
@@ -43,19 +46,23 @@ class ProgramLoader:
         self, request: Request, cache: CompileCache | None, requested: tuple[Device, ...]
     ) -> Loaded:
         if cache is None:
-            return self._compile(request, requested)
+            return self._compile(prepare(request), request.flags, requested)
         try:
             key = self._cache_key(request, cache, requested)
         except (FailedPreconditionError, UnimplementedError) as failure:
             cache._warn(str(failure))
-            return self._compile(request, requested)
+            return self.compile(request, None, requested)
         if entry := cache._get(key):
             with suppress(Error):
                 loaded = self.load(read_manifest(entry[0]), entry[1], requested)
                 logger.debug("The compile cache %s has the program %s.", cache.folder, key)
                 return loaded._replace(from_cache=True)
         logger.debug("The compile cache %s does not have the program %s.", cache.folder, key)
-        loaded = self._compile(request, requested)
+        program = prepare(request)
+        loaded = self._compile(program, request.flags, requested)
+        if program.warning:
+            # An entry would hide the warning, and would outlast an upgrade of jaxlib.
+            return loaded
         try:
             cache._put(key, loaded.manifest.as_header(), loaded.native.compiled().serialize())
         except Error as failure:
@@ -78,14 +85,13 @@ class ProgramLoader:
             )
         return self._finish(native, manifest, devices)._replace(payload=payload)
 
-    def _compile(self, request: Request, requested: tuple[Device, ...]) -> Loaded:
-        program = prepare(request)
+    def _compile(self, program: Prepared, flags: Flags, requested: tuple[Device, ...]) -> Loaded:
         devices = self._assign(program.spread, requested)
         local = self._local_devices(devices)
-        options = self._compiler.options(program.spread, _ids(devices), request.flags)
+        options = self._compiler.options(program.spread, _ids(devices), flags)
         native = self._compiler.compile(program, options, partial(_native.compile, local))
         signature = signature_of(native.compiled(), program)
-        return self._finish(native, Manifest(program.spread, request.flags, signature), devices)
+        return self._finish(native, Manifest(program.spread, flags, signature), devices)
 
     def _assign(self, spread: Spread, requested: tuple[Device, ...]) -> tuple[Device, ...]:
         """Choose a device for each partition of each replica, and prefer this process's devices."""
@@ -135,6 +141,7 @@ class ProgramLoader:
         flags = compiler.flags(request.flags)
         inputs = (
             xlaplug.__version__,
+            _CACHE_REVISION,
             compiler.identity.build.digest(cache),
             sorted(compiler.identity.features),
             # A library may only wrap a compiler that is upgraded separately.
