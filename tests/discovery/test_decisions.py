@@ -6,6 +6,7 @@ import pytest
 
 import xlaplug
 from support.processes import document_of, run_cli, run_python
+from xlaplug._discovery.selection import select
 from xlaplug_plugins.cpu import CpuPlugin
 
 
@@ -35,3 +36,11 @@ def test_the_log_leaves_json_alone():
     result = run_cli("list", "--json", XLAPLUG_DEBUG=1)
     assert document_of(result)["default"] == "cpu"
     assert "Found the plugin cpu" in result.stderr
+
+
+def test_options_that_are_left_out_or_only_for_a_probe_are_logged(caplog):
+    with caplog.at_level(logging.DEBUG, "xlaplug"):
+        xlaplug.create_client("cpu", {"cpu_device_count": None})
+        select("cpu").for_probe({})
+    assert "The option cpu_device_count is left out" in caplog.text
+    assert "For a probe, the option cpu_device_count of cpu is 4." in caplog.messages

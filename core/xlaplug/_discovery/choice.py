@@ -125,4 +125,5 @@ class Choice:
                 if name not in settings or settings[name].source != COMMAND_LINE:
                     source = Source(SourceKind.PLUGIN, "probe_options()")
                     changed[name] = Setting(read_value(name, value, source), source)
+                    logger.debug("For a probe, the option %s of %s is %r.", name, self.name, value)
         return changed

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple, TypeAlias
 
+from xlaplug._base.log import logger
 from xlaplug._base.text import short_repr
 from xlaplug._options import values
 from xlaplug._options.assignments import Text
@@ -78,6 +79,8 @@ class Resolver:
             from_hook = name in defaults and (value is None or not self.closed)
             if not (name in self.schema or from_hook or isinstance(value, Unchecked)):
                 self._refuse_unknown(name, source)
+            if value is None:
+                logger.debug("The option %s is left out (from %s).", name, source)
         return {
             name: Setting(self._read(name, given, from_plugin.get(name)), given.source)
             for name, given in merged.items()
