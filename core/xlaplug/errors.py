@@ -59,7 +59,9 @@ class Error(Exception):
         requirement: str | None = None,
     ) -> None:
         super().__init__(*args)
-        self.variable, self.options, self.requirement = variable, tuple(options), requirement
+        # A subclass may already have set an attribute of one of these names.
+        given = {"variable": variable, "options": tuple(options), "requirement": requirement}
+        vars(self).update({name: value for name, value in given.items() if value})
         if hint:
             self._set_text(super().__str__(), hint)
 

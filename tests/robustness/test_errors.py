@@ -74,3 +74,23 @@ def test_a_child_raises_the_same_error(site, monkeypatch):
         xlaplug.create_client("cpu")
     assert (here.value.variable, here.value.options) == ("CPU_NUM_DEVICES", ("cpu_device_count",))
     assert parts_of(run_isolated("task:start", {}, timeout=None).error) == parts_of(here.value)
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    class VendorError(errors.InvalidArgumentError):
+        def __init__(self, message, options):
+            self.options = options
+            super().__init__(message)
+
+    assert VendorError("It failed.", {"a": 1}).options == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("PJRT_LIBRARY_PATH", "{}"), ("PJRT_NAMES_AND_LIBRARY_PATHS", "acme:{}")],
+)
+def test_the_variable_that_names_a_missing_library(monkeypatch, tmp_path, variable, value):
+    monkeypatch.setenv(variable, value.format(tmp_path / "absent.so"))
+    with pytest.raises(xlaplug.Error, match=r"absent\.so") as caught:
+        xlaplug.create_client()
+    assert caught.value.variable == variable

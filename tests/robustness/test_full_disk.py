@@ -83,9 +83,10 @@ def test_a_link_and_permissions_are_kept():
 
 
 def test_a_file_that_is_a_mount_point():
+    busy = OSError(errno.EBUSY, "busy", ".partial", None, "a.npy")
     with (
-        mock.patch.object(Path, "replace", side_effect=OSError(errno.EBUSY, "busy")),
-        pytest.raises(errors.FailedPreconditionError, match="mount its folder instead"),
+        mock.patch.object(Path, "replace", side_effect=busy),
+        pytest.raises(errors.FailedPreconditionError, match=r"a\.npy: busy.*mount its folder"),
     ):
         write_arrays([Path("a.npy")], [np.arange(2)])
     assert contents() == EARLIER

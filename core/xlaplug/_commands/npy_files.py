@@ -105,8 +105,9 @@ def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:
                     writer = SimpleNamespace(write=file.write)
                     np.save(writer, array.view(f"V{array.itemsize}") if raw else array)
     except OSError as failure:
+        place = failure.filename2 or paths[0].parent
         raise FailedPreconditionError(
-            f"Cannot write the results to {paths[0].parent}: {failure.strerror or failure}.",
+            f"Cannot write the results to {place}: {failure.strerror or failure}.",
             hint=files.write_hint(failure, "choose another place with --output"),
         ) from None
 

@@ -88,7 +88,12 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
 
 def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
     check_flags(choice, settings)
-    return state_of(choice.library).load(choice.library)
+    try:
+        return state_of(choice.library).load(choice.library)
+    except Error as error:
+        if choice.origin.is_variable:
+            error.variable = choice.origin.name
+        raise
 
 
 def connect(
