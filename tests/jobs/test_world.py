@@ -186,11 +186,11 @@ def test_node_lists(text, first, total):
 @given(st.text("an0129[]-,(x) ", max_size=20))
 def test_any_list_is_read_or_refused(text):
     try:
-        nodes = parse_nodes(text)
+        first, total = parse_nodes(text)
     except ValueError:
         return
-    assert nodes.total >= 1
-    assert not set(nodes.first) & set("[], ")
+    assert total >= 1
+    assert not set(first) & set("[], ")
 
 
 @given(st.lists(st.tuples(st.integers(1, 99), st.integers(1, 5)), min_size=1, max_size=5))

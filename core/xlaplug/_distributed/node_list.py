@@ -1,25 +1,19 @@
 """Reads Slurm's compressed lists without expanding them, because one can name millions."""
 
 import re
-from typing import NamedTuple
 
 _RANGE = r"[0-9]{1,18}(?:-[0-9]{1,18})?"
 _GROUP = rf"\[({_RANGE}(?:,{_RANGE})*+)\]"
 _NAME = re.compile(rf"(?:[^\[\],\s]|{_GROUP})++")
 
 
-class Nodes(NamedTuple):
-    first: str
-    total: int
-
-
-def parse_nodes(text: str) -> Nodes:
-    """Read a list such as `gpu[01-04,09],rack[1-2]-n[1-8]`, or raise ValueError."""
+def parse_nodes(text: str) -> tuple[str, int]:
+    """Return the first name and the count in text such as `a[01-04],b9`, or raise ValueError."""
     names = [match[0] for match in _NAME.finditer(text)]
     if not names or re.search(r"[\[\]]", _NAME.sub("", text)):
         raise ValueError(text)
     first = re.sub(_GROUP, lambda group: re.split("[,-]", group[1])[0], names[0])
-    return Nodes(first, sum(map(_count, names)))
+    return first, sum(map(_count, names))
 
 
 def _count(name: str) -> int:

@@ -70,12 +70,12 @@ def _slurm() -> Placement | None:
     address = even_share = job_id = None
     if listed := read_text("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"):
         try:
-            nodes = parse_nodes(listed.value)
+            first_node, node_count = parse_nodes(listed.value)
         except ValueError:
             raise malformed(listed, "a list of nodes such as gpu[01-04,09]") from None
-        address = EnvValue(nodes.first, listed.variable)
+        address = EnvValue(first_node, listed.variable)
         if size:
-            even_share = EnvValue(-(-size.value // nodes.total), listed.variable)
+            even_share = EnvValue(-(-size.value // node_count), listed.variable)
     if job := read_text("SLURM_JOB_ID", "SLURM_JOBID"):
         job_id = EnvValue(f"{job.value}.{step.value}" if step else job.value, job.variable)
     local_size = _slurm_local_size() or even_share

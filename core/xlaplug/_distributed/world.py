@@ -20,7 +20,7 @@ class World:
         rank, size: This process's index in the job, and the number of processes.
         local_rank, local_size: The same, on this host. Worlds are equal if these four fields are.
         address, port: Where rank 0 runs the coordinator.
-        job_id: A text that keeps the ranks of other jobs out of the coordinator.
+        job_id: A string that keeps the ranks of other jobs out of the coordinator.
         sources: For each field, the variable that `from_env` read it from, or "default".
     """
 
@@ -57,16 +57,16 @@ class World:
         for index, count in (("local_rank", "local_size"), ("rank", "size")):
             if not 0 <= getattr(self, index) < getattr(self, count):
                 raise _contradiction(
-                    f"rank {self._shown(index)} is outside a group of {self._shown(count)}",
+                    f"rank {self._describe(index)} is outside a group of {self._describe(count)}",
                     self._variable(index) or self._variable(count),
                 )
         if self.local_size > self.size:
-            share = f"{self._shown('local_size')} of only {self._shown('size')}"
+            share = f"{self._describe('local_size')} of only {self._describe('size')}"
             raise _contradiction(f"this host runs {share} processes", self._variable("local_size"))
         for name, highest in (("size", MAX_SIZE), ("port", 65535)):
             if not 1 <= getattr(self, name) <= highest:
                 raise InvalidArgumentError(
-                    f"The job's {name} is {self._shown(name)}.",
+                    f"The job's {name} is {self._describe(name)}.",
                     hint=f"Give at least 1 and at most {highest:,}.",
                     variable=self._variable(name),
                 )
@@ -79,7 +79,7 @@ class World:
         """Return the variable that gave this field, or None."""
         return None if self._is_default(name) else self.sources.get(name)
 
-    def _shown(self, name: str) -> str:
+    def _describe(self, name: str) -> str:
         source = f"no {_USUAL_VARIABLES[name]}" if self._is_default(name) else self._variable(name)
         value = getattr(self, name)
         text = value[:300] if isinstance(value, str) else short_repr(value)
@@ -120,7 +120,7 @@ def _placement() -> Placement:
             # A launcher that the scheduler started, such as torchrun, has ranks of its own.
             if size and (own.rank or own.local_rank):
                 return own
-            raise _contradiction(f"{mine} is not {theirs}", mine.variable)
+            raise _contradiction(f"{mine} differs from {theirs}", mine.variable)
     return Placement._make(mine or theirs for mine, theirs in zip(own, scheduler, strict=True))
 
 

@@ -37,7 +37,7 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
         yield _rank_variables(error)
         return
     if endpoint:
-        yield _describe(world)
+        yield _job_finding(world)
     elif not (endpoint := _endpoint_before_launch(world)):
         return
     yield from _proxies(endpoint.name)
@@ -47,9 +47,8 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
 
 
 def _rank_variables(error: Error) -> Finding:
-    is_address = error.variable in ("XLA_COORDINATOR_PORT", "MASTER_ADDR")
-    at_fault = [error.variable] if is_address and error.variable and getenv(error.variable) else []
-    names = at_fault or list(filter(getenv, _RANK_VARIABLES))
+    at_fault = [x for x in ("XLA_COORDINATOR_PORT", "MASTER_ADDR") if x == error.variable]
+    names = list(filter(getenv, at_fault)) or list(filter(getenv, _RANK_VARIABLES))
     return Finding(
         "rank-variables",
         "error",
@@ -70,7 +69,7 @@ def _endpoint_before_launch(world: World) -> Endpoint | None:
     return None
 
 
-def _describe(world: World) -> Finding:
+def _job_finding(world: World) -> Finding:
     source = world.sources["rank"]
     if source.startswith("OMPI"):
         launcher = "Open MPI " + ("4" if getenv("OMPI_MCA_orte_hnp_uri") else "5")
@@ -78,7 +77,7 @@ def _describe(world: World) -> Finding:
         launcher = "Slurm"
     else:
         launcher = "torchrun" if getenv("TORCHELASTIC_RUN_ID") else "torchrun's variables"
-    shown = world._shown
+    shown = world._describe
     return Finding(
         "job",
         "info",

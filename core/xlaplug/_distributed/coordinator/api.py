@@ -87,9 +87,8 @@ class Coordinator:
 
     def put(self, key: Data, value: Data, *, overwrite: bool = False) -> None:
         """Publish a value. Raise AlreadyExistsError if the key has one, unless `overwrite`."""
-        if not self._keys.put(
-            _as_bytes(key, "key"), _as_bytes(value, "value"), overwrite=overwrite
-        ):
+        name, data = _as_bytes(key, "key"), _as_bytes(value, "value")
+        if not self._keys.put(name, data, overwrite=overwrite):
             raise errors.AlreadyExistsError(
                 f"The key {key[:200]!r} has a value already.",
                 hint="Use another key, or pass overwrite=True.",
@@ -163,9 +162,8 @@ class Coordinator:
 
     def _check_ranks(self) -> None:
         """Raise only if a rank failed, since a running program may outlive a closed coordinator."""
-        if isinstance(
-            self._membership.fault or self._membership.fatal_error, errors.RankFailedError
-        ):
+        problem = self._membership.fault or self._membership.fatal_error
+        if isinstance(problem, errors.RankFailedError):
             self.check()
 
     def _close(self, failure: BaseException | None) -> None:

@@ -13,7 +13,7 @@ from xlaplug._distributed.world import World
 from xlaplug._options.schema import Option
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
-# The time-out of a step that only load on the machine can delay, even if the caller's is shorter.
+# Some steps are slow only on a busy machine. They get this long, even with a shorter time-out.
 STEP_TIMEOUT = 30
 
 _TIMEOUT = Option("timeout", float, minimum=0, env=["XLAPLUG_COORDINATOR_TIMEOUT"])

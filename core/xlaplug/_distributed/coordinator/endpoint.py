@@ -40,13 +40,13 @@ def endpoint_of(world: World) -> Endpoint:
     world._check()
     _check_rank_is_known(world)
     variable = world._variable("address")
-    name = host_name(world.address, world._shown("address"), variable)
+    name = host_name(world.address, world._describe("address"), variable)
     ip = _as_ip(name)
     has_remote_ranks = bool(world._variable("local_size")) and world.local_size < world.size
     if has_remote_ranks and world._is_default("address"):
         raise InvalidArgumentError(
-            f"This host runs {world._shown('local_size')} of {world._shown('size')} processes, "
-            "but no variable says where rank 0 is.",
+            f"This host runs {world._describe('local_size')} of {world._describe('size')} "
+            "processes, but no variable says where rank 0 is.",
             hint="Set MASTER_ADDR to its host, on every rank.",
             variable="MASTER_ADDR",
         )
@@ -81,7 +81,7 @@ def _check_rank_is_known(world: World) -> None:
     else:
         return
     raise InvalidArgumentError(
-        f"The job has {world._shown('size')} processes, but no variable says which one this is.",
+        f"The job has {world._describe('size')} processes, but no variable says which one this is.",
         hint=f"Set {missing}, or start the job with `xlaplug launch`.",
         variable=missing,
     )

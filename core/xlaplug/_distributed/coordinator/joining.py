@@ -175,7 +175,7 @@ class _Joiner:
                 raise errors.UnauthenticatedError(
                     f"Mutual TLS with the coordinator at {self._config.endpoint} failed: {failure}",
                     hint=f"Check that both sides trust the issuers of {tls.cert_file} and of rank "
-                    f"0's certificate, and that rank 0's names {self._config.endpoint.name}.",
+                    f"0's certificate, and that the latter is for {self._config.endpoint.name}.",
                 ) from None
         return str(wire.field(answer, "key", str))
 
@@ -194,6 +194,6 @@ class _Joiner:
             f"Rank {world.rank} waited {self._config.timeout:g} s for the coordinator of rank 0 at "
             f"{self._config.endpoint}, but {self._problem} ({failure.strerror or failure}).",
             hint="Check that rank 0 started and has not failed, that its host is "
-            f"{world._shown('address')} (if not, set MASTER_ADDR), and that no firewall blocks "
-            f"port {world._shown('port')}.",
+            f"{world._describe('address')} (if not, set MASTER_ADDR), and that no firewall blocks "
+            f"port {world._describe('port')}.",
         )

@@ -42,7 +42,7 @@ class MutualTls:
         if is_required or Option(_REQUIRE_TLS, bool, env=[_REQUIRE_TLS]).from_env():
             missing = [name for name in variables if not getenv(name)]
             raise InvalidArgumentError(
-                f"Mutual TLS is requested, but lacks {' and '.join(missing)}.",
+                f"Mutual TLS is requested, but there is no value for {' and '.join(missing)}.",
                 hint=f"Set all three files, or unset every JAX_MTLS_ variable and {_REQUIRE_TLS}.",
                 variable=missing[0],
             )

@@ -123,7 +123,7 @@ class RankTable:
         if failure or not self._is_complete:
             self.fail(failure or rank.error("left before the job began"))
         elif self._left_count == 1:
-            # Once one rank has left, no later barrier can pass, so the others are not announced.
+            # Once one rank has left, no later barrier can pass, so only the first is announced.
             self._broadcast(wire.encode("left", rank=rank.number))
         self._note_if_empty()
 
