@@ -84,8 +84,8 @@ class _Examiner:
         for error in inventory.metadata_errors:
             yield Finding("metadata-corrupt", "warning", error.summary, error.hint or "")
         if with_frameworks:
-            yield from run("checking versions of packages", VersionCheck(inventory))
-            yield from run("checking files of packages", FileCheck(inventory))
+            yield from run("checking versions of packages", lambda: VersionCheck(inventory).check())
+            yield from run("checking files of packages", FileCheck(inventory).check)
         yield from run("checking the processor", libraries.processor)
         yield from run("checking flags", partial(flags.flag_syntax, inventory.flag_variables))
         misspellings = partial(settings.misspellings, inventory.class_by_name)
@@ -126,8 +126,7 @@ class _Examiner:
                 # The plugin's class may have preloaded what the library search did not find.
                 if stages["loaded"] == "passed" and tuple(finding.explains) == ("load-failed",):
                     continue
-                # A fault that could have stopped the program did not, so it must not hide a
-                # wrong answer.
+                # The program ran despite this fault, so the fault cannot explain a wrong answer.
                 if target.probe_report.get("has_answered"):
                     explains = [x for x in finding.explains if x != "program-failed"]
                     finding = replace(finding, explains=explains)

@@ -29,7 +29,7 @@ def flag_syntax(variables: Iterable[str]) -> Iterator[Finding]:
                 "error",
                 f"{variable} is {text!r}, but each flag must be written --name=value.",
                 "Write the flags in that form.",
-                command=_set_flags(variable, _repair(text)),
+                command=shell.export_or_unset(variable, _repair(text)),
                 explains=(*_CONSEQUENCES, "flag-refused"),
             )
             continue
@@ -47,11 +47,7 @@ def flag_syntax(variables: Iterable[str]) -> Iterator[Finding]:
                 )
 
 
-def _set_flags(variable: str, flags: list[str]) -> str:
-    return shell.export(variable, " ".join(flags)) if flags else shell.unset(variable)
-
-
-def _repair(text: str) -> list[str]:
+def _repair(text: str) -> str:
     """Repair quotes around the whole value, missing or typographic dashes, and `--name value`."""
     if text[:1] in ("'", '"') and text[-1] == text[0]:
         text = text[1:-1]
@@ -61,7 +57,7 @@ def _repair(text: str) -> list[str]:
             flags.append(word)
         elif word != "=" and flags and not flags[-1].partition("=")[2]:
             flags[-1] = f"{flags[-1].removesuffix('=')}={word.removeprefix('=')}"
-    return flags
+    return " ".join(flags)
 
 
 def refused_flags(variables: Iterable[str], complaint: str, library: str) -> Iterator[Finding]:
@@ -72,12 +68,13 @@ def refused_flags(variables: Iterable[str], complaint: str, library: str) -> Ite
         words = shell.split_flags(os.environ.get(variable, ""))
         named = [w for w in words if re.search(rf"\b{re.escape(shell.flag_name(w))}\b", complaint)]
         if named := [word for word in named if shell.flag_name(word)]:
+            kept = [word for word in words if word not in named]
             yield Finding(
                 "flag-refused",
                 "error",
-                f"{library} exits on {' and '.join(named)} in {variable}.",
+                f"{library} exits because of {' and '.join(named)} in {variable}.",
                 "Correct or remove it. Each plugin and release has its own flags.",
-                command=_set_flags(variable, [word for word in words if word not in named]),
+                command=shell.export_or_unset(variable, " ".join(kept)),
                 explains=_CONSEQUENCES,
                 _about=[variable],
             )

@@ -114,14 +114,13 @@ class Inventory:
         is_optional = outranked or (python.is_foreign and not info.is_accelerator)
         library = Path(info.library) if info.library and os.path.isfile(info.library) else None
         needed = is_selected or (info.chips != 0 and not (is_optional and info.library is None))
-        checkup = Checkup(
-            library, info.chips, needed, values_of(settings), python, self.packages, request.timeout
-        )
+        values = values_of(settings)
+        checkup = Checkup(library, info.chips, needed, values, self.packages, request.timeout)
         own = replace(request, plugin=spec, options=options)
         return Target(info, own, is_selected, classes, settings, checkup)
 
     def installer(self, like: Package | None = None) -> Installer:
-        return Installer(self.python, self.packages, like)
+        return Installer(self.packages, like)
 
     def probe_variables(self) -> dict[str, str]:
         """Return the variables to set in each child that loads a plugin."""

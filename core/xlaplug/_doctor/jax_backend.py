@@ -81,7 +81,7 @@ class JaxProbe:
             failure = f"no answer within {self._inventory.request.timeout:g} s"
         else:
             failure = f"it {describe_status(status)}" + (output and f": {output}")
-        yield from refused_flags(["XLA_FLAGS"], last_output if not raised else "", "jaxlib")
+        yield from refused_flags(["XLA_FLAGS"], "" if raised else last_output, "jaxlib")
 
         fix, command = _SEE_OUTPUT, ""
         variable = next(filter(getenv, PLATFORM_VARIABLES), None)
@@ -125,9 +125,7 @@ def _backend_finding(answers: dict[str, Any], log: str, accelerators: Sequence[s
         return Finding("jax-backend", "ok", f"{picked}.")
 
     not_picked = f"{picked}, and not {' or '.join(accelerators)}"
-    if forcing := [
-        name for name in PLATFORM_VARIABLES if (getenv(name) or "").lower().startswith("cpu")
-    ]:
+    if forcing := [x for x in PLATFORM_VARIABLES if (getenv(x) or "").lower().startswith("cpu")]:
         message = f"{not_picked}, because {forcing[0]} is {getenv(forcing[0])!r}."
         command = shell.unset(*forcing)
         return Finding("jax-forced-to-cpu", "warning", message, "Let JAX choose.", command=command)

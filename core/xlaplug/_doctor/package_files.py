@@ -27,7 +27,7 @@ class FileCheck:
         self._packages, self._scope = inventory.packages, inventory.scope
         self._related = [x for x in self._packages if self._scope.includes(x.name)]
 
-    def __call__(self) -> Iterator[Finding]:
+    def check(self) -> Iterator[Finding]:
         yield from self._leftovers()
         for package in self._related:
             yield from self._duplicates(self._packages.copies[package.name])
@@ -45,15 +45,14 @@ class FileCheck:
             or path.suffix == ".dist-info"
             or path.parent.name.endswith("-packages")
         ]
-        if not paths:
-            return
-        yield Finding(
-            "install-leftovers",
-            "warning" if related else "info",
-            f"An install or uninstall was interrupted, and left {some_of(paths)}.",
-            "Remove that, then repeat the install.",
-            command=shlex.join(["rm", "-r", "--", *map(str, paths)]),
-        )
+        if paths:
+            yield Finding(
+                "install-leftovers",
+                "warning" if related else "info",
+                f"An install or uninstall was interrupted, and left {some_of(paths)}.",
+                "Remove that, then repeat the install.",
+                command=shlex.join(["rm", "-r", "--", *map(str, paths)]),
+            )
 
     def _was_related(self, leftover: Path) -> bool:
         # pip moves a folder aside by putting ~ in place of its first letter.

@@ -23,10 +23,9 @@ class VersionCheck:
         self._python, self._installer = inventory.python, inventory.installer
         self._packages, self._scope = inventory.packages, inventory.scope
         self._jax_packages = [x for x in self._packages if JAX_FAMILY.fullmatch(x.name)]
-        self._pins: list[Pin] = []
-
-    def __call__(self) -> Iterator[Finding]:
         self._pins = pins_of(self._packages, self._scope)
+
+    def check(self) -> Iterator[Finding]:
         broken = [pin for pin in self._pins if self._is_broken(pin)]
         within_jax = [pin for pin in broken if _is_within_jax(pin)]
         if within_jax:
@@ -103,10 +102,11 @@ class VersionCheck:
 
     def _jaxlib_for(self, anchor: Package) -> str:
         pins = [pin for pin in self._pins if pin.owner is anchor and pin.target == "jaxlib"]
-        candidates = [p.version for p in self._packages.matching("jaxlib")]
-        if not candidates or not all(pin.allows(candidates[0]) for pin in pins):
-            bounds = (bound.version.removesuffix(".*") for pin in pins for bound in pin.versions)
-            candidates = [anchor.version, *sorted(map(Version, bounds), reverse=True)]
+        jaxlib = self._packages.get("jaxlib")
+        if jaxlib and all(pin.allows(jaxlib.version) for pin in pins):
+            return jaxlib.version.public
+        bounds = (bound.version.removesuffix(".*") for pin in pins for bound in pin.versions)
+        candidates = [anchor.version, *sorted(map(Version, bounds), reverse=True)]
         fitting = (x for x in candidates if all(pin.allows(x) for pin in pins))
         return next(fitting, anchor.version).public
 

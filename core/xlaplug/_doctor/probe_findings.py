@@ -24,10 +24,10 @@ _STEPS = {
     "configure": (1, "plugin-misconfigured", "cannot be configured"),
     "load": (1, "load-failed", "does not load"),
     "initialize": (2, "initialize-failed", "does not initialize"),
-    "client": (3, "client-failed", "cannot make a client"),
+    "client": (3, "client-failed", "cannot create a client"),
     "program": (4, "program-failed", "cannot run a program"),
     "collective": (4, "collective-failed", "runs on one device, but fails in an all-reduce on all"),
-    "teardown": (4, "program-failed", "ran a program, but failed as its client was destroyed"),
+    "teardown": (4, "program-failed", "ran a program, but failed while destroying its client"),
 }
 
 
@@ -74,16 +74,13 @@ def _unavailable(target: Target, error: Error) -> Finding:
         return Finding("plugin-unavailable", severity, message)
     is_from_variable = info.origin.kind in (OriginKind.VARIABLE, OriginKind.SELECTOR)
     variables = [error.variable, info.library_origin, *[info.origin.name] * is_from_variable]
-    finding = Finding("plugin-unavailable", severity, message, explains=_effects_on_jax(target))
+    explains = JAX_DEVICE_FAILURES if target.is_accelerator else ()
+    finding = Finding("plugin-unavailable", severity, message, explains=explains)
     if requirement:
         command = target.checkup.installer().install(requirement)
         return replace(finding, fix="Install it.", command=command)
     fix = error.hint or f"Correct it, or set {SELECTOR}."
     return _with_unset_command(replace(finding, fix=fix), variables)
-
-
-def _effects_on_jax(target: Target) -> tuple[str, ...]:
-    return JAX_DEVICE_FAILURES if target.is_accelerator else ()
 
 
 def _is_text_only(error: Error) -> bool:
@@ -132,7 +129,8 @@ def _failure(
     elif logged := [line for line in error_lines(outcome.log) if line not in upstream_text]:
         message += f"\nIt logged: {logged[0]}"
     message, fix = f"{name} {failure}: {message}", error.hint or fallback
-    explains = () if finding_id == "collective-failed" else _effects_on_jax(target)
+    stops_jax = target.is_accelerator and finding_id != "collective-failed"
+    explains = JAX_DEVICE_FAILURES if stops_jax else ()
     finding = Finding(finding_id, "error", message, fix, explains=explains)
     if finding_id == "plugin-misconfigured":
         text = error.summary if _is_text_only(error) else upstream_text

@@ -13,7 +13,7 @@ class Examination:
     name: str
     library: str | None
     stages: dict[str, Verdict]
-    libraries: list[dict[str, Any]] = field(default_factory=list)
+    libraries: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -76,14 +76,13 @@ def jax_options(name: str, plugin: DevicePlugin) -> Iterator[Finding]:
             f"JAX sends {_JAX_OPTIONS} to every plugin, and {name} does not take {names}. It takes "
             f"name:value pairs of {', '.join(accepted)}.",
             "Leave that out, or start only the plugin that it is for with JAX_PLATFORMS.",
-            command=shell.export(_JAX_OPTIONS, kept) if kept else shell.unset(_JAX_OPTIONS),
+            command=shell.export_or_unset(_JAX_OPTIONS, kept),
             explains=JAX_DEVICE_FAILURES,
             _about=[_JAX_OPTIONS],
         )
 
 
 def variables_of(plugin: DevicePlugin) -> list[str]:
-    """Return the names of all the variables that a plugin's class declares."""
     of_options = (name for option in plugin.option_schema for name in option._variables)
     return [*plugin.flag_variables, *plugin.other_variables, *of_options]
 

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 from xlaplug._base.isolation.parent import run_isolated
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._installer import Installer
-from xlaplug.checks._interpreter import Interpreter
 from xlaplug.checks._linking import Linking
 from xlaplug.checks._loader import Loader
 from xlaplug.checks._packages import Package, Packages
@@ -27,7 +26,6 @@ class Checkup:
     chips: int | None
     needed: bool
     options: Mapping[str, Any]
-    _python: Interpreter
     _packages: Packages
     _timeout: float | None
     _reason_not_to_probe: str | None = None
@@ -38,7 +36,7 @@ class Checkup:
     @property
     def prefix(self) -> Path:
         """The environment's `sys.prefix`."""
-        return Path(self._python.prefix)
+        return Path(self._packages.python.prefix)
 
     def package(self, name: str) -> Package | None:
         """Return the installed package with this name, or None."""
@@ -50,20 +48,20 @@ class Checkup:
 
     def installer(self, like: Package | None = None) -> Installer:
         """Return a writer of commands for the installer that installed `like`, by default JAX."""
-        return Installer(self._python, self._packages, like)
+        return Installer(self._packages, like)
 
     def loader(self) -> Loader:
         """Return a new simulation of the dynamic loader. The report lists what it loads."""
-        self._loaders.append(Loader(self._python))
+        self._loaders.append(Loader(self._packages.python))
         return self._loaders[-1]
 
     def link_faults(self, loader: Loader) -> list[Finding]:
-        """Return findings for the missing or damaged libraries and symbols that `loader` met."""
-        return list(Linking(loader, self._packages).faults())
+        """Return findings for the missing or damaged libraries and symbols in `loader`."""
+        return Linking(loader, self._packages).faults()
 
     def libraries_like(self, name: str) -> list[Path]:
         """Return the copies of a library on disk, in any version, even off the search path."""
-        return Linking(Loader(self._python), self._packages).near(name)
+        return Linking(Loader(self._packages.python), self._packages).near(name)
 
     def ask_child(self, task: str, **arguments: Any) -> dict[str, Any]:
         """Call a function that may crash in a child process. A repeated call reuses the result.

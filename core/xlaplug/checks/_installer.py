@@ -2,10 +2,9 @@
 
 import re
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
-from xlaplug.checks._interpreter import Interpreter
+from xlaplug import host
 from xlaplug.checks._packages import Package, Packages
 
 _CONDA_NAMES = {"torch": "pytorch", "ml-dtypes": "ml_dtypes", "opt-einsum": "opt_einsum"}
@@ -14,13 +13,14 @@ _CONDA_NAMES = {"torch": "pytorch", "ml-dtypes": "ml_dtypes", "opt-einsum": "opt
 class Installer:
     """Writes commands for the installer called `name`: pip, uv or conda. It runs none of them."""
 
-    def __init__(self, python: Interpreter, packages: Packages, like: Package | None) -> None:
-        self._python = python
+    def __init__(self, packages: Packages, like: Package | None = None) -> None:
+        self._python = python = packages.python
+        venv_settings = host.read_text(Path(python.prefix, "pyvenv.cfg"))
         sample = like or packages.get("jaxlib") or packages.get("jax") or packages.get("torch")
         tool = sample._read("INSTALLER").strip().lower() if sample else ""
         if tool in ("conda", "mamba", "micromamba") or (sample and not tool and python.is_conda):
             self.name = "conda"
-        elif tool == "uv" or (tool != "pip" and _was_made_by_uv(python)):
+        elif tool == "uv" or (tool != "pip" and re.search(r"^uv *=", venv_settings, re.MULTILINE)):
             self.name = "uv"
         else:
             self.name = "pip"
@@ -63,10 +63,3 @@ def pinned(package: Package) -> str:
 def _for_conda(word: str) -> str:
     name, rest = re.split(r"(?<=\w)(?=[^\w.-]|$)", re.sub(r"\[.*?\]|\+.*", "", word), maxsplit=1)
     return _CONDA_NAMES.get(name, name) + re.sub(r"==([\d.]+)\.\*", r"=\1", rest)
-
-
-def _was_made_by_uv(python: Interpreter) -> bool:
-    with suppress(OSError):
-        settings = Path(python.prefix, "pyvenv.cfg").read_text(errors="replace")
-        return bool(re.search(r"^uv *=", settings, re.MULTILINE))
-    return False

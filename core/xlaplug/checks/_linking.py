@@ -10,7 +10,7 @@ from xlaplug.checks import _search_folders, shell
 from xlaplug.checks._finding import Finding, some_of
 from xlaplug.checks._installer import Installer
 from xlaplug.checks._loader import LoadedLibrary, Loader
-from xlaplug.checks._packages import Package, Packages
+from xlaplug.checks._packages import Packages
 
 
 class Linking:
@@ -18,17 +18,14 @@ class Linking:
         self._loader = loader
         self._packages = packages
 
-    def faults(self) -> Iterator[Finding]:
-        unusable = [*self._unusable(), *self._missing()]
-        too_old = list(self._too_old())
-        yield from unusable + too_old
+    def faults(self) -> list[Finding]:
+        faults = [*self._unusable(), *self._missing(), *self._too_old()]
         # A missing or old library always leaves symbols undefined, so those are not reported.
-        if not (unusable or too_old):
-            yield from self._undefined()
+        return faults or list(self._undefined())
 
     def near(self, name: str) -> list[Path]:
         """Return the files on disk that are the library `name` or another version of it."""
-        python = self._loader._python
+        python = self._packages.python
         beside = [str(folder) for x in self._loader.libraries[:1] for folder in x.path.parents[:2]]
         roots = (*beside, *_search_folders.library_path_entries(), *python.path, python.prefix)
         found = _search_folders.libraries_on_disk(roots).get(_search_folders.stem_of(name), [])
@@ -41,7 +38,7 @@ class Linking:
                 continue
             command = ""
             if owner := self._packages.owner_of(library.path):
-                command = self._installer(owner).reinstall(owner)
+                command = Installer(self._packages, owner).reinstall(owner)
             elif library.found_by == "LD_LIBRARY_PATH" and library.shadows:
                 command = _prefer(library.shadows[0], library)
             if elf.damage:
@@ -75,7 +72,7 @@ class Linking:
         if nonexistent:
             lines.append(f"On the search path, but not there: {some_of(nonexistent, 3)}.")
 
-        fix = "Install these versions of them, or add their folder to LD_LIBRARY_PATH."
+        fix = "Install those libraries in these versions, or add their folder to LD_LIBRARY_PATH."
         command = "" if len(exact) == len(missing) else self._install_with_libraries()
         if exact and not command:
             rest = "" if len(exact) == len(missing) else ", and install the rest"
@@ -91,10 +88,11 @@ class Linking:
             wanted = owner.name.removesuffix("-pjrt") + "-plugin"
             for requirement, extra in jax.requirements(wanted.__eq__):
                 if extra and requirement.extras:
-                    return self._installer(owner).install(f"jax[{extra}]=={jax.version.public}")
+                    pin = f"jax[{extra}]=={jax.version.public}"
+                    return Installer(self._packages, owner).install(pin)
         return ""
 
-    def _too_old(self) -> Iterator[Finding]:
+    def _too_old(self) -> list[Finding]:
         lacking: dict[LoadedLibrary, dict[str, LoadedLibrary]] = {}
         for library in self._loader.libraries:
             for name, versions in library._elf.versions_needed.items():
@@ -103,8 +101,7 @@ class Linking:
                 if provider and (defined := provider._elf.versions_defined):
                     for version in set(versions) - defined:
                         lacking.setdefault(provider, {}).setdefault(version, library)
-        for provider, wanted in lacking.items():
-            yield self._lacks_versions(provider, wanted)
+        return [self._lacks_versions(provider, wanted) for provider, wanted in lacking.items()]
 
     def _lacks_versions(self, provider: LoadedLibrary, wanted: dict[str, LoadedLibrary]) -> Finding:
         newest = max(wanted, key=_version_key)
@@ -122,8 +119,8 @@ class Linking:
         fix, command = f"Install a newer {provider.name}.", ""
         if better := self._find_copy(provider, lambda elf: wanted.keys() <= elf.versions_defined):
             fix, command = f"{better} has it. Load that copy instead.", _prefer(better, provider)
-        elif "stdc++" in provider.name and self._loader._python.is_conda:
-            installer = self._installer(None)
+        elif "stdc++" in provider.name and self._packages.python.is_conda:
+            installer = Installer(self._packages)
             installer.name = "conda"
             command = installer.install("libstdcxx-ng", upgrade=True)
         return _load_error("library-too-old", message, fix, command)
@@ -166,9 +163,6 @@ class Linking:
 
     def _is_usable(self, path: Path) -> bool:
         return read_elf(path).machine == self._loader._machine
-
-    def _installer(self, like: Package | None) -> Installer:
-        return Installer(self._loader._python, self._packages, like)
 
 
 def _load_error(kind: str, message: str, fix: str, command: str = "") -> Finding:

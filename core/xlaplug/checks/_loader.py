@@ -46,7 +46,6 @@ class Loader:
 
     def __init__(self, python: Interpreter) -> None:
         self.libraries: list[LoadedLibrary] = []
-        self._python = python
         self._missing: dict[str, MissingLibrary] = {}
         self._by_name: dict[str, LoadedLibrary] = {}
         self._by_file: dict[str, LoadedLibrary] = {}

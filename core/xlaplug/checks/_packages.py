@@ -95,6 +95,7 @@ class Packages:
     """The packages of an environment. `copies` lists first the copy that Python imports."""
 
     def __init__(self, python: Interpreter) -> None:
+        self.python = python
         self.copies: dict[str, list[Package]] = {}
         self.unreadable: list[Package] = []
         self.leftovers: list[Path] = []

@@ -18,6 +18,10 @@ def unset(*names: str) -> str:
     return shlex.join(["unset", *names])
 
 
+def export_or_unset(name: str, value: str) -> str:
+    return export(name, value) if value else unset(name)
+
+
 def prepend(name: str, entries: Iterable[object]) -> str:
     """Return the command that puts `entries` first in the path list `name`, and keeps the rest."""
     command = export(name, ":".join(dict.fromkeys(map(str, entries))))
@@ -45,7 +49,7 @@ def set_flag(name: str, flag: str, value: object) -> str:
         elif any(character.isspace() or character == '"' for character in text):
             text = f"'{text}'"
         kept.append(f"--{flag}={text}")
-    return export(name, " ".join(kept)) if kept else unset(name)
+    return export_or_unset(name, " ".join(kept))
 
 
 def split_flags(text: str) -> list[str]:
