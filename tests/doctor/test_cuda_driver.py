@@ -63,7 +63,7 @@ def test_no_kernel_module(gpu, machine):
     for name in ("dev", "proc"):
         shutil.rmtree(machine.root / name)
     (machine.root / "sys/bus/pci/devices/0000:00:00.0/driver").symlink_to("../nouveau")
-    gpu.examine().only("driver-missing", "nouveau has them")
+    gpu.examine().only("driver-missing", "nouveau controls them")
 
 
 def test_no_libcuda(cuda_env, machine):

@@ -30,7 +30,7 @@ SRUN = "SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_LOCALID=0 SLURM_STEP
         ("XLA_CLIENT_MEM_FRACTION=80%", "setting-unfit", "JAX cannot read"),
         ("XLA_CLIENT_MEM_FRACTION=half", "setting-malformed", "XLA_CLIENT_MEM_FRACTION"),
         ("XLA_PYTHON_CLIENT_ALLOCATOR=jemalloc", "setting-malformed", "one of default"),
-        ("XLA_PYTHON_CLIENT_PREALLOCATE=FALSE", "setting-malformed", "takes for true"),
+        ("XLA_PYTHON_CLIENT_PREALLOCATE=FALSE", "setting-malformed", "treats as true"),
         (
             "XLA_CLIENT_MEM_FRACTION=.5 XLA_PYTHON_CLIENT_MEM_FRACTION=.6",
             "settings-contradict",
@@ -46,8 +46,8 @@ SRUN = "SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_LOCALID=0 SLURM_STEP
         ("JAX_PLATFORMS=cpu", "jax-forced-to-cpu", "JAX_PLATFORMS"),
         (JOB + "CUDA_VISIBLE_DEVICES=0", "ranks-clash", "local rank 1: GPU 0"),
         (JOB + "XLAPLUG_CUDA_VISIBLE_DEVICES=0", "ranks-clash", "local rank 1: GPU 0"),
-        ("WORLD_SIZE=2 RANK=0", "ranks-clash", "nothing tells them apart"),
-        (SRUN + "CUDA_VISIBLE_DEVICES=0", "ranks-clash", "local rank 1: index 1, which it lacks"),
+        ("WORLD_SIZE=2 RANK=0", "ranks-clash", "they have no local ranks"),
+        (SRUN + "CUDA_VISIBLE_DEVICES=0", "ranks-clash", "rank 1: index 1, which does not exist"),
     ],
 )
 def test_a_setting_and_its_printed_fix(gpu, job, stated, name, words):

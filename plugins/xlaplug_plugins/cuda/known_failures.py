@@ -29,9 +29,6 @@ def _release_of(library: Path) -> str | None:
     for folder in site.glob("jax_cuda*_pjrt-*.dist-info"):
         wheel = metadata.Distribution.at(folder)
         # A different size shows that another library was installed or copied over this one.
-        if any(
-            site / file == library and file.size == library.stat().st_size
-            for file in wheel.files or ()
-        ):
+        if any(site / x == library and x.size == library.stat().st_size for x in wheel.files or ()):
             return wheel.version
     return None

@@ -54,14 +54,13 @@ def describe(name: str) -> TopologySpec:
 
 def _read_config(path: str) -> str:
     try:
-        data = Path(os.path.expanduser(path)).read_bytes()
+        return host.decode_text(Path(os.path.expanduser(path)).read_bytes())
     except OSError:
         raise errors.NotFoundError(
             f"{path!r} is neither a known GPU nor a readable file.",
             hint=f"Use one of {', '.join(_GPUS)}, as in h100:8, or a file that holds XLA's "
             "GpuTargetConfigProto as text.",
         ) from None
-    return host.decode_text(data)
 
 
 def _config_of(model: str, gpu: _Gpu) -> str:

@@ -52,7 +52,7 @@ def chip_holders(checkup: Checkup) -> Iterator[Finding]:
         elif not may_open(path):
             yield _permission_error([path], "libtpu's lock file, which another user left")
         else:
-            message = f"{path} is left from an earlier run. No process holds it, so it is harmless."
+            message = f"{path} is from an earlier run. No process holds it, so it is harmless."
             yield Finding("tpu-lock-free", "info", message)
     for node in own if holders_of(own) else ():
         for pid in holders_of([node]):

@@ -12,7 +12,7 @@ _FLOCK = struct.Struct("hhqqi4x")
 
 
 def lock_file() -> Path | None:
-    """Return None if the file is absent or libtpu would not lock it, as for part of a host."""
+    """Return None if there is no such file, or if these variables make libtpu skip the lock."""
     bounds = host.getenv("TPU_CHIPS_PER_PROCESS_BOUNDS") or host.getenv("TPU_CHIPS_PER_HOST_BOUNDS")
     if bounds not in (None, "2,2,1") or host.getenv("ALLOW_MULTIPLE_LIBTPU_LOAD") in ("1", "true"):
         return None

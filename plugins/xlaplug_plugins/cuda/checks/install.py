@@ -15,9 +15,7 @@ def plugin_wheels(checkup: Checkup) -> Iterator[Finding]:
     by_major: dict[int, list[Package]] = {}
     for package in checkup.packages("jax-cuda[0-9]*-plugin", "jax-cuda[0-9]*-pjrt"):
         by_major.setdefault(facts.parse_release(package.name)[0], []).append(package)
-    shared = {
-        facts.parse_release(package.name)[0] for package in checkup.packages(*_SHARING_FOLDERS)
-    }
+    shared = {facts.parse_release(x.name)[0] for x in checkup.packages(*_SHARING_FOLDERS)}
     others = gpus.MIN_DRIVERS.keys() - by_major.keys()
     if len(by_major) > 1 or (by_major and len(shared) > 1 and _major_of_torch(checkup) in others):
         yield _conflicting_versions(checkup, by_major)

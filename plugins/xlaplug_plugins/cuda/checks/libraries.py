@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from xlaplug import host
 from xlaplug.checks import Checkup, Finding, LoadedLibrary, shell
 from xlaplug_plugins.cuda import nvidia_wheels
 from xlaplug_plugins.cuda.checks import facts
@@ -27,7 +27,9 @@ def nvidia_libraries(checkup: Checkup) -> Iterator[Finding]:
     loader = checkup.loader()
     plugin = loader.load(os.path.realpath(checkup.library))
     faults_of_plugin = checkup.link_faults(loader)
-    is_preloaded = _jax_preloads(checkup.library)
+    # Recent plugins preload NVIDIA's wheels, and older ones rely on their RPATH alone.
+    start_up = host.read_text(checkup.library.absolute().with_name("__init__.py"))
+    is_preloaded = "_load_nvidia_libraries" in start_up
     # The other libraries have the major version of CUDA itself.
     majors = {"nccl": 2, "cusparse": 12, "cusolver": major - 1, "cufft": major - 1}
     majors["cudnn"] = next(iter(facts.requirement_for(checkup, "cudnn")[1]), 9)
@@ -54,13 +56,6 @@ def nvidia_libraries(checkup: Checkup) -> Iterator[Finding]:
         yield _missing(checkup, major, missing)
     for fault in checkup.link_faults(loader) if not faults_of_plugin else ():
         yield replace(fault, explains=RUN_FAILURES)
-
-
-def _jax_preloads(library: Path) -> bool:
-    """Return whether JAX preloads NVIDIA's wheels. Older plugins rely on their RPATH alone."""
-    with suppress(OSError):
-        return b"_load_nvidia_libraries" in (library.parent / "__init__.py").read_bytes()
-    return False
 
 
 def _shadowed(

@@ -54,7 +54,7 @@ def gpu_access(checkup: Checkup) -> Iterator[Finding]:
             "driver-missing",
             "error",
             f"There are {on_host} NVIDIA GPU(s), but NVIDIA's kernel module is not loaded"
-            + (f": {' and '.join(sorted(others))} has them." if others else "."),
+            + (f": {' and '.join(sorted(others))} controls them." if others else "."),
             "Install the driver from your distribution. If it is installed, load it to see why it "
             "did not start. Common causes are Secure Boot and a new kernel:",
             command="sudo modprobe nvidia",
@@ -89,8 +89,8 @@ def gpu_visibility(checkup: Checkup) -> Iterator[Finding]:
         yield Finding(
             "gpus-hidden",
             "warning",
-            f"{setting}, but {listed[visible]!r} is none of the {attached} GPU(s) here. CUDA "
-            f"ignores the rest of the list, and shows {visible} GPU(s).",
+            f"{setting}, but {listed[visible]!r} does not match any of the {attached} GPU(s) "
+            f"here. CUDA ignores the rest of the list, and shows {visible} GPU(s).",
             "List only GPUs that exist.",
             command=shell.export(gpus.VISIBLE, ",".join(listed[:visible])),
         )

@@ -34,7 +34,7 @@ def allocator_variables(checkup: Checkup) -> Iterator[Finding]:
         yield Finding(
             "setting-malformed",
             "warning",
-            f"{_PREALLOCATE} is {text!r}, which JAX takes for true.",
+            f"{_PREALLOCATE} is {text!r}, which JAX treats as true.",
             "Use the spelling that JAX accepts.",
             command=shell.export(_PREALLOCATE, "false"),
         )
@@ -74,18 +74,17 @@ def device_variables(checkup: Checkup) -> Iterator[Finding]:
         "JAX_LOCAL_DEVICE_IDS": [*map(str, range(count))],
     }
     for name, choices in valid.items():
-        entries = [entry.strip() for entry in (host.getenv(name) or choices[0]).split(",")]
+        entries = {entry.strip() for entry in (host.getenv(name) or choices[0]).split(",")}
+        is_jax = name.startswith("JAX_")
         # Under WSL the count is only a guess.
-        if not set(entries) <= set(choices) and not (gpus.is_wsl() and "JAX" in name):
+        if not entries <= set(choices) and not (is_jax and gpus.is_wsl()):
             yield Finding(
                 "setting-unfit",
                 "error",
                 f"{name} is {host.getenv(name)!r}, but here it accepts only {', '.join(choices)}.",
                 "Correct it, or go back to the default.",
                 command=shell.unset(name),
-                explains=JAX_FAILURES
-                if "JAX" in name
-                else ("driver-init-failed", *CLIENT_FAILURES),
+                explains=JAX_FAILURES if is_jax else ("driver-init-failed", *CLIENT_FAILURES),
             )
 
 
@@ -105,7 +104,7 @@ def rank_placement(checkup: Checkup) -> Iterator[Finding]:
     lacks_local_rank = world.sources["local_size"] == source == "default"
 
     if lacks_local_rank and world.address in ("localhost", "127.0.0.1", "::1") and count > 1:
-        problem = f"All {world.size} ranks are on this host, and nothing tells them apart"
+        problem = f"All {world.size} ranks are on this host, but they have no local ranks"
         fix = "Give each rank its LOCAL_RANK, as `xlaplug launch` does. For this rank:"
         command = f"export LOCAL_RANK={world.rank} LOCAL_WORLD_SIZE={world.size}"
         yield _clash(problem, [f"GPU {names[0]} and all others"] * world.size, fix, command)
@@ -119,7 +118,7 @@ def rank_placement(checkup: Checkup) -> Iterator[Finding]:
     elif count == 1 and listed and is_slurm and host.getenv("SLURM_GPUS_ON_NODE") != "1":
         if jax_ids != "0":
             problem = "Slurm shows each task one GPU, as number 0, but JAX indexes by local rank"
-            rows = ["its own GPU", *(f"index {i}, which it lacks" for i in range(1, ranks))]
+            rows = ["its own GPU", *(f"index {i}, which does not exist" for i in range(1, ranks))]
             fix = (
                 "Use --gpus-per-node instead of --gpus-per-task, under which NCCL may also fail "
                 "to reach a peer's GPU. Or tell JAX to use the first GPU, as xlaplug does:"
