@@ -21,7 +21,7 @@ SRUN = "SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_NTASKS=2 SLURM_LOCALID=0 SLURM_STEP
     [
         ("CUDA_VISIBLE_DEVICES=", "gpus-hidden", "hides all 2"),
         ("CUDA_VISIBLE_DEVICES=2", "gpus-hidden", "hides all 2"),
-        ("CUDA_VISIBLE_DEVICES=0,7,1", "gpus-hidden", "'7' is none"),
+        ("CUDA_VISIBLE_DEVICES=0,7,1", "gpus-hidden", "'7' does not match"),
         ("CUDA_VISIBLE_DEVICE=0", "setting-misspelled", "like CUDA_VISIBLE_DEVICES"),
         ("JAX_LOCAL_DEVICE_IDS=0,2", "setting-unfit", "only 0, 1"),
         ("CUDA_DEVICE_ORDER=PCI", "setting-unfit", "PCI_BUS_ID"),

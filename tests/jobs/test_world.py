@@ -97,7 +97,7 @@ def test_each_value_knows_its_variable():
         ("XLA_COORDINATOR_PORT=70000", r"70000 \(XLA_COORDINATOR_PORT\)", "XLA_COORDINATOR_PORT"),
         (
             SRUN + "WORLD_SIZE=4",
-            r"4 \(WORLD_SIZE\) is not 11 \(SLURM_STEP_NUM_TASKS\)",
+            r"4 \(WORLD_SIZE\) differs from 11 \(SLURM_STEP_NUM_TASKS\)",
             "WORLD_SIZE",
         ),
         (SRUN + "SLURM_STEP_NODELIST=gpu[1-", "SLURM_STEP_NODELIST", "SLURM_STEP_NODELIST"),
@@ -119,7 +119,7 @@ def test_each_value_knows_its_variable():
         ),
         (
             "JAX_MTLS_CA_FILE=ca.pem",
-            "lacks JAX_MTLS_CERT_FILE and JAX_MTLS_KEY_FILE",
+            "no value for JAX_MTLS_CERT_FILE and JAX_MTLS_KEY_FILE",
             "JAX_MTLS_CERT_FILE",
         ),
         (

@@ -47,8 +47,9 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
 
 
 def _rank_variables(error: Error) -> Finding:
-    at_fault = [x for x in ("XLA_COORDINATOR_PORT", "MASTER_ADDR") if x == error.variable]
-    names = list(filter(getenv, at_fault)) or list(filter(getenv, _RANK_VARIABLES))
+    names = list(filter(getenv, _RANK_VARIABLES))
+    if error.variable in ("XLA_COORDINATOR_PORT", "MASTER_ADDR") and getenv(error.variable):
+        names = [error.variable]
     return Finding(
         "rank-variables",
         "error",
