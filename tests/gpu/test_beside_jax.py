@@ -117,7 +117,7 @@ def test_a_jax_rank_that_has_no_gpu_does_not_take_the_others(job, simulated_driv
 
 def test_jax_ranks_do_not_silently_share_a_mig_instance(job, simulated_driver):
     for process in job.ranks_on_one_host(2, START_CUDA, JOIN, **ON_THE_GPU, **MIG):
-        assert "JAX cannot be kept to" in process.raises("FailedPreconditionError")
+        assert "Cannot limit JAX to" in process.raises("FailedPreconditionError")
     for process in job.ranks_on_one_host(2, START_CUDA, JAX, **ON_THE_GPU, **MIG):
         assert process.end() == 0
-        assert "RuntimeWarning: JAX cannot be kept to" in process.err
+        assert "RuntimeWarning: Cannot limit JAX to" in process.err

@@ -70,7 +70,7 @@ def test_commands(block, shell, site, folder, use_wheel):
 
 
 def test_the_entry_point(site, shell, cpu_library):
-    (declaration,), (example, _) = (blocks_of("plugin-class", x) for x in ("toml", "python"))
+    (declaration,), (example, *_) = (blocks_of("plugin-class", x) for x in ("toml", "python"))
     ((group, names),) = tomllib.loads(declaration.text)["project"]["entry-points"].items()
     site.file("acme_plugin.py", example.text.partition("xlaplug.register_plugin")[0])
     site.package("acme", "\n".join([f"[{group}]", *(f"{k} = {v}" for k, v in names.items())]))
