@@ -21,7 +21,7 @@ def plugin_with_a_fault(name, library):
             return 0
 
         def doctor_checks(self):
-            busy = Finding("busy", "error", "It is busy.", "Wait.", explains=["jax-failed"])
+            busy = Finding("busy", "error", "BUS_MODE is 2.", "Wait.", explains=["jax-failed"])
             return [lambda checkup: [busy]]
 
     xlaplug.register_plugin(name, Plugin())
@@ -41,6 +41,7 @@ def plugin_with_a_fault(name, library):
         ("raise RuntimeError('Failed to open libtpu.so')", True),
         ("raise RuntimeError('TpuPlatform did not start')", True),
         ("raise ValueError('LANE_COUNT is wrong')", True),
+        ("raise ValueError('BUS_MODE is wrong')", True),
         ("os.kill(os.getpid(), 9)", True),
     ],
 )
@@ -48,7 +49,7 @@ def test_a_busy_tpu_explains_a_failure_of_jax_only_if_jax_points_to_it(
     env, cpu_library, failure, is_linked
 ):
     plugin_with_a_fault("tpu", cpu_library)
-    os.environ.update(LANE_COUNT="2", XLA_FLAGS="--xla_cpu_enable_fast_math=false")
+    os.environ.update(LANE_COUNT="2", BUS_MODE="2", XLA_FLAGS="--xla_cpu_enable_fast_math=false")
     env.jax("0.10.2", module=f"import os\n__version__ = '0'\ndef devices(): {failure}")
     assert env.examine()["jax-failed"].caused_by == ("busy" if is_linked else None)
 
@@ -142,3 +143,14 @@ def test_a_third_partys_plain_exception_gets_its_unset_command(raising):
     raising("client_create_options", "'ACME_MODE is wrong'", kind="ValueError")
     os.environ["ACME_MODE"] = "x"
     assert examine("acme").only("plugin-misconfigured").command == "unset ACME_MODE"
+
+
+@pytest.mark.parametrize(
+    ("hook", "finding_id"),
+    [("library_path", "plugin-unavailable"), ("client_create_options", "plugin-misconfigured")],
+)
+def test_the_fix_points_to_advice_that_is_only_in_the_text(raising, hook, finding_id):
+    raising(hook, "'The firmware is old. Flash version 3.'")
+    finding = examine("acme").only(finding_id)
+    assert finding.message.endswith("Flash version 3.")
+    assert finding.fix.startswith("Correct the problem that the message describes.")

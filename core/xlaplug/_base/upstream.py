@@ -39,7 +39,7 @@ class Upstream(Enum):
     JAX_FALLBACK = r"(?m)^.*Falling back to.*$"
     BUILT_FOR_NUMPY_1 = r"compiled using NumPy 1|_ARRAY_API not found"
 
-    # What a third party's plugin class may say in an error that has no fields.
+    # What a third party's plugin class may say in a finding, or in an error that has no fields.
     PIP_INSTALL = r'\s*Run: pip install "?([^"\s]+)"?\s*$'
     VARIABLE_NAME = r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b"
 

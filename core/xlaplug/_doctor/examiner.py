@@ -12,6 +12,7 @@ from typing import Any
 from xlaplug import host
 from xlaplug._base.isolation.child import Report
 from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.request import Request
 from xlaplug._doctor import flags, libraries, probe_findings, settings
@@ -103,12 +104,10 @@ class _Examiner:
             class_name = type(plugin).__name__
             checks: list[Check] = []
             yield from run(f"{class_name}.doctor_checks", _collect_checks, plugin, checks)
-            # Any of the plugin's variables may be at fault. XLA_FLAGS is shared by all plugins.
-            variables = list(filter(host.getenv, {*settings.variables_of(plugin)} - {"XLA_FLAGS"}))
             for number, check in enumerate(checks, 1):
                 label = getattr(check, "__name__", "<>").replace("_", " ")
                 label = f"{class_name}'s check {number}" if "<" in label else label
-                yield from (replace(x, _about=variables) for x in run(label, check, checkup))
+                yield from (_with_variables(x, plugin) for x in run(label, check, checkup))
             yield from run("the variables", settings.option_variables, plugin, checkup.needed)
             if checkup.needed and target.is_accelerator and checkup.package("jax"):
                 yield from run("JAX's options", settings.jax_options, name, plugin)
@@ -160,6 +159,15 @@ class _Examiner:
         elif not has_jax:
             message = "That environment has neither JAX nor a plugin to try. Is it the right one?"
             yield Finding("no-plugin", "info", message)
+
+
+def _with_variables(finding: Finding, plugin: DevicePlugin) -> Finding:
+    """Record the variables that may be at fault. XLA_FLAGS is shared by all plugins."""
+    names = {*settings.variables_of(plugin)}
+    # A third party's class may name a variable only in the finding's text.
+    if not type(plugin).__module__.startswith("xlaplug_plugins."):
+        names.update(Upstream.VARIABLE_NAME.find_all(finding.message))
+    return replace(finding, _about=list(filter(host.getenv, names - {"XLA_FLAGS"})))
 
 
 def _collect_checks(plugin: DevicePlugin, checks: list[Check]) -> tuple[()]:

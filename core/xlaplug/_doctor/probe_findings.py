@@ -29,6 +29,8 @@ _STEPS = {
     "collective": (4, "collective-failed", "runs on one device, but fails in an all-reduce on all"),
     "teardown": (4, "program-failed", "ran a program, but failed while destroying its client"),
 }
+# A plugin's class may put its advice in the text of an error, instead of in the hint.
+_FOLLOW_MESSAGE = "Correct the problem that the message describes."
 
 
 def try_plugin(
@@ -79,7 +81,7 @@ def _unavailable(target: Target, error: Error) -> Finding:
     if requirement:
         command = target.checkup.installer().install(requirement)
         return replace(finding, fix="Install it.", command=command)
-    fix = error.hint or f"Correct it, or set {SELECTOR}."
+    fix = error.hint or f"{_FOLLOW_MESSAGE} To use another plugin, set {SELECTOR}."
     return _with_unset_command(replace(finding, fix=fix), variables)
 
 
@@ -128,6 +130,8 @@ def _failure(
         failure += f", in or just after {report['function']}" if "function" in report else ""
     elif logged := [line for line in error_lines(outcome.log) if line not in upstream_text]:
         message += f"\nIt logged: {logged[0]}"
+    if finding_id == "plugin-misconfigured" and not outcome.died:
+        fallback = _FOLLOW_MESSAGE
     message, fix = f"{name} {failure}: {message}", error.hint or fallback
     stops_jax = target.is_accelerator and finding_id != "collective-failed"
     explains = JAX_DEVICE_FAILURES if stops_jax else ()
