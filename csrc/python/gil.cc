@@ -18,6 +18,8 @@ std::atomic<int> threads_in_plugins = 0;
 std::atomic<int> threads_in_callbacks = 0;
 std::atomic<int> live_objects = 0;
 std::atomic<bool> a_wait_was_abandoned = false;
+// The parent's threads may have left the plugin's static objects half built.
+bool was_forked_during_work = false;
 
 // WithoutGil can nest: destroying a buffer without the GIL may also destroy its client.
 thread_local bool gil_is_released = false;
@@ -25,7 +27,12 @@ thread_local bool gil_is_released = false;
 void OnExit(int status, void*) {
   std::fflush(nullptr);
   SendExitReports(status);
-  if (threads_in_plugins != 0 || live_objects != 0) _exit(status);
+  if (threads_in_plugins != 0 || live_objects != 0 || was_forked_during_work) _exit(status);
+}
+
+void ResetInChild() {
+  if (threads_in_plugins != 0 || live_objects != 0) was_forked_during_work = true;
+  threads_in_plugins = threads_in_callbacks = 0;
 }
 
 }  // namespace
@@ -77,7 +84,7 @@ void DestroyWithTimeout(std::function<void()> destroy) {
 }
 
 void GuardProcessExit() {
-  pthread_atfork(nullptr, nullptr, [] { threads_in_plugins = threads_in_callbacks = 0; });
+  pthread_atfork(nullptr, nullptr, ResetInChild);
   // Exit handlers run in reverse order, so one that is added this late runs before the plugins'.
   Py_AtExit([] { on_exit(OnExit, nullptr); });
 }

@@ -64,7 +64,8 @@ class WithGil {
 bool ExitBlocksCallback();
 
 // Skips the plugins' static destructors at exit if a plugin may still be working: a daemon thread
-// is in a call, or the interpreter never freed a client. It sends the exit reports first.
+// is in a call, or the interpreter never freed a client. They are also skipped in a child that was
+// forked at such a time. It sends the exit reports first.
 void GuardProcessExit();
 void CountLiveObjects(int change);
 

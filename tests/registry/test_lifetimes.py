@@ -109,6 +109,21 @@ def test_forked_child_is_refused_and_the_parent_continues():
     assert result.stdout == "True\n" * 6 + "0 1000.0\n", result.stderr
 
 
+def test_a_forked_child_does_not_run_the_plugins_static_destructors():
+    # The exit handler stands for a destructor, which crashes on an object that was half built.
+    result = run_python("""
+        import ctypes
+        client = xlaplug.create_client("cpu")
+        libc = ctypes.CDLL(None)
+        libc.strdup.restype = ctypes.c_void_p
+        libc["__cxa_atexit"](libc.puts, ctypes.c_void_p(libc.strdup(b"destroyed")), None)
+        if (pid := os.fork()) == 0:
+            sys.exit(3)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    """)
+    assert result.stdout == "3\ndestroyed\n", result.stderr
+
+
 def test_a_child_forked_before_any_load_has_its_own_client():
     result = run_python(f"""
         xlaplug.Client, xlaplug.list_plugins()
