@@ -136,7 +136,7 @@ def test_only_a_trusted_certificate_can_take_a_rank(job, certificates, monkeypat
 @with_tls
 def test_a_certificate_for_another_name(job, certificates):
     text = job.rank(0, 2, MEET, **certificates("good")).raises("UnauthenticatedError")
-    assert "names localhost" in text
+    assert "is for localhost" in text
 
 
 @pytest.mark.skipif(HAS_TLS, reason="this jaxlib has mutual TLS")
