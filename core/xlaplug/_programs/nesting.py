@@ -17,15 +17,16 @@ MAX_AFFINE_LENGTH = 2000
 
 # An unclosed string ends with its line. Otherwise each quote in it would start a new search.
 STRING = r'"(?:[^"\\\n]++|\\.)*+"?+'
+COMMENT = r"//[^\n]*+"
 _TOKEN = re.compile(
     # The lookahead quickly skips the digits that fill a large program. A type's plain `<2xf32>`
     # holds nothing, so it is skipped too.
     r'(?=[-"/#!()\[\]{}<>@af])(?:->|[<>]=|<[\w?]++>|(?P<open>[(\[{<])|(?P<close>[)\]}>])'
     rf"|(?P<function>\bfunc\.func\b)|(?P<symbol>@(?:[\w$.]++|{STRING}))|(?P<alias>[#!][\w$.-]++)"
     rf"|(?P<affine>\baffine_(?:map|set)\s*+<(?:->|[<>]=|[^<>]){{{MAX_AFFINE_LENGTH + 1}}})"
-    rf"|{STRING}|//[^\n]*+)"
+    rf"|{STRING}|{COMMENT})"
 )
-_DEFINITION = re.compile(r"(?:\s|//[^\n]*+)*+=")
+_DEFINITION = re.compile(rf"(?:\s|{COMMENT})*+=")
 
 
 @dataclass

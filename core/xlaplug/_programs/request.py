@@ -66,10 +66,10 @@ def prepare(request: Request) -> Prepared:
             return _prepare_parsed(request, Module(code))
         except FailedPreconditionError as failure:
             logger.debug("jaxlib cannot parse the program: %s", failure.summary)
-            if not is_bytecode(code):
-                unparsed.check(code)
+            text = "" if is_bytecode(code) else unparsed.normalize(code)
+            unparsed.check(text)
             if is_needed:
-                return _prepare_unparsed(request, failure.summary)
+                return _prepare_unparsed(request, text, failure.summary)
     return Prepared("mlir", code, Spread(**request.counts, shardy=False))
 
 
@@ -105,14 +105,13 @@ def _prepare_parsed(request: Request, module: Module) -> Prepared:
     return Prepared("mlir", code, _spread(request, module.counts, shardy=module.uses_shardy))
 
 
-def _prepare_unparsed(request: Request, reason: str) -> Prepared:
+def _prepare_unparsed(request: Request, text: str, reason: str) -> Prepared:
     """The plugin may be newer than jaxlib, so follow what is spelled as JAX spells it, and warn."""
-    stated: dict[str, int] = {}
-    shardy = b"sdy" in request.code
-    if not is_bytecode(request.code):
-        stated, layouts, shardy = unparsed.attributes(request.code, reason)
-        for layout in layouts:
-            _check_layout(layout)
+    stated, layouts, shardy = unparsed.attributes(text, reason)
+    for layout in layouts:
+        _check_layout(layout)
+    if is_bytecode(request.code):
+        shardy = b"sdy" in request.code
     spread = _spread(request, stated, shardy=shardy)
     warning = (
         f"jaxlib cannot parse this program, so it was compiled for {spread}"

@@ -5,8 +5,9 @@ import re
 from xlaplug._programs import nesting
 from xlaplug.errors import InvalidArgumentError
 
-_GENERIC_FORM = re.compile(
-    rf'"(func\.func)"|\bsym_name\s*+=\s*+({nesting.STRING})|({nesting.STRING})|//[^\n]*+'
+_TO_NORMALIZE = re.compile(
+    rf'"(?P<function>func\.func)"|\bsym_name\s*+=\s*+(?P<name>{nesting.STRING})'
+    rf"|(?P<string>{nesting.STRING})|{nesting.COMMENT}"
 )
 _ATTRIBUTE = re.compile(
     r'"?mhlo\.(?:num_(?P<kind>replicas|partitions)"?\s*+=\s*+(?P<count>\d{1,9})\b'
@@ -20,9 +21,19 @@ def missing_body() -> InvalidArgumentError:
     return InvalidArgumentError("The program declares main without a body.", hint="Give it one.")
 
 
-def check(code: bytes) -> None:
+def normalize(code: bytes) -> str:
+    """Drop the comments, and name a function in generic form as the usual form does."""
+
+    def replacement(match: re.Match[str]) -> str:
+        if match["name"]:
+            return f"@{match['name']}"
+        return match["function"] or match["string"] or ""
+
+    return _TO_NORMALIZE.sub(replacement, code.decode(errors="replace"))
+
+
+def check(text: str) -> None:
     """Refuse recursion, deep calls and a main without a body, which crash the compiler."""
-    text = _simplified(code)
     nesting.check_calls(nesting.check_text(text.encode()))
     for function in text.split("func.func")[1:]:
         is_main = re.match(r'[^@]*+@"?main(?![\w$.])', function)
@@ -30,9 +41,9 @@ def check(code: bytes) -> None:
             raise missing_body()
 
 
-def attributes(code: bytes, reason: str) -> tuple[dict[str, int], list[str], bool]:
+def attributes(text: str, reason: str) -> tuple[dict[str, int], list[str], bool]:
     """Return the device counts, the layouts, and whether the program uses Shardy."""
-    found = [match for match in _ATTRIBUTE.finditer(_simplified(code)) if match.lastgroup]
+    found = [match for match in _ATTRIBUTE.finditer(text) if match.lastgroup]
     if unread := next((match["unread"] for match in found if match["unread"]), None):
         raise InvalidArgumentError(
             f"The value of mhlo.{unread} is unknown, because jaxlib cannot parse the program: "
@@ -42,9 +53,3 @@ def attributes(code: bytes, reason: str) -> tuple[dict[str, int], list[str], boo
     counts = {match["kind"]: int(match["count"]) for match in found if match["kind"]}
     layouts = [match["layout"] for match in found if match["layout"]]
     return counts, layouts, any(match["shardy"] for match in found)
-
-
-def _simplified(code: bytes) -> str:
-    """Drop the comments, and name a function in generic form as the usual form does."""
-    text = code.decode(errors="replace")
-    return _GENERIC_FORM.sub(lambda x: f"@{x[2]}" if x[2] else x[1] or x[3] or "", text)
