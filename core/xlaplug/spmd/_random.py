@@ -109,9 +109,11 @@ class Generator:
             shard_shape = tuple(cut.stop - cut.start for cut in index)
             first_counters[shard_shape][device] = np.uint64((self._offset + first) % _COUNTER_LIMIT)
 
-        # After the seed comes a zero, which the compiler must not see as a constant.
-        shared = [np.array(x, np.uint64) for x in (self._seed, 0)]
-        shared += [np.array(x, compute_type(dtype_name)) for x in scalars]
+        shared = [np.array(self._seed, np.uint64)]
+        if scalars:
+            # The zero is an argument, because the compiler must not see it as a constant.
+            shared.append(np.array(0, np.uint64))
+            shared += [np.array(x, compute_type(dtype_name)) for x in scalars]
         buffers: dict[Device, Buffer] = {}
         for shard_shape, counters in first_counters.items():
             shard_type = ArrayType(dtype_name, shard_shape)

@@ -25,10 +25,10 @@ def finfo(dtype_name: str) -> Any:
 def build(kind: str, shard: ArrayType, global_shape: Shape) -> str:
     """Return the program that draws one shard of `bits`, `uniform` or `normal`."""
     builder, real = Builder(shard.shape), compute_type(shard.dtype_name)
-    parameters = dict.fromkeys(("first_counter", "seed", "zero"), "uint64")
+    parameters = {"first_counter": "uint64", "seed": "uint64"}
     if kind != "bits":
-        parameters |= dict.fromkeys(("shift", "scale", "maximum"), real)
-    counter, seed, zero, *rest = (
+        parameters |= {"zero": "uint64", "shift": real, "scale": real, "maximum": real}
+    counter, seed, *rest = (
         builder.emit(f"broadcast_in_dim %{name}, dims = [] : ({mlir_type(dtype)}) ->", dtype)
         for name, dtype in parameters.items()
     )
@@ -40,7 +40,7 @@ def build(kind: str, shard: ArrayType, global_shape: Shape) -> str:
     value = _join_words(a, b) if is_64_bit else a ^ b
 
     if kind != "bits":
-        shift, scale, maximum = rest
+        zero, shift, scale, maximum = rest
         builder.opaque_zero = zero.convert(value.dtype_name)
         if kind == "uniform":
             value = _uniform(value, shard.dtype_name)
