@@ -22,7 +22,7 @@ from xlaplug._runtime.executable import Loaded
 from xlaplug._runtime.flag_trial import flags_in_force
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
-# Raise this when the same request would compile differently, so that older entries are not used.
+# Increase this when the same request would compile differently, so that older entries are not used.
 _CACHE_REVISION = 2
 
 
