@@ -68,7 +68,11 @@ def test_matches_eager(cpu, calls, make, devices):
     assert all(any(spec) == (devices > 1) for spec in program.parameter_specs)
 
 
-def test_weights_stay_on_the_device_until_they_change(cpu, calls):
+def test_weights_stay_on_the_device_until_they_change(cpu, calls, monkeypatch):
+    # The CPU plugin would share the weights, so it is made to copy them as an accelerator does.
+    from xlaplug.torch._weight_cache import _can_share
+
+    monkeypatch.setitem(_can_share, cpu, False)
     model, x = mlp(), torch.randn(3, 16)
     fast, first = compiled(model, cpu), model[0]
     for change, uploads in [

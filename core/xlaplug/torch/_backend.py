@@ -12,8 +12,9 @@ from xlaplug._runtime import Client, create_client
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 from xlaplug.spmd import Mesh, ShardedExecutable
 from xlaplug.torch._lowering import decompositions, examples_of_results, lower
+from xlaplug.torch._marks import marks
 from xlaplug.torch._tensors import as_numpy, as_tensor, torch
-from xlaplug.torch._weight_cache import device_copy, marks
+from xlaplug.torch._weight_cache import on_devices
 
 _OPTIONS = ("client", "mesh", "flags", "cache")
 
@@ -81,11 +82,10 @@ class _Graph:
             self._programs[key] = executable, examples_of_results(graph)
         executable, examples = self._programs[key]
 
-        inputs = (
-            device_copy(x, mesh, splits[i]) if i in self._weights else as_numpy(x)
-            for i, x in tensors.items()
-        )
-        results = map(np.asarray, executable(*inputs))
+        weights = {i: (x, splits[i]) for i, x in tensors.items() if i in self._weights}
+        with on_devices(weights, mesh) as placed:
+            inputs = (placed[i] if i in placed else as_numpy(x) for i, x in tensors.items())
+            results = iter([np.asarray(x) for x in executable(*inputs)])
         return [as_tensor(next(results), x) if isinstance(x, torch.Tensor) else x for x in examples]
 
     def _choose_mesh(self, marked: list[Mesh]) -> Mesh:

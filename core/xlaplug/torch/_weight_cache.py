@@ -1,83 +1,149 @@
-"""Records how tensors are sharded, and keeps copies of weights on the devices between calls."""
+"""Keeps weights on the devices between calls, and never lets a program read an outdated one.
 
-import zlib
+PyTorch's version counter misses many writes, such as those of fused optimizers, `.data` and NumPy.
+So a device either reads the weight's own memory, or has a copy that is compared at each call.
+"""
+
+import ctypes
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from threading import Thread
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+import numpy as np
 from numpy.typing import NDArray
 
-from xlaplug.errors import InvalidArgumentError
+from xlaplug._runtime import Client
+from xlaplug._runtime.host_arrays import ALIGNMENT, empty
+from xlaplug.errors import SharingError
 from xlaplug.spmd import Mesh, ShardedArray
-from xlaplug.spmd._split import Names, Spec, along, read_spec
+from xlaplug.spmd._placement import host_shards
+from xlaplug.spmd._split import Names, along
 from xlaplug.torch._tensors import Tensor, as_numpy, torch
 
-_T = TypeVar("_T")
-_MAX_FULLY_COMPARED = 4096
-_SAMPLE_SIZE = 251
+# One core cannot use all of the memory's bandwidth, so each thread compares at least this much.
+_BYTES_PER_THREAD = 16 << 20
+_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.CDLL(None))
+)
 
 
-class Mark(NamedTuple):
-    mesh: Mesh
-    names: Names
-
-
-class _CachedWeight(NamedTuple):
-    state: tuple[object, ...]
-    sample: NDArray[Any]
-    sample_at_upload: bytes
+class _Shared(NamedTuple):
     array: ShardedArray
+    # This points at the weight's memory without owning it, so that the weight can be freed.
+    memory: Any
 
 
-_ByTensor = import_module("torch.utils.weak").WeakIdKeyDictionary
-marks = _ByTensor()
-_cache = _ByTensor()
+class _Copied(NamedTuple):
+    array: ShardedArray
+    snapshot: NDArray[np.uint8]
 
 
-def mark_sharding(tensor: _T, mesh: Mesh, spec: Spec = ()) -> _T:
-    """Make the "xlaplug" backend split a weight or an input over `mesh`, and return the tensor.
-
-    Raises:
-        InvalidArgumentError: `spec`, which is as in `Mesh.put`, does not fit the tensor or mesh.
-    """
-    given: Tensor = tensor
-    if not isinstance(given, torch.Tensor) or not isinstance(mesh, Mesh):
-        raise InvalidArgumentError(
-            f"Expected a tensor and a Mesh, got {type(tensor).__name__} and {type(mesh).__name__}.",
-            hint="Call it as in mark_sharding(weight, mesh, ('model', None)).",
-        )
-    names = read_spec(spec, given.ndim, mesh._axes)
-    along(tuple(given.shape), names, mesh._axes).check_even("The tensor")
-    marks[tensor] = Mark(mesh, names)
-    return tensor
+# For each storage, this holds an entry for each view and placement. They are freed with it.
+_cache = import_module("torch.utils.weak").WeakIdKeyDictionary()
+_can_share: WeakKeyDictionary[Client, bool] = WeakKeyDictionary()
 
 
-def device_copy(weight: Tensor, mesh: Mesh, names: Names) -> ShardedArray:
-    """Return the weight's copy, and upload it again if it changed. It is freed with the weight."""
-    # A tensor that was made in inference mode has no version counter.
-    if weight.is_inference():
-        version = zlib.crc32(as_numpy(weight).ravel("K").view("u1").data)
-    else:
-        version = weight._version
-    state = (version, weight.data_ptr(), weight.shape, weight.stride(), weight.dtype, names)
-    copies = _cache.setdefault(weight, {})
-    old = copies.get(mesh)
-    # A write through `.data` or NumPy does not change the version, so values are compared too.
-    if old is None or old.state != state or old.sample.tobytes() != old.sample_at_upload:
-        del old
-        copies.pop(mesh, None)  # Free the old copy first, so that the device need not hold both.
-        values = as_numpy(weight)
-        sample = _sample(values) if weight.is_cpu else values[None][:0].copy()
-        copies[mesh] = _CachedWeight(state, sample, sample.tobytes(), mesh.put(values, names))
-    array: ShardedArray = copies[mesh].array
-    return array
+@contextmanager
+def on_devices(
+    weights: Mapping[int, tuple[Tensor, Names]], mesh: Mesh
+) -> Iterator[dict[int, ShardedArray]]:
+    """Provide the weights' current values. The block must wait for the programs that it starts."""
+    storages = {i: weight.untyped_storage() for i, (weight, _) in weights.items()}
+    tables = {i: _cache.setdefault(storage, {}) for i, storage in storages.items()}
+    keys = {i: (mesh, names, *_view_of(weight)) for i, (weight, names) in weights.items()}
+    entries = {i: tables[i].get(keys[i]) for i in weights}
+    for i in _outdated(weights, entries):
+        # The old copy is freed first, so that the device need not hold both.
+        entries[i] = tables[i][keys[i]] = None
+        entries[i] = tables[i][keys[i]] = _place(*weights[i], mesh)
+    try:
+        yield {i: entry.array for i, entry in entries.items()}
+    except BaseException:
+        # After Ctrl-C the program still runs. The plugin holds `memory` until it has ended.
+        for i, entry in entries.items():
+            if isinstance(entry, _Shared):
+                tables[i].pop(keys[i], None)
+                entry.memory.owner = storages[i]
+        raise
 
 
-def _sample(values: NDArray[Any]) -> NDArray[Any]:
-    """Return a view of a whole small array, or of elements spread over a large one."""
-    if values.size <= _MAX_FULLY_COMPARED:
-        return values
-    if values.flags.forc:
-        # The step is odd so that the sample does not stay in one column.
-        return values.ravel("K")[:: values.size // _SAMPLE_SIZE | 1]
-    longest = values.shape.index(max(values.shape))
-    return _sample(values[(slice(None),) * longest + (slice(None, None, 3),)])
+def _view_of(weight: Tensor) -> tuple[object, ...]:
+    layout = (weight.storage_offset(), weight.shape, weight.stride())
+    return (*layout, weight.dtype, weight.is_conj(), weight.is_neg())
+
+
+def _outdated(
+    weights: Mapping[int, tuple[Tensor, Names]], entries: Mapping[int, _Shared | _Copied | None]
+) -> set[int]:
+    outdated, pairs = set(), {}
+    for i, entry in entries.items():
+        weight, _ = weights[i]
+        if isinstance(entry, _Copied):
+            pairs[i] = _bytes_of(as_numpy(weight)), entry.snapshot
+        elif entry is None or ctypes.addressof(entry.memory) != weight.data_ptr():
+            outdated.add(i)
+    return outdated | _unequal(pairs)
+
+
+def _unequal(pairs: Mapping[int, tuple[NDArray[np.uint8], NDArray[np.uint8]]]) -> set[int]:
+    """Compare bytes rather than numbers, as NaN must equal itself, and -0.0 must differ from 0."""
+    spans = [(i, a.ctypes.data, b.ctypes.data, a.size) for i, (a, b) in pairs.items()]
+    total = sum(size for *_, size in spans)
+    parts = max(1, min(torch.get_num_threads(), total // _BYTES_PER_THREAD))
+    unequal = set()
+
+    def compare(part: int) -> None:
+        for i, first, second, size in spans:
+            start, end = size * part // parts, size * (part + 1) // parts
+            if _memcmp(first + start, second + start, end - start):
+                unequal.add(i)
+
+    # The argument keeps the arrays alive if Ctrl-C ends the wait.
+    threads = [Thread(target=lambda n, _: compare(n), args=(n, pairs)) for n in range(1, parts)]
+    for thread in threads:
+        thread.start()
+    compare(0)
+    for thread in threads:
+        thread.join()
+    return unequal
+
+
+def _bytes_of(values: NDArray[Any]) -> NDArray[np.uint8]:
+    return values.ravel("K").view(np.uint8)
+
+
+def _place(weight: Tensor, names: Names, mesh: Mesh) -> _Shared | _Copied:
+    values = as_numpy(weight)
+    if values.flags.c_contiguous and values.size and values.ctypes.data == weight.data_ptr():
+        memory = (ctypes.c_byte * values.nbytes).from_address(weight.data_ptr())
+        with suppress(SharingError):
+            borrowed = np.frombuffer(memory, values.dtype).reshape(values.shape)
+            return _Shared(_share(borrowed, names, mesh), memory)
+    snapshot = empty(values.nbytes, np.uint8)
+    snapshot[:] = _bytes_of(values)
+    if values.flags.c_contiguous:
+        # A device that reads the snapshot in place needs no further copy.
+        values = snapshot.view(values.dtype).reshape(values.shape)
+        with suppress(SharingError):
+            return _Copied(_share(values, names, mesh), snapshot)
+    return _Copied(mesh.put(values, names), snapshot)
+
+
+def _share(values: NDArray[Any], names: Names, mesh: Mesh) -> ShardedArray:
+    """Raise SharingError early if possible, as a plugin that cannot share uploads the array."""
+    client, split = mesh.client, along(values.shape, names or ((),) * values.ndim, mesh._axes)
+    shards = host_shards(mesh, values, split)
+    in_place = all(x.flags.c_contiguous and not x.ctypes.data % ALIGNMENT for x in shards)
+    if client not in _can_share:
+        _can_share[client] = False
+        with suppress(SharingError):
+            client.put(empty(ALIGNMENT), copy=False)
+            _can_share[client] = True
+    if not in_place or not _can_share[client]:
+        raise SharingError("The devices cannot read this weight in place.")
+    pairs = zip(shards, mesh.devices, strict=True)
+    buffers = tuple(client.put(shard, device, copy=False) for shard, device in pairs)
+    return ShardedArray(mesh, split, values.dtype, buffers)
