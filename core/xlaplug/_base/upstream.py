@@ -29,6 +29,9 @@ class Upstream(Enum):
     BAD_COMPILE_OPTION = r"No such compile option|While setting option"
     OPTION_NOT_A_BOOL = r"While setting option (\w+), .{0,20} is not a valid bool"
     MIXED_LAYOUTS = r"mix of layout constrained and unconstrained"
+    SHARDING_DEVICES = r"device \d+ >= num_devices|tile_assignment should have \d+ devices"
+    MISSING_REPLICA = r"replica id #\d+ (not seen in replica groups|seen more than once)"
+    RESOURCE_CONSTANT = r"Only dense elements attr are supported"
     NO_MAIN = r"requires module with `main`"
 
     # jaxlib's exceptions begin with the name of their status.

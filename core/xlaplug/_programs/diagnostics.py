@@ -6,7 +6,7 @@ from xlaplug.errors import Error
 _HINTS = {
     Upstream.NO_FFI_HANDLER: (
         "If the handler is yours, call client.register_ffi_handler first. Otherwise it is code in "
-        "jaxlib, such as LAPACK or a Python callback, which the plugin does not have: avoid that "
+        "jaxlib, such as LAPACK, which the plugin does not have: avoid that "
         "operation, or run the program with JAX."
     ),
     Upstream.DYNAMIC_SHAPES: "The program has dynamic shapes. Lower it for arrays of fixed shape.",
@@ -17,6 +17,15 @@ _HINTS = {
         "Pin the layout of every all-reduce in the program, or of none: constrain_layout in HLO, "
         "pin_layout in a framework. The all-reduces that the partitioner adds are never pinned, "
         "so pin none in a sharded program."
+    ),
+    Upstream.SHARDING_DEVICES: (
+        "A sharding must name every partition, and no other. Set partitions to the number of "
+        "devices that the program was written for."
+    ),
+    Upstream.MISSING_REPLICA: "Name each of the replicas or partitions in exactly one group.",
+    Upstream.RESOURCE_CONSTANT: (
+        "This plugin reads a constant only as dense<...>. Write the program again with the values "
+        "in that form."
     ),
     Upstream.NO_MAIN: "Name the program's entry function @main.",
 }

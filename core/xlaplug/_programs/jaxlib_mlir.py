@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from xlaplug._base import jaxlib_adapter as jaxlib
@@ -41,7 +42,22 @@ class Module:
         defined = self.children("func.func")
         functions = {nesting.symbol(x.attributes["sym_name"]): x for x in defined}
         self.main = functions.get("@main")
-        nesting.check_calls(_call_graph(functions))
+        self._functions, self._calls = functions, _call_graph(functions)
+        nesting.check_calls(self._calls)
+
+    def reachable_operations(self) -> Iterator[Any]:
+        """Yield the operations in main and in all that it calls. XLA drops the others."""
+        unread, pending = dict(self._functions), ["@main"]
+        while pending:
+            if (function := unread.pop(name := pending.pop(), None)) is not None:
+                pending += map(str, self._calls[name].uses)
+                yield from (operation for operation, _ in _operations(function))
+
+    @cached_property
+    def resources(self) -> set[str]:
+        """The names of the resources that have data. The bindings show that only by printing."""
+        printed = self.ir.operation.get_asm(binary=True).rpartition(b"dialect_resources: {")[2]
+        return {x.decode(errors="replace") for x in re.findall(rb'\n {6}(.+?): "0x', printed)}
 
     def children(self, name: str) -> list[Any]:
         """Return the module's own operations of that name."""
@@ -61,6 +77,11 @@ class Module:
             or any("sdy.sharding" in x.attributes for x in self.parameters() + self.results())
             or any(x.name.startswith("sdy.") or "sdy.sharding" in x.attributes for x in operations)
         )
+
+    @property
+    def has_escaped_mesh_names(self) -> bool:
+        printed = self.ir.operation.get_asm(binary=True, large_elements_limit=16)
+        return b"\\" in printed and with_plain_mesh_names(printed) != printed
 
     @property
     def counts(self) -> dict[str, int]:
@@ -119,6 +140,20 @@ def import_older_shardings(code: bytes) -> bytes:
         mesh.erase()
     jaxlib.import_older_shardings(module.ir)
     return module.rewritten(())
+
+
+def with_plain_mesh_names(text: bytes) -> bytes:
+    """Rename the meshes and axes whose printed names have escapes, on which XLA's Shardy aborts."""
+    string = nesting.STRING.encode()
+    declared = re.findall(rb"sdy\.mesh @(%b)|(%b)(=\d)?" % (string, string), text)
+    names = {mesh or axis for mesh, axis, size in declared if mesh or size}
+
+    def renamed(match: re.Match[bytes]) -> bytes:
+        is_escaped_name = match[1] in names and b"\\" in match[1]
+        return b'"_%b"' % match[1].hex().encode() if is_escaped_name else match[0]
+
+    # A string after an equals sign is an attribute's value, which only looks like such a name.
+    return re.sub(rb"= %b|(%b)" % (string, string), renamed, text)
 
 
 def serialize(code: bytes, version: str) -> bytes:

@@ -1,7 +1,7 @@
 """The protobuf wire format. XLA publishes no Python classes for the few messages needed here."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xlaplug.errors import InvalidArgumentError
 
@@ -42,6 +42,24 @@ def integers(message: memoryview, number: int) -> list[int]:
     return found
 
 
+def signed(message: memoryview, number: int) -> list[int]:
+    """Return the values of an `int32` or `int64` field."""
+    return [value - (value >> 63 << 64) for value in integers(message, number)]
+
+
+def replaced(message: memoryview, number: int, change: Callable[[memoryview], bytes]) -> bytes:
+    """Return the message, with each submessage in that field passed through `change`."""
+    pieces: list[bytes | memoryview] = []
+    while message:
+        found, value, rest = _take_field(message)
+        if found == number and isinstance(value, memoryview):
+            pieces.append(field(number, change(value)))
+        else:
+            pieces.append(message[: len(message) - len(rest)])
+        message = rest
+    return b"".join(pieces)
+
+
 def _damaged(problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"The HLO proto is damaged: {problem}.", hint="Copy or export it again."
@@ -58,6 +76,8 @@ def _varint(value: int) -> bytes:
 
 
 def _take_varint(data: memoryview) -> tuple[int, memoryview]:
+    if data and data[0] < 0x80:
+        return data[0], data[1:]
     value = 0
     for index, byte in enumerate(data[:10]):
         value |= (byte & 0x7F) << 7 * index
@@ -66,22 +86,24 @@ def _take_varint(data: memoryview) -> tuple[int, memoryview]:
     raise _damaged("a number is cut short or too long")
 
 
-def _fields(rest: memoryview) -> Iterator[tuple[int, int | memoryview]]:
+def _fields(rest: memoryview) -> Iterator[tuple[int, int | memoryview | None]]:
     while rest:
-        key, rest = _take_varint(rest)
-        number, wire_type = key >> 3, key & 7
-        if wire_type == _VARINT:
-            value, rest = _take_varint(rest)
-            yield number, value
-            continue
-        if wire_type == _BYTES:
-            size, rest = _take_varint(rest)
-        elif wire_type in (_FIXED32, _FIXED64):
-            size = 4 if wire_type == _FIXED32 else 8
-        else:
-            raise _damaged(f"a field has the wire type {wire_type}")
-        if size > len(rest):
-            raise _damaged("a field is cut short")
-        if wire_type == _BYTES:
-            yield number, rest[:size]
-        rest = rest[size:]
+        number, value, rest = _take_field(rest)
+        yield number, value
+
+
+def _take_field(data: memoryview) -> tuple[int, int | memoryview | None, memoryview]:
+    """Return a field's number, its value and the rest. No field of fixed size is ever read."""
+    key, rest = _take_varint(data)
+    number, wire_type = key >> 3, key & 7
+    if wire_type == _VARINT:
+        return number, *_take_varint(rest)
+    if wire_type == _BYTES:
+        size, rest = _take_varint(rest)
+    elif wire_type in (_FIXED32, _FIXED64):
+        size = 4 if wire_type == _FIXED32 else 8
+    else:
+        raise _damaged(f"a field has the wire type {wire_type}")
+    if size > len(rest):
+        raise _damaged("a field is cut short")
+    return number, rest[:size] if wire_type == _BYTES else None, rest[size:]

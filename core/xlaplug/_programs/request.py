@@ -7,9 +7,18 @@ from typing import NamedTuple
 from xlaplug._base.jaxlib_adapter import count_flops, mlir_ir
 from xlaplug._base.log import logger
 from xlaplug._base.numbers import check_int
-from xlaplug._programs import hlo, nesting, scan, signature, unparsed
+from xlaplug._programs import (
+    hlo,
+    hlo_operations,
+    mlir_operations,
+    nesting,
+    refusals,
+    scan,
+    signature,
+    unparsed,
+)
 from xlaplug._programs.compile_options import Flags, Spread, read_flags
-from xlaplug._programs.jaxlib_mlir import Module, is_bytecode
+from xlaplug._programs.jaxlib_mlir import Module, is_bytecode, with_plain_mesh_names
 from xlaplug._programs.source import ProgramSource, read_program
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
@@ -60,15 +69,16 @@ def prepare(request: Request) -> Prepared:
     if hlo.is_text(code) or hlo.is_proto(code):
         return _prepare_hlo(request)
     is_needed = request.donate or scan.may_affect_results(code, request.counts.get("partitions", 1))
-    if is_needed or scan.may_crash(code):
+    is_checked = scan.may_be_refused(code)
+    if is_needed or is_checked or scan.may_have_escaped_mesh_names(code) or scan.may_crash(code):
         logger.debug("The program is not a plain one, so jaxlib parses it.")
         try:
-            return _prepare_parsed(request, Module(code))
+            return _prepare_parsed(request, Module(code), is_checked=is_checked)
         except FailedPreconditionError as failure:
             logger.debug("jaxlib cannot parse the program: %s", failure.summary)
             text = "" if is_bytecode(code) else unparsed.normalize(code)
             unparsed.check(text)
-            if is_needed:
+            if is_needed or is_checked:
                 return _prepare_unparsed(request, text, failure.summary)
     return Prepared("mlir", code, Spread(**request.counts, shardy=False))
 
@@ -76,24 +86,34 @@ def prepare(request: Request) -> Prepared:
 def _prepare_hlo(request: Request) -> Prepared:
     code = request.code
     spread = _spread(request, hlo.counts_in_text(code), shardy=b"xla.sdy." in code)
-    module = hlo.from_text(code) if hlo.is_text(code) else code
+    module = code
+    if hlo.is_text(code):
+        hlo_operations.check_text(code)
+        module = hlo.from_text(code)
     nesting.check_hlo(memoryview(module))
     parameters, results = hlo.entry_shapes(memoryview(module))
     for shape in parameters + results:
         _check_layout(f"{{{','.join(map(str, hlo.minor_to_major(shape)))}}}")
+    refusals.check(hlo_operations.read(memoryview(module)), spread)
+    module = hlo_operations.with_listed_groups(module)
     if request.donate:
         _check_donors(request, len(parameters))
         module = hlo.with_donors(module, request.donate)
     return Prepared("hlo", module, spread)
 
 
-def _prepare_parsed(request: Request, module: Module) -> Prepared:
+def _prepare_parsed(request: Request, module: Module, *, is_checked: bool) -> Prepared:
     if module.main is not None and not module.main.regions[0].blocks:
         raise unparsed.missing_body()
     code, parameters = request.code, module.parameters()
     for declaration in parameters + module.results():
         if "mhlo.layout_mode" in declaration.attributes:
             _check_layout(str(declaration.attributes["mhlo.layout_mode"]).strip('"'))
+    spread = _spread(request, module.counts, shardy=module.uses_shardy)
+    is_changed = False
+    if is_checked:
+        refusals.check(mlir_operations.read(module), spread)
+        is_changed = mlir_operations.list_groups(module)
     # Without a main, the plugin's error says what is wrong.
     if request.donate and module.main is not None:
         _check_donors(request, len(parameters))
@@ -101,8 +121,12 @@ def _prepare_parsed(request: Request, module: Module) -> Prepared:
         for parameter in (parameters[index] for index in request.donate):
             if not signature.is_donated(parameter):
                 parameter.attributes["jax.buffer_donor"] = true
+        is_changed = True
+    if scan.may_have_escaped_mesh_names(code) and module.has_escaped_mesh_names:
+        code = with_plain_mesh_names(module.rewritten(parameters))
+    elif is_changed:
         code = module.rewritten(parameters)
-    return Prepared("mlir", code, _spread(request, module.counts, shardy=module.uses_shardy))
+    return Prepared("mlir", code, spread)
 
 
 def _prepare_unparsed(request: Request, text: str, reason: str) -> Prepared:
@@ -115,8 +139,9 @@ def _prepare_unparsed(request: Request, text: str, reason: str) -> Prepared:
     spread = _spread(request, stated, shardy=shardy)
     warning = (
         f"jaxlib cannot parse this program, so it was compiled for {spread}"
-        f"{', and donate was ignored' if request.donate else ''}. Its device counts and layouts "
-        f"were not fully checked, and may give wrong answers. Upgrade jaxlib. The reason: {reason}"
+        f"{', and donate was ignored' if request.donate else ''}. Its device counts, layouts and "
+        "operations were not fully checked, and may give wrong answers. Upgrade jaxlib. "
+        f"The reason: {reason}"
     )
     return Prepared("mlir", request.code, spread, warning)
 

@@ -5,7 +5,7 @@ A search here may send a program to the parser needlessly, but it must not miss 
 
 import re
 
-from xlaplug._programs import nesting
+from xlaplug._programs import built_in_calls, nesting, refusals
 from xlaplug._programs.array_type import BY_MLIR_NAME, ArrayType
 from xlaplug._programs.jaxlib_mlir import is_bytecode
 from xlaplug.errors import InvalidArgumentError
@@ -32,6 +32,11 @@ _BYTECODE_MAY_AFFECT_RESULTS = (
     rb"|all_(?:reduce|gather|to_all)"
 )
 _BYTECODE_MAY_CRASH = rb"\0(?:call|composite|case|if|while|private|nested)(?:_v\d+)?\0"
+# In text, an operation's name follows its dialect's. In bytecode, it stands alone in the table.
+_CHECKED = "|".join(sorted(refusals.OPCODES | {"cross-replica-sum"})).replace("-", "[-_]")
+_MAY_BE_REFUSED = rf"\.(?:{_CHECKED})".encode()
+_BYTECODE_MAY_BE_REFUSED = rf"\0(?:{_CHECKED})(?:_v\d+)?\0".encode()
+_CHECKED_TARGETS = (*(name.encode() for name in built_in_calls.SIGNATURES), b"_callback")
 
 _PLAIN_PARAMETER = r"\s*+%\w++\s*+:\s*+tensor<((?:\d{1,18}x)*+)(complex<f\d\d>|\w++)>\s*+"
 _PLAIN_MAIN = rf"@main\(((?:{_PLAIN_PARAMETER},?+)*+)\)"
@@ -47,6 +52,22 @@ def may_affect_results(code: bytes, partitions: int) -> bool:
     if b"mhlo.num_" in code and not re.search(rb"jit_|jax\.uses_shape_polymorphism", code):
         return True
     return bool(re.search(_BYTECODE_MAY_AFFECT_RESULTS, code))
+
+
+def may_be_refused(code: bytes) -> bool:
+    """Whether the program may have an operation that `refusals` checks."""
+    if b"custom_call" in code and any(target in code for target in _CHECKED_TARGETS):
+        return True
+    if is_bytecode(code):
+        return b"__elided__" in code or bool(re.search(_BYTECODE_MAY_BE_REFUSED, code))
+    patterns = (_MAY_BE_REFUSED, b"dense_resource", _ESCAPED_NAME)
+    return any(re.search(pattern, code) for pattern in patterns)
+
+
+def may_have_escaped_mesh_names(code: bytes) -> bool:
+    if is_bytecode(code):
+        return b"sdy\0" in code
+    return b"sdy." in code and (b"\\" in code or b"\t" in code or not code.isascii())
 
 
 def may_crash(code: bytes) -> bool:

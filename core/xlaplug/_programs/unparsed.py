@@ -2,7 +2,7 @@
 
 import re
 
-from xlaplug._programs import nesting
+from xlaplug._programs import nesting, refusals
 from xlaplug.errors import InvalidArgumentError
 
 _TO_NORMALIZE = re.compile(
@@ -14,6 +14,10 @@ _ATTRIBUTE = re.compile(
     r'|layout_mode"?\s*+=\s*+"(?P<layout>[^"\\]*+)"'
     r'|(?P<unread>num_replicas|num_partitions|layout_mode)(?="?\s*+=))'
     rf"|(?P<shardy>\bsdy\.)|{nesting.STRING}"
+)
+_HOST_TRANSFER = re.compile(
+    r'"?(?:stable|m)hlo\.(?P<feed>infeed|outfeed)"?\s*+\(|(?P<host>is_host_transfer\s*+=\s*+true)'
+    rf"|{nesting.STRING}"
 )
 
 
@@ -33,12 +37,18 @@ def normalize(code: bytes) -> str:
 
 
 def check(text: str) -> None:
-    """Refuse recursion, deep calls and a main without a body, which crash the compiler."""
+    """Refuse recursion, deep calls and a main without a body, which crash the compiler.
+
+    Refuse feeds and host transfers too, which would hang.
+    """
     nesting.check_calls(nesting.check_text(text.encode()))
     for function in text.split("func.func")[1:]:
         is_main = re.match(r'[^@]*+@"?main(?![\w$.])', function)
         if is_main and re.search("private|nested", function) and "return" not in function:
             raise missing_body()
+    for match in _HOST_TRANSFER.finditer(text):
+        if match.lastgroup:
+            raise refusals.host_transfer(match["feed"] or "send or recv")
 
 
 def attributes(text: str, reason: str) -> tuple[dict[str, int], list[str], bool]:
