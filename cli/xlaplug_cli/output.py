@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from xlaplug import Error
+from xlaplug_cli.streams import erase_progress
 
 if TYPE_CHECKING:
     from xlaplug._base.isolation.parent import Outcome
@@ -53,8 +54,8 @@ def _fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
 
 
 def _print_warning(message: object, *_: object, **__: object) -> None:
-    erase_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
-    print(f"{erase_progress}warning: {message}", file=sys.stderr)
+    erase_progress()
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def print_json(document: dict[str, Any]) -> None:

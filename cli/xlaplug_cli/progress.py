@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from xlaplug_cli.views.layout import printable
+from xlaplug._base.escaping import printable
+from xlaplug_cli.streams import erase_progress, write_unescaped
 
 _TERMINAL_DELAY_SECONDS = 0.5
 _LOG_DELAY_SECONDS = 5
@@ -24,13 +25,14 @@ def showing_progress(quiet_in_logs: bool, at_once: bool = False) -> Iterator[Cal
         waited = time.monotonic() - since
         if is_terminal and (at_once or shown or waited > _TERMINAL_DELAY_SECONDS):
             shown = f"{printable(step)[:60]} ..." + (f" {waited:.0f} s" if waited >= 1 else "")
-            print(f"\r\x1b[K{shown}", end="", file=sys.stderr, flush=True)
+            write_unescaped(sys.stderr, f"\r\x1b[K{shown}")
+            sys.stderr.flush()
         elif not (is_terminal or quiet_in_logs) and waited > _LOG_DELAY_SECONDS and shown != step:
             shown = step
-            print(f"still {printable(step)} ...", file=sys.stderr, flush=True)
+            print(f"still {step} ...", file=sys.stderr, flush=True)
 
     try:
         yield on_step
     finally:
-        if is_terminal and shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        if shown:
+            erase_progress()

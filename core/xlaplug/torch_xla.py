@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from xlaplug import layer
+from xlaplug._base.escaping import printable
 from xlaplug._base.log import logger
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.discovery import discover
@@ -82,7 +83,8 @@ def entry_point() -> object:
         for name in discover().keys() - taken - _BUILT_IN:
             register_device(name)
     except Exception as failure:
-        warnings.warn(f"xlaplug's plugins are not available to torch_xla: {failure}", stacklevel=1)
+        warning = f"xlaplug's plugins are not available to torch_xla: {failure}"
+        warnings.warn(printable(warning), stacklevel=1)
     # torch_xla registers this under the entry point's name, so the adapter reads PJRT_DEVICE.
     return _adapt(None)
 

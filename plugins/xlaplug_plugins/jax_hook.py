@@ -35,4 +35,6 @@ def _limit_to_own_gpu() -> None:
     try:
         xlaplug.jax.register_platform("cuda")
     except xlaplug.Error as error:
-        warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+        from xlaplug.checks import shell
+
+        warnings.warn(shell.printable(str(error)), RuntimeWarning, stacklevel=1)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
+from xlaplug._base.escaping import printable
 from xlaplug._distributed.ranks import rank_ranges
 from xlaplug._doctor.report import STAGES, Diagnosis
 from xlaplug.checks._finding import Finding
-from xlaplug_cli.views.layout import output_width, print_blocks, printable, table
+from xlaplug_cli.views.layout import output_width, print_blocks, styled, table
 
 _VERDICTS = {"passed": ("ok", "green"), "failed": ("FAILED", "bold red"), "skipped": ("-", "dim")}
 _SEVERITY_STYLES = {"ok": "green", "info": "dim", "warning": "yellow", "error": "bold red"}
@@ -20,7 +21,7 @@ def _stages(diagnosis: Diagnosis) -> Table:
     narrow = output_width() < _WIDTH_FOR_STAGE_COLUMNS
     rows = table("Plugin", *(["Stages"] if narrow else map(str.capitalize, STAGES)))
     for plugin in diagnosis.plugins:
-        name = printable(plugin.name) + (" (default)" if plugin.name == diagnosis.default else "")
+        name = plugin.name + (" (default)" if plugin.name == diagnosis.default else "")
         cells = {stage: Text(*_VERDICTS[plugin.stages[stage]]) for stage in STAGES}
         if narrow:
             lines = [Text(f"{x} ") + cells[x] for x in STAGES if plugin.stages[x] != "skipped"]
@@ -35,8 +36,8 @@ def _agreement(diagnosis: Diagnosis) -> Table:
     subjects = [row.subject for row in diagnosis.agreement]
     for index, row in enumerate(diagnosis.agreement):
         rows.add_row(
-            printable(row.subject) if subjects.index(row.subject) == index else "",
-            printable(row.value),
+            row.subject if subjects.index(row.subject) == index else "",
+            row.value,
             rank_ranges(row.ranks),
             Text("<- odd" if row.is_odd else "", "bold red"),
         )
@@ -55,7 +56,7 @@ def _finding(finding: Finding) -> Iterator[Text]:
         yield from _wrapped(Text(_INDENT), ("Fix: " if finding._is_fault else "") + finding.fix)
     if finding.command:
         # A command is never wrapped, so that it can be pasted.
-        yield Text(f"{_INDENT}  {printable(finding.command)}", "bold")
+        yield styled(f"{_INDENT}  {finding.command}", "bold")
 
 
 def _wrapped(lead: Text, text: str, style: str = "") -> Iterator[Text]:

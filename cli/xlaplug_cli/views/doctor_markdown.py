@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from xlaplug._base.escaping import printable
 from xlaplug._distributed.ranks import name_ranks
 from xlaplug._doctor.report import STAGES, Diagnosis
-from xlaplug_cli.views.layout import printable
 
 
 def show_markdown(diagnosis: Diagnosis) -> None:

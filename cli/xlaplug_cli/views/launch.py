@@ -1,8 +1,8 @@
-import shlex
 from collections.abc import Mapping, Sequence
 
+from xlaplug._base import escaping
 from xlaplug._commands.launch.plan import Plan, RankPlan
-from xlaplug_cli.views.layout import print_blocks, table
+from xlaplug_cli.views.layout import print_blocks, styled, table
 
 
 def show_plan(plan: Plan, command: Sequence[str]) -> None:
@@ -13,11 +13,9 @@ def show_plan(plan: Plan, command: Sequence[str]) -> None:
         distinct = " ".join(setting for setting in own if setting not in common)
         rows.add_row(str(rank.rank), f"{plan.plugin}:{rank.device or 'all'}", distinct)
     rows.add_row("all", "", " ".join(common))
-    print_blocks(
-        rows,
-        f"{len(plan.ranks)} of the job's {plan.size} process(es) would run here"
-        + (f": {shlex.join(command)}" if command else "."),
-    )
+    count = f"{len(plan.ranks)} of the job's {plan.size} process(es) would run here"
+    # A command is never wrapped, so that it can be pasted.
+    print_blocks(rows, styled(f"{count}: {escaping.join(*command)}" if command else f"{count}."))
 
 
 def _settings(rank: RankPlan) -> list[str]:
@@ -30,4 +28,4 @@ def _settings(rank: RankPlan) -> list[str]:
 
 
 def _format(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else shlex.quote(str(value))
+    return ",".join(map(str, value)) if isinstance(value, list) else escaping.quote(value)

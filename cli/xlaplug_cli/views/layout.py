@@ -1,13 +1,18 @@
 """A console and tables that suit terminals of any width, and pipes."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable
+from typing import Any, TypeVar
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
+
+from xlaplug._base.escaping import printable
+from xlaplug_cli.streams import write_unescaped
+
+_T = TypeVar("_T")
 
 # In a pipe nothing is wrapped, so that grep finds a whole path.
 _PIPE_WIDTH = 4096
@@ -17,9 +22,19 @@ def output_width() -> int:
     return Console().width if sys.stdout.isatty() or os.environ.get("COLUMNS") else _PIPE_WIDTH
 
 
-def printable(text: str) -> str:
-    """Escape control characters, so that a path or a message cannot control the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+def styled(text: str, style: str = "") -> Text:
+    """Return a Text that is escaped."""
+    return Text(printable(text), style)
+
+
+def _escaped(block: _T) -> _T | str:
+    """Escape a string before it is laid out, because the escapes take up room."""
+    return printable(block) if isinstance(block, str) else block
+
+
+class _EscapingTable(Table):
+    def add_row(self, *cells: RenderableType | None, **options: Any) -> None:
+        super().add_row(*map(_escaped, cells), **options)
 
 
 def in_bytes(size: float) -> str:
@@ -31,7 +46,7 @@ def in_bytes(size: float) -> str:
 
 
 def print_blocks(*blocks: Table | Text | str) -> None:
-    """Print the blocks, except tables without rows. A Text is not wrapped."""
+    """Print the blocks, except tables without rows. A Text is not wrapped or escaped."""
     console = Console(
         width=output_width(),
         markup=False,  # Paths and messages have brackets.
@@ -44,20 +59,22 @@ def print_blocks(*blocks: Table | Text | str) -> None:
         for index, block in enumerate(shown):
             if index:
                 console.line()
-            console.print(block, soft_wrap=isinstance(block, Text))
+            console.print(_escaped(block), soft_wrap=isinstance(block, Text))
     for line in capture.get().splitlines():
-        print(line.rstrip())
+        write_unescaped(sys.stdout, line.rstrip() + "\n")
 
 
 def table(*headings: str, show_header: bool = True) -> Table:
     """Return an empty table whose long cells wrap instead of being cut off."""
     columns = (Column(heading, overflow="fold") for heading in headings)
-    return Table(*columns, box=None, pad_edge=False, show_header=show_header, header_style="bold")
+    return _EscapingTable(
+        *columns, box=None, pad_edge=False, show_header=show_header, header_style="bold"
+    )
 
 
 def labelled(pairs: Iterable[tuple[str, str]]) -> Table:
     """Return a table without headings, with a label and a text in each row."""
     rows = table("", "", show_header=False)
     for label, text in pairs:
-        rows.add_row(label, printable(text))
+        rows.add_row(label, text)
     return rows

@@ -1,16 +1,16 @@
 from collections.abc import Iterator, Sequence
 
-from rich.text import Text
-
 from xlaplug import PluginInfo
-from xlaplug_cli.views.layout import print_blocks, table
+from xlaplug_cli.views.layout import print_blocks, styled, table
 
 
 def show_plugins(plugins: Sequence[PluginInfo]) -> None:
     rows = table("Plugin", "Chips", "Details")
     for plugin in plugins:
         rows.add_row(
-            Text(plugin.name + (" *" if plugin.default else ""), "bold" if plugin.default else ""),
+            styled(
+                plugin.name + (" *" if plugin.default else ""), "bold" if plugin.default else ""
+            ),
             "?" if plugin.chips is None else str(plugin.chips),
             "\n".join(_details(plugin)),
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.metadata import EntryPoint, distributions
 
+from xlaplug._base.escaping import printable
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.candidate import Candidate
 from xlaplug._discovery.hooks import check_plugin
@@ -19,6 +20,9 @@ _instances: dict[tuple[str, str], DevicePlugin] = {}
 
 class CorruptPackageWarning(UserWarning):
     """Discovery skipped a package. The only argument is the error that says why."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint]:

@@ -2,11 +2,11 @@
 
 import os
 import re
-import shlex
 from difflib import get_close_matches
 from functools import partial
 from typing import TypeAlias
 
+from xlaplug._base import escaping
 from xlaplug._discovery.bare import plugin_at, short_name
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.candidate import Candidate
@@ -43,6 +43,12 @@ def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
     )
 
 
+def doctor_command(plugin: str | os.PathLike[str]) -> str:
+    """Return the command that examines the plugin with this name or path."""
+    word = os.fspath(plugin)
+    return escaping.join("xlaplug", "doctor", *["--"] * word.startswith("-"), word)
+
+
 def _at_path(text: str | os.PathLike[str]) -> Candidate:
     path = absolute_path(text)
     _refuse_project(os.fspath(text))
@@ -51,7 +57,7 @@ def _at_path(text: str | os.PathLike[str]) -> Candidate:
 
 def _refuse_project(folder: str) -> None:
     if folder and os.path.isfile(os.path.join(folder, "pyproject.toml")):
-        target = shlex.quote(folder if "/" in folder else f"./{folder}")
+        target = escaping.quote_path(folder if "/" in folder else f"./{folder}")
         raise NotFoundError(
             f"{folder} is the folder of a package.",
             hint=f"Run `pip install {target}`, then give its plugin's name, which `xlaplug list` "

@@ -1,5 +1,6 @@
 import warnings
 
+from xlaplug._base.escaping import printable, quote
 from xlaplug._base.log import logger
 from xlaplug._base.text import setting
 from xlaplug._discovery.base import DevicePlugin
@@ -45,11 +46,11 @@ def best_plugin(catalog: Catalog) -> str:
             if info is not best:
                 logger.debug("Skipped the plugin %s: %s.", info.name, info.reason)
             if not best.problem and _deserves_warning(info, best):
-                warnings.warn(
+                warning = (
                     f"Using {best.name}, not {info.name}: {info.problem or info.reason}\n"
-                    f"Set {SELECTOR}={best.name} if that is intended.",
-                    stacklevel=4,
+                    f"Set {SELECTOR}={quote(best.name)} if that is intended."
                 )
+                warnings.warn(printable(warning), stacklevel=4)
         return best.name
     raise NotFoundError(
         "No plugin has both a library and a chip."

@@ -1,7 +1,6 @@
 """Finds out which backend JAX really picks, and the reason if that is not the accelerator."""
 
 import os
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from xlaplug._base import escaping
 from xlaplug._base.isolation.parent import describe_status, fatal_lines, read_answers, read_tail
 from xlaplug._base.log import logger
 from xlaplug._base.upstream import Upstream
@@ -109,7 +109,7 @@ class JaxProbe:
         if origin and not is_installed and not origin.endswith("__init__.py"):
             message += f"\n`import jax` loads {origin}, which hides the package."
             fix = "Rename that file."
-            command = shlex.join(["mv", "-n", origin, f"{origin[:-3]}_.py"])
+            command = escaping.join("mv", "-n", origin, f"{origin[:-3]}_.py")
         elif Upstream.BUILT_FOR_NUMPY_1.search(log):
             numpy = packages.get("numpy")
             message += f"\n{own[-1]} was built for NumPy 1, but {numpy} is installed."

@@ -3,12 +3,12 @@
 import ipaddress
 import os
 import re
-import shlex
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from xlaplug._base import escaping
 from xlaplug._distributed.coordinator.endpoint import (
     Endpoint,
     endpoint_of,
@@ -99,7 +99,7 @@ def _proxies(name: str) -> Iterator[Finding]:
             f"Because of {' and '.join(names)}, JAX's own start-up would go through a proxy to "
             f"reach {name}, and hang. xlaplug's coordinator uses no proxy.",
             "Exempt that host.",
-            command=f'export no_grpc_proxy={shlex.quote(name)},"${{no_grpc_proxy-$no_proxy}}"',
+            command=f'export no_grpc_proxy={escaping.quote(name)},"${{no_grpc_proxy-$no_proxy}}"',
         )
 
 

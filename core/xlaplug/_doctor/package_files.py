@@ -2,11 +2,11 @@
 
 import os
 import re
-import shlex
 import string
 from collections.abc import Iterator
 from pathlib import Path
 
+from xlaplug._base import escaping
 from xlaplug._doctor.causes import JAX_FAILURES
 from xlaplug._doctor.inventory import Inventory
 from xlaplug._doctor.pins import JAX_FAMILY
@@ -51,7 +51,7 @@ class FileCheck:
                 "warning" if related else "info",
                 f"An install or uninstall was interrupted, and left {some_of(paths)}.",
                 "Remove that, then repeat the install.",
-                command=shlex.join(["rm", "-r", "--", *map(str, paths)]),
+                command=escaping.join("rm", "-r", "--", *paths),
             )
 
     def _was_related(self, leftover: Path) -> bool:
@@ -67,7 +67,7 @@ class FileCheck:
     def _duplicates(self, copies: list[Package]) -> Iterator[Finding]:
         winner, *others = copies
         if beside := [x for x in others if x.site == winner.site and x.version != winner.version]:
-            stale = shlex.join(["rm", "-r", "--", *(str(x.folder) for x in beside)])
+            stale = escaping.join("rm", "-r", "--", *(str(x.folder) for x in beside))
             yield Finding(
                 "package-duplicate",
                 "warning",
@@ -142,7 +142,7 @@ class FileCheck:
         # This check comes last, since the others find damage as they read the metadata.
         late = (package for package in self._related if package._problem)
         for package in dict.fromkeys((*self._packages.unreadable, *late)):
-            command = shlex.join(["mv", "--", str(package.folder), f"{package.folder}.damaged"])
+            command = escaping.join("mv", "--", str(package.folder), f"{package.folder}.damaged")
             if self._packages.get(package.name) is package:
                 command += f" && {self._installer(package).reinstall(package)}"
             yield Finding(

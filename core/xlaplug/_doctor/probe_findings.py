@@ -8,6 +8,7 @@ import xlaplug
 from xlaplug._base.isolation.parent import Outcome, error_lines
 from xlaplug._base.upstream import Upstream
 from xlaplug._discovery.listing import SELECTOR
+from xlaplug._discovery.lookup import doctor_command
 from xlaplug._discovery.origin import OriginKind
 from xlaplug._doctor.causes import JAX_DEVICE_FAILURES
 from xlaplug._doctor.flags import refused_flags
@@ -40,7 +41,7 @@ def try_plugin(
     if not target.is_selected and info.chips == 0 and not (info.problem and info.library):
         found = info.library is not None
         message = f"{info.name}: no chips were found, so it was not started."
-        fix = f"To try it anyway: xlaplug doctor {info.name}" if found else ""
+        fix = f"To try it anyway: {doctor_command(info.name)}" if found else ""
         return [Finding("no-chips", "info", message, fix)], stages(int(found), failed=False)
     if info.problem:
         finding = _unavailable(target, info.problem)

@@ -6,6 +6,8 @@ import sys
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
+from xlaplug._base.escaping import for_printf
+
 _T = TypeVar("_T")
 
 HIDDEN = "<hidden>"
@@ -31,7 +33,8 @@ def redacted(value: _T) -> _T:
         for name, text in os.environ.items()
         if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name)
         if len(secret := text.strip()) >= _SHORTEST_SECRET and secret not in common_text
-        for spelling in (secret, repr(secret)[1:-1], secret.replace("'", "'\"'\"'"))
+        for form in (secret, repr(secret)[1:-1], for_printf(secret))
+        for spelling in (form, form.replace("'", "'\"'\"'"))
     }
     cleaned: _T = _clean(value, sorted(secrets, key=len, reverse=True))
     return cleaned

@@ -16,6 +16,7 @@ from xlaplug.host import getenv
 
 PLATFORM_VARIABLES = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 _JAX_OPTIONS = "JAX_PJRT_CLIENT_CREATE_OPTIONS"
+_SHELL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _KNOWN = (
     *(*PLATFORM_VARIABLES, _JAX_OPTIONS, "XLA_FLAGS", "PJRT_DEVICE"),
     *("PJRT_LIBRARY_PATH", "PJRT_NAMES_AND_LIBRARY_PATHS", "XLA_COORDINATOR_PORT"),
@@ -91,7 +92,7 @@ def misspellings(plugins: dict[str, DevicePlugin | None]) -> Iterator[Finding]:
     known = set(_KNOWN).union(*map(variables_of, filter(None, plugins.values())))
     prefixes = tuple(map(variable_name, plugins))
     for name in sorted(os.environ.keys() - known):
-        if name.startswith(prefixes) or not re.fullmatch(r"[A-Za-z]\w*", name) or not getenv(name):
+        if name.startswith(prefixes) or not _SHELL_NAME.fullmatch(name) or not getenv(name):
             continue
         # Schedulers and scripts keep copies under longer names.
         is_longer = any(name.startswith(f"{x}_") or name.endswith(f"_{x}") for x in known)

@@ -8,7 +8,7 @@ from xlaplug import _native
 from xlaplug._base.log import logger
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.hooks import call_hook
-from xlaplug._discovery.lookup import PluginSpec
+from xlaplug._discovery.lookup import PluginSpec, doctor_command
 from xlaplug._discovery.origin import OriginKind
 from xlaplug._discovery.selection import select
 from xlaplug._distributed.stores import LoneStore, as_store
@@ -70,10 +70,10 @@ def start(choice: Choice, call: Layer, store: object = None) -> Client:
         raise error._with_context(context) from None
     except Error as error:
         is_unnamed = choice.origin.kind in (OriginKind.PATH, OriginKind.INSTANCE)
-        name = choice.library if is_unnamed else choice.name
+        command = doctor_command(choice.library if is_unnamed else choice.name)
         raise error._with_context(
             context,
-            hint=f"Run `xlaplug doctor {name}` to try it stage by stage, or choose another plugin.",
+            hint=f"Run `{command}` to try it stage by stage, or choose another plugin.",
         ) from error.__cause__
 
 

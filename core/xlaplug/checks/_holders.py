@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
 from xlaplug import host
+from xlaplug._base import escaping
 
 _WORDS_SHOWN = 4
 
@@ -44,7 +44,7 @@ def describe_process(pid: int) -> str:
         if shown and word != "-m" and re.search(r"^-|[=\n]|://", word):
             break
         shown.append(word)
-    command = shlex.join(shown) + (" ..." if len(shown) < len(words) else "")
+    command = escaping.join(*shown) + (" ..." if len(shown) < len(words) else "")
     return f"process {pid} ({command})" if shown else f"process {pid}"
 
 

@@ -1,10 +1,10 @@
 """Writes shell commands for the package installer that an environment uses."""
 
 import re
-import shlex
 from pathlib import Path
 
 from xlaplug import host
+from xlaplug._base import escaping
 from xlaplug.checks._packages import Package, Packages
 
 _CONDA_NAMES = {"torch": "pytorch", "ml-dtypes": "ml_dtypes", "opt-einsum": "opt_einsum"}
@@ -46,13 +46,13 @@ class Installer:
         is_custom_build = any(re.search(r"==.*(\+|\.dev)", word) for word in words)
         remark = "  # may need the index that it came from" if is_custom_build else ""
         if self.name == "pip":
-            return shlex.join([self._python.executable, "-m", "pip", verb, *words]) + remark
+            return escaping.join(self._python.executable, "-m", "pip", verb, *words) + remark
         if self.name == "uv":
             target = ["--python", self._python.executable]
-            return shlex.join(["uv", "pip", verb, *target, *words]) + remark
+            return escaping.join("uv", "pip", verb, *target, *words) + remark
         channel = ["--channel", "conda-forge"] if verb != "remove" else []
         specs = map(_for_conda, words)
-        return shlex.join(["conda", verb, "--prefix", self._python.prefix, *channel, *specs])
+        return escaping.join("conda", verb, "--prefix", self._python.prefix, *channel, *specs)
 
 
 def pinned(package: Package) -> str:

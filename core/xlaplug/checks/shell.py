@@ -1,21 +1,31 @@
-"""Writes shell commands that change environment variables. They are quoted for safe pasting."""
+"""Writes shell commands, which are quoted for safe pasting, and escapes text for a terminal."""
 
 import os
 import re
-import shlex
 from collections.abc import Iterable
 
-__all__ = ["export", "flag_value", "prepend", "remove_entry", "set_flag", "unset"]
+from xlaplug._base.escaping import join, printable, quote
+
+__all__ = [
+    "export",
+    "flag_value",
+    "join",
+    "prepend",
+    "printable",
+    "remove_entry",
+    "set_flag",
+    "unset",
+]
 
 
 def export(name: str, value: object) -> str:
     """Return the command that sets the variable `name` to `value`."""
-    return f"export {shlex.quote(name)}={shlex.quote(str(value))}"
+    return f"export {quote(name)}={quote(value)}"
 
 
 def unset(*names: str) -> str:
     """Return the command that unsets the variables `names`."""
-    return shlex.join(["unset", *names])
+    return join("unset", *names)
 
 
 def export_or_unset(name: str, value: str) -> str:

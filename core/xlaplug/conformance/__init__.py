@@ -31,6 +31,7 @@ def pytest_cases(
     Raises:
         InvalidArgumentError: No rule or group has one of the names in `rules`.
     """
+    from xlaplug._base.escaping import printable
     from xlaplug._discovery.request import Request
     from xlaplug.conformance._registry import select_rules
     from xlaplug.conformance._runner import run_suite
@@ -52,11 +53,11 @@ def pytest_cases(
             unlisted = (x for x in results().values() if x["rule"] not in names)
             result = next((x for x in unlisted if x["verdict"] == "fail"), result)
         if result["verdict"] == "unsupported":
-            pytest.skip(result["message"])
+            pytest.skip(printable(result["message"]))
         if result["verdict"] == "fail" and result["known"] is not None:
-            pytest.xfail(result["known"])
+            pytest.xfail(printable(result["known"]))
         if result["verdict"] == "fail":
-            pytest.fail(f"{result['statement']}\n{result['message']}", pytrace=False)
+            pytest.fail(printable(f"{result['statement']}\n{result['message']}"), pytrace=False)
 
     test: Callable[[str], None] = pytest.mark.parametrize("rule", names)(test_rule)
     return test

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
-from xlaplug._base import files, text
+from xlaplug._base import escaping, files, text
 from xlaplug._discovery.hooks import absolute_path
 from xlaplug.conformance._registry import select_rules
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
@@ -30,7 +30,9 @@ def read_verdicts(path: str) -> dict[str, str]:
         return {str(x["rule"]): str(x["verdict"]) for x in text.parse_json(saved)["results"]}
     except (ValueError, KeyError, TypeError):
         raise InvalidArgumentError(
-            f"{path} is not a report.", hint=f"Make one with: xlaplug check PLUGIN --json > {path}"
+            f"{path} is not a report.",
+            hint="Name another file, or replace it with: "
+            f"xlaplug check PLUGIN --json > {escaping.quote(absolute_path(path))}",
         ) from None
 
 
@@ -53,14 +55,14 @@ def add_conclusion(report: dict[str, Any], earlier: Mapping[str, str] | None) ->
 
 
 def write_junit(report: Mapping[str, Any], path: str) -> None:
-    suite = ElementTree.Element("testsuite", name=f"xlaplug check {report['plugin']}")
+    # A crash or a hang is the failure of a rule, so there are never any errors.
+    suite = ElementTree.Element("testsuite", name=f"xlaplug check {report['plugin']}", errors="0")
     for result in report["results"]:
         name = f"{result['rule']}: {result['statement']}"
         case = ElementTree.SubElement(
             suite, "testcase", classname=result["rule"].split("-")[0], name=name
         )
-        # XML cannot hold control characters, even escaped.
-        message = "".join(x if x.isprintable() else " " for x in result["message"])
+        message = result["message"]
         if result["verdict"] == "fail" and result["known"] is not None:
             ElementTree.SubElement(case, "skipped", message=f"Known to fail: {message}")
         elif result["verdict"] != "pass":
@@ -71,7 +73,7 @@ def write_junit(report: Mapping[str, Any], path: str) -> None:
     target = absolute_path(path)
     try:
         with files.replacing([target.parent]) as replacement, replacement.open(target) as file:
-            ElementTree.ElementTree(suite).write(file, "utf-8", xml_declaration=True)
+            file.write(escaping.xml_document(suite))
     except OSError as failure:
         raise FailedPreconditionError(
             f"Cannot write {path}: {failure.strerror or failure}.",

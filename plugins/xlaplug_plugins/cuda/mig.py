@@ -34,10 +34,12 @@ def keep_own_instance(local_rank: int, is_new_process: bool) -> None:
         logger.debug("Local rank %d uses the MIG instance %s.", local_rank, listed[local_rank])
         os.environ[gpus.VISIBLE] = listed[local_rank]
     elif count < len(listed):
+        from xlaplug.checks import shell
+
         raise errors.FailedPreconditionError(
             f"CUDA has already started in this process, with {count} of the {len(listed)} devices "
             "in CUDA_VISIBLE_DEVICES, so the ranks cannot each take their own MIG instance.",
             hint="Start the job with `xlaplug launch`, or start this rank with "
-            f"{gpus.VISIBLE}={listed[local_rank]}.",
+            f"{gpus.VISIBLE}={shell.join(listed[local_rank])}.",
             variable=gpus.VISIBLE,
         )

@@ -35,8 +35,11 @@ def preload(plugin_library: Path) -> None:
                 ctypes.CDLL(str(found))
                 logging.getLogger("xlaplug").debug("Preloaded %s.", found)
         except OSError as failure:
+            from xlaplug.checks import shell
+
             # Most programs need few of these, and the system may have its own copy.
-            warnings.warn(f"Cannot preload {failure}. Reinstall its wheel.", stacklevel=1)
+            warning = f"Cannot preload {failure}. Reinstall its wheel."
+            warnings.warn(shell.printable(warning), stacklevel=1)
 
 
 def wheel_library(plugin_library: Path, name: str) -> Path | None:

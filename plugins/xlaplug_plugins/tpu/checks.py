@@ -1,6 +1,5 @@
 """The checks that `xlaplug doctor` runs for TPUs."""
 
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -66,7 +65,7 @@ def chip_holders(checkup: Checkup) -> Iterator[Finding]:
             "Only one process can use the TPU at a time, and it is in use:"
             + "".join(f"\n  {describe_process(pid)} holds {what}" for pid, what in holders.items()),
             "Wait for that process, or stop it if it is yours. Deleting the lock will not help.",
-            command=shlex.join(["ps", "-fp", ",".join(pids)]) if pids else "",
+            command=shell.join("ps", "-fp", ",".join(pids)) if pids else "",
             explains=_CLIENT_FAILURES,
         )
 
@@ -134,7 +133,7 @@ def _permission_error(paths: list[Path], what: str) -> Finding:
         "error",
         f"This user may not open {what}: {', '.join(map(str, paths))}.",
         "Give this user read and write access.",
-        command=shlex.join(["sudo", "chmod", "a+rw", *map(str, paths)]),
+        command=shell.join("sudo", "chmod", "a+rw", *paths),
         explains=_CLIENT_FAILURES,
     )
 

@@ -44,10 +44,12 @@ def warn_if_job_is_smaller(tpu_slice: Slice, world: World) -> None:
     # torch_xla sets only this host's process count, and reads the rest from the slice.
     has_world_size = world.sources.get("size") != world.sources.get("local_size")
     if has_world_size and world.size < len(hosts) * world.local_size:
+        from xlaplug.checks import shell
+
         warnings.warn(
             f"The slice has {len(hosts)} hosts, but the job has only {world.size} ranks, so ranks "
             f"repeat and barriers miss some hosts. Give `xlaplug launch` --nnodes {len(hosts)} "
-            f"--node-rank {worker} --address {hosts[0]}.",
+            f"--node-rank {worker} --address {shell.join(hosts[0])}.",
             RuntimeWarning,
             stacklevel=1,
         )

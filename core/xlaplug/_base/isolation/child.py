@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from typing import IO, Any, Protocol
 
 from xlaplug import errors
+from xlaplug._base.escaping import printable
 from xlaplug._base.isolation.libc import die_with_parent
 from xlaplug._base.log import logger
 
@@ -51,7 +52,7 @@ def serve(
         except errors.Error as error:
             report(_raised=error._to_data())
         except Exception as failure:
-            traceback.print_exc()
+            print(printable(traceback.format_exc()), end="", file=sys.stderr)
             hint = "Run again with --verbose for the traceback."
             report(_raised=errors.InternalError(f"Unexpected {failure!r}.", hint=hint)._to_data())
         else:

@@ -2,7 +2,6 @@ import errno
 import fcntl
 import json
 import os
-import shlex
 import signal
 import subprocess
 import tempfile
@@ -14,6 +13,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from xlaplug import errors
+from xlaplug._base import escaping
 from xlaplug._base.isolation import child as child_side
 from xlaplug._base.isolation.bootstrap import python_command
 from xlaplug._base.upstream import Upstream
@@ -83,7 +83,7 @@ def run_isolated(
         ) from failure
 
     for warning in report.pop("_warnings", ()):
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(escaping.printable(warning), stacklevel=2)
     if raised := report.pop("_raised", None):
         return Outcome(report, errors.Error._from_data(raised), False, output, status)
     if report.pop("_finished", False):
@@ -172,5 +172,5 @@ def cannot_start(program: str, number: int, reason: str) -> errors.Error:
     if " " in program and not os.path.exists(program):
         hint = "Give the command and its arguments as separate words, without quotes around all."
     elif program.endswith(".py"):
-        hint = f"Put the interpreter first: python {shlex.quote(program)}"
+        hint = f"Put the interpreter first: python {escaping.quote_path(program)}"
     return errors.NotFoundError(f"Cannot run {program!r}: {reason}.", hint=hint)

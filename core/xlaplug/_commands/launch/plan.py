@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from xlaplug._base.escaping import printable
 from xlaplug._base.isolation.environment import temporary_variables
 from xlaplug._base.log import logger
 from xlaplug._base.text import setting
@@ -150,8 +151,9 @@ def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, objec
 def _warn_if_chips_are_shared(plugin: str, ranks: list[RankPlan]) -> None:
     ((device, count),) = Counter(rank.device for rank in ranks).most_common(1)
     if device is not None and count > 1:
+        chip = printable(f"{plugin}:{device}")
         warnings.warn(
-            f"{count} ranks share the chip {plugin}:{device}, which few plugins allow. Start one "
+            f"{count} ranks share the chip {chip}, which few plugins allow. Start one "
             "process for each chip, or unset the variable that hides the others.",
             RuntimeWarning,
             stacklevel=1,

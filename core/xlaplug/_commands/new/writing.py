@@ -3,7 +3,6 @@
 import keyword
 import os
 import re
-import shlex
 import shutil
 import sys
 import warnings
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import xlaplug
+from xlaplug._base import escaping
 from xlaplug._base.elf import read_elf
 from xlaplug._base.files import write_hint
 from xlaplug._discovery.hooks import absolute_path
@@ -62,7 +62,7 @@ def write_package(name: str, library: str | None, on_step: Callable[[str], None]
             f"Cannot write ./{folder}: {failure.strerror}.",
             hint=write_hint(failure, "run the command in another folder"),
         ) from None
-    steps = [f"pip install {shlex.quote(f'./{folder}[test]')}", f"xlaplug check {module}"]
+    steps = [escaping.join("pip", "install", f"./{folder}[test]"), f"xlaplug check {module}"]
     return {
         "folder": str(folder.absolute()),
         "files": sorted(files),

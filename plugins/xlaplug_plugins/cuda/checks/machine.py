@@ -1,7 +1,6 @@
 """Checks that this process may open the GPUs, and that no variable hides them."""
 
 import os
-import shlex
 from collections.abc import Iterator
 
 from xlaplug import errors, host
@@ -66,7 +65,7 @@ def gpu_access(checkup: Checkup) -> Iterator[Finding]:
             "error" if wants_gpu else "warning",
             f"This user may not open {', '.join(denied)}.",
             "Join the group that owns them, or give all users access:",
-            command=shlex.join(["sudo", "chmod", "a+rw", *denied]),
+            command=shell.join("sudo", "chmod", "a+rw", *denied),
             explains=CLIENT_FAILURES,
         )
 
