@@ -10,6 +10,8 @@
 #include <initializer_list>
 #include <utility>
 
+#include "message.h"
+
 #define XLAPLUG_EXPORT extern "C" __attribute__((visibility("default")))
 
 namespace {
@@ -42,7 +44,7 @@ const void* ThroughLayer(void* entry) {
     return reinterpret_cast<Wrap*>(RealLookup()(layer, "XlaplugLayerWrap"))(table, entry);
   }
   const char* reason = dlerror();
-  fprintf(stderr, "xlaplug: the layer cannot be loaded: %s\n", reason ? reason : "it was moved");
+  xlaplug::layer::PrintMessage("the layer cannot be loaded: %s", reason ? reason : "it was moved");
   return table;
 }
 

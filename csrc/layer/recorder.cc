@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "layer/json.h"
+#include "layer/message.h"
 
 namespace xlaplug::layer {
 namespace {
@@ -96,7 +97,7 @@ Recorder* Recorder::Open() {
   if (notes < 0) {
     const char* hint = errno == ENOENT ? "It started after the traced command had ended"
                                        : "Check TMPDIR, or lower --limit";
-    std::fprintf(stderr, "xlaplug: process %d is not traced: %s: %s. %s.\n", getpid(), path.c_str(),
+    PrintMessage("process %d is not traced: %s: %s. %s.", getpid(), path.c_str(),
                  std::strerror(errno), hint);
   }
   if (file >= 0) close(file);

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "layer/json.h"
+#include "layer/message.h"
 #include "layer/padding.h"
 #include "layer/recorder.h"
 
@@ -26,7 +27,7 @@ void Report(Rule rule, size_t function, const std::string& problem) {
                    ", \"thread\": " + std::to_string(Recorder::ThreadId()) +
                    ", \"time\": " + std::to_string(Recorder::Now()));
   } else {
-    std::fprintf(stderr, "xlaplug: %s: %s\n", name.c_str(), message.c_str());
+    PrintMessage("%s: %s", name.c_str(), message.c_str());
   }
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "layer/message.h"
 #include "layer/padding.h"
 #include "layer/tracing.h"
 #include "layer/validation.h"
@@ -107,8 +108,8 @@ const PJRT_Api* Wrap(const PJRT_Api* table, const void* code) {
     const auto* ours = reinterpret_cast<const PJRT_Api*>(one->table.data());
     if (table == ours || table == one->plugin.table) return ours;
   }
-  std::fprintf(stderr, "xlaplug: %s is not wrapped: the layer is limited to %zu plugins.\n",
-               path.c_str(), kMaxPlugins);
+  PrintMessage("%s is not wrapped: the layer is limited to %zu plugins.", path.c_str(),
+               kMaxPlugins);
   return table;
 }
 

@@ -101,7 +101,7 @@ def test_the_cache_costs_only_a_warning(cpu):
 
 def test_a_trace_that_does_not_fit():
     with room_for(10):
-        summary = trace(["true"], "a.npy", validate=False, limit=1, stdout=2)
+        summary = trace(["true"], "new.json", validate=False, limit=1, stdout=2)
     assert (summary["exit_status"], summary["file"]) == (1, None)
     assert "File too large" in summary["problem"]
     assert contents() == EARLIER

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from xlaplug._base.files import check_not_an_input
 from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import Json, Options, PluginArgument, Timeout, Verbose, as_usage_error
 from xlaplug_cli.output import print_json, running_plugin_code
@@ -65,10 +66,17 @@ def check(
     with running_plugin_code(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
         known_failures = _reports.read_known(known) if known else {}
         earlier = _reports.read_verdicts(compare) if compare else None
+        if junit:
+            check_not_an_input(
+                junit, "the file of --known or --compare", [known, compare], "--junit"
+            )
         request = Request(plugin, options or (), timeout, verbose)
         report = _runner.run_suite(request, chosen, known_failures, on_step)
         report = _reports.add_conclusion(report, earlier)
         if junit:
+            check_not_an_input(
+                junit, "a file of the plugin", [plugin, report["library"]], "--junit"
+            )
             _reports.write_junit(report, junit)
     if as_json:
         print_json(report)

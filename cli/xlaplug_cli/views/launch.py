@@ -22,7 +22,7 @@ def _settings(rank: RankPlan) -> list[str]:
     """Return the rank's variables, followed by its create options."""
     values: Mapping[str, object] = {**rank.variables, **rank.options}
     return [
-        f"{name} (unset)" if value is None else f"{name}={_format(value)}"
+        f"{name} (unset)" if value is None else f"{escaping.quote(name)}={_format(value)}"
         for name, value in values.items()
     ]
 

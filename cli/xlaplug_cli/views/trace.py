@@ -40,7 +40,7 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             f"{in_bytes(size)} {way.replace('_', ' ')}" for way, size in summary["bytes"].items()
         )
         yield "Moved", ", ".join(moves)
-    elif not summary["problem"]:
+    elif not summary["processes_lost"]:
         yield "Plugin", _NO_PLUGIN
     if absent := [row for row in summary["functions"] if row["unimplemented"]]:
         yield "Unimplemented", ", ".join(f"{x['name']} ({x['unimplemented']})" for x in absent)

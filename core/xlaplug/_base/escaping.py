@@ -62,6 +62,5 @@ def xml_document(root: "Element") -> bytes:
     """ElementTree escapes markup, but it passes on control characters, which XML forbids."""
     from xml.etree.ElementTree import tostring
 
-    return (
-        b'<?xml version="1.0" encoding="utf-8"?>\n' + printable(tostring(root, "unicode")).encode()
-    )
+    body = printable(tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{body}'.encode()

@@ -5,8 +5,8 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -84,6 +84,23 @@ def is_stream(path: Path) -> bool:
     return special or bool(_DESCRIPTOR.fullmatch(str(path)))
 
 
+def has_content(path: Path) -> bool:
+    """Whether writing this file would replace something."""
+    return not is_stream(path) and os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def check_not_an_input(
+    output: str | Path, what: str, inputs: Iterable[str | Path | None], flag: str = "--output"
+) -> None:
+    """Refuse to replace a file that the command reads, under any name. `what` describes it."""
+    target = checked_path(output)
+    if not has_content(target):
+        return
+    paths = (as_stored(Path(os.path.expanduser(name))) for name in inputs if name)
+    if os.path.realpath(target) in map(os.path.realpath, paths):
+        raise InvalidArgumentError(f"{output} is {what}.", hint=f"Choose another {flag}.")
+
+
 class Replacement:
     """Temporary files beside their targets, which `replacing` renames when all are complete."""
 
@@ -94,11 +111,12 @@ class Replacement:
     def open(self, path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         """Links are followed, and an existing file keeps its owner and permissions."""
         if is_stream(path) or os.path.isdir(path):
-            with path.open("wb") as stream:
+            # /dev/stdout may be a log that the shell has opened, which "wb" would empty.
+            with path.open("ab") as stream:
                 yield stream
             return
         target = Path(os.path.realpath(path))
-        partial = target.with_name(f".{os.urandom(8).hex()}.partial")
+        partial = _temporary_name(target)
         self.moves.append((partial, target))
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             # This also fails for a name that is too long, before any file is replaced.
@@ -112,6 +130,26 @@ class Replacement:
             # NFS reports a full disk only now.
             os.fsync(file.fileno())
 
+    def _rename_all(self) -> None:
+        """If one file cannot be renamed, put back those that were already replaced."""
+        with ExitStack() as backups, ExitStack() as on_failure:
+            for partial, target in self.moves:
+                if partial != self.moves[-1][0]:
+                    backup = _temporary_name(target)
+                    backups.callback(backup.unlink, missing_ok=True)
+                    if not target.exists():
+                        on_failure.callback(target.unlink, missing_ok=True)
+                    # Some file systems have no hard links.
+                    with suppress(OSError):
+                        backup.hardlink_to(target)
+                        on_failure.callback(backup.replace, target)
+                partial.replace(target)
+            on_failure.pop_all()
+
+
+def _temporary_name(beside: Path) -> Path:
+    return beside.with_name(f".{os.urandom(8).hex()}.partial")
+
 
 @contextmanager
 def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
@@ -123,8 +161,7 @@ def replacing(new_folders: Sequence[Path] = ()) -> Iterator[Replacement]:
         for folder in new_folders:
             folder.mkdir(parents=True, exist_ok=True)
         yield replacement
-        for partial, target in replacement.moves:
-            partial.replace(target)
+        replacement._rename_all()
     except BaseException:
         for partial, _ in replacement.moves:
             with suppress(OSError):

@@ -1,13 +1,14 @@
 """Implements `xlaplug compile`, which reports the memory and the work that a program needs."""
 
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from xlaplug._base.files import checked_path
+from xlaplug._base.files import check_not_an_input, checked_path, has_content
 from xlaplug._base.isolation.child import Report
 from xlaplug._base.upstream import Upstream
 from xlaplug._discovery.request import command_line_layer
@@ -16,7 +17,7 @@ from xlaplug._options.assignments import parse_assignments
 from xlaplug._options.values import parse
 from xlaplug._programs.request import Request, prepare, read_request
 from xlaplug._runtime import Client, CompiledProgram, Topology, startup
-from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
+from xlaplug.errors import Error, ResourceExhaustedError
 
 _TOO_LARGE_HINT = "Shard it over more devices, donate arguments, or choose a larger device."
 
@@ -31,12 +32,16 @@ def compile_file(
     output: str | None,
 ) -> None:
     request = read_request(Path(program), **settings)
-    if output and os.path.realpath(checked_path(output)) == os.path.realpath(checked_path(program)):
-        raise InvalidArgumentError(
-            f"{output} is the program itself.", hint="Choose another --output."
-        )
     choice = select(plugin)
     report(plugin=choice.name, topology=topology)
+    if output:
+        check_not_an_input(output, "the program itself", [program])
+        check_not_an_input(output, "a file of the plugin", choice.files)
+        # A bare name such as h100 is a model of hardware, even if there is such a file.
+        if topology and re.search("[./]", topology):
+            check_not_an_input(
+                output, "the topology's file", [topology, topology.rpartition(":")[0]]
+            )
     target: Client | Topology
     if topology is None:
         target = startup.start(choice, command_line_layer(options))
@@ -64,6 +69,10 @@ def compile_file(
         cost=_cost(compiled, request),
         fits=fits,
     )
+    if output and fits is False and has_content(checked_path(output)):
+        raise ResourceExhaustedError(
+            f"The program does not fit, so {output} was left as it is.", hint=_TOO_LARGE_HINT
+        )
     if output:
         compiled.save(output)
         report(file=os.path.abspath(checked_path(output)))

@@ -33,6 +33,12 @@ class Choice:
     def library(self) -> Path:
         return library_of(self.plugin)
 
+    @property
+    def files(self) -> list[Path]:
+        """The library, and the JSON file that names it if there is one."""
+        file = self.plugin.file if isinstance(self.plugin, BareLibrary) else None
+        return [self.library, *filter(None, [file])]
+
     @cached_property
     def owner(self) -> DevicePlugin | None:
         """Another class whose patterns match the library. Its checks apply to every use of it."""

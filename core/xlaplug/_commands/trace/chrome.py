@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from xlaplug._base.escaping import printable
 from xlaplug._commands.trace.records import Process
 
 
@@ -32,7 +33,8 @@ def _events(process: Process, origin: int, end: int) -> Iterator[str]:
     for note in process.notes_with("start"):
         name = "options" if "options" in note else "error"
         details.setdefault((note["thread"], note["start"]), {})[name] = note[name]
-    plugins = {x["plugin"]: os.path.basename(x["library"]) for x in process.notes_with("library")}
+    libraries = process.notes_with("library")
+    plugins = {x["plugin"]: printable(os.path.basename(x["library"])) for x in libraries}
     categories = defaultdict(lambda: '"plugin"', {n: json.dumps(x) for n, x in plugins.items()})
 
     for start, nanoseconds, size, thread, function, plugin, status in process.records():

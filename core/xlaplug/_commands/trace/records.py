@@ -99,7 +99,9 @@ def _read_notes(path: Path) -> list[Any]:
     notes = []
     for line in path.read_bytes().split(b"\n"):
         with suppress(ValueError):
-            notes.append(parse_json(line.decode(errors="replace")))
+            # A library's path must stay the name of its file, even if it is not UTF-8.
+            errors = "surrogateescape" if line.startswith(b'{"plugin"') else "replace"
+            notes.append(parse_json(line.decode(errors=errors)))
     return notes
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -38,6 +39,9 @@ def trace(
     """Run a command, write its trace, and return the summary."""
     target = absolute_path(output)
     _check_writable(target)
+    values = (word.partition("=")[2] for word in command)
+    named = [shutil.which(command[0]), *command, *values]
+    files.check_not_an_input(target, "a file that the command names", named)
     with _make_folder() as folder:
         preload = str(_without_separators(layer.preload_path(), folder))
         variables = {
@@ -53,8 +57,8 @@ def trace(
         processes, lost = read_processes(Path(folder))
         # A shell or a launcher reports a signal as a status above 128.
         summary = summarize(processes, was_killed=not 0 <= status <= 128)
-        # Do not replace an earlier trace with one in which every process is missing.
-        is_usable = bool(processes or not lost)
+        # Do not replace an earlier trace with an empty one.
+        is_usable = bool(summary["calls"]) or not (lost or files.has_content(target))
         failure = _write(target, processes, start, end) if is_usable else None
         written = is_usable and not failure
 
@@ -65,21 +69,29 @@ def trace(
             "set TMPDIR to another folder, or lower --limit."
         )
     has_failed = failure or any(found["severity"] == "error" for found in summary["violations"])
+    if not (written or failure):
+        # This is no failure of ours, so it does not change the command's status.
+        failure = f"No call was recorded, so {target} was left as it is."
     return {
         "file": str(target) if written else None,
         "problem": failure,
         "ending": describe_status(status),
         "exit_status": 128 - status if status < 0 else status or int(bool(has_failed)),
         "validated": validate,
+        "processes_lost": lost,
         **summary,
     }
 
 
 def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> str | None:
     """Write the trace, and return a description of the failure if that fails."""
+    libraries = (note["library"] for process in processes for note in process.notes_with("library"))
     try:
+        files.check_not_an_input(target, "the library of a plugin", libraries)
         with files.replacing() as replacement, replacement.open(target) as file:
             file.writelines(piece.encode() for piece in trace_text(processes, start, end))
+    except errors.InvalidArgumentError as error:
+        return str(error)
     except OSError as failure:
         hint = files.write_hint(failure, "choose another --output")
         return f"Cannot write {target}: {failure.strerror or failure}. {hint}"
