@@ -5,7 +5,6 @@ import io
 import jax
 import numpy as np
 import pytest
-from jax.sharding import AbstractMesh, PartitionSpec
 
 import xlaplug
 from support.programs import generic_form, program
@@ -206,12 +205,32 @@ class TestGroups:
         np.testing.assert_array_equal(cpu.compile(code)(X)[0], -X)
 
     def test_a_shard_map_needs_its_partitions(self, cpu):
-        spec = PartitionSpec("a")
-        mesh = AbstractMesh((2,), ("a",))
-        traced = jax.jit(jax.shard_map(lambda x: -x, mesh=mesh, in_specs=spec, out_specs=spec))
-        text = traced.trace(X).lower(lowering_platforms=("cpu",)).as_text()
+        body = """%0 = sdy.manual_computation(%x) in_shardings=[<@m, [{"a"}]>]
+            out_shardings=[<@m, [{"a"}]>] manual_axes={"a"} (%y: tensor<2xf32>) {
+              sdy.return %y : tensor<2xf32> } : (TYPE) -> TYPE"""
+        text = 'sdy.mesh @m = <["a"=2]>\n' + program("4xf32", body)
         with pytest.raises(errors.InvalidArgumentError, match="Set partitions"):
-            cpu.compile(text.replace("num_partitions = 2", "num_partitions = 1"))
+            cpu.compile(text)
+        assert cpu.compile(text, partitions=2).parameter_types[0].shape == (2,)
+
+    def test_collectives_that_would_crash_the_compiler(self, cpu):
+        pinned = "f32[4]{0} all-to-all(x), dimensions={0}, constrain_layout=true"
+        with pytest.raises(errors.UnimplementedError, match="pinned layout"):
+            cpu.compile(proto(f"ROOT y = {pinned}"), replicas=2)
+        empty = "e = f32[1,0] constant({{}}) ROOT y = "
+        with pytest.raises(errors.UnimplementedError, match="dimension of size 0"):
+            cpu.compile(proto(empty + "f32[1,0] all-gather(e), dimensions={1}"), replicas=2)
+        exe = cpu.compile(proto(empty + "f32[2,0] all-gather(e), dimensions={0}"), replicas=2)
+        assert exe.run_per_device([X, X])[0][0].shape == (2, 0)
+
+    @in_any_form
+    def test_shapes_that_need_more_replicas(self, cpu, form):
+        text = """func.func @main(%x: tensor<1x4xf32>) -> tensor<1x8xf32> {
+            %0 = "stablehlo.all_gather"(%x) {all_gather_dim = 1 : i64,
+              replica_groups = dense<0> : tensor<1x1xi64>} : (tensor<1x4xf32>) -> tensor<1x8xf32>
+            return %0 : tensor<1x8xf32> }"""
+        with pytest.raises(errors.InvalidArgumentError, match="groups of 2 instead of 1"):
+            cpu.compile(form(text))
 
     @pytest.mark.parametrize("form", [str, bytecode])
     @pytest.mark.parametrize(("mesh", "axis"), [("m", "é"), ("é", "a"), ("m", "a\\\\b")])
@@ -295,6 +314,8 @@ class TestBuiltInCalls:
             ("xla.sdy.ShardingGroup", "()", ""),
             ("LayoutConstraint", "(f32[4], f32[4])", "x"),
             ("SetBound", "s32[]", ""),
+            ("MoveToDevice", "f32[4]", ""),
+            ("__onednn$softmax", "f32[4]", ""),
             ("Qr", "f32[4]", ""),
             ("Eigh", "f32[4]", ""),
             ("ProductOfElementaryHouseholderReflectors", "f32[4]", "x"),
@@ -356,3 +377,36 @@ class TestConstantSizes:
         assert int(cpu.compile(form(text.replace("SIZE", "3")))(np.ones((2, 4), "f"))[0]) == 3
         with pytest.raises(errors.InvalidArgumentError, match=r"dimension 1 the size 5, .* is 4"):
             cpu.compile(form(text.replace("SIZE", "5")))
+
+
+class TestOptimizedPrograms:
+    @pytest.mark.parametrize("header", ["is_scheduled=true, ", ""])
+    @pytest.mark.parametrize(
+        "function",
+        [
+            lambda x: x.T + 1,
+            lambda x: x.reshape(3, 2),
+            lambda x: jax.nn.softmax(x, axis=0),
+            lambda x: jax.numpy.sort(-x, axis=0),
+            lambda x: jax.lax.scan(lambda total, row: (total + row, total), x[0], x)[1],
+            lambda x: x.at[:, np.array([2, 0])].add(1),
+        ],
+    )
+    def test_they_compile_again(self, cpu, function, header):
+        x = np.arange(6, dtype=np.float32).reshape(2, 3)
+        compiled = jax.jit(function).lower(x).compile()
+        text = compiled.as_text().replace("is_scheduled=true, ", header)
+        (y,) = cpu.compile(hlo.from_own_text(text.encode()))(x)
+        np.testing.assert_allclose(y, compiled(x), rtol=1e-6)
+
+    def test_a_bitcast_that_transposes(self, cpu):
+        body = """a = f32[2,2]{1,0} reshape(x) b = f32[2,2]{0,1} bitcast(a)
+            ROOT y = f32[2,2]{1,0} copy(b)"""
+        with pytest.raises(errors.UnimplementedError, match=r"depends on layouts.*before_opt"):
+            cpu.compile(proto(body))
+
+    def test_a_partitioned_program(self, cpu):
+        text = hlo_text("ROOT y = f32[4] negate(x), sharding={devices=[2]<=[2]}")
+        optimized = cpu.compile(hlo.from_own_text(text.encode()), partitions=2).optimized_program()
+        with pytest.raises(errors.UnimplementedError, match="partitioned again"):
+            cpu.compile(optimized, partitions=2)

@@ -171,9 +171,25 @@ def hlo_shape(element, dimensions):
     return field(2, element) + b"".join(field(3, size) for size in dimensions) + field(5, layout)
 
 
-def hlo_module(shapes):
+def hlo_module(shapes, *instructions):
     boundary = b"".join(field(1, shape) for shape in shapes) + field(2, hlo_shape(11, [2]))
-    return field(1, "m") + field(3, field(1, "main")) + field(4, boundary)
+    main = field(1, "main") + b"".join(field(2, x) for x in instructions)
+    return field(1, "m") + field(3, main) + field(4, boundary)
+
+
+def hlo_instruction(opcode, *fields):
+    """It is its own operand, since the ids of both are 0."""
+    return field(2, opcode) + field(3, hlo_shape(11, [2])) + field(36, 0) + b"".join(fields)
+
+
+HLO_INSTRUCTIONS = [
+    hlo_instruction("all-gather", field(92, field(2, 1) + field(3, 1) + field(4, 0))),
+    hlo_instruction("all-reduce", field(93, field(1, field(1, field(2, 1))) + field(2, b""))),
+    hlo_instruction("collective-permute", field(52, field(1, 0))),
+    hlo_instruction("custom-call", field(28, "Sharding")),
+    hlo_instruction("set-dimension-size", field(14, 0)),
+    hlo_instruction("bitcast"),
+]
 
 
 SHARDY = b"""sdy.mesh @m = <["a"=2, "b"=2], device_ids=[3, 2, 1, 0]>
@@ -188,6 +204,13 @@ func.func private @main(%x: tensor<2xf32> {mhlo.layout_mode = "{0}", jax.buffer_
   call @"<f>"() : () -> () return }
 "func.func"() <{function_type = () -> (), sym_name = "<f>"}> ({
   "my.x"() {a.a = #a, called_computations = [@g]} : () -> () }) : () -> ()"""
+GROUPS = b"""sdy.mesh @m = <["a"=1]> func.func @main(%x: tensor<2xf32>) {
+  %0 = "stablehlo.all_gather"(%x) {all_gather_dim = 0 : i64, replica_groups =
+    #stablehlo.replica_group_mesh_axes<mesh = @m, axes = [#stablehlo.axis_ref<name = "a">]>}
+    : (tensor<2xf32>) -> tensor<2xf32>
+  %1 = "stablehlo.collective_permute"(%x) {source_target_pairs = dense<0> : tensor<1x2xi64>}
+    : (tensor<2xf32>) -> tensor<2xf32>
+  %2 = stablehlo.custom_call @Sharding(%x) : (tensor<2xf32>) -> tensor<2xf32> return }"""
 HEADER = {
     **{"library_stamp": "stamp", "features": ["avx"], "flags": {"a": 1.5}},
     **{"replicas": 1, "partitions": 2, "shardy": False},
@@ -224,9 +247,15 @@ READERS = {
         [b'{"library_path": "~/a.so", "create_options": {"int": 1, "list": [2], "str": "s"}}'],
     ),
     "stablehlo": Reader(
-        stablehlo, [DOUBLE.encode(), CALLS, GSPMD, b"/* a */ HloModule m, replica_count=2"]
+        stablehlo, [DOUBLE.encode(), CALLS, GSPMD, GROUPS, b"/* a */ HloModule m, replica_count=2"]
     ),
-    "hlo_proto": Reader(hlo_proto, [hlo_module([hlo_shape(11, [2, 3]), hlo_shape(1, [])])]),
+    "hlo_proto": Reader(
+        hlo_proto,
+        [
+            hlo_module([hlo_shape(11, [2, 3]), hlo_shape(1, [])]),
+            hlo_module([hlo_shape(11, [2])], *HLO_INSTRUCTIONS),
+        ],
+    ),
     "shardings": Reader(shardings, [SHARDY, GSPMD]),
     "refusals": Reader(
         lambda data: diagnostics.explain(plugin_error(data.decode(errors="replace"))),

@@ -68,11 +68,14 @@ SIGNATURES = {
     "__onednn$matmul": _Signature(
         "two matrices, and their product", lambda x, y: len(x) >= 2 and len(x[1].sizes) >= 2
     ),
+    "__onednn$convolution": _Signature("an array and a kernel", lambda x, y: len(x) >= 2),
+    "__onednn$layernorm": _Signature("an array, a scale and a shift", lambda x, y: len(x) == 3),
     "xla.sdy.ShardingGroup": _Signature("one operand", lambda x, y: len(x) == 1),
     **dict.fromkeys(RESHARDS, _RESHARD),
     **dict.fromkeys(("Sharding", "ShardBarrierFrom", "ShardBarrierTo"), _ANNOTATION),
     **dict.fromkeys(("xla.sdy.FuncResultSharding", "xla.sdy.PropagationBarrier"), _ANNOTATION),
-    **dict.fromkeys(("LayoutConstraint", "SetBound"), _ANNOTATION),
+    **dict.fromkeys(("LayoutConstraint", "SetBound", "__onednn$softmax"), _ANNOTATION),
+    **dict.fromkeys(("MoveToHost", "MoveToDevice"), _ANNOTATION),
 }
 
 

@@ -46,7 +46,7 @@ def along_axes(sizes: Sequence[int], ids: Sequence[int], parts: Sequence[AxisPar
     """Return the groups of a mesh's devices that differ only in these parts of its axes."""
     # Each factor of an axis becomes a dimension, which is known by its axis and its start.
     spans = [(x.axis, x.before, x.before * (x.size or sizes[x.axis])) for x in parts]
-    factors = {}
+    factors: dict[tuple[int, int], int] = {}
     for axis, size in enumerate(sizes):
         cuts = sorted({1, size, *(cut for at, *ends in spans if at == axis for cut in ends)})
         factors |= {(axis, a): b // a for a, b in pairwise(cuts)}
@@ -54,7 +54,7 @@ def along_axes(sizes: Sequence[int], ids: Sequence[int], parts: Sequence[AxisPar
         (at, cut) for axis, a, b in spans for at, cut in factors if at == axis and a <= cut < b
     ]
     order = [list(factors).index(x) for x in [*(x for x in factors if x not in inner), *inner]]
-    devices = np.reshape(ids or iota(sizes), list(factors.values())).transpose(order)
+    devices = np.array(ids or iota(sizes)).reshape(list(factors.values())).transpose(order)
     return split(devices.ravel().tolist(), math.prod(factors[x] for x in inner))
 
 
@@ -109,16 +109,20 @@ def _check_ids(
 
 def _check_shapes(operation: Operation, group_size: int, kind: str, spread: Spread) -> None:
     needed = operation.number("split_count") or group_size
-    if operation.opcode in ("all-gather", "reduce-scatter"):
-        sides = operation.operands()[-1:] + operation.results()[-1:]
-        elements = sorted(math.prod(value.sizes) for value in sides) or [1]
-        if elements[0] == 0:
-            raise UnimplementedError(
-                f"The program's {operation} is on an empty array, which would crash the compiler.",
-                hint="Replace it with an empty constant.",
+    operands, results = operation.operands(), operation.results()
+    is_pinned = operation.opcode == "all-to-all" and operation.number("constrain_layout")
+    if is_pinned and len(operands) == 1 < group_size:
+        raise _would_crash(operation, "has a pinned layout", "Give each device its own operand.")
+    if operation.opcode in ("all-gather", "reduce-scatter") and operands and results:
+        at = operation.number("dimension")
+        sides = (operands[-1], results[-1])
+        sizes = sorted(size for value in sides for size in value.sizes[at : at + 1])
+        if 0 in sizes:
+            raise _would_crash(
+                operation, "is along a dimension of size 0", "Use an empty constant."
             )
-        if not any(value.is_dynamic for value in sides):
-            needed = elements[-1] // elements[0]
+        if sizes and not any(value.is_dynamic for value in sides):
+            needed = sizes[-1] // sizes[0]
     if needed != group_size:
         problem = f"has the shapes for groups of {needed} instead of {group_size}"
         raise _mismatch(operation, problem, kind, spread)
@@ -132,3 +136,8 @@ def _mismatch(
         f"The program's {operation} {problem}, when it is compiled for {spread}.",
         hint=f"Set {arguments} to what the program was written for, or correct its groups.",
     )
+
+
+def _would_crash(operation: Operation, problem: str, hint: str) -> UnimplementedError:
+    summary = f"The program's {operation} {problem}, which would crash the compiler."
+    return UnimplementedError(summary, hint=hint)

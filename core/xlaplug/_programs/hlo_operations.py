@@ -28,6 +28,7 @@ _NUMBERS = {
     "dimension": 14,
     "channel_handle": 26,
     "is_host_transfer": 47,
+    "constrain_layout": 56,
     "use_global_device_ids": 71,
 }
 _LISTED_LIST, _LISTED_IOTA, _GROUP_IDS, _PAIR_SOURCE, _PAIR_TARGET = 1, 2, 1, 1, 2
@@ -66,12 +67,12 @@ def read(module: memoryview) -> Iterator[Operation]:
     while pending:
         if (message := unread.pop(pending.pop(), None)) is None:
             continue
-        computation = _Computation(message)
+        computation = Computation(message)
         for instruction in computation.instructions:
             if _CALLS.search(instruction):
                 pending += integers(instruction, _CALLED_IDS)
             if _CHECKED.search(instruction):
-                yield _Instruction(instruction, computation)
+                yield Instruction(instruction, computation)
 
 
 def with_listed_groups(module: bytes) -> bytes:
@@ -84,7 +85,7 @@ def with_listed_groups(module: bytes) -> bytes:
         short = (_IOTA_GROUPS, _MESH_GROUPS)
         if not _SHORT_GROUPS.search(message) or not any(submessages(message, x) for x in short):
             return bytes(message)
-        groups = _Instruction(message, _Computation(memoryview(b""))).groups()
+        groups = Instruction(message, Computation(memoryview(b""))).groups()
         ids = (b"".join(field(_GROUP_IDS, number) for number in group) for group in groups)
         # A plugin that knows the new fields has them in one `oneof` with this, so the last wins.
         return bytes(message) + field(_LISTED_GROUPS, b"".join(field(_LISTED_LIST, x) for x in ids))
@@ -97,7 +98,7 @@ def with_listed_groups(module: bytes) -> bytes:
     return replaced(memoryview(module), _MODULE_COMPUTATIONS, in_computation)
 
 
-class _Computation:
+class Computation:
     def __init__(self, message: memoryview) -> None:
         self.instructions = submessages(message, _COMPUTATION_INSTRUCTIONS)
 
@@ -111,8 +112,8 @@ class _Computation:
         return [self._by_id[number] for number in ids if number in self._by_id]
 
 
-class _Instruction(Operation):
-    def __init__(self, message: memoryview, computation: _Computation) -> None:
+class Instruction(Operation):
+    def __init__(self, message: memoryview, computation: Computation) -> None:
         self._message, self._computation = message, computation
         self.opcode = _text(message, _OPCODE).removesuffix("-start")
 
@@ -124,6 +125,11 @@ class _Instruction(Operation):
 
     def results(self) -> list[Value]:
         return _values(self._message)
+
+    def shapes(self) -> list[memoryview]:
+        """Return the ShapeProtos of the operands, and then that of the result."""
+        messages = [*self._computation.operands_of(self._message), self._message]
+        return [_child(message, _SHAPE) for message in messages]
 
     def constant_operand(self, index: int) -> int | None:
         for operand in self._computation.operands_of(self._message)[index : index + 1]:

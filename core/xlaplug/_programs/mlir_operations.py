@@ -21,6 +21,10 @@ _NAMES = {
     "sdy.constant": "constant",
     "sdy.manual_computation": "manual-computation",
 }
+_SPELLINGS = {
+    ("all-gather", "dimension"): "all_gather_dim",
+    ("reduce-scatter", "dimension"): "scatter_dimension",
+}
 # These read what MLIR prints, which has one spelling. The bindings differ between releases.
 _MESH_AXIS = rf"({nesting.STRING})(?:=|, size = )(\d+)"
 _AXIS_PART = rf"({nesting.STRING})(?:, sub_axis_info = \((\d+)\)(\d+))?"
@@ -77,7 +81,7 @@ class _Operation(Operation):
         return None
 
     def number(self, name: str) -> int:
-        stated = str(self.attributes.get(name))
+        stated = str(self.attributes.get(_SPELLINGS.get((self.opcode, name), name)))
         number = re.search(r"-?\d+", stated)
         return int(number[0]) if number else int(stated in ("true", "unit"))
 

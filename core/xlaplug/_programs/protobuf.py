@@ -47,13 +47,16 @@ def signed(message: memoryview, number: int) -> list[int]:
     return [value - (value >> 63 << 64) for value in integers(message, number)]
 
 
-def replaced(message: memoryview, number: int, change: Callable[[memoryview], bytes]) -> bytes:
-    """Return the message, with each submessage in that field passed through `change`."""
+def replaced(
+    message: memoryview, number: int, change: Callable[[memoryview], bytes | None]
+) -> bytes:
+    """Return the message, with each submessage in that field changed, or dropped for None."""
     pieces: list[bytes | memoryview] = []
     while message:
         found, value, rest = _take_field(message)
         if found == number and isinstance(value, memoryview):
-            pieces.append(field(number, change(value)))
+            changed = change(value)
+            pieces.append(b"" if changed is None else field(number, changed))
         else:
             pieces.append(message[: len(message) - len(rest)])
         message = rest

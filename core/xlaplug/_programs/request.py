@@ -12,6 +12,7 @@ from xlaplug._programs import (
     hlo_operations,
     mlir_operations,
     nesting,
+    optimized_hlo,
     refusals,
     scan,
     signature,
@@ -95,7 +96,7 @@ def _prepare_hlo(request: Request) -> Prepared:
     for shape in parameters + results:
         _check_layout(f"{{{','.join(map(str, hlo.minor_to_major(shape)))}}}")
     refusals.check(hlo_operations.read(memoryview(module)), spread)
-    module = hlo_operations.with_listed_groups(module)
+    module = hlo_operations.with_listed_groups(optimized_hlo.unoptimized(module, spread.partitions))
     if request.donate:
         _check_donors(request, len(parameters))
         module = hlo.with_donors(module, request.donate)
