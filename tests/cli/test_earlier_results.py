@@ -94,6 +94,7 @@ def test_a_result_may_replace_its_own_input_array():
         "run p.mlir x.npy --plugin lib.so --output x.npy",
         "compile p.mlir --plugin lib.so --output earlier",
         "check nobody --junit earlier",
+        "check ./lbi.so --junit earlier",
         "new earlier",
     ],
 )

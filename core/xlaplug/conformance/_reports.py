@@ -1,6 +1,8 @@
 """Reads known failures and earlier reports, and writes JUnit XML."""
 
+import os
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
@@ -55,6 +57,12 @@ def add_conclusion(report: dict[str, Any], earlier: Mapping[str, str] | None) ->
 
 
 def write_junit(report: Mapping[str, Any], path: str) -> None:
+    target, library = absolute_path(path), report.get("library")
+    # A mistyped path must not cost the report of a real run.
+    if library and not os.path.isfile(library) and files.has_content(target):
+        warning = f"{library} is not a file, so {path} was left as it is."
+        warnings.warn(escaping.printable(warning), stacklevel=1)
+        return
     # A crash or a hang is the failure of a rule, so there are never any errors.
     suite = ElementTree.Element("testsuite", name=f"xlaplug check {report['plugin']}", errors="0")
     for result in report["results"]:
@@ -70,7 +78,6 @@ def write_junit(report: Mapping[str, Any], path: str) -> None:
             ElementTree.SubElement(case, tag, message=message)
     for count, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
         suite.set(count, str(len(suite.findall(f".//{tag}"))))
-    target = absolute_path(path)
     try:
         with files.replacing([target.parent]) as replacement, replacement.open(target) as file:
             file.write(escaping.xml_document(suite))
