@@ -66,3 +66,28 @@ def test_a_trial_that_failed_before_reading_the_flags_is_repeated(fake):
         XLA_FLAGS="--any",
     )
     assert "trial" in result.stdout.partition("refused")[2]
+
+
+DISABLE, ENABLE_ONLY = "xla_disable_hlo_passes", "xla_enable_hlo_passes_only"
+
+
+@pytest.mark.parametrize(
+    ("variable", "flags", "named"),
+    [
+        ("", {DISABLE: "cse", ENABLE_ONLY: "dce"}, f"{DISABLE} from the compile flags and"),
+        ("", {DISABLE: "", f"--{ENABLE_ONLY}": ""}, f"{ENABLE_ONLY} from the compile flags"),
+        (f"--{DISABLE}=cse", {ENABLE_ONLY: "dce"}, f"{DISABLE} from XLA_FLAGS"),
+        (f"--{DISABLE}=cse --{ENABLE_ONLY}=dce", {}, "XLA_FLAGS="),
+    ],
+)
+def test_flags_that_exclude_each_other_are_an_error(variable, flags, named):
+    compile_it = f"xlaplug.create_client('cpu').compile({DOUBLE!r}, flags={flags})"
+    result = run_python(compile_it, XLA_FLAGS=variable)
+    assert result.returncode == 1
+    assert "InvalidArgumentError" in result.stderr
+    assert named in result.stderr
+
+
+def test_one_of_them_may_be_in_both_places():
+    compile_it = f"xlaplug.create_client('cpu').compile({DOUBLE!r}, flags={{{DISABLE!r}: 'dce'}})"
+    assert run_python(compile_it, XLA_FLAGS=f"--{DISABLE}=cse").returncode == 0

@@ -22,6 +22,12 @@ def output_of(*parts, **variables):
     return result.stdout
 
 
+def output_of_support(*parts, **variables):
+    """The same, for a script that imports from this package."""
+    folder = os.path.dirname(os.path.dirname(__file__))
+    return output_of(f"sys.path.insert(0, {folder!r})", *parts, **variables)
+
+
 def run_cli(*arguments, **variables):
     return _run(["-m", "xlaplug_cli", *map(os.fspath, arguments)], variables)
 

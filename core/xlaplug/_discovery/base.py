@@ -74,6 +74,9 @@ class DevicePlugin:
     collective_limits: Mapping[str, int] = MappingProxyType({})
     """For each platform name, how many programs with collectives can be queued without deadlock."""
 
+    max_flat_parameters: int | None = None
+    """A program with more parameters than this is compiled to take them as one tuple."""
+
     known_failures: Mapping[str, str] = MappingProxyType({})
     """The rules of `xlaplug check` that the library is known to break, each with the reason."""
 

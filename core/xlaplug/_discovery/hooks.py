@@ -95,6 +95,9 @@ def _check_members(plugin: DevicePlugin) -> None:
     for member in ("allocator_defaults", "collective_limits", "known_failures"):
         require(isinstance(getattr(plugin, member), Mapping), member, "a dict")
     require(plugin.dlpack_device_type in (None, *range(1, 256)), "dlpack_device_type", "a number")
+    limit = plugin.max_flat_parameters
+    is_count = limit is None or (isinstance(limit, int) and limit > 0)
+    require(is_count, "max_flat_parameters", "a positive integer")
     names = [option.name for option in plugin.option_schema]
     require(len(set(names)) == len(names), "option_schema", "a list that names each option once")
     match plugin.probe_topology:

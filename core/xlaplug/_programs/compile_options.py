@@ -14,15 +14,20 @@ Flag: TypeAlias = str | bool | int | float
 Flags: TypeAlias = Mapping[str, Flag]
 
 # Field numbers in XLA's compile_options.proto and xla_data.proto, named after message and field.
-_OPTIONS_BUILD, _OPTIONS_OVERRIDES = 3, 7
+_OPTIONS_TUPLED, _OPTIONS_BUILD, _OPTIONS_PROFILE, _OPTIONS_OVERRIDES = 2, 3, 5, 7
 _BUILD_DEVICE_ORDINAL, _BUILD_REPLICAS, _BUILD_PARTITIONS = 1, 4, 5
-_BUILD_USE_SPMD, _BUILD_ASSIGNMENT, _BUILD_USE_SHARDY = 6, 9, 19
+_BUILD_USE_SPMD, _BUILD_ASSIGNMENT, _BUILD_MEMORY, _BUILD_USE_SHARDY = 6, 9, 15, 19
 _ASSIGNMENT_REPLICAS, _ASSIGNMENT_PARTITIONS, _ASSIGNMENT_DEVICES, _DEVICES_IDS = 1, 2, 3, 1
 _MAP_KEY, _MAP_VALUE = 1, 2
 _OVERRIDE_FIELDS = {str: 1, bool: 2, int: 3, float: 4}
 # As in JAX, these are given among the flags but have fields of their own. The defaults are JAX's.
 _EFFORT_FIELDS = {"optimization_level": (24, "UNKNOWN"), "memory_fitting_level": (25, "O2")}
 _EFFORT_LEVELS = {"UNKNOWN": 0, "O0": 9, "O1": 19, "O2": 29, "O3": 39}
+# As in JAX, the compiler must not look for a profile of earlier runs to optimize by.
+_NO_PROFILE = -1
+
+# JAX sets these in every compile. With XLA's own default, a minimum or maximum loses a NaN.
+JAX_FLAGS: Flags = {"xla_cpu_enable_fast_min_max": False}
 
 
 class Spread(NamedTuple):
@@ -40,7 +45,14 @@ class Spread(NamedTuple):
         return f"{self.replicas} replica(s) of {self.partitions} partition(s)"
 
 
-def serialize(spread: Spread, device_ids: Sequence[int], flags: Flags) -> bytes:
+def serialize(
+    spread: Spread,
+    device_ids: Sequence[int],
+    flags: Flags,
+    *,
+    tupled: bool = False,
+    memory_limit: int = 0,
+) -> bytes:
     """The ids are listed replica by replica. If there are none, the plugin picks the devices."""
     replicas, partitions, shardy = spread
     build = field(_BUILD_DEVICE_ORDINAL, -1)
@@ -53,6 +65,9 @@ def serialize(spread: Spread, device_ids: Sequence[int], flags: Flags) -> bytes:
             ids = (field(_DEVICES_IDS, number) for number in device_ids[partition::partitions])
             devices += field(_ASSIGNMENT_DEVICES, b"".join(ids))
         build += field(_BUILD_ASSIGNMENT, devices)
+    if memory_limit:
+        # XLA recomputes values to fit this limit. Without it, XLA plans for the whole device.
+        build += field(_BUILD_MEMORY, memory_limit)
     for name, (number, default) in _EFFORT_FIELDS.items():
         if level := _effort_level(name, flags.get(name, default)):
             build += field(number, level)
@@ -61,7 +76,9 @@ def serialize(spread: Spread, device_ids: Sequence[int], flags: Flags) -> bytes:
         for name, value in flags.items()
         if name not in _EFFORT_FIELDS
     )
-    return field(_OPTIONS_BUILD, build) + b"".join(field(_OPTIONS_OVERRIDES, x) for x in overrides)
+    options = field(_OPTIONS_TUPLED, True) if tupled else b""
+    options += field(_OPTIONS_BUILD, build) + field(_OPTIONS_PROFILE, _NO_PROFILE)
+    return options + b"".join(field(_OPTIONS_OVERRIDES, x) for x in overrides)
 
 
 def assigned_ids(assignment: bytes) -> list[int]:

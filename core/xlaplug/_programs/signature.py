@@ -5,7 +5,10 @@ from typing import NamedTuple
 from xlaplug._programs import hlo, scan
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.jaxlib_mlir import Declaration, Module
+from xlaplug._programs.protobuf import submessages
 from xlaplug.errors import UnimplementedError
+
+_SHAPE_TUPLE_SHAPES = 4
 
 
 class Signature(NamedTuple):
@@ -16,13 +19,18 @@ class Signature(NamedTuple):
     donated: tuple[int, ...] = ()
 
 
-def from_hlo(program_format: str, code: bytes) -> Signature | None:
-    """Return None if the format is not HLO, or if the proto is damaged."""
+def from_hlo(program_format: str, code: bytes, *, tupled: bool = False) -> Signature | None:
+    """Return None if the format is not HLO, or if the proto is damaged.
+
+    With `tupled`, the parameters are the elements of the only one, and `donated` is not theirs.
+    """
     try:
         module = hlo.module_in(program_format, code)
         if module is None:
             return None
         parameters, results = hlo.entry_shapes(module)
+        if tupled and len(parameters) == 1:
+            parameters = submessages(parameters[0], _SHAPE_TUPLE_SHAPES)
         _check_arrays([hlo.is_fixed_array(shape) for shape in parameters])
         return Signature(
             tuple(map(hlo.array_type, parameters)),

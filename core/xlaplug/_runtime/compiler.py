@@ -3,19 +3,21 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from xlaplug import _native
+from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.hooks import call_dict_hook, call_hook
 from xlaplug._options.resolution import Setting
 from xlaplug._programs import compile_options, signature
-from xlaplug._programs.compile_options import Flags, Spread, read_flags
+from xlaplug._programs.compile_options import Flags, read_flags
+from xlaplug._programs.diagnostics import explain
 from xlaplug._programs.request import Prepared
-from xlaplug._programs.storage.manifest import CompilerIdentity
+from xlaplug._programs.storage.manifest import CompilerIdentity, Manifest
 from xlaplug._programs.versions import compile_compatibly
-from xlaplug._runtime.flag_trial import check_flags
+from xlaplug._runtime.flag_trial import check_combination, check_flags
 from xlaplug._runtime.library_state import state_of
 from xlaplug.errors import Error, FailedPreconditionError
 
@@ -24,11 +26,16 @@ _T = TypeVar("_T")
 
 class Compiler:
     def __init__(
-        self, choice: Choice, library: _native.Library, settings: Mapping[str, Setting]
+        self,
+        choice: Choice,
+        library: _native.Library,
+        settings: Mapping[str, Setting],
+        client: _native.Client | None = None,
     ) -> None:
         self.choice = choice
         self.library = library
         self.settings = settings
+        self._client = client
         self.state = state_of(choice.library)
 
     @cached_property
@@ -47,38 +54,117 @@ class Compiler:
             for plugin in self.choice.hook_sources
             for name, value in call_dict_hook(plugin.compile_flags, self.choice.library).items()
         }
-        return {**read_flags(own), **given}
+        flags = {**read_flags(own), **given}
+        check_combination(self.choice, flags)
+        return flags
 
-    def options(self, spread: Spread, device_ids: Sequence[int], flags: Flags) -> bytes:
-        return compile_options.serialize(spread, device_ids, self.flags(flags))
+    @cached_property
+    def memory_limit(self) -> int:
+        """The bytes that the client may allocate on a device, or 0 if that is unknown."""
+        with suppress(Error):
+            stats = self._client and self._client.devices()[0].memory_stats()
+            return stats.get("bytes_limit", 0) if stats else 0
+        return 0
+
+    @cached_property
+    def _max_flat_parameters(self) -> int | None:
+        plugins: list[object] = [*reversed(self.choice.hook_sources)]
+        with suppress(Error):
+            # A renamed or wrapped library matches no class by its file name, but by its platform.
+            platform = self._client.platform_name() if self._client else ""
+            plugins += [candidate.outcome for candidate in self.choice.catalog.get(platform, ())]
+        limits = (x.max_flat_parameters for x in plugins if isinstance(x, DevicePlugin))
+        return next(filter(None, limits), None)
+
+    def plan(self, program: Prepared, flags: Flags) -> Manifest:
+        """Decide how to compile. The signature is only known afterwards."""
+        limit = self._max_flat_parameters
+        # XLA puts only StableHLO's parameters in a tuple. HLO must declare one itself.
+        if limit and program.format == "mlir" and len(program.code) > limit:
+            declared = _declared_signature(program)
+            if declared and len(declared.parameters) > limit:
+                return Manifest(program.spread, flags, None, tupled=True)
+        return Manifest(program.spread, flags, None)
 
     def compile(
-        self, program: Prepared, options: bytes, native_compile: Callable[[str, bytes, bytes], _T]
+        self,
+        program: Prepared,
+        manifest: Manifest,
+        device_ids: Sequence[int],
+        native_compile: Callable[[str, bytes, bytes], _T],
     ) -> _T:
+        manifest = manifest._replace(flags=self.flags(manifest.flags))
+
+        def compile_code(code: bytes) -> _T:
+            return self._send(manifest, device_ids, partial(native_compile, program.format, code))
+
         # Only StableHLO has versions, so HLO is never converted.
         attributes = self.library.attributes() if program.format == "mlir" else {}
-        made = compile_compatibly(
-            program.code, attributes, lambda code: native_compile(program.format, code, options)
-        )
-        self.state.has_read_flags = True
+        made = compile_compatibly(program.code, attributes, compile_code)
         if program.warning:
             warnings.warn(program.warning, stacklevel=1)
         return made
 
+    def load(
+        self, manifest: Manifest, device_ids: Sequence[int], deserialize: Callable[[bytes], _T]
+    ) -> _T:
+        manifest = manifest._replace(flags=self.flags(manifest.flags))
+        try:
+            return self._send(manifest, device_ids, deserialize)
+        except Error as error:
+            raise explain(error) from None
 
-def signature_of(compiled: _native.Compiled, program: Prepared) -> signature.Signature | None:
+    @cached_property
+    def _default_flags(self) -> Flags:
+        # Another compiler may refuse any of XLA's flags.
+        is_xla = "xla_version" in self.library.attributes()
+        return compile_options.JAX_FLAGS if is_xla else {}
+
+    def _send(self, manifest: Manifest, ids: Sequence[int], call: Callable[[bytes], _T]) -> _T:
+        """Call the plugin with the serialized compile options."""
+
+        def send(defaults: Flags) -> _T:
+            flags = {**defaults, **manifest.flags}
+            options = compile_options.serialize(
+                manifest.spread, ids, flags, tupled=manifest.tupled, memory_limit=self.memory_limit
+            )
+            with self.state.reading_flags():
+                return call(options)
+
+        try:
+            made = send(self._default_flags)
+        except Error as error:
+            # A compiler that lacks a flag also lacks the behaviour that the flag turns off.
+            message = error._upstream or ""
+            accepted = {x: v for x, v in self._default_flags.items() if x not in message}
+            if accepted == self._default_flags:
+                raise
+            made = send(accepted)
+            self._default_flags = accepted
+        self.state.has_read_flags = True
+        return made
+
+
+def with_signature(manifest: Manifest, compiled: _native.Compiled, program: Prepared) -> Manifest:
     """Read the signature from the plugin's optimized program, or else from the source."""
-    optimized = found = None
+    optimized = None
     with suppress(Error):
         optimized = compiled.optimized_program()
-    if optimized and (found := signature.from_hlo(*optimized)):
-        return found
-    if program.format == "hlo":
-        found = signature.from_hlo(program.format, program.code)
-    else:
-        with suppress(FailedPreconditionError):
-            found = signature.from_stablehlo(program.code)
-    if found and program.spread.partitions > 1:
+    found = optimized and signature.from_hlo(*optimized, tupled=manifest.tupled)
+    if found and not manifest.tupled:
+        return manifest._replace(signature=found)
+    declared = _declared_signature(program)
+    if declared and found:
+        declared = found._replace(donated=declared.donated)
+    elif declared and program.spread.partitions > 1:
         # The source has the shapes of the whole arrays, but each device takes only a part.
-        return signature.Signature((None,) * len(found.parameters), donated=found.donated)
-    return found
+        declared = signature.Signature((None,) * len(declared.parameters), donated=declared.donated)
+    return manifest._replace(signature=declared)
+
+
+def _declared_signature(program: Prepared) -> signature.Signature | None:
+    if program.format == "hlo":
+        return signature.from_hlo(program.format, program.code)
+    with suppress(FailedPreconditionError):
+        return signature.from_stablehlo(program.code)
+    return None

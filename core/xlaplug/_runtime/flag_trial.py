@@ -6,7 +6,6 @@ XLA exits the process on a bad flag, and only the library knows which flags are 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaplug import _native
@@ -19,6 +18,7 @@ from xlaplug._options.values import Value
 from xlaplug._programs import compile_options
 from xlaplug._programs.self_test import SELF_TEST
 from xlaplug._runtime.library_state import state_of
+from xlaplug._runtime.time_limits import flag_file_contents
 from xlaplug.errors import InvalidArgumentError, UnavailableError
 from xlaplug.host import getenv
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 _TIMEOUT_SECONDS = 60
 # These variables keep the trial out of the trace and the validation of the user's program.
 _NO_TRACING = {"_XLAPLUG_TRACE_FOLDER": "", "XLAPLUG_LAYER_VALIDATE": ""}
+_EXCLUSIVE_FLAGS = ("xla_disable_hlo_passes", "xla_enable_hlo_passes_only")
 
 
 def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
@@ -91,11 +92,22 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
 def flags_in_force(choice: Choice) -> list[tuple[str, str, bytes]]:
     """Return every flag setting that the library may have read, and any file that it names."""
     seen = (pair for flags in state_of(choice.library).seen_flags for pair in flags or [("", "")])
-    return [(name, value, _contents_if_file(value)) for name, value in seen]
+    return [(name, value, flag_file_contents(value)) for name, value in seen]
 
 
-def _contents_if_file(value: str) -> bytes:
-    return Path(value).read_bytes() if os.access(value, os.R_OK) and os.path.isfile(value) else b""
+def check_combination(choice: Choice, flags: Iterable[str]) -> None:
+    """Refuse compile flags that XLA aborts on together, or together with a variable's flags."""
+    sources = {name: "the compile flags" for name in flags if name in _EXCLUSIVE_FLAGS}
+    if not sources:
+        return
+    for variable, value, contents in flags_in_force(choice):
+        text = value + os.fsdecode(contents)
+        sources = {name: variable for name in _EXCLUSIVE_FLAGS if f"--{name}=" in text} | sources
+    if len(sources) > 1:
+        given = " and ".join(f"{name} from {source}" for name, source in sorted(sources.items()))
+        raise InvalidArgumentError(
+            f"{given} exclude each other, and XLA would abort.", hint="Remove one of them."
+        )
 
 
 def _make_library_read_flags(

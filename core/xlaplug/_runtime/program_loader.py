@@ -1,6 +1,8 @@
 """Loads a program on a client's devices, from its source, the cache or saved bytes."""
 
 import hashlib
+import re
+import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,19 +13,18 @@ from xlaplug import _native
 from xlaplug._base.log import logger
 from xlaplug._native import Device
 from xlaplug._options.resolution import values_of
-from xlaplug._programs.compile_options import Flags, Spread, assigned_ids
-from xlaplug._programs.diagnostics import explain
+from xlaplug._programs.compile_options import JAX_FLAGS, Flags, Spread, assigned_ids
 from xlaplug._programs.request import Prepared, Request, prepare
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug._programs.storage.manifest import Manifest, read_manifest
-from xlaplug._runtime.compiler import Compiler, signature_of
+from xlaplug._runtime.compiler import Compiler, with_signature
 from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Loaded
 from xlaplug._runtime.flag_trial import flags_in_force
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
 # Increase this when the same request would compile differently, so that older entries are not used.
-_CACHE_REVISION = 2
+_CACHE_REVISION = 3
 
 
 class ProgramLoader:
@@ -71,27 +72,35 @@ class ProgramLoader:
 
     def load(self, manifest: Manifest, payload: bytes, requested: tuple[Device, ...]) -> Loaded:
         devices = self._assign(manifest.spread, requested)
-        options = self._compiler.options(manifest.spread, _ids(devices), manifest.flags)
-        try:
-            native = _native.deserialize(self._local_devices(devices), payload, options)
-        except Error as error:
-            raise explain(error) from None
-        self._compiler.state.has_read_flags = True
+        deserialize = partial(_native.deserialize, self._local_devices(devices), payload)
+        native = self._compiler.load(manifest, _ids(devices), deserialize)
         if requested and native.devices() != self._local_devices(requested):
             raise UnimplementedError(
                 f"This plugin loads the executable only on {native.devices()}, which it was "
                 "compiled for.",
                 hint="Use those devices, or compile the program again.",
             )
+        if self._may_lose_nans(manifest, payload):
+            warnings.warn(
+                "An earlier xlaplug compiled this executable, so a minimum or maximum in it may "
+                "ignore a NaN. Compile the program again, and save the result.",
+                stacklevel=1,
+            )
         return self._finish(native, manifest, devices)._replace(payload=payload)
+
+    def _may_lose_nans(self, manifest: Manifest, payload: bytes) -> bool:
+        if manifest.has_jax_flags or JAX_FLAGS.keys() <= manifest.flags.keys():
+            return False
+        # XLA's CPU compiler saves the program beside the code, with each operation's name as text.
+        is_cpu = self._client.platform_name() == "cpu"
+        return is_cpu and bool(re.search(rb"maximum|minimum|clamp", payload))
 
     def _compile(self, program: Prepared, flags: Flags, requested: tuple[Device, ...]) -> Loaded:
         devices = self._assign(program.spread, requested)
-        local = self._local_devices(devices)
-        options = self._compiler.options(program.spread, _ids(devices), flags)
-        native = self._compiler.compile(program, options, partial(_native.compile, local))
-        signature = signature_of(native.compiled(), program)
-        return self._finish(native, Manifest(program.spread, flags, signature), devices)
+        native_compile = partial(_native.compile, self._local_devices(devices))
+        manifest = self._compiler.plan(program, flags)
+        native = self._compiler.compile(program, manifest, _ids(devices), native_compile)
+        return self._finish(native, with_signature(manifest, native.compiled(), program), devices)
 
     def _assign(self, spread: Spread, requested: tuple[Device, ...]) -> tuple[Device, ...]:
         """Choose a device for each partition of each replica, and prefer this process's devices."""
@@ -146,6 +155,7 @@ class ProgramLoader:
             sorted(compiler.identity.features),
             # A library may only wrap a compiler that is upgraded separately.
             _platform_version(self._client),
+            compiler.memory_limit,
             sorted(compiler.library.attributes().items()),
             sorted(values_of(compiler.settings).items()),
             [(device.id, device.kind) for device in self._device_set.devices],
@@ -153,7 +163,7 @@ class ProgramLoader:
             _ids(requested),
             sorted(request.counts.items()),
             request.donate,
-            sorted(flags.items()),
+            sorted({**JAX_FLAGS, **flags}.items()),
             flags_in_force(compiler.choice),
             hashlib.sha256(request.code).hexdigest(),
         )

@@ -120,18 +120,19 @@ def connect(
         dlpack_device_type=choice.hardware_plugin.dlpack_device_type or 0,
     )
     try:
-        if store is None:
-            native, check_ranks = create(None), lambda: None
-        else:
-            from xlaplug._runtime.store_bridge import StoreBridge
+        with state_of(choice.library).reading_flags():
+            if store is None:
+                native, check_ranks = create(None), lambda: None
+            else:
+                from xlaplug._runtime.store_bridge import StoreBridge
 
-            bridge = StoreBridge(store, choice.name)
-            native, check_ranks = bridge.create(lambda: create(bridge)), bridge.check_ranks
+                bridge = StoreBridge(store, choice.name)
+                native, check_ranks = bridge.create(lambda: create(bridge)), bridge.check_ranks
         if not native.devices():
             raise FailedPreconditionError(
                 "The client has no devices.", hint="Check the options that select the devices."
             )
-        client = Client(Compiler(choice, library, settings), native, check_ranks)
+        client = Client(Compiler(choice, library, settings, native), native, check_ranks)
         for plugin in choice.hook_sources:
             call_hook(plugin.validate_client, client)
     except Error as error:

@@ -13,10 +13,9 @@ from xlaplug._options.source import CALL, Source, SourceKind
 from xlaplug._programs.compile_options import Flags
 from xlaplug._programs.request import prepare, read_request
 from xlaplug._programs.source import ProgramSource
-from xlaplug._programs.storage.manifest import Manifest
 from xlaplug._runtime import startup
 from xlaplug._runtime.compiled import CompiledProgram
-from xlaplug._runtime.compiler import Compiler, signature_of
+from xlaplug._runtime.compiler import Compiler, with_signature
 from xlaplug.errors import Error, InvalidArgumentError, UnimplementedError
 
 
@@ -52,8 +51,10 @@ class Topology:
         for hooks in choice.hook_sources:
             call_hook(hooks.before_load, choice.library)
         library = startup.load(choice, {})
+        self._compiler = Compiler(choice, library, {})
         try:
-            self._native = _native.Topology(library, spec.name, values_of(settings))
+            with self._compiler.state.reading_flags():
+                self._native = _native.Topology(library, spec.name, values_of(settings))
         except UnimplementedError as error:
             raise error._with_context(
                 f"The plugin {choice.name} cannot compile for absent hardware. ",
@@ -68,7 +69,6 @@ class Topology:
         self._name = name
         self._memory = spec.device_memory
         self._kinds = self._native.device_kinds()
-        self._compiler = Compiler(choice, library, {})
 
     @property
     def device_count(self) -> int:
@@ -107,9 +107,10 @@ class Topology:
                 f"has {self.device_count}.",
                 hint="Choose a larger topology.",
             )
-        options = self._compiler.options(spread, range(spread.size), request.flags)
-        native = self._compiler.compile(prepared, options, self._native.compile)
-        manifest = Manifest(spread, request.flags, signature_of(native, prepared))
+        manifest = self._compiler.plan(prepared, request.flags)
+        ids = range(spread.size)
+        native = self._compiler.compile(prepared, manifest, ids, self._native.compile)
+        manifest = with_signature(manifest, native, prepared)
         return CompiledProgram(self._compiler, native, manifest)
 
     def __repr__(self) -> str:

@@ -51,6 +51,8 @@ class TpuPlugin(DevicePlugin):
         "TPU_SKIP_MDS_QUERY",
     )
     probe_topology = ("v5e:2x2", MappingProxyType({}))
+    # A TPU has little memory for the list of a program's arguments. This is JAX's limit.
+    max_flat_parameters = 2000
 
     def library_candidates(self) -> Mapping[str, Path]:
         found: dict[str, Path] = {}

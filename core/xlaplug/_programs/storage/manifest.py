@@ -56,10 +56,15 @@ class Manifest(NamedTuple):
     spread: Spread
     flags: Flags
     signature: Signature | None
+    # Whether the compiled code takes its parameters as one tuple. The plugin makes that tuple.
+    tupled: bool = False
+    # Release 0.1.0 compiled without the flags that JAX sets.
+    has_jax_flags: bool = True
 
     def as_header(self) -> dict[str, Any]:
         signature = self.signature and self.signature._asdict()
-        return {**self.spread._asdict(), "flags": dict(self.flags), "signature": signature}
+        header = {**self.spread._asdict(), "flags": dict(self.flags), "signature": signature}
+        return header | {"tupled": self.tupled, "has_jax_flags": self.has_jax_flags}
 
 
 def read_manifest(header: Mapping[str, Any]) -> Manifest:
@@ -68,7 +73,8 @@ def read_manifest(header: Mapping[str, Any]) -> Manifest:
         replicas, partitions = (check_int(x, header[x], 1) for x in ("replicas", "partitions"))
         spread = Spread(replicas, partitions, _expect(header["shardy"], bool))
         signature = None if header["signature"] is None else _read_signature(header["signature"])
-        return Manifest(spread, read_flags(header["flags"]), signature)
+        optional = (_expect(header.get(x, False), bool) for x in ("tupled", "has_jax_flags"))
+        return Manifest(spread, read_flags(header["flags"]), signature, *optional)
     except (KeyError, TypeError, ValueError):
         raise damage_error() from None
 
