@@ -120,7 +120,7 @@ def _place(weight: Tensor, names: Names, mesh: Mesh) -> _Shared | _Copied:
     if values.flags.c_contiguous and values.size and values.ctypes.data == weight.data_ptr():
         memory = (ctypes.c_byte * values.nbytes).from_address(weight.data_ptr())
         with suppress(SharingError):
-            borrowed = np.frombuffer(memory, values.dtype).reshape(values.shape)
+            borrowed = np.frombuffer(memoryview(memory), values.dtype).reshape(values.shape)
             return _Shared(_share(borrowed, names, mesh), memory)
     snapshot = empty(values.nbytes, np.uint8)
     snapshot[:] = _bytes_of(values)
