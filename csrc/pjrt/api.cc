@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 namespace xlaplug {
@@ -120,6 +121,11 @@ void Api::ThrowAbsent(const char* function, int extension, size_t offset) const 
 }
 
 void Api::ThrowCppException(const char* function, const std::exception& escaped) const {
+  if (dynamic_cast<const std::bad_alloc*>(&escaped)) {
+    throw Error(PJRT_Error_Code_RESOURCE_EXHAUSTED,
+                std::string(function) + " failed: the host has no memory left.",
+                "Free memory, use smaller arrays, or raise ulimit -v.");
+  }
   throw Error(
       PJRT_Error_Code_INTERNAL,
       std::string(function) + " failed: the plugin threw a C++ exception (" + escaped.what() + ").",

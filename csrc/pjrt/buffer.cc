@@ -8,6 +8,7 @@
 namespace xlaplug {
 
 void Buffer::Destroy() const noexcept {
+  if (donation_end_ && device().client->donated_handles().Keep(handle_, donation_end_)) return;
   api().Release(XLAPLUG_SLOT(PJRT_Buffer_Destroy), WithHandle());
 }
 
@@ -20,15 +21,17 @@ void Buffer::QueryShape() {
                     ", which NumPy does not have.",
                 "Make it return arrays of numbers only.");
   }
-  // The two queries differ only for a dynamic dimension, where the first gives the upper bound.
   auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), WithHandle());
-  std::vector<int64_t> dims(plain.dims, plain.dims + plain.num_dims);
-  if (auto exact = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_UnpaddedDimensions), WithHandle())) {
-    const std::vector<int64_t> bounds = dims;
-    dims.assign(exact->unpadded_dims, exact->unpadded_dims + exact->num_dims);
-    has_padding_ = dims != bounds;
-  }
-  spec_ = MakeSpec(device(), {type, std::move(dims)});
+  spec_ = MakeSpec(device(), {type, {plain.dims, plain.dims + plain.num_dims}});
+  auto dynamic =
+      api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_DynamicDimensionIndices), WithHandle());
+  is_dynamic_ = (dynamic && dynamic->num_dynamic_dims != 0) || UnpaddedDimensions() != shape().dims;
+}
+
+std::vector<int64_t> Buffer::UnpaddedDimensions() const {
+  auto exact = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_UnpaddedDimensions), WithHandle());
+  if (!exact) return shape().dims;
+  return {exact->unpadded_dims, exact->unpadded_dims + exact->num_dims};
 }
 
 Memory Buffer::MemorySpace() const {
@@ -45,7 +48,7 @@ bool Buffer::IsOnCpu() const {
 }
 
 bool Buffer::IsDense() const {
-  if (has_padding_ || shape().type->bits < 8) return false;
+  if (shape().type->bits < 8) return false;
   const size_t rank = shape().dims.size();
   if (rank == 0) return true;
   auto result = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_GetMemoryLayout), WithHandle());
@@ -62,7 +65,7 @@ bool Buffer::IsDense() const {
 }
 
 Event Buffer::ReadyEvent() const {
-  if (delete_was_called()) CheckNotDeleted();
+  if (IsKnownDeleted()) CheckNotDeleted();
   auto result = api().Call(XLAPLUG_SLOT(PJRT_Buffer_ReadyEvent), WithHandle());
   return {api(), result.event};
 }
@@ -106,7 +109,6 @@ Buffer Buffer::CopyTo(const Destination& target) const {
     throw;
   }
   Buffer buffer(MakeSpec(target.device, shape()), api().NotNull(copy, "buffer"));
-  buffer.has_padding_ = has_padding_;
   if (owner) Event::KeepOrWait(std::make_shared<const Event>(buffer.ReadyEvent()), owner);
   return buffer;
 }
@@ -122,8 +124,12 @@ void Buffer::Delete() {
   api().Call(XLAPLUG_SLOT(PJRT_Buffer_Delete), WithHandle());
 }
 
+void Buffer::MarkDonated(std::shared_ptr<const Event> program_end) const {
+  if (!was_donated_.exchange(true)) donation_end_ = std::move(program_end);
+}
+
 bool Buffer::IsDeleted() const {
-  if (delete_was_called()) return true;
+  if (IsKnownDeleted()) return true;
   auto result = api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_IsDeleted), WithHandle());
   return result && result->is_deleted;
 }

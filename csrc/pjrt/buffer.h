@@ -34,7 +34,9 @@ class Buffer {
         handle_(std::exchange(other.handle_, nullptr)),
         owner_(std::move(other.owner_)),
         last_memory_(other.last_memory_.load(std::memory_order_relaxed)),
-        has_padding_(other.has_padding_),
+        donation_end_(std::move(other.donation_end_)),
+        is_dynamic_(other.is_dynamic_),
+        was_donated_(other.was_donated_.load(std::memory_order_relaxed)),
         delete_was_called_(other.delete_was_called()) {}
   ~Buffer() {
     if (handle_ != nullptr) Destroy();
@@ -51,15 +53,17 @@ class Buffer {
   // Whether another library owns or uses the memory. Such a buffer must not be donated.
   bool IsShared() const { return !owner_.expired() || pins_.load(std::memory_order_relaxed) != 0; }
 
-  // Fills in a shape that was unknown. It waits for the value if a dimension is dynamic.
+  // Fills in a shape that was unknown. A dynamic dimension gets its bound.
   void QueryShape();
+  bool is_dynamic() const { return is_dynamic_; }
+  // This waits for the value if a dimension is dynamic.
+  std::vector<int64_t> UnpaddedDimensions() const;
 
   Memory MemorySpace() const;
   bool IsOnCpu() const;
   // Whether the memory that a Pin exposes has HostArray's layout.
   bool IsDense() const;
 
-  // The event fails at once if the buffer was donated.
   Event ReadyEvent() const;
   // Waits for the value and writes it in HostArray's layout.
   void CopyToHost(void* destination, size_t size) const;
@@ -68,6 +72,13 @@ class Buffer {
 
   void Delete();
   bool delete_was_called() const { return delete_was_called_.load(std::memory_order_relaxed); }
+  // Records that a program consumed the buffer. A plugin may block any use of the handle, even its
+  // destruction, until that program ends.
+  void MarkDonated(std::shared_ptr<const Event> program_end) const;
+  // Like IsDeleted, but without asking the plugin.
+  bool IsKnownDeleted() const {
+    return delete_was_called() || was_donated_.load(std::memory_order_relaxed);
+  }
   // This is also true after the buffer was donated to a program.
   bool IsDeleted() const;
   void CheckNotDeleted() const;
@@ -103,8 +114,10 @@ class Buffer {
   std::weak_ptr<void> owner_;
   // The memory space before Delete. The plugin must not be asked for it afterwards.
   std::atomic<PJRT_Memory*> last_memory_ = nullptr;
+  mutable std::shared_ptr<const Event> donation_end_;
   mutable std::atomic<int> pins_ = 0;
-  bool has_padding_ = false;
+  bool is_dynamic_ = false;
+  mutable std::atomic<bool> was_donated_ = false;
   std::atomic<bool> delete_was_called_ = false;
 };
 

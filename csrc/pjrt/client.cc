@@ -14,7 +14,10 @@ Client::Client(Library& library, const NamedValues& options, std::shared_ptr<Key
   handle_ = api_.NotNull(created.client, "client");
 }
 
-Client::~Client() { api_.Release(XLAPLUG_SLOT(PJRT_Client_Destroy), WithHandle()); }
+Client::~Client() {
+  donated_handles_.DestroyAll();
+  api_.Release(XLAPLUG_SLOT(PJRT_Client_Destroy), WithHandle());
+}
 
 std::string Client::PlatformName() const {
   auto result = api_.Call(XLAPLUG_SLOT(PJRT_Client_PlatformName), WithHandle());

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "pjrt/donated.h"
 #include "pjrt/key_value_store.h"
 #include "pjrt/library.h"
 
@@ -29,6 +30,7 @@ class Client {
   const Api& api() const { return api_; }
   PJRT_Client* handle() const { return handle_; }
   const ClientTraits& traits() const { return traits_; }
+  DonatedHandles& donated_handles() const { return donated_handles_; }
 
   std::string PlatformName() const;
   std::string PlatformVersion() const;
@@ -50,6 +52,7 @@ class Client {
   std::shared_ptr<KeyValueStore> store_;
   ClientTraits traits_;
   PJRT_Client* handle_;
+  mutable DonatedHandles donated_handles_{api_};
 };
 
 }  // namespace xlaplug

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pjrt/dynamic_sizes.h"
 #include "pjrt/out_of_memory.h"
 #include "pjrt/upload.h"
 
@@ -125,8 +126,12 @@ Executable::LaunchResult Executable::Execute(const Scratch::List<Argument>& argu
   // If one device rejected its arguments, the others would wait for it forever in a collective.
   if (devices_.size() > 1) CheckNoneWasDonated(arguments);
 
-  auto uploads = scratch.Reserve<Buffer>(0);
-  auto inputs = scratch.Make<PJRT_Buffer*>(arguments.size());
+  devices_.front().client->donated_handles().DestroyFinished();
+
+  const auto is_on_host = [](const Argument& argument) { return argument.buffer == nullptr; };
+  auto uploads =
+      scratch.Reserve<Buffer>(std::count_if(arguments.begin(), arguments.end(), is_on_host));
+  auto inputs = scratch.Make<const Buffer*>(arguments.size());
   Shared shared;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].buffer == nullptr) {
@@ -137,12 +142,12 @@ Executable::LaunchResult Executable::Execute(const Scratch::List<Argument>& argu
       if (auto owner = arguments[i].buffer->ExternalOwner())
         shared.owners.push_back(std::move(owner));
     }
-    inputs[i] = (arguments[i].buffer ? *arguments[i].buffer : uploads.back()).handle();
+    inputs[i] = arguments[i].buffer ? arguments[i].buffer : &uploads.back();
   }
   try {
     return ExplainErrors(devices_.front(), [&] { return Launch(inputs, shared, scratch); });
   } catch (const Error& error) {
-    // Only the plugin knows what was donated. Asking it only after an error keeps good calls cheap.
+    // A program whose signature is unknown may have consumed an argument without our noticing.
     if (error.code == PJRT_Error_Code_INVALID_ARGUMENT) CheckNoneWasDonated(arguments);
     throw;
   }
@@ -156,11 +161,14 @@ void Executable::CheckNoneWasDonated(const Scratch::List<Argument>& arguments) c
   }
 }
 
-Executable::LaunchResult Executable::Launch(Scratch::List<PJRT_Buffer*>& inputs, Shared& shared,
-                                            Scratch& scratch) const {
-  const size_t rows = devices_.size(), count = inputs.size() / rows;
+Executable::LaunchResult Executable::Launch(const Scratch::List<const Buffer*>& buffers,
+                                            Shared& shared, Scratch& scratch) const {
+  const size_t rows = devices_.size(), count = buffers.size() / rows;
+  auto inputs = scratch.Make<PJRT_Buffer*>(buffers.size());
+  for (size_t i = 0; i < buffers.size(); ++i) inputs[i] = buffers[i]->handle();
   auto outputs = scratch.Make<PJRT_Buffer*>(result_specs_.size());
-  auto events = scratch.Make<PJRT_Event*>(outputs.empty() || !shared.owners.empty() ? rows : 0);
+  const bool needs_events = outputs.empty() || !shared.owners.empty() || signature_.donates;
+  auto events = scratch.Make<PJRT_Event*>(needs_events ? rows : 0);
   LaunchResult launched = {scratch.Reserve<Buffer>(outputs.size()),
                            scratch.Reserve<std::shared_ptr<const Event>>(events.size())};
 
@@ -192,12 +200,19 @@ Executable::LaunchResult Executable::Launch(Scratch::List<PJRT_Buffer*>& inputs,
   if (!shared.owners.empty()) {
     const auto owners = std::make_shared<decltype(shared.owners)>(std::move(shared.owners));
     for (const auto& event : launched.events) Event::KeepOrWait(event, owners);
-    if (!outputs.empty()) launched.events.clear();
   }
+  // A donor that the compiler could not use is not consumed, so only the plugin can tell.
+  for (size_t i = 0; signature_.donates && i < buffers.size(); ++i) {
+    if (buffers[i]->IsDeleted()) buffers[i]->MarkDonated(launched.events[i / count]);
+  }
+  if (outputs.empty()) return launched;
+  launched.events.clear();
   for (Buffer& result : launched.results) {
     api().NotNull(result.handle(), "output buffer");
     if (result.shape().type == nullptr) result.QueryShape();
+    launched.has_dynamic_sizes |= result.is_dynamic();
   }
+  launched.has_dynamic_sizes |= IsSizeMarker(launched.results.back());
   return launched;
 }
 

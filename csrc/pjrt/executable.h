@@ -54,6 +54,8 @@ class Executable {
     Scratch::List<Buffer> results;
     // One event for each device, but only if there is no result that could carry an error.
     Scratch::List<std::shared_ptr<const Event>> events;
+    // Whether the results must go through ResolveSizes.
+    bool has_dynamic_sizes = false;
   };
 
   // Takes the arguments in the order of LaunchResult::results, and does not wait for any of them.
@@ -70,7 +72,8 @@ class Executable {
   void Adopt(PJRT_LoadedExecutable* handle);
   void QueryDevices();
   void CheckNoneWasDonated(const Scratch::List<Argument>& arguments) const;
-  LaunchResult Launch(Scratch::List<PJRT_Buffer*>& inputs, Shared& shared, Scratch& scratch) const;
+  LaunchResult Launch(const Scratch::List<const Buffer*>& buffers, Shared& shared,
+                      Scratch& scratch) const;
 
   // The order of these members makes sure that the handles are freed before the client.
   std::vector<Device> devices_;

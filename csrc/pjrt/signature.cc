@@ -48,7 +48,7 @@ void Signature::CheckCount(size_t count) const {
 void Signature::Check(size_t index, const Argument& argument, const Device& device) const {
   const Buffer* buffer = argument.buffer;
   if (buffer != nullptr) {
-    if (buffer->delete_was_called()) throw DeletedBufferError(ArgumentName(index), *buffer);
+    if (buffer->IsKnownDeleted()) throw DeletedBufferError(ArgumentName(index), *buffer);
     if (buffer->device().client != device.client || buffer->device().handle != device.handle) {
       throw DeviceMismatch(index, buffer->device(), device);
     }

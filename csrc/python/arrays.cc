@@ -1,5 +1,7 @@
 #include "python/arrays.h"
 
+#include <functional>
+#include <numeric>
 #include <unordered_map>
 
 #include "python/calls.h"
@@ -33,6 +35,12 @@ py::object Member(const char* module, const char* name) {
   return CallMethod(Import("builtins"), "getattr", Import(module), name, py::none());
 }
 
+// NumPy takes any such byte for true, as in a mask from Pillow. XLA would convert it to its number.
+bool HasByteAboveOne(const py::array& dense) {
+  const auto* bytes = static_cast<const uint8_t*>(dense.data());
+  return std::accumulate(bytes, bytes + dense.size(), uint8_t{0}, std::bit_or<uint8_t>()) > 1;
+}
+
 }  // namespace
 
 bool IsPlainArray(py::handle object) {
@@ -49,6 +57,9 @@ HostArray ToHostArray(py::array& array) {
   constexpr int kDense = py::array::c_style | kAlignedFlag;
   if ((array.flags() & kDense) != kDense || dtype.byteorder() == kForeignByteOrder) {
     array = CallMethod(array, "astype", ToDtype(*type), "C");
+  }
+  if (type->code == PJRT_Buffer_Type_PRED && HasByteAboveOne(array)) {
+    array = CallMethod(CallMethod(array, "view", "uint8"), "astype", "bool");
   }
   return {array.data(), {type, array.shape(), static_cast<size_t>(array.ndim())}};
 }

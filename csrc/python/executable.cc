@@ -1,5 +1,6 @@
 #include "pjrt/executable.h"
 
+#include "pjrt/dynamic_sizes.h"
 #include "python/arrays.h"
 #include "python/bindings.h"
 #include "python/buffer.h"
@@ -51,7 +52,10 @@ Scratch::List<Buffer> Run(const Executable& executable, const Scratch::List<Argu
   for (size_t i = 0; i < launched.events.size(); ++i) {
     Wait(launched.events[i], executable.devices()[i]);
   }
-  return std::move(launched.results);
+  if (!launched.has_dynamic_sizes) return std::move(launched.results);
+  for (const Buffer& result : launched.results) Wait(result);
+  return CallWithoutGil(
+      [&] { return ResolveSizes(launched.results, executable.devices().size(), scratch); });
 }
 
 py::tuple WrapBuffers(Buffer* first, size_t count, size_t stride) {

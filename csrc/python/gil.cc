@@ -30,6 +30,14 @@ void OnExit(int status, void*) {
   if (threads_in_plugins != 0 || live_objects != 0 || was_forked_during_work) _exit(status);
 }
 
+// A destructor cannot raise, so the signal stays pending for the Python code that runs next.
+bool CtrlCIsPending() {
+  const WithGil gil;
+  if (!gil || !PyOS_InterruptOccurred()) return false;
+  PyErr_SetInterrupt();
+  return true;
+}
+
 void ResetInChild() {
   if (threads_in_plugins != 0 || live_objects != 0) was_forked_during_work = true;
   threads_in_plugins = threads_in_callbacks = 0;
@@ -80,7 +88,12 @@ void DestroyWithTimeout(std::function<void()> destroy) {
   } catch (const std::system_error&) {
     return destroy();
   }
-  done.wait_for(std::chrono::milliseconds(a_wait_was_abandoned ? 500 : 10'000));
+  const auto limit = std::chrono::milliseconds(a_wait_was_abandoned ? 500 : 10'000);
+  const auto end = std::chrono::steady_clock::now() + limit;
+  while (done.wait_for(kSignalInterval) != std::future_status::ready) {
+    if (std::chrono::steady_clock::now() >= end) return;
+    if (CtrlCIsPending()) return RecordAbandonedWait();
+  }
 }
 
 void GuardProcessExit() {

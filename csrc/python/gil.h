@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -13,6 +14,9 @@ namespace xlaplug::python {
 
 // For fewer bytes, copying or freeing is faster than releasing the GIL.
 inline constexpr size_t kMinBytesToReleaseGil = 1 << 18;
+
+// The longest time for which Ctrl-C may go unnoticed.
+inline constexpr std::chrono::duration<double> kSignalInterval(0.02);
 
 // At exit, Python ends a daemon thread that waits for the GIL by unwinding its stack. In C++ frames
 // that aborts, or frees Python objects without the GIL. So this blocks the thread forever instead.
@@ -71,6 +75,7 @@ void CountLiveObjects(int change);
 
 // A client's destructor waits for its work, which may never end and cannot be interrupted. So it
 // runs on its own thread with a timeout, which is much shorter after the user has abandoned a wait.
+// Ctrl-C ends the wait too.
 void DestroyWithTimeout(std::function<void()> destroy);
 void RecordAbandonedWait();
 

@@ -16,9 +16,6 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-// The longest time for which Ctrl-C may go unnoticed.
-constexpr Seconds kSignalInterval(0.02);
-
 Error TimedOut(double seconds) {
   std::ostringstream message;
   message << "The value was not ready within " << seconds << " s.";

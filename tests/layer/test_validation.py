@@ -71,4 +71,6 @@ client.compile({DOUBLE!r}, replicas=2).run_per_device([np.asarray(x)] * 2)
 """
     run = trace(sys.executable, "-c", script, flags=VALIDATE)
     assert (run["exit_status"], run["violations"]) == (0, []), run["output"]
-    assert run["by_name"]["PJRT_LoadedExecutable_Execute"]["errors"] == 100
+    # A call with a buffer that was donated is refused before it reaches the plugin.
+    executions = run["by_name"]["PJRT_LoadedExecutable_Execute"]
+    assert (executions["calls"], executions["errors"]) == (101, 0)

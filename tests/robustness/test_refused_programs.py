@@ -360,7 +360,8 @@ class TestConstantSizes:
     def test_in_hlo(self, cpu, resize, size):
         code = proto(f"n = s32[] constant({size}) ROOT y = f32[<=4] {resize}")
         if 0 <= size <= 4:
-            assert prepare(read_request(code)).format == "hlo"
+            (y,) = cpu.compile(code)(np.arange(4, dtype="f"))
+            assert np.asarray(y).tolist() == [*range(size)]
         else:
             with pytest.raises(errors.InvalidArgumentError, match=f"size {size}, .* bound is 4"):
                 cpu.compile(code)

@@ -60,10 +60,16 @@ def test_an_array_that_had_to_be_copied_may_be_changed_at_once(cpu):
         np.asarray(buffer, np.float64, copy=False)
 
 
-@pytest.mark.parametrize("wrong", [(3, object), (3, "U2"), (-1,), ("x",), (2**60,)])
+@pytest.mark.parametrize("wrong", [(3, object), (3, "U2"), (-1,), ("x",)])
 def test_empty_refuses_invalid_shapes_and_dtypes(wrong):
     with pytest.raises(errors.InvalidArgumentError, match="numeric dtype"):
         xlaplug.empty(*wrong)
+
+
+@pytest.mark.parametrize("kind", [errors.ResourceExhaustedError, errors.InvalidArgumentError])
+def test_empty_refuses_an_array_that_does_not_fit_in_memory(kind):
+    with pytest.raises(kind, match="no memory"):
+        xlaplug.empty(2**60)
 
 
 def test_a_shared_array_lives_as_long_as_the_work_that_reads_it(cpu, gate):

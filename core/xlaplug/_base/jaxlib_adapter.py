@@ -103,6 +103,12 @@ def parse_hlo(text: str) -> bytes:
 
 
 @translating_errors()
+def hlo_to_stablehlo(module: bytes) -> bytes:
+    """Return bytecode for an HloModuleProto. Some mistakes in it abort the process."""
+    return bytes(_import("_jax").mlir.hlo_to_stablehlo(module))
+
+
+@translating_errors()
 def print_hlo(module: bytes) -> str:
     return str(_import("xla_client").XlaComputation(module).as_hlo_module().to_string())
 

@@ -27,7 +27,7 @@ def export(
     copy: bool | None = None,
 ) -> object:
     """Implement `Buffer.__dlpack__`. It waits for the value, so `stream` can be ignored."""
-    if dl_device and dl_device[0] == _CPU and copy is not False and not _is_on_host(buffer):
+    if dl_device and dl_device[0] == _CPU and copy is not False and not is_on_host(buffer):
         return np.asarray(buffer).__dlpack__(max_version=max_version)
     if dl_device is not None and tuple(dl_device) != buffer.__dlpack_device__():
         raise SharingError(
@@ -91,7 +91,7 @@ def import_array(
     return view if buffer is view else buffer.block_until_ready()
 
 
-def _is_on_host(buffer: Buffer) -> bool:
+def is_on_host(buffer: Buffer) -> bool:
     try:
         return buffer.__dlpack_device__()[0] == _CPU
     except SharingError:

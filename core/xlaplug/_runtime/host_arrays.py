@@ -1,6 +1,7 @@
 """Converts values to NumPy arrays, and allocates arrays that a device can share."""
 
 import reprlib
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from xlaplug._native import Buffer
 from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType, module_of
-from xlaplug.errors import Error, InvalidArgumentError, SharingError
+from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError, SharingError
 
 # A number of each kind can be converted to the kinds that follow it.
 _KINDS = (bool, int, float, complex)
@@ -17,6 +18,19 @@ _MAX_RANK = 64
 _PASS_NUMBERS = "Pass a buffer, an array or numbers."
 # XLA's compiled code assumes this alignment in host memory, and NumPy promises only 16.
 ALIGNMENT = 64
+# NumPy converts these without looking for arrays inside them.
+_NEVER_MASKED = (*_KINDS, np.generic, Buffer, str, bytes, bytearray, memoryview, range)
+
+
+class _HostMemoryError(ResourceExhaustedError, InvalidArgumentError):
+    """A program may catch either class for an array that is too large for the host."""
+
+
+def no_memory_error(failure: MemoryError) -> ResourceExhaustedError:
+    return _HostMemoryError(
+        f"The host has no memory for the array{f': {failure}' if str(failure) else ''}.",
+        hint="Free memory, use smaller arrays, or raise ulimit -v.",
+    )
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -25,14 +39,17 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[
     `shape` and `dtype` are as for `numpy.empty`.
 
     Raises:
-        InvalidArgumentError: The shape is invalid or too large, or PJRT does not support the dtype.
+        InvalidArgumentError: The shape is invalid, or PJRT does not support the dtype.
+        ResourceExhaustedError: The array does not fit in memory.
     """
     try:
         like = np.broadcast_to(np.empty((), dtype), shape)
         if like.dtype.name not in BY_XLA_NUMBER.values():
             raise TypeError(f"PJRT has no element type for {like.dtype}")
         raw = np.empty(like.nbytes + ALIGNMENT, np.uint8)
-    except (TypeError, ValueError, MemoryError) as failure:
+    except MemoryError as failure:
+        raise no_memory_error(failure) from None
+    except (TypeError, ValueError) as failure:
         raise InvalidArgumentError(
             f"Cannot make an array of shape {shape!r}: {failure}.",
             hint="Give non-negative sizes that fit in memory, and a numeric dtype.",
@@ -43,10 +60,20 @@ def empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[
 def as_array(value: object, subject: str, copy: bool | None = None) -> NDArray[Any]:
     """Convert `value` to a numeric array. `subject` names the value in errors."""
     try:
-        array = np.asarray(value, copy=copy)
+        # Without this module, no masked array exists. Importing it would take time.
+        if isinstance(value, Sequence) and "numpy.ma" in sys.modules:
+            _check_nothing_masked(value, subject)
+        array = np.array(value, copy=copy, subok=True)
+        if type(array) is not np.ndarray:
+            _check_nothing_masked(array, subject)
+            array = np.asarray(array)
+        if isinstance(value, list | tuple):
+            _check_integers_kept(value, array, subject)
     except Error:
         raise
-    except (TypeError, ValueError, RuntimeError, MemoryError) as failure:
+    except MemoryError as failure:
+        raise no_memory_error(failure) from None
+    except (TypeError, ValueError, RuntimeError) as failure:
         if copy is False:
             raise SharingError(
                 f"{subject} is a {type(value).__name__}, which has no memory to share.",
@@ -75,11 +102,43 @@ def as_argument(value: object, expected: ArrayType | None, subject: str) -> NDAr
         return _convert(value, expected)
     except ValueError:
         return as_array(value, subject)  # Its error explains that the list is ragged.
+    except MemoryError as failure:
+        raise no_memory_error(failure) from None
     except OverflowError:
         raise InvalidArgumentError(
             f"{subject} is {reprlib.repr(value)}, which does not fit {expected.dtype_name}.",
             hint="Pass values in that type's range.",
         ) from None
+
+
+def _check_nothing_masked(value: object, subject: str, depth: int = 0) -> None:
+    """NumPy drops a mask silently, also of an array in a list or from an object's `__array__`."""
+    if isinstance(value, _NEVER_MASKED):
+        return
+    if hasattr(value, "__array__"):
+        if count := np.count_nonzero(np.ma.getmask(np.asanyarray(value))):
+            raise InvalidArgumentError(
+                f"{subject} {'contains' if depth else 'is'} a masked array with {count} masked "
+                "element(s), and a device array has no mask.",
+                hint="Pass array.filled(value), or pass array.data and array.mask separately.",
+            )
+    elif isinstance(value, Sequence) and depth < _MAX_RANK and {*map(type, value)} - {*_KINDS}:
+        for item in value:
+            _check_nothing_masked(item, subject, depth + 1)
+
+
+def _check_integers_kept(value: Sequence[object], array: NDArray[Any], subject: str) -> None:
+    """NumPy rounds integers to float64 if some need int64 and others need uint64."""
+    if array.dtype != np.float64 or not (np.abs(array) >= 2**53).any():
+        return
+    leaves = [np.asarray(leaf) for leaf in _leaves(value)]
+    if all(leaf.dtype.kind in "biu" for leaf in leaves):
+        exact = [number for leaf in leaves for number in leaf.ravel().tolist()]
+        if exact != array.ravel().tolist():
+            raise InvalidArgumentError(
+                f"{subject} is {reprlib.repr(value)}, whose integers NumPy would round to float64.",
+                hint="Convert it yourself, as in np.array(value, np.uint64).",
+            )
 
 
 def _convert(numbers: object, expected: ArrayType) -> NDArray[Any]:

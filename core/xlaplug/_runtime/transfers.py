@@ -74,6 +74,11 @@ def _sharing_error(array: NDArray[Any]) -> SharingError:
     elif array.ctypes.data % ALIGNMENT:
         cause = f"it does not start at a multiple of {ALIGNMENT} bytes"
         fix = "Create it with xlaplug.empty"
+    elif array.dtype == bool and array.view(np.uint8).max() > 1:
+        cause, fix = (
+            "it stores True as a byte other than 1",
+            "Copy it with np.where(array, True, False)",
+        )
     else:
         cause, fix = "this device cannot compute on such arrays in host memory", "Use a CPU device"
     return SharingError(

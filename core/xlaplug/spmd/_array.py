@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from xlaplug._runtime import ArrayType, Buffer
 from xlaplug._runtime.collective_wait import wait_for_all
+from xlaplug._runtime.host_arrays import no_memory_error
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, SharingError
 from xlaplug.spmd._grid import Grid
 from xlaplug.spmd._split import SpecTuple, Split, spec_of
@@ -112,7 +113,10 @@ class ShardedArray:
         self.block_until_ready()
         if len(sources) == 1 and not split.stacked:
             return np.asarray(self._buffers[0], dtype)
-        gathered = np.empty(split.shape, self._dtype)
+        try:
+            gathered = np.empty(split.shape, self._dtype)
+        except MemoryError as failure:
+            raise no_memory_error(failure) from None
         for position, buffer in sources.values():
             try:
                 gathered[split.part(position)] = np.asarray(buffer, copy=False)

@@ -11,7 +11,7 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._executable import ShardedExecutable
 from xlaplug.spmd._grid import Grid
-from xlaplug.spmd._placement import copy_to_mesh
+from xlaplug.spmd._placement import check_replicas, copy_to_mesh
 from xlaplug.spmd._split import Spec, along, of_tiles, read_spec, stacked
 
 
@@ -61,6 +61,10 @@ class Mesh(Grid):
 
         Without a `spec`, the global array is the stack of the shards. A buffer that is already on
         its rank's device is not copied.
+
+        Ranks that differ only along axes that `spec` leaves out must get equal shards. Host arrays,
+        and buffers that are ready in host memory, are compared. Reading any other buffer would
+        block, so the caller must make sure of those, and of the shards of other processes.
         """
         arrays = {
             rank: x if isinstance(x, Buffer) else as_array(x, f"The shard of rank {rank}")
@@ -77,6 +81,7 @@ class Mesh(Grid):
             split = stacked(shard.shape, self.size)
         else:
             split = of_tiles(shard.shape, read_spec(spec, len(shard.shape), self._axes), self._axes)
+            check_replicas(arrays, dict(zip(self.all_ranks, split.tiles, strict=True)))
         buffers = tuple(
             self.client.put(arrays[rank], device, copy=not isinstance(arrays[rank], Buffer) or None)
             for rank, device in self._devices.items()

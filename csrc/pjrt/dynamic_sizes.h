@@ -1,0 +1,24 @@
+// Programs with dynamic dimensions, whose sizes are known only after the run.
+#pragma once
+
+#include "pjrt/buffer.h"
+#include "pjrt/scratch.h"
+
+namespace xlaplug {
+
+// _programs/dynamic_sizes.py appends three results: a size, its bound, and a marker, which is an
+// empty array of type int32[0, kSizeMarker].
+inline constexpr int64_t kSizeMarker = 23130;
+
+inline bool IsSizeMarker(const Buffer& result) {
+  const std::vector<int64_t>& dims = result.shape().dims;
+  return dims.size() == 2 && dims[0] == 0 && dims[1] == kSizeMarker;
+}
+
+// Takes the results of all devices, which must be ready, and throws if a size is outside its bound.
+// Returns the program's own results, with a static copy in place of each dynamic one: a plugin pads
+// a dynamic buffer to its bound, and can neither copy it nor pass it to a program.
+Scratch::List<Buffer> ResolveSizes(Scratch::List<Buffer>& results, size_t devices,
+                                   Scratch& scratch);
+
+}  // namespace xlaplug

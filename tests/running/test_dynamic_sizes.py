@@ -1,0 +1,230 @@
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from jaxlib._jax import mlir
+
+from support.gate import WIDTH
+from support.programs import program
+from xlaplug import errors, spmd
+from xlaplug._base.jaxlib_adapter import parse_hlo, serialize_stablehlo
+
+X = np.arange(1, 5, dtype=np.float32)
+TYPES = "!X = tensor<4xf32>\n!N = tensor<i32>\n!D = tensor<?xf32, #stablehlo.bounds<4>>\n"
+SET = "%d = stablehlo.set_dimension_size %x, %n, dim = 0 : (!X, !N) -> !D"
+HLO_SET = "d = f32[<=4] set-dimension-size(x, n), dimensions={0}"
+
+
+def stablehlo(body, result="!D", before=""):
+    main = f"func.func @main(%x: !X, %n: !N) -> {result} {{\n{body}\nreturn %d : {result} }}"
+    return TYPES + before + main
+
+
+def hlo(body, header="", before=""):
+    parameters = "x = f32[4] parameter(0)\nn = s32[] parameter(1)"
+    return f"HloModule m{header}\n{before}\nENTRY main {{\n{parameters}\n{body}\n}}"
+
+
+TEXT = stablehlo(SET)
+FORMS = {
+    "text": lambda: TEXT,
+    "bytecode": lambda: serialize_stablehlo(TEXT.encode(), "1.5.0"),
+    "call": lambda: stablehlo(
+        "%d = call @f(%x, %n) : (!X, !N) -> !D",
+        before=TEXT[len(TYPES) :].replace("@main", "private @f"),
+    ),
+    "tuple": lambda: stablehlo(
+        SET.replace("%d", "%e") + "\n%d = stablehlo.tuple %e : tuple<!D>", "tuple<!D>"
+    ),
+    "custom call": lambda: stablehlo(
+        "%d = stablehlo.custom_call @SliceToDynamic(%x, %n) : (!X, !N) -> !D"
+    ),
+    "hlo text": lambda: hlo(f"ROOT {HLO_SET}"),
+    "hlo tuple": lambda: parse_hlo(hlo(f"{HLO_SET}\nROOT t = (f32[<=4]) tuple(d)")),
+    "hlo call": lambda: parse_hlo(
+        hlo(
+            "ROOT d = f32[<=4] call(x, n), to_apply=f",
+            before=hlo(f"ROOT {HLO_SET}").partition("ENTRY")[2].replace("main", "f"),
+        )
+    ),
+    "hlo reshape": lambda: parse_hlo(hlo("ROOT d = f32[<=4] dynamic-reshape(x, n)")),
+    "optimized hlo": lambda: parse_hlo(
+        hlo(
+            'ROOT d = f32[<=4] custom-call(x, n), custom_call_target="SliceToDynamic"',
+            ", is_scheduled=true",
+        )
+    ),
+}
+
+
+def assert_checks_sizes(call):
+    for size in (5, -1, 2**31 - 1, -(2**31)):
+        with pytest.raises(errors.InvalidArgumentError, match=f"size {size}, and its bound is 4"):
+            call(X, size)
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_size_outside_its_bound_is_an_error(cpu, form):
+    exe = cpu.compile(form())
+    assert_checks_sizes(exe)
+    for size in (0, 3, 4):
+        (y,) = exe(X, size)
+        assert np.asarray(y).tolist() == X[:size].tolist()
+
+
+def test_the_checks_survive_saving_and_the_cache(cpu, tmp_path):
+    saved = cpu.compile(TEXT, cache=tmp_path).serialize()
+    cached = cpu.compile(TEXT, cache=tmp_path)
+    assert cached.from_cache
+    for exe in (cpu.load(saved), cached):
+        assert_checks_sizes(exe)
+        assert [y.shape for y in exe(X, 2)] == [(2,)]
+
+
+SUM = f"""{SET.replace("%d", "%e")}
+    %zero = stablehlo.constant dense<0.0> : !F
+    %sum = stablehlo.reduce(%e init: %zero) applies stablehlo.add across dimensions = [0]
+        : (!D, !F) -> !F"""
+ONE = "%one = stablehlo.constant dense<1> : !N\n%nil = stablehlo.constant dense<0.0> : !F"
+FUNCTION = f"func.func private @f(%x: !X, %n: !N) -> !F {{ {SUM}\nreturn %sum : !F }}\n"
+CALL = "func.call @f(%x, %n) : (!X, !N) -> !F"
+
+
+def loop(condition="", body=""):
+    """Only the first of the two rounds gets the size %n, and the second gets 0."""
+    return f"""{ONE}
+        %none = stablehlo.constant dense<0> : !N
+        %r:3 = stablehlo.while(%i = %none, %m = %n, %total = %nil) : !N, !N, !F cond {{
+            {condition.replace("%n", "%m")}
+            %more = stablehlo.compare LE, %i, %one : (!N, !N) -> tensor<i1>
+            stablehlo.return %more : tensor<i1>
+        }} do {{
+            {body.replace("%n", "%m") or "%sum = stablehlo.abs %nil : !F"}
+            %next = stablehlo.add %i, %one : !N
+            %new = stablehlo.add %total, %sum : !F
+            stablehlo.return %next, %none, %new : !N, !N, !F
+        }}
+        %d = stablehlo.abs %r#2 : !F"""
+
+
+def branches(index):
+    return f"""{ONE}
+        %index = stablehlo.constant dense<{index}> : !N
+        %d = "stablehlo.case"(%index) ({{ stablehlo.return %nil : !F }},
+            {{ {SUM}\nstablehlo.return %sum : !F }}) : (!N) -> !F"""
+
+
+def nested(body):
+    unused = f"func.func private @unused(%x: !X, %n: !N) {{ %y = {CALL}\nreturn }}\n"
+    return "!F = tensor<f32>\n" + stablehlo(body, "!F", FUNCTION + unused)
+
+
+PLACES = {
+    "main": SUM.replace("%sum", "%d"),
+    "function": f"%d = {CALL}",
+    "composite": '%d = stablehlo.composite "my.sum" %x, %n {decomposition = @f} : (!X, !N) -> !F',
+    "branch": branches(1),
+    "loop": loop(body=SUM),
+    "function in a loop": loop(body=f"%sum = {CALL}"),
+    "reshape": "%s = stablehlo.reshape %n : (!N) -> tensor<1xi32>\n"
+    + SUM.replace("%sum", "%d").replace(
+        SET[5:], "stablehlo.dynamic_reshape %x, %s : (!X, tensor<1xi32>) -> !D"
+    ),
+}
+
+
+def as_hlo(text):
+    return mlir.mlir_module_to_xla_computation(text).as_serialized_hlo_module_proto()
+
+
+@pytest.mark.parametrize("convert", [str, as_hlo])
+@pytest.mark.parametrize("body", PLACES.values(), ids=PLACES)
+def test_a_size_is_checked_even_if_no_result_has_it(cpu, body, convert):
+    exe = cpu.compile(convert(nested(body)))
+    assert_checks_sizes(exe)
+    assert [float(y) for y in exe(X, 3)] == [6]
+
+
+def test_a_size_in_a_branch_that_is_not_taken_is_no_error(cpu):
+    assert [float(y) for y in cpu.compile(nested(branches(0)))(X, 5)] == [0]
+
+
+def test_a_size_that_cannot_be_checked_is_refused(cpu):
+    with pytest.raises(errors.UnimplementedError, match="inside the condition of a loop"):
+        cpu.compile(nested(loop(condition=SUM)))
+
+
+def test_a_size_that_is_computed_from_a_valid_one_is_checked(cpu):
+    shorter = "tensor<?xf32, #stablehlo.bounds<2>>"
+    body = f"""{SET.replace("%d", "%e")}
+        %zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %d = stablehlo.pad %e, %zero, low = [-2], high = [0], interior = [0]
+            : (!D, tensor<f32>) -> {shorter}"""
+    exe = cpu.compile(stablehlo(body, shorter))
+    assert np.asarray(exe(X, 3)[0]).tolist() == [3]
+    with pytest.raises(errors.InvalidArgumentError, match="size -1, and its bound is 2"):
+        exe(X, 1)
+
+
+def test_a_mesh_checks_sizes(cpu):
+    exe = spmd.Mesh(cpu, x=2).compile(nested(PLACES["main"]))
+    assert_checks_sizes(lambda x, size: exe(x, np.int32(size)))
+    assert [float(np.asarray(y)) for y in exe(X, np.int32(3))] == [6]
+
+
+@pytest.mark.parametrize("form", ["stablehlo", "hlo"])
+def test_a_constant_size_gets_a_check_only_if_it_is_wrong(cpu, form):
+    def compiled(size):
+        if form == "hlo":
+            body = f"c = s32[] constant({size})\nROOT {HLO_SET}".replace("x, n", "x, c")
+            return cpu.compile(parse_hlo(hlo(body.replace("<=", "" if size == 4 else "<="))))
+        body = f"%c = stablehlo.constant dense<{size}> : !N\n{SET}".replace("%n", "%c")
+        result = "!X" if size == 4 else "!D"
+        return cpu.compile(stablehlo(body.replace("!D", result), result))
+
+    assert compiled(4).optimized_program().count("s32[0,") == 0
+    for size in (5, -1):
+        with pytest.raises(errors.InvalidArgumentError, match=f"size {size}, and its bound is 4"):
+            compiled(size)(X, 0)
+
+
+def test_each_replica_is_checked(cpu):
+    exe = cpu.compile(TEXT, replicas=2)
+    ((a, b),) = exe.run_per_device([X, X], [1, 3])
+    assert (np.asarray(a).tolist(), np.asarray(b).tolist(), b.device.id) == ([1], [1, 2, 3], 1)
+    assert_checks_sizes(lambda x, size: exe.run_per_device([x, x], [1, size]))
+
+
+def test_an_aliased_result_stays_aliased(cpu):
+    body = f"""{HLO_SET}
+        size = s32[] get-dimension-size(d), dimensions={{0}}
+        ROOT next = s32[] add(size, size)"""
+    exe = cpu.compile(parse_hlo(hlo(body, ", input_output_alias={ {}: (1, {}) }")))
+    n = cpu.put(np.int32(3))
+    assert ([int(y) for y in exe(X, n)], n.is_deleted()) == ([6], True)
+
+
+@pytest.mark.parametrize("size", [0, 2, 4])
+def test_a_valid_result_is_an_ordinary_buffer(cpu, size):
+    matrix = np.arange(8, dtype=np.float32).reshape(2, 4)
+    text = TEXT.replace("<4xf32", "<2x4xf32").replace("<?xf32", "<2x?xf32")
+    exe = cpu.compile(text.replace("bounds<4", "bounds<?, 4").replace("dim = 0", "dim = 1"))
+    (y,), expected = exe(matrix, size), matrix[:, :size]
+    for same in (np.asarray(y, copy=False), np.from_dlpack(y), cpu.put(y, cpu.devices[1])):
+        np.testing.assert_array_equal(np.asarray(same), expected, strict=True)
+    (doubled,) = cpu.compile(program(f"2x{size}xf32"), donate=0)(y)
+    np.testing.assert_array_equal(np.asarray(doubled), 2 * expected, strict=True)
+
+
+def test_ctrl_c_ends_the_wait_for_a_size(cpu, gate):
+    exe = cpu.compile(TEXT.replace("<4", f"<{WIDTH}"))
+    y = gate.pending()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        exe(y, 3)
+    assert not y.is_ready()
+    gate.open(fail=True)
+    with pytest.raises(errors.Error, match="the gate failed"):
+        exe(y, 3)
