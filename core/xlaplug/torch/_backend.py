@@ -10,10 +10,12 @@ import numpy as np
 from xlaplug._base.log import logger
 from xlaplug._runtime import Client, create_client
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
-from xlaplug.spmd import Mesh, ShardedExecutable
-from xlaplug.torch._lowering import decompositions, examples_of_results, lower
+from xlaplug.spmd import Mesh
+from xlaplug.torch._lowering import Program, compile_program, decompositions
 from xlaplug.torch._marks import marks
-from xlaplug.torch._tensors import as_numpy, as_tensor, torch
+from xlaplug.torch._results import Results
+from xlaplug.torch._second_derivatives import refuse_second_derivatives
+from xlaplug.torch._tensors import as_numpy, torch
 from xlaplug.torch._weight_cache import on_devices
 
 _OPTIONS = ("client", "mesh", "flags", "cache")
@@ -37,11 +39,12 @@ def compile_graph(
             hint="Pass either a Client or a Mesh.",
         )
 
-    return import_module("torch._dynamo.backends.common").aot_autograd(
+    compiled = import_module("torch._dynamo.backends.common").aot_autograd(
         fw_compiler=lambda aten_graph, _: _Graph(aten_graph, _weights(), mesh, settings),
         bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings),
         decompositions=decompositions(),
     )(graph, examples)
+    return refuse_second_derivatives(compiled)
 
 
 def _weights() -> set[int]:
@@ -65,7 +68,7 @@ class _Graph:
         self._boxed_call = True
         self._graph, self._weights, self._settings = graph, weights, settings
         self._unmarked_mesh = mesh
-        self._programs: dict[object, tuple[ShardedExecutable, list[Any]]] = {}
+        self._programs: dict[object, tuple[Program, Results]] = {}
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
@@ -78,15 +81,23 @@ class _Graph:
         if (key := (mesh, *signature)) not in self._programs:
             logger.debug("Compiling a PyTorch graph for %s.", mesh)
             graph = self._with_fixed_shapes(arguments)
-            executable = mesh.compile(lower(graph, arguments, mesh, splits), **self._settings)
-            self._programs[key] = executable, examples_of_results(graph)
-        executable, examples = self._programs[key]
+            results = Results(graph)
+            program = compile_program(
+                graph, arguments, results.computed, mesh, splits, self._settings
+            )
+            self._programs[key] = program, results
+        program, results = self._programs[key]
 
-        weights = {i: (x, splits[i]) for i, x in tensors.items() if i in self._weights}
-        with on_devices(weights, mesh) as placed:
-            inputs = (placed[i] if i in placed else as_numpy(x) for i, x in tensors.items())
-            results = iter([np.asarray(x) for x in executable(*inputs)])
-        return [as_tensor(next(results), x) if isinstance(x, torch.Tensor) else x for x in examples]
+        arrays = []
+        # A program without results could not be waited for.
+        if results.computed or program.checks:
+            weights = {i: (x, splits[i]) for i, x in tensors.items() if i in self._weights}
+            with on_devices(weights, mesh) as placed:
+                inputs = (placed[i] if i in placed else as_numpy(x) for i, x in tensors.items())
+                arrays = [np.asarray(x) for x in program.executable(*inputs)]
+        if program.checks and (failed := arrays.pop()).any():
+            raise program.error(int(failed.argmax()))
+        return results.build(arrays, arguments)
 
     def _choose_mesh(self, marked: list[Mesh]) -> Mesh:
         if not marked:
@@ -116,7 +127,8 @@ class _Graph:
                 )
         if not any(map(symbols.free_symbols, examples.values())):
             return self._graph
-        with torch.no_grad():
+        # The graph already has the casts of autocast, which a backward pass may still be under.
+        with torch.no_grad(), torch._C._DisableAutocast():
             trace = tracing.make_fx(self._graph, tracing_mode="fake", _allow_non_fake_inputs=True)
             # Without detaching, a tensor that is passed twice would become a single parameter.
             return trace(*(x.detach() if isinstance(x, torch.Tensor) else x for x in arguments))

@@ -1,82 +1,89 @@
 """Turns a graph of ATen operators into StableHLO, by tracing torchax's operators with JAX."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
-from xlaplug._base.isolation.environment import temporary_variables
 from xlaplug._base.jaxlib_adapter import cpu_client
-from xlaplug.errors import Error, UnimplementedError
-from xlaplug.spmd import Mesh
+from xlaplug.errors import Error, ResourceExhaustedError, UnimplementedError
+from xlaplug.spmd import Mesh, ShardedExecutable
 from xlaplug.spmd._split import Names
+from xlaplug.torch._input_checks import Fault, conditions
+from xlaplug.torch._operators import function_for, named_arguments
+from xlaplug.torch._promotion import convert_operands, convert_result
 from xlaplug.torch._tensors import Tensor, as_numpy, numpy_dtype, torch
+from xlaplug.torch._torchax import jax, jnp, torchax
 
 # For a platform that JAX knows, the program would call code in jaxlib that the plugin lacks.
 _PLATFORM = "xlaplug"
-_CAST = torch.ops.prims.convert_element_type.default
-# torch widens integers to 64 bits for these operators, and torchax does not.
-_ACCUMULATING = (torch.ops.aten.cumsum.default, torch.ops.aten.cumprod.default)
-_TELEMETRY = "ENABLE_RUNTIME_UPTIME_TELEMETRY"
 
 
-def _import_torchax() -> Any:
-    try:
-        # The import turns on telemetry, unless its variable is already set.
-        with temporary_variables({_TELEMETRY: os.environ.get(_TELEMETRY, "0")}):
-            module: Any = import_module("torchax")
-            import_module("torchax.ops.jaten")
-            import_module("torchax.decompositions")
-    except (ImportError, AttributeError) as failure:
-        raise ImportError(
-            f"The xlaplug backend needs torchax ({failure}).\n"
-            "Run: pip install 'torchax>=0.0.14.dev0'"
-        ) from failure
-    # torchax claims to be an accelerator, so torch.compile would ask it for streams and fail.
-    module.device_module.is_available = lambda: False
-    return module
+class Program(NamedTuple):
+    """If there are `checks`, an extra, last result says which of them failed."""
 
+    executable: ShardedExecutable
+    checks: list[tuple[Any, Fault]]
 
-_torchax = _import_torchax()
-_jax: Any = import_module("jax")
+    def error(self, index: int) -> Error:
+        node, fault = self.checks[index]
+        return fault.kind(_about(node, fault.cause), hint=fault.hint)
 
 
 def decompositions() -> dict[Any, Any]:
     core = import_module("torch._decomp").core_aten_decompositions()
-    return {**core, **_torchax.decompositions.DECOMPOSITIONS}
+    return {**core, **torchax.decompositions.DECOMPOSITIONS}
 
 
-def lower(graph: Any, arguments: Sequence[Any], mesh: Mesh, splits: dict[int, Names]) -> str:
-    """Return the graph as StableHLO. Only the arguments listed in `splits` become parameters."""
+def compile_program(
+    graph: Any,
+    arguments: Sequence[Any],
+    results: Sequence[Any],
+    mesh: Mesh,
+    splits: Mapping[int, Names],
+    settings: Mapping[str, Any],
+) -> Program:
+    """Compile the nodes in `results`. Only the arguments listed in `splits` become parameters."""
+    interpreter = _Interpreter(graph)
 
     def run(*arrays: object) -> list[object]:
         traced = dict(zip(splits, arrays, strict=True))
-        results = _Interpreter(graph).run(*(traced.get(i, x) for i, x in enumerate(arguments)))
-        pairs = zip(results, examples_of_results(graph), strict=True)
-        return [_jax.numpy.asarray(x) for x, like in pairs if isinstance(like, torch.Tensor)]
+        interpreter.run(*(traced.get(i, x) for i, x in enumerate(arguments)))
+        failed = [jnp.stack(interpreter.failed)] if interpreter.failed else []
+        return [*(interpreter.env[node] for node in results), *failed]
 
-    sharding, axes = _jax.sharding, mesh.shape or {"x": 1}
+    def build(function: Callable[..., Any], parameters: list[tuple[Tensor, Names]]) -> Any:
+        return mesh.compile(_lower(function, parameters, mesh), **settings)
+
+    try:
+        executable = build(run, [(arguments[i], names) for i, names in splits.items()])
+    except Exception as failure:
+        # Neither JAX nor the plugin says which of PyTorch's operators it cannot handle.
+        if interpreter.finished and not isinstance(failure, ResourceExhaustedError):
+            build(lambda: [jnp.zeros(())], [])  # This fails if the options are at fault.
+            for node in _distinct_calls(graph):
+                _build_alone(interpreter, node, build)
+        raise
+    return Program(executable, interpreter.checks)
+
+
+def _lower(function: Callable[..., Any], parameters: list[tuple[Tensor, Names]], mesh: Mesh) -> str:
+    sharding, axes = jax.sharding, mesh.shape or {"x": 1}
     abstract_mesh = sharding.AbstractMesh(tuple(axes.values()), tuple(axes))
 
     def abstract_value(tensor: Tensor, names: Names) -> object:
         spec = sharding.PartitionSpec(*(group or None for group in names))
         placed = sharding.NamedSharding(abstract_mesh, spec)
-        return _jax.ShapeDtypeStruct(tensor.shape, numpy_dtype(tensor.dtype), sharding=placed)
+        return jax.ShapeDtypeStruct(tensor.shape, numpy_dtype(tensor.dtype), sharding=placed)
 
     level = torch.get_float32_matmul_precision()
-    precision = _jax.default_matmul_precision("default" if level == "medium" else level)
-    with _jax.enable_x64(True), precision, _jax.default_device(_host_device()):
-        parameters = [abstract_value(arguments[index], names) for index, names in splits.items()]
-        traced = _jax.jit(run, keep_unused=True).trace(*parameters)
+    precision = jax.default_matmul_precision("default" if level == "medium" else level)
+    with jax.enable_x64(True), precision, jax.default_device(_host_device()):
+        traced = jax.jit(function, keep_unused=True).trace(
+            *(abstract_value(*x) for x in parameters)
+        )
         return str(traced.lower(lowering_platforms=(_PLATFORM,)).as_text())
-
-
-def examples_of_results(graph: Any) -> list[Any]:
-    """Return the graph's results: tensors without values, and any plain numbers and Nones."""
-    (results,) = graph.graph.output_node().args
-    return [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in results]
 
 
 @cache
@@ -85,39 +92,72 @@ def _host_device() -> Any:
     return cpu_client().local_devices()[0]
 
 
+def _distinct_calls(graph: Any) -> Iterator[Any]:
+    calls = (x for x in graph.graph.nodes if isinstance(x.target, torch._ops.OpOverload))
+    described = {
+        (x.target, str(torch.fx.map_arg((x.args, x.kwargs), lambda y: y.meta.get("val")))): x
+        for x in calls
+    }
+    return iter(described.values())
+
+
+def _build_alone(interpreter: "_Interpreter", node: Any, build: Callable[..., Any]) -> None:
+    examples = {x: x.meta.get("val") for x in node.all_input_nodes}
+    tensors = {x: like for x, like in examples.items() if isinstance(like, torch.Tensor)}
+
+    def run(*arrays: object) -> list[object]:
+        interpreter.env.update(zip(tensors, arrays, strict=True))
+        return list(jax.tree.leaves(interpreter.run_node(node)))
+
+    try:
+        build(run, [(like, ()) for like in tensors.values()])
+    except Exception as failure:
+        culprit = "the plugin" if isinstance(failure, Error) else "JAX"
+        raise _failed(node, culprit, failure) from failure
+
+
 class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def __init__(self, graph: Any) -> None:
-        super().__init__(graph)
+        super().__init__(graph, garbage_collect_values=False)
         self.extra_traceback = False
+        self.finished = False
+        self.checks: list[tuple[Any, Fault]] = []
+        self.failed: list[Any] = []
 
     def run_node(self, node: Any) -> Any:
+        like = node.meta.get("val")
         try:
             if node.op == "call_function":
                 _check_supported(node)
-            return _cast_like(super().run_node(node), node.meta.get("val"))
+            is_aten = isinstance(node.target, torch._ops.OpOverload)
+            value = convert_result(self._call(node) if is_aten else super().run_node(node), like)
         except Error:
             raise
         except Exception as failure:
-            quoted = f"{failure!r:.300}"
-            raise _unsupported(node, f"torchax failed with {quoted}")._quoting(quoted) from failure
+            raise _failed(node, "torchax", failure) from failure
+        if isinstance(like, torch.Tensor) and getattr(value, "shape", None) != like.shape:
+            # An operator may have an extra result that only PyTorch's own backward pass reads.
+            if like.numel():
+                raise _unsupported(node, "torchax gives its result the wrong shape")
+            return jnp.zeros(like.shape, numpy_dtype(like.dtype))
+        self.finished |= node.op == "output"
+        return value
 
     def get_attr(self, target: str, args: Any, kwargs: Any) -> Any:
         value = super().get_attr(target, args, kwargs)
-        return _jax.numpy.asarray(as_numpy(value)) if isinstance(value, torch.Tensor) else value
+        return jnp.asarray(as_numpy(value)) if isinstance(value, torch.Tensor) else value
 
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        if target is _CAST:
-            return args[0]  # `_cast_like` casts every result.
-        if target in _ACCUMULATING and args[0].dtype.kind in "biu" and not kwargs.get("dtype"):
-            args = (args[0].astype("int64"), *args[1:])
-        if isinstance(target, torch._ops.OpOverload):
-            target = _torchax_operator(target).func
-        return target(*args, **kwargs)
-
-
-def _torchax_operator(target: Any) -> Any:
-    known = _torchax.ops.ops_registry.all_aten_ops
-    return known.get(target) or known.get(target.overloadpacket)
+    def _call(self, node: Any) -> Any:
+        function = function_for(node.target)
+        if function is None:
+            raise _unsupported(node, "torchax has no lowering for it")
+        args, kwargs = convert_operands(node, *self.fetch_args_kwargs_from_env(node))
+        result = function(*args, **kwargs)
+        named = named_arguments(node.target, args, kwargs)
+        for failed, fault in conditions(node.target.overloadpacket.__name__, named, result):
+            self.failed.append(jnp.any(failed))
+            self.checks.append((node, fault))
+        return result
 
 
 def _check_supported(node: Any) -> None:
@@ -126,33 +166,20 @@ def _check_supported(node: Any) -> None:
         raise _unsupported(node, "it has a side effect, such as checking its input")
     if isinstance(target, torch._ops.HigherOrderOperator):
         raise _unsupported(node, "it contains subgraphs")
-    if not isinstance(target, torch._ops.OpOverload) or target is _CAST:
+    if not isinstance(target, torch._ops.OpOverload):
         return
-    if "avg_pool" in target.name() and "adaptive" not in target.name() and _has_ceil_mode(node):
+    name, named = target.overloadpacket.__name__, named_arguments(target, node.args, node.kwargs)
+    if name.startswith("avg_pool") and named["ceil_mode"]:
         raise _unsupported(node, "torchax averages the edge wrongly with ceil_mode")
     if torch.Tag.nondeterministic_seeded in target.tags:
         error = _unsupported(node, "it draws random numbers")
         raise error._with_context(hint="For dropout, call model.eval().")
-    operator = _torchax_operator(target)
-    if operator is None or not operator.is_jax_function or operator.needs_env:
-        raise _unsupported(node, "torchax has no lowering for it")
-    if "as_strided" in target.name():
+    if "as_strided" in name:
         source = node.args[0].meta["val"]
-        if not source.is_contiguous() or source.storage_offset():
+        steps = zip(named["size"], named["stride"], strict=True)
+        last = (named["storage_offset"] or 0) + sum((size - 1) * step for size, step in steps)
+        if not source.is_contiguous() or source.storage_offset() or last >= max(source.numel(), 1):
             raise _unsupported(node, "it depends on strides, which XLA's arrays do not have")
-
-
-def _has_ceil_mode(node: Any) -> bool:
-    return bool(node.args[4] if len(node.args) > 4 else node.kwargs.get("ceil_mode"))
-
-
-def _cast_like(value: Any, like: Any) -> Any:
-    """JAX promotes types by other rules, so each result takes the dtype that torch gives it."""
-    if isinstance(like, list | tuple) and isinstance(value, list | tuple):
-        return [*map(_cast_like, value, like)]
-    if not isinstance(like, torch.Tensor) or value is None:
-        return value
-    return _jax.numpy.asarray(value).astype(numpy_dtype(like.dtype))
 
 
 def _called_operator(node: Any) -> Any:
@@ -162,10 +189,18 @@ def _called_operator(node: Any) -> Any:
     return node.args[1] if str(node.target) == "with_effects" else node.target
 
 
-def _unsupported(node: Any, reason: str) -> UnimplementedError:
+def _about(node: Any, statement: str) -> str:
     location = (node.meta.get("stack_trace") or "").strip().splitlines()[-2:]
-    summary = f"The operator {_called_operator(node)} is not supported: {reason}."
+    return "\n".join([f"The operator {_called_operator(node)} {statement}.", *location])
+
+
+def _unsupported(node: Any, reason: str) -> UnimplementedError:
     return UnimplementedError(
-        "\n".join([summary, *location]),
+        _about(node, f"is not supported: {reason}"),
         hint="Use another operator, or run it eagerly by wrapping it in torch.compiler.disable.",
     )
+
+
+def _failed(node: Any, culprit: str, failure: Exception) -> UnimplementedError:
+    quoted = f"{failure!r:.300}"
+    return _unsupported(node, f"{culprit} failed with {quoted}")._quoting(quoted)

@@ -1,4 +1,4 @@
-"""Converts between tensors and NumPy arrays, including the dtypes that NumPy itself lacks."""
+"""Converts tensors to NumPy arrays, including the dtypes that NumPy itself lacks."""
 
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -35,13 +35,3 @@ def as_numpy(tensor: Tensor) -> NDArray[Any]:
     if hasattr(np, dtype.name):
         return np.from_dlpack(plain)
     return np.from_dlpack(plain.view(getattr(torch, f"uint{8 * dtype.itemsize}"))).view(dtype)
-
-
-def as_tensor(array: NDArray[Any], like: Tensor) -> Tensor:
-    """Return a tensor with the device and the stride order that eager mode would have used."""
-    if not hasattr(np, array.dtype.name):
-        array = array.view(f"u{array.itemsize}")
-    order = sorted(range(like.ndim), key=like.stride, reverse=True)
-    # The values are copied, because only memory that torch allocates can be resized.
-    tensor = torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
-    return tensor.copy_(torch.from_numpy(array).view(like.dtype))
