@@ -6,16 +6,17 @@
 
 namespace xlaplug {
 
-// _programs/dynamic_sizes.py appends three results: a size, its bound, and a marker, which is an
-// empty array of type int32[0, kSizeMarker].
+// _programs/dynamic_sizes/ appends a report of three int32 scalars to a program's results, and then
+// a marker, which is an empty array of type int32[0, kSizeMarker].
 inline constexpr int64_t kSizeMarker = 23130;
 
 inline bool IsSizeMarker(const Buffer& result) {
   const std::vector<int64_t>& dims = result.shape().dims;
-  return dims.size() == 2 && dims[0] == 0 && dims[1] == kSizeMarker;
+  return dims.size() == 2 && dims[0] == 0 && dims[1] == kSizeMarker &&
+         result.shape().type->code == PJRT_Buffer_Type_S32;
 }
 
-// Takes the results of all devices, which must be ready, and throws if a size is outside its bound.
+// Takes the results of all devices, which must be ready, and throws if a size is wrong.
 // Returns the program's own results, with a static copy in place of each dynamic one: a plugin pads
 // a dynamic buffer to its bound, and can neither copy it nor pass it to a program.
 Scratch::List<Buffer> ResolveSizes(Scratch::List<Buffer>& results, size_t devices,

@@ -336,6 +336,11 @@ class TestBuiltInCalls:
         right = program("4xf32", f"%0, %i = {call} (TYPE, tensor<4xi32>)")
         np.testing.assert_array_equal(cpu.compile(form(right))(X)[0], X[::-1])
 
+    def test_top_k_of_a_single_row_may_have_more_dimensions(self, cpu):
+        call = "stablehlo.custom_call @TopK(%x) : (TYPE) -> (TYPE, tensor<1x1x4xi32>)"
+        (y,) = cpu.compile(program("1x1x4xf32", f"%0, %i = {call}"))(X[None, None])
+        np.testing.assert_array_equal(np.asarray(y)[0, 0], X[::-1])
+
     def test_what_jax_lowers_for_a_tpu_still_runs(self, cpu):
         def function(x):
             return *jax.numpy.linalg.qr(x), jax.lax.top_k(x, 1)[0]

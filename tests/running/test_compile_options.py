@@ -86,7 +86,7 @@ def test_an_entry_that_was_cached_without_jaxs_flags_is_not_used(cpu, tmp_path, 
     assert all(np.isnan(float(exe(WITH_NAN)[0])) for exe in made)
 
 
-def test_a_maximum_that_was_saved_without_jaxs_flags_loads_with_a_warning(cpu):
+def test_a_program_that_an_earlier_release_compiled_wrongly_loads_with_a_warning(cpu):
     def saved_earlier(text):
         header, payload = container.unpack(cpu.compile(text).serialize())
         del header["has_jax_flags"], header["tupled"]
@@ -98,6 +98,13 @@ def test_a_maximum_that_was_saved_without_jaxs_flags_loads_with_a_warning(cpu):
             exe = cpu.load(saved)
         assert float(exe([1, 3, 2])[0]) == 3
         saved = exe.serialize()
+    dynamic = "tensor<?xf32, #stablehlo.bounds<4>>"
+    resize = f"""func.func @main(%x: tensor<4xf32>, %n: tensor<i32>) -> {dynamic} {{
+        %0 = stablehlo.set_dimension_size %x, %n, dim = 0
+            : (tensor<4xf32>, tensor<i32>) -> {dynamic}
+        return %0 : {dynamic} }}"""
+    with pytest.warns(UserWarning, match="a dynamic size outside its bound may crash it"):
+        cpu.load(saved_earlier(resize))
     with warnings.catch_warnings(action="error"):
         cpu.load(saved_earlier(DOUBLE))
         cpu.load(cpu.compile(MAXIMUM).serialize())

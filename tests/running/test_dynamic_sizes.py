@@ -92,16 +92,15 @@ FUNCTION = f"func.func private @f(%x: !X, %n: !N) -> !F {{ {SUM}\nreturn %sum : 
 CALL = "func.call @f(%x, %n) : (!X, !N) -> !F"
 
 
-def loop(condition="", body=""):
+def loop(body):
     """Only the first of the two rounds gets the size %n, and the second gets 0."""
     return f"""{ONE}
         %none = stablehlo.constant dense<0> : !N
         %r:3 = stablehlo.while(%i = %none, %m = %n, %total = %nil) : !N, !N, !F cond {{
-            {condition.replace("%n", "%m")}
             %more = stablehlo.compare LE, %i, %one : (!N, !N) -> tensor<i1>
             stablehlo.return %more : tensor<i1>
         }} do {{
-            {body.replace("%n", "%m") or "%sum = stablehlo.abs %nil : !F"}
+            {body.replace("%n", "%m")}
             %next = stablehlo.add %i, %one : !N
             %new = stablehlo.add %total, %sum : !F
             stablehlo.return %next, %none, %new : !N, !N, !F
@@ -151,9 +150,81 @@ def test_a_size_in_a_branch_that_is_not_taken_is_no_error(cpu):
     assert [float(y) for y in cpu.compile(nested(branches(0)))(X, 5)] == [0]
 
 
+def test_a_size_in_the_condition_of_a_loop_is_checked(cpu):
+    grow_until_the_sum_is_5 = f"""{ONE}
+        %limit = stablehlo.constant dense<5.0> : !F
+        %last = stablehlo.while(%m = %n) : !N cond {{
+            {SUM.replace("%n", "%m")}
+            %more = stablehlo.compare LT, %sum, %limit : (!F, !F) -> tensor<i1>
+            stablehlo.return %more : tensor<i1>
+        }} do {{
+            %next = stablehlo.add %m, %one : !N
+            stablehlo.return %next : !N
+        }}
+        %d = stablehlo.convert %last : (!N) -> !F"""
+    exe = cpu.compile(nested(grow_until_the_sum_is_5))
+    assert [float(y) for y in exe(X, 0)] == [3]
+    with pytest.raises(errors.InvalidArgumentError, match="size 5, and its bound is 4"):
+        exe(X, 5)
+    with pytest.raises(errors.InvalidArgumentError, match="size -2, and its bound is 4"):
+        exe(X, -2)
+
+
 def test_a_size_that_cannot_be_checked_is_refused(cpu):
-    with pytest.raises(errors.UnimplementedError, match="inside the condition of a loop"):
-        cpu.compile(nested(loop(condition=SUM)))
+    inner = hlo(f"ROOT {HLO_SET}").partition("ENTRY")[2].replace("main", "f")
+    text = hlo("ROOT y = f32[<=4] fusion(x, n), kind=kCustom, calls=f", before=inner)
+    with pytest.raises(errors.UnimplementedError, match="in the computation of fusion %y"):
+        cpu.compile(text)
+
+
+@pytest.mark.parametrize(
+    ("operation", "size", "expected"),
+    [
+        ("f32[<=2,2] reshape(d)", 2, [[1, 2]]),
+        ("f32[2,<=2] reshape(d), inferred_dimension=1", 2, [[1], [2]]),
+        ("f32[2] slice(d), slice={[0:2]}", 3, [1, 2]),
+        ("f32[<=2] slice(d), slice={[0:2]}", 3, [1, 2]),
+        ("f32[<=2] slice(d), slice={[2:4]}", 3, [3]),
+        ("f32[<=2] slice(d), slice={[2:4]}", 1, []),
+        ("f32[<=4] add(d, e)", 2, [2, 4]),
+        ("f32[<=2,2] reshape(d)", 3, r"reshaped a dynamic array of 3 element.* one of 2"),
+        ("f32[<=2,2] dynamic-reshape(d, two, two)", 3, r"array of 3 element.* one of 4"),
+        ("f32[<=4] add(d, e)", 3, "dynamic sizes are 3 and 2"),
+    ],
+)
+def test_an_operation_on_a_dynamic_array(cpu, operation, size, expected):
+    other = "two = s32[] constant(2)\ne = f32[<=4] set-dimension-size(x, two), dimensions={0}"
+    exe = cpu.compile(parse_hlo(hlo(f"{HLO_SET}\n{other}\nROOT y = {operation}")))
+    if isinstance(expected, str):
+        with pytest.raises(errors.InvalidArgumentError, match=expected):
+            exe(X, size)
+    else:
+        assert np.asarray(exe(X, size)[0]).tolist() == expected
+
+
+def test_a_reshape_that_loses_the_size_is_an_error(cpu):
+    rows = "tensor<?x2xf32, #stablehlo.bounds<2, ?>>"
+    body = f"{SET.replace('%d', '%e')}\n%d = stablehlo.reshape %e : (!D) -> {rows}"
+    with pytest.raises(errors.InvalidArgumentError, match=r"split .* with dynamic_reshape"):
+        cpu.compile(stablehlo(body, rows))(X, 2)
+
+
+@pytest.mark.parametrize("result", ["tensor<?xf32>", "!X"])
+def test_a_size_is_checked_even_if_the_type_states_no_bound(cpu, result):
+    assert_checks_sizes(cpu.compile(stablehlo(SET.replace("!D", result), result)))
+
+
+def test_a_constant_size_is_checked_even_if_the_type_states_no_bound(cpu):
+    body = f"%c = stablehlo.constant dense<9> : !N\n{SET}".replace("%n", "%c")
+    exe = cpu.compile(stablehlo(body.replace("!D", "tensor<?xf32>"), "tensor<?xf32>"))
+    with pytest.raises(errors.InvalidArgumentError, match="size 9, and its bound is 4"):
+        exe(X, 0)
+
+
+def test_an_optimized_program_keeps_its_checks(cpu):
+    exe = cpu.compile(cpu.compile(TEXT).optimized_program())
+    assert_checks_sizes(exe)
+    assert [y.shape for y in exe(X, 2)] == [(2,)]
 
 
 def test_a_size_that_is_computed_from_a_valid_one_is_checked(cpu):
@@ -169,9 +240,15 @@ def test_a_size_that_is_computed_from_a_valid_one_is_checked(cpu):
 
 
 def test_a_mesh_checks_sizes(cpu):
-    exe = spmd.Mesh(cpu, x=2).compile(nested(PLACES["main"]))
+    sharding = 'mhlo.sharding = "{devices=[2]<=[2]}"'
+    exe = spmd.Mesh(cpu, x=2).compile(
+        f"""!F = tensor<f32>\n{TYPES}
+        func.func @main(%x: !X {{{sharding}}}, %n: !N) -> (!F, !X {{{sharding}}}) {{
+            {SUM}
+            return %sum, %x : !F, !X }}"""
+    )
     assert_checks_sizes(lambda x, size: exe(x, np.int32(size)))
-    assert [float(np.asarray(y)) for y in exe(X, np.int32(3))] == [6]
+    assert [np.asarray(y).tolist() for y in exe(X, np.int32(3))] == [6, X.tolist()]
 
 
 @pytest.mark.parametrize("form", ["stablehlo", "hlo"])

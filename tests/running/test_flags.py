@@ -75,7 +75,7 @@ DISABLE, ENABLE_ONLY = "xla_disable_hlo_passes", "xla_enable_hlo_passes_only"
     ("variable", "flags", "named"),
     [
         ("", {DISABLE: "cse", ENABLE_ONLY: "dce"}, f"{DISABLE} from the compile flags and"),
-        ("", {DISABLE: "", f"--{ENABLE_ONLY}": ""}, f"{ENABLE_ONLY} from the compile flags"),
+        ("", {DISABLE: "cse", f"--{ENABLE_ONLY}": "dce"}, f"{ENABLE_ONLY} from the compile flags"),
         (f"--{DISABLE}=cse", {ENABLE_ONLY: "dce"}, f"{DISABLE} from XLA_FLAGS"),
         (f"--{DISABLE}=cse --{ENABLE_ONLY}=dce", {}, "XLA_FLAGS="),
     ],
@@ -86,6 +86,11 @@ def test_flags_that_exclude_each_other_are_an_error(variable, flags, named):
     assert result.returncode == 1
     assert "InvalidArgumentError" in result.stderr
     assert named in result.stderr
+
+
+def test_one_of_them_may_be_empty(cpu):
+    exe = cpu.compile(DOUBLE, flags={DISABLE: "algsimp", ENABLE_ONLY: ""})
+    assert exe.parameter_types == cpu.compile(DOUBLE).parameter_types
 
 
 def test_one_of_them_may_be_in_both_places():

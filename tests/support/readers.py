@@ -25,6 +25,8 @@ from xlaplug._distributed.coordinator import wire
 from xlaplug._distributed.coordinator.endpoint import endpoint_of
 from xlaplug._options.resolution import Resolver, layer_of, values_of
 from xlaplug._programs import diagnostics, hlo, request, signature
+from xlaplug._programs.compile_options import Spread
+from xlaplug._programs.dynamic_sizes import with_size_checks
 from xlaplug._programs.protobuf import field
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.manifest import CompilerIdentity, read_manifest
@@ -101,6 +103,10 @@ def donating(code, donate):
 
 def hlo_proto(data):
     return signature.from_hlo("hlo", donating(data, [0]))
+
+
+def dynamic_hlo(data):
+    return with_size_checks(request.Prepared("hlo", data, Spread()))
 
 
 def shardings(data):
@@ -192,6 +198,10 @@ HLO_INSTRUCTIONS = [
 ]
 
 
+DYNAMIC = b"""HloModule m
+f { n = s32[] parameter(0) x = f32[4] iota(), iota_dimension=0
+  d = f32[<=4] set-dimension-size(x, n), dimensions={0} ROOT s = f32[<=2] slice(d), slice={[0:2]} }
+ENTRY main { n = s32[] parameter(0) ROOT y = f32[<=2] call(n), to_apply=f }"""
 SHARDY = b"""sdy.mesh @m = <["a"=2, "b"=2], device_ids=[3, 2, 1, 0]>
 func.func @main(%x: tensor<4x4xf32> {sdy.sharding = #sdy.sharding<@m, [{"a", ?}p0, {}]>},
   %y: tensor<4xf32> {sdy.sharding = #sdy.sharding<mesh<["c"=4]>, [{"c"}]>})
@@ -249,6 +259,7 @@ READERS = {
     "stablehlo": Reader(
         stablehlo, [DOUBLE.encode(), CALLS, GSPMD, GROUPS, b"/* a */ HloModule m, replica_count=2"]
     ),
+    "dynamic_hlo": Reader(dynamic_hlo, [hlo.from_own_text(DYNAMIC)]),
     "hlo_proto": Reader(
         hlo_proto,
         [

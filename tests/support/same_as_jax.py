@@ -107,7 +107,9 @@ def _compare_collectives(client, devices, dtype):
     function, whole = jax.jit(on_shards), jax.device_put(np.concatenate(shards), split)
     theirs = function(whole)
 
-    results = client.compile(function.lower(whole).as_text()).run_per_device(list(shards))
+    # JAX's pmax and pmin lose a NaN. So does xlaplug with this flag, and only with it.
+    text, fast = function.lower(whole).as_text(), {"xla_gpu_enable_fast_min_max": True}
+    results = client.compile(text, flags=fast).run_per_device(list(shards))
     for (operation, expected), ours in zip(theirs.items(), results, strict=True):
         assert_same(np.concatenate(ours), expected, f"{operation} in a program")
 
@@ -123,9 +125,11 @@ def _compare_collectives(client, devices, dtype):
         assert_same(
             np.concatenate([*ours.shards.values()]), theirs[operation], f"spmd's {operation}"
         )
-    # JAX's pmax and pmin lose a NaN, so its maximum and minimum on one device are the reference.
+    # JAX's maximum and minimum on one device are the reference for the default.
     normal = without_subnormals(shards)
+    in_program = dict(zip(theirs, client.compile(text).run_per_device(list(normal)), strict=True))
     for op in ("max", "min"):
         ours = spmd.all_reduce(x.mesh.from_shards(normal), op=op).shards[0]
         assert_same(ours, getattr(jnp, op)(normal, 0), f"spmd's {op}")
+        assert_same(in_program[op][0], getattr(jnp, op)(normal, 0), f"{op} in a program")
     return len(theirs)

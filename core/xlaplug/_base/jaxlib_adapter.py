@@ -103,9 +103,10 @@ def parse_hlo(text: str) -> bytes:
 
 
 @translating_errors()
-def hlo_to_stablehlo(module: bytes) -> bytes:
-    """Return bytecode for an HloModuleProto. Some mistakes in it abort the process."""
-    return bytes(_import("_jax").mlir.hlo_to_stablehlo(module))
+def stablehlo_to_hlo(code: bytes) -> bytes:
+    """Return an HloModuleProto. Some mistakes in the program abort the process."""
+    computation = _import("_jax").mlir.mlir_module_to_xla_computation(code)
+    return bytes(computation.as_serialized_hlo_module_proto())
 
 
 @translating_errors()

@@ -17,9 +17,11 @@ class _Signature(NamedTuple):
 
 def _is_top_k(operands: list[Value], results: list[Value]) -> bool:
     # The CPU plugin fills only the first row of an array that has more dimensions.
-    if len(operands) != 1 or len(operands[0].sizes) not in (1, 2) or not results:
+    if len(operands) != 1 or not results:
         return False
     x, k = operands[0], results[0].sizes[-1:]
+    if len(x.sizes) > 2 and set(x.sizes[:-1]) != {1}:
+        return False
     sizes = x.sizes[:-1] + k
     expected = [(x.dtype, sizes), ("int32", sizes)]
     return [y[:2] for y in results] == expected and () < k <= x.sizes[-1:]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from xlaplug._base import jaxlib_adapter
 from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug._programs.child import convert_in_child, not_valid
-from xlaplug._programs.protobuf import field, integers, replaced, submessage, submessages
+from xlaplug._programs.protobuf import field, integers, submessage, submessages
 from xlaplug.errors import FailedPreconditionError
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
@@ -50,12 +50,6 @@ def from_own_text(code: bytes) -> bytes:
         if not failure._upstream:
             raise
         raise not_valid("HLO", failure._upstream) from None
-
-
-def to_stablehlo(module: bytes) -> bytes:
-    """The result has no aliases. A child converts it, because jaxlib aborts on some mistakes."""
-    plain = replaced(memoryview(module), _MODULE_ALIASES, lambda _: None)
-    return convert_in_child(f"{jaxlib_adapter.__name__}:hlo_to_stablehlo", plain, "HLO")
 
 
 def counts_in_text(code: bytes) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """The protobuf wire format. XLA publishes no Python classes for the few messages needed here."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from xlaplug.errors import InvalidArgumentError
 
@@ -61,6 +61,17 @@ def replaced(
             pieces.append(message[: len(message) - len(rest)])
         message = rest
     return b"".join(pieces)
+
+
+def with_fields(message: memoryview, changes: Mapping[int, Sequence[int | bytes]]) -> bytes:
+    """Return the message, with new values in place of all that those fields had."""
+    pieces: list[bytes | memoryview] = []
+    while message:
+        found, _, rest = _take_field(message)
+        if found not in changes:
+            pieces.append(message[: len(message) - len(rest)])
+        message = rest
+    return b"".join(pieces + [field(n, x) for n, values in changes.items() for x in values])
 
 
 def _damaged(problem: str) -> InvalidArgumentError:

@@ -8,7 +8,6 @@ from xlaplug._base.jaxlib_adapter import count_flops, mlir_ir
 from xlaplug._base.log import logger
 from xlaplug._base.numbers import check_int
 from xlaplug._programs import (
-    dynamic_sizes,
     hlo,
     hlo_operations,
     mlir_operations,
@@ -20,7 +19,7 @@ from xlaplug._programs import (
     unparsed,
 )
 from xlaplug._programs.compile_options import Flags, Spread, read_flags
-from xlaplug._programs.jaxlib_mlir import Declaration, Module, is_bytecode, with_plain_mesh_names
+from xlaplug._programs.jaxlib_mlir import Module, is_bytecode, with_plain_mesh_names
 from xlaplug._programs.source import ProgramSource, read_program
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
@@ -101,23 +100,7 @@ def _prepare_hlo(request: Request) -> Prepared:
     if request.donate:
         _check_donors(request, len(parameters))
         module = hlo.with_donors(module, request.donate)
-    program = Prepared("hlo", module, spread)
-    return _with_size_checks(program) if dynamic_sizes.may_be_in_hlo(module) else program
-
-
-def _with_size_checks(program: Prepared) -> Prepared:
-    """The checks are written for StableHLO, in which HLO's aliased parameters become donors."""
-    try:
-        module = Module(hlo.to_stablehlo(program.code))
-    except FailedPreconditionError as failure:
-        return program._replace(
-            warning="jaxlib cannot convert this program, so its dynamic sizes are not checked "
-            f"against their bounds. Upgrade jaxlib. The reason: {failure.summary}"
-        )
-    if not dynamic_sizes.add_checks(module):
-        return program
-    parameters = _with_donors(module, hlo.donated(memoryview(program.code)))
-    return Prepared("mlir", module.rewritten(parameters), program.spread)
+    return Prepared("hlo", module, spread)
 
 
 def _prepare_parsed(request: Request, module: Module, *, is_checked: bool) -> Prepared:
@@ -132,24 +115,19 @@ def _prepare_parsed(request: Request, module: Module, *, is_checked: bool) -> Pr
     if is_checked:
         refusals.check(mlir_operations.read(module), spread)
         is_changed = mlir_operations.list_groups(module)
-        is_changed |= dynamic_sizes.may_be_in_stablehlo(code) and dynamic_sizes.add_checks(module)
     # Without a main, the plugin's error says what is wrong.
     if request.donate and module.main is not None:
         _check_donors(request, len(parameters))
-        parameters, is_changed = _with_donors(module, request.donate), True
+        true = mlir_ir().BoolAttr.get(True, module.ir.context)
+        for parameter in (parameters[index] for index in request.donate):
+            if not signature.is_donated(parameter):
+                parameter.attributes["jax.buffer_donor"] = true
+        is_changed = True
     if scan.may_have_escaped_mesh_names(code) and module.has_escaped_mesh_names:
         code = with_plain_mesh_names(module.rewritten(parameters))
     elif is_changed:
         code = module.rewritten(parameters)
     return Prepared("mlir", code, spread)
-
-
-def _with_donors(module: Module, donate: Iterable[int]) -> list[Declaration]:
-    parameters, true = module.parameters(), mlir_ir().BoolAttr.get(True, module.ir.context)
-    for parameter in (parameters[index] for index in donate):
-        if not signature.is_donated(parameter):
-            parameter.attributes["jax.buffer_donor"] = true
-    return parameters
 
 
 def _prepare_unparsed(request: Request, text: str, reason: str) -> Prepared:

@@ -7,14 +7,16 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from xlaplug import _native
+from xlaplug._base.log import logger
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.hooks import call_dict_hook, call_hook
 from xlaplug._options.resolution import Setting
-from xlaplug._programs import compile_options, signature
+from xlaplug._programs import compile_options, nan_across_devices, signature
 from xlaplug._programs.compile_options import Flags, read_flags
 from xlaplug._programs.diagnostics import explain
-from xlaplug._programs.request import Prepared
+from xlaplug._programs.dynamic_sizes import with_size_checks
+from xlaplug._programs.request import Prepared, Request, prepare
 from xlaplug._programs.storage.manifest import CompilerIdentity, Manifest
 from xlaplug._programs.versions import compile_compatibly
 from xlaplug._runtime.flag_trial import check_combination, check_flags
@@ -22,6 +24,7 @@ from xlaplug._runtime.library_state import state_of
 from xlaplug.errors import Error, FailedPreconditionError
 
 _T = TypeVar("_T")
+_Made = TypeVar("_Made", _native.LoadedExecutable, _native.Compiled)
 
 
 class Compiler:
@@ -76,6 +79,15 @@ class Compiler:
         limits = (x.max_flat_parameters for x in plugins if isinstance(x, DevicePlugin))
         return next(filter(None, limits), None)
 
+    @cached_property
+    def _is_xla(self) -> bool:
+        return "xla_version" in self.library.attributes()
+
+    def prepare(self, request: Request) -> Prepared:
+        program = prepare(request)
+        # The checks need HLO, which another compiler may not read.
+        return with_size_checks(program) if self._is_xla else program
+
     def plan(self, program: Prepared, flags: Flags) -> Manifest:
         """Decide how to compile. The signature is only known afterwards."""
         limit = self._max_flat_parameters
@@ -91,11 +103,11 @@ class Compiler:
         program: Prepared,
         manifest: Manifest,
         device_ids: Sequence[int],
-        native_compile: Callable[[str, bytes, bytes], _T],
-    ) -> _T:
+        native_compile: Callable[[str, bytes, bytes], _Made],
+    ) -> _Made:
         manifest = manifest._replace(flags=self.flags(manifest.flags))
 
-        def compile_code(code: bytes) -> _T:
+        def compile_code(code: bytes) -> _Made:
             return self._send(manifest, device_ids, partial(native_compile, program.format, code))
 
         # Only StableHLO has versions, so HLO is never converted.
@@ -103,6 +115,17 @@ class Compiler:
         made = compile_compatibly(program.code, attributes, compile_code)
         if program.warning:
             warnings.warn(program.warning, stacklevel=1)
+        if nan_across_devices.may_be_lost(program, manifest.flags) and _loses_nan(made):
+            logger.debug("A collective would ignore a NaN, so the program is compiled again.")
+            with suppress(FailedPreconditionError):
+                program = nan_across_devices.rewritten(program)
+            made = compile_compatibly(program.code, attributes, compile_code)
+            if _loses_nan(made):
+                warnings.warn(
+                    "A minimum or maximum over several devices in this program may ignore a NaN. "
+                    "Reduce one array at a time, with a plain minimum or maximum.",
+                    stacklevel=1,
+                )
         return made
 
     def load(
@@ -117,8 +140,7 @@ class Compiler:
     @cached_property
     def _default_flags(self) -> Flags:
         # Another compiler may refuse any of XLA's flags.
-        is_xla = "xla_version" in self.library.attributes()
-        return compile_options.JAX_FLAGS if is_xla else {}
+        return compile_options.JAX_FLAGS if self._is_xla else {}
 
     def _send(self, manifest: Manifest, ids: Sequence[int], call: Callable[[bytes], _T]) -> _T:
         """Call the plugin with the serialized compile options."""
@@ -143,6 +165,14 @@ class Compiler:
             self._default_flags = accepted
         self.state.has_read_flags = True
         return made
+
+
+def _loses_nan(made: _native.LoadedExecutable | _native.Compiled) -> bool:
+    with suppress(Error):
+        compiled = made if isinstance(made, _native.Compiled) else made.compiled()
+        optimized = compiled.optimized_program()
+        return bool(optimized and nan_across_devices.is_lost(*optimized))
+    return False
 
 
 def with_signature(manifest: Manifest, compiled: _native.Compiled, program: Prepared) -> Manifest:

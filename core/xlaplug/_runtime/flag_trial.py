@@ -95,9 +95,9 @@ def flags_in_force(choice: Choice) -> list[tuple[str, str, bytes]]:
     return [(name, value, flag_file_contents(value)) for name, value in seen]
 
 
-def check_combination(choice: Choice, flags: Iterable[str]) -> None:
+def check_combination(choice: Choice, flags: compile_options.Flags) -> None:
     """Refuse compile flags that XLA aborts on together, or together with a variable's flags."""
-    sources = {name: "the compile flags" for name in flags if name in _EXCLUSIVE_FLAGS}
+    sources = {name: "the compile flags" for name in _EXCLUSIVE_FLAGS if flags.get(name)}
     if not sources:
         return
     for variable, value, contents in flags_in_force(choice):

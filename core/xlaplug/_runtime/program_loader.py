@@ -14,7 +14,7 @@ from xlaplug._base.log import logger
 from xlaplug._native import Device
 from xlaplug._options.resolution import values_of
 from xlaplug._programs.compile_options import JAX_FLAGS, Flags, Spread, assigned_ids
-from xlaplug._programs.request import Prepared, Request, prepare
+from xlaplug._programs.request import Prepared, Request
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug._programs.storage.manifest import Manifest, read_manifest
 from xlaplug._runtime.compiler import Compiler, with_signature
@@ -47,7 +47,7 @@ class ProgramLoader:
         self, request: Request, cache: CompileCache | None, requested: tuple[Device, ...]
     ) -> Loaded:
         if cache is None:
-            return self._compile(prepare(request), request.flags, requested)
+            return self._compile(self._compiler.prepare(request), request.flags, requested)
         try:
             key = self._cache_key(request, cache, requested)
         except (FailedPreconditionError, UnimplementedError) as failure:
@@ -59,7 +59,7 @@ class ProgramLoader:
                 logger.debug("The compile cache %s has the program %s.", cache.folder, key)
                 return loaded._replace(from_cache=True)
         logger.debug("The compile cache %s does not have the program %s.", cache.folder, key)
-        program = prepare(request)
+        program = self._compiler.prepare(request)
         loaded = self._compile(program, request.flags, requested)
         if program.warning:
             # An entry would hide the warning, and would outlast an upgrade of jaxlib.
@@ -80,20 +80,25 @@ class ProgramLoader:
                 "compiled for.",
                 hint="Use those devices, or compile the program again.",
             )
-        if self._may_lose_nans(manifest, payload):
+        if faults := self._faults_of_earlier_release(manifest, payload):
             warnings.warn(
-                "An earlier xlaplug compiled this executable, so a minimum or maximum in it may "
-                "ignore a NaN. Compile the program again, and save the result.",
+                f"An earlier xlaplug compiled this executable, so {', and '.join(faults)}. Compile "
+                "the program again, and save the result.",
                 stacklevel=1,
             )
         return self._finish(native, manifest, devices)._replace(payload=payload)
 
-    def _may_lose_nans(self, manifest: Manifest, payload: bytes) -> bool:
-        if manifest.has_jax_flags or JAX_FLAGS.keys() <= manifest.flags.keys():
-            return False
-        # XLA's CPU compiler saves the program beside the code, with each operation's name as text.
-        is_cpu = self._client.platform_name() == "cpu"
-        return is_cpu and bool(re.search(rb"maximum|minimum|clamp", payload))
+    def _faults_of_earlier_release(self, manifest: Manifest, payload: bytes) -> list[str]:
+        """XLA saves the program beside the code, with each operation's name as text."""
+        faults: list[str] = []
+        if manifest.has_jax_flags:
+            return faults
+        is_fast = self._client.platform_name() == "cpu" and JAX_FLAGS.keys() - manifest.flags.keys()
+        if is_fast and re.search(rb"maximum|minimum|clamp", payload):
+            faults.append("a minimum or maximum in it may ignore a NaN")
+        if b"SliceToDynamic" in payload:
+            faults.append("a dynamic size outside its bound may crash it")
+        return faults
 
     def _compile(self, program: Prepared, flags: Flags, requested: tuple[Device, ...]) -> Loaded:
         devices = self._assign(program.spread, requested)

@@ -58,7 +58,7 @@ class Manifest(NamedTuple):
     signature: Signature | None
     # Whether the compiled code takes its parameters as one tuple. The plugin makes that tuple.
     tupled: bool = False
-    # Release 0.1.0 compiled without the flags that JAX sets.
+    # Release 0.1.0 compiled without the flags that JAX sets, and without checks of sizes.
     has_jax_flags: bool = True
 
     def as_header(self) -> dict[str, Any]:

@@ -1,0 +1,112 @@
+"""Finds and rewrites each minimum or maximum of floats in an HloModuleProto."""
+
+from xlaplug._programs import hlo
+from xlaplug._programs.hlo_editing import (
+    CALLED_IDS,
+    COMPUTATION_ID,
+    COMPUTATION_INSTRUCTIONS,
+    COMPUTATION_ROOT_ID,
+    ID,
+    LOCAL_IDS,
+    MODULE_COMPUTATIONS,
+    OPCODE,
+    OPERAND_IDS,
+    SHAPE,
+    SHARDING,
+    Builder,
+    NewIds,
+    Value,
+    array_shape,
+    number_in,
+    text_in,
+)
+from xlaplug._programs.nan_across_devices.ordered_integers import from_floats, reverse_negatives
+from xlaplug._programs.protobuf import field, integers, submessage, submessages, with_fields
+
+_PARAMETER_NUMBER = 9
+_COLLECTIVES = ("all-reduce", "all-reduce-start", "reduce-scatter")
+_REDUCTIONS = ("reduce", "scatter", "all-reduce", "reduce-scatter")
+# For f16, f32, f64 and bf16 in XLA's PrimitiveType, the signed integer and the width.
+_INTEGERS = {10: (3, 16), 11: (4, 32), 12: (5, 64), 16: (3, 16)}
+
+
+def has_float_collective(module: memoryview) -> bool:
+    reducers, encoded = _float_reducers(module), [field(OPCODE, name) for name in _COLLECTIVES]
+    return bool(reducers) and any(
+        not reducers.keys().isdisjoint(integers(instruction, CALLED_IDS))
+        for computation in hlo.computations(module)
+        for instruction in submessages(computation, COMPUTATION_INSTRUCTIONS)
+        if any(opcode in bytes(instruction) for opcode in encoded)
+    )
+
+
+def rewritten(module: memoryview) -> bytes:
+    reducers, ids, computations = _float_reducers(module), NewIds(module), list[bytes]()
+    for computation in hlo.computations(module):
+        out = _Writer(ids.inside(number_in(computation, COMPUTATION_ID)))
+        values: dict[int, Value] = {}
+        for instruction in submessages(computation, COMPUTATION_INSTRUCTIONS):
+            result = _value_of(instruction)
+            local_id, called = result.id % LOCAL_IDS, integers(instruction, CALLED_IDS)
+            operands = [values[x % LOCAL_IDS] for x in integers(instruction, OPERAND_IDS)]
+            reducer = text_in(instruction, OPCODE) in _REDUCTIONS and reducers.get(called[0])
+            if reducer and result.element in _INTEGERS:
+                out.element, out.bits = _INTEGERS[result.element]
+                number = ids.for_computation()
+                computations.append(_integer_reducer(ids, number, reducer, out.element))
+                result = _rewrite(out, instruction, operands, reducer, number)
+            else:
+                changes = {OPERAND_IDS: [x.id for x in operands]}
+                out.instructions.append(with_fields(instruction, changes))
+            values[local_id] = result
+        root = values[number_in(computation, COMPUTATION_ROOT_ID) % LOCAL_IDS]
+        changed = with_fields(computation, {COMPUTATION_INSTRUCTIONS: out.instructions})
+        computations.append(changed + field(COMPUTATION_ROOT_ID, root.id))
+    return with_fields(module, {MODULE_COMPUTATIONS: computations})
+
+
+class _Writer(Builder):
+    element = bits = 0
+
+    def apply(self, opcode: str, *operands: Value) -> Value:
+        return self.add(opcode, operands[0].shape_with(self.element), operands)
+
+    def full(self, like: Value, number: int) -> Value:
+        return self.add("broadcast", like.shape, [self.apply("convert", self.constant(number))])
+
+    def where_nan(self, floats: Value, replacement: Value, otherwise: Value) -> Value:
+        is_nan = self.compare(floats, "NE", floats)
+        return self.add("select", otherwise.shape, [is_nan, replacement, otherwise])
+
+
+def _rewrite(
+    out: _Writer, instruction: memoryview, operands: list[Value], reducer: str, callee: int
+) -> Value:
+    floats = _value_of(instruction)
+    mapped = [from_floats(out, x, reducer) if x.element == floats.element else x for x in operands]
+    reduced = Value(floats.id, floats.shape_with(out.element))
+    changed = with_fields(instruction, {OPERAND_IDS: [x.id for x in mapped], CALLED_IDS: [callee]})
+    out.instructions.append(with_fields(memoryview(changed), {SHAPE: [reduced.shape]}))
+    sharding = b"".join(field(SHARDING, bytes(x)) for x in submessages(instruction, SHARDING))
+    return out.add("bitcast-convert", floats.shape, [reverse_negatives(out, reduced)], sharding)
+
+
+def _integer_reducer(ids: NewIds, number: int, opcode: str, element: int) -> bytes:
+    out, scalar = Builder(ids.inside(number)), array_shape(element=element)
+    parameters = [out.add("parameter", scalar, [], field(_PARAMETER_NUMBER, n)) for n in (0, 1)]
+    return out.as_computation(number, out.add(opcode, scalar, parameters))
+
+
+def _float_reducers(module: memoryview) -> dict[int, str]:
+    """Return the opcode of each computation that is a minimum or maximum of floats, by its id."""
+    found = {}
+    for computation in hlo.computations(module):
+        instructions = submessages(computation, COMPUTATION_INSTRUCTIONS)
+        opcode = text_in(instructions[-1], OPCODE) if len(instructions) == 3 else ""
+        if opcode in ("maximum", "minimum") and _value_of(instructions[-1]).element in _INTEGERS:
+            found[number_in(computation, COMPUTATION_ID)] = opcode
+    return found
+
+
+def _value_of(instruction: memoryview) -> Value:
+    return Value(number_in(instruction, ID), bytes(submessage(instruction, SHAPE)))
