@@ -49,6 +49,7 @@ def test_integers(compiled):
         return (
             [x.div(y, rounding_mode=mode) for mode in ("floor", "trunc")],
             torch.full_like(x, 2**53 + 1, layout=torch.strided),
+            x.scatter_reduce(0, y % 2, y, "amin", include_self=False),
             (x.fmod(y), x.remainder(y), x.pow(y), x / y, x > 2.5),
             (small.sum(), small.prod(), small.cumsum(0), small + x, (x[1:] * 70.0).to(torch.uint8)),
         )
@@ -111,6 +112,13 @@ def test_views_share_memory_as_in_eager(compiled):
     assert expanded.stride() == (0, 1)
 
 
+def test_as_strided_is_checked_for_each_offset_into_a_storage(compiled):
+    x, run = torch.arange(8.0), compiled(lambda x: x.as_strided((2,), (1,), 0) * 2)
+    assert run(x[:4]).tolist() == [0, 2]
+    with pytest.raises(errors.UnimplementedError, match="depends on strides"):
+        run(x[4:])
+
+
 INDEXING = {
     "embedding": lambda x, i: F.embedding(i, x[:, None]),
     "gather": lambda x, i: x.gather(0, i),
@@ -143,6 +151,7 @@ def test_a_label_out_of_range_is_an_error_unless_it_is_ignored(compiled):
         (lambda x: x // (x - 1), "divided an integer by zero"),
         (lambda x: x.masked_scatter(x > 0, x[:1]), "fewer elements than the mask selects"),
         (lambda x: torch.linalg.cholesky_ex(-x.float().diag()), "cholesky_ex.* failed"),
+        (lambda x: torch.linalg.lu_factor_ex(x.float().expand(2, 2)), "lu_factor_ex.* failed"),
         (lambda x: (x - 7.5).polygamma(3), "polygamma.* negative number"),
     ],
 )

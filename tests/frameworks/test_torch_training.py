@@ -1,6 +1,7 @@
 """Training through torch.compile matches eager mode, or raises an error."""
 
 import copy
+import pickle
 from functools import partial
 from importlib.util import find_spec
 
@@ -111,6 +112,52 @@ def test_a_second_derivative_is_an_error_rather_than_a_missing_term(compiled):
     (slope,) = torch.autograd.grad(compiled(lambda x: x.exp() * 2)(x).sum(), x, create_graph=True)
     with pytest.raises((errors.UnimplementedError, RuntimeError), match="double backward"):
         torch.autograd.grad((slope * x).sum(), x)
+
+
+def test_a_second_derivative_through_a_view_that_was_changed_is_an_error(compiled):
+    x, weight = torch.randn(2, 2, requires_grad=True), torch.randn(2, requires_grad=True)
+    first, second = compiled(lambda x, weight: tuple((x + weight).sin()[i] for i in (0, 1)))(
+        x, weight
+    )
+    (slope,) = torch.autograd.grad((first.mul_(2) + second).sum(), x, create_graph=True)
+    with pytest.raises((errors.UnimplementedError, RuntimeError), match="double backward"):
+        torch.autograd.grad(slope.square().sum() + weight.sum(), weight)
+
+
+def test_a_second_derivative_of_the_eager_part_is_right(compiled):
+    (model, x), gradients = mlp(), []
+    for run in (compiled(model), model):
+        y = run(x)
+        (slope,) = torch.autograd.grad(y.tanh().sum(), y, create_graph=True)
+        gradients.append(torch.autograd.grad(slope.square().sum(), model[0].weight))
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_forward_derivative_is_an_error(compiled):
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(errors.UnimplementedError, match="forward-mode"):
+        compiled(lambda x: x.sin())(forward.make_dual(torch.ones(2), torch.ones(2)))
+
+
+def test_an_unused_result_gives_no_gradient(compiled):
+    def work(x, first, second):
+        shared = (x * first).sin()
+        # The gradient of the last result is infinite, and zero times that would be NaN.
+        return shared.sum(1), (shared @ second).flatten().repeat(2), (first * 0).sqrt()
+
+    weights, fast = [torch.randn(3, requires_grad=True) for _ in range(2)], compiled(work)
+    for rows, used in [(2, 0), (2, 1), (4, 0), (5, 0), (5, 1)]:
+        x = torch.randn(rows, 3)
+        losses = [run(x, *weights)[used].sum() for run in (fast, work)]
+        ours, eager = (torch.autograd.grad(loss, weights, allow_unused=True) for loss in losses)
+        assert (ours[1] is None) == (used == 0)
+        torch.testing.assert_close(ours, eager)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_result_can_be_saved(compiled):
+    model, x = mlp()
+    torch.testing.assert_close(pickle.loads(pickle.dumps(compiled(model)(x))), model(x))
 
 
 def test_dropout_is_an_error_in_training(compiled):

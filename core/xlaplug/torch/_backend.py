@@ -11,10 +11,11 @@ from xlaplug._base.log import logger
 from xlaplug._runtime import Client, create_client
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 from xlaplug.spmd import Mesh
+from xlaplug.torch._absent_gradients import gradient_inputs, unreached, with_zeros
+from xlaplug.torch._autograd import with_eager_gradients
 from xlaplug.torch._lowering import Program, compile_program, decompositions
 from xlaplug.torch._marks import marks
 from xlaplug.torch._results import Results
-from xlaplug.torch._second_derivatives import refuse_second_derivatives
 from xlaplug.torch._tensors import as_numpy, torch
 from xlaplug.torch._weight_cache import on_devices
 
@@ -44,7 +45,7 @@ def compile_graph(
         bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings),
         decompositions=decompositions(),
     )(graph, examples)
-    return refuse_second_derivatives(compiled)
+    return with_eager_gradients(compiled)
 
 
 def _weights() -> set[int]:
@@ -67,10 +68,14 @@ class _Graph:
         # This makes torch pass the arguments as one list. Its wrappers ignore a class attribute.
         self._boxed_call = True
         self._graph, self._weights, self._settings = graph, weights, settings
-        self._unmarked_mesh = mesh
+        self._unmarked_mesh, self._gradients = mesh, gradient_inputs(graph)
+        # These operators count from the start of the storage, and not from that of the tensor.
+        self._uses_offsets = any("as_strided" in str(x.target) for x in graph.graph.nodes)
         self._programs: dict[object, tuple[Program, Results]] = {}
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
+        if absent := {i for i in self._gradients if arguments[i] is None}:
+            arguments = with_zeros(self._graph, arguments, absent)
         tensors = {i: x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
         input_marks = {i: marks.get(x) for i, x in tensors.items()}
         mesh = self._choose_mesh([mark.mesh for mark in input_marks.values() if mark])
@@ -78,13 +83,12 @@ class _Graph:
         signature = (
             (x.shape, x.stride(), splits[i]) if i in tensors else x for i, x in enumerate(arguments)
         )
-        if (key := (mesh, *signature)) not in self._programs:
+        offsets = [x.storage_offset() for x in tensors.values()] if self._uses_offsets else ()
+        if (key := (mesh, frozenset(absent), *offsets, *signature)) not in self._programs:
             logger.debug("Compiling a PyTorch graph for %s.", mesh)
             graph = self._with_fixed_shapes(arguments)
-            results = Results(graph)
-            program = compile_program(
-                graph, arguments, results.computed, mesh, splits, self._settings
-            )
+            results = Results(graph, unreached(graph, self._gradients, absent))
+            program = compile_program(graph, arguments, results, mesh, splits, self._settings)
             self._programs[key] = program, results
         program, results = self._programs[key]
 
@@ -125,7 +129,7 @@ class _Graph:
                     "on the data.",
                     hint="Use a mask, or compile without fullgraph.",
                 )
-        if not any(map(symbols.free_symbols, examples.values())):
+        if not self._uses_offsets and not any(map(symbols.free_symbols, examples.values())):
             return self._graph
         # The graph already has the casts of autocast, which a backward pass may still be under.
         with torch.no_grad(), torch._C._DisableAutocast():

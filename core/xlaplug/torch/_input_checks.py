@@ -12,7 +12,7 @@ from xlaplug.torch._torchax import jax, jnp
 _ALONG_A_DIMENSION = {"gather", "index_select", "scatter", "scatter_add", "scatter_reduce"}
 _DIVISIONS = {"div", "remainder", "fmod"}
 # These report a failure in their `info` result, which torchax always sets to zero.
-_FACTORIZATIONS = {"linalg_cholesky_ex", "linalg_inv_ex", "_linalg_solve_ex"}
+_FACTORIZATIONS = {"linalg_cholesky_ex", "linalg_inv_ex", "_linalg_solve_ex", "linalg_lu_factor_ex"}
 
 
 class Fault(NamedTuple):
@@ -48,6 +48,8 @@ def conditions(name: str, arguments: dict[str, Any], result: Any) -> Iterator[tu
         cause = "failed for this matrix, and cannot report that in its `info` result"
         fault = Fault(UnimplementedError, cause, "Wrap it in torch.compiler.disable.")
         yield ~jnp.isfinite(result[0]), fault
+        if name == "linalg_lu_factor_ex":
+            yield jnp.diagonal(result[0], 0, -2, -1) == 0, fault
 
 
 def _index_conditions(x: Any, indices: list[Any], values: Any) -> Iterator[tuple[Any, Fault]]:

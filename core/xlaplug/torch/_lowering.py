@@ -13,6 +13,7 @@ from xlaplug.spmd._split import Names
 from xlaplug.torch._input_checks import Fault, conditions
 from xlaplug.torch._operators import function_for, named_arguments
 from xlaplug.torch._promotion import convert_operands, convert_result
+from xlaplug.torch._results import Results
 from xlaplug.torch._tensors import Tensor, as_numpy, numpy_dtype, torch
 from xlaplug.torch._torchax import jax, jnp, torchax
 
@@ -39,19 +40,19 @@ def decompositions() -> dict[Any, Any]:
 def compile_program(
     graph: Any,
     arguments: Sequence[Any],
-    results: Sequence[Any],
+    results: Results,
     mesh: Mesh,
     splits: Mapping[int, Names],
     settings: Mapping[str, Any],
 ) -> Program:
-    """Compile the nodes in `results`. Only the arguments listed in `splits` become parameters."""
-    interpreter = _Interpreter(graph)
+    """Only the arguments listed in `splits` become parameters."""
+    interpreter = _Interpreter(graph, results.unreached)
 
     def run(*arrays: object) -> list[object]:
         traced = dict(zip(splits, arrays, strict=True))
         interpreter.run(*(traced.get(i, x) for i, x in enumerate(arguments)))
         failed = [jnp.stack(interpreter.failed)] if interpreter.failed else []
-        return [*(interpreter.env[node] for node in results), *failed]
+        return [*(interpreter.env[node] for node in results.computed), *failed]
 
     def build(function: Callable[..., Any], parameters: list[tuple[Tensor, Names]]) -> Any:
         return mesh.compile(_lower(function, parameters, mesh), **settings)
@@ -117,8 +118,9 @@ def _build_alone(interpreter: "_Interpreter", node: Any, build: Callable[..., An
 
 
 class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
-    def __init__(self, graph: Any) -> None:
+    def __init__(self, graph: Any, unreached: set[Any]) -> None:
         super().__init__(graph, garbage_collect_values=False)
+        self._unreached = unreached
         self.extra_traceback = False
         self.finished = False
         self.checks: list[tuple[Any, Fault]] = []
@@ -126,6 +128,8 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
 
     def run_node(self, node: Any) -> Any:
         like = node.meta.get("val")
+        if node in self._unreached and node.op == "call_function":
+            return torch.fx.node.map_aggregate(like, _zeros_like)
         try:
             if node.op == "call_function":
                 _check_supported(node)
@@ -139,7 +143,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
             # An operator may have an extra result that only PyTorch's own backward pass reads.
             if like.numel():
                 raise _unsupported(node, "torchax gives its result the wrong shape")
-            return jnp.zeros(like.shape, numpy_dtype(like.dtype))
+            return _zeros_like(like)
         self.finished |= node.op == "output"
         return value
 
@@ -158,6 +162,10 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
             self.failed.append(jnp.any(failed))
             self.checks.append((node, fault))
         return result
+
+
+def _zeros_like(like: Any) -> Any:
+    return jnp.zeros(like.shape, numpy_dtype(like.dtype)) if torch.is_tensor(like) else like
 
 
 def _check_supported(node: Any) -> None:

@@ -125,6 +125,15 @@ def _put(x: Any, index: Any, source: Any, accumulate: bool) -> Any:
     return (places.add if accumulate else places.set)(source.ravel()).reshape(x.shape)
 
 
+@_corrects(aten.scatter_reduce.two)
+def _scatter_reduce(x: Any, dim: int, index: Any, source: Any, how: str, include: bool) -> Any:
+    scatter = torchax_function(aten.scatter_reduce.two)
+    if how in ("amin", "amax") and not include:
+        # torchax would start from infinity, which an integer cannot hold.
+        x, include = scatter(x, dim, index, source), True
+    return scatter(x, dim, index, source, how, include_self=include)
+
+
 @_corrects(aten.sort.default)
 def _sort(x: Any, dim: int, descending: bool) -> Any:
     if not x.ndim:

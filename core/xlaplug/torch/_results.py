@@ -13,8 +13,10 @@ from xlaplug.torch._tensors import Tensor, torch
 class Results:
     """The program computes the nodes in `computed`. A view of an input is made on the host."""
 
-    def __init__(self, graph: Any) -> None:
-        (self._nodes,) = graph.graph.output_node().args
+    def __init__(self, graph: Any, unreached: set[Any]) -> None:
+        self.unreached = unreached
+        (returned,) = graph.graph.output_node().args
+        self._nodes = torch.fx.map_arg(returned, lambda x: None if x in unreached else x)
         self._inputs = {x: i for i, x in enumerate(graph.graph.find_nodes(op="placeholder"))}
         tensors = (x for x in self._nodes if isinstance(_example(x), torch.Tensor))
         self.computed = [x for x in dict.fromkeys(tensors) if _viewed(x) not in self._inputs]
