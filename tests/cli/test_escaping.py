@@ -12,14 +12,17 @@ from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 import xlaplug
 from support.processes import document_of, run_cli
+from support.programs import DOUBLE
 from xlaplug._base import escaping
 from xlaplug._doctor.redaction import redacted
+from xlaplug._runtime import compiler
 from xlaplug.checks import Finding, shell
 from xlaplug.conformance._reports import write_junit
 
@@ -165,6 +168,31 @@ def test_warnings_and_the_log_in_python(site, caplog):
     }
     logging.getLogger("xlaplug").debug("A plugin logs %s.", CONTROLS)
     assert caplog.messages[-1] == f"A plugin logs {SHOWN}."
+
+
+def test_the_warning_of_the_compile_cache(cpu):
+    Path(CONTROLS).write_text("not a folder")
+    with pytest.warns(UserWarning, match=re.escape(SHOWN)) as caught:
+        cpu.compile(DOUBLE, cache=f"{CONTROLS}/cache")
+    assert all(str(x.message).isprintable() for x in caught)
+
+
+def test_a_warning_that_quotes_the_parser(cpu, monkeypatch):
+    prepare = compiler.prepare
+    monkeypatch.setattr(compiler, "prepare", lambda x: prepare(x)._replace(warning=CONTROLS))
+    with pytest.warns(UserWarning, match=re.escape(SHOWN)):
+        cpu.compile(DOUBLE)
+
+
+def test_warnings_about_arrays():
+    inputs = [f"{CONTROLS}_10.npy", f"{CONTROLS}_2.npy"]
+    for name in inputs:
+        np.save(name, np.ones(8, np.float32))
+        Path(name).write_bytes(Path(name).read_bytes() + b"more")
+    Path("p.mlir").write_text(DOUBLE)
+    shown = on_a_terminal("run", "p.mlir", *inputs)
+    assert f"{SHOWN}_2.npy has 4 more bytes" in shown
+    assert f"{SHOWN}_10.npy is passed before" in shown
 
 
 def test_the_layers_own_message(fake):

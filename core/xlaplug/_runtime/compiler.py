@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from xlaplug import _native
+from xlaplug._base.escaping import printable
 from xlaplug._base.log import logger
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.choice import Choice
@@ -114,7 +115,7 @@ class Compiler:
         attributes = self.library.attributes() if program.format == "mlir" else {}
         made = compile_compatibly(program.code, attributes, compile_code)
         if program.warning:
-            warnings.warn(program.warning, stacklevel=1)
+            warnings.warn(printable(program.warning), stacklevel=1)
         if nan_across_devices.may_be_lost(program, manifest.flags) and _loses_nan(made):
             logger.debug("A collective would ignore a NaN, so the program is compiled again.")
             with suppress(FailedPreconditionError):

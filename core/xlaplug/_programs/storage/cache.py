@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from xlaplug._base.escaping import printable
 from xlaplug._base.files import checked_path, write_hint
 from xlaplug._base.text import setting, short_repr, unquote
 from xlaplug._programs.storage import container
@@ -110,8 +111,10 @@ class CompileCache:
 
     def _warn(self, reason: str) -> None:
         warnings.warn(
-            f"The program was not stored in the compile cache {self.folder}, so it will be "
-            f"compiled again next time. {reason}",
+            printable(
+                f"The program was not stored in the compile cache {self.folder}, so it will be "
+                f"compiled again next time. {reason}"
+            ),
             stacklevel=1,
         )
 
