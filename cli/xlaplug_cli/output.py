@@ -25,10 +25,16 @@ def reporting_errors(as_json: bool) -> Iterator[None]:
 
 
 @contextmanager
+def reporting_errors_and_warnings(as_json: bool) -> Iterator[None]:
+    with reporting_errors(as_json), warnings.catch_warnings():
+        warnings.showwarning = _print_warning
+        yield
+
+
+@contextmanager
 def running_plugin_code(as_json: bool) -> Iterator[None]:
     """Report errors and warnings, and send whatever a plugin prints to standard error."""
-    with reporting_errors(as_json), _stdout_to_stderr(), warnings.catch_warnings():
-        warnings.showwarning = _print_warning
+    with reporting_errors_and_warnings(as_json), _stdout_to_stderr():
         yield
 
 

@@ -2,10 +2,15 @@ from typing import Annotated
 
 import typer
 
-from xlaplug._base.files import check_not_an_input
+from xlaplug._base.files import check_descriptor, check_not_an_input, checked_path
 from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import Json, Options, PluginArgument, Timeout, Verbose, as_usage_error
-from xlaplug_cli.output import print_json, running_plugin_code
+from xlaplug_cli.output import (
+    print_json,
+    reporting_errors,
+    reporting_errors_and_warnings,
+    running_plugin_code,
+)
 from xlaplug_cli.progress import showing_progress
 from xlaplug_cli.views.conformance import show_report, show_rules
 
@@ -63,6 +68,9 @@ def check(
     if only_list:
         listed = [{"rule": rule.name, "statement": rule.statement} for rule in chosen]
         return print_json({"rules": listed}) if as_json else show_rules(listed)
+    if junit:
+        with reporting_errors(as_json):
+            check_descriptor(checked_path(junit))
     with running_plugin_code(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
         known_failures = _reports.read_known(known) if known else {}
         earlier = _reports.read_verdicts(compare) if compare else None
@@ -73,7 +81,9 @@ def check(
         request = Request(plugin, options or (), timeout, verbose)
         report = _runner.run_suite(request, chosen, known_failures, on_step)
         report = _reports.add_conclusion(report, earlier)
-        if junit:
+    # Standard output is back in place only here, and the user may have named it.
+    if junit:
+        with reporting_errors_and_warnings(as_json):
             check_not_an_input(
                 junit, "a file of the plugin", [plugin, report["library"]], "--junit"
             )

@@ -2,9 +2,10 @@ from typing import Annotated
 
 import typer
 
+from xlaplug._base.files import check_binary_output
 from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import Json, Options, Plugin, Timeout, Verbose, parameter_numbers
-from xlaplug_cli.output import finish, running_plugin_code
+from xlaplug_cli.output import finish, reporting_errors, running_plugin_code
 from xlaplug_cli.views.compiled import show_compiled
 from xlaplug_cli.views.results import show_results
 
@@ -28,6 +29,7 @@ def run(
     verbose: Verbose = False,
 ) -> None:
     """Compile a program and run it on .npy files."""
+    _check_output(output, as_json)
     with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
             "xlaplug._commands.run:run_files",
@@ -79,6 +81,7 @@ def compile_command(
         "donate": [number for listed in donate or () for number in parameter_numbers(listed)],
         "flags": {name: value if equals else True for name, equals, value in pairs},
     }
+    _check_output(output, as_json)
     with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
             "xlaplug._commands.compile:compile_file",
@@ -88,3 +91,10 @@ def compile_command(
             output=output,
         )
     finish(outcome, show_compiled, as_json)
+
+
+def _check_output(output: str | None, as_json: bool) -> None:
+    """Call this before standard output is redirected, while /dev/stdout is still the user's."""
+    if output:
+        with reporting_errors(as_json):
+            check_binary_output(output)

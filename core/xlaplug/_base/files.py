@@ -11,14 +11,20 @@ from pathlib import Path
 from typing import BinaryIO
 
 from xlaplug._base.text import short_repr
-from xlaplug.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
+from xlaplug.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+)
 
 MAX_PIPED_BYTES = 2 << 30
 
 _CHUNK = 1 << 20
 _MAX_PATH = 4096
 _RIGHT_FILE = "Check that it is the right file."
-_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
+_MAX_LINKS = 40
+_DESCRIPTOR = re.compile(r"(/dev|/proc/\d+)(?:/task/\d+)?/fd/(\d{1,9})")
 
 
 def checked_path(name: str | os.PathLike[str]) -> Path:
@@ -81,7 +87,58 @@ def read_bytes(name: str | os.PathLike[str], kind: str = "", limit: int | None =
 def is_stream(path: Path) -> bool:
     """Whether this is a device, a pipe or a descriptor, which must never be replaced."""
     special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
-    return special or bool(_DESCRIPTOR.fullmatch(str(path)))
+    return special or bool(_descriptor_behind(path))
+
+
+def own_descriptor(path: Path) -> int | None:
+    """Return the descriptor of this process that a name such as /dev/stdout stands for."""
+    match = _descriptor_behind(path)
+    return int(match[2]) if match and match[1] in ("/dev", os.path.realpath("/proc/self")) else None
+
+
+def _descriptor_behind(path: Path) -> re.Match[str] | None:
+    """Follow one link at a time, because `realpath` goes past a descriptor to its file."""
+    with suppress(OSError):
+        for _ in range(_MAX_LINKS):
+            path = Path(os.path.realpath(path.parent), path.name)
+            if match := _DESCRIPTOR.fullmatch(str(path)):
+                return match
+            path = path.parent / path.readlink()
+    return None
+
+
+def check_descriptor(path: Path) -> None:
+    """Refuse a descriptor that is closed, as one of our own files may take its number later."""
+    try:
+        if (descriptor := own_descriptor(path)) is not None:
+            os.write(descriptor, b"")
+    except OSError as failure:
+        raise FailedPreconditionError(
+            f"Cannot write {path}: {failure.strerror}.",
+            hint=write_hint(failure, "name a file or a descriptor that is open for writing"),
+        ) from None
+
+
+def check_binary_output(name: str | Path) -> None:
+    """Refuse a stream that also gets a command's messages, or that its caller did not open."""
+    path = checked_path(name)
+    if not is_stream(path) or os.path.isdir(path):
+        return
+    check_descriptor(path)
+    hint = "Name a file, a named pipe or a shell's >(command) with --output."
+    descriptor = own_descriptor(path)
+    if descriptor in (1, 2) or any(_is_open_as(path, standard) for standard in (1, 2)):
+        raise InvalidArgumentError(
+            f"Cannot write binary data to {name}, because this command prints there.", hint=hint
+        )
+    if descriptor is not None and not os.get_inheritable(descriptor):
+        raise InvalidArgumentError(f"{name} was not passed to this command.", hint=hint)
+
+
+def _is_open_as(path: Path, descriptor: int) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(path.stat(), os.fstat(descriptor)) and not path.samefile(os.devnull)
+    return False
 
 
 def has_content(path: Path) -> bool:
@@ -111,8 +168,10 @@ class Replacement:
     def open(self, path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
         """Links are followed, and an existing file keeps its owner and permissions."""
         if is_stream(path) or os.path.isdir(path):
-            # /dev/stdout may be a log that the shell has opened, which "wb" would empty.
-            with path.open("ab") as stream:
+            # /dev/stdout may be a log that the shell has opened, which "wb" would empty. Opened
+            # anew, it would have its own position, and what is printed next would overwrite this.
+            descriptor = own_descriptor(path) if path.is_file() or path.is_socket() else None
+            with open(path if descriptor is None else os.dup(descriptor), "ab") as stream:
                 yield stream
             return
         target = Path(os.path.realpath(path))

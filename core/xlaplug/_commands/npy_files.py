@@ -78,6 +78,11 @@ def check_target(target: Path) -> None:
             f"Cannot write {target}, because .npz archives are not supported.",
             hint="Name a folder or an .npy file.",
         )
+    if target.suffix != ".npy" and files.is_stream(target) and not target.is_dir():
+        raise InvalidArgumentError(
+            f"Cannot write the results to {target}, because it is not a folder.",
+            hint="Name a folder or an .npy file, which may be a named pipe.",
+        )
 
 
 def output_paths(target: Path, count: int) -> list[Path]:
@@ -86,6 +91,11 @@ def output_paths(target: Path, count: int) -> list[Path]:
         target /= "output.npy"
     elif count == 1:
         return [target]
+    elif count and files.is_stream(target):
+        raise InvalidArgumentError(
+            f"The program has {count} results, but the stream {target} can take only one.",
+            hint="Name a folder with --output.",
+        )
     digits = len(str(count - 1))
     paths = [target.with_stem(f"{target.stem}_{index:0{digits}}") for index in range(count)]
     similar = glob.glob(f"{glob.escape(str(target.with_suffix('')))}_[0-9]*.npy")

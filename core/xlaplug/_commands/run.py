@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xlaplug._base.files import check_not_an_input
+from xlaplug._base.files import check_binary_output, check_not_an_input
 from xlaplug._base.isolation.child import Report
 from xlaplug._commands import npy_files
 from xlaplug._discovery.hooks import absolute_path
@@ -51,6 +51,8 @@ def run_files(
     paths = npy_files.output_paths(absolute_path(output), len(results)) if output else []
     # A result may replace an array, as when a program updates its state.
     for target in paths:
+        # A file in the folder may be a link to a stream, too.
+        check_binary_output(target)
         check_not_an_input(target, "the program or a file of the plugin", [program, *choice.files])
     if paths:
         npy_files.write_arrays(paths, results)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xlaplug import _native
-from xlaplug._base.files import checked_path, write_hint
+from xlaplug._base.files import check_descriptor, checked_path, is_stream, write_hint
 from xlaplug._base.jaxlib_adapter import print_hlo
 from xlaplug._programs import hlo
 from xlaplug._programs.array_type import ArrayType
@@ -100,16 +100,22 @@ class CompiledProgram:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the program to the file `path` for `Client.load`, replacing any file atomically.
 
+        A pipe, or a file that is named by a descriptor such as `/dev/fd/5`, is appended to.
+
         Raises:
-            InvalidArgumentError: `path` is not a valid name for a regular file.
+            InvalidArgumentError: `path` is not a valid name for a regular file or a pipe.
             FailedPreconditionError: The file cannot be written.
             UnimplementedError: The plugin cannot serialize executables.
         """
-        target = Path(os.path.realpath(checked_path(path)))
-        if str(path).endswith("/") or (os.path.exists(target) and not os.path.isfile(target)):
+        target = checked_path(path)
+        if not is_stream(target):
+            target = Path(os.path.realpath(target))
+        is_unsuitable = os.path.exists(target) and not (target.is_file() or target.is_fifo())
+        if str(path).endswith("/") or is_unsuitable:
             raise InvalidArgumentError(
                 f"{path} is a folder or a device.", hint="Give the name of a file."
             )
+        check_descriptor(target)
         try:
             container.write_atomically(target, self.serialize())
         except OSError as failure:

@@ -100,6 +100,7 @@ def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> 
 
 def _check_writable(target: Path) -> None:
     """Fail before the command runs, because the run may be long."""
+    files.check_descriptor(target)
     folder = os.path.dirname(os.path.realpath(target))
     can_create = files.is_stream(target) or (os.path.isdir(folder) and os.access(folder, os.W_OK))
     is_protected = os.path.exists(target) and not os.access(target, os.W_OK)
