@@ -58,6 +58,15 @@ def test_integers(compiled):
     assert_as_in_eager(compiled, work, x, y, tensor([200, 100, 3, 9], dtype=torch.uint8))
 
 
+def test_zeta_and_polygamma_of_negative_numbers(compiled):
+    def work(x):
+        zetas = [torch.special.zeta(power, torch.cat([x, x.round()])) for power in (0.5, 2, 2.5, 3)]
+        return zetas + [x.polygamma(order) for order in range(4)]
+
+    x = tensor([-40.3, -8.7, -0.4, 0.3, 5], dtype=torch.float64)
+    assert_as_in_eager(compiled, work, x, rtol=1e-6, atol=1e-6)
+
+
 def test_float64_keeps_its_precision(compiled):
     def work(x):
         steps = torch.arange(0, 1, 0.1, dtype=torch.float64)
@@ -152,7 +161,6 @@ def test_a_label_out_of_range_is_an_error_unless_it_is_ignored(compiled):
         (lambda x: x.masked_scatter(x > 0, x[:1]), "fewer elements than the mask selects"),
         (lambda x: torch.linalg.cholesky_ex(-x.float().diag()), "cholesky_ex.* failed"),
         (lambda x: torch.linalg.lu_factor_ex(x.float().expand(2, 2)), "lu_factor_ex.* failed"),
-        (lambda x: (x - 7.5).polygamma(3), "polygamma.* negative number"),
     ],
 )
 def test_a_value_that_would_give_garbage_is_an_error(compiled, work, message):

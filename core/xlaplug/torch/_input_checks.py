@@ -40,10 +40,6 @@ def conditions(name: str, arguments: dict[str, Any], result: Any) -> Iterator[tu
     elif name in _DIVISIONS and jnp.issubdtype(result.dtype, jnp.integer):
         fault = Fault(InvalidArgumentError, "divided an integer by zero", "Check the divisor.")
         yield jnp.broadcast_to(arguments["other"] == 0, result.shape), fault
-    elif name == "special_zeta" or (name == "polygamma" and arguments["n"]):
-        cause = "got a negative number, for which XLA's result is wrong"
-        fault = Fault(UnimplementedError, cause, "Wrap it in torch.compiler.disable.")
-        yield arguments.get("other", x) < 0, fault
     elif name in _FACTORIZATIONS:
         cause = "failed for this matrix, and cannot report that in its `info` result"
         fault = Fault(UnimplementedError, cause, "Wrap it in torch.compiler.disable.")

@@ -58,8 +58,31 @@ _corrects(aten.complex)(lambda *parts: lax.complex(*jnp.broadcast_arrays(*parts)
 _corrects(aten.fmod)(jnp.fmod)
 _corrects(aten.neg)(jnp.negative)
 _corrects(aten.lgamma)(lax.lgamma)
-_corrects(aten.digamma)(lambda x: jnp.where(x == 0, -1 / x, lax.digamma(x)))
 _corrects(aten.sign)(lambda x: (x > 0).astype("int8") - (x < 0).astype("int8"))
+
+
+@_corrects(aten.digamma)
+def _digamma(x: Any) -> Any:
+    return jnp.where(x == 0, -1 / x, lax.digamma(x))
+
+
+@_corrects(aten.special_zeta)
+def _zeta(power: Any, start: Any) -> Any:
+    """XLA's series is too short for a negative start, so the negative terms are summed apart."""
+    power, start = jnp.broadcast_arrays(power, start)
+    part = start - jnp.floor(start)
+    negative = lax.zeta(power, 1 - part) - lax.zeta(power, 1 - start)
+    split = lax.zeta(power, part) + jnp.power(-1, power) * negative
+    split = jnp.where(part == 0, np.inf, split)
+    return jnp.where((start <= 0) & (power > 1), split, lax.zeta(power, start))
+
+
+@_corrects(aten.polygamma)
+def _polygamma(order: int, x: Any) -> Any:
+    x = x.astype(jnp.promote_types(x.dtype, "float32"))
+    if not order:
+        return _digamma(x)
+    return (-1.0) ** (order + 1) * math.gamma(order + 1) * _zeta(jnp.full_like(x, order + 1), x)
 
 
 @_corrects(aten.div)
