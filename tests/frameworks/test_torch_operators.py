@@ -60,7 +60,9 @@ def test_integers(compiled):
 
 def test_zeta_and_polygamma_of_negative_numbers(compiled):
     def work(x):
-        zetas = [torch.special.zeta(power, torch.cat([x, x.round()])) for power in (0.5, 2, 2.5, 3)]
+        zetas = [
+            torch.special.zeta(power, torch.cat([x, x.round()])) for power in (-2, 1, 2, 2.5, 3)
+        ]
         return zetas + [x.polygamma(order) for order in range(4)]
 
     x = tensor([-40.3, -8.7, -0.4, 0.3, 5], dtype=torch.float64)

@@ -74,7 +74,9 @@ def _zeta(power: Any, start: Any) -> Any:
     negative = lax.zeta(power, 1 - part) - lax.zeta(power, 1 - start)
     split = lax.zeta(power, part) + jnp.power(-1, power) * negative
     split = jnp.where(part == 0, np.inf, split)
-    return jnp.where((start <= 0) & (power > 1), split, lax.zeta(power, start))
+    return jnp.select(
+        [power < 1, power == 1, start <= 0], [np.nan, np.inf, split], lax.zeta(power, start)
+    )
 
 
 @_corrects(aten.polygamma)
