@@ -1,8 +1,10 @@
 """No write may leave a compiled model with an outdated weight, whether it is shared or copied."""
 
 import gc
+import os
 import weakref
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -45,14 +47,25 @@ def misaligned(values):
     return torch.from_numpy(raw.view(np.float32)).view(values.shape).copy_(values)
 
 
-@pytest.fixture(params=["shared", "misaligned", "transposed", "accelerator", "rows", "columns"])
-def placed(request, cpu, monkeypatch):
+def mapped(path, shared=False):
+    """The weight starts after a header, as in a safetensors file."""
+    if not path.exists():
+        path.write_bytes(torch.randn(1 + ROWS * 16).numpy().tobytes())
+    return torch.from_file(str(path), shared, 1 + ROWS * 16)[1:].view(ROWS, 16)
+
+
+@pytest.fixture(
+    params=["shared", "misaligned", "mapped", "transposed", "accelerator", "rows", "columns"]
+)
+def placed(request, cpu, monkeypatch, tmp_path):
     """Returns an embedding and its compiled form, for each way in which a weight is placed."""
     from xlaplug.torch import _weight_cache, mark_sharding
 
     values = torch.randn(ROWS, 16)
     if request.param == "misaligned":
         values = misaligned(values)
+    elif request.param == "mapped":
+        values = mapped(tmp_path / "weights")
     elif request.param == "transposed":
         values = values.t().contiguous().t()
     elif request.param == "accelerator":
@@ -143,6 +156,36 @@ def test_only_a_copied_weight_is_transferred_after_a_write(cpu, transfers, layou
     model.load_state_dict({"weight": changed(model.weight)})
     assert torch.equal(fast(row), model(row))
     assert transfers[1:] == expected
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/pagemap"), reason="the kernel has no pagemap")
+def test_a_mapped_weight_is_compared_only_once_it_was_written(cpu, tmp_path, monkeypatch):
+    from xlaplug.torch import _weight_cache
+
+    model, row = nn.Embedding(ROWS, 16, _weight=mapped(tmp_path / "weights")), torch.tensor([ROW])
+    fast, compare = compiled(model, cpu), mock.Mock(wraps=_weight_cache._memcmp)
+    monkeypatch.setattr(_weight_cache, "_memcmp", compare)
+    for _ in range(2):
+        fast(row)
+    assert not compare.called
+    model.weight.data[-1, -1] += 0
+    fast(row)
+    assert compare.called
+
+
+@pytest.mark.parametrize("through", ["file", "mapping"])
+def test_a_write_to_the_file_of_a_mapped_weight_is_seen(cpu, tmp_path, through):
+    path, row = tmp_path / "weights", torch.tensor([ROW])
+    model = nn.Embedding(ROWS, 16, _weight=mapped(path))
+    other = mapped(path, shared=True).add_(0) if through == "mapping" else None
+    fast = compiled(model, cpu)
+    fast(row)
+    if other is None:
+        with path.open("r+b") as file:
+            file.write(bytes(path.stat().st_size))
+    else:
+        other.zero_()
+    assert fast(row).tolist() == model(row).tolist() == [[0] * 16]
 
 
 def test_the_sign_of_a_zero_is_a_change(cpu):

@@ -1,7 +1,8 @@
 """Keeps weights on the devices between calls, and never lets a program read an outdated one.
 
 PyTorch's version counter misses many writes, such as those of fused optimizers, `.data` and NumPy.
-So a device either reads the weight's own memory, or has a copy that is compared at each call.
+So a device either reads the weight's own memory, or has a copy that is compared at each call,
+unless the kernel knows that the weight was not written.
 """
 
 import ctypes
@@ -21,6 +22,7 @@ from xlaplug.errors import SharingError
 from xlaplug.spmd import Mesh, ShardedArray
 from xlaplug.spmd._placement import host_shards
 from xlaplug.spmd._split import Names, along
+from xlaplug.torch._mapped_files import MappedFile, mapped_file
 from xlaplug.torch._tensors import Tensor, as_numpy, torch
 
 # One core cannot use all of the memory's bandwidth, so each thread compares at least this much.
@@ -39,6 +41,7 @@ class _Shared(NamedTuple):
 class _Copied(NamedTuple):
     array: ShardedArray
     snapshot: NDArray[np.uint8]
+    source: MappedFile | None
 
 
 # For each storage, this holds an entry for each view and placement. They are freed with it.
@@ -82,7 +85,9 @@ def _outdated(
     for i, entry in entries.items():
         weight, _ = weights[i]
         if isinstance(entry, _Copied):
-            pairs[i] = _bytes_of(as_numpy(weight)), entry.snapshot
+            source = entry.source
+            if not (source and source.address == weight.data_ptr() and source.is_unwritten()):
+                pairs[i] = _bytes_of(as_numpy(weight)), entry.snapshot
         elif entry is None or ctypes.addressof(entry.memory) != weight.data_ptr():
             outdated.add(i)
     return outdated | _unequal(pairs)
@@ -117,19 +122,23 @@ def _bytes_of(values: NDArray[Any]) -> NDArray[np.uint8]:
 
 def _place(weight: Tensor, names: Names, mesh: Mesh) -> _Shared | _Copied:
     values = as_numpy(weight)
-    if values.flags.c_contiguous and values.size and values.ctypes.data == weight.data_ptr():
+    is_own_memory = values.flags.c_contiguous and values.ctypes.data == weight.data_ptr()
+    if is_own_memory and values.size:
         memory = (ctypes.c_byte * values.nbytes).from_address(weight.data_ptr())
         with suppress(SharingError):
             borrowed = np.frombuffer(memoryview(memory), values.dtype).reshape(values.shape)
             return _Shared(_share(borrowed, names, mesh), memory)
+    # Memory that PyTorch allocated itself can be resized, and belongs to no file.
+    may_be_mapped = is_own_memory and not weight.untyped_storage().resizable()
+    source = mapped_file(values) if may_be_mapped else None
     snapshot = empty(values.nbytes, np.uint8)
     snapshot[:] = _bytes_of(values)
     if values.flags.c_contiguous:
         # A device that reads the snapshot in place needs no further copy.
         values = snapshot.view(values.dtype).reshape(values.shape)
         with suppress(SharingError):
-            return _Copied(_share(values, names, mesh), snapshot)
-    return _Copied(mesh.put(values, names), snapshot)
+            return _Copied(_share(values, names, mesh), snapshot, source)
+    return _Copied(mesh.put(values, names), snapshot, source)
 
 
 def _share(values: NDArray[Any], names: Names, mesh: Mesh) -> ShardedArray:
