@@ -8,6 +8,7 @@ import pytest
 
 from support.accelerator import accelerator_client
 from support.gate import WIDTH
+from support.jobs import eventually
 from support.processes import output_of
 from support.programs import DOUBLE, program
 from xlaplug import errors, spmd
@@ -91,9 +92,10 @@ def test_the_handles_of_donated_buffers_are_freed_later(make_fake):
     kept = fake.control.FakeLiveHandles()
     for _ in range(10):
         run_ahead()
-    assert idle < fake.control.FakeLiveHandles() == kept
+    # The fake's copying thread may hold one event a little longer, here or when `kept` was read.
+    eventually(lambda: idle < fake.control.FakeLiveHandles() <= kept)
     exe = None
-    assert fake.control.FakeLiveHandles() == 0
+    eventually(lambda: fake.control.FakeLiveHandles() == 0)
 
 
 def gate_script(handlers):
