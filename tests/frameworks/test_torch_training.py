@@ -154,6 +154,22 @@ def test_an_unused_result_gives_no_gradient(compiled):
         torch.testing.assert_close(ours, eager)
 
 
+def test_a_custom_function_may_give_a_gradient_through_an_unused_result(compiled):
+    class Decay(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, y):
+            context.save_for_backward(y)
+            return x * 2, y * 3
+
+        @staticmethod
+        def backward(context, first, second):
+            return first * 2, second * 3 + 0.1 * context.saved_tensors[0]
+
+    x, y = (torch.randn(3, requires_grad=True) for _ in range(2))
+    compiled(lambda x, y: Decay.apply(x, y), fullgraph=True)(x, y)[0].sum().backward()
+    torch.testing.assert_close(y.grad, 0.1 * y)
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_result_can_be_saved(compiled):
     model, x = mlp()

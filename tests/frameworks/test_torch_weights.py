@@ -2,8 +2,10 @@
 
 import gc
 import os
+import sys
 import weakref
 from importlib.util import find_spec
+from subprocess import PIPE, Popen
 from unittest import mock
 
 import numpy as np
@@ -186,6 +188,22 @@ def test_a_write_to_the_file_of_a_mapped_weight_is_seen(cpu, tmp_path, through):
     else:
         other.zero_()
     assert fast(row).tolist() == model(row).tolist() == [[0] * 16]
+
+
+def test_a_write_by_a_process_that_had_already_mapped_the_file_is_seen(cpu, tmp_path):
+    path, row = tmp_path / "weights", torch.tensor([ROW])
+    model = nn.Embedding(ROWS, 16, _weight=mapped(path))
+    script = f"""import sys, numpy as np
+values = np.memmap({str(path)!r}, "f", "r+")
+for line in sys.stdin:
+    values[:] = float(line)
+    print(flush=True)"""
+    fast = compiled(model, cpu)
+    with Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE, text=True) as writer:
+        for value in (1, 2):
+            print(value, file=writer.stdin, flush=True)
+            writer.stdout.readline()
+            assert fast(row).tolist() == [[value] * 16]
 
 
 def test_the_sign_of_a_zero_is_a_change(cpu):

@@ -202,11 +202,16 @@ def test_an_operation_on_a_dynamic_array(cpu, operation, size, expected):
         assert np.asarray(exe(X, size)[0]).tolist() == expected
 
 
-def test_a_reshape_that_loses_the_size_is_an_error(cpu):
+def test_a_reshape_that_splits_a_dynamic_dimension_never_shows_padding(cpu):
     rows = "tensor<?x2xf32, #stablehlo.bounds<2, ?>>"
     body = f"{SET.replace('%d', '%e')}\n%d = stablehlo.reshape %e : (!D) -> {rows}"
-    with pytest.raises(errors.InvalidArgumentError, match=r"split .* with dynamic_reshape"):
-        cpu.compile(stablehlo(body, rows))(X, 2)
+    text = stablehlo(body, rows)
+    # Only newer releases of jaxlib keep the size when they convert this to HLO.
+    if "f32[<=2,2]" in mlir.mlir_module_to_xla_computation(text).as_hlo_text():
+        assert np.asarray(cpu.compile(text)(X, 2)[0]).tolist() == [[1, 2]]
+    else:
+        with pytest.raises(errors.InvalidArgumentError, match=r"split .* with dynamic_reshape"):
+            cpu.compile(text)(X, 2)
 
 
 @pytest.mark.parametrize("result", ["tensor<?xf32>", "!X"])

@@ -79,10 +79,32 @@ def test_a_program_is_left_alone_if_no_maximum_crosses_devices_or_the_flag_allow
     assert ["bitcast-convert" in x.optimized_program() for x in programs] == [False, False, True]
 
 
-def test_a_collective_that_cannot_be_rewritten_gives_a_warning(cpu):
+@pytest.mark.parametrize("form", [str, as_hlo])
+@pytest.mark.parametrize("element", ["f8E5M2", "f8E4M3FN"])
+def test_a_sharded_maximum_of_float8(cpu, element, form):
+    x = rows(np.float32)[:5].repeat(13, 0)[:64].astype(f"float8_{element[2:].lower()}")
+    exe = cpu.compile(form(reduction("maximum", element)), partitions=4)
+    (results,) = exe.run_per_device(np.hsplit(x, 4), [x.dtype.type(-8)] * 4)
+    np.testing.assert_array_equal(np.asarray(results[0], "f"), x.astype("f").max(1))
+
+
+def test_a_maximum_over_a_dynamic_dimension(cpu):
+    text = """HloModule m
+        max { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] maximum(a, b) }
+        ENTRY main { x = f32[3] parameter(0) n = s32[] parameter(1) low = f32[] constant(-inf)
+          d = f32[<=3] set-dimension-size(x, n), dimensions={0}
+          y = f32[] reduce(d, low), dimensions={0}, to_apply=max
+          ROOT z = f32[] all-reduce(y), replica_groups={}, to_apply=max }"""
+    exe, shards = cpu.compile(text, replicas=2), [[1, 2, 9], [-1, 0, np.nan]]
+    maxima = [float(exe.run_per_device(shards, [n, n])[0][0]) for n in (0, 2, 3)]
+    np.testing.assert_array_equal(maxima, [-np.inf, 2, np.nan])
+
+
+def test_a_collective_that_cannot_be_rewritten_gives_a_warning_each_time(cpu, tmp_path):
     text = """HloModule m
         max { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] maximum(a, b) }
         ENTRY main { x = f32[2] parameter(0) y = f32[3] parameter(1)
           ROOT z = (f32[2], f32[3]) all-reduce(x, y), replica_groups={}, to_apply=max }"""
-    with pytest.warns(UserWarning, match="may ignore a NaN. Reduce one array at a time"):
-        cpu.compile(text, replicas=2)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="may ignore a NaN. Reduce one array at a time"):
+            cpu.compile(text, replicas=2, cache=tmp_path)

@@ -116,18 +116,27 @@ class Compiler:
         made = compile_compatibly(program.code, attributes, compile_code)
         if program.warning:
             warnings.warn(printable(program.warning), stacklevel=1)
-        if nan_across_devices.may_be_lost(program, manifest.flags) and _loses_nan(made):
+        if self.loses_nan(program, manifest.flags, made):
             logger.debug("A collective would ignore a NaN, so the program is compiled again.")
-            with suppress(FailedPreconditionError):
-                program = nan_across_devices.rewritten(program)
-            made = compile_compatibly(program.code, attributes, compile_code)
-            if _loses_nan(made):
+            with suppress(Error):
+                rewritten = nan_across_devices.rewritten(program)
+                made = compile_compatibly(rewritten.code, attributes, compile_code)
+            if self.loses_nan(program, manifest.flags, made):
                 warnings.warn(
                     "A minimum or maximum over several devices in this program may ignore a NaN. "
                     "Reduce one array at a time, with a plain minimum or maximum.",
                     stacklevel=1,
                 )
         return made
+
+    def loses_nan(self, program: Prepared, flags: Flags, made: _Made) -> bool:
+        """Whether the compiled program has a collective that ignores a NaN against the flags."""
+        if nan_across_devices.may_be_lost(program, flags):
+            with suppress(Error):
+                compiled = made if isinstance(made, _native.Compiled) else made.compiled()
+                optimized = compiled.optimized_program()
+                return bool(optimized and nan_across_devices.is_lost(*optimized))
+        return False
 
     def load(
         self, manifest: Manifest, device_ids: Sequence[int], deserialize: Callable[[bytes], _T]
@@ -166,14 +175,6 @@ class Compiler:
             self._default_flags = accepted
         self.state.has_read_flags = True
         return made
-
-
-def _loses_nan(made: _native.LoadedExecutable | _native.Compiled) -> bool:
-    with suppress(Error):
-        compiled = made if isinstance(made, _native.Compiled) else made.compiled()
-        optimized = compiled.optimized_program()
-        return bool(optimized and nan_across_devices.is_lost(*optimized))
-    return False
 
 
 def with_signature(manifest: Manifest, compiled: _native.Compiled, program: Prepared) -> Manifest:

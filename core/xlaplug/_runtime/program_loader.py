@@ -61,7 +61,7 @@ class ProgramLoader:
         logger.debug("The compile cache %s does not have the program %s.", cache.folder, key)
         program = self._compiler.prepare(request)
         loaded = self._compile(program, request.flags, requested)
-        if program.warning:
+        if program.warning or self._compiler.loses_nan(program, request.flags, loaded.native):
             # An entry would hide the warning, and would outlast an upgrade of jaxlib.
             return loaded
         try:

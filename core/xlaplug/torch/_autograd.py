@@ -23,7 +23,9 @@ class _Link(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
-def with_eager_gradients(compiled: Callable[..., Any]) -> Callable[..., Any]:
+def with_eager_gradients(compiled: Callable[..., Any], graph: Any) -> Callable[..., Any]:
+    needs_zeros = _has_custom_backward(graph)
+
     def run(*arguments: Any) -> Any:
         tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
         _refuse_forward_mode(tensors)
@@ -43,11 +45,21 @@ def with_eager_gradients(compiled: Callable[..., Any]) -> Callable[..., Any]:
         results = compiled(*arguments)
         for node in _compiled_nodes((*results, *tensors), start):
             # Zeros for an unused result would move an optimizer's weights, or make a NaN.
-            node.set_materialize_grads(False)
+            node.set_materialize_grads(needs_zeros)
             node.register_hook(add_link)
         return results
 
     return run
+
+
+def _has_custom_backward(graph: Any) -> bool:
+    """Such a function gets zeros for an unused result, and may return a gradient all the same."""
+    graphs = (x.graph for x in graph.modules() if isinstance(x, torch.fx.GraphModule))
+    return any(
+        "autograd_function_apply" in str(node.target) or node.kwargs.get("use_reentrant")
+        for each in graphs
+        for node in each.nodes
+    )
 
 
 def _refuse_forward_mode(tensors: Iterable[Tensor]) -> None:

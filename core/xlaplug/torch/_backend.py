@@ -45,7 +45,7 @@ def compile_graph(
         bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings),
         decompositions=decompositions(),
     )(graph, examples)
-    return with_eager_gradients(compiled)
+    return with_eager_gradients(compiled, graph)
 
 
 def _weights() -> set[int]:

@@ -4,8 +4,11 @@ safetensors and `torch.load(mmap=True)` map a file privately, so the first write
 it by a copy. Reading the page table for that is far quicker than comparing the weight.
 """
 
+import fcntl
 import os
 import re
+import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,14 +47,24 @@ def mapped_file(values: NDArray[Any]) -> MappedFile | None:
     address, maps = values.ctypes.data, Path("/proc/self/maps").read_bytes()
     for start, end, inode, path in _PRIVATE_MAPPING.findall(maps):
         if int(start, 16) <= address < address + values.nbytes <= int(end, 16):
-            try:
+            with suppress(OSError):
                 version = _version(path)
-            except OSError:
-                return None
-            # A write through a shared mapping need not change the file's times.
-            if version[0] == int(inode) and not re.search(rb" rw.s \S+ \S+ %b " % inode, maps):
-                return MappedFile(path, version, address, values.nbytes)
+                _check_no_writer(path)
+                # On a layered file system, a lease may not see this process's own mappings.
+                if version[0] == int(inode) and not re.search(rb" rw.s \S+ \S+ %b " % inode, maps):
+                    return MappedFile(path, version, address, values.nbytes)
     return None
+
+
+def _check_no_writer(path: bytes) -> None:
+    """A writer that has already mapped the file can change it without changing its times.
+
+    The kernel refuses a lease while any process may write the file, or if the file is another's.
+    """
+    with open(path, "rb") as file:
+        # The default signal for a broken lease would end the process, and this one is ignored.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
 
 
 def _version(path: bytes) -> tuple[int, int]:

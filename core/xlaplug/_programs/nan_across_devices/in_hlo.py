@@ -1,6 +1,10 @@
 """Finds and rewrites each minimum or maximum of floats in an HloModuleProto."""
 
+import re
+from collections.abc import Sequence
+
 from xlaplug._programs import hlo
+from xlaplug._programs.array_type import BY_XLA_NUMBER
 from xlaplug._programs.hlo_editing import (
     CALLED_IDS,
     COMPUTATION_ID,
@@ -25,19 +29,33 @@ from xlaplug._programs.protobuf import field, integers, submessage, submessages,
 
 _PARAMETER_NUMBER = 9
 _COLLECTIVES = ("all-reduce", "all-reduce-start", "reduce-scatter")
+_EXTREMES = ("maximum", "minimum")
 _REDUCTIONS = ("reduce", "scatter", "all-reduce", "reduce-scatter")
 # For f16, f32, f64 and bf16 in XLA's PrimitiveType, the signed integer and the width.
 _INTEGERS = {10: (3, 16), 11: (4, 32), 12: (5, 64), 16: (3, 16)}
+# These are f8e5m2, f8e4m3fn, f8e4m3 and f8e3m4. Other narrow floats spell a NaN differently.
+_INTEGERS |= dict.fromkeys((19, 20, 28, 29), (2, 8))
 
 
 def has_float_collective(module: memoryview) -> bool:
-    reducers, encoded = _float_reducers(module), [field(OPCODE, name) for name in _COLLECTIVES]
-    return bool(reducers) and any(
-        not reducers.keys().isdisjoint(integers(instruction, CALLED_IDS))
-        for computation in hlo.computations(module)
-        for instruction in submessages(computation, COMPUTATION_INSTRUCTIONS)
-        if any(opcode in bytes(instruction) for opcode in encoded)
+    """The compiler may have added conversions to a reducer, so any of its instructions counts."""
+    computations = {number_in(x, COMPUTATION_ID): x for x in hlo.computations(module)}
+    collectives = (x for each in computations.values() for x in _named(each, _COLLECTIVES))
+    return any(
+        "float" in BY_XLA_NUMBER.get(_value_of(extreme).element, "")
+        for collective in collectives
+        for reducer in integers(collective, CALLED_IDS)
+        for extreme in _named(computations[reducer], _EXTREMES)
     )
+
+
+def _named(computation: memoryview, opcodes: Sequence[str]) -> list[memoryview]:
+    """Search the bytes first, because decoding every instruction is slow."""
+    pattern = re.compile(b"|".join(re.escape(field(OPCODE, name)) for name in opcodes))
+    if not pattern.search(computation):
+        return []
+    found = filter(pattern.search, submessages(computation, COMPUTATION_INSTRUCTIONS))
+    return [x for x in found if text_in(x, OPCODE) in opcodes]
 
 
 def rewritten(module: memoryview) -> bytes:
@@ -72,7 +90,9 @@ class _Writer(Builder):
         return self.add(opcode, operands[0].shape_with(self.element), operands)
 
     def full(self, like: Value, number: int) -> Value:
-        return self.add("broadcast", like.shape, [self.apply("convert", self.constant(number))])
+        # A broadcast has no dynamic size, even if `like` has one.
+        shape = array_shape(*like.bounds, element=self.element)
+        return self.add("broadcast", shape, [self.apply("convert", self.constant(number))])
 
     def where_nan(self, floats: Value, replacement: Value, otherwise: Value) -> Value:
         is_nan = self.compare(floats, "NE", floats)
@@ -103,7 +123,7 @@ def _float_reducers(module: memoryview) -> dict[int, str]:
     for computation in hlo.computations(module):
         instructions = submessages(computation, COMPUTATION_INSTRUCTIONS)
         opcode = text_in(instructions[-1], OPCODE) if len(instructions) == 3 else ""
-        if opcode in ("maximum", "minimum") and _value_of(instructions[-1]).element in _INTEGERS:
+        if opcode in _EXTREMES and _value_of(instructions[-1]).element in _INTEGERS:
             found[number_in(computation, COMPUTATION_ID)] = opcode
     return found
 

@@ -8,6 +8,8 @@ from xlaplug._programs.nan_across_devices.ordered_integers import from_floats, r
 
 _REDUCTIONS = ("reduce", "scatter", "all_reduce", "reduce_scatter")
 _BITS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}
+# Other narrow floats spell a NaN differently.
+_BITS |= dict.fromkeys(("f8E5M2", "f8E4M3FN", "f8E4M3", "f8E3M4"), 8)
 
 
 def rewritten(module: Module) -> bytes:
