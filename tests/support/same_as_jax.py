@@ -94,7 +94,9 @@ def _compare_programs(client, devices, dtype):
     for device, arguments, ulps in ((devices[0], (x, y), 0), own_backend):
         theirs = _operations(*jax.device_put(arguments, device))
         for (operation, expected), ours in zip(theirs.items(), exe(*arguments), strict=True):
-            assert_same(ours, expected, f"{operation} beside {device!r}", ulps)
+            # JAX expands chlo.erf by its own release's polynomial, and the plugin by an older one.
+            allowed = 8 if operation == "erf" else ulps
+            assert_same(ours, expected, f"{operation} beside {device!r}", allowed)
     return len(theirs)
 
 
