@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from xlaplug._base import jaxlib_adapter
 from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug._programs.child import convert_in_child, not_valid
-from xlaplug._programs.protobuf import field, integers, submessage, submessages
+from xlaplug._programs.protobuf import field, integers, number_in, submessage, submessages
 from xlaplug.errors import FailedPreconditionError
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
@@ -73,7 +73,7 @@ def computations(module: memoryview) -> list[memoryview]:
 def id_and_callees(computation: memoryview) -> tuple[int, list[int]]:
     instructions = submessages(computation, _COMPUTATION_INSTRUCTIONS)
     callees = [n for x in instructions for n in integers(x, _INSTRUCTION_CALLED_IDS)]
-    return sum(integers(computation, _COMPUTATION_ID)), callees
+    return number_in(computation, _COMPUTATION_ID), callees
 
 
 def entry_shapes(module: memoryview) -> tuple[list[memoryview], list[memoryview]]:
@@ -105,8 +105,7 @@ def minor_to_major(shape: memoryview) -> list[int]:
 def donated(module: memoryview) -> tuple[int, ...]:
     """Return the parameters whose memory a result reuses, or may reuse."""
     numbers = {
-        # Protobuf leaves out a field whose value is 0.
-        sum(integers(entry, parameter))
+        number_in(entry, parameter)
         for config, entries, parameter in (
             (_MODULE_ALIASES, _ALIASES_ENTRIES, _ALIAS_PARAMETER),
             (_MODULE_DONORS, _DONORS_ENTRIES, _DONOR_PARAMETER),

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xlaplug._programs import hlo
-from xlaplug._programs.protobuf import field, integers, submessages, with_fields
+from xlaplug._programs.protobuf import (
+    field,
+    integers,
+    number_in,
+    submessage,
+    submessages,
+    with_fields,
+)
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
 NAME, OPCODE, SHAPE, LITERAL, DIMENSIONS, ID, OPERAND_IDS, CALLED_IDS = 1, 2, 3, 8, 14, 35, 36, 38
@@ -48,13 +55,8 @@ class Value(NamedTuple):
         return [bytes(x) for x in submessages(memoryview(self.shape), _SHAPE_TUPLE_SHAPES)]
 
 
-def number_in(message: memoryview, number: int) -> int:
-    # Protobuf leaves out a field whose value is 0.
-    return sum(integers(message, number))
-
-
-def text_in(message: memoryview, number: int) -> str:
-    return b"".join(submessages(message, number)).decode(errors="replace")
+def value_of(instruction: memoryview) -> Value:
+    return Value(number_in(instruction, ID), bytes(submessage(instruction, SHAPE)))
 
 
 def array_shape(*sizes: int, element: int = _S32) -> bytes:
@@ -102,6 +104,10 @@ class Builder:
         encoded += [field(OPERAND_IDS, operand.id) for operand in operands]
         self.instructions.append(b"".join(encoded) + rest)
         return value
+
+    def copy(self, instruction: memoryview, operands: Sequence[Value]) -> None:
+        """Add one of the program's own instructions, whose operands may have been replaced."""
+        self.instructions.append(with_fields(instruction, {OPERAND_IDS: [x.id for x in operands]}))
 
     def as_computation(self, number: int, root: Value) -> bytes:
         head = field(NAME, f"xlaplug.{number}") + field(COMPUTATION_ID, number)

@@ -9,7 +9,15 @@ from xlaplug._programs import device_groups, hlo, refusals
 from xlaplug._programs.array_type import BY_XLA_NUMBER
 from xlaplug._programs.device_groups import AxisPart
 from xlaplug._programs.operations import Groups, Operation, Value
-from xlaplug._programs.protobuf import field, integers, replaced, signed, submessages
+from xlaplug._programs.protobuf import (
+    field,
+    integers,
+    number_in,
+    replaced,
+    signed,
+    submessages,
+    text_in,
+)
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
 _MODULE_COMPUTATIONS, _MODULE_ENTRY_ID, _COMPUTATION_INSTRUCTIONS, _COMPUTATION_ID = 3, 6, 2, 5
@@ -62,8 +70,8 @@ def read(module: memoryview) -> Iterator[Operation]:
     """Yield the instructions that may need a check, in the computations that the entry reaches."""
     if not _CHECKED.search(module):
         return
-    unread = {sum(integers(x, _COMPUTATION_ID)): x for x in hlo.computations(module)}
-    pending = [sum(integers(module, _MODULE_ENTRY_ID))]
+    unread = {number_in(x, _COMPUTATION_ID): x for x in hlo.computations(module)}
+    pending = [number_in(module, _MODULE_ENTRY_ID)]
     while pending:
         if (message := unread.pop(pending.pop(), None)) is None:
             continue
@@ -104,7 +112,7 @@ class Computation:
 
     @cached_property
     def _by_id(self) -> dict[int, memoryview]:
-        return {sum(integers(x, _ID)) % 2**32: x for x in self.instructions}
+        return {number_in(x, _ID) % 2**32: x for x in self.instructions}
 
     def operands_of(self, instruction: memoryview) -> list[memoryview]:
         # The upper half of an id is the computation's, which some releases leave out of operands.
@@ -115,10 +123,10 @@ class Computation:
 class Instruction(Operation):
     def __init__(self, message: memoryview, computation: Computation) -> None:
         self._message, self._computation = message, computation
-        self.opcode = _text(message, _OPCODE).removesuffix("-start")
+        self.opcode = text_in(message, _OPCODE).removesuffix("-start")
 
     def __str__(self) -> str:
-        return f"{self.opcode} %{_text(self._message, _NAME)[:100]}"
+        return f"{self.opcode} %{text_in(self._message, _NAME)[:100]}"
 
     def operands(self) -> list[Value]:
         return [x for each in self._computation.operands_of(self._message) for x in _values(each)]
@@ -133,7 +141,7 @@ class Instruction(Operation):
 
     def constant_operand(self, index: int) -> int | None:
         for operand in self._computation.operands_of(self._message)[index : index + 1]:
-            if _text(operand, _OPCODE) == "constant" and _values(operand) == [Value("int32")]:
+            if text_in(operand, _OPCODE) == "constant" and _values(operand) == [Value("int32")]:
                 return sum(signed(_child(operand, _LITERAL), _LITERAL_INT32S))
         return None
 
@@ -155,7 +163,9 @@ class Instruction(Operation):
 
     def pairs(self) -> Groups:
         # A send or a receive has its pairs as text, among the frontend attributes.
-        stated = _text(self._message, _FRONTEND).partition("_xla_send_recv_source_target_pairs")[2]
+        stated = text_in(self._message, _FRONTEND).partition("_xla_send_recv_source_target_pairs")[
+            2
+        ]
         spelled = re.findall(r"\{(\d{1,9}), ?(\d{1,9})\}", stated.partition("}}")[0] + "}")
         return [
             [sum(signed(pair, _PAIR_SOURCE)), sum(signed(pair, _PAIR_TARGET))]
@@ -163,7 +173,7 @@ class Instruction(Operation):
         ] or [list(map(int, pair)) for pair in spelled]
 
     def target(self) -> str:
-        return _text(self._message, _TARGET)
+        return text_in(self._message, _TARGET)
 
     def lacks_data(self) -> bool:
         return not _child(self._message, _LITERAL)
@@ -186,7 +196,7 @@ def _values(instruction: memoryview) -> list[Value]:
     values, pending = [], [_child(instruction, _SHAPE)]
     while pending:
         shape = pending.pop()
-        if (element := sum(integers(shape, _SHAPE_TYPE))) == hlo.TUPLE:
+        if (element := number_in(shape, _SHAPE_TYPE)) == hlo.TUPLE:
             pending += reversed(submessages(shape, _SHAPE_TUPLE_SHAPES))
         else:
             sizes, dynamic = signed(shape, _SHAPE_DIMENSIONS), integers(shape, _SHAPE_DYNAMIC)
@@ -197,7 +207,3 @@ def _values(instruction: memoryview) -> list[Value]:
 def _child(message: memoryview, number: int) -> memoryview:
     """Return an empty message if the field is absent, as protobuf does."""
     return (submessages(message, number) or [memoryview(b"")])[-1]
-
-
-def _text(message: memoryview, number: int) -> str:
-    return bytes(_child(message, number)).decode(errors="replace")

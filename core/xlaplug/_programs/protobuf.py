@@ -42,6 +42,16 @@ def integers(message: memoryview, number: int) -> list[int]:
     return found
 
 
+def number_in(message: memoryview, number: int) -> int:
+    """Return an integer field. Protobuf leaves out one whose value is 0."""
+    return sum(integers(message, number))
+
+
+def text_in(message: memoryview, number: int) -> str:
+    """Return a string field, which is empty if it is absent."""
+    return b"".join(submessages(message, number)[-1:]).decode(errors="replace")
+
+
 def signed(message: memoryview, number: int) -> list[int]:
     """Return the values of an `int32` or `int64` field."""
     return [value - (value >> 63 << 64) for value in integers(message, number)]

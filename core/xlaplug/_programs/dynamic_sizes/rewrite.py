@@ -4,7 +4,7 @@ A computation that has checks returns its result and its report. The entry retur
 its own results, and then a marker, by which a call finds it even in an executable that was saved.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from xlaplug._programs import hlo
@@ -24,16 +24,14 @@ from xlaplug._programs.hlo_editing import (
     OPCODE,
     OPERAND_IDS,
     PRED,
-    SHAPE,
     SHARDING,
     NewIds,
     Value,
     array_shape,
-    number_in,
-    text_in,
     tuple_shape,
+    value_of,
 )
-from xlaplug._programs.protobuf import field, integers, submessage, submessages, with_fields
+from xlaplug._programs.protobuf import field, integers, number_in, submessages, text_in, with_fields
 from xlaplug.errors import UnimplementedError
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
@@ -96,20 +94,19 @@ class _Rewriter:
             self.reporting.add(number)
             root = _entry_root(out, root, by_id[root_id]) if is_entry else _with_report(out, root)
         self.is_changed |= len(out.instructions) != len(originals)
-        changes = {
+        changes: dict[int, Sequence[int | bytes]] = {
             COMPUTATION_INSTRUCTIONS: out.instructions,
             _PROGRAM_SHAPE: _program_shapes(computation, root),
+            COMPUTATION_ROOT_ID: [root.id],
         }
-        self.computations.append(
-            with_fields(computation, {**changes, COMPUTATION_ROOT_ID: [root.id]})
-        )
+        self.computations.append(with_fields(computation, changes))
         return old_root, root
 
     def _copy(self, out: Checker, instruction: memoryview, operands: list[Value]) -> Value:
         opcode, called = text_in(instruction, OPCODE), integers(instruction, CALLED_IDS)
-        result = Value(number_in(instruction, ID), bytes(submessage(instruction, SHAPE)))
+        result = value_of(instruction)
         if self.reporting.isdisjoint(called):
-            out.instructions.append(with_fields(instruction, {OPERAND_IDS: _ids(operands)}))
+            out.copy(instruction, operands)
             return out.checked_result(opcode, operands, result)
         if opcode == "call":
             return self._call(out, called[0], operands, result.shape)
@@ -170,7 +167,7 @@ def _size_operands(instruction: memoryview) -> list[tuple[int, int]]:
     name = text_in(instruction, _TARGET) or text_in(instruction, OPCODE)
     if name not in ("set-dimension-size", "dynamic-reshape", "SliceToDynamic"):
         return []
-    bounds = Value(0, bytes(submessage(instruction, SHAPE))).bounds
+    bounds = value_of(instruction).bounds
     if name == "set-dimension-size":
         bounds = [bounds[number_in(instruction, DIMENSIONS)]]
     return list(enumerate(bounds, 1))
@@ -225,7 +222,3 @@ def _cannot_check(place: str) -> UnimplementedError:
 
 def _calling(*computations: int) -> bytes:
     return b"".join(field(CALLED_IDS, number) for number in computations)
-
-
-def _ids(values: Iterable[Value]) -> list[int]:
-    return [value.id for value in values]

@@ -10,7 +10,6 @@ from xlaplug._programs.hlo_editing import (
     COMPUTATION_ID,
     COMPUTATION_INSTRUCTIONS,
     COMPUTATION_ROOT_ID,
-    ID,
     LOCAL_IDS,
     MODULE_COMPUTATIONS,
     OPCODE,
@@ -21,11 +20,17 @@ from xlaplug._programs.hlo_editing import (
     NewIds,
     Value,
     array_shape,
-    number_in,
-    text_in,
+    value_of,
 )
 from xlaplug._programs.nan_across_devices.ordered_integers import from_floats, reverse_negatives
-from xlaplug._programs.protobuf import field, integers, submessage, submessages, with_fields
+from xlaplug._programs.protobuf import (
+    field,
+    integers,
+    number_in,
+    submessages,
+    text_in,
+    with_fields,
+)
 
 _PARAMETER_NUMBER = 9
 _COLLECTIVES = ("all-reduce", "all-reduce-start", "reduce-scatter")
@@ -42,7 +47,7 @@ def has_float_collective(module: memoryview) -> bool:
     computations = {number_in(x, COMPUTATION_ID): x for x in hlo.computations(module)}
     collectives = (x for each in computations.values() for x in _named(each, _COLLECTIVES))
     return any(
-        "float" in BY_XLA_NUMBER.get(_value_of(extreme).element, "")
+        "float" in BY_XLA_NUMBER.get(value_of(extreme).element, "")
         for collective in collectives
         for reducer in integers(collective, CALLED_IDS)
         for extreme in _named(computations[reducer], _EXTREMES)
@@ -64,7 +69,7 @@ def rewritten(module: memoryview) -> bytes:
         out = _Writer(ids.inside(number_in(computation, COMPUTATION_ID)))
         values: dict[int, Value] = {}
         for instruction in submessages(computation, COMPUTATION_INSTRUCTIONS):
-            result = _value_of(instruction)
+            result = value_of(instruction)
             local_id, called = result.id % LOCAL_IDS, integers(instruction, CALLED_IDS)
             operands = [values[x % LOCAL_IDS] for x in integers(instruction, OPERAND_IDS)]
             reducer = text_in(instruction, OPCODE) in _REDUCTIONS and reducers.get(called[0])
@@ -74,8 +79,7 @@ def rewritten(module: memoryview) -> bytes:
                 computations.append(_integer_reducer(ids, number, reducer, out.element))
                 result = _rewrite(out, instruction, operands, reducer, number)
             else:
-                changes = {OPERAND_IDS: [x.id for x in operands]}
-                out.instructions.append(with_fields(instruction, changes))
+                out.copy(instruction, operands)
             values[local_id] = result
         root = values[number_in(computation, COMPUTATION_ROOT_ID) % LOCAL_IDS]
         changed = with_fields(computation, {COMPUTATION_INSTRUCTIONS: out.instructions})
@@ -102,11 +106,11 @@ class _Writer(Builder):
 def _rewrite(
     out: _Writer, instruction: memoryview, operands: list[Value], reducer: str, callee: int
 ) -> Value:
-    floats = _value_of(instruction)
+    floats = value_of(instruction)
     mapped = [from_floats(out, x, reducer) if x.element == floats.element else x for x in operands]
     reduced = Value(floats.id, floats.shape_with(out.element))
-    changed = with_fields(instruction, {OPERAND_IDS: [x.id for x in mapped], CALLED_IDS: [callee]})
-    out.instructions.append(with_fields(memoryview(changed), {SHAPE: [reduced.shape]}))
+    changed = with_fields(instruction, {SHAPE: [reduced.shape], CALLED_IDS: [callee]})
+    out.copy(memoryview(changed), mapped)
     sharding = b"".join(field(SHARDING, bytes(x)) for x in submessages(instruction, SHARDING))
     return out.add("bitcast-convert", floats.shape, [reverse_negatives(out, reduced)], sharding)
 
@@ -123,10 +127,6 @@ def _float_reducers(module: memoryview) -> dict[int, str]:
     for computation in hlo.computations(module):
         instructions = submessages(computation, COMPUTATION_INSTRUCTIONS)
         opcode = text_in(instructions[-1], OPCODE) if len(instructions) == 3 else ""
-        if opcode in _EXTREMES and _value_of(instructions[-1]).element in _INTEGERS:
+        if opcode in _EXTREMES and value_of(instructions[-1]).element in _INTEGERS:
             found[number_in(computation, COMPUTATION_ID)] = opcode
     return found
-
-
-def _value_of(instruction: memoryview) -> Value:
-    return Value(number_in(instruction, ID), bytes(submessage(instruction, SHAPE)))
