@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from xlaplug._programs import hlo
 from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.ordered_integers import from_floats, reverse_negatives
 from xlaplug.spmd._hlo_builder import HloBuilder, braces, commas
 from xlaplug.spmd._split import Shape
 
@@ -42,7 +43,8 @@ def build(
     widened_type = module.dtype_name
     compares_floats = call.op in ("min", "max") and "float" in dtype_name
     if compares_floats:
-        x = _to_ordered_integers(module, x, nan_is_largest=call.op == "max")
+        integers = _IntegerWriter(module)
+        x = from_floats(integers, x, REDUCERS[call.op])
     reduced_type, result_shape = module.dtype_name, call.result_shape(shape, group_size)
     # GPU libraries reduce the real and imaginary parts separately, which is wrong for a product.
     multiplies_locally = call.op == "prod" and "complex" in dtype_name
@@ -81,7 +83,7 @@ def build(
         divisor = (group_size, 0) if "complex" in dtype_name else group_size
         y = module.add(result_shape, f"divide({y}, {module.full(result_shape, divisor)})")
     if compares_floats:
-        y = module.convert(_reverse_negatives(module, y), widened_type, "bitcast-convert")
+        y = module.convert(reverse_negatives(integers, y), widened_type, "bitcast-convert")
     module.convert(y, dtype_name)
     return hlo.from_own_text(module.text(call.kind, reducer, reduced_type).encode())
 
@@ -103,27 +105,20 @@ def _all_to_all(module: HloBuilder, x: str, dim: int, count: int, attributes: st
     return [module.add(piece, f"get-tuple-element({received}), index={i}") for i in range(count)]
 
 
-def _to_ordered_integers(module: HloBuilder, x: str, *, nan_is_largest: bool) -> str:
-    """Map floats to integers that have the same width and order.
+class _IntegerWriter:
+    """Makes the module's type the integer that is as wide as its floats."""
 
-    A minimum or maximum then keeps a NaN. NCCL and XLA's CPU plugin ignore a NaN among floats.
-    """
-    shape, bits = module.shapes[x], _bit_width(module)
-    is_nan = module.add(shape, f"compare({x}, {x}), direction=NE", dtype_name="bool")
-    integers = _reverse_negatives(module, module.convert(x, f"int{bits}", "bitcast-convert"))
-    # The largest and the smallest integer both map back to a NaN.
-    nan = module.full(shape, 2 ** (bits - 1) - 1 if nan_is_largest else -(2 ** (bits - 1)))
-    return module.add(shape, f"select({is_nan}, {nan}, {integers})")
+    def __init__(self, module: HloBuilder) -> None:
+        self._module, self.bits = module, 8 * ArrayType(module.dtype_name, ()).dtype.itemsize
+        module.dtype_name = f"int{self.bits}"
 
+    def apply(self, opcode: str, *operands: str) -> str:
+        return self._module.add(self._module.shapes[operands[0]], f"{opcode}({commas(operands)})")
 
-def _reverse_negatives(module: HloBuilder, x: str) -> str:
-    """A float has a sign and a magnitude, so its bits increase as a negative value decreases."""
-    shape = module.shapes[x]
-    zero, magnitude = module.full(shape, 0), module.full(shape, 2 ** (_bit_width(module) - 1) - 1)
-    is_negative = module.add(shape, f"compare({x}, {zero}), direction=LT", dtype_name="bool")
-    flipped = module.add(shape, f"xor({x}, {magnitude})")
-    return module.add(shape, f"select({is_negative}, {flipped}, {x})")
+    def full(self, like: str, number: int) -> str:
+        return self._module.full(self._module.shapes[like], number)
 
-
-def _bit_width(module: HloBuilder) -> int:
-    return 8 * ArrayType(module.dtype_name, ()).dtype.itemsize
+    def where_nan(self, floats: str, replacement: str, otherwise: str) -> str:
+        differs = f"compare({floats}, {floats}), direction=NE"
+        is_nan = self._module.add(self._module.shapes[floats], differs, dtype_name="bool")
+        return self.apply("select", is_nan, replacement, otherwise)

@@ -22,7 +22,7 @@ from xlaplug._programs.hlo_editing import (
     array_shape,
     value_of,
 )
-from xlaplug._programs.nan_across_devices.ordered_integers import from_floats, reverse_negatives
+from xlaplug._programs.ordered_integers import from_floats, reverse_negatives
 from xlaplug._programs.protobuf import (
     field,
     integers,

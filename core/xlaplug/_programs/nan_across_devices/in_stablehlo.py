@@ -4,7 +4,7 @@ from typing import Any
 
 from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._programs.jaxlib_mlir import Module
-from xlaplug._programs.nan_across_devices.ordered_integers import from_floats, reverse_negatives
+from xlaplug._programs.ordered_integers import from_floats, reverse_negatives
 
 _REDUCTIONS = ("reduce", "scatter", "all_reduce", "reduce_scatter")
 _BITS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}

@@ -1,4 +1,7 @@
-"""Maps floats to integers of the same width and order, and back, in either kind of program."""
+"""Maps floats to integers of the same width and order, and back, in any form of program.
+
+A minimum or maximum of them keeps a NaN. NCCL and XLA's CPU plugin ignore a NaN among floats.
+"""
 
 from typing import Protocol, TypeVar
 
