@@ -4,12 +4,11 @@ import threading
 
 import numpy as np
 import pytest
-from jaxlib._jax import mlir
 
 from support.gate import WIDTH
 from support.programs import program
 from xlaplug import errors, spmd
-from xlaplug._base.jaxlib_adapter import parse_hlo, serialize_stablehlo
+from xlaplug._base.jaxlib_adapter import parse_hlo, print_hlo, serialize_stablehlo, stablehlo_to_hlo
 
 X = np.arange(1, 5, dtype=np.float32)
 TYPES = "!X = tensor<4xf32>\n!N = tensor<i32>\n!D = tensor<?xf32, #stablehlo.bounds<4>>\n"
@@ -134,11 +133,7 @@ PLACES = {
 }
 
 
-def as_hlo(text):
-    return mlir.mlir_module_to_xla_computation(text).as_serialized_hlo_module_proto()
-
-
-@pytest.mark.parametrize("convert", [str, as_hlo])
+@pytest.mark.parametrize("convert", [str, stablehlo_to_hlo])
 @pytest.mark.parametrize("body", PLACES.values(), ids=PLACES)
 def test_a_size_is_checked_even_if_no_result_has_it(cpu, body, convert):
     exe = cpu.compile(convert(nested(body)))
@@ -207,7 +202,7 @@ def test_a_reshape_that_splits_a_dynamic_dimension_never_shows_padding(cpu):
     body = f"{SET.replace('%d', '%e')}\n%d = stablehlo.reshape %e : (!D) -> {rows}"
     text = stablehlo(body, rows)
     # Only newer releases of jaxlib keep the size when they convert this to HLO.
-    if "f32[<=2,2]" in mlir.mlir_module_to_xla_computation(text).as_hlo_text():
+    if "f32[<=2,2]" in print_hlo(stablehlo_to_hlo(text)):
         assert np.asarray(cpu.compile(text)(X, 2)[0]).tolist() == [[1, 2]]
     else:
         with pytest.raises(errors.InvalidArgumentError, match=r"split .* with dynamic_reshape"):

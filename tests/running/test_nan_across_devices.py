@@ -4,18 +4,14 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
-from jaxlib._jax import mlir
 
 from support.extremes import assert_same, with_extremes, without_subnormals
 from xlaplug import spmd
+from xlaplug._base.jaxlib_adapter import stablehlo_to_hlo
 
 SPLIT = '{mhlo.sharding = "{devices=[1,4]<=[4]}"}'
 WHOLE = '{mhlo.sharding = "{replicated}"}'
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
-
-
-def as_hlo(text):
-    return mlir.mlir_module_to_xla_computation(text).as_serialized_hlo_module_proto()
 
 
 def rows(dtype):
@@ -45,7 +41,7 @@ def all_reduce(op, element):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("form", [str, as_hlo])
+@pytest.mark.parametrize("form", [str, stablehlo_to_hlo])
 @pytest.mark.parametrize("element", DTYPES)
 @pytest.mark.parametrize(("op", "first"), [("maximum", -np.inf), ("minimum", np.inf)])
 def test_a_sharded_reduction_and_an_all_reduce(cpu, op, first, element, form):
@@ -79,7 +75,7 @@ def test_a_program_is_left_alone_if_no_maximum_crosses_devices_or_the_flag_allow
     assert ["bitcast-convert" in x.optimized_program() for x in programs] == [False, False, True]
 
 
-@pytest.mark.parametrize("form", [str, as_hlo])
+@pytest.mark.parametrize("form", [str, stablehlo_to_hlo])
 @pytest.mark.parametrize("element", ["f8E5M2", "f8E4M3FN"])
 def test_a_sharded_maximum_of_float8(cpu, element, form):
     x = rows(np.float32)[:5].repeat(13, 0)[:64].astype(f"float8_{element[2:].lower()}")
