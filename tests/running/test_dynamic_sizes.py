@@ -197,6 +197,86 @@ def test_an_operation_on_a_dynamic_array(cpu, operation, size, expected):
         assert np.asarray(exe(X, size)[0]).tolist() == expected
 
 
+def computation(name, count, root):
+    parameters = "".join(f"p{i} = f32[] parameter({i})\n" for i in range(count))
+    return f"{name} {{\n{parameters}ROOT r = {root}\n}}\n"
+
+
+COMPUTATIONS = (
+    computation("sum", 2, "f32[] add(p0, p1)")
+    + computation("sums", 4, "(f32[], f32[]) tuple(f32[] add(p0, p2), f32[] add(p1, p3))")
+    + computation("larger", 4, "pred[] compare(p0, p1), direction=GT")
+)
+# `d` and the column `c` have the size n. `e` and the row `r` have the size 2.
+TWO_SIZES = f"""{HLO_SET}
+    zero = f32[] constant(0)
+    two = s32[] constant(2)
+    e = f32[<=4] set-dimension-size(x, two), dimensions={{0}}
+    c = f32[<=4,1] broadcast(d), dimensions={{0}}
+    r = f32[1,<=4] broadcast(e), dimensions={{1}}
+    ROOT y = """
+SCATTER = """, update_window_dims={0}, inserted_window_dims={}, scatter_dims_to_operand_dims={0},
+    index_vector_dim=1, to_apply=sum"""
+SORT = ", dimensions={0}, to_apply=larger"
+MATCHING = {
+    "dot": ("f32[1,1] dot(c, r), lhs_contracting_dims={0}, rhs_contracting_dims={1}", [[5]]),
+    "batch": (
+        "f32[<=4,1,1] dot(c, r), lhs_batch_dims={0}, rhs_batch_dims={1}",
+        [[[1]], [[4]]],
+    ),
+    "convolution": ("f32[1,1] convolution(c, r), dim_labels=fb_oi->bf", [[5]]),
+    "concatenate": (
+        "f32[<=4,2] concatenate(c, f32[<=4,1] reshape(e)), dimensions={1}",
+        [[1, 1], [2, 2]],
+    ),
+    "sort": (f"(f32[<=4], f32[<=4]) sort(d, e){SORT}", [2, 1]),
+    "reduce": ("(f32[], f32[]) reduce(d, e, zero, zero), dimensions={0}, to_apply=sums", 3),
+    "reduce-window": (
+        "(f32[<=3], f32[<=3]) reduce-window(d, e, zero, zero), window={size=2}, to_apply=sums",
+        [3],
+    ),
+    "map": ("f32[<=4] map(d, e), dimensions={0}, to_apply=sum", [2, 4]),
+    "scatter": (f"f32[4] scatter(x, s32[<=4,1] convert(c), r){SCATTER}", [1, 3, 5, 4]),
+}
+
+
+@pytest.mark.parametrize("name", MATCHING)
+def test_sizes_that_must_match_are_compared(cpu, name):
+    operation, expected = MATCHING[name]
+    exe = cpu.compile(parse_hlo(hlo(TWO_SIZES + operation, before=COMPUTATIONS)))
+    assert np.asarray(exe(X, 2)[-1]).tolist() == expected
+    for size in (3,) if name == "map" else (1, 3):
+        with pytest.raises(errors.InvalidArgumentError, match=f"sizes are {size} and 2"):
+            exe(X, size)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        f"(f32[4], f32[<=4]) sort(x, e){SORT}",
+        f"f32[4] scatter(x, s32[4] convert(x), r){SCATTER}",
+    ],
+)
+def test_static_keys_or_indices_never_reach_the_padding(cpu, operation):
+    exe = cpu.compile(parse_hlo(hlo(TWO_SIZES + operation, before=COMPUTATIONS)))
+    with pytest.raises(errors.InvalidArgumentError, match="sizes are 4 and 2"):
+        exe(X, 2)
+
+
+def test_the_dimension_that_is_concatenated_may_differ(cpu):
+    exe = cpu.compile(parse_hlo(hlo(TWO_SIZES + "f32[<=8] concatenate(d, e), dimensions={0}")))
+    assert np.asarray(exe(X, 3)[0]).tolist() == [1, 2, 3, 1, 2]
+
+
+def test_a_grouped_convolution_has_a_kernel_for_part_of_the_features(cpu):
+    kernel = "k = f32[2,<=2] set-dimension-size(f32[2,2] reshape(x), two), dimensions={1}"
+    convolution = "f32[1,2] convolution(c, k), dim_labels=fb_oi->bf, feature_group_count=2"
+    exe = cpu.compile(parse_hlo(hlo(TWO_SIZES.replace("ROOT", f"{kernel}\nROOT") + convolution)))
+    assert np.asarray(exe(X, 4)[0]).tolist() == [[5, 25]]
+    with pytest.raises(errors.InvalidArgumentError, match="sizes are 2 and 4"):
+        exe(X, 2)
+
+
 def test_a_reshape_that_splits_a_dynamic_dimension_never_shows_padding(cpu):
     rows = "tensor<?x2xf32, #stablehlo.bounds<2, ?>>"
     body = f"{SET.replace('%d', '%e')}\n%d = stablehlo.reshape %e : (!D) -> {rows}"

@@ -2,26 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from itertools import pairwise
 
+from xlaplug._programs.dynamic_sizes.matching import ELEMENTWISE, Dimension, matching_dimensions
 from xlaplug._programs.hlo_editing import (
     DIMENSIONS,
+    OPCODE,
     Builder,
     Value,
     array_shape,
     tuple_shape,
+    value_of,
 )
-from xlaplug._programs.protobuf import field
+from xlaplug._programs.protobuf import field, text_in
 
 # A report has the first fault, and the two numbers that its message shows.
 REPORT_SHAPE = tuple_shape(*[array_shape()] * 3)
 # XLA does not cut the size of a slice at its end, and lets these sizes fall below zero.
 _CUTTING = {"slice", "reduce-window", "convolution"}
-_ELEMENTWISE = {
-    *("add", "subtract", "multiply", "divide", "remainder", "power", "atan2", "complex"),
-    *("maximum", "minimum", "clamp", "compare", "select", "and", "or", "xor"),
-    *("shift-left", "shift-right-arithmetic", "shift-right-logical"),
-}
 
 
 class _Fault(IntEnum):
@@ -39,7 +36,11 @@ class Checker(Builder):
         self._fail_if(self.compare(size, "NE", clamped), _Fault.BOUND, size, self.constant(bound))
         return clamped
 
-    def checked_result(self, opcode: str, operands: Sequence[Value], result: Value) -> Value:
+    def checked_result(self, instruction: memoryview, operands: Sequence[Value]) -> Value:
+        opcode, result = text_in(instruction, OPCODE), value_of(instruction)
+        for pair in matching_dimensions(instruction, operands):
+            left, right = map(self._size_of, pair)
+            self._check_equal(left, right, may_broadcast=opcode in ELEMENTWISE)
         if opcode == "pad" or opcode in _CUTTING:
             clamp = self.checked_size if opcode == "pad" else self._clamp
             for dimension in result.dynamic_dimensions:
@@ -53,11 +54,6 @@ class Checker(Builder):
             # A dynamic reshape may take only the start of a padded array.
             is_wrong = self.compare(before, "NE" if opcode == "reshape" else "LT", after)
             self._fail_if(is_wrong, _Fault.RESHAPE, before, after)
-        elif opcode in _ELEMENTWISE:
-            for dimension in result.dynamic_dimensions:
-                dynamic = (x for x in operands if dimension in x.dynamic_dimensions)
-                for left, right in pairwise(dynamic):
-                    self._check_equal(self.size(left, dimension), self.size(right, dimension))
         return result
 
     def merge(self, report: Value) -> None:
@@ -69,10 +65,13 @@ class Checker(Builder):
     def _clamp(self, size: Value, bound: int) -> Value:
         return self.add("clamp", array_shape(), [self.constant(0), size, self.constant(bound)])
 
-    def _check_equal(self, left: Value, right: Value) -> None:
-        # XLA broadcasts a size of 1, and otherwise drops the end of the longer array.
+    def _size_of(self, dimension: Dimension) -> Value:
+        factors = [self.size(dimension.array, dimension.axis), self.constant(dimension.factor)]
+        return self.add("multiply", array_shape(), factors)
+
+    def _check_equal(self, left: Value, right: Value, *, may_broadcast: bool) -> None:
         is_wrong = self.compare(left, "NE", right)
-        for size in (left, right):
+        for size in (left, right) if may_broadcast else ():
             is_not_one = self.compare(size, "NE", self.constant(1))
             is_wrong = self.add("and", is_wrong.shape, [is_wrong, is_not_one])
         self._fail_if(is_wrong, _Fault.MISMATCH, left, right)
