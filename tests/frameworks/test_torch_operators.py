@@ -170,6 +170,72 @@ def test_a_value_that_would_give_garbage_is_an_error(compiled, work, message):
         compiled(work)(tensor([1, 2]))
 
 
+def asserting():
+    # pytest would rewrite the statement into a form that PyTorch does not recognize.
+    exec("def f(x, y):\n assert (y > 0).all(), 'y must be positive'\n return x * y", scope := {})
+    return scope["f"]
+
+
+def asserting_without_a_message(x, y):
+    torch._assert_async(y[0])
+    return x * y
+
+
+# Each has a function, a valid value for its second argument, a wrong one, and the error's words.
+CONDITIONS = {
+    "assert": (asserting(), 1, 0, "y must be positive"),
+    "_assert_async": (asserting_without_a_message, 1, 0, "The value is zero"),
+    "one_hot": (lambda x, i: x * F.one_hot(i, 2), 1, 2, "one_hot"),
+    "index_add": (lambda x, i: x.index_add(0, i, x[:1], alpha=2), 1, -1, "index_add"),
+    "index_copy": (lambda x, i: x.clone().index_copy_(0, i, x[:1]), 1, -1, "index_copy"),
+    "unpool": (lambda x, i: F.max_unpool1d(x[None, :1], i[None], 2), 1, -1, "max_unpool"),
+    "input": (lambda x, p: F.binary_cross_entropy(x[:1] * p, x[1:]), 0.5, 9.0, "input of binary"),
+    "target": (lambda x, p: F.binary_cross_entropy(x[:1], p), 1.0, nan, "target of binary"),
+    "quantile": (lambda x, q: x.quantile(q), 0.3, -0.1, "q of quantile"),
+    "nanquantile": (lambda x, q: torch.nanquantile(x, q=q), 0.3, -0.1, "q of quantile"),
+}
+
+
+@pytest.mark.parametrize("name", CONDITIONS)
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_condition_that_eager_mode_checks_is_kept(compiled, name, trains):
+    function, valid, wrong, message = CONDITIONS[name]
+    x, run = tensor([0.25, 0.5], requires_grad=trains), compiled(function)
+    results = [f(x, tensor([valid])) for f in (run, function)]
+    torch.testing.assert_close(*results)
+    if trains:
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in results))
+    with pytest.raises(errors.InvalidArgumentError, match=message):
+        run(x, tensor([wrong]))
+
+
+def test_index_fill_takes_a_negative_index(compiled):
+    def work(x, i):
+        return x.index_fill(0, i, 7), x.clone().index_fill_(-1, i, x.sum())
+
+    assert_as_in_eager(compiled, work, torch.ones(3), tensor([-1, 0]))
+    with pytest.raises(errors.OutOfRangeError, match="of size 3"):
+        compiled(work)(torch.ones(3), tensor([-4, 0]))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_sampling_at_a_coordinate_that_is_not_finite(compiled, padding):
+    def work(x, grid):
+        modes = ("bilinear", "nearest", "bicubic")
+        return [F.grid_sample(x, grid, mode, padding, padding == "border") for mode in modes]
+
+    grid = tensor([[[[nan, 0], [0.3, nan], [inf, 0], [-inf, 0.2], [0.1, 0.2]]]])
+    assert_as_in_eager(compiled, work, torch.rand(1, 2, 3, 3), grid)
+
+
+def test_sampling_a_volume_beyond_its_border_needs_finite_coordinates(compiled):
+    work = partial(F.grid_sample, padding_mode="border", align_corners=False)
+    x, grid = torch.rand(1, 1, 2, 2, 2), tensor([[[[[3.0, 0, 0.2]]]]])
+    assert_as_in_eager(compiled, work, x, grid)
+    with pytest.raises(errors.InvalidArgumentError, match="needs finite coordinates"):
+        compiled(work)(x, grid * nan)
+
+
 @pytest.mark.parametrize(("function", "name"), [("svdvals", "svd"), ("eigvals", "eig")])
 def test_an_operator_that_jax_cannot_lower_is_named(compiled, function, name):
     run = compiled(lambda x: getattr(torch.linalg, function)(x + 1) * 2)

@@ -13,7 +13,8 @@ from xlaplug.errors import InvalidArgumentError, UnimplementedError
 from xlaplug.spmd import Mesh
 from xlaplug.torch._absent_gradients import gradient_inputs, unreached, with_zeros
 from xlaplug.torch._autograd import with_eager_gradients
-from xlaplug.torch._lowering import Program, compile_program, decompositions
+from xlaplug.torch._decompositions import check_quantiles, decompositions
+from xlaplug.torch._lowering import Program, compile_program
 from xlaplug.torch._marks import marks
 from xlaplug.torch._results import Results
 from xlaplug.torch._tensors import as_numpy, torch
@@ -40,6 +41,7 @@ def compile_graph(
             hint="Pass either a Client or a Mesh.",
         )
 
+    check_quantiles(graph)
     compiled = import_module("torch._dynamo.backends.common").aot_autograd(
         fw_compiler=lambda aten_graph, _: _Graph(aten_graph, _weights(), mesh, settings),
         bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings),

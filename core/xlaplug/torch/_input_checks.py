@@ -24,7 +24,10 @@ class Fault(NamedTuple):
 def conditions(name: str, arguments: dict[str, Any], result: Any) -> Iterator[tuple[Any, Fault]]:
     """Yield the operator's possible faults, each with an array that is true where it occurs."""
     x: Any = arguments.get("self")
-    if name == "embedding":
+    if name == "_assert_async":
+        cause = f"found a false condition: {arguments['assert_msg'].rstrip('.')}"
+        yield x == 0, Fault(InvalidArgumentError, cause, "Pass values for which it holds.")
+    elif name == "embedding":
         yield _outside(arguments["indices"], len(arguments["weight"]))
     elif name in _ALONG_A_DIMENSION:
         yield _outside(arguments["index"], x.shape[arguments["dim"]] if x.ndim else 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from importlib import import_module
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from xlaplug.torch._operators import function_for, named_arguments
 from xlaplug.torch._promotion import convert_operands, convert_result
 from xlaplug.torch._results import Results
 from xlaplug.torch._tensors import Tensor, as_numpy, numpy_dtype, torch
-from xlaplug.torch._torchax import jax, jnp, torchax
+from xlaplug.torch._torchax import jax, jnp
 
 # For a platform that JAX knows, the program would call code in jaxlib that the plugin lacks.
 _PLATFORM = "xlaplug"
@@ -30,11 +29,6 @@ class Program(NamedTuple):
     def error(self, index: int) -> Error:
         node, fault = self.checks[index]
         return fault.kind(_about(node, fault.cause), hint=fault.hint)
-
-
-def decompositions() -> dict[Any, Any]:
-    core = import_module("torch._decomp").core_aten_decompositions()
-    return {**core, **torchax.decompositions.DECOMPOSITIONS}
 
 
 def compile_program(

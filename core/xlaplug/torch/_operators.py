@@ -53,6 +53,8 @@ def _per_dimension(values: list[int], count: int) -> list[int]:
 
 # `convert_result` casts every result, so these only have to pass the value on.
 _corrects(torch.ops.prims.convert_element_type, aten._to_copy)(lambda x, *_: x)
+# `_input_checks` tests the condition, and the operator has no result.
+_corrects(aten._assert_async.msg)(lambda *_: None)
 # torchax computes these in float32 whatever the dtype, or mishandles NaN and infinity.
 _corrects(aten.complex)(lambda *parts: lax.complex(*jnp.broadcast_arrays(*parts)))
 _corrects(aten.fmod)(jnp.fmod)
