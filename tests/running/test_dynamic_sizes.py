@@ -205,6 +205,7 @@ def computation(name, count, root):
 COMPUTATIONS = (
     computation("sum", 2, "f32[] add(p0, p1)")
     + computation("sums", 4, "(f32[], f32[]) tuple(f32[] add(p0, p2), f32[] add(p1, p3))")
+    + computation("at_least", 2, "pred[] compare(p0, p1), direction=GE")
     + computation("larger", 4, "pred[] compare(p0, p1), direction=GT")
 )
 # `d` and the column `c` have the size n. `e` and the row `r` have the size 2.
@@ -261,6 +262,35 @@ def test_static_keys_or_indices_never_reach_the_padding(cpu, operation):
     exe = cpu.compile(parse_hlo(hlo(TWO_SIZES + operation, before=COMPUTATIONS)))
     with pytest.raises(errors.InvalidArgumentError, match="sizes are 4 and 2"):
         exe(X, 2)
+
+
+def test_a_size_of_1_between_two_others_hides_no_difference(cpu):
+    one = "one = f32[<=4] set-dimension-size(x, s32[] constant(1)), dimensions={0}\nROOT"
+    exe = cpu.compile(parse_hlo(hlo(TWO_SIZES.replace("ROOT", one) + "f32[<=4] clamp(d, one, e)")))
+    assert np.asarray(exe(X, 2)[0]).tolist() == [1, 2]
+    with pytest.raises(errors.InvalidArgumentError, match="sizes are 3 and 2"):
+        exe(X, 3)
+
+
+def test_the_gradient_of_a_pooling_needs_a_value_for_each_window(cpu):
+    source = "s = f32[<=3] slice(e), slice={[0:3]}\nROOT"
+    gradient = (
+        "f32[<=4] select-and-scatter(d, s, zero), window={size=2}, select=at_least, scatter=sum"
+    )
+    body = TWO_SIZES.replace("ROOT", source) + gradient
+    exe = cpu.compile(parse_hlo(hlo(body, before=COMPUTATIONS)))
+    assert np.asarray(exe(X, 3)[0]).tolist() == [0, 1, 2]
+    with pytest.raises(errors.InvalidArgumentError, match="sizes are 3 and 2"):
+        exe(X, 4)
+
+
+def test_a_window_over_a_static_and_a_dynamic_array_is_refused(cpu):
+    window = "(f32[3], f32[<=3]) reduce-window(x, d, zero, zero), window={size=2}, to_apply=sums"
+    with pytest.raises(errors.UnimplementedError, match="dynamic operand after a static one"):
+        cpu.compile(parse_hlo(hlo(TWO_SIZES + window, before=COMPUTATIONS)))
+    no_window = window.replace("3]", "4]").replace("size=2", "size=1")
+    exe = cpu.compile(parse_hlo(hlo(TWO_SIZES + no_window, before=COMPUTATIONS)))
+    assert np.asarray(exe(X, 2)[1]).tolist() == [1, 2]
 
 
 def test_the_dimension_that_is_concatenated_may_differ(cpu):

@@ -5,15 +5,17 @@ from enum import IntEnum
 
 from xlaplug._programs.dynamic_sizes.matching import ELEMENTWISE, Dimension, matching_dimensions
 from xlaplug._programs.hlo_editing import (
+    CALLED_IDS,
     DIMENSIONS,
     OPCODE,
+    WINDOW,
     Builder,
     Value,
     array_shape,
     tuple_shape,
     value_of,
 )
-from xlaplug._programs.protobuf import field, text_in
+from xlaplug._programs.protobuf import field, integers, submessage, text_in
 
 # A report has the first fault, and the two numbers that its message shows.
 REPORT_SHAPE = tuple_shape(*[array_shape()] * 3)
@@ -54,6 +56,8 @@ class Checker(Builder):
             # A dynamic reshape may take only the start of a padded array.
             is_wrong = self.compare(before, "NE" if opcode == "reshape" else "LT", after)
             self._fail_if(is_wrong, _Fault.RESHAPE, before, after)
+        elif opcode == "select-and-scatter":
+            self._check_source(instruction, operands[0], operands[1], operands[2])
         return result
 
     def merge(self, report: Value) -> None:
@@ -64,6 +68,15 @@ class Checker(Builder):
 
     def _clamp(self, size: Value, bound: int) -> Value:
         return self.add("clamp", array_shape(), [self.constant(0), size, self.constant(bound)])
+
+    def _check_source(self, instruction: memoryview, x: Value, source: Value, start: Value) -> None:
+        """The source has a value for each window. XLA counts them for a pooling that never runs."""
+        rest = field(WINDOW, bytes(submessage(instruction, WINDOW)))
+        rest += field(CALLED_IDS, integers(instruction, CALLED_IDS)[1])
+        for axis in sorted({*x.dynamic_dimensions} & {*source.dynamic_dimensions}):
+            pooled = self.add("reduce-window", source.shape, [x, start], rest)
+            windows = self._clamp(self.size(pooled, axis), source.bounds[axis])
+            self._check_equal(windows, self.size(source, axis), may_broadcast=False)
 
     def _size_of(self, dimension: Dimension) -> Value:
         factors = [self.size(dimension.array, dimension.axis), self.constant(dimension.factor)]

@@ -4,11 +4,12 @@ XLA compares only their bounds. If the sizes differ, it drops elements or reads 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from xlaplug._programs.hlo_editing import DIMENSIONS, OPCODE, Value
-from xlaplug._programs.protobuf import integers, number_in, submessage, text_in
+from xlaplug._programs.hlo_editing import DIMENSIONS, OPCODE, WINDOW, Value
+from xlaplug._programs.protobuf import integers, number_in, submessage, submessages, text_in
+from xlaplug.errors import UnimplementedError
 
 # XLA broadcasts a dynamic size of 1 in these.
 ELEMENTWISE = {
@@ -21,6 +22,9 @@ _CONVOLUTION_NUMBERS, _DOT_NUMBERS, _SCATTER_NUMBERS, _FEATURE_GROUPS = 16, 30, 
 _DOT_CONTRACTING, _DOT_BATCH = (1, 2), (3, 4)
 _CONVOLUTION_KERNEL_FEATURE, _CONVOLUTION_INPUT_FEATURE = 3, 8
 _SCATTER_WINDOW, _SCATTER_INDEX_VECTOR = 1, 4
+_WINDOW_DIMENSIONS = 1
+# These are the size, stride, two paddings and two dilations of a window that changes nothing.
+_NO_WINDOW = {1: 1, 2: 1, 3: 0, 4: 0, 5: 1, 6: 1}
 
 
 class Dimension(NamedTuple):
@@ -43,7 +47,14 @@ def matching_dimensions(instruction: memoryview, operands: Sequence[Value]) -> _
     if opcode in ELEMENTWISE or opcode in ("concatenate", "reduce", "reduce-window", "sort"):
         joined = integers(instruction, DIMENSIONS) if opcode == "concatenate" else []
         for axis in sorted({n for x in operands for n in x.dynamic_dimensions} - set(joined)):
-            yield from _dynamic_pairs(Dimension(x, axis) for x in operands)
+            dimensions = [Dimension(x, axis) for x in operands]
+            if opcode == "reduce-window" and not dimensions[0].is_dynamic:
+                _refuse_window_along(instruction, axis)
+            if opcode in ELEMENTWISE:
+                # A size of 1 matches any other, so it is not enough to compare neighbours.
+                yield from combinations((x for x in dimensions if x.is_dynamic), 2)
+            else:
+                yield from _dynamic_pairs(dimensions)
     if opcode == "sort":
         # With static keys, the padding of the other operands would be sorted into view.
         keys, *others = (Dimension(x, integers(instruction, DIMENSIONS)[0]) for x in operands)
@@ -64,8 +75,17 @@ def matching_dimensions(instruction: memoryview, operands: Sequence[Value]) -> _
 
 
 def _dynamic_pairs(dimensions: Iterable[Dimension]) -> _Pairs:
-    """A static operand is left out, because XLA defines that only its start is used."""
+    """A static operand is left out, because XLA defines the result for any size beside it."""
     return pairwise(x for x in dimensions if x.is_dynamic)
+
+
+def _refuse_window_along(instruction: memoryview, axis: int) -> None:
+    window = submessages(submessage(instruction, WINDOW), _WINDOW_DIMENSIONS)[axis]
+    if any(number_in(window, number) != value for number, value in _NO_WINDOW.items()):
+        raise UnimplementedError(
+            "XLA would crash on a reduce-window with a dynamic operand after a static one.",
+            hint="Give all of its operands the dynamic size.",
+        )
 
 
 def _scatter_pairs(numbers: memoryview, operands: Sequence[Value]) -> _Pairs:
