@@ -192,10 +192,13 @@ CONDITIONS = {
     "input": (lambda x, p: F.binary_cross_entropy(x[:1] * p, x[1:]), 0.5, 9.0, "input of binary"),
     "target": (lambda x, p: F.binary_cross_entropy(x[:1], p), 1.0, nan, "target of binary"),
     "quantile": (lambda x, q: x.quantile(q), 0.3, -0.1, "q of quantile"),
+    "aten": (lambda x, q: torch.ops.aten.quantile(x, q), 0.3, -0.1, "q of quantile"),
+    "vmap": (lambda x, q: torch.vmap(lambda q: x.quantile(q))(q), 0.3, -0.1, "q of quantile"),
     "nanquantile": (lambda x, q: torch.nanquantile(x, q=q), 0.3, -0.1, "q of quantile"),
 }
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 @pytest.mark.parametrize("name", CONDITIONS)
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_condition_that_eager_mode_checks_is_kept(compiled, name, trains):
@@ -207,6 +210,14 @@ def test_a_condition_that_eager_mode_checks_is_kept(compiled, name, trains):
         torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in results))
     with pytest.raises(errors.InvalidArgumentError, match=message):
         run(x, tensor([wrong]))
+
+
+def test_a_probability_that_only_rounding_takes_below_0_is_valid(compiled):
+    def work(x, pixels):
+        p = 1 - pixels / 255
+        return F.binary_cross_entropy(x, p), F.binary_cross_entropy(p, x * 0), x.quantile(p)
+
+    assert_as_in_eager(compiled, work, torch.rand(255), torch.arange(1, 256, dtype=torch.uint8))
 
 
 def test_index_fill_takes_a_negative_index(compiled):
@@ -230,7 +241,7 @@ def test_sampling_at_a_coordinate_that_is_not_finite(compiled, padding):
 
 def test_sampling_a_volume_beyond_its_border_needs_finite_coordinates(compiled):
     work = partial(F.grid_sample, padding_mode="border", align_corners=False)
-    x, grid = torch.rand(1, 1, 2, 2, 2), tensor([[[[[3.0, 0, 0.2]]]]])
+    x, grid = torch.rand(1, 1, 2, 2, 2), tensor([[[[[3.0, -inf, 0.2]]]]])
     assert_as_in_eager(compiled, work, x, grid)
     with pytest.raises(errors.InvalidArgumentError, match="needs finite coordinates"):
         compiled(work)(x, grid * nan)

@@ -51,16 +51,20 @@ def check_quantiles(graph: Any) -> None:
 
 def _is_quantile(node: Any) -> bool:
     names = ("quantile", "nanquantile") if node.op == "call_method" else ()
-    return node.target in (*names, torch.quantile, torch.nanquantile)
+    operator = getattr(node.target, "overloadpacket", node.target)
+    return operator in (*names, torch.quantile, torch.nanquantile, aten.quantile, aten.nanquantile)
 
 
 def _require_fraction(x: Any, name: str) -> None:
     if isinstance(x, torch.Tensor):
-        _require((x >= 0) & (x <= 1), f"{name} must be between 0 and 1.")
+        # XLA rounds differently, so that `1 - y / 255` can fall just below 0.
+        slack = 8 * torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps
+        _require((x >= -slack) & (x <= 1 + slack), f"{name} must be between 0 and 1.")
 
 
 def _require(holds: Tensor, message: str) -> None:
-    aten._assert_async.msg(holds.all(), message)
+    # vmap has no rule for an assertion, so the whole batch is tested.
+    aten._assert_async.msg(torch.func.debug_unwrap(holds).all(), message)
 
 
 def _along_a_dimension(
@@ -85,15 +89,14 @@ def _unpool(split: _Split, x: Tensor, indices: Tensor, *args: Any) -> Any:
 def _binary_cross_entropy(split: _Split, x: Tensor, target: Tensor, *args: Any) -> Any:
     _require_fraction(x, "The input of binary_cross_entropy")
     _require_fraction(target, "The target of binary_cross_entropy")
-    return split(x, target, *args)
+    return split(x.clamp(0, 1), target.clamp(0, 1), *args)
 
 
 def _sample_image(split: _Split, x: Tensor, grid: Tensor, *options: Any) -> Any:
     """The split operator gives 0 at a coordinate that is not finite, which would hide a NaN."""
     mode, padding, _ = options
     if mode != _BICUBIC and padding != _ZEROS:
-        is_lost = ~grid.isfinite() if padding == _REFLECTION else grid.isnan()
-        grid = grid.masked_fill(is_lost, -1)
+        grid = grid.masked_fill(_has_no_place(grid, padding), -1)
     samples = split(x, grid, *options)
     if mode == _BILINEAR and padding == _ZEROS:
         return samples.masked_fill(~grid.isfinite().all(-1).unsqueeze(1), nan)
@@ -101,6 +104,11 @@ def _sample_image(split: _Split, x: Tensor, grid: Tensor, *options: Any) -> Any:
 
 
 def _sample_volume(split: _Split, x: Tensor, grid: Tensor, *options: Any) -> Any:
-    if options[1] != _ZEROS:
-        _require(grid.isfinite(), "With this padding, a 3D grid_sample needs finite coordinates.")
+    if (padding := options[1]) != _ZEROS:
+        message = "With this padding, a 3D grid_sample needs finite coordinates."
+        _require(~_has_no_place(grid, padding), message)
     return split(x, grid, *options)
+
+
+def _has_no_place(grid: Tensor, padding: int) -> Tensor:
+    return ~grid.isfinite() if padding == _REFLECTION else grid.isnan()
