@@ -23,10 +23,10 @@ def decompositions() -> dict[Any, Any]:
     core = import_module("torch._decomp").core_aten_decompositions()
     table = {**core, **torchax.decompositions.DECOMPOSITIONS}
     wrappers: dict[Any, _Split] = {
-        aten.index_add.default: _along_a_dimension,
-        aten.index_copy.default: _along_a_dimension,
-        aten.index_fill.int_Scalar: _fill,
-        aten.index_fill.int_Tensor: _fill,
+        aten.index_add.default: _index_add_or_copy,
+        aten.index_copy.default: _index_add_or_copy,
+        aten.index_fill.int_Scalar: _index_fill,
+        aten.index_fill.int_Tensor: _index_fill,
         aten.max_unpool2d.default: _unpool,
         aten.max_unpool3d.default: _unpool,
         aten.binary_cross_entropy.default: _binary_cross_entropy,
@@ -40,7 +40,7 @@ def decompositions() -> dict[Any, Any]:
 
 
 def check_quantiles(graph: Any) -> None:
-    """PyTorch splits these before it reads the table, so the assertion goes into its own graph."""
+    """PyTorch splits quantile before it reads the table, so the assertion is added earlier."""
     for module in (x for x in graph.modules() if isinstance(x, torch.fx.GraphModule)):
         for node in [x for x in module.graph.nodes if _is_quantile(x)]:
             q = node.args[1] if len(node.args) > 1 else node.kwargs["q"]
@@ -67,14 +67,14 @@ def _require(holds: Tensor, message: str) -> None:
     aten._assert_async.msg(torch.func.debug_unwrap(holds).all(), message)
 
 
-def _along_a_dimension(
+def _index_add_or_copy(
     split: _Split, x: Tensor, dim: int, index: Tensor, *args: Any, **kwargs: Any
 ) -> Any:
     _require(index >= 0, "An index of index_add or index_copy must not be negative.")
     return split(x, dim, index, *args, **kwargs)
 
 
-def _fill(split: _Split, x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+def _index_fill(split: _Split, x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     """This is split into index_copy, but unlike that it counts a negative index from the end."""
     size = x.shape[dim] if x.ndim else 1
     from_start = torch.where(index < 0, index + size, index)
@@ -96,7 +96,7 @@ def _sample_image(split: _Split, x: Tensor, grid: Tensor, *options: Any) -> Any:
     """The split operator gives 0 at a coordinate that is not finite, which would hide a NaN."""
     mode, padding, _ = options
     if mode != _BICUBIC and padding != _ZEROS:
-        grid = grid.masked_fill(_has_no_place(grid, padding), -1)
+        grid = grid.masked_fill(_cannot_be_located(grid, padding), -1)
     samples = split(x, grid, *options)
     if mode == _BILINEAR and padding == _ZEROS:
         return samples.masked_fill(~grid.isfinite().all(-1).unsqueeze(1), nan)
@@ -106,9 +106,9 @@ def _sample_image(split: _Split, x: Tensor, grid: Tensor, *options: Any) -> Any:
 def _sample_volume(split: _Split, x: Tensor, grid: Tensor, *options: Any) -> Any:
     if (padding := options[1]) != _ZEROS:
         message = "With this padding, a 3D grid_sample needs finite coordinates."
-        _require(~_has_no_place(grid, padding), message)
+        _require(~_cannot_be_located(grid, padding), message)
     return split(x, grid, *options)
 
 
-def _has_no_place(grid: Tensor, padding: int) -> Tensor:
+def _cannot_be_located(grid: Tensor, padding: int) -> Tensor:
     return ~grid.isfinite() if padding == _REFLECTION else grid.isnan()

@@ -7,15 +7,13 @@ from xlaplug._programs.dynamic_sizes.matching import ELEMENTWISE, Dimension, mat
 from xlaplug._programs.hlo_editing import (
     CALLED_IDS,
     DIMENSIONS,
-    OPCODE,
     WINDOW,
     Builder,
     Value,
     array_shape,
     tuple_shape,
-    value_of,
 )
-from xlaplug._programs.protobuf import field, integers, submessage, text_in
+from xlaplug._programs.protobuf import field, integers, submessage
 
 # A report has the first fault, and the two numbers that its message shows.
 REPORT_SHAPE = tuple_shape(*[array_shape()] * 3)
@@ -38,9 +36,10 @@ class Checker(Builder):
         self._fail_if(self.compare(size, "NE", clamped), _Fault.BOUND, size, self.constant(bound))
         return clamped
 
-    def checked_result(self, instruction: memoryview, operands: Sequence[Value]) -> Value:
-        opcode, result = text_in(instruction, OPCODE), value_of(instruction)
-        for pair in matching_dimensions(instruction, operands):
+    def checked_result(
+        self, opcode: str, instruction: memoryview, operands: Sequence[Value], result: Value
+    ) -> Value:
+        for pair in matching_dimensions(opcode, instruction, operands):
             left, right = map(self._size_of, pair)
             self._check_equal(left, right, may_broadcast=opcode in ELEMENTWISE)
         if opcode == "pad" or opcode in _CUTTING:
@@ -70,11 +69,14 @@ class Checker(Builder):
         return self.add("clamp", array_shape(), [self.constant(0), size, self.constant(bound)])
 
     def _check_source(self, instruction: memoryview, x: Value, source: Value, start: Value) -> None:
-        """The source has a value for each window. XLA counts them for a pooling that never runs."""
+        """The source needs a value for each window. An unused pooling makes XLA count them."""
+        axes = sorted({*x.dynamic_dimensions} & {*source.dynamic_dimensions})
+        if not axes:
+            return
         rest = field(WINDOW, bytes(submessage(instruction, WINDOW)))
         rest += field(CALLED_IDS, integers(instruction, CALLED_IDS)[1])
-        for axis in sorted({*x.dynamic_dimensions} & {*source.dynamic_dimensions}):
-            pooled = self.add("reduce-window", source.shape, [x, start], rest)
+        pooled = self.add("reduce-window", source.shape, [x, start], rest)
+        for axis in axes:
             windows = self._clamp(self.size(pooled, axis), source.bounds[axis])
             self._check_equal(windows, self.size(source, axis), may_broadcast=False)
 

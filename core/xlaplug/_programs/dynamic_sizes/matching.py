@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from xlaplug._programs.hlo_editing import DIMENSIONS, OPCODE, WINDOW, Value
-from xlaplug._programs.protobuf import integers, number_in, submessage, submessages, text_in
+from xlaplug._programs.hlo_editing import DIMENSIONS, WINDOW, Value
+from xlaplug._programs.protobuf import integers, number_in, submessage, submessages
 from xlaplug.errors import UnimplementedError
 
 # XLA broadcasts a dynamic size of 1 in these.
@@ -42,20 +42,23 @@ class Dimension(NamedTuple):
 _Pairs = Iterator[tuple[Dimension, Dimension]]
 
 
-def matching_dimensions(instruction: memoryview, operands: Sequence[Value]) -> _Pairs:
-    opcode = text_in(instruction, OPCODE)
-    if opcode in ELEMENTWISE or opcode in ("concatenate", "reduce", "reduce-window", "sort"):
+def matching_dimensions(opcode: str, instruction: memoryview, operands: Sequence[Value]) -> _Pairs:
+    if opcode in ELEMENTWISE:
+        for dimensions in _by_dynamic_axis(operands):
+            # A size of 1 matches any other, so it is not enough to compare neighbours.
+            yield from combinations((x for x in dimensions if x.is_dynamic), 2)
+    elif opcode in ("concatenate", "reduce"):
         joined = integers(instruction, DIMENSIONS) if opcode == "concatenate" else []
-        for axis in sorted({n for x in operands for n in x.dynamic_dimensions} - set(joined)):
-            dimensions = [Dimension(x, axis) for x in operands]
-            if opcode == "reduce-window" and not dimensions[0].is_dynamic:
-                _refuse_window_along(instruction, axis)
-            if opcode in ELEMENTWISE:
-                # A size of 1 matches any other, so it is not enough to compare neighbours.
-                yield from combinations((x for x in dimensions if x.is_dynamic), 2)
-            else:
-                yield from _dynamic_pairs(dimensions)
-    if opcode == "sort":
+        for dimensions in _by_dynamic_axis(operands):
+            yield from _dynamic_pairs(x for x in dimensions if x.axis not in joined)
+    elif opcode == "reduce-window":
+        for dimensions in _by_dynamic_axis(operands):
+            if not dimensions[0].is_dynamic:
+                _refuse_window_along(instruction, dimensions[0].axis)
+            yield from _dynamic_pairs(dimensions)
+    elif opcode == "sort":
+        for dimensions in _by_dynamic_axis(operands):
+            yield from _dynamic_pairs(dimensions)
         # With static keys, the padding of the other operands would be sorted into view.
         keys, *others = (Dimension(x, integers(instruction, DIMENSIONS)[0]) for x in operands)
         yield from ((keys, x) for x in others if x.is_dynamic and not keys.is_dynamic)
@@ -72,6 +75,12 @@ def matching_dimensions(instruction: memoryview, operands: Sequence[Value]) -> _
         yield from _dynamic_pairs([features, kernel])
     elif opcode == "scatter":
         yield from _scatter_pairs(submessage(instruction, _SCATTER_NUMBERS), operands)
+
+
+def _by_dynamic_axis(operands: Sequence[Value]) -> Iterator[list[Dimension]]:
+    """For each axis that is dynamic in some operand, yield that dimension of all of them."""
+    for axis in sorted({n for x in operands for n in x.dynamic_dimensions}):
+        yield [Dimension(x, axis) for x in operands]
 
 
 def _dynamic_pairs(dimensions: Iterable[Dimension]) -> _Pairs:

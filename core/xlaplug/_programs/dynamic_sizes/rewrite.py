@@ -107,7 +107,7 @@ class _Rewriter:
         result = value_of(instruction)
         if self.reporting.isdisjoint(called):
             out.copy(instruction, operands)
-            return out.checked_result(instruction, operands)
+            return out.checked_result(opcode, instruction, operands, result)
         if opcode == "call":
             return self._call(out, called[0], operands, result.shape)
         if opcode == "conditional":
