@@ -51,6 +51,7 @@ target_link_libraries(_native PRIVATE xlaplug_pjrt)
 set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 install(TARGETS _native LIBRARY DESTINATION xlaplug)
 
+add_subdirectory(bridge)
 add_subdirectory(layer)
 
 install(FILES "${pjrt_include_dir}/pjrt_c_api.h" DESTINATION xlaplug/include)

@@ -21,8 +21,12 @@ std::atomic<bool> a_wait_was_abandoned = false;
 // The parent's threads may have left the plugin's static objects half built.
 bool was_forked_during_work = false;
 
-// WithoutGil can nest: destroying a buffer without the GIL may also destroy its client.
-thread_local bool gil_is_released = false;
+// WithoutGil can nest: destroying a buffer without the GIL may also destroy its client. And a
+// plugin whose backend is Python may have taken the GIL again.
+bool HoldsGil() {
+  PyThreadState* holder = py::detail::get_thread_state_unchecked();
+  return holder != nullptr && holder == PyGILState_GetThisThreadState();
+}
 
 void OnExit(int status, void*) {
   std::fflush(nullptr);
@@ -46,14 +50,13 @@ void ResetInChild() {
 }  // namespace
 
 WithoutGil::WithoutGil() : state_(nullptr) {
-  if (std::exchange(gil_is_released, true)) return;
+  if (!HoldsGil()) return;
   ++threads_in_plugins;
   state_ = PyEval_SaveThread();
 }
 
 WithoutGil::~WithoutGil() {
   if (state_ == nullptr) return;
-  gil_is_released = false;
   --threads_in_plugins;
   ParkIfPythonExits([&] { PyEval_RestoreThread(state_); });
 }
@@ -63,14 +66,10 @@ WithGil::WithGil() {
   held_ = Py_IsInitialized();
   if (!held_) return;
   ParkIfPythonExits([&] { state_ = PyGILState_Ensure(); });
-  was_released_ = std::exchange(gil_is_released, false);
 }
 
 WithGil::~WithGil() {
-  if (held_) {
-    gil_is_released = was_released_;
-    ParkIfPythonExits([&] { PyGILState_Release(state_); });
-  }
+  if (held_) ParkIfPythonExits([&] { PyGILState_Release(state_); });
   --threads_in_callbacks;
 }
 

@@ -60,7 +60,6 @@ class WithGil {
 
  private:
   bool held_;
-  bool was_released_ = false;
   PyGILState_STATE state_ = PyGILState_UNLOCKED;
 };
 

@@ -23,15 +23,16 @@ def new(
     native: Annotated[
         bool, typer.Option("--native", help="Start a library in C++; the default.")
     ] = False,
+    python: Annotated[bool, typer.Option("--python", help="Start a backend in Python.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a plugin's package, with its tests, into a new folder."""
     from xlaplug._commands.new.writing import write_package
 
-    if native and library is not None:
-        raise typer.BadParameter("Give --library or --native, not both.")
+    if native + python + (library is not None) > 1:
+        raise typer.BadParameter("Give only one of --python, --native and --library.")
     with running_plugin_code(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
-        package = write_package(name, library, on_step)
+        package = write_package(name, library, on_step, python=python)
     if as_json:
         print_json(package)
     else:

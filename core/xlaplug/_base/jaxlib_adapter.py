@@ -3,6 +3,7 @@
 jaxlib is slow to import, so each function imports only what it needs, when it is called.
 """
 
+import io
 import os
 import re
 import signal
@@ -90,9 +91,29 @@ def import_older_shardings(module: Any) -> None:
 
 
 @translating_errors()
-def serialize_stablehlo(code: bytes, version: str) -> bytes:
+def serialize_stablehlo(code: bytes, version: str, *, keep_shardy: bool = False) -> bytes:
     """Return a portable artifact of that version, in which newer operations are expanded."""
-    return bytes(_import("_jax").mlir.serialize_portable_artifact(code, version))
+    return bytes(_import("_jax").mlir.serialize_portable_artifact(code, version, keep_shardy))
+
+
+@translating_errors()
+def stablehlo_version(*, oldest: bool = False) -> str:
+    """Return the newest version that jaxlib reads and writes, or the oldest."""
+    dialect = _import("mlir.dialects.stablehlo")
+    return str(dialect.get_minimum_version() if oldest else dialect.get_current_version())
+
+
+def to_bytecode(module: Any) -> bytes:
+    """Return an `ir.Module` in a form that only this jaxlib is sure to read."""
+    file = io.BytesIO()
+    module.operation.write_bytecode(file)
+    return file.getvalue()
+
+
+@translating_errors()
+def hlo_to_stablehlo(module: bytes) -> bytes:
+    """Return bytecode, in which the entry's tuples are flattened."""
+    return bytes(_import("_jax").mlir.hlo_to_stablehlo(module))
 
 
 @translating_errors()

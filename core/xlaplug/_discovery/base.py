@@ -41,6 +41,9 @@ class DevicePlugin:
     priority: int = 100
     """The default plugin has chips and the highest priority. CPU is 0, CUDA 200 and TPU 300."""
 
+    can_be_default: bool = True
+    """False for a plugin that is used only when it is asked for by name."""
+
     is_accelerator: bool = True
     """False for a plugin that runs on the host's processor, which all ranks share."""
 
@@ -161,6 +164,10 @@ class DevicePlugin:
 
     def compile_flags(self, library: Path) -> Mapping[str, str | bool | int | float]:
         """Return the XLA flags for every compile with `library`, without the leading dashes."""
+        return {}
+
+    def jax_lowerings(self) -> Mapping[Any, Any]:
+        """Return this platform's own lowering rules for JAX, by primitive. Import JAX only here."""
         return {}
 
     def known_failures_of(self, library: Path) -> Mapping[str, str]:

@@ -52,6 +52,7 @@ class Listing:
     chips: int | None = None
     priority: int | None = None
     is_accelerator: bool = True
+    can_be_default: bool = True
     default: bool = False
     reason: str = ""
     problem: Error | None = field(default=None, compare=False)
@@ -80,7 +81,7 @@ def list_catalog(catalog: Catalog) -> list[Listing]:
 
 
 def _best(ranked: list[Listing]) -> Listing | None:
-    usable = next((info for info in ranked if info.chips and not info.problem), None)
+    usable = next((x for x in ranked if x.chips and x.can_be_default and not x.problem), None)
     if usable and (usable.priority or 0) >= BareLibrary.priority:
         return usable
     # A broken library that the user named stays the default, so that using it reports the error.
@@ -115,6 +116,8 @@ def _reason(info: Listing, best: Listing | None) -> str:
         return "no chips"
     if info.problem:
         return "cannot be used"
+    if not info.can_be_default:
+        return "it is used only by name"
     if best and best.problem:
         return f"{best.name} was named"
     if info.chips is None or best is None:
@@ -132,6 +135,7 @@ def _describe(catalog: Catalog, candidate: Candidate, *shadowed: Candidate) -> L
         choice = Choice(candidate.name, candidate.origin, candidate.outcome, catalog)
         info.priority = choice.plugin.priority
         info.is_accelerator = bool(choice.plugin.is_accelerator)
+        info.can_be_default = bool(choice.plugin.can_be_default)
         # This is a separate step, so that chips are counted even if the library is missing.
         try:
             info.chips = choice.chip_count()

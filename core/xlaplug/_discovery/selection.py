@@ -60,6 +60,8 @@ def best_plugin(catalog: Catalog) -> str:
 
 
 def _deserves_warning(info: Listing, best: Listing) -> bool:
+    if not info.can_be_default:
+        return False
     if info.origin.is_variable:
         return bool(info.problem) or (not info.chips and not best.origin.is_variable)
     if info.priority is None:

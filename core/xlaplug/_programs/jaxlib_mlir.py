@@ -45,6 +45,10 @@ class Module:
         self._functions, self._calls = functions, _call_graph(functions)
         nesting.check_calls(self._calls)
 
+    def operations(self) -> Iterator[Any]:
+        """Yield every operation, each before those inside it."""
+        return (operation for operation, _ in _operations(self.ir.operation))
+
     def reachable_operations(self) -> Iterator[Any]:
         """Yield the operations in main and in all that it calls. XLA drops the others."""
         unread, pending = dict(self._functions), ["@main"]
@@ -71,7 +75,7 @@ class Module:
 
     @property
     def uses_shardy(self) -> bool:
-        operations = (operation for operation, _ in _operations(self.ir.operation))
+        operations = self.operations()
         return (
             self.has_older_shardings
             or any("sdy.sharding" in x.attributes for x in self.parameters() + self.results())
@@ -96,16 +100,22 @@ class Module:
     def results(self) -> list[Declaration]:
         return self._declarations("results", "res_attrs")
 
-    def rewritten(
+    def declare(
         self, parameters: Sequence[Declaration], results: Sequence[Declaration] = ()
-    ) -> bytes:
-        """Return the program as text, with the attributes that these declarations now have."""
+    ) -> None:
+        """Give main the attributes that these declarations now have."""
         ir = jaxlib.mlir_ir()
         with self.ir.context:
             for key, declarations in (("arg_attrs", parameters), ("res_attrs", results)):
                 if self.main is not None and declarations:
                     dictionaries = [ir.DictAttr.get(x.attributes) for x in declarations]
                     self.main.attributes[key] = ir.ArrayAttr.get(dictionaries)
+
+    def rewritten(
+        self, parameters: Sequence[Declaration], results: Sequence[Declaration] = ()
+    ) -> bytes:
+        """Return the program as text, with the attributes that these declarations now have."""
+        self.declare(parameters, results)
         # With locations, the plugin's errors point to lines of the text that the user wrote.
         return bytes(self.ir.operation.get_asm(binary=True, enable_debug_info=self._is_text))
 
@@ -156,14 +166,15 @@ def with_plain_mesh_names(text: bytes) -> bytes:
     return re.sub(rb"= %b|(%b)" % (string, string), renamed, text)
 
 
-def serialize(code: bytes, version: str) -> bytes:
+def serialize(code: bytes, version: str, *, keep_shardy: bool = False) -> bytes:
     """Return a portable artifact of that StableHLO version, with newer operations expanded."""
     try:
-        return jaxlib.serialize_stablehlo(code, version)
+        return jaxlib.serialize_stablehlo(code, version, keep_shardy=keep_shardy)
     except FailedPreconditionError as failure:
         if not Upstream.NO_FUSED_MULTIPLY_ADD.search(failure._upstream):
             raise
-    converted = jaxlib.serialize_stablehlo(_split_fused_multiply_adds(code), version)
+    split = _split_fused_multiply_adds(code)
+    converted = jaxlib.serialize_stablehlo(split, version, keep_shardy=keep_shardy)
     warnings.warn(
         f"StableHLO {version} has no fused multiply-add, so each became a multiply and an add, "
         "which may round twice. A program from jax.export does the same without this warning.",

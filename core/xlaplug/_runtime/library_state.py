@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from xlaplug import _native
 from xlaplug._base.log import logger
+from xlaplug._discovery.choice import Choice
 from xlaplug._programs.storage.builds import Build
 from xlaplug._runtime import time_limits
 
@@ -21,6 +22,8 @@ class LibraryState:
 
     def __init__(self) -> None:
         self.native: _native.Library | None = None
+        # The plugin for which this process was last prepared. A Python backend is found by it.
+        self.prepared_for: Choice | None = None
         # A library reads its flags once, at some time between its load and its first compile.
         self.has_read_flags = False
         self.seen_flags: list[FlagValues] = []

@@ -83,6 +83,7 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
     settings = choice.configure(call, configured=configured)
     for plugin in choice.hook_sources:
         call_hook(plugin.before_load, library)
+    state_of(library).prepared_for = choice
     return settings
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from xlaplug import errors, layer
 from xlaplug._base.log import logger
 from xlaplug._discovery.bare import WheelLibrary
+from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.discovery import discover
 from xlaplug._discovery.hooks import call_hook
 from xlaplug._discovery.lookup import look_up
@@ -59,10 +60,26 @@ def _make_client(name: str) -> object:
     # xlaplug loads it first, since JAX crashes on a damaged file and exits on a bad flag.
     library = startup.load(choice, settings)
     library.initialize()
-    newest = library.attributes().get("stablehlo_current_version")
-    if isinstance(newest, list):
+    attributes = library.attributes()
+    if isinstance(newest := attributes.get("stablehlo_current_version"), list):
         _internals.lower_for_stablehlo(tuple(newest))
-    return _internals.make_client(name, _table_through_layer(choice.library), values_of(settings))
+    client = _internals.make_client(name, _table_through_layer(choice.library), values_of(settings))
+    if attributes.get("supports_donation"):
+        _internals.allow_donation(client.platform)
+    _register_lowerings(choice, client.platform)
+    return client
+
+
+def _register_lowerings(choice: Choice, platform: str) -> None:
+    rules = dict(call_hook(choice.hardware_plugin.jax_lowerings))
+    if rules and platform != choice.name:
+        raise errors.FailedPreconditionError(
+            f"The plugin {choice.name} has its own lowerings, but calls its platform {platform}, "
+            "whose programs they would also change.",
+            hint="Give the platform the plugin's name.",
+        )
+    for primitive, rule in rules.items():
+        import_module("jax.interpreters.mlir").register_lowering(primitive, rule, platform=platform)
 
 
 def initialize_distributed() -> Coordinator:

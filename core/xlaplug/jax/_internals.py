@@ -65,7 +65,13 @@ def lower_for_stablehlo(newest: tuple[int, ...]) -> None:
         _find("xla_bridge", "FORCE_FORWARD_COMPAT_LOWERING_RUNTIMES").add("pjrt_ifrt")
 
 
-def make_client(name: str, table: object, options: Mapping[str, Any]) -> object:
+def allow_donation(platform: str) -> None:
+    """JAX marks donated parameters only for the platforms in a list of its own."""
+    if platform not in (platforms := _find("interpreters.mlir", "_platforms_with_donation")):
+        platforms.append(platform)
+
+
+def make_client(name: str, table: object, options: Mapping[str, Any]) -> Any:
     def xla(function: str) -> Any:
         return _find("lib", f"xla_client.{function}")
 

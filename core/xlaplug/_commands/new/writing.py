@@ -31,12 +31,15 @@ _RESERVED = (
 )
 
 
-def write_package(name: str, library: str | None, on_step: Callable[[str], None]) -> dict[str, Any]:
-    """Write a package into ./NAME. Without `library`, it gets the C++ source of a new one."""
+def write_package(
+    name: str, library: str | None, on_step: Callable[[str], None], *, python: bool = False
+) -> dict[str, Any]:
+    """Write a package into ./NAME. Without `library`, it gets a backend in C++ or in Python."""
     module = _module_name(name)
     values = {
         "name": module,
         "Class": module.title().replace("_", "") + "Plugin",
+        "Backend": module.title().replace("_", "") + "Backend",
         "NAME": module.upper(),
         "project": module.replace("_", "-"),
         "version": xlaplug.__version__,
@@ -48,7 +51,8 @@ def write_package(name: str, library: str | None, on_step: Callable[[str], None]
         )
     if library is not None:
         values |= _inspect_library(absolute_path(library), on_step)
-    files = dict(_render("native" if library is None else "library", values))
+    kind = "library" if library is not None else "python" if python else "native"
+    files = dict(_render(kind, values))
     try:
         with ExitStack() as on_failure:
             folder.mkdir()

@@ -1,4 +1,4 @@
-// Reads XLA's CompileOptionsProto, without XLA or protobuf.
+// Reads XLA's CompileOptionsProto.
 #pragma once
 
 #include <cstdint>
@@ -8,47 +8,9 @@
 #include <variant>
 #include <vector>
 
-#include "xlaplug/sdk/error.h"
+#include "xlaplug/sdk/protobuf.h"
 
 namespace xlaplug::sdk {
-
-struct Field {
-  uint64_t number = 0;
-  uint64_t integer = 0;
-  std::string_view bytes;  // null for an integer
-};
-
-inline Error MalformedOptions() { return InvalidArgument("The compile options are malformed."); }
-
-inline uint64_t TakeVarint(std::string_view& rest) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
-    const unsigned char byte = rest.front();
-    rest.remove_prefix(1);
-    value |= uint64_t{byte & 0x7Fu} << shift;
-    if (byte < 0x80) return value;
-  }
-  throw MalformedOptions();
-}
-
-// Splits any protobuf message into fields. Use it for fields that CompileOptions does not read.
-inline std::vector<Field> FieldsOf(std::string_view rest) {
-  std::vector<Field> fields;
-  while (!rest.empty()) {
-    const uint64_t key = TakeVarint(rest), kind = key & 7;
-    Field& field = fields.emplace_back();
-    field.number = key >> 3;
-    if (kind == 0) {
-      field.integer = TakeVarint(rest);
-      continue;
-    }
-    const uint64_t size = kind == 2 ? TakeVarint(rest) : kind == 1 ? 8 : kind == 5 ? 4 : UINT64_MAX;
-    if (size > rest.size()) throw MalformedOptions();
-    field.bytes = rest.substr(0, size);
-    rest.remove_prefix(size);
-  }
-  return fields;
-}
 
 struct CompileOptions {
   using Flag = std::variant<std::string, bool, int64_t, double>;
@@ -65,6 +27,8 @@ struct CompileOptions {
   bool shardy = false;
   // The ids are ordered by replica. The list is empty if the caller did not choose devices.
   std::vector<int64_t> device_ids;
+  // The same, but with the devices that the SDK chose if the caller did not.
+  std::vector<int64_t> placed_ids;
   std::map<std::string, Flag> flags;
   // This is valid only during the call of Compile.
   std::string_view serialized;

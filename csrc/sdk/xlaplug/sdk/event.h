@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -57,6 +58,13 @@ class Event {
     std::unique_lock lock(state_->mutex);
     state_->changed.wait(lock, [&] { return state_->ended; });
     if (state_->outcome) throw *state_->outcome;
+  }
+
+  // Returns whether the work has ended within that time.
+  bool WaitFor(std::chrono::milliseconds limit) const {
+    if (!state_) return true;
+    std::unique_lock lock(state_->mutex);
+    return state_->changed.wait_for(lock, limit, [&] { return state_->ended; });
   }
 
   void OnReady(std::function<void(const Outcome&)> callback) const {

@@ -1,37 +1,146 @@
-// Implements PJRT's compile and execute calls with a backend's Program.
+// Implements PJRT's calls that compile, serialize and load a backend's Program.
 #pragma once
 
-#include "xlaplug/sdk/objects.h"
+#include "xlaplug/sdk/attributes.h"
+#include "xlaplug/sdk/execution.h"
+#include "xlaplug/sdk/optimized_program.h"
 
 namespace xlaplug::sdk {
+namespace detail {
 
-inline void Compile(PJRT_Client_Compile_Args& args) {
-  const CompileOptions options({args.compile_options, args.compile_options_size});
-  const int64_t present = args.client->devices.size();
-  if (options.replicas < 1 || options.partitions < 1 ||
-      options.replicas > present / options.partitions) {
+inline constexpr std::string_view kMemoryKind = "device";
+
+// This process's devices are preferred, since a program must have one of them to run here.
+inline const std::vector<PJRT_Device*>& DefaultDevices(const PJRT_Client& client, int64_t replicas,
+                                                       int64_t partitions) {
+  const int64_t present = client.all_devices.size();
+  if (replicas < 1 || partitions < 1 || replicas > present / partitions) {
     throw InvalidArgument("The client has " + std::to_string(present) +
                           " device(s). Compile for that many replicas and partitions, or fewer.");
   }
+  const bool fits = static_cast<size_t>(replicas * partitions) <= client.devices.size();
+  return fits ? client.devices : client.all_devices;
+}
+
+inline std::shared_ptr<Compiled> Place(const PJRT_Client& client, CompileOptions& options) {
+  const auto& defaults = DefaultDevices(client, options.replicas, options.partitions);
   auto compiled = std::make_shared<Compiled>();
   compiled->replicas = options.replicas;
   compiled->partitions = options.partitions;
+  compiled->platform = client.name;
+  compiled->options = options.serialized;
+  const std::vector<int64_t>& ids = options.device_ids;
   const size_t count = compiled->replicas * compiled->partitions;
-  if (!options.device_ids.empty() && options.device_ids.size() != count) throw MalformedOptions();
-  compiled->is_portable = count == 1 && options.device_ids.empty();
+  if (!ids.empty() && ids.size() != count) throw MalformedOptions();
+  compiled->is_portable = count == 1 && ids.empty();
   for (size_t i = 0; i < count; ++i) {
-    compiled->devices.push_back(
-        args.client->Find(options.device_ids.empty() ? i : options.device_ids[i]));
+    PJRT_Device* device = ids.empty() ? defaults[i] : client.Find(ids[i]);
+    compiled->assignment.push_back(device);
+    options.placed_ids.push_back(device->description.id);
+    if (device->IsLocal()) compiled->devices.push_back(device);
   }
+  return compiled;
+}
+
+inline void CheckDetails(const Compiled& compiled) {
+  const auto require = [](bool is_met, const std::string& message) {
+    if (!is_met) throw Error(PJRT_Error_Code_INTERNAL, message);
+  };
+  const ProgramDetails& details = compiled.details;
+  const size_t count = details.parameters ? details.parameters->size() : 0;
+  require(!details.parameters || compiled.results.size() == compiled.program->ResultCount(),
+          "A program that describes its parameters must implement ResultShapes too.");
+  for (size_t index : details.donated) {
+    require(index < count, "The donated parameter " + std::to_string(index) + " is not described.");
+  }
+  if (details.parameter_shardings.empty() && details.result_shardings.empty()) return;
+  require(details.parameters && details.parameter_shardings.size() == count &&
+              details.result_shardings.size() == compiled.results.size(),
+          "Describe the parameters, and give a sharding for each parameter and each result.");
+}
+
+inline void Adopt(Compiled& compiled, std::unique_ptr<Program> program) {
+  if (!program) throw Error(PJRT_Error_Code_INTERNAL, "The backend returned no program.");
+  compiled.program = std::move(program);
+  compiled.results = compiled.program->ResultShapes();
+  for (const Shape& shape : compiled.results) {
+    compiled.types.push_back(shape.type);
+    compiled.dims.insert(compiled.dims.end(), shape.dims.begin(), shape.dims.end());
+    compiled.ranks.push_back(shape.dims.size());
+    compiled.memory_kinds.push_back(kMemoryKind.data());
+    compiled.memory_kind_sizes.push_back(kMemoryKind.size());
+  }
+  compiled.details = compiled.program->DescribeProgram();
+  CheckDetails(compiled);
+  compiled.costs = ToNamedValues(compiled.details.costs);
+}
+
+// A serialized executable is this line, and then a message with the fields below.
+inline constexpr std::string_view kSerializedHeader = "xlaplug sdk executable 1\n";
+enum SerializedField { kSavedPlatform = 1, kSavedOptions, kSavedFingerprint, kSavedProgram };
+
+inline void Serialize(PJRT_Executable_Serialize_Args& args) {
+  const Compiled& compiled = *args.executable->compiled;
+  std::string bytes(kSerializedHeader);
+  bytes += BytesField(kSavedPlatform, compiled.platform) +
+           BytesField(kSavedOptions, compiled.options) +
+           BytesField(kSavedFingerprint, compiled.fingerprint);
+  bytes += BytesField(kSavedProgram, compiled.program->SerializeProgram());
+  HandOver(std::move(bytes), args, args.serialized_executable, args.serialized_executable_deleter);
+}
+
+// Returns the message in a serialized executable of this platform.
+inline std::string_view SavedMessage(std::string_view bytes, const std::string& platform) {
+  const std::string_view message = bytes.substr(std::min(bytes.size(), kSerializedHeader.size()));
+  bool is_valid = bytes.substr(0, kSerializedHeader.size()) == kSerializedHeader;
+  Event::OutcomeOf([&] {
+    is_valid = std::exchange(is_valid, false) && BytesIn(message, kSavedProgram).data() &&
+               BytesIn(message, kSavedPlatform) == platform;
+  });
+  if (is_valid) return message;
+  throw InvalidArgument("The bytes are not a whole executable of " + platform +
+                        ". Compile the program again.");
+}
+
+inline void Deserialize(PJRT_Executable_DeserializeAndLoad_Args& args) {
+  const std::string_view saved = SavedMessage(
+      {args.serialized_executable, args.serialized_executable_size}, args.client->name);
+  const CompileOptions original(BytesIn(saved, kSavedOptions));
+  const bool is_overridden =
+      args.struct_size >= PJRT_STRUCT_SIZE(PJRT_Executable_DeserializeAndLoad_Args,
+                                           overridden_serialized_compile_options_size) &&
+      args.overridden_serialized_compile_options_size != 0;
+  CompileOptions options = is_overridden
+                               ? CompileOptions({args.overridden_serialized_compile_options,
+                                                 args.overridden_serialized_compile_options_size})
+                               : original;
+  if (options.replicas != original.replicas || options.partitions != original.partitions) {
+    throw InvalidArgument(
+        "The executable was compiled for other numbers of replicas and partitions. Compile the "
+        "program again.");
+  }
+  const std::shared_ptr<Compiled> compiled = Place(*args.client, options);
+  Adopt(*compiled,
+        args.client->backend->DeserializeProgram(BytesIn(saved, kSavedProgram), options));
+  compiled->fingerprint = BytesIn(saved, kSavedFingerprint);
+  WriteOptimizedProgram(*compiled, nullptr);
+  args.loaded_executable = new PJRT_LoadedExecutable(compiled);
+}
+
+}  // namespace detail
+
+inline void Compile(PJRT_Client_Compile_Args& args) {
+  CompileOptions options({args.compile_options, args.compile_options_size});
+  const std::shared_ptr<Compiled> compiled = detail::Place(*args.client, options);
   const PJRT_Program& source = *args.program;
-  compiled->program = args.client->backend->Compile({source.format, source.format_size},
-                                                    {source.code, source.code_size}, options);
-  if (!compiled->program) throw Error(PJRT_Error_Code_INTERNAL, "Compile returned no program.");
-  for (const Shape& shape : compiled->program->ResultShapes()) {
-    compiled->types.push_back(shape.type);
-    compiled->dims.insert(compiled->dims.end(), shape.dims.begin(), shape.dims.end());
-    compiled->ranks.push_back(shape.dims.size());
+  const std::string_view code(source.code, source.code_size);
+  detail::Adopt(*compiled,
+                args.client->backend->Compile({source.format, source.format_size}, code, options));
+  for (const std::string_view part :
+       {code, options.serialized, std::string_view(args.client->version)}) {
+    compiled->fingerprint += std::to_string(std::hash<std::string_view>()(part)) + ".";
   }
+  detail::WriteOptimizedProgram(*compiled, &source);
   args.executable = new PJRT_LoadedExecutable(compiled);
 }
 
@@ -42,67 +151,20 @@ inline Compiled& WithShapes(PJRT_Executable* executable) {
 }
 
 inline void SerializeAssignment(PJRT_LoadedExecutable_GetDeviceAssignment_Args& args) {
-  const auto varint = [](uint64_t value) {
-    std::string bytes;
-    for (; value > 0x7F; value >>= 7) bytes += static_cast<char>(value | 0x80);
-    return bytes + static_cast<char>(value);
-  };
   const Compiled& compiled = *args.executable->compiled;
-  auto* proto =
-      new std::string("\x08" + varint(compiled.replicas) + "\x10" + varint(compiled.partitions));
+  // A plugin's own compile slot may have filled in only this process's devices.
+  const auto& devices = compiled.assignment.empty() ? compiled.devices : compiled.assignment;
+  std::string proto =
+      detail::IntegerField(1, compiled.replicas) + detail::IntegerField(2, compiled.partitions);
   for (size_t partition = 0; partition < compiled.partitions; ++partition) {
     std::string ids;
-    for (size_t i = partition; i < compiled.devices.size(); i += compiled.partitions) {
-      ids += "\x08" + varint(compiled.devices[i]->description.id);
+    for (size_t i = partition; i < devices.size(); i += compiled.partitions) {
+      ids += detail::IntegerField(1, devices[i]->description.id);
     }
-    *proto += "\x1a" + varint(ids.size()) + ids;
+    proto += detail::BytesField(3, ids);
   }
-  args.serialized_bytes = proto->data();
-  args.serialized_bytes_size = proto->size();
-  args.serialized_device_assignment = reinterpret_cast<PJRT_DeviceAssignmentSerialized*>(proto);
-  args.serialized_device_assignment_deleter = [](auto* held) {
-    delete reinterpret_cast<std::string*>(held);
-  };
-}
-
-inline std::vector<PJRT_Device*> DevicesToRunOn(const Compiled& compiled, PJRT_Device* chosen) {
-  if (chosen == nullptr) return compiled.devices;
-  const auto& allowed =
-      compiled.is_portable ? compiled.devices[0]->client->devices : compiled.devices;
-  if (std::find(allowed.begin(), allowed.end(), chosen) != allowed.end()) return {chosen};
-  throw InvalidArgument("The program was not compiled for execute_device. Use one of its devices.");
-}
-
-inline void Execute(PJRT_LoadedExecutable_Execute_Args& args) {
-  if (args.executable->deleted) throw InvalidArgument("The executable has been deleted.");
-  const Compiled& compiled = *args.executable->compiled;
-  const auto devices = DevicesToRunOn(compiled, args.execute_device);
-  if (args.num_devices != devices.size()) throw InvalidArgument("Give arguments for each device.");
-
-  // Everything is checked before any device starts.
-  std::vector<std::vector<Array>> arrays(devices.size());
-  for (size_t row = 0; row < devices.size(); ++row) {
-    for (size_t i = 0; i < args.num_args; ++i) {
-      PJRT_Buffer* argument = args.argument_lists[row][i];
-      if (argument->device != devices[row])
-        throw InvalidArgument("An argument is on another device.");
-      arrays[row].emplace_back(argument->Get()).ready.Await();
-    }
-  }
-  for (size_t row = 0; row < devices.size(); ++row) {
-    arrays[row] = compiled.program->Execute(devices[row]->description.id, arrays[row]);
-    if (arrays[row].size() != compiled.program->ResultCount()) {
-      throw Error(PJRT_Error_Code_INTERNAL, "Execute did not return ResultCount arrays.");
-    }
-  }
-  for (size_t row = 0; row < devices.size(); ++row) {
-    Event all;
-    for (size_t i = 0; i < arrays[row].size(); ++i) {
-      if (args.device_complete_events) all = all.And(arrays[row][i].ready);
-      args.output_lists[row][i] = new PJRT_Buffer(devices[row], arrays[row][i]);
-    }
-    if (args.device_complete_events) args.device_complete_events[row] = new PJRT_Event(all);
-  }
+  detail::HandOver(std::move(proto), args, args.serialized_device_assignment,
+                   args.serialized_device_assignment_deleter);
 }
 
 }  // namespace xlaplug::sdk

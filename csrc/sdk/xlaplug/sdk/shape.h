@@ -24,6 +24,19 @@ struct Shape {
     return shape;
   }
 
+  bool IsSameAs(const Shape& other) const {
+    return ReadEnum(type) == ReadEnum(other.type) && dims == other.dims;
+  }
+
+  // Returns a form such as float32[2,3].
+  std::string ToString() const {
+    const auto* known = element_types::FromCode(ReadEnum(type));
+    std::string text = known ? known->name : "type" + std::to_string(ReadEnum(type));
+    text += "[";
+    for (size_t i = 0; i < dims.size(); ++i) text += (i ? "," : "") + std::to_string(dims[i]);
+    return text + "]";
+  }
+
   size_t ElementSize() const {
     const int code = ReadEnum(type);
     if (code == PJRT_Buffer_Type_INVALID || code == PJRT_Buffer_Type_TOKEN) {

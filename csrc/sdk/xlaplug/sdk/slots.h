@@ -35,6 +35,25 @@ PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body
         #name, least_size, args, []([[maybe_unused]] name##_Args& a) { __VA_ARGS__; }); \
   }
 
+template <typename List, typename Item>
+void Lend(List&& list, Item*& data, size_t& size) {
+  data = list.data();
+  size = list.size();
+}
+
+namespace detail {
+
+// Gives the caller bytes that stay valid until it calls the deleter.
+template <typename Args, typename Holder>
+void HandOver(std::string bytes, Args& args, Holder*& holder, void (*&deleter)(Holder*)) {
+  auto* kept = new std::string(std::move(bytes));
+  Lend(*kept, args.serialized_bytes, args.serialized_bytes_size);
+  holder = reinterpret_cast<Holder*>(kept);
+  deleter = [](Holder* held) { delete reinterpret_cast<std::string*>(held); };
+}
+
+}  // namespace detail
+
 inline PJRT_Error* Absent(const char* name) {
   return NewError(PJRT_Error_Code_UNIMPLEMENTED, name + std::string(" is not implemented."));
 }
@@ -51,30 +70,14 @@ inline void FillWithAbsent(PJRT_Api& table) {
     std::memcpy(reinterpret_cast<char*>(&table) + at, &any, sizeof(any));
   }
 #define XLAPLUG_SDK_ABSENT(name) table.name = [](name##_Args*) { return Absent(#name); }
-  XLAPLUG_SDK_ABSENT(PJRT_Device_MemoryStats);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_SizeOfGeneratedCodeInBytes);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_GetCostAnalysis);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_OutputMemoryKinds);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_OptimizedProgram);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_Serialize);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_DeserializeAndLoad);
-  XLAPLUG_SDK_ABSENT(PJRT_LoadedExecutable_Fingerprint);
   XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_Destroy);
   XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_AddChunk);
   XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_TotalBytes);
   XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_GranuleSize);
   XLAPLUG_SDK_ABSENT(PJRT_CopyToDeviceStream_CurrentBytes);
   XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Create);
-  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_PlatformName);
-  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_PlatformVersion);
-  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_GetDeviceDescriptions);
-  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Serialize);
-  XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Attributes);
   XLAPLUG_SDK_ABSENT(PJRT_Compile);
   XLAPLUG_SDK_ABSENT(PJRT_Client_CreateViewOfDeviceBuffer);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_Fingerprint);
-  XLAPLUG_SDK_ABSENT(PJRT_Client_TopologyDescription);
-  XLAPLUG_SDK_ABSENT(PJRT_Executable_GetCompiledMemoryStats);
   XLAPLUG_SDK_ABSENT(PJRT_ExecuteContext_Create);
   XLAPLUG_SDK_ABSENT(PJRT_ExecuteContext_Destroy);
   XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_Destroy);
@@ -88,7 +91,6 @@ inline void FillWithAbsent(PJRT_Api& table) {
   XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_AddMetadata);
   XLAPLUG_SDK_ABSENT(PJRT_Client_DmaMap);
   XLAPLUG_SDK_ABSENT(PJRT_Client_DmaUnmap);
-  XLAPLUG_SDK_ABSENT(PJRT_Client_CreateUninitializedBuffer);
   XLAPLUG_SDK_ABSENT(PJRT_Client_UpdateGlobalProcessInfo);
   XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Deserialize);
   XLAPLUG_SDK_ABSENT(PJRT_Client_CreateAliasBuffer);

@@ -7,7 +7,9 @@ namespace xlaplug::sdk {
 
 inline PJRT_Device* DeviceOf(PJRT_Device* device, PJRT_Memory* memory) {
   if (memory == nullptr && device == nullptr) throw InvalidArgument("Name a device or a memory.");
-  return memory ? FieldsOf(memory).device : device;
+  if (memory != nullptr) return FieldsOf(memory).device;
+  if (device->IsLocal()) return device;
+  throw InvalidArgument(device->description.name + " is in another process. Use a local device.");
 }
 
 inline bool IsRowMajor(const PJRT_Buffer_MemoryLayout& layout, const Shape& shape) {
@@ -22,15 +24,22 @@ inline bool IsRowMajor(const PJRT_Buffer_MemoryLayout& layout, const Shape& shap
          is(shape.RowMajorOrder(), tiled.minor_to_major, tiled.minor_to_major_size);
 }
 
+namespace detail {
+
+inline void CheckRowMajor(const PJRT_Buffer_MemoryLayout* layout, const Shape& shape) {
+  if (layout == nullptr || IsRowMajor(*layout, shape)) return;
+  throw Unimplemented(
+      "This plugin keeps arrays in row-major order, without tiles. Use that layout.");
+}
+
+}  // namespace detail
+
 // This copies during the call, which every kind of PJRT_HostBufferSemantics allows.
 inline void Put(PJRT_Client_BufferFromHostBuffer_Args& args) {
   PJRT_Device* device = DeviceOf(args.device, args.memory);
   const Shape shape = Shape::Of(args.type, args.dims, args.num_dims);
   const size_t size = shape.ByteSize();
-  if (args.device_layout != nullptr && !IsRowMajor(*args.device_layout, shape)) {
-    throw Unimplemented(
-        "This plugin keeps arrays in row-major order, without tiles. Use that layout.");
-  }
+  detail::CheckRowMajor(args.device_layout, shape);
   const std::vector<int64_t> dense = shape.Strides();
   const std::vector<int64_t> strides(args.byte_strides, args.byte_strides + args.num_byte_strides);
   const char* data = static_cast<const char*>(args.data);
@@ -42,8 +51,8 @@ inline void Put(PJRT_Client_BufferFromHostBuffer_Args& args) {
     data = staged.data();
   }
   Backend& backend = *device->client->backend;
-  const Memory memory = backend.Allocate(device->description.id, size);
-  if (size != 0) backend.CopyToDevice(device->description.id, memory, data, size);
+  const Memory memory = backend.AllocateArray(device->index, shape);
+  if (size != 0) backend.CopyToDevice(device->index, memory, data, size);
   args.buffer = new PJRT_Buffer(device, {shape, memory});
   args.done_with_host_buffer = new PJRT_Event;
 }
@@ -51,8 +60,7 @@ inline void Put(PJRT_Client_BufferFromHostBuffer_Args& args) {
 inline std::vector<char> ToHost(const PJRT_Device& device, const Array& array) {
   std::vector<char> bytes(array.shape.ByteSize());
   if (bytes.empty()) return bytes;
-  device.client->backend->CopyToHost(device.description.id, bytes.data(), array.memory,
-                                     bytes.size());
+  device.client->backend->CopyToHost(device.index, bytes.data(), array.memory, bytes.size());
   return bytes;
 }
 
@@ -83,8 +91,7 @@ inline void Read(PJRT_Buffer_ToHostBuffer_Args& args) {
         const std::vector<int64_t> dense = array.shape.Strides();
         if (size == 0) return;
         if (strides == dense) {
-          return device->client->backend->CopyToHost(device->description.id, to, array.memory,
-                                                     size);
+          return device->client->backend->CopyToHost(device->index, to, array.memory, size);
         }
         Rearrange(array.shape, ToHost(*device, array).data(), dense.data(), static_cast<char*>(to),
                   strides.data());
@@ -103,17 +110,42 @@ inline void ReadRaw(PJRT_Buffer_CopyRawToHost_Args& args) {
       }));
 }
 
-// Copies a buffer to another device through host memory.
-inline PJRT_Buffer* Copy(PJRT_Buffer& buffer, PJRT_Device* target) {
-  const Array source = buffer.Get();
+namespace detail {
+
+// The copy goes through host memory.
+inline Array CopyArray(const Array& source, PJRT_Device* home, PJRT_Device* target) {
   Backend* backend = target->client->backend.get();
-  const int id = target->description.id;
-  const Memory memory = backend->Allocate(id, source.shape.ByteSize());
-  const Event done = target->client->After(source.ready, [=, device = buffer.device] {
-    const std::vector<char> bytes = ToHost(*device, source);
-    if (!bytes.empty()) backend->CopyToDevice(id, memory, bytes.data(), bytes.size());
+  const Memory memory = backend->AllocateArray(target->index, source.shape);
+  const Event done = target->client->After(source.ready, [=] {
+    const size_t size = source.shape.ByteSize();
+    if (size == 0) return;
+    if (home->client->backend->KeepsArraysOnHost()) {
+      return backend->CopyToDevice(target->index, memory, source.memory.get(), size);
+    }
+    backend->CopyToDevice(target->index, memory, ToHost(*home, source).data(), size);
   });
-  return new PJRT_Buffer(target, {source.shape, memory, done});
+  return {source.shape, memory, done};
+}
+
+inline void CreateUninitialized(PJRT_Client_CreateUninitializedBuffer_Args& args) {
+  PJRT_Device* device = DeviceOf(args.device, args.memory);
+  const Shape shape = Shape::Of(args.shape_element_type, args.shape_dims, args.shape_num_dims);
+  CheckRowMajor(args.shape_layout, shape);
+  args.buffer = new PJRT_Buffer(
+      device, {shape, device->client->backend->AllocateArray(device->index, shape)});
+}
+
+// Frameworks expect a type of less than a byte to be packed on a device, and the SDK's is not.
+inline bool IsOnHost(const PJRT_Buffer& buffer) {
+  const auto* type = element_types::FromCode(ReadEnum(buffer.shape.type));
+  return buffer.device->client->backend->KeepsArraysOnHost() && type && type->bits >= 8;
+}
+
+}  // namespace detail
+
+inline PJRT_Buffer* Copy(PJRT_Buffer& buffer, PJRT_Device* target) {
+  return new PJRT_Buffer(target,
+                         detail::CopyArray(buffer.Get(), buffer.device, DeviceOf(target, nullptr)));
 }
 
 }  // namespace xlaplug::sdk

@@ -1,0 +1,131 @@
+"""Turns whatever a framework sent into plain StableHLO."""
+
+from typing import Any
+
+from xlaplug._base import jaxlib_adapter as jaxlib
+from xlaplug._programs import hlo, jaxlib_mlir
+from xlaplug._programs.jaxlib_mlir import Module
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+
+# These only mark their operands, as do those that stand for Shardy in a program for older plugins.
+_MARKER_CALLS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape")
+_SHARDING_ATTRIBUTES = ("sdy.", "xla.sdy.", "mhlo.sharding", "mhlo.spmd_")
+_DONATION_ATTRIBUTES = ("tf.aliasing_output", "jax.buffer_donor")
+_ALIASES = "mhlo.input_output_alias"
+
+
+def read(
+    kind: str, code: bytes, *, version: str | None, is_one_device: bool, donates: bool
+) -> Module:
+    """Raises InvalidArgumentError if the program is malformed."""
+    if kind not in ("mlir", "hlo"):
+        raise UnimplementedError(f"The format {kind!r} is unknown.", hint="Send mlir or hlo.")
+    try:
+        module = _from_hlo(code) if kind == "hlo" else Module(code)
+        if module.main is None or not module.main.regions[0].blocks:
+            raise InvalidArgumentError(
+                "The program has no function @main.", hint="Give its entry function that name."
+            )
+        if is_one_device:
+            _remove_shardings(module)
+        if not donates:
+            _remove_attributes(module.main, _DONATION_ATTRIBUTES)
+        dialects = {x.name.partition(".")[0] for x in module.operations()}
+        if version or dialects & {"chlo", "mhlo", "shape"}:
+            # Serializing expands the other dialects, and the operations that are too new.
+            return Module(serialize(module, version))
+        return module
+    except FailedPreconditionError as failure:
+        if not failure._upstream:
+            raise
+        raise InvalidArgumentError(f"The program cannot be read: {failure.summary}") from None
+
+
+def serialize(module: Module, version: str | None) -> bytes:
+    target = version or jaxlib.stablehlo_version()
+    return jaxlib_mlir.serialize(jaxlib.to_bytecode(module.ir), target, keep_shardy=True)
+
+
+def _from_hlo(code: bytes) -> Module:
+    module = Module(jaxlib.hlo_to_stablehlo(code))
+    # HLO lists donors beside the program, and StableHLO marks each parameter.
+    _remove_attributes(module.ir.operation, (_ALIASES,))
+    parameters, donated = module.parameters(), hlo.donated(memoryview(code))
+    if len(parameters) == len(hlo.entry_shapes(memoryview(code))[0]):
+        for index in donated:
+            true = jaxlib.mlir_ir().BoolAttr.get(True, module.ir.context)
+            parameters[index].attributes["jax.buffer_donor"] = true
+        module.declare(parameters)
+    return module
+
+
+def _remove_shardings(module: Module) -> None:
+    """On one device a shard is the whole array, so each annotation passes its operands on."""
+    ir = jaxlib.mlir_ir()
+    # Inner operations go first, because inlining a region erases the operation around it.
+    for operation in reversed(list(module.operations())):
+        _remove_attributes(operation, _SHARDING_ATTRIBUTES)
+        if operation.name == "sdy.constant":
+            with module.ir.context, ir.InsertionPoint(operation), operation.location:
+                value = {"value": operation.attributes["value"]}
+                types = [operation.result.type]
+                constant = ir.Operation.create("stablehlo.constant", types, attributes=value)
+            _replace(operation, [constant.result])
+        elif operation.name in ("sdy.manual_computation", "sdy.named_computation"):
+            _inline(operation)
+        elif operation.name == "sdy.return":
+            continue
+        elif operation.name.startswith("sdy.") or _is_marker(operation):
+            _replace(operation, list(operation.operands)[: len(operation.results)])
+
+
+def _is_marker(operation: Any) -> bool:
+    if operation.name != "stablehlo.custom_call":
+        return False
+    target = operation.attributes["call_target_name"].value
+    return bool(target in _MARKER_CALLS or target.startswith("xla.sdy."))
+
+
+def _inline(operation: Any) -> None:
+    block = operation.regions[0].blocks[0]
+    for parameter, operand in zip(block.arguments, operation.operands, strict=True):
+        _check_same_type(parameter, operand)
+        parameter.replace_all_uses_with(operand)
+    *body, end = (x.operation for x in block.operations)
+    for inner in body:
+        inner.move_before(operation)
+    _replace(operation, list(end.operands))
+
+
+def _replace(operation: Any, values: list[Any]) -> None:
+    for result, value in zip(operation.results, values, strict=True):
+        _check_same_type(result, value)
+        result.replace_all_uses_with(value)
+    operation.erase()
+
+
+def _check_same_type(first: Any, second: Any) -> None:
+    if first.type != second.type:
+        raise InvalidArgumentError(
+            "The program splits an array over several devices, but is compiled for one.",
+            hint="Compile it for the number of partitions that it was lowered for.",
+        )
+
+
+def _remove_attributes(operation: Any, prefixes: tuple[str, ...]) -> None:
+    """Remove them from the operation, its parameters and results, and its frontend attributes."""
+    ir, attributes = jaxlib.mlir_ir(), operation.attributes
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, ir.ArrayAttr):
+            return ir.ArrayAttr.get(list(map(cleaned, value)), value.context)
+        if not isinstance(value, ir.DictAttr):
+            return value
+        kept = {x.name: cleaned(x.attr) for x in value if not x.name.startswith(prefixes)}
+        return ir.DictAttr.get(kept, value.context)
+
+    for name in [attributes[index].name for index in range(len(attributes))]:
+        if name.startswith(prefixes):
+            del attributes[name]
+        elif name in ("arg_attrs", "res_attrs", "mhlo.frontend_attributes"):
+            attributes[name] = cleaned(attributes[name])

@@ -1,0 +1,88 @@
+"""Compiles and runs programs with jaxlib's CPU client."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlaplug import errors, sdk
+from xlaplug_plugins.jaxlib import upstream
+from xlaplug_plugins.jaxlib.completion import when_ready
+
+
+class JaxlibBackend(sdk.Backend):
+    supports_donation = True
+    # This tells xlaplug that the compiler is XLA, so that it sets the flags that JAX does.
+    attributes = MappingProxyType({"xla_version": 2})
+    # JAX then lowers as it does for its own CPU, and so uses LAPACK.
+    platform_name = "cpu"
+    platform_version = f"jaxlib {upstream.VERSION}"
+
+    def __init__(self, options: Mapping[str, Any], store: sdk.Store | None) -> None:
+        super().__init__(options, store)
+        self.device_count = options.get("cpu_device_count", 4)
+        with upstream.translating_errors():
+            self._client = upstream.new_client(self.device_count)
+        self._devices = self._client.local_devices()
+
+    def to_device(self, array: NDArray[Any], device: int) -> Any:
+        with upstream.translating_errors():
+            return upstream.put(array, self._devices[device])
+
+    def to_host(self, array: Any) -> Any:
+        with upstream.translating_errors():
+            return upstream.to_numpy(array)
+
+    def compile(self, program: sdk.Program) -> sdk.Executable:
+        return self._load(program, self._client.compile_and_load, program.module)
+
+    compile_multi_device = compile
+
+    def deserialize(self, program: sdk.Program, data: bytes) -> sdk.Executable:
+        executable = self._load(program, self._client.deserialize_executable, data)
+        # XLA leaves the code out when it serializes a deserialized executable.
+        executable.serialized = data
+        return executable
+
+    def _load(self, program: sdk.Program, load: Callable[..., Any], code: Any) -> "_Executable":
+        devices = [self._devices[index] for index in program.devices]
+        ids = np.reshape([x.id for x in devices], (program.replicas, program.partitions))
+        with upstream.translating_errors():
+            options = upstream.read_options(program.compile_options)
+            options.device_assignment = upstream.assignment(ids)
+            return _Executable(load(code, upstream.device_list(devices), options), devices)
+
+
+class _Executable(sdk.Executable):
+    serialized: bytes | None = None
+
+    def __init__(self, loaded: Any, devices: list[Any]) -> None:
+        self._loaded = loaded
+        self._sharding = upstream.one_on_each(devices) if len(devices) > 1 else None
+        self.optimized_hlo = module = loaded.hlo_modules()[0].as_serialized_hlo_module_proto()
+        if b"lapack_" in module or b"blas_" in module:
+            upstream.load_lapack()
+        memory = loaded.get_compiled_memory_stats()
+        self.code_bytes = memory.generated_code_size_in_bytes
+        self.temporary_bytes = memory.temp_size_in_bytes
+        with suppress(errors.Error), upstream.translating_errors():
+            self.costs = loaded.cost_analysis()
+
+    def __call__(self, *arguments: Any) -> Any:
+        with upstream.translating_errors():
+            if self._sharding is not None:
+                arguments = tuple(upstream.gather(x, self._sharding) for x in arguments)
+            launched = self._loaded.execute_sharded(arguments, with_tokens=True)
+            token = launched.consume_token()
+            columns = launched.disassemble_into_single_device_arrays()
+            if not columns:
+                token.block_until_ready()
+            arrays = [array for column in columns for array in column]
+            return when_ready(arrays, arrays if self._sharding is None else columns)
+
+    def serialize(self) -> bytes:
+        with upstream.translating_errors():
+            return self.serialized or bytes(self._loaded.serialize())
