@@ -157,11 +157,21 @@ void ExecuteInterruptibly(PJRT_LoadedExecutable_Execute_Args& args) {
   }
 }
 
+// The Memory of a backend's own array is a Python object, which a caller would read as elements.
+void* AddressOf(PJRT_Buffer& buffer) {
+  if (buffer.device->client->backend->KeepsArraysOnHost()) return buffer.Refer(0);
+  throw sdk::Unimplemented("This plugin's arrays have no address. Copy the array to the host.");
+}
+
 PJRT_Api MakeTable() {
   PJRT_Api table = sdk::MakeTable<Backend>();
   // Frameworks abort if the attributes fail, so a plugin that cannot start must say so here.
   XLAPLUG_SDK_SLOT(PJRT_Plugin_Initialize, Backend::PluginAttributes());
   XLAPLUG_SDK_SLOT(PJRT_LoadedExecutable_Execute, ExecuteInterruptibly(a));
+  XLAPLUG_SDK_SLOT(PJRT_Buffer_OpaqueDeviceMemoryDataPointer,
+                   a.device_memory_ptr = AddressOf(*a.buffer));
+  XLAPLUG_SDK_SLOT(PJRT_Buffer_UnsafePointer,
+                   a.buffer_pointer = reinterpret_cast<uintptr_t>(AddressOf(*a.buffer)));
   // At exit, the destructor would wait for a copy that Python has blocked forever.
   XLAPLUG_SDK_SLOT(PJRT_Client_Destroy, if (!IsClosed()) delete a.client);
   return table;

@@ -77,7 +77,8 @@ class Program : public sdk::Program {
         run_(loaded.Attribute("run").Shared()),
         arrays_(std::move(arrays)),
         results_(loaded.Attribute("results").Each(&Object::Shape)),
-        is_donated_(loaded.Attribute("parameters").size()) {
+        is_donated_(loaded.Attribute("parameters").size()),
+        runs_each_device_(loaded.Attribute("runs_each_device").Integer() != 0) {
     for (int64_t i : loaded.Attribute("donated").Each(&Object::Integer)) is_donated_.at(i) = true;
   }
 
@@ -106,6 +107,18 @@ class Program : public sdk::Program {
   }
 
   Rows ExecuteOnAll(sdk::ProgramCall& call) override {
+    if (!runs_each_device_ || call.devices.size() == 1) return Run(call);
+    Rows rows;
+    for (size_t i = 0; i < call.devices.size(); ++i) {
+      sdk::ProgramCall alone = {{call.devices[i]}, {std::move(call.arguments[i])}};
+      rows.push_back(std::move(Run(alone).front()));
+      call.finished = call.finished.And(alone.finished);
+    }
+    return rows;
+  }
+
+ private:
+  Rows Run(sdk::ProgramCall& call) const {
     const Gil gil;
     const Object returned = Object::Borrow(run_.get()).CallWith(Arguments(call));
     const bool is_pending = returned[0].Integer() != 0;
@@ -125,7 +138,6 @@ class Program : public sdk::Program {
     return rows;
   }
 
- private:
   // Returns the devices, and then the arguments of each device in turn.
   Object Arguments(const sdk::ProgramCall& call) const {
     Object tuple(python.PyTuple_New(1 + call.devices.size() * is_donated_.size()));
@@ -153,6 +165,7 @@ class Program : public sdk::Program {
   std::shared_ptr<const Arrays> arrays_;
   std::vector<sdk::Shape> results_;
   std::vector<bool> is_donated_;
+  bool runs_each_device_;
 };
 
 }  // namespace

@@ -75,6 +75,7 @@ class Inventory:
             self.targets = [
                 self._target(info, (info.default and setting(SELECTOR)) or info.name, info.default)
                 for info in listed
+                if info.can_be_default or info.default or info.name == _jax_platform(catalog)
             ]
         # JAX starts every backend, but no check has seen whether these chips are free.
         examined = {target.info.name for target in self.targets}

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from xlaplug._base.text import is_encodable, short_repr
-from xlaplug._programs.protobuf import field, integers, submessages
+from xlaplug._programs.protobuf import field, integers, submessages, with_fields
 from xlaplug.errors import InvalidArgumentError
 
 Flag: TypeAlias = str | bool | int | float
@@ -79,6 +79,21 @@ def serialize(
     options = field(_OPTIONS_TUPLED, True) if tupled else b""
     options += field(_OPTIONS_BUILD, build) + field(_OPTIONS_PROFILE, _NO_PROFILE)
     return options + b"".join(field(_OPTIONS_OVERRIDES, x) for x in overrides)
+
+
+def for_one_device(options: bytes, device_id: int) -> bytes:
+    """Return the same options, but for one replica on that device."""
+    assignment = field(_ASSIGNMENT_REPLICAS, 1) + field(_ASSIGNMENT_PARTITIONS, 1)
+    assignment += field(_ASSIGNMENT_DEVICES, field(_DEVICES_IDS, device_id))
+    changes: dict[int, list[int | bytes]] = {
+        _BUILD_REPLICAS: [1],
+        _BUILD_PARTITIONS: [1],
+        _BUILD_ASSIGNMENT: [assignment],
+    }
+    build = b"".join(submessages(memoryview(options), _OPTIONS_BUILD))
+    return with_fields(
+        memoryview(options), {_OPTIONS_BUILD: [with_fields(memoryview(build), changes)]}
+    )
 
 
 def assigned_ids(assignment: bytes) -> list[int]:

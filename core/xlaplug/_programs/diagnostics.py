@@ -3,11 +3,16 @@
 from xlaplug._base.upstream import Upstream
 from xlaplug.errors import Error
 
+USE_JAXLIB = (
+    'The jaxlib plugin runs all that the installed JAX lowers for the CPU: use create_client("jaxlib") '
+    "or --plugin jaxlib."
+)
 _HINTS = {
+    Upstream.NO_HANDLER_OF_JAXLIB: f"That is code in jaxlib, which this plugin lacks. {USE_JAXLIB}",
     Upstream.NO_FFI_HANDLER: (
         "If the handler is yours, call client.register_ffi_handler first. Otherwise it is code in "
-        "jaxlib, such as LAPACK, which the plugin does not have: avoid that "
-        "operation, or run the program with JAX."
+        "a framework, which the plugin does not have: avoid that operation, or run the program "
+        "with that framework."
     ),
     Upstream.DYNAMIC_SHAPES: "The program has dynamic shapes. Lower it for arrays of fixed shape.",
     Upstream.BAD_COMPILE_OPTION: (

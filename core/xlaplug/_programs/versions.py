@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 from xlaplug._base.log import logger
 from xlaplug._base.upstream import Upstream
 from xlaplug._programs import jaxlib_mlir
-from xlaplug._programs.diagnostics import explain
+from xlaplug._programs.diagnostics import USE_JAXLIB, explain
 from xlaplug.errors import Error, FailedPreconditionError
 
 _T = TypeVar("_T")
@@ -66,7 +66,7 @@ def _not_converted(
         f"failed: {failure.summary}"
     )
     hint = f"Use a newer plugin or jaxlib, or export the program for version {_dotted(newest)}."
-    return explain(error._with_context(detail=detail), hint)
+    return explain(error._with_context(detail=detail), hint if parser else f"{hint} {USE_JAXLIB}")
 
 
 def _version(attribute: object) -> Version | None:

@@ -110,6 +110,7 @@ class Backend:
         """Return a function that runs a program on all of its devices in this process.
 
         Each argument and each result is a list, with an array for each of `program.devices`.
+        Replicas that never communicate do not come here, but go to `compile` for each device.
         """
         raise UnimplementedError(
             f"The program is for {program.replicas * program.partitions} devices, and "

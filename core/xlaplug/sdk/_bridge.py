@@ -15,6 +15,7 @@ from xlaplug import errors
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.discovery import discover
 from xlaplug._discovery.hooks import library_of
+from xlaplug._runtime import time_limits
 from xlaplug._runtime.library_state import state_of
 from xlaplug.sdk import _options
 from xlaplug.sdk._client import Client, backend_of
@@ -46,7 +47,10 @@ def create_client(
 ) -> Client:
     choice, is_prepared = _plugin_of(library)
     values = _options.create_options(choice, options, is_prepared=is_prepared)
-    return Client(choice, values, Store(store) if store else None)
+    with time_limits.lifted(
+        _limits_of_jaxlib() if "xla_version" in backend_of(choice).attributes else ()
+    ):
+        return Client(choice, values, Store(store) if store else None)
 
 
 def describe_error(failure: BaseException) -> tuple[int, bytes, bool]:
@@ -69,12 +73,18 @@ def describe_error(failure: BaseException) -> tuple[int, bytes, bool]:
 
 
 def _plugin_of(library: bytes) -> tuple[Choice, bool]:
-    """Return the library's plugin, and whether xlaplug has resolved its options and run its hooks."""
+    """Return the library's plugin, and whether xlaplug has prepared the process for it."""
     path = Path(os.fsdecode(library))
     choice = state_of(path).prepared_for
     if choice and isinstance(choice.plugin, PythonPlugin):
         return choice, True
     return _installed_plugin_of(path), False
+
+
+@cache
+def _limits_of_jaxlib() -> list[str]:
+    """A backend that is XLA has its flags in jaxlib, and not in the library that xlaplug loaded."""
+    return time_limits.limits_in(x for x in time_limits.loaded_libraries() if "/jaxlib/lib" in x)
 
 
 @cache

@@ -1,7 +1,7 @@
 """A backend as the generic library sees it. The library reads these attributes by name."""
 
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,6 +11,7 @@ from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._base.numbers import check_int
 from xlaplug._discovery.choice import Choice
 from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.jaxlib_mlir import Module
 from xlaplug._programs.protobuf import field, submessage
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.sdk import _plain, _results
@@ -18,6 +19,7 @@ from xlaplug.sdk._backend import Backend, Executable
 from xlaplug.sdk._loaded import LoadedProgram
 from xlaplug.sdk._options import from_native, stablehlo_version_of, to_native
 from xlaplug.sdk._program import CompileOptions, Program
+from xlaplug.sdk._runner import Runner
 from xlaplug.sdk._store import Store
 
 NativeShape: TypeAlias = tuple[bytes, tuple[int, ...]]
@@ -57,12 +59,17 @@ class Client:
         self.device_count = check_int("device_count", backend.device_count, 0)
         self.process_index = check_int("process_index", backend.process_index, 0)
         self.job_devices = tuple(map(tuple, backend.job_devices))
+        own = [x for x, process in self.job_devices if process == self.process_index]
+        self._own_ids = own or list(range(self.device_count))
         self._identity = f"{kind.__module__}:{kind.__qualname__} {backend.platform_version}"
 
     def compile(self, kind: bytes, code: bytes, options: NativeOptions) -> LoadedProgram:
-        program, backend = self._read(kind, code, options), self._backend
-        hook = backend.compile if len(program.device_ids) == 1 else backend.compile_multi_device
-        return self._load(program, hook(program), hook.__name__, kind, code)
+        def build(program: Program) -> Any:
+            if len(program.device_ids) == 1:
+                return self._backend.compile(program)
+            return self._backend.compile_multi_device(program)
+
+        return self._load(kind, code, self._read_options(options), build)
 
     def deserialize(self, saved: bytes, options: NativeOptions) -> LoadedProgram:
         fields = (_SAVED_BY, _SAVED_FORMAT, _SAVED_CODE, _SAVED_DATA)
@@ -73,9 +80,9 @@ class Client:
                 f"{self._identity}.",
                 hint="Compile the program again.",
             )
-        program = self._read(kind, code, options)
-        function = self._backend.deserialize(program, data)
-        return self._load(program, function, "deserialize", kind, code)
+        return self._load(
+            kind, code, self._read_options(options), lambda x: self._backend.deserialize(x, data)
+        )
 
     def to_device(self, memory: Any, shape: NativeShape, device: int) -> Any:
         wanted = _array_type(shape)
@@ -96,49 +103,53 @@ class Client:
             # Frameworks abort if destroying a client fails.
             traceback.print_exc()
 
-    def _read(self, kind: bytes, code: bytes, native: NativeOptions) -> Program:
+    def _read_options(self, native: NativeOptions) -> CompileOptions:
         replicas, partitions, ids, flags, serialized = native
-        own = [x for x, process in self.job_devices if process == self.process_index]
-        own = own or list(range(self.device_count))
-        options = CompileOptions(
-            replicas,
-            partitions,
-            ids,
-            tuple(own.index(x) for x in ids if x in own),
-            {from_native(name): from_native(value) for name, value in flags},
-            serialized,
-        )
-        module = _plain.read(
+        devices = tuple(self._own_ids.index(x) for x in ids if x in self._own_ids)
+        named = {from_native(name): from_native(value) for name, value in flags}
+        return CompileOptions(replicas, partitions, ids, devices, named, serialized)
+
+    def _load(
+        self, kind: bytes, code: bytes, options: CompileOptions, build: Callable[[Program], Any]
+    ) -> LoadedProgram:
+        read = partial(
+            _plain.read,
             from_native(kind),
             code,
             version=self._version,
-            is_one_device=partitions == 1,
+            is_one_device=options.partitions == 1,
             donates=self._backend.supports_donation,
         )
-        return Program(module, options, self._version)
 
-    def _load(
-        self, program: Program, function: Any, hook: str, kind: bytes, code: bytes
-    ) -> LoadedProgram:
-        if not callable(function):
-            raise InvalidArgumentError(
-                f"{type(self._backend).__name__}.{hook}() returned {type(function).__name__}.",
-                hint="Make it return a function that runs the program.",
-            )
-        # Only a program that can be serialized keeps its source, which may be large.
-        can_save = isinstance(function, Executable) and _defines(type(self._backend), "deserialize")
+        def load(module: Module, device: int | None) -> Runner:
+            placed = options if device is None else options.on(device, self._own_ids[device])
+            program = Program(module, placed, self._version)
+            return Runner(program, build(program), self._backend if self.has_own_arrays else None)
+
+        module = read()
         header = b""
-        if can_save:
+        if _defines(type(self._backend), "deserialize"):
             header = field(_SAVED_BY, self._identity) + field(_SAVED_FORMAT, kind)
             header += field(_SAVED_CODE, code)
-        own_arrays = self._backend if self.has_own_arrays else None
-        return LoadedProgram(program, function, own_arrays, partial(_serialize, header, function))
+        # torch_xla makes every program a replica for each device, and then calls them one by one.
+        is_separable = options.partitions == 1 and (
+            options.replicas == 1 or not _plain.communicates(module)
+        )
+        first = load(module, next(iter(options.devices), 0) if is_separable else None)
+        # This keeps the source, which may be large, so it is left out where it cannot be needed.
+        can_move = is_separable and self.device_count > 1
+        for_device = (lambda device: load(read(), device)) if can_move else None
+        return LoadedProgram(first, for_device, partial(_serialize, header, first.details))
 
 
-def _serialize(header: bytes, function: Executable) -> bytes:
+def _serialize(header: bytes, executable: Executable) -> bytes:
+    data = bytes(memoryview(executable.serialize()))
     if not header:
-        raise UnimplementedError("This plugin cannot serialize executables.")
-    return header + field(_SAVED_DATA, bytes(memoryview(function.serialize())))
+        raise UnimplementedError(
+            "The backend can serialize executables, but not load them.",
+            hint="Define deserialize().",
+        )
+    return header + field(_SAVED_DATA, data)
 
 
 def _defines(kind: type[Backend], hook: str) -> bool:

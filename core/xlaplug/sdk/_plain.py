@@ -4,6 +4,7 @@ from typing import Any
 
 from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._programs import hlo, jaxlib_mlir
+from xlaplug._programs.device_groups import COLLECTIVES
 from xlaplug._programs.jaxlib_mlir import Module
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
@@ -11,6 +12,7 @@ from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, Unimpl
 _MARKER_CALLS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape")
 _SHARDING_ATTRIBUTES = ("sdy.", "xla.sdy.", "mhlo.sharding", "mhlo.spmd_")
 _DONATION_ATTRIBUTES = ("tf.aliasing_output", "jax.buffer_donor")
+_CROSS_REPLICA = {*COLLECTIVES, "replica-id", "send", "recv", "cross-replica-sum"}
 _ALIASES = "mhlo.input_output_alias"
 
 
@@ -39,6 +41,12 @@ def read(
         if not failure._upstream:
             raise
         raise InvalidArgumentError(f"The program cannot be read: {failure.summary}") from None
+
+
+def communicates(module: Module) -> bool:
+    """Whether a replica depends on the others, or on its own number."""
+    names = (x.name.partition(".")[2].replace("_", "-") for x in module.operations())
+    return not _CROSS_REPLICA.isdisjoint(names)
 
 
 def serialize(module: Module, version: str | None) -> bytes:

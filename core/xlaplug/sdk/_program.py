@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._programs.array_type import ArrayType
-from xlaplug._programs.compile_options import Flag
+from xlaplug._programs.compile_options import Flag, for_one_device
 from xlaplug._programs.jaxlib_mlir import Declaration, Module
 from xlaplug._programs.signature import is_donated
 from xlaplug.errors import UnimplementedError
@@ -22,6 +22,11 @@ class CompileOptions(NamedTuple):
     devices: tuple[int, ...]
     flags: Mapping[str, Flag]
     serialized: bytes
+
+    def on(self, device: int, device_id: int) -> "CompileOptions":
+        """Return the options for one replica on that device."""
+        serialized = for_one_device(self.serialized, device_id)
+        return CompileOptions(1, 1, (device_id,), (device,), self.flags, serialized)
 
 
 class Program:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug import errors, sdk
@@ -49,10 +48,8 @@ class JaxlibBackend(sdk.Backend):
 
     def _load(self, program: sdk.Program, load: Callable[..., Any], code: Any) -> "_Executable":
         devices = [self._devices[index] for index in program.devices]
-        ids = np.reshape([x.id for x in devices], (program.replicas, program.partitions))
         with upstream.translating_errors():
             options = upstream.read_options(program.compile_options)
-            options.device_assignment = upstream.assignment(ids)
             return _Executable(load(code, upstream.device_list(devices), options), devices)
 
 
@@ -63,7 +60,12 @@ class _Executable(sdk.Executable):
         self._loaded = loaded
         self._sharding = upstream.one_on_each(devices) if len(devices) > 1 else None
         self.optimized_hlo = module = loaded.hlo_modules()[0].as_serialized_hlo_module_proto()
-        if b"lapack_" in module or b"blas_" in module:
+        if upstream.CALLBACK.search(module):
+            raise errors.UnimplementedError(
+                "The program has a Python callback, which this plugin cannot serve.",
+                hint="Remove jax.debug.print, pure_callback or io_callback, or use JAX's own CPU.",
+            ) from None
+        if upstream.LAPACK.search(module):
             upstream.load_lapack()
         memory = loaded.get_compiled_memory_stats()
         self.code_bytes = memory.generated_code_size_in_bytes

@@ -10,11 +10,13 @@ from xlaplug import errors
 
 # Importing JAX also registers jaxlib's custom calls, such as LAPACK's.
 jax = import_module("jax")
-_jaxlib = import_module("jaxlib._jax")
 _client = import_module("jaxlib.xla_client")
 _shardings = import_module("jax._src.sharding_impls")
 
 VERSION: str = import_module("jaxlib.version").__version__
+# JAX gives these calls their Python functions in a way that does not pass through the C API.
+CALLBACK = re.compile(rb"xla_\w*python_\w+_callback")
+LAPACK = re.compile(rb"(lapack|blas)_\w+")
 _ERRORS = {
     re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__.removesuffix("Error")).upper(): kind
     for kind in errors.Error.__subclasses__()
@@ -35,7 +37,7 @@ def translating_errors() -> Iterator[None]:
 
 
 def new_client(device_count: int) -> Any:
-    return _jaxlib.get_tfrt_cpu_client(num_devices=device_count)
+    return _client.make_cpu_client(num_devices=device_count)
 
 
 def load_lapack() -> None:
@@ -50,10 +52,6 @@ def read_options(serialized: bytes) -> Any:
     options.argument_layouts = None
     options.compile_portable_executable = False
     return options
-
-
-def assignment(ids: Any) -> Any:
-    return _client.DeviceAssignment.create(ids)
 
 
 def device_list(devices: Sequence[Any]) -> Any:
