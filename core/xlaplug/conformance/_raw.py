@@ -1,7 +1,6 @@
 """Calls a plugin through the raw C API."""
 
 import ctypes
-import mmap
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from xlaplug._native import table_size
 from xlaplug._options.values import Value
 from xlaplug.conformance import _abi
 from xlaplug.conformance._expect import PluginError, Unsupported, Violation, expect
+from xlaplug.conformance._stopwatch import Stopwatch
 from xlaplug.errors import UnimplementedError
 
 _TAIL_SIZE, _GUARD = 128, b"\xab" * 64
@@ -120,12 +120,9 @@ def read_values(address: int, count: int) -> dict[str, Value]:
 class Api:
     """A plugin's function table. `api("Buffer_Delete", buffer)` calls `PJRT_Buffer_Delete`."""
 
-    def __init__(self, address: int, current_call: mmap.mmap, disabled: Mapping[str, str]) -> None:
-        """`current_call` gets the name of each call, for the parent to read after a crash.
-
-        A call of a function in `disabled` fails at once, with the message that is given there.
-        """
-        self.address, self._current_call, self._disabled = address, current_call, disabled
+    def __init__(self, address: int, stopwatch: Stopwatch, disabled: Mapping[str, str]) -> None:
+        """A call of a function in `disabled` fails at once, with the message given there."""
+        self.address, self.stopwatch, self._disabled = address, stopwatch, disabled
         self.size, self.extensions = array_at(address, 2)
         self.version = _abi.struct_type("Api_Version").from_address(address + 16)
         self.slots = self.read_slots()
@@ -158,9 +155,8 @@ class Api:
             raise Unsupported(f"The plugin has no PJRT_{function}.")
         if function in self._disabled:
             raise Violation(self._disabled[function])
-        self._current_call[:] = function.encode().ljust(len(self._current_call))
-        error = int(_FUNCTION(self._functions[function])(ctypes.addressof(args)))
-        self._current_call[:] = b" " * len(self._current_call)
+        with self.stopwatch.timing(function):
+            error = int(_FUNCTION(self._functions[function])(ctypes.addressof(args)))
         guard = ctypes.string_at(args.guard_address, len(_GUARD))
         expect(guard == _GUARD, f"PJRT_{function} wrote beyond the end of its struct.")
         if function in ("Error_Destroy", "Error_Message"):
@@ -199,7 +195,8 @@ class Api:
         address, size, owner, deleter = _fields_of(self(function, handle))[1:5]
         data = bytes_at(address, size)
         expect(deleter, f"PJRT_{function} gave no deleter.")
-        ctypes.CFUNCTYPE(None, ctypes.c_size_t)(deleter)(owner)
+        with self.stopwatch.timing():
+            ctypes.CFUNCTYPE(None, ctypes.c_size_t)(deleter)(owner)
         return data
 
 

@@ -1,8 +1,11 @@
 """Runs the suite. After a crash or a hang, a new child process continues with the next rule."""
 
+import os
+import signal
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ from xlaplug._base.log import logger
 from xlaplug._discovery.request import Request
 from xlaplug.conformance import _readiness
 from xlaplug.conformance._registry import Needs, Rule, all_rules, select_rules
+from xlaplug.conformance._stopwatch import Overdue, Stopwatch
 
 DEFAULT_TIMEOUT = 10.0
 _MAX_HANGS = 3
@@ -36,29 +40,36 @@ class _Run:
     def pending(self) -> list[Rule]:
         return [rule for rule in self.rules if rule.name not in self.verdicts]
 
-    def start_child(self, current_call: Path, on_step: Callable[[str], None]) -> None:
+    def start_child(self, stopwatch_file: Path, on_step: Callable[[str], None]) -> None:
+        stopwatch_file.unlink(missing_ok=True)
+        stopwatch, hang = Stopwatch(stopwatch_file), None
+
         def on_report(report: Mapping[str, Any]) -> None:
+            nonlocal hang
+            if not hang and (hang := stopwatch.overdue()):
+                with suppress(ProcessLookupError):
+                    os.kill(hang.pid, signal.SIGKILL)
             done = len(self.verdicts) + sum(rule.name in report for rule in self.pending)
             current = report.get("running") or "the plugin"
             on_step(f"checking {current}, {done} of {len(self.rules)} done")
 
         logger.debug("Starting a process to run the %d remaining rules.", len(self.pending))
-        current_call.write_bytes(b" " * 64)
         outcome = replace(self.request, timeout=None).run(
             "xlaplug.conformance._worker:run_rules",
             on_report=on_report,
             names=[rule.name for rule in self.pending],
             seconds=self.request.timeout or DEFAULT_TIMEOUT,
-            current_call=str(current_call),
+            stopwatch_file=str(stopwatch_file),
             disabled={
                 name: f"The rule needs PJRT_{name}, which has hung {count} times."
                 for name, count in self.hangs.items()
-                if name and count >= _MAX_HANGS
+                # Each new process must create a client before it can run any rule.
+                if name not in ("", "Client_Create") and count >= _MAX_HANGS
             },
         )
-        self._record(outcome, current_call.read_text().strip())
+        self._record(outcome, stopwatch.function, hang)
 
-    def _record(self, outcome: Outcome, function: str) -> None:
+    def _record(self, outcome: Outcome, function: str, hang: Overdue | None) -> None:
         report = outcome.report
         self.facts |= report
         self.verdicts |= {x.name: tuple(report[x.name]) for x in self.pending if x.name in report}
@@ -68,12 +79,12 @@ class _Run:
             self._fail_stage(*report["failed_stage"])
         if outcome.error is None:
             return
-        crash = _describe_crash(outcome, function)
+        crash = _describe_crash(outcome, function, hang)
         if report.get("stage"):
             self._fail_stage(report["stage"], "fail", crash)
         elif report.get("running") and outcome.died:
             self.verdicts[report["running"]] = "fail", crash
-            self.hangs[function] += "hung_after" in report
+            self.hangs[function] += hang is not None
         elif outcome.died and (done := [x for x in self.rules if x.needs and x.name in report]):
             self.verdicts[done[-1].name] = "fail", f"After the rule had ended: {crash}"
         else:
@@ -99,7 +110,7 @@ def run_suite(
     run = _Run(request, rules)
     with tempfile.TemporaryDirectory(prefix="xlaplug-check-") as folder:
         while run.pending:
-            run.start_child(Path(folder, "current_call"), on_step)
+            run.start_child(Path(folder, "stopwatch"), on_step)
     known = {
         rule.name: reason
         for name, reason in {**run.facts["known"], **known}.items()
@@ -123,10 +134,10 @@ def run_suite(
     }
 
 
-def _describe_crash(outcome: Outcome, function: str) -> str:
+def _describe_crash(outcome: Outcome, function: str, hang: Overdue | None) -> str:
     place = f" in PJRT_{function}" if function else ""
-    if "hung_after" in outcome.report:
-        seconds = outcome.report["hung_after"]
+    if hang:
+        seconds = hang.seconds
         return f"The plugin hung{place} for {seconds:g} s. If it is only slow, raise --timeout."
     if not outcome.died or outcome.status is None:
         return str(outcome.error)

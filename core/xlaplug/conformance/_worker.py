@@ -1,23 +1,23 @@
 """Runs rules in a child. It reports before and after each, so the parent knows which crashed."""
 
-import mmap
-import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from xlaplug._base.isolation.child import Report
+from xlaplug._base.isolation.environment import temporary_variables
 from xlaplug._discovery.hooks import call_dict_hook
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._discovery.selection import select
 from xlaplug._options.resolution import values_of
 from xlaplug._runtime import startup
 from xlaplug._runtime.compiler import Compiler
+from xlaplug._runtime.flag_trial import check_flags
 from xlaplug.conformance._abi import HeaderError
 from xlaplug.conformance._expect import PluginError, Unsupported, Violation
 from xlaplug.conformance._harness import Harness
 from xlaplug.conformance._raw import Api, table_address
 from xlaplug.conformance._registry import Needs, Rule, select_rules
+from xlaplug.conformance._stopwatch import Stopwatch
 
 # Loading a library and starting its hardware may take this many times a rule's time limit.
 _STARTUP_FACTOR = 4
@@ -29,7 +29,7 @@ def run_rules(
     options: Sequence[str],
     names: Sequence[str],
     seconds: float,
-    current_call: str,
+    stopwatch_file: str,
     disabled: Mapping[str, str],
 ) -> None:
     choice = select(plugin)
@@ -47,10 +47,14 @@ def run_rules(
         return
 
     report(stage=Needs.TABLE)
-    with _time_limit(report, _STARTUP_FACTOR * seconds):
+    # A child process tries the flags. It runs here, so that it is not timed as part of loading.
+    check_flags(choice, settings)
+    stopwatch = Stopwatch(Path(stopwatch_file))
+    stopwatch.restart(_STARTUP_FACTOR * seconds)
+    with temporary_variables({"XLAPLUG_SKIP_FLAG_TRIAL": "1"}), stopwatch.timing():
         library = startup.load(choice, settings)
-    with open(current_call, "r+b") as file:
-        api = Api(table_address(choice.library), mmap.mmap(file.fileno(), 0), disabled)
+        address = table_address(choice.library)
+    api = Api(address, stopwatch, disabled)
     report(stage=None, api_version=f"{api.version.major_version}.{api.version.minor_version}")
     flags = Compiler(choice, library, settings).flags({})
     harness = Harness(choice, api, values_of(settings), flags)
@@ -60,13 +64,13 @@ def run_rules(
         while reached < rule.needs and not failure:
             reached = Needs(reached + 1)
             report(stage=reached)
-            with _time_limit(report, _STARTUP_FACTOR * seconds):
-                failure = _start(harness, reached)
+            stopwatch.restart(_STARTUP_FACTOR * seconds)
+            failure = _start(harness, reached)
             report(stage=None, failed_stage=failure and (reached, *failure))
         if not failure or rule.needs < reached:
             report(running=rule.name)
-            with _time_limit(report, seconds):
-                verdict = _verdict(rule, harness)
+            stopwatch.restart(seconds)
+            verdict = _verdict(rule, harness)
             report(running=None, implemented=api.implemented, **{rule.name: verdict})
 
 
@@ -101,17 +105,3 @@ def _verdict(rule: Rule, subject: object) -> tuple[str, str]:
     except Exception as failure:
         return "fail", f"The plugin's answer could not be used: {failure!r}"
     return "pass", ""
-
-
-@contextmanager
-def _time_limit(report: Report, seconds: float) -> Iterator[None]:
-    def give_up() -> None:
-        report(hung_after=seconds)
-        os._exit(1)
-
-    timer = threading.Timer(seconds, give_up)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()

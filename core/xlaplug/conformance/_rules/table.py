@@ -16,7 +16,9 @@ def loads(h: Harness) -> None:
 
 @rule(2, "GetPjrtApi gives the same table each time.", Needs.TABLE)
 def is_stable(h: Harness) -> None:
-    expect(table_address(h.choice.library) == h.api.address, "A second call gave another table.")
+    with h.api.stopwatch.timing():
+        address = table_address(h.choice.library)
+    expect(address == h.api.address, "A second call gave another table.")
 
 
 @rule(3, "The version has its struct_size set and a positive minor number.", Needs.TABLE)
