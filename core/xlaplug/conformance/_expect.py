@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_FILLER, _GUARD_SIZE = 0xAB, 32
+
 
 class Violation(Exception):
     """The plugin breaks the rule."""
@@ -18,6 +20,10 @@ class Unsupported(Exception):
 
 class PluginError(Violation):
     """The plugin returned an error other than UNIMPLEMENTED."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 def expect(condition: object, message: str) -> None:
@@ -39,6 +45,31 @@ def expect_same(
     if not same:
         found, expected = (np.array2string(x.ravel(), 200, threshold=10) for x in (actual, wanted))
         raise Violation(f"{subject} ({wanted.dtype.name}) is {found}, not {expected}.")
+
+
+class Destination:
+    """Host memory for a read. It is filled first, to show which bytes the plugin wrote."""
+
+    def __init__(self, wanted: NDArray[Any], spare_bytes: int = 0) -> None:
+        self._wanted = np.ascontiguousarray(wanted).reshape(-1)
+        memory = np.full(wanted.nbytes + spare_bytes + _GUARD_SIZE, _FILLER, np.uint8)
+        self.data, self._guard = memory[:-_GUARD_SIZE], memory[-_GUARD_SIZE:]
+
+    def expect_written(self, subject: str, tolerance: float = 0) -> None:
+        expect((self._guard == _FILLER).all(), "A read wrote beyond its destination.")
+        wanted, element = self._wanted, f"V{self._wanted.itemsize}"
+        found = self.data[: wanted.nbytes].view(wanted.dtype)
+        if found.tobytes() == wanted.tobytes():
+            return
+        # This comes first, because the filler is a float that is within any tolerance of zero.
+        filler = self._guard[: wanted.itemsize].view(element)
+        is_missing = (found.view(element) == filler) & (wanted.view(element) != filler)
+        expect(
+            not is_missing.any(),
+            f"{subject} was not read in full. The plugin reported success, but did not write "
+            f"{is_missing.sum()} of {wanted.size} elements.",
+        )
+        expect_same(found, wanted, subject, tolerance)
 
 
 def expect_text(text: str, subject: str) -> None:

@@ -15,8 +15,8 @@ from xlaplug._programs import compile_options
 from xlaplug._programs.array_type import hlo_name, mlir_type
 from xlaplug._programs.compile_options import Flags, Spread
 from xlaplug.conformance import _abi
-from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_same
-from xlaplug.conformance._raw import Api, NamedValues, array_at, make_struct
+from xlaplug.conformance._expect import Destination, PluginError, Unsupported, expect, expect_equal
+from xlaplug.conformance._raw import Api, NamedValues, array_at, make_struct, tiled_layout
 
 Array = NDArray[Any]
 _T = TypeVar("_T")
@@ -30,16 +30,22 @@ def buffer_type(dtype_name: str) -> int:
 
 
 def make_program(
-    body: str, inputs: Sequence[Array], outputs: Sequence[Array], attributes: str = ""
+    body: str,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    attributes: Mapping[str, str] | None = None,
 ) -> str:
-    """Wrap `body` in a main function whose first parameter has `attributes`.
+    """Wrap `body` in a main function.
 
-    The parameters are %a, %b and so on, and the results are %0, %1. $a and $0 are their types.
+    The parameters are %a, %b and so on, and the results are %0, %1. $a and $0 are their types, and
+    "a" and "0" are their keys in `attributes`.
     """
     letters, numbers = "abcdefgh"[: len(inputs)], [str(n) for n in range(len(outputs))]
-    parameters = ", ".join(f"%{x}: ${x} {attributes if x == 'a' else ''}" for x in letters)
+    declared = {x: f"${x} {(attributes or {}).get(x, '')}" for x in [*letters, *numbers]}
+    parameters = ", ".join(f"%{x}: {declared[x]}" for x in letters)
+    results = ", ".join(declared[n] for n in numbers)
     values, types = (", ".join(sign + n for n in numbers) for sign in "%$")
-    text = f"func.func @main({parameters}) -> ({types}) {{\n{body}\n"
+    text = f"func.func @main({parameters}) -> ({results}) {{\n{body}\n"
     text += f"return {values} : {types} }}" if outputs else "return }"
     for name, array in zip([*letters, *numbers], [*inputs, *outputs], strict=True):
         text = text.replace(f"${name}", mlir_type(array.dtype.name, array.shape))
@@ -103,9 +109,10 @@ class Harness:
     def callback(self, function: Callable[[int, int], object]) -> object:
         return self.keep_alive(_CALLBACK(function))
 
-    def create_client(self, options: Mapping[str, Value]) -> int:
+    def create_client(self, options: Mapping[str, Value], **fields: Any) -> int:
         values = self.keep_alive(NamedValues(options))
-        args = self.api("Client_Create", create_options=values.array, num_options=values.count)
+        fields |= {"create_options": values.array, "num_options": values.count}
+        args = self.api("Client_Create", **fields)
         values.overwrite()
         expect(args.client, "PJRT_Client_Create reported success but gave no client.")
         return int(args.client)
@@ -138,6 +145,17 @@ class Harness:
     def shape_of(self, buffer: int) -> tuple[int, ...]:
         args = self.api("Buffer_Dimensions", buffer, num_dims=99)
         return tuple(array_at(args.dims, args.num_dims, ctypes.c_int64))
+
+    def expect_type(self, buffer: int, wanted: Array, subject: str) -> None:
+        """Require the dimensions and the element type, as far as the plugin can state them."""
+        subject = subject[0].lower() + subject[1:]
+        with suppress(Unsupported):
+            expect_equal(self.shape_of(buffer), wanted.shape, f"The shape of {subject}")
+        with suppress(Unsupported):
+            names = {number: name for name, number in _abi.enum_values("Buffer_Type").items()}
+            found = self.api("Buffer_ElementType", buffer).type
+            name = hlo_name(wanted.dtype.name).upper()
+            expect_equal(names.get(found, found), name, f"The element type of {subject}")
 
     def wait(self, event: int) -> None:
         self.api("Event_Await", self.own("Event", event))
@@ -172,21 +190,27 @@ class Harness:
         self.api("Buffer_Delete", buffer)
         return buffer
 
-    def start_read(self, buffer: int, into: Array, minor_to_major: Sequence[int]) -> int:
-        """Start a copy to the host, and return its event."""
-        axes, layout = np.array(minor_to_major, np.int64), make_struct("Buffer_MemoryLayout")
-        layout.tiled.struct_size = _abi.struct_size("Buffer_MemoryLayout_Tiled")
-        layout.tiled.minor_to_major, layout.tiled.minor_to_major_size = axes.ctypes.data, len(axes)
+    def start_read(self, buffer: int, into: Array, minor_to_major: Sequence[int] | None) -> int:
+        """Start a copy to the host, and return its event. None asks for the buffer's own layout."""
+        layout = 0 if minor_to_major is None else tiled_layout(minor_to_major)
         fields = {"host_layout": layout, "dst": self.keep_alive(into), "dst_size": into.nbytes}
         return int(self.api("Buffer_ToHostBuffer", buffer, **fields).event)
 
     def expect_value(self, buffer: int, wanted: Array, subject: str, tolerance: float = 0) -> None:
-        data, guard = np.split(np.full(wanted.nbytes + 32, 0xAB, np.uint8), [wanted.nbytes])
-        self.wait(self.start_read(buffer, data, range(wanted.ndim)[::-1]))
-        expect((guard == 0xAB).all(), "A read wrote beyond its destination.")
-        expect_same(data.view(wanted.dtype).reshape(wanted.shape), wanted, subject, tolerance)
+        self.expect_type(buffer, wanted, subject)
+        target = Destination(wanted)
+        self.wait(self.start_read(buffer, target.data, range(wanted.ndim)[::-1]))
+        target.expect_written(subject, tolerance)
 
     def compile(
+        self, code: str | bytes = DOUBLE, devices: Sequence[int] = (), **settings: Any
+    ) -> int:
+        """Return a loaded executable. The settings are those of `compile_fields`."""
+        fields = self.compile_fields(code, devices, **settings)
+        args = self.api("Client_Compile", self.client, **fields)
+        return self.own("LoadedExecutable", args.executable)
+
+    def compile_fields(
         self,
         code: str | bytes = DOUBLE,
         devices: Sequence[int] = (),
@@ -194,17 +218,33 @@ class Harness:
         partitioned: bool = False,
         kind: bytes = b"mlir",
         options: bytes | None = None,
-    ) -> int:
-        """Return a loaded executable. Junk follows the code and the name of its format."""
+    ) -> dict[str, Any]:
+        """Return a program and its options. Junk follows the code and the name of its format."""
         ids = list(map(self.id_of, devices or self.devices[:1]))
         spread = Spread(1, len(ids)) if partitioned else Spread(len(ids), 1)
         options = options or compile_options.serialize(spread, ids, self.flags)
         code = code.encode() if isinstance(code, str) else code
         sizes = {"code_size": len(code), "format_size": len(kind)}
         program = make_struct("Program", code=code + b"junk", format=kind + b"junk", **sizes)
-        fields = {"compile_options": options, "compile_options_size": len(options)}
-        args = self.api("Client_Compile", self.client, program=program, **fields)
-        return self.own("LoadedExecutable", args.executable)
+        return {
+            "program": program,
+            "compile_options": options,
+            "compile_options_size": len(options),
+        }
+
+    def deserialize(self, data: bytes) -> int:
+        """Return a loaded executable, and overwrite the bytes that it was made from."""
+        copy = self.keep_alive(np.frombuffer(bytearray(data), np.uint8))
+        fields = {"serialized_executable": copy, "serialized_executable_size": len(data)}
+        args = self.api("Executable_DeserializeAndLoad", self.client, **fields)
+        copy[:] = 0
+        return self.own("LoadedExecutable", args.loaded_executable)
+
+    @property
+    def topology(self) -> int:
+        topology = int(self.api("Client_TopologyDescription", self.client).topology)
+        expect(topology, "The client's topology is null.")
+        return topology
 
     def executable_of(self, loaded: int) -> int:
         return self.own("Executable", self.api("LoadedExecutable_GetExecutable", loaded).executable)

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,16 @@ def make_struct(name: str, handle: int | None = None, /, **fields: Any) -> Any:
         getattr(struct, field)  # This refuses an unknown name, which setattr would accept.
         setattr(struct, field, _address_of(value))
     return struct
+
+
+def tiled_layout(minor_to_major: Iterable[int]) -> Any:
+    """Return a `PJRT_Buffer_MemoryLayout` with that order of axes, and no tiles."""
+    layout = make_struct("Buffer_MemoryLayout")
+    layout.axes = np.array(list(minor_to_major), np.int64)
+    layout.tiled.struct_size = _abi.struct_size("Buffer_MemoryLayout_Tiled")
+    layout.tiled.minor_to_major = layout.axes.ctypes.data
+    layout.tiled.minor_to_major_size = len(layout.axes)
+    return layout
 
 
 def _address_of(value: Any) -> int:
@@ -141,7 +151,7 @@ class Api:
             return args
         code, text = self.consume(error)
         if code != UnimplementedError.code:
-            raise PluginError(f"PJRT_{function} failed with code {code}: {text.strip()}")
+            raise PluginError(f"PJRT_{function} failed with code {code}: {text.strip()}", code)
         self.implemented.setdefault(function, False)
         prefix = "" if function in text else f"PJRT_{function} is unimplemented: "
         raise Unsupported(prefix + text.strip())

@@ -3,7 +3,14 @@ import ctypes
 import numpy as np
 
 from xlaplug._programs.array_type import BY_MLIR_NAME
-from xlaplug.conformance._expect import Unsupported, expect, expect_equal, expect_error, expect_same
+from xlaplug.conformance._expect import (
+    Destination,
+    Unsupported,
+    expect,
+    expect_equal,
+    expect_error,
+    expect_same,
+)
 from xlaplug.conformance._harness import Harness, X, buffer_type, for_each_supported, poll_until
 from xlaplug.conformance._raw import array_at, bytes_at
 from xlaplug.conformance._registry import Needs, rule
@@ -93,12 +100,12 @@ def deleted_is_never_ready(h: Harness) -> None:
 @rule(11, "A read that has begun completes even if its buffer is destroyed.")
 def read_outlives_buffer(h: Harness) -> None:
     array = np.arange(2**20, dtype=np.int32)
-    buffer, target = h.put(array), np.zeros_like(array)
-    event = h.start_read(buffer, target, [0])
+    buffer, target = h.put(array), Destination(array)
+    event = h.start_read(buffer, target.data, [0])
     h.destroy(buffer)
     h.put(-array)
     h.wait(event)
-    expect_same(target, array, "The array")
+    target.expect_written("The array")
 
 
 @rule(12, "Destroying a null buffer does nothing.", Needs.INITIALIZED)

@@ -7,7 +7,7 @@ from xlaplug.conformance._raw import make_struct
 from xlaplug.conformance._registry import rule
 
 _DONATING = make_program(
-    "%0 = stablehlo.subtract %a, %b : $a", [X, X], [X], "{tf.aliasing_output = 0 : i32}"
+    "%0 = stablehlo.subtract %a, %b : $a", [X, X], [X], {"a": "{tf.aliasing_output = 0 : i32}"}
 )
 
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_equal, expect_same
-from xlaplug.conformance._harness import Array, Harness, X, poll_until
+from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_equal
+from xlaplug.conformance._harness import Harness, X, poll_until
 from xlaplug.conformance._registry import Needs, rule
 
 
@@ -25,10 +25,12 @@ def _failed_event(h: Harness) -> int:
     return event
 
 
-def _slow_read(h: Harness) -> tuple[int, Array, Array]:
+def _slow_read(h: Harness) -> tuple[int, Callable[[], bool]]:
+    """Return a read's event, and a function that says whether its last element has arrived."""
     array = np.arange(2**21, dtype=np.int32)
     target = np.zeros_like(array)
-    return h.own("Event", h.start_read(h.put(array), target, [0])), target, array
+    event = h.own("Event", h.start_read(h.put(array), target, [0]))
+    return event, lambda: bool(target[-1] == array[-1])
 
 
 def _on_ready(h: Harness, event: int, action: Callable[[], object] = lambda: None) -> list[int]:
@@ -60,11 +62,11 @@ def no_error(h: Harness) -> None:
 
 @rule(3, "An event becomes ready without being awaited, and only once its work is done.")
 def polling(h: Harness) -> None:
-    event, target, array = _slow_read(h)
+    event, has_arrived = _slow_read(h)
     poll_until(lambda: h.api("Event_IsReady", event).is_ready)
-    last = target[-1:].copy()
+    was_done = has_arrived()
     expect(h.api("Event_IsReady", event).is_ready, "The event never became ready.")
-    expect_same(last, array[-1:], "The last element, when the read was ready,")
+    expect(was_done, "The event was ready before the read had written its last element.")
 
 
 @rule(4, "A callback on an event that is ready is called once, with its argument and no error.")
@@ -78,17 +80,18 @@ def late_callback(h: Harness) -> None:
 
 @rule(5, "A callback on pending work is called once, after that work is done.")
 def early_callback(h: Harness) -> None:
-    event, target, array = _slow_read(h)
-    seen: list[int] = []
-    calls = _on_ready(h, event, lambda: seen.append(target[-1]))
+    event, has_arrived = _slow_read(h)
+    seen: list[bool] = []
+    calls = _on_ready(h, event, lambda: seen.append(has_arrived()))
     h.api("Event_Await", event)
     poll_until(lambda: calls)
-    expect_equal(seen, [array[-1]], "The last element, at each call,")
+    expect_equal(len(seen), 1, "The number of calls")
+    expect(seen[0], "The callback ran before the read had written its last element.")
 
 
 @rule(6, "Every callback of an event is called.")
 def several_callbacks(h: Harness) -> None:
-    event, _, _ = _slow_read(h)
+    event, _ = _slow_read(h)
     calls = [_on_ready(h, event) for _ in range(3)]
     h.api("Event_Await", event)
     poll_until(lambda: all(calls))

@@ -9,6 +9,7 @@ _ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%a) ({
     %sum = stablehlo.add %x, %y : tensor<f32>
     stablehlo.return %sum : tensor<f32>
 }) {replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : ($a) -> $a"""
+_SPLIT, _REPLICATED = (f'{{mhlo.sharding = "{{{x}}}"}}' for x in ("devices=[2]0,1", "replicated"))
 
 
 def _expect_on(h: Harness, buffer: int, device: int, wanted: Array) -> None:
@@ -68,11 +69,11 @@ def all_reduce(h: Harness) -> None:
         _expect_on(h, result, device, X + X * X)
 
 
-@rule(7, "A partitioned program takes sharded arguments, and replicates an unsharded result.")
+@rule(7, "A partitioned program takes sharded arguments, and can replicate its result.")
 def partitions(h: Harness) -> None:
     devices = h.several_devices()[:2]
-    mark = '{mhlo.sharding = "{devices=[2]0,1}"}'
-    code = make_program("%0 = stablehlo.reverse %a, dims = [0] : $a", [X], [X], mark)
+    marks = {"a": _SPLIT, "0": _REPLICATED}
+    code = make_program("%0 = stablehlo.reverse %a, dims = [0] : $a", [X], [X], marks)
     loaded = h.compile(code, devices, partitioned=True)
     count = h.api("Executable_NumPartitions", h.executable_of(loaded)).num_partitions
     expect_equal(count, 2, "The number of partitions")

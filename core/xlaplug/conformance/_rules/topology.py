@@ -6,12 +6,6 @@ from xlaplug.conformance._raw import NamedValues
 from xlaplug.conformance._registry import Needs, rule
 
 
-def _of_client(h: Harness) -> int:
-    topology = int(h.api("Client_TopologyDescription", h.client).topology)
-    expect(topology, "The client's topology is null.")
-    return topology
-
-
 def _ids(h: Harness, topology: int) -> list[int]:
     described = h.api.handles("TopologyDescription_GetDeviceDescriptions", topology)
     return [h.api("DeviceDescription_Id", x).id for x in described]
@@ -23,21 +17,21 @@ def _summary(h: Harness, topology: int) -> tuple[str, list[int]]:
 
 @rule(1, "A client's topology has its platform and its devices.")
 def matches_client(h: Harness) -> None:
-    name = h.api.text("TopologyDescription_PlatformName", _of_client(h))
+    name = h.api.text("TopologyDescription_PlatformName", h.topology)
     expect_equal(name, h.api.text("Client_PlatformName", h.client), "The platform")
-    h.api.text("TopologyDescription_PlatformVersion", _of_client(h))
-    ids = set(_ids(h, _of_client(h)))
+    h.api.text("TopologyDescription_PlatformVersion", h.topology)
+    ids = set(_ids(h, h.topology))
     expect(ids >= set(map(h.id_of, h.devices)), f"The topology's devices are {sorted(ids)}.")
 
 
 @rule(2, "A topology's attributes have distinct names and known types.")
 def attributes(h: Harness) -> None:
-    h.api.attributes("TopologyDescription_Attributes", _of_client(h))
+    h.api.attributes("TopologyDescription_Attributes", h.topology)
 
 
 @rule(3, "A topology serializes to the same bytes each time, though perhaps in another order.")
 def serializes(h: Harness) -> None:
-    forms = {h.api.serialized("TopologyDescription_Serialize", _of_client(h)) for _ in range(8)}
+    forms = {h.api.serialized("TopologyDescription_Serialize", h.topology) for _ in range(8)}
     expect(all(forms), "A serialized topology is empty.")
     if len(forms) == 1:
         return
@@ -49,7 +43,7 @@ def serializes(h: Harness) -> None:
             fields = {"serialized_topology": form, "serialized_topology_size": len(form)}
             args = h.api("TopologyDescription_Deserialize", **fields)
             read = h.own("TopologyDescription", args.topology)
-            expect_equal(_summary(h, read), _summary(h, _of_client(h)), "The deserialized topology")
+            expect_equal(_summary(h, read), _summary(h, h.topology), "The deserialized topology")
 
 
 @rule(4, "A topology can be created without a client, and has devices.", Needs.INITIALIZED)

@@ -4,7 +4,7 @@ import numpy as np
 
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._runtime.host_arrays import empty
-from xlaplug.conformance._expect import expect_equal, expect_error, expect_same
+from xlaplug.conformance._expect import Destination, expect_equal, expect_error, expect_same
 from xlaplug.conformance._harness import Array, Harness, X, for_each_supported
 from xlaplug.conformance._registry import rule
 
@@ -127,7 +127,7 @@ def only_during_call(h: Harness) -> None:
         array = _random_array(size)
         wanted, buffer = array.copy(), h.put(array)
         array[::-1] = 0
-        h.expect_value(buffer, wanted, "The array, after its source changed,")
+        h.expect_value(buffer, wanted, "The array whose source changed")
 
 
 @rule(15, "With kImmutableUntilTransferCompletes, host memory may change after the done event.")
@@ -138,7 +138,7 @@ def until_done(h: Harness) -> None:
         buffer, done = h.start_put(array, "kImmutableUntilTransferCompletes")
         h.wait(done)
         array[::-1] = 0
-        h.expect_value(buffer, wanted, "The array, after its source changed,")
+        h.expect_value(buffer, wanted, "The array whose source changed")
 
 
 @rule(16, "With kImmutableZeroCopy, the done event fires at the latest when the buffer is freed.")
@@ -176,30 +176,31 @@ def small_destination(h: Harness) -> None:
 
 @rule(21, "A read into a larger destination fills its start.")
 def large_destination(h: Harness) -> None:
-    target = np.zeros(12, np.float32)
-    h.wait(h.start_read(h.put(X), target, [0]))
-    expect_same(target[:8], X, "The start")
+    target = Destination(X, spare_bytes=16)
+    h.wait(h.start_read(h.put(X), target.data, [0]))
+    target.expect_written("The start")
 
 
 @rule(22, "A read without a host layout returns a vector unchanged.")
 def default_layout(h: Harness) -> None:
-    target = np.zeros_like(X)
-    h.wait(h.api("Buffer_ToHostBuffer", h.put(X), dst=target, dst_size=target.nbytes).event)
-    expect_same(target, X, "The array")
+    target = Destination(X)
+    h.wait(h.start_read(h.put(X), target.data, None))
+    target.expect_written("The array")
 
 
 @rule(23, "A read follows the host layout that it is given.")
 def host_layout(h: Harness) -> None:
-    target = np.zeros((4, 3), np.int32)
-    h.wait(h.start_read(h.put(_CUBE[0]), target, [0, 1]))
-    expect_same(target, _CUBE[0].T, "The array in column-major order")
+    target = Destination(_CUBE[0].T)
+    h.wait(h.start_read(h.put(_CUBE[0]), target.data, [0, 1]))
+    target.expect_written("The array in column-major order")
 
 
 @rule(24, "A raw read gives the bytes at its offset.")
 def raw_read(h: Harness) -> None:
-    target = np.zeros(4, np.float32)
-    h.wait(h.api("Buffer_CopyRawToHost", h.put(X), dst=target, offset=8, transfer_size=12).event)
-    expect_same(target, np.append(X[2:5], np.float32(0)), "Elements 2 to 4, and a zero,")
+    target = Destination(X[2:5])
+    fields = {"dst": h.keep_alive(target.data), "offset": 8, "transfer_size": 12}
+    h.wait(h.api("Buffer_CopyRawToHost", h.put(X), **fields).event)
+    target.expect_written("The range of elements 2 to 4")
 
 
 @rule(25, "Strides of zero, as of a broadcast array, are followed.")
