@@ -34,6 +34,10 @@ class CpuPlugin(DevicePlugin):
             "transfers-23": "It ignores the host layout of a read.",
             "compiling-17": "Deleting an executable does nothing.",
             "serialization-3": "Serializing a deserialized executable leaves its code out.",
+            **dict.fromkeys(
+                ("layouts-4", "layouts-5"),
+                "It reports the device layout that it was given, but stores row-major order.",
+            ),
         }
     )
     option_schema = (

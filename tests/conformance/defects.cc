@@ -1,35 +1,51 @@
 // The real CPU plugin, REAL_LIBRARY, with the one defect that the variable DEFECT names.
+#include "defects.h"
+
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
 #include <string>
 
-#include "pjrt_c_api.h"
-
 namespace {
 
-const PJRT_Api* real;
-PJRT_Api table;
+// A profiler that collects nothing. The real plugin has none.
+struct CollectArgs {
+  size_t struct_size;
+  void* profiler;
+  void* data;
+  size_t data_size;
+};
+void* Succeed(void*) { return nullptr; }
+void* Collect(void* args) {
+  static_cast<CollectArgs*>(args)->data = nullptr;
+  static_cast<CollectArgs*>(args)->data_size = 0;
+  return nullptr;
+}
+struct {
+  size_t struct_size = sizeof(*this) - sizeof(later_functions);
+  void* unused = nullptr;
+  void* (*functions[8])(void*) = {Succeed, Succeed, Succeed, Succeed,
+                                  Succeed, Succeed, Succeed, Collect};
+  void* (*later_functions[3])(void*) = {Succeed, Succeed, Succeed};
+} profiler;
+struct {
+  PJRT_Extension_Base base{sizeof(*this), PJRT_Extension_Type_Profiler, nullptr};
+  void* table = &profiler;
+  int64_t context = 0;
+} profiler_extension;
 
-// `a` is the arguments, and `call()` the real function.
-#define PLANT(name, function, ...)                                            \
-  if (defect == name) {                                                       \
-    table.function = []([[maybe_unused]] function##_Args* a) -> PJRT_Error* { \
-      [[maybe_unused]] const auto call = [&] { return real->function(a); };   \
-      __VA_ARGS__;                                                            \
-    };                                                                        \
-  }
-#define AFTER(name, function, ...) \
-  PLANT(name, function, if (auto* error = call()) return error; __VA_ARGS__; return nullptr)
-#define BEFORE(name, function, ...) PLANT(name, function, __VA_ARGS__; return call())
-
-void Plant(const std::string& defect) {
+void Plant() {
   if (defect == "null slot") table.PJRT_Memory_ToString = nullptr;
   if (defect == "short table") table.struct_size -= 8;
+  if (defect == "profiler cannot stop") profiler.functions[6] = nullptr;
+  if (defect == "short profiler") profiler.struct_size -= 8;
+  if (defect == "later profiler") profiler.struct_size = sizeof(profiler);
+  if (defect.find("profiler") != defect.npos) table.extension_start = &profiler_extension.base;
   BEFORE("size ignored", PJRT_Buffer_ElementType, a->struct_size = sizeof(*a))
   AFTER("overrun", PJRT_Plugin_Attributes, reinterpret_cast<char*>(a)[sizeof(*a)] = 0)
   AFTER("error is ok", PJRT_Error_GetCode, a->code = PJRT_Error_Code_OK)
@@ -47,17 +63,16 @@ void Plant(const std::string& defect) {
   PLANT("never deletes", PJRT_Buffer_Delete, return nullptr)
   BEFORE("null crashes", PJRT_Buffer_Destroy, if (!a->buffer) std::abort())
   BEFORE("hangs", PJRT_Buffer_UnpaddedDimensions, sleep(60))
+  BEFORE("hangs with the GIL", PJRT_Buffer_UnpaddedDimensions,
+         reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_Ensure"))();
+         sleep(600))
+  BEFORE("slow puts", PJRT_Client_BufferFromHostBuffer, usleep(100000))
   PLANT("calls twice", PJRT_Event_OnReady, call(); return call())
   PLANT("errors lost", PJRT_Event_Error, return nullptr)
   AFTER("one fingerprint", PJRT_Executable_Fingerprint, a->executable_fingerprint = "x",
         a->executable_fingerprint_size = 1)
   AFTER("results swapped", PJRT_LoadedExecutable_Execute,
         if (a->num_args == 3) std::swap(a->output_lists[0][0], a->output_lists[0][1]))
-  BEFORE("sine is cosine", PJRT_Client_Compile,
-         std::string code(a->program->code, a->program->code_size);
-         if (size_t at = code.find(".sine"); at != code.npos) code.insert(at + 1, "co");
-         PJRT_Program changed = *a->program; changed.code = code.data();
-         changed.code_size = code.size(); a->program = &changed)
   BEFORE("always donates", PJRT_LoadedExecutable_Execute,
          a->options->num_non_donatable_input_indices = 0)
   AFTER("cut short", PJRT_Executable_Serialize, a->serialized_bytes_size /= 2)
@@ -78,19 +93,13 @@ void Plant(const std::string& defect) {
         char* bytes = const_cast<char*>(a->serialized_bytes);
         if (++calls % 2) std::reverse(bytes, bytes + a->serialized_bytes_size))
   if (std::getenv("OFF_THE_CPU")) {
-    table.extension_start = nullptr;
+    table.extension_start = defect == "no profiler" ? nullptr : &profiler_extension.base;
     table.PJRT_Buffer_IsOnCpu = [](auto* a) -> PJRT_Error* {
       return a->is_on_cpu = false, nullptr;
     };
   }
-  if (defect == "no memory kinds") table.PJRT_Memory_Kind = nullptr;
   if (defect.rfind("lacks ", 0) == 0) {
-    // The real plugin has no topologies to create, and says so with the right status.
-    PJRT_Error* (*const lacking)(void*) = [](void*) {
-      PJRT_TopologyDescription_Create_Args args{};
-      args.struct_size = sizeof(args);
-      return real->PJRT_TopologyDescription_Create(&args);
-    };
+    PJRT_Error* (*const lacking)(void*) = [](void*) { return Unimplemented(); };
     std::istringstream slots(defect.substr(6));
     for (size_t slot; slots >> slot;) {
       std::memcpy(reinterpret_cast<char*>(&table) + 8 * (5 + slot), &lacking, sizeof(lacking));
@@ -100,11 +109,15 @@ void Plant(const std::string& defect) {
 
 }  // namespace
 
-extern "C" const PJRT_Api* GetPjrtApi() {
+extern "C" __attribute__((visibility("default"))) const PJRT_Api* GetPjrtApi() {
   if (real != nullptr) return &table;
   real = reinterpret_cast<const PJRT_Api* (*)()>(
       dlsym(dlopen(REAL_LIBRARY, RTLD_NOW), "GetPjrtApi"))();
   table = *real;
-  Plant(std::getenv("DEFECT") ? std::getenv("DEFECT") : "");
+  defect = std::getenv("DEFECT") ? std::getenv("DEFECT") : "";
+  Plant();
+  PlantInPrograms();
+  PlantInTransfers();
+  PlantInStore();
   return &table;
 }

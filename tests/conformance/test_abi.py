@@ -4,6 +4,7 @@ import ctypes
 import json
 import re
 from importlib.resources import files
+from itertools import chain
 
 import pytest
 
@@ -13,6 +14,7 @@ from xlaplug import layer
 from xlaplug.conformance import _abi
 from xlaplug.conformance._harness import buffer_type
 from xlaplug.conformance._raw import make_struct
+from xlaplug.conformance._registry import all_rules
 
 HEADER = layer.include_path() / "pjrt_c_api.h"
 
@@ -75,7 +77,12 @@ def test_every_struct_has_the_compilers_offsets_and_sizes(tmp_path):
     conditions = [condition for name in names for condition in layout_conditions(name)]
     for name in _abi.function_names():
         conditions.append(f"PJRT_{name}_Args_STRUCT_SIZE == {_abi.struct_size(name)}")
-    for name in ("NamedValue", "Buffer_MemoryLayout_Tiled"):
+    for name in (
+        "NamedValue",
+        "ShapeSpec",
+        "Buffer_MemoryLayout_Tiled",
+        "Buffer_MemoryLayout_Strides",
+    ):
         conditions.append(f"PJRT_{name}_STRUCT_SIZE == {_abi.struct_size(name)}")
     assert_in_cxx(HEADER, conditions, tmp_path)
 
@@ -119,4 +126,8 @@ def test_a_renamed_field_is_not_blamed_on_the_plugin(site):
 
 def test_the_frameworks_need_only_functions_that_the_header_has():
     needs = json.loads(files("xlaplug.conformance").joinpath("needs.json").read_text())
-    assert {name[5:] for row in needs for name in row["functions"]} <= set(_abi.function_names())
+    assert {name for row in needs for name in row["rules"]} <= {x.name for x in all_rules()}
+    for row in needs:
+        further = row["if_implemented"]
+        names = chain(row["functions"], further, *further.values())
+        assert {name[5:] for name in names} <= set(_abi.function_names())

@@ -8,7 +8,7 @@ from support.environments import build_library, forwarding_to
 from support.processes import document_of
 from xlaplug_plugins.cuda import CudaPlugin
 
-BOTH = {"buffers-15", "compiling-17"}
+ALL = {"buffers-15", "compiling-17", "store-5"}
 
 
 def wheel(site, release, major=12, content=b"library"):
@@ -27,11 +27,11 @@ def known(library):
 @pytest.mark.parametrize(
     ("release", "rules"),
     [
-        ("0.10.0", {"compiling-17"}),
-        ("0.10.2", BOTH),
-        ("0.10.2.dev1+local", BOTH),
-        ("0.11.0", BOTH),
-        ("0.11.1", set()),
+        ("0.10.0", {"compiling-17", "store-5"}),
+        ("0.10.2", ALL),
+        ("0.10.2.dev1+local", ALL),
+        ("0.11.0", ALL),
+        ("0.11.1", {"store-5"}),
         ("unreleased", set()),
     ],
 )
@@ -43,10 +43,10 @@ def test_only_the_librarys_own_wheel_counts(site, tmp_path):
     old, new = wheel(site, "0.10.2", 12), wheel(site, "0.12.1", 13)
     (tmp_path / "link.so").symlink_to(old)
     (tmp_path / "copy.so").write_bytes(old.read_bytes())
-    assert (known(old), known(tmp_path / "link.so")) == (BOTH, BOTH)
-    assert known(new) == known(tmp_path / "copy.so") == set()
+    assert (known(old), known(tmp_path / "link.so")) == (ALL, ALL)
+    assert (known(new), known(tmp_path / "copy.so")) == ({"store-5"}, set())
     # pip install --target leaves the earlier release's record behind.
-    assert known(wheel(site, "0.12.1", 12, b"a newer library")) == set()
+    assert known(wheel(site, "0.12.1", 12, b"a newer library")) == {"store-5"}
     old.unlink()
     assert known(old) == set()
 
@@ -61,7 +61,7 @@ def test_a_subclass_may_set_the_attribute(site):
     library = wheel(site, "0.10.2")
     assert Other().known_failures_of(library) == Ours.known_failures
     found = Ours().known_failures_of(library)
-    assert (set(found), found["buffers-15"]) == ({"events-1", *BOTH}, "ours")
+    assert (set(found), found["buffers-15"]) == ({"events-1", *ALL}, "ours")
 
 
 def test_a_library_given_by_path_has_its_own_known_failures(site, tmp_path, cpu_library):

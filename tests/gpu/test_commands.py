@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
-from gpu.computed_rules import COMPUTED_RULES, ENDLESS_RULE
+from gpu.computed_rules import COMPUTED_RULES, UNFINISHED_RULES
 from support.processes import document_of, run_cli
 from support.programs import DOUBLE
 from xlaplug.conformance._registry import all_rules
@@ -89,12 +90,22 @@ def checked(*arguments):
     return {x["rule"]: x for x in results if x["verdict"] != "pass" and not x["known"]}
 
 
-def test_check_fails_only_rules_that_need_computed_values(simulated_driver):
+def unsupported_by(gpus):
+    lacking = {"buffers-14", "layouts-3"}
+    if gpus.release >= Version("0.11"):
+        lacking.add("table-10")
+    if gpus.count == 1:
+        lacking |= {"layouts-6", "aot-4"}
+        lacking |= {rule.name for rule in all_rules() if rule.group == "multidevice"}
+    return lacking
+
+
+def test_check_fails_only_rules_that_need_computed_values(simulated_driver, gpus):
     names = [rule.name for rule in all_rules()]
     assert set(names) >= COMPUTED_RULES
-    names.remove(ENDLESS_RULE)
-    left = checked("--rule", ",".join(names))
-    assert left.pop("buffers-14")["verdict"] == "unsupported"
+    left = checked("--rule", ",".join(x for x in names if x not in UNFINISHED_RULES))
+    lacking = unsupported_by(gpus)
+    assert {x: left.pop(x)["verdict"] for x in lacking} == dict.fromkeys(lacking, "unsupported")
     # Stale bytes decide whether these pass, but each must get as far as reading a result.
     excused = {x for x in COMPUTED_RULES & left.keys() if WRONG_VALUE.fullmatch(left[x]["message"])}
     assert [result for name, result in left.items() if name not in excused] == []
@@ -103,8 +114,5 @@ def test_check_fails_only_rules_that_need_computed_values(simulated_driver):
 @pytest.mark.computed_values
 def test_check_passes(gpus):
     left = checked()
-    lacking = {"buffers-14"}
-    if gpus.count == 1:
-        lacking |= {rule.name for rule in all_rules() if rule.group == "multidevice"}
     verdicts = {name: result["verdict"] for name, result in left.items()}
-    assert verdicts == dict.fromkeys(lacking, "unsupported"), left
+    assert verdicts == dict.fromkeys(unsupported_by(gpus), "unsupported"), left

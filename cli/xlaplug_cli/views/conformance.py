@@ -44,15 +44,22 @@ def _failures(results: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]
             yield "now passes", f"{rule}\nRemove it from the list of known failures."
 
 
+def _readiness(row: Mapping[str, Any]) -> str:
+    faults = [f"lacks {', '.join(row['missing'])}"] if row["missing"] else []
+    if row["unmet_rules"]:
+        faults.append(f"needs {', '.join(row['unmet_rules'])} to pass")
+    if faults:
+        return "; ".join(faults)
+    if row["untried"]:
+        return f"{len(row['untried'])} functions that it needs were not tried"
+    if row["untried_rules"]:
+        return f"needs {', '.join(row['untried_rules'])}, which did not run"
+    return "has every function that it needs"
+
+
 def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for row in report["readiness"]:
-        if row["missing"]:
-            state = f"lacks {', '.join(row['missing'])}"
-        elif row["untried"]:
-            state = f"{len(row['untried'])} functions that it needs were not tried"
-        else:
-            state = "has every function that it needs"
-        yield f"{row['framework']} {row['version']}", state
+        yield f"{row['framework']} {row['version']}", _readiness(row)
     for change in report["changes"] or ():
         text = f"{change['rule']}: {change['before'] or 'not run'} before, {change['after']} now"
         yield "worse" if change["worse"] else "changed", text

@@ -16,7 +16,7 @@ from xlaplug._programs.array_type import hlo_name, mlir_type
 from xlaplug._programs.compile_options import Flags, Spread
 from xlaplug.conformance import _abi
 from xlaplug.conformance._expect import Destination, PluginError, Unsupported, expect, expect_equal
-from xlaplug.conformance._raw import Api, NamedValues, array_at, make_struct, tiled_layout
+from xlaplug.conformance._raw import Api, NamedValues, array_at, bytes_at, make_struct, tiled_layout
 
 Array = NDArray[Any]
 _T = TypeVar("_T")
@@ -248,6 +248,18 @@ class Harness:
 
     def executable_of(self, loaded: int) -> int:
         return self.own("Executable", self.api("LoadedExecutable_GetExecutable", loaded).executable)
+
+    def optimized_program(self, executable: int) -> tuple[str, bytes]:
+        """Return its format and its code."""
+        program = make_struct("Program")
+        self.api("Executable_OptimizedProgram", executable, program=program)
+        expect(0 < program.code_size < 2**28, f"The program's size is {program.code_size}.")
+        target = np.zeros(program.code_size + 8, np.uint8)
+        program.code = target.ctypes.data
+        self.api("Executable_OptimizedProgram", executable, program=program)
+        expect(target.any() and not target[-8:].any(), "The plugin wrote no code, or too much.")
+        name = bytes_at(program.format, program.format_size).decode(errors="replace")
+        return name, target[:-8].tobytes()
 
     def run_on_each(
         self, loaded: int, rows: Sequence[Sequence[int]], count: int = 1, **fields: Any

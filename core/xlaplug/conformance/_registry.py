@@ -32,6 +32,10 @@ GROUPS = [
     "multidevice",
     "threads",
     "topology",
+    "layouts",
+    "managers",
+    "aot",
+    "store",
 ]
 
 

@@ -127,10 +127,11 @@ def run_suite(
         for rule in all_rules()
         if rule.name in run.verdicts
     ]
+    verdicts = {name: verdict for name, (verdict, _) in run.verdicts.items()}
     return {
         **{name: run.facts.get(name) for name in ("plugin", "library", "api_version")},
         "results": results,
-        "readiness": _readiness.assess(run.implemented),
+        "readiness": _readiness.assess(run.implemented, verdicts, run.facts.get("device_count")),
     }
 
 

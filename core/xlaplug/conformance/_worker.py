@@ -1,6 +1,7 @@
 """Runs rules in a child. It reports before and after each, so the parent knows which crashed."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from xlaplug._base.isolation.child import Report
@@ -66,6 +67,9 @@ def run_rules(
             report(stage=reached)
             stopwatch.restart(_STARTUP_FACTOR * seconds)
             failure = _start(harness, reached)
+            if harness.client:
+                with suppress(Violation, Unsupported):
+                    report(device_count=len(harness.devices))
             report(stage=None, failed_stage=failure and (reached, *failure))
         if not failure or rule.needs < reached:
             report(running=rule.name)

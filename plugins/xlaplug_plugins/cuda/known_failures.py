@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 _FAILURES = (
     ("buffers-15", ">=0.10.1,<0.11.1", "It aborts when it reads a view that has no layout."),
     ("compiling-17", ">=0.10,<0.11.1", "PJRT_LoadedExecutable_IsDeleted returns the opposite."),
+    ("store-5", ">=0.10", "It leaves struct_size unset when it calls the key-value store."),
 )
 
 

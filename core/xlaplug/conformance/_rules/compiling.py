@@ -8,7 +8,8 @@ from xlaplug._programs import hlo, jaxlib_mlir
 from xlaplug._programs.compile_options import assigned_ids
 from xlaplug.conformance._expect import Unsupported, expect, expect_equal, expect_error
 from xlaplug.conformance._harness import DOUBLE, Harness, X, buffer_type, make_program
-from xlaplug.conformance._raw import array_at, bytes_at, make_struct, read_values
+from xlaplug.conformance._optimized import hlo_module
+from xlaplug.conformance._raw import array_at, bytes_at, read_values
 from xlaplug.conformance._registry import Needs, rule
 from xlaplug.errors import Error
 
@@ -126,14 +127,8 @@ def fingerprint(h: Harness) -> None:
 
 @rule(13, "The optimized program is returned in two calls: first its size, then its code.")
 def optimized(h: Harness) -> None:
-    executable, program = h.executable_of(h.compile()), make_struct("Program")
-    h.api("Executable_OptimizedProgram", executable, program=program)
-    expect(0 < program.code_size < 2**28, f"The program's size is {program.code_size}.")
-    target = np.zeros(program.code_size + 8, np.uint8)
-    program.code = target.ctypes.data
-    h.api("Executable_OptimizedProgram", executable, program=program)
-    expect(target.any() and not target[-8:].any(), "The plugin wrote no code, or too much.")
-    expect(bytes_at(program.format, program.format_size), "The program names no format.")
+    program_format, _ = h.optimized_program(h.executable_of(h.compile()))
+    expect(program_format, "The program names no format.")
 
 
 @rule(14, "The cost analysis has distinct names and known types.")
@@ -177,3 +172,11 @@ def executable_is_separate(h: Harness) -> None:
 def destroy_null(h: Harness) -> None:
     h.api("Executable_Destroy", 0)
     h.api("LoadedExecutable_Destroy", 0)
+
+
+@rule(20, "The optimized program has the program's parameters, in a format that frameworks read.")
+def optimized_is_readable(h: Harness) -> None:
+    module = hlo_module(*h.optimized_program(h.executable_of(h.compile())))
+    parameters, _ = hlo.entry_shapes(module)
+    types = [str(hlo.array_type(shape)) for shape in parameters]
+    expect_equal(types, ["float32[8]"], "The list of parameters")

@@ -2,6 +2,7 @@ import numpy as np
 
 from xlaplug.conformance._expect import expect, expect_equal, expect_error
 from xlaplug.conformance._harness import Array, Harness, X, make_program
+from xlaplug.conformance._optimized import shards_of, stated_shardings
 from xlaplug.conformance._registry import rule
 
 _ALL_REDUCE = """%0 = "stablehlo.all_reduce"(%a) ({
@@ -89,3 +90,33 @@ def completion(h: Harness) -> None:
     h.run_on_each(h.compile(devices=devices), rows, device_complete_events=events)
     for event in events.tolist():
         h.wait(event)
+
+
+@rule(9, "A partitioned program's optimized form states how its arguments and results are sharded.")
+def states_shardings(h: Harness) -> None:
+    devices, halves = h.several_devices()[:2], np.split(X, 2)
+    # The second result has no mark, so the plugin chooses, as for a jit without out_shardings.
+    body = "%0 = stablehlo.add %a, %b : $a\n%1 = stablehlo.subtract %a, %b : $a"
+    inputs, outputs = [X, X * X], [X + X * X, X - X * X]
+    code = make_program(body, inputs, outputs, {"a": _SPLIT, "b": _REPLICATED, "0": _SPLIT})
+    loaded = h.compile(code, devices, partitioned=True)
+    parameters, results = stated_shardings(*h.optimized_program(h.executable_of(loaded)))
+    expect_equal(len(parameters), 2, "The number of shardings of parameters")
+    expect_equal(len(results), 2, "The number of shardings of results")
+    for subject, stated, marked in (
+        ("parameter 0", parameters[0], halves),
+        ("parameter 1", parameters[1], [X, X]),
+        ("result 0", results[0], halves),
+    ):
+        is_same = np.array_equal(shards_of(X, stated), marked)
+        expect(is_same, f"The stated sharding of {subject} is not the one that the program marks.")
+
+    rows = [[h.put(x, device=d) for x in (halves[n], inputs[1])] for n, d in enumerate(devices)]
+    shards = [
+        (row[n], shards_of(outputs[n], results[n])[partition], f"Shard {partition} of result {n}")
+        for partition, row in enumerate(h.run_on_each(loaded, rows, 2))
+        for n in range(2)
+    ]
+    for check in (h.expect_type, h.expect_value):
+        for buffer, wanted, subject in shards:
+            check(buffer, wanted, f"{subject} under its stated sharding")

@@ -1,12 +1,35 @@
 from xlaplug._runtime.custom_calls import executable_ranges
 from xlaplug.conformance import _abi
-from xlaplug.conformance._expect import expect, expect_equal
+from xlaplug.conformance._expect import Unsupported, expect, expect_equal
 from xlaplug.conformance._harness import Harness
-from xlaplug.conformance._raw import table_address
+from xlaplug.conformance._raw import array_at, table_address
 from xlaplug.conformance._registry import Needs, rule
 
 # The minimum size of the table from each of these versions on.
 _SIZES = {58: 848, 81: 984, 112: 1144}
+# The profiler's table has its size, a private pointer and eight functions.
+_PROFILER_WORDS = 10
+
+
+def _extensions(h: Harness) -> dict[int, int]:
+    """Return the address of each extension, by its type."""
+    link, found = h.api.extensions, {}
+    while link:
+        extension = _abi.struct_type("Extension_Base").from_address(link)
+        size, kind = extension.struct_size, extension.type
+        expect(24 <= size < 2**14, f"An extension's struct_size is {size}.")
+        expect(kind not in found, f"The type {kind} appears twice, or the chain has a loop.")
+        found[kind], link = link, extension.next
+    return found
+
+
+def _profiler_table(h: Harness) -> int:
+    """Return the address of the profiler's functions, or 0 if the plugin has none."""
+    if not (address := _extensions(h).get(_abi.enum_values("Extension_Type")["Profiler"])):
+        return 0
+    size, _, _, table = array_at(address, 4)
+    expect(size >= 32, f"The profiler extension's struct_size is {size}.")
+    return int(table)
 
 
 @rule(1, "The library loads, and GetPjrtApi gives a table of major version 0.", Needs.TABLE)
@@ -52,15 +75,27 @@ def slots_hold_code(h: Harness) -> None:
 
 @rule(7, "The extension chain ends, and has valid sizes and distinct types.", Needs.TABLE)
 def extensions_end(h: Harness) -> None:
-    link, types = h.api.extensions, set()
-    while link:
-        extension = _abi.struct_type("Extension_Base").from_address(link)
-        size, kind, link = extension.struct_size, extension.type, extension.next
-        expect(24 <= size < 2**14, f"An extension's struct_size is {size}.")
-        expect(kind not in types, f"The type {kind} appears twice, or the chain has a loop.")
-        types.add(kind)
+    _extensions(h)
 
 
 @rule(8, "Initializing succeeds, and does not change the table.", Needs.INITIALIZED)
 def initializes(h: Harness) -> None:
     expect(h.api.read_slots() == h.api.slots, "The table changed, and callers may have copied it.")
+
+
+@rule(9, "The profiler extension has a table with its first eight functions.", Needs.TABLE)
+def profiler(h: Harness) -> None:
+    if not (table := _profiler_table(h)):
+        raise Unsupported("The plugin has no profiler.")
+    (size,) = array_at(table, 1)
+    expect(size >= 8 * _PROFILER_WORDS, f"The profiler's table has only {size} bytes.")
+    expect(all(array_at(table, _PROFILER_WORDS)[2:]), "A function of the profiler is null.")
+
+
+@rule(10, "A profiler's table, if there is one, has the size that JAX 0.10 accepts.", Needs.TABLE)
+def profiler_size(h: Harness) -> None:
+    if table := _profiler_table(h):
+        (size,), wanted = array_at(table, 1), 8 * _PROFILER_WORDS
+        expect(size >= wanted, f"The profiler's table has only {size} bytes.")
+        if size > wanted:
+            raise Unsupported(f"The profiler's table is a later one of {size} bytes, not {wanted}.")
