@@ -98,6 +98,10 @@ void Plant() {
       return a->is_on_cpu = false, nullptr;
     };
   }
+  if (std::getenv("ONE_MEMORY")) {
+    REPLACE(PJRT_Client_AddressableMemories, auto* error = call(); a->num_addressable_memories = 1;
+            return error)
+  }
   if (defect.rfind("lacks ", 0) == 0) {
     PJRT_Error* (*const lacking)(void*) = [](void*) { return Unimplemented(); };
     std::istringstream slots(defect.substr(6));

@@ -97,8 +97,20 @@ def test_shardings_that_are_stated_in_mlir(defective, monkeypatch, parameters, r
 
 
 def test_a_topology_is_optional_but_must_be_complete():
-    incomplete = {**EVERY_FUNCTION, "TopologyDescription_Serialize": False}
+    incomplete = {**EVERY_FUNCTION, "TopologyDescription_PlatformVersion": False}
     absent = {**incomplete, "Client_TopologyDescription": False}
     for row in rows_of("JAX", assess(incomplete, OTHER_RULES, 1)):
-        assert row["missing"] == ["PJRT_TopologyDescription_Serialize"]
+        assert row["missing"] == ["PJRT_TopologyDescription_PlatformVersion"]
     assert [row["ready"] for row in rows_of("JAX", assess(absent, OTHER_RULES, 1))] == [True, True]
+
+
+@pytest.mark.parametrize("is_absent", [False, True])
+def test_a_plugin_with_one_memory_is_asked_whether_it_can_copy(defective, monkeypatch, is_absent):
+    monkeypatch.setenv("ONE_MEMORY", "1")
+    if is_absent:
+        monkeypatch.setenv("DEFECT", f"lacks {function_names().index('Buffer_CopyToMemory')}")
+    report, verdicts = check(defective, "memories-9")
+    assert verdicts == {"memories-9": "unsupported"}
+    for row in rows_of("JAX", report["readiness"]):
+        assert "PJRT_Buffer_CopyToMemory" not in row["untried"]
+        assert row["missing"] == ["PJRT_Buffer_CopyToMemory"] * is_absent

@@ -51,7 +51,7 @@ def _readiness(row: Mapping[str, Any]) -> str:
     if faults:
         return "; ".join(faults)
     if row["untried"]:
-        return f"{len(row['untried'])} functions that it needs were not tried"
+        return f"{len(row['untried'])} of the functions that it needs did not run"
     if row["untried_rules"]:
         return f"needs {', '.join(row['untried_rules'])}, which did not run"
     return "has every function that it needs"

@@ -1,5 +1,7 @@
 """What xlaplug must be able to do on a plugin that is ready for it."""
 
+import os
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
@@ -22,11 +24,16 @@ memory, costs = double.memory_use(), double.cost_analysis()
 assert memory is None or memory.results >= host.nbytes
 assert costs is None or costs["flops"] == host.size
 assert_array_equal(client.compile(plain, donate=[0])(x)[0], host + host)
-assert x.is_deleted()
+if "IGNORES_DONATION" in os.environ:
+    assert_array_equal(x, host)
+else:
+    assert x.is_deleted()
 
-mesh = spmd.Mesh(client, rows=2, devices=client.devices[:2])
-sharded = mesh.put(host, ("rows", None))
-(doubled,) = mesh.compile(DOUBLE.replace("MARK", '{mhlo.sharding = "{devices=[2,1]0,1}"}'))(sharded)
-assert doubled.shards[1].shape == (2, 4)
-assert_array_equal(doubled, host + host)
-assert_array_equal(spmd.all_reduce(sharded, "rows").shards[0], host[:2] + host[2:])
+if len(client.devices) > 1:
+    mesh = spmd.Mesh(client, rows=2, devices=client.devices[:2])
+    sharded = mesh.put(host, ("rows", None))
+    marked = DOUBLE.replace("MARK", '{mhlo.sharding = "{devices=[2,1]0,1}"}')
+    (doubled,) = mesh.compile(marked)(sharded)
+    assert doubled.shards[1].shape == (2, 4)
+    assert_array_equal(doubled, host + host)
+    assert_array_equal(spmd.all_reduce(sharded, "rows").shards[0], host[:2] + host[2:])

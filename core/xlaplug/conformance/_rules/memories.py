@@ -1,4 +1,6 @@
-from xlaplug.conformance._expect import Unsupported, expect, expect_text
+from contextlib import suppress
+
+from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_text
 from xlaplug.conformance._harness import Harness, X, for_each_supported
 from xlaplug.conformance._registry import rule
 
@@ -87,5 +89,10 @@ def copy_to_memory(h: Harness) -> None:
     source = h.put(X)
     home = h.api("Buffer_Memory", source).memory
     if not (others := [memory for memory in _all_memories(h) if memory != home]):
+        # JAX also copies within a memory. The header lets a plugin refuse that, but the answer
+        # still shows whether the function is there.
+        with suppress(PluginError):
+            h.own("Buffer", h.api("Buffer_CopyToMemory", source, dst_memory=home).dst_buffer)
+        h.api.implemented["Buffer_CopyToMemory"] = True
         raise Unsupported("The client has only one memory.")
     for_each_supported(others, check)
