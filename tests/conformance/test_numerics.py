@@ -11,25 +11,57 @@ from conformance.checking import check, messages
 from xlaplug.conformance._harness import Harness
 from xlaplug.conformance._registry import select_rules
 
-# For each rule: a change to its program that a wrong backend could make.
+# For each operation: the number of its rule, and a change that a wrong backend could make.
 MISTAKES = {
-    "numerics-11": ("[1, 0] x [0, 2]", "[1, 0] x [2, 0]"),
-    "numerics-12": ("dims = [1, 2]", "dims = [2, 1]"),
-    "numerics-13": ("transpose %a, dims = [1, 0]", "reshape %a"),
-    "numerics-14": ("select %c, %a, %b", "select %c, %b, %a"),
-    "numerics-15": ("start_index_map = [0]", "start_index_map = [1]"),
-    "numerics-16": ("[0, 1]]", "[1, 0]]"),
-    "numerics-17": ("add %x, %y", "maximum %x, %y"),
-    "numerics-18": ("%a, %c, %d", "%a, %d, %c"),
-    "numerics-19": ("iota dim = 1", "iota dim = 0"),
-    "numerics-20": ("%first, %i, %j", "%first, %j, %i"),
-    "numerics-21": ("compare GE", "compare LE"),
-    "numerics-22": ("dimension = 1", "dimension = 0"),
-    "numerics-23": ("right_logical", "right_arithmetic"),
-    "numerics-24": ("log_plus_one", "log"),
-    "numerics-25": ("nearest_even", "nearest_afz"),
-    "numerics-26": ("return %twice", "return %a"),
-    "numerics-27": (
+    "dot_general": (11, "[1, 0] x [0, 2]", "[1, 0] x [2, 0]"),
+    "broadcast_in_dim": (12, "dims = [1, 2]", "dims = [2, 1]"),
+    "reshape": (13, "transpose %a, dims = [1, 0]", "reshape %a"),
+    "select": (14, "select %c, %a, %b", "select %c, %b, %a"),
+    "minimum": (14, ".minimum", ".maximum"),
+    "maximum": (14, ".maximum", ".minimum"),
+    "clamp": (14, "clamp %b, %a, %d", "minimum %a, %d"),
+    "gather": (15, "start_index_map = [0]", "start_index_map = [1]"),
+    "convolution": (16, "[0, 1]]", "[1, 0]]"),
+    "scatter": (17, "add %x, %y", "maximum %x, %y"),
+    "dynamic_slice": (18, "%a, %c, %d", "%a, %d, %c"),
+    "dynamic_update_slice": (18, "%0, %c, %d", "%0, %d, %c"),
+    "concatenate": (19, "concatenate %a, %b", "concatenate %b, %a"),
+    "pad": (19, "low = [1, 0], high = [0, 2]", "low = [0, 2], high = [1, 0]"),
+    "iota": (19, "iota dim = 1", "iota dim = 0"),
+    "reduce": (20, "%first, %i, %j", "%first, %j, %i"),
+    "reduce_window": (21, "maximum %x, %y", "minimum %x, %y"),
+    "select_and_scatter": (21, "compare GE", "compare LE"),
+    "sort": (22, "dimension = 1", "dimension = 0"),
+    "and": (23, ".and", ".or"),
+    "or": (23, ".or", ".xor"),
+    "xor": (23, ".xor", ".or"),
+    "not": (23, ".not", ".negate"),
+    "shift_left": (23, "shift_left", "shift_right_logical"),
+    "shift_right_logical": (23, "right_logical", "right_arithmetic"),
+    "remainder": (23, ".remainder", ".divide"),
+    "bitcast_convert": (23, "bitcast_convert", "convert"),
+    "rsqrt": (24, "rsqrt", "sqrt"),
+    "logistic": (24, "logistic", "tanh"),
+    "cosine": (24, "cosine", "sine"),
+    "log_plus_one": (24, "log_plus_one", "log"),
+    "exponential_minus_one": (24, "exponential_minus_one", "exponential"),
+    "divide": (24, "divide %a, %b", "divide %b, %a"),
+    "power": (24, "power %a, %b", "power %b, %a"),
+    "negate": (25, ".negate", ".abs"),
+    "abs": (25, ".abs", ".negate"),
+    "sign": (25, ".sign", ".tanh"),
+    "floor": (25, ".floor", ".round_nearest_even"),
+    "ceil": (25, ".ceil", ".round_nearest_afz"),
+    "round_nearest_even": (25, "nearest_even", "nearest_afz"),
+    "case": (26, "return %twice", "return %a"),
+    "call": (26, "func.call @twice(%a)", "stablehlo.abs %a"),
+    "dot_general of bfloat16": (
+        27,
+        "return %0",
+        "%p = stablehlo.reduce_precision %0, format = e8m7 : tensor<8x8xf32>\nreturn %p",
+    ),
+    "convert": (
+        27,
         "convert %b : (tensor<37x5xf32>) -> tensor<37x5xbf16>",
         "constant dense<1.0> : tensor<37x5xbf16>",
     ),
@@ -105,10 +137,11 @@ def test_a_backend_that_lacks_an_operation_does_not_pass(
     }
 
 
-@pytest.mark.parametrize("rule", MISTAKES)
-def test_a_wrong_operation_is_caught(defective, monkeypatch, rule):
-    for name, value in zip(
-        ("DEFECT", "FROM", "TO"), ("program changed", *MISTAKES[rule]), strict=True
-    ):
-        monkeypatch.setenv(name, value)
-    assert re.fullmatch(r".* is \[.*\], not \[.*\]\.", messages(defective, rule)[rule], re.DOTALL)
+@pytest.mark.parametrize("operation", MISTAKES)
+def test_a_wrong_operation_is_caught(defective, monkeypatch, operation):
+    number, right, wrong = MISTAKES[operation]
+    monkeypatch.setenv("DEFECT", "program changed")
+    monkeypatch.setenv("FROM", right)
+    monkeypatch.setenv("TO", wrong)
+    (message,) = messages(defective, f"numerics-{number}").values()
+    assert re.fullmatch(r".* is \[.*\], not \[.*\]\.", message, re.DOTALL)
