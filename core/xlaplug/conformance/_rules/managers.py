@@ -14,7 +14,7 @@ from xlaplug.conformance._registry import Needs, rule
 
 _KIND = "AsyncHostToDeviceTransferManager"
 # A manager takes bytes in the device's layout, and only a vector's is the same on every device.
-_ARRAYS = (X, np.arange(1000, dtype=np.int32), np.arange(5, dtype=np.uint8))
+_ARRAYS: Sequence[Array] = (X, np.arange(1000, dtype=np.int32), np.arange(5, dtype=np.uint8))
 
 
 class _Manager:
