@@ -96,6 +96,13 @@ def test_shardings_that_are_stated_in_mlir(defective, monkeypatch, parameters, r
         assert check(defective, "multidevice-9")[1] == {"multidevice-9": "pass"}
 
 
+@pytest.mark.parametrize(("verdict", "ready"), [("pass", True), ("unsupported", False)])
+def test_only_torch_xla_needs_a_profiler(verdict, ready):
+    readiness = assess(EVERY_FUNCTION, OTHER_RULES | {"table-9": verdict}, 1)
+    found = {(row["framework"], row["ready"]) for row in readiness}
+    assert found == {("JAX", True), ("torch_xla", ready), ("xlaplug", True)}
+
+
 def test_a_topology_is_optional_but_must_be_complete():
     incomplete = {**EVERY_FUNCTION, "TopologyDescription_PlatformVersion": False}
     absent = {**incomplete, "Client_TopologyDescription": False}

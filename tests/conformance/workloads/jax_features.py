@@ -32,10 +32,10 @@ else:
 # JAX donates only on the platforms in this list, so a vendor adds its own.
 mlir._platforms_with_donation.append(jax.default_backend())
 assert_array_equal(jax.jit(lambda x: x - 1, donate_argnums=0)(doubled), host + host - 1)
-if "IGNORES_DONATION" in os.environ:
+# Newer releases of JAX delete the array themselves, even if the plugin ignores the donation.
+if not doubled.is_deleted():
+    assert "IGNORES_DONATION" in os.environ
     assert_array_equal(doubled, host + host)
-else:
-    assert doubled.is_deleted()
 
 compiled = jax.jit(lambda x: x * x).lower(x).compile()
 assert compiled.output_formats.layout.major_to_minor == (0, 1)
