@@ -31,7 +31,7 @@ def test_around_a_library(shell, cpu_library, tmp_path):
     library = build_library(tmp_path / "it's" / "libpjrt_acme.so", forwarding_to(cpu_library))
     stand_in = ("/opt/acme/libpjrt_acme.so", shlex.quote(str(library)))
     _, _, tests, jax = (shell(command.replace(*stand_in)) for command in WRAPPING.commands)
-    assert "3 xfailed" in tests
+    assert "5 xfailed" in tests
     assert "2" in jax.splitlines()
 
 
