@@ -60,6 +60,8 @@ def machine(request, tmp_path_factory, monkeypatch):
             del os.environ[name]
     if not on_hardware:
         os.environ["XLAPLUG_SYSROOT"] = str(staged.root)
+    # A Python plugin keeps its copy of the library there.
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "cache")
     monkeypatch.setattr(discovery, "_registered", {})
     yield staged
     # Hooks write to the environment themselves, which monkeypatch would not undo.

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <thread>
 
 #include "xlaplug/sdk.h"
 
@@ -77,6 +78,18 @@ void DestroyDuringCopy(bool source_is_late) {
   CALL(PJRT_Event_Destroy, a.event = read.event);
 }
 
+// The deleter waits for a thread that asks about the buffer, as one that takes a lock might.
+void AskWhileDeleting() {
+  PJRT_Buffer* buffer = nullptr;
+  const auto ask = [&] {
+    std::printf("deleted %d\n", CALL(PJRT_Buffer_IsDeleted, a.buffer = buffer).is_deleted);
+  };
+  sdk::Memory memory(&buffer, [&](void*) { std::thread(ask).join(); });
+  buffer = new PJRT_Buffer(client->devices[0], {{PJRT_Buffer_Type_F32, {0}}, std::move(memory)});
+  CALL(PJRT_Buffer_Delete, a.buffer = buffer);
+  CALL(PJRT_Buffer_Destroy, a.buffer = buffer);
+}
+
 void AskWithOldSizes() {
   CALL(PJRT_Plugin_Attributes, a.struct_size = 24);
   auto listed =
@@ -132,6 +145,7 @@ int main(int, char** argv) {
     std::printf("0.%d, %zu\n", api.pjrt_api_version.minor_version, api.struct_size);
   if (name == "ended copy") DestroyDuringCopy(false);
   if (name == "waiting copy") DestroyDuringCopy(true);
+  if (name == "deleter") AskWhileDeleting();
   if (name == "old sizes") AskWithOldSizes();
   if (name == "layouts") PutInLayouts();
   if (name == "size") AskForSize();

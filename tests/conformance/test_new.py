@@ -56,9 +56,8 @@ def test_a_backend_that_computes_in_the_background(tmp_path):
     assert [x for x in report["results"] if x["verdict"] != "pass"] == []
     # The last lines of this test show that JAX does not need what the SDK leaves out.
     slots = (layer.include_path() / "xlaplug/sdk/slots.h").read_text()
-    untried = [
-        x for row in report["readiness"] if row["framework"] == "JAX" for x in row["untried"]
-    ]
+    untried = [x for row in report["readiness"] for x in row["untried"]]
+    assert untried
     assert [name for name in untried if f"ABSENT({name})" in slots] == []
 
     client = xlaplug.create_client(library)
@@ -71,9 +70,14 @@ def test_a_backend_that_computes_in_the_background(tmp_path):
     ):
         with pytest.raises(xlaplug.errors.InvalidArgumentError, match=message):
             xlaplug.create_client(library, options)
-    script = "import jax; print(np.asarray(jax.jit(lambda x: x + x)(np.arange(8.0)))[7])"
+    script = """
+        import jax
+        double = jax.jit(lambda x: x + x).lower(np.arange(8.0)).compile()
+        print(np.asarray(double(np.arange(8.0)))[7], double.output_formats.layout.major_to_minor)
+        print(len(jax.profiler.device_memory_profile()) > 0)
+    """
     result = run_python(script, JAX_PLATFORMS="library", PJRT_LIBRARY_PATH=library)
-    assert result.stdout == "14.0\n", result.stderr
+    assert result.stdout == "14.0 (0,)\nTrue\n", result.stderr
 
 
 @pytest.mark.parametrize(

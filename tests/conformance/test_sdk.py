@@ -33,6 +33,7 @@ def cases(tmp_path_factory):
         ("version", "0.81, 984\n"),
         ("ended copy", ""),
         ("waiting copy", f"{CANCELLED}\n"),
+        ("deleter", "deleted 1\n"),
         ("old sizes", f"memory 1\n{INVALID}\n"),
         ("layouts", f"{UNIMPLEMENTED}\n"),
         ("size", "16 bytes, no event\n"),

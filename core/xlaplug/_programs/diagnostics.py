@@ -4,8 +4,8 @@ from xlaplug._base.upstream import Upstream
 from xlaplug.errors import Error
 
 USE_JAXLIB = (
-    'The jaxlib plugin runs all that the installed JAX lowers for the CPU: use create_client("jaxlib") '
-    "or --plugin jaxlib."
+    "The jaxlib plugin runs all that the installed JAX lowers for the CPU: use "
+    'create_client("jaxlib") or --plugin jaxlib.'
 )
 _HINTS = {
     Upstream.NO_HANDLER_OF_JAXLIB: f"That is code in jaxlib, which this plugin lacks. {USE_JAXLIB}",

@@ -37,7 +37,7 @@ class LoadedProgram:
     def _add_runner(self, devices: tuple[int, ...]) -> Runner:
         if self._for_device is None:
             raise UnimplementedError(
-                "The program's devices work together, and this plugin starts them only all at once.",
+                "The program's devices communicate, so this plugin must start them all at once.",
                 hint="Call it on all of its devices, or give each process one device.",
             )
         with self._compiling:

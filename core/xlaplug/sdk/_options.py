@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -70,7 +69,6 @@ def stablehlo_version_of(backend: type[Backend]) -> str | None:
     return stated if _numbers(stated) < _numbers(jaxlib.stablehlo_version()) else None
 
 
-@cache
 def attributes_of(backend: type[Backend]) -> tuple[tuple[bytes, int, object], ...]:
     newest = stablehlo_version_of(backend) or jaxlib.stablehlo_version()
     stated = {

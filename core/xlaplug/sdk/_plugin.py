@@ -64,5 +64,11 @@ def _folder_of_this_process() -> Path:
     import tempfile
 
     folder, owner = tempfile.mkdtemp(prefix="xlaplug-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        # A forked child inherits this handler, and must leave the folder to its parent.
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)

@@ -17,6 +17,7 @@ from xlaplug.sdk._program import Program
 from xlaplug.sdk._sharding import Sharding
 
 Types = Sequence[ArrayType]
+_view: Callable[..., Any] = np.ndarray
 
 
 class Runner:
@@ -67,7 +68,7 @@ class Runner:
 
     def _call(self, arguments: Sequence[Any]) -> Any:
         if not self._own_arrays:
-            arguments = list(map(np.ndarray, self._shapes, self._dtypes, arguments))
+            arguments = list(map(_view, self._shapes, self._dtypes, arguments))
         if self._is_multi_device:
             count = len(self.parameters)
             arguments = [list(arguments[index::count]) for index in range(count)]
