@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 from support.jobs import require
-from support.manual import BLOCKS
+from support.manual import BLOCKS, ROOT
 from support.processes import run_python
 
 
@@ -15,6 +15,9 @@ from support.processes import run_python
 def test_example_prints_what_its_comments_say(block, cpu_library, request):
     if "xlaplug.torch" in block.text:
         require(find_spec("torchax"), "the torch extra")
+    if "import iree" in block.text:
+        require(find_spec("iree"), "iree-base-compiler and iree-base-runtime")
+        assert block.text in (ROOT / "docs/examples/iree_plugin.py").read_text()
     if "libmine.so" in block.text:
         shutil.copy(request.getfixturevalue("handlers"), "libmine.so")
     result = run_python(block.text, bare=True, ACME_LIBRARY=cpu_library, GLOO_SOCKET_IFNAME="lo")

@@ -1,6 +1,7 @@
 """docs/writing-a-plugin.md, from top to bottom."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from xlaplug._base.elf import read_elf
 # Each test builds and installs a package.
 pytestmark = pytest.mark.slow
 
-WRAPPING, FROM_NOTHING, RUNNING = blocks_of("writing-a-plugin", "sh")
+IN_PYTHON, WRAPPING, FROM_NOTHING, RUNNING = blocks_of("writing-a-plugin", "sh")
 IDENTITY, OWN_SLOT = blocks_of("writing-a-plugin", "cpp")
 COUNT_DEVICES = "python -c 'import jax; print(jax.device_count())'"
 
@@ -25,6 +26,16 @@ def pip_installs_into_the_site(site, folder, monkeypatch):
     pip = site.file("tools/pip", f'#!/bin/sh\nexec python -m pip "$@" {options}\n')
     pip.chmod(0o755)
     monkeypatch.setenv("PATH", str(pip.parent), prepend=os.pathsep)
+
+
+def test_in_python(shell):
+    # No compiler is needed.
+    os.environ.update(CC="false", CXX="false")
+    _, _, tests, check, jax = map(shell, IN_PYTHON.commands)
+    passed = int(re.search(r"(\d+) passed", tests)[1])
+    assert (passed > 160, "xfailed" in tests) == (True, False)
+    assert " 0 fail" in check
+    assert "6.0" in jax.splitlines()
 
 
 def test_around_a_library(shell, cpu_library, tmp_path):

@@ -1,7 +1,7 @@
 """Describes the public surface of the installed xlaplug.
 
 At a release, run this file to record it: python tests/released/surface.py tests/released/0.1.0
-It uses only public names, so that it also runs on an earlier release.
+It uses only public names.
 """
 
 import inspect
@@ -23,13 +23,14 @@ import xlaplug
 from xlaplug_cli.app import app
 
 PACKAGE = Path(xlaplug.__file__).parent
-PLUGINS = {"cpu": "CpuPlugin", "cuda": "CudaPlugin", "tpu": "TpuPlugin"}
+PLUGINS = {"cpu": "CpuPlugin", "cuda": "CudaPlugin", "tpu": "TpuPlugin", "jaxlib": "JaxlibPlugin"}
 MODULES = ["", ".checks", ".checks.shell", ".conformance", ".errors", ".host", ".jax", ".layer"]
-MODULES = [f"xlaplug{name}" for name in (*MODULES, ".spmd", ".torch_xla")]
+MODULES = [f"xlaplug{name}" for name in (*MODULES, ".sdk", ".spmd", ".torch_xla")]
 # Only xlaplug makes these, so their constructors are private.
 NOT_CONSTRUCTED = {
     *("Buffer", "Checkup", "Client", "CompiledProgram", "Coordinator", "Device", "Executable"),
     *("LoadedLibrary", "Loader", "Memory", "Package", "ShardedArray", "ShardedExecutable"),
+    *("Program", "Store"),
 }
 # The keys below these fields are data, such as the names of options.
 OPEN_FIELDS = {"attributes", "environment", "variables"}
