@@ -1,14 +1,17 @@
 """jaxlib's own CPU client, as a plugin."""
 
+import ctypes
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jaxlib import xla_client
 
 import xlaplug
 from support.command_line import call_cli
 from support.processes import document_of, output_of, run_cli, run_python
-from support.programs import DOUBLE
+from support.programs import DOUBLE, custom_call
 from xlaplug import errors, spmd
 
 MATRIX = np.float32([[4, 2, 1], [2, 5, 3], [1, 3, 6]])
@@ -28,6 +31,21 @@ def test_linear_algebra_that_the_default_plugin_lacks(client, cpu, function):
     with pytest.raises(xlaplug.Error) as caught:
         cpu.compile(lowered)(MATRIX)
     assert "jaxlib plugin" in caught.value.hint
+
+
+def test_the_default_plugin_names_it_for_each_handler_of_jaxlib(cpu):
+    # JAX registers some of them only when its backend starts.
+    jax.devices()
+    names = {x for x in xla_client.custom_call_targets("cpu") if "callback" not in x}
+    for name in {x[:7]: x for x in names - {"add_one"}}.values():
+        with pytest.raises(xlaplug.Error, match=r"code in jaxlib.*--plugin jaxlib"):
+            cpu.compile(custom_call(name))
+
+
+def test_a_handler_that_is_registered_with_jax(client, handlers):
+    jax.ffi.register_ffi_target("add_one", jax.ffi.pycapsule(ctypes.CDLL(handlers).AddOne))
+    x = np.arange(8, dtype=np.float32)
+    assert np.array_equal(client.compile(custom_call("add_one"))(x)[0], x + 1)
 
 
 def test_linear_algebra_in_a_process_that_never_used_jax(tmp_path):

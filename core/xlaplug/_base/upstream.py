@@ -24,7 +24,9 @@ class Upstream(Enum):
     PARSER_VERSION = r"Failed to parse using StableHLO v(\d{1,9})\.(\d{1,9})\.(\d{1,9})"
     UNREADABLE_PROGRAM = r"(?i)Failed to parse|error: .{0,300}(unknown|unregistered|expected)"
     NO_FUSED_MULTIPLY_ADD = r"vhlo\.fma_v1.{0,100}explicitly marked illegal"
-    NO_HANDLER_OF_JAXLIB = r"No FFI handler registered for (lapack|blas|cpu_csr)_"
+    NO_HANDLER_OF_JAXLIB = (
+        r"No FFI handler registered for (lapack_|blas_|tridiagonal_solve_|dce_sink|cpu_\w+_ffi\b)"
+    )
     NO_FFI_HANDLER = r"No FFI handler registered"
     DYNAMIC_SHAPES = r"Unbounded dynamism|dynamic_\w{1,40}' op can't be translated|shape_assertion"
     BAD_COMPILE_OPTION = r"No such compile option|While setting option"

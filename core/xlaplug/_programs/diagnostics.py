@@ -10,9 +10,9 @@ USE_JAXLIB = (
 _HINTS = {
     Upstream.NO_HANDLER_OF_JAXLIB: f"That is code in jaxlib, which this plugin lacks. {USE_JAXLIB}",
     Upstream.NO_FFI_HANDLER: (
-        "If the handler is yours, call client.register_ffi_handler first. Otherwise it is code in "
-        "a framework, which the plugin does not have: avoid that operation, or run the program "
-        "with that framework."
+        "If the handler is yours, call client.register_ffi_handler first. If it is registered "
+        "with JAX for the CPU, use the jaxlib plugin. Otherwise avoid that operation, or run the "
+        "program with the framework that has the handler."
     ),
     Upstream.DYNAMIC_SHAPES: "The program has dynamic shapes. Lower it for arrays of fixed shape.",
     Upstream.BAD_COMPILE_OPTION: (
