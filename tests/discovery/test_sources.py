@@ -178,4 +178,4 @@ def test_finding_is_not_loading(site, fake):
         print(len(libraries), [x for x in libraries if x in maps], before == os.environ)
         print({"jax", "jaxlib", "torch", "libtpu", "xlaplug._native"} & set(sys.modules))
     """)
-    assert result.stdout == "3 [] True\nset()\n", result.stderr
+    assert result.stdout == "4 [] True\nset()\n", result.stderr

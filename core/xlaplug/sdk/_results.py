@@ -10,11 +10,12 @@ from xlaplug.errors import InternalError
 
 # The count that `getrefcount(items[i])` or `getrefcount(array.base)` gives for a sole owner.
 _SOLE_OWNER = 2
+_SEQUENCES = (list, tuple)
 
 
 def as_list(returned: Any, count: int, subject: str) -> list[Any]:
     """Return a new list. A lone array stands for a list of one, and None for an empty list."""
-    if isinstance(returned, list | tuple):
+    if isinstance(returned, _SEQUENCES):
         items = list(returned)
     else:
         items = [] if returned is None else [returned]
@@ -52,7 +53,7 @@ def take(results: list[Any], index: int, memories: tuple[Any, ...]) -> Any:
     if root.nbytes == array.nbytes:
         if is_sole and root.flags.owndata:
             return array
-        is_argument = any(root.base is memory for memory in memories)
+        is_argument = id(root.base) in map(id, memories)
         if is_argument and (is_sole or not root.flags.writeable):
             return root.base
     return array.copy()
