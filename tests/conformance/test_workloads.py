@@ -62,9 +62,9 @@ def test_jax_and_xlaplug_run_on_a_python_backend(generated, monkeypatch, plugin)
 
 @pytest.mark.skipif(not find_spec("torch_xla"), reason="needs torch_xla")
 @pytest.mark.torch_xla
-def test_torch_xla_runs_on_jaxlib_as_far_as_check_says():
+def test_torch_xla_runs_on_jaxlib():
     report, _ = check("jaxlib")
-    sharding = run_workload("torch_xla_sharding", "jaxlib")
-    assert sharding.returncode == 0, sharding.stderr
-    training = run_workload("torch_xla_training", "jaxlib")
-    assert is_ready(report, "torch_xla") is (training.returncode == 0), training.stderr
+    for name in ("sharding", "training"):
+        result = run_workload(f"torch_xla_{name}", "jaxlib")
+        assert result.returncode == 0, result.stderr
+    assert is_ready(report, "torch_xla") is True

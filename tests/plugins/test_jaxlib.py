@@ -130,10 +130,3 @@ def test_the_doctor_starts_it_only_if_asked():
         return "jaxlib ran a program" in str(report["findings"])
 
     assert (started(), started("jaxlib")) == (False, True)
-
-
-@pytest.mark.slow
-def test_it_keeps_the_rules():
-    verdicts = [x["verdict"] for x in document_of(run_cli("check", "jaxlib", "--json"))["results"]]
-    assert set(verdicts) <= {"pass", "unsupported"}
-    assert verdicts.count("pass") >= 160

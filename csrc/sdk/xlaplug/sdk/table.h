@@ -2,6 +2,7 @@
 #pragma once
 
 #include "xlaplug/sdk/attributes.h"
+#include "xlaplug/sdk/profiler.h"
 #include "xlaplug/sdk/programs.h"
 #include "xlaplug/sdk/slots.h"
 #include "xlaplug/sdk/statistics.h"
@@ -224,6 +225,7 @@ template <typename BackendType>
 PJRT_Api MakeTable() {
   PJRT_Api table{};
   table.struct_size = kTableSize;
+  table.extension_start = detail::EmptyProfiler();
   table.pjrt_api_version = {PJRT_Api_Version_STRUCT_SIZE, nullptr, 0, kMinorVersion};
   for (auto* fill :
        {FillWithAbsent, FillBasics, FillDevices, FillBuffers, FillPrograms, detail::FillTopology}) {
