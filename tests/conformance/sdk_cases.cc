@@ -90,6 +90,19 @@ void AskWhileDeleting() {
   CALL(PJRT_Buffer_Destroy, a.buffer = buffer);
 }
 
+// A plugin's own compile slot may fill in no more than this. JAX fails on too few memory kinds.
+void AskForMemoryKinds() {
+  struct OneResult : Nothing {
+    size_t ResultCount() const override { return 1; }
+  };
+  auto compiled = std::make_shared<sdk::Compiled>();
+  compiled->program = std::make_unique<OneResult>();
+  compiled->types = {PJRT_Buffer_Type_F32};
+  compiled->ranks = {0};
+  PJRT_Executable executable(compiled);
+  CALL(PJRT_Executable_OutputMemoryKinds, a.executable = &executable);
+}
+
 void AskWithOldSizes() {
   CALL(PJRT_Plugin_Attributes, a.struct_size = 24);
   auto listed =
@@ -146,6 +159,7 @@ int main(int, char** argv) {
   if (name == "ended copy") DestroyDuringCopy(false);
   if (name == "waiting copy") DestroyDuringCopy(true);
   if (name == "deleter") AskWhileDeleting();
+  if (name == "own compile") AskForMemoryKinds();
   if (name == "old sizes") AskWithOldSizes();
   if (name == "layouts") PutInLayouts();
   if (name == "size") AskForSize();

@@ -34,6 +34,7 @@ def cases(tmp_path_factory):
         ("ended copy", ""),
         ("waiting copy", f"{CANCELLED}\n"),
         ("deleter", "deleted 1\n"),
+        ("own compile", f"{UNIMPLEMENTED}\n"),
         ("old sizes", f"memory 1\n{INVALID}\n"),
         ("layouts", f"{UNIMPLEMENTED}\n"),
         ("size", "16 bytes, no event\n"),

@@ -89,6 +89,11 @@ def test_a_python_callback_is_refused(client):
         client.compile(jax.jit(call_back).lower(MATRIX).as_text())
 
 
+def test_a_name_alone_is_not_a_callback(client):
+    named = f"module @xla_python_cpu_callback {{ {DOUBLE} }}"
+    assert np.asarray(client.compile(named)([1.0] * 8)[0])[0] == 2
+
+
 def test_under_jax():
     script = """
         import jax, jax.numpy as jnp

@@ -1,8 +1,9 @@
 """The arrays that a Python backend's functions take and return."""
 
 import gc
+import threading
 import weakref
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -148,6 +149,31 @@ def test_donating_a_result_leaves_those_that_were_the_same_array(own_arrays, is_
     assert np.array_equal(doubled, 2 * X)
     assert np.array_equal(second, X)
     assert np.array_equal(x, X)
+
+
+def test_donating_a_result_leaves_the_backends_own_constant():
+    constant = Boxed(X.copy(), 0)
+
+    def run(x):
+        return [Boxed(double_in_place(x.value), 0) if x.value[0] == 0 else constant]
+
+    client = running(run, Boxing, supports_donation=True)
+    (y,) = client.compile(DOUBLE, donate=[0])(*client.compile(DOUBLE)(X + 1))
+    assert np.array_equal(y, 2 * X)
+    assert np.array_equal(constant.value, X)
+
+
+def test_a_result_is_not_copied_on_the_thread_that_the_copy_needs():
+    def to_host(self, array):
+        return stream.submit(lambda: array.value).result(timeout=30)
+
+    with ThreadPoolExecutor(1) as stream:
+        called = threading.Event()
+        stream.submit(called.wait)
+        hooks = {"supports_donation": True, "to_host": to_host}
+        (y,) = running(lambda x: stream.submit(list, [x]), Boxing, **hooks).compile(DOUBLE)(X)
+        called.set()
+        assert np.array_equal(y, X)
 
 
 def test_a_backend_keeps_its_own_arrays_between_calls():

@@ -30,7 +30,7 @@ def test_options_have_the_types_of_the_schema(monkeypatch):
 
 
 def test_what_a_backend_says_of_itself():
-    stats = {"bytes_in_use": 5, "bytes_limit": 9}
+    stats = {"bytes_in_use": 5, "bytes_limit": 80 << 30}
     client = running(
         abs,
         platform_name="acme",

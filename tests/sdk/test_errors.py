@@ -1,5 +1,7 @@
 """A Python backend's exceptions and mistakes."""
 
+from concurrent.futures import Future
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,7 @@ def test_an_exception_chooses_the_status(error, kind):
         ([X.astype(">f4")], r"result 0 is >f4\[8\]"),
         ([X.reshape(2, 4)], r"result 0 is float32\[2, ?4\]"),
         (["text"], r"result 0 is str"),
+        ([Future()], r"result 0 is a Future, and not an array"),
         ([X, X], r"returned 2 result\(s\), and there must be 1"),
         (None, r"returned 0 result\(s\)"),
     ],
@@ -78,6 +81,30 @@ def test_a_client_works_after_a_failure():
 def test_a_compile_that_returns_no_function():
     with pytest.raises(errors.InvalidArgumentError, match="compiled the program to None"):
         running(None).compile(DOUBLE)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("platform_name", lambda self: "acme"), ("platform_version", 2), ("job_devices", [0, 1])],
+)
+def test_a_wrong_attribute_is_named(name, value):
+    with pytest.raises(errors.InvalidArgumentError, match=rf"Running\.{name} is") as caught:
+        running(abs, **{name: value})
+    # The doctor could not find a class that is not installed.
+    assert "doctor" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("optimized_hlo", b"HloModule m"), ("costs", None), ("code_bytes", 1.5)]
+)
+def test_so_is_one_of_an_executable(name, value):
+    with pytest.raises(errors.InvalidArgumentError, match=name):
+        running(type("Wrong", (sdk.Executable,), {name: value})()).compile(DOUBLE)
+
+
+def test_a_mistake_in_importing_the_backend_is_shown():
+    with pytest.raises(xlaplug.Error, match="has no attribute 'flaot32'"):
+        client_of(property(lambda self: np.flaot32))
 
 
 def test_a_backend_without_a_compiler():

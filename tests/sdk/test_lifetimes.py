@@ -1,13 +1,15 @@
 """Threads, Ctrl-C and exit, with a Python backend's work in flight."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from support.processes import output_of, run_python
-from support.programs import DOUBLE
+from support.programs import DOUBLE, program
 from support.python_backends import Boxed, Boxing, running
+from xlaplug import sdk
 
 X = np.arange(8, dtype=np.float32)
 # Each of these defines `step`, which doubles an array with the plugin acme.
@@ -25,6 +27,30 @@ HOSTS = {
 START = "x = np.ones(8, np.float32)"
 
 
+@pytest.mark.parametrize("is_asynchronous", [False, True])
+def test_threads_do_not_see_each_others_scratch_memory(is_asynchronous):
+    scratch = np.empty(1 << 16, np.float32)
+
+    def negate(x):
+        return np.negative(x, out=scratch)
+
+    def work(number):
+        x = client.put(np.full_like(scratch, number))
+        return all((np.asarray(executable(x)[0]) == -number).all() for _ in range(200))
+
+    with ThreadPoolExecutor(1) as device, ThreadPoolExecutor(4) as callers:
+        client = running((lambda x: device.submit(negate, x)) if is_asynchronous else negate)
+        executable = client.compile(program(f"{scratch.size}xf32"))
+        assert all(callers.map(work, range(4)))
+
+
+def test_a_thread_safe_backend_is_called_by_threads_at_once():
+    meeting = threading.Barrier(3, timeout=60)
+    executable = running(lambda x: x + meeting.wait(), is_thread_safe=True).compile(DOUBLE)
+    with ThreadPoolExecutor(3) as callers:
+        assert {np.asarray(y)[0] for (y,) in callers.map(executable, [X] * 3)} == {0, 1, 2}
+
+
 @pytest.mark.parametrize("own_arrays", [False, True])
 @pytest.mark.parametrize("is_asynchronous", [False, True])
 def test_threads_compile_and_run_at_once(own_arrays, is_asynchronous):
@@ -38,7 +64,7 @@ def test_threads_compile_and_run_at_once(own_arrays, is_asynchronous):
 
     with ThreadPoolExecutor(2) as device, ThreadPoolExecutor(6) as callers:
         function = (lambda x: device.submit(double, x)) if is_asynchronous else double
-        client = running(function, **({"base": Boxing} if own_arrays else {}))
+        client = running(function, Boxing if own_arrays else sdk.Backend, is_thread_safe=True)
         assert all(callers.map(work, range(12)))
 
 

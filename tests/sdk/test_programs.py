@@ -59,9 +59,16 @@ def test_other_dialects_are_expanded(programs):
     lowered = jax.jit(lambda x: (jax.lax.top_k(x, 2)[0], jnp.arcsinh(x))).lower(X).as_text()
     assert "chlo." in lowered
     top, asinh = client_of(Computing).compile(lowered)(X)
-    assert dialects(programs[0]) == {"stablehlo"}
+    assert (dialects(programs[0]), "custom_call" in programs[0].text) == ({"stablehlo"}, False)
     assert np.asarray(top).tolist() == [7, 6]
     np.testing.assert_allclose(asinh, np.arcsinh(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["erf", "asin", "acos", "asinh", "atanh", "sinh", "cosh"])
+def test_so_are_the_operations_that_only_hlo_has(programs, name):
+    (y,) = client_of(Computing).compile(HLO.replace("add(x, x)", f"{name}(x)"))(X / 8)
+    assert "custom_call" not in programs[0].text
+    np.testing.assert_allclose(y, getattr(jax.lax, name)(X / 8), rtol=1e-5)
 
 
 def test_a_program_for_one_device_has_no_shardings(programs):
@@ -109,7 +116,7 @@ def test_a_malformed_program_never_reaches_the_backend(programs, source, message
 
 
 class Scaling(sdk.Executable):
-    code_bytes, temporary_bytes, costs = 100, 24, {"flops": 8}
+    code_bytes, temporary_bytes, costs = 100, 2**33, {"flops": 8}
 
     def __init__(self, factor):
         self.factor = factor
@@ -122,7 +129,7 @@ class Scaling(sdk.Executable):
 
 
 class Saving(sdk.Backend):
-    platform_name = "saving"
+    platform_name, platform_version = "saving", "1"
 
     def compile(self, program):
         return Scaling(3)
@@ -136,7 +143,7 @@ def test_an_executable_describes_itself():
     executable = client_of(Saving).compile(DOUBLE)
     assert executable.cost_analysis()["flops"] == 8
     use = executable.memory_use()
-    assert (use.code, use.temporaries, use.arguments, use.results) == (100, 24, 32, 32)
+    assert (use.code, use.temporaries, use.arguments, use.results) == (100, 2**33, 32, 32)
 
 
 def test_a_saved_executable_goes_to_deserialize(tmp_path):
@@ -150,6 +157,12 @@ def test_another_version_of_the_backend_refuses_it(tmp_path, monkeypatch):
     monkeypatch.setattr(Saving, "platform_version", "2")
     with pytest.raises(xlaplug.Error, match="ompile"):
         client_of(Saving).load(tmp_path / "saved")
+
+
+def test_saving_needs_a_version(tmp_path):
+    client = running(Scaling(3), deserialize=Saving.deserialize)
+    with pytest.raises(errors.UnimplementedError, match="Set platform_version"):
+        client.compile(DOUBLE).save(tmp_path / "saved")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import xlaplug
 from support.gate import WIDTH, Gate
+from support.processes import output_of
 from xlaplug import errors, spmd
 from xlaplug._programs.array_type import ArrayType
 
@@ -37,8 +39,10 @@ def check(y, groups, expected, shards=SHARDS):
             np.testing.assert_array_equal(y.shards[rank], expected(shards[group], position))
 
 
+@pytest.mark.parametrize("plugin", ["cpu", "jaxlib"])
 @pytest.mark.parametrize("kind", CASES)
-def test_each_collective_matches_numpy(mesh, kind):
+def test_each_collective_matches_numpy(plugin, kind):
+    mesh = spmd.Mesh(xlaplug.create_client(plugin, {"cpu_device_count": 8}), data=2, model=4)
     collective, options, expected = CASES[kind]
     whole = np.block([[*SHARDS[:4]], [*SHARDS[4:]]])
     for x in (mesh.from_shards(SHARDS), mesh.put(whole, ("data", "model"))):
@@ -174,3 +178,15 @@ def test_a_mix_of_pinned_and_unpinned_gets_a_hint(eight):
     }"""
     with pytest.raises(errors.Error, match=r"(?s)mix of layout.*every all-reduce .* or of none"):
         eight.compile(mixed, replicas=2)
+
+
+def test_threads_can_launch_collectives_at_once():
+    script = """
+        import faulthandler, xlaplug.spmd as spmd
+        from concurrent.futures import ThreadPoolExecutor
+        faulthandler.dump_traceback_later(120, exit=True)
+        x = spmd.Mesh(xlaplug.create_client("cpu"), x=4).put(np.ones(4, np.float32), "x")
+        work = lambda _: np.asarray([spmd.all_reduce(x, "x") for _ in range(100)][-1])[0]
+        print(sum(ThreadPoolExecutor(4).map(work, range(4))))
+    """
+    assert output_of(script) == "16.0\n"

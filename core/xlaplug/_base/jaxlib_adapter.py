@@ -91,6 +91,13 @@ def import_older_shardings(module: Any) -> None:
 
 
 @translating_errors()
+def expand_chlo(module: Any) -> None:
+    _import("mlir.dialects.stablehlo").register_stablehlo_passes()
+    pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
+    _import("mlir.passmanager").PassManager.parse(pipeline, module.context).run(module.operation)
+
+
+@translating_errors()
 def serialize_stablehlo(code: bytes, version: str, *, keep_shardy: bool = False) -> bytes:
     """Return a portable artifact of that version, in which newer operations are expanded."""
     return bytes(_import("_jax").mlir.serialize_portable_artifact(code, version, keep_shardy))
@@ -154,15 +161,19 @@ class Coordination(NamedTuple):
     has_tls: bool
 
 
+def hide_info_logs() -> None:
+    """JAX does the same, but only if it is the first to import jaxlib."""
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+        _import("utils").absl_set_min_log_level(_LOG_LEVEL_WARNING)
+
+
 def coordination() -> Coordination:
     """Raises ImportError or AttributeError if jaxlib is missing or is not a supported release."""
     module = _import("_jax")
     service = module.get_distributed_runtime_service
     if "recoverable" not in service.__doc__:
         raise ImportError("xlaplug does not support this release")
-    # JAX does the same. Otherwise every step of the service is logged.
-    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-        _import("utils").absl_set_min_log_level(_LOG_LEVEL_WARNING)
+    hide_info_logs()
     has_tls = "mtls_cert_file" in service.__doc__
     return Coordination(service, module.get_distributed_runtime_client, has_tls)
 

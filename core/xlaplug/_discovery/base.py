@@ -41,6 +41,9 @@ class DevicePlugin:
     priority: int = 100
     """The default plugin has chips and the highest priority. CPU is 0, CUDA 200 and TPU 300."""
 
+    # Whether another process can use the library by its path, even if it cannot find this class.
+    _library_works_alone = True
+
     can_be_default: bool = True
     """False for a plugin that is used only when it is asked for by name."""
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -60,6 +61,7 @@ class CollectiveLimiter:
         self._choice = choice
         self._client = client
         self._launches = itertools.count(1)
+        self._launching = threading.Lock()
 
     @cached_property
     def limit(self) -> int | None:
@@ -80,8 +82,10 @@ class CollectiveLimiter:
         columns = (column for column in arguments if isinstance(column, list | tuple))
         buffers = (x for column in columns for x in column if type(x) is Buffer)
         wait_for_all([buffer for buffer in buffers if not buffer.is_deleted()])
-        results = call(*arguments)
-        if self.limit and next(self._launches) % self.limit == 0 and results:
-            with suppress(Error):  # The caller gets the error when it waits for the result.
-                wait_for_all(results[0])
+        # Without the lock, other threads would fill the queue while this one waits.
+        with self._launching:
+            results = call(*arguments)
+            if self.limit and next(self._launches) % self.limit == 0 and results:
+                with suppress(Error):  # The caller gets the error when it waits for the result.
+                    wait_for_all(results[0])
         return results

@@ -54,9 +54,8 @@ class Executable:
 class Backend:
     """Compiles and runs the programs of one client. A subclass must define `compile`.
 
-    Several threads may call the methods at once. An exception reaches the caller as a PJRT error
-    with its traceback, and a class from `xlaplug.errors` chooses the status. A `device` is an index
-    among this process's devices.
+    An exception reaches the caller as a PJRT error with its traceback, and a class from
+    `xlaplug.errors` chooses the status. A `device` is an index among this process's devices.
 
     Attributes:
         options: The create options, with the types that the plugin's `option_schema` declares.
@@ -69,6 +68,9 @@ class Backend:
     supports_donation: ClassVar[bool] = False
     """If True, a call may overwrite the arguments that `Program.donated` lists."""
 
+    is_thread_safe: ClassVar[bool] = False
+    """If True, several threads may be in its methods and functions at once. If not, only one is."""
+
     attributes: ClassVar[Mapping[str, str | int | float | bool | Sequence[int]]] = MappingProxyType(
         {}
     )
@@ -78,7 +80,7 @@ class Backend:
     """The name that frameworks see. None means the plugin's name."""
 
     platform_version: str = "unversioned"
-    """Change this whenever the generated code changes, so that saved executables are refused."""
+    """Saving executables needs this. Change it whenever the generated code changes."""
 
     device_kind: str | None = None
     """The model of the devices. None means the platform's name."""
@@ -126,6 +128,8 @@ class Backend:
         """Return the backend's own array with this value. It may keep `array`.
 
         With this and `to_host`, compiled functions take and return such arrays, and not NumPy's.
+        The SDK cannot see inside them, so change one only if it is donated. With donation, a result
+        must not be a view of another array.
         """
         return array
 

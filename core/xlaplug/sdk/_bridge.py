@@ -18,7 +18,7 @@ from xlaplug._discovery.hooks import library_of
 from xlaplug._runtime import time_limits
 from xlaplug._runtime.library_state import state_of
 from xlaplug.sdk import _options
-from xlaplug.sdk._client import Client, backend_of
+from xlaplug.sdk._client import Client, backend_of, is_xla
 from xlaplug.sdk._plugin import PythonPlugin
 from xlaplug.sdk._store import Store
 
@@ -47,9 +47,7 @@ def create_client(
 ) -> Client:
     choice, is_prepared = _plugin_of(library)
     values = _options.create_options(choice, options, is_prepared=is_prepared)
-    with time_limits.lifted(
-        _limits_of_jaxlib() if "xla_version" in backend_of(choice).attributes else ()
-    ):
+    with time_limits.lifted(_limits_of_jaxlib() if is_xla(backend_of(choice)) else ()):
         return Client(choice, values, Store(store) if store else None)
 
 
@@ -67,7 +65,7 @@ def describe_error(failure: BaseException) -> tuple[int, bytes, bool]:
         kinds = (kind for cause, kind in _STATUS_OF.items() if isinstance(failure, cause))
         code, is_plain = next(kinds, errors.InternalError).code, False
         message = f"The backend raised {''.join(report.format_exception_only()).strip()}"
-    if not is_plain:
+    if not is_plain and report.stack:
         message += "\n" + "".join(report.format()).rstrip()
     return code, message.encode(errors="backslashreplace"), isinstance(failure, KeyboardInterrupt)
 

@@ -1,10 +1,12 @@
 """A compiled program as the generic library sees it. The library reads its attributes by name."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from xlaplug._base.numbers import check_int
 from xlaplug.errors import UnimplementedError
+from xlaplug.sdk._guarded import read_attribute
 from xlaplug.sdk._options import to_native
 from xlaplug.sdk._runner import Runner
 
@@ -27,9 +29,11 @@ class LoadedProgram:
         self.parameter_shardings = tuple(to_native(str(x)) for x in first.parameter_shardings)
         self.result_shardings = tuple(to_native(str(x)) for x in first.result_shardings)
         details = first.details
-        self.optimized_hlo = details.optimized_hlo or b""
-        self.code_bytes, self.temporary_bytes = details.code_bytes, details.temporary_bytes
-        self.costs = tuple((to_native(name), float(x)) for name, x in details.costs.items())
+        self.optimized_hlo = first.optimized_hlo
+        self.code_bytes = check_int("code_bytes", details.code_bytes, 0, 2**63)
+        self.temporary_bytes = check_int("temporary_bytes", details.temporary_bytes, 0, 2**63)
+        costs = read_attribute(details, "costs", Mapping)
+        self.costs = tuple((to_native(name), float(x)) for name, x in costs.items())
 
     def run(self, devices: tuple[int, ...], *arguments: Any) -> tuple[bool, Any]:
         return (self._runners.get(devices) or self._add_runner(devices)).run(arguments)

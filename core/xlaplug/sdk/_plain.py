@@ -3,27 +3,29 @@
 from typing import Any
 
 from xlaplug._base import jaxlib_adapter as jaxlib
-from xlaplug._programs import hlo, jaxlib_mlir
+from xlaplug._programs import jaxlib_mlir
 from xlaplug._programs.device_groups import COLLECTIVES
 from xlaplug._programs.jaxlib_mlir import Module
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from xlaplug.sdk import _from_hlo
 
 # These only mark their operands, as do those that stand for Shardy in a program for older plugins.
 _MARKER_CALLS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape")
 _SHARDING_ATTRIBUTES = ("sdy.", "xla.sdy.", "mhlo.sharding", "mhlo.spmd_")
 _DONATION_ATTRIBUTES = ("tf.aliasing_output", "jax.buffer_donor")
 _CROSS_REPLICA = {*COLLECTIVES, "replica-id", "send", "recv", "cross-replica-sum"}
-_ALIASES = "mhlo.input_output_alias"
+_IN_CHLO = {x: x for x in ("erf", "asin", "acos", "asinh", "acosh", "atanh", "sinh", "cosh")}
+_IN_CHLO["topk"] = "top_k"
 
 
 def read(
-    kind: str, code: bytes, *, version: str | None, is_one_device: bool, donates: bool
+    kind: str, code: bytes, *, version: str | None, is_one_device: bool, donates: bool, is_xla: bool
 ) -> Module:
     """Raises InvalidArgumentError if the program is malformed."""
     if kind not in ("mlir", "hlo"):
         raise UnimplementedError(f"The format {kind!r} is unknown.", hint="Send mlir or hlo.")
     try:
-        module = _from_hlo(code) if kind == "hlo" else Module(code)
+        module = _from_hlo.convert(code) if kind == "hlo" else Module(code)
         if module.main is None or not module.main.regions[0].blocks:
             raise InvalidArgumentError(
                 "The program has no function @main.", hint="Give its entry function that name."
@@ -32,11 +34,12 @@ def read(
             _remove_shardings(module)
         if not donates:
             _remove_attributes(module.main, _DONATION_ATTRIBUTES)
-        dialects = {x.name.partition(".")[0] for x in module.operations()}
-        if version or dialects & {"chlo", "mhlo", "shape"}:
-            # Serializing expands the other dialects, and the operations that are too new.
-            return Module(serialize(module, version))
-        return module
+        # Serializing expands the other dialects, and the operations that are too new.
+        if any(x.name.startswith(("chlo.", "mhlo.", "shape.")) for x in module.operations()):
+            module = Module(serialize(module, None))
+        if not is_xla:
+            _expand_calls_of_xla(module)
+        return Module(serialize(module, version)) if version else module
     except FailedPreconditionError as failure:
         if not failure._upstream:
             raise
@@ -54,17 +57,25 @@ def serialize(module: Module, version: str | None) -> bytes:
     return jaxlib_mlir.serialize(jaxlib.to_bytecode(module.ir), target, keep_shardy=True)
 
 
-def _from_hlo(code: bytes) -> Module:
-    module = Module(jaxlib.hlo_to_stablehlo(code))
-    # HLO lists donors beside the program, and StableHLO marks each parameter.
-    _remove_attributes(module.ir.operation, (_ALIASES,))
-    parameters, donated = module.parameters(), hlo.donated(memoryview(code))
-    if len(parameters) == len(hlo.entry_shapes(memoryview(code))[0]):
-        for index in donated:
-            true = jaxlib.mlir_ir().BoolAttr.get(True, module.ir.context)
-            parameters[index].attributes["jax.buffer_donor"] = true
-        module.declare(parameters)
-    return module
+def _expand_calls_of_xla(module: Module) -> None:
+    """Operations that only HLO has arrive as custom calls, which no other compiler knows."""
+    ir = jaxlib.mlir_ir()
+    calls = [x for x in module.operations() if x.name == "stablehlo.custom_call"]
+    for call in calls:
+        dialect, _, name = call.attributes["call_target_name"].value.partition(".")
+        if dialect != "mhlo" or name not in _IN_CHLO:
+            continue
+        stated = {x.name: x.attr for x in call.attributes.get("mhlo.attributes") or ()}
+        # CHLO cannot find the smallest elements.
+        if "largest" in stated and not stated.pop("largest").value:
+            continue
+        with module.ir.context, ir.InsertionPoint(call), call.location:
+            restored = ir.Operation.create(
+                f"chlo.{_IN_CHLO[name]}", list(call.results.types), list(call.operands), stated
+            )
+        _replace(call, list(restored.results))
+    if calls:
+        jaxlib.expand_chlo(module.ir)
 
 
 def _remove_shardings(module: Module) -> None:

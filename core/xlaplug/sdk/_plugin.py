@@ -20,6 +20,7 @@ class PythonPlugin(DevicePlugin):
     """The class of which each client gets one instance. It may be a property, to import it late."""
 
     flag_variables: Sequence[str] = ()
+    _library_works_alone = False
 
     def library_path(self) -> str:
         """Return this plugin's copy of the generic library, which any PJRT host can load.

@@ -27,6 +27,21 @@ def as_list(returned: Any, count: int, subject: str) -> list[Any]:
     return items
 
 
+def as_array(result: Any, index: int) -> Any:
+    array = np.asarray(result)
+    if array.dtype == object:
+        raise InternalError(
+            f"The backend's result {index} is a {type(result).__name__}, and not an array.",
+            hint="Return a list of arrays, or one concurrent.futures.Future of the whole list.",
+        )
+    return array
+
+
+def is_sole(results: list[Any], index: int) -> bool:
+    """Whether only this list refers to the result."""
+    return getrefcount(results[index]) == _SOLE_OWNER
+
+
 def check_type(array: Any, wanted: ArrayType, subject: str) -> None:
     if array.dtype != wanted.dtype or tuple(array.shape) != wanted.shape:
         name = array.dtype.name if array.dtype.isnative else array.dtype.str
@@ -42,18 +57,18 @@ def take(results: list[Any], index: int, memories: tuple[Any, ...]) -> Any:
     That is the array itself, or one of `memories` if the result is a view of a whole argument, or
     else a copy. No local variable may refer to the array while its references are counted.
     """
-    is_sole = getrefcount(results[index]) == _SOLE_OWNER
+    is_private = is_sole(results, index)
     array = root = results[index]
     if not array.flags.c_contiguous:
         return array.copy()
     while isinstance(root.base, np.ndarray):
-        is_sole = is_sole and getrefcount(root.base) == _SOLE_OWNER
+        is_private = is_private and getrefcount(root.base) == _SOLE_OWNER
         root = root.base
     # A small view would keep all of a large array alive.
     if root.nbytes == array.nbytes:
-        if is_sole and root.flags.owndata:
+        if is_private and root.flags.owndata:
             return array
         is_argument = id(root.base) in map(id, memories)
-        if is_argument and (is_sole or not root.flags.writeable):
+        if is_argument and (is_private or not root.flags.writeable):
             return root.base
     return array.copy()

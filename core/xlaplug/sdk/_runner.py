@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from xlaplug._base.text import short_repr
-from xlaplug._programs import signature
+from xlaplug._programs import hlo, signature
 from xlaplug._programs.array_type import ArrayType
 from xlaplug.errors import InvalidArgumentError
 from xlaplug.sdk import _results
-from xlaplug.sdk._backend import Backend, Executable
+from xlaplug.sdk._backend import Executable
+from xlaplug.sdk._guarded import GuardedBackend, read_attribute
+from xlaplug.sdk._pending import PendingResults
 from xlaplug.sdk._program import Program
 from xlaplug.sdk._sharding import Sharding
 
@@ -21,28 +22,27 @@ _view: Callable[..., Any] = np.ndarray
 
 
 class Runner:
-    """`own_arrays` is the backend if it keeps its own arrays, and None if it takes NumPy's.
+    """`parameters` and `results` are one device's types."""
 
-    `parameters` and `results` are one device's types.
-    """
-
-    def __init__(self, program: Program, function: Any, own_arrays: Backend | None) -> None:
+    def __init__(self, program: Program, function: Any, backend: GuardedBackend) -> None:
         if not callable(function):
             raise InvalidArgumentError(
                 f"The backend compiled the program to {short_repr(function)}.",
                 hint="Make it return a function that runs the program.",
             )
-        self._function, self._own_arrays = function, own_arrays
+        self._function, self._backend, self.own_arrays = function, backend, backend.has_own_arrays
+        self._must_separate = backend.has_own_arrays and backend.supports_donation
         self._is_multi_device = len(program.device_ids) > 1
         self.name, self.devices, self.donated = program.name, program.devices, program.donated
         self.details = details = function if isinstance(function, Executable) else Executable()
 
+        self.optimized_hlo = _optimized_hlo(details)
         self.parameters: Types = program.parameter_types
         self.results: Types = program.result_types
         self.parameter_shardings: Sequence[Sharding] = ()
         self.result_shardings: Sequence[Sharding] = ()
-        if program.partitions > 1 and details.optimized_hlo:
-            self.parameters, self.results = _types_in_hlo(details.optimized_hlo, program)
+        if program.partitions > 1 and self.optimized_hlo:
+            self.parameters, self.results = _types_in_hlo(self.optimized_hlo, program)
         elif (count := program.partitions) > 1:
             inputs = details.parameter_shardings or program.parameter_shardings
             outputs = details.result_shardings or program.result_shardings
@@ -57,35 +57,28 @@ class Runner:
 
     def run(self, arguments: tuple[Any, ...]) -> tuple[bool, Any]:
         """Return False and the results, or True and a function that subscribes to them."""
-        returned = self._call(arguments)
-        if isinstance(returned, Future):
-            return True, partial(self._subscribe, returned, arguments)
-        # This drops the backend's own list, so that `take` sees whether anything else has a result.
-        returned = self._checked(returned, arguments)
-        if self._own_arrays:
-            return False, tuple(returned)
-        return False, tuple([_results.take(returned, i, arguments) for i in range(len(returned))])
+        # The lock covers the copies too, because the next call may reuse the results' memory.
+        with self._backend.lock:
+            returned = self._call(arguments)
+            if isinstance(returned, Future):
+                return True, PendingResults(self, returned, arguments).subscribe
+            # This drops the backend's list, so that references to a result can be counted.
+            returned = self.checked(returned)
+            if not self.own_arrays:
+                indices = range(len(returned))
+                return False, tuple([_results.take(returned, i, arguments) for i in indices])
+            shared = self.shared(returned, arguments, counts_references=True)
+            return False, self.with_copies(returned, shared)
 
     def _call(self, arguments: Sequence[Any]) -> Any:
-        if not self._own_arrays:
+        if not self.own_arrays:
             arguments = list(map(_view, self._shapes, self._dtypes, arguments))
         if self._is_multi_device:
             count = len(self.parameters)
             arguments = [list(arguments[index::count]) for index in range(count)]
         return self._function(*arguments)
 
-    def _subscribe(
-        self, future: Future[Any], arguments: Sequence[Any], complete: Callable[[Any], object]
-    ) -> None:
-        def collect(done: Future[Any]) -> tuple[Any, ...]:
-            results = self._checked(done.result(), held.pop())
-            return tuple(x if self._own_arrays else np.asarray(x, order="C") for x in results)
-
-        # The future keeps its callback for as long as it lives, but must not keep the arguments.
-        held = [arguments]
-        future.add_done_callback(lambda done: complete(partial(collect, done)))
-
-    def _checked(self, returned: Any, arguments: Sequence[Any]) -> list[Any]:
+    def checked(self, returned: Any) -> list[Any]:
         """Return the results of each device in turn."""
         count = len(self.results)
         results = _results.as_list(returned, count, "result(s)")
@@ -97,27 +90,47 @@ class Runner:
             results = [array for row in zip(*columns, strict=True) for array in row]
         for index, (dtype, shape, wanted) in enumerate(self._expected):
             array = results[index]
-            if self._own_arrays:
+            if self.own_arrays:
                 # The others are checked when they are read.
                 if not isinstance(getattr(array, "dtype", None), np.dtype):
                     continue
             elif type(array) is not np.ndarray:
-                array = results[index] = np.asarray(array)
+                array = results[index] = _results.as_array(array, index % count)
             if array.dtype != dtype or array.shape != shape:
                 _results.check_type(array, wanted, f"The backend's result {index % count}")
-        if self._own_arrays and self._own_arrays.supports_donation:
-            self._separate(self._own_arrays, results, arguments)
         return results
 
-    def _separate(self, backend: Backend, results: list[Any], arguments: Sequence[Any]) -> None:
-        """Copy a result that another buffer also has, since donating one would change the other."""
-        count = len(self.parameters)
-        taken = {id(x) for i, x in enumerate(arguments) if i % count not in self.donated}
-        for index, array in enumerate(results):
-            if id(array) in taken:
-                device = self.devices[index // len(self.results)]
-                results[index] = backend.to_device(np.array(backend.to_host(array)), device)
-            taken.add(id(array))
+    def shared(
+        self, results: list[Any], arguments: Sequence[Any], *, counts_references: bool
+    ) -> list[int]:
+        """Return the backend's own results that a donation must not overwrite."""
+        if not self._must_separate:
+            return []
+        count, found = len(self.parameters), []
+        owners = {id(x): i % count in self.donated for i, x in enumerate(arguments)}
+        for index in range(len(results)):
+            is_free = not counts_references or _results.is_sole(results, index)
+            if not owners.get(id(results[index]), is_free):
+                found.append(index)
+            owners[id(results[index])] = False
+        return found
+
+    def with_copies(self, results: list[Any], indices: Sequence[int]) -> tuple[Any, ...]:
+        for index in indices:
+            device = self.devices[index // len(self.results)]
+            value = np.array(self._backend.to_host(results[index]))
+            results[index] = self._backend.to_device(value, device)
+        return tuple(results)
+
+
+def _optimized_hlo(details: Executable) -> bytes:
+    module = read_attribute(details, "optimized_hlo", bytes | None) or b""
+    if module and not hlo.is_proto(module):
+        raise InvalidArgumentError(
+            f"{type(details).__name__}.optimized_hlo is not a serialized HloModuleProto.",
+            hint="Give the module that each device runs, or None.",
+        )
+    return module
 
 
 def _shard_types(kind: str, types: Types, shardings: Sequence[Sharding], partitions: int) -> Types:

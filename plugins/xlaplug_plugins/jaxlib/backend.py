@@ -14,6 +14,7 @@ from xlaplug_plugins.jaxlib.completion import when_ready
 
 class JaxlibBackend(sdk.Backend):
     supports_donation = True
+    is_thread_safe = True
     # This tells xlaplug that the compiler is XLA, so that it sets the flags that JAX does.
     attributes = MappingProxyType({"xla_version": 2})
     # JAX then lowers as it does for its own CPU, and so uses LAPACK.

@@ -15,7 +15,8 @@ _shardings = import_module("jax._src.sharding_impls")
 
 VERSION: str = import_module("jaxlib.version").__version__
 # JAX gives these calls their Python functions in a way that does not pass through the C API.
-CALLBACK = re.compile(rb"xla_\w*python_\w+_callback")
+# The first bytes are the tag and the length of an instruction's custom_call_target.
+CALLBACK = re.compile(rb"\xe2\x01.xla_\w*python_\w+_callback", re.DOTALL)
 LAPACK = re.compile(rb"(lapack|blas)_\w+")
 _ERRORS = {
     re.sub(r"(?<=.)(?=[A-Z])", "_", kind.__name__.removesuffix("Error")).upper(): kind

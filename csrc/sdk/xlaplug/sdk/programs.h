@@ -150,6 +150,16 @@ inline Compiled& WithShapes(PJRT_Executable* executable) {
   throw Unimplemented("The program does not implement ResultShapes.");
 }
 
+inline void ReportMemoryKinds(PJRT_Executable_OutputMemoryKinds_Args& args) {
+  const Compiled& compiled = WithShapes(args.executable);
+  // A plugin's own compile slot may have filled in the shapes alone.
+  if (compiled.memory_kinds.size() != compiled.types.size()) {
+    throw Unimplemented("The program does not state the memory kinds of its results.");
+  }
+  Lend(compiled.memory_kinds, args.memory_kinds, args.num_outputs);
+  args.memory_kind_sizes = compiled.memory_kind_sizes.data();
+}
+
 inline void SerializeAssignment(PJRT_LoadedExecutable_GetDeviceAssignment_Args& args) {
   const Compiled& compiled = *args.executable->compiled;
   // A plugin's own compile slot may have filled in only this process's devices.

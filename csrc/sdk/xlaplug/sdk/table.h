@@ -154,9 +154,7 @@ inline void FillPrograms(PJRT_Api& table) {
                    Lend(WithShapes(a.executable).types, a.output_types, a.num_output_types));
   XLAPLUG_SDK_SLOT(PJRT_Executable_OutputDimensions, a.dims = WithShapes(a.executable).dims.data(),
                    Lend(a.executable->compiled->ranks, a.dim_sizes, a.num_outputs));
-  XLAPLUG_SDK_SLOT(PJRT_Executable_OutputMemoryKinds,
-                   Lend(WithShapes(a.executable).memory_kinds, a.memory_kinds, a.num_outputs),
-                   a.memory_kind_sizes = a.executable->compiled->memory_kind_sizes.data());
+  XLAPLUG_SDK_SLOT(PJRT_Executable_OutputMemoryKinds, ReportMemoryKinds(a));
   XLAPLUG_SDK_SLOT(PJRT_Executable_Fingerprint,
                    Lend(a.executable->compiled->fingerprint, a.executable_fingerprint,
                         a.executable_fingerprint_size));
