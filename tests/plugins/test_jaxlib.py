@@ -73,9 +73,9 @@ def test_a_mesh_sums_across_devices(client):
 
 def test_a_long_call_returns_before_its_result(client):
     def count(limit):
+        start = jnp.zeros(4096)
         return jax.lax.while_loop(lambda x: x[0] < limit, lambda x: jnp.sin(x) * 0 + x + 1, start)
 
-    start = np.zeros(4096, np.float32)
     (y,) = client.compile(jax.jit(count).lower(1.0).as_text())(50_000)
     assert not y.is_ready()
     assert np.asarray(y)[0] == 50_000

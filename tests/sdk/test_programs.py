@@ -51,8 +51,9 @@ def test_the_options_arrive_too(programs):
 
 def test_a_large_constant_is_in_the_text_in_full(programs):
     table = np.random.default_rng(0).normal(size=5000).astype(np.float32)
-    lowered = jax.jit(lambda x: x * table).lower(table).as_text()
-    assert np.array_equal(client_of(Computing).compile(lowered)(table)[0], table * table)
+    constant = f'%c = stablehlo.constant dense<"0x{table.tobytes().hex()}"> : TYPE'
+    source = program("5000xf32", f"{constant}\n%0 = stablehlo.multiply %x, %c : TYPE")
+    assert np.array_equal(client_of(Computing).compile(source)(table)[0], table * table)
 
 
 def test_other_dialects_are_expanded(programs):

@@ -61,7 +61,7 @@ def device_list(devices: Sequence[Any]) -> Any:
 
 def put(array: Any, device: Any) -> Any:
     """Unlike `jax.device_put`, this keeps 64-bit types, and ignores the state of JAX's tracing."""
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = _client.SingleDeviceSharding(device)
     aval = jax.core.ShapedArray(array.shape, array.dtype)
     return _client.batched_device_put(aval, sharding, [array], [device], enable_x64=True)
 
