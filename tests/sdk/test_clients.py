@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from pathlib import Path
 
 import jax
@@ -181,7 +182,7 @@ exe = client.compile({SUM_OF_TWO_REPLICAS!r}, replicas=2, devices=client.all_dev
 ((y,),) = exe.run_per_device([np.full(8, 1 + client.process_index, np.float32)])
 print("result", [x.id for x in client.all_devices], y.device.id, np.asarray(y)[0])
 """
-    result = run_cli("launch", "-n", "2", "--plugin", "cpu", "--", "python", "-c", script)
+    result = run_cli("launch", "-n", "2", "--plugin", "cpu", "--", sys.executable, "-c", script)
     assert result.returncode == 0, result.stderr
     lines = sorted(x.partition("result ")[2] for x in result.stdout.splitlines())
     assert lines == ["[5, 15] 15 3.0", "[5, 15] 5 3.0"]
