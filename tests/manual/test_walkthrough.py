@@ -34,7 +34,7 @@ def test_in_python(shell):
     _, _, tests, check, jax = map(shell, IN_PYTHON.commands)
     passed = int(re.search(r"(\d+) passed", tests)[1])
     assert (passed > 160, "xfailed" in tests) == (True, False)
-    assert " 0 fail" in check
+    assert check.count("has every function that it needs") == 4
     assert "6.0" in jax.splitlines()
 
 
