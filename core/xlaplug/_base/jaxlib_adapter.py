@@ -86,15 +86,13 @@ def parse_mlir(code: bytes) -> Any:
 @translating_errors()
 def import_older_shardings(module: Any) -> None:
     """Turn `xla.sdy.*` strings into Shardy's attributes. A wrong one aborts the process."""
-    pipeline = "builtin.module(xla-sdy-round-trip-import-shardy-attrs)"
-    _import("mlir.passmanager").PassManager.parse(pipeline, module.context).run(module.operation)
+    _run_passes(module, "builtin.module(xla-sdy-round-trip-import-shardy-attrs)")
 
 
 @translating_errors()
 def expand_chlo(module: Any) -> None:
     _import("mlir.dialects.stablehlo").register_stablehlo_passes()
-    pipeline = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
-    _import("mlir.passmanager").PassManager.parse(pipeline, module.context).run(module.operation)
+    _run_passes(module, "builtin.module(func.func(chlo-legalize-to-stablehlo))")
 
 
 @translating_errors()
@@ -176,6 +174,10 @@ def coordination() -> Coordination:
     hide_info_logs()
     has_tls = "mtls_cert_file" in service.__doc__
     return Coordination(service, module.get_distributed_runtime_client, has_tls)
+
+
+def _run_passes(module: Any, pipeline: str) -> None:
+    _import("mlir.passmanager").PassManager.parse(pipeline, module.context).run(module.operation)
 
 
 def _is_utf8(text: bytes) -> bool:

@@ -60,11 +60,7 @@ def serialize(
     if partitions > 1:
         build += field(_BUILD_USE_SPMD, True) + field(_BUILD_USE_SHARDY, shardy)
     if device_ids:
-        devices = field(_ASSIGNMENT_REPLICAS, replicas) + field(_ASSIGNMENT_PARTITIONS, partitions)
-        for partition in range(partitions):
-            ids = (field(_DEVICES_IDS, number) for number in device_ids[partition::partitions])
-            devices += field(_ASSIGNMENT_DEVICES, b"".join(ids))
-        build += field(_BUILD_ASSIGNMENT, devices)
+        build += field(_BUILD_ASSIGNMENT, _assignment(replicas, partitions, device_ids))
     if memory_limit:
         # XLA recomputes values to fit this limit. Without it, XLA plans for the whole device.
         build += field(_BUILD_MEMORY, memory_limit)
@@ -83,17 +79,23 @@ def serialize(
 
 def for_one_device(options: bytes, device_id: int) -> bytes:
     """Return the same options, but for one replica on that device."""
-    assignment = field(_ASSIGNMENT_REPLICAS, 1) + field(_ASSIGNMENT_PARTITIONS, 1)
-    assignment += field(_ASSIGNMENT_DEVICES, field(_DEVICES_IDS, device_id))
     changes: dict[int, list[int | bytes]] = {
         _BUILD_REPLICAS: [1],
         _BUILD_PARTITIONS: [1],
-        _BUILD_ASSIGNMENT: [assignment],
+        _BUILD_ASSIGNMENT: [_assignment(1, 1, [device_id])],
     }
     build = b"".join(submessages(memoryview(options), _OPTIONS_BUILD))
     return with_fields(
         memoryview(options), {_OPTIONS_BUILD: [with_fields(memoryview(build), changes)]}
     )
+
+
+def _assignment(replicas: int, partitions: int, device_ids: Sequence[int]) -> bytes:
+    message = field(_ASSIGNMENT_REPLICAS, replicas) + field(_ASSIGNMENT_PARTITIONS, partitions)
+    for partition in range(partitions):
+        ids = (field(_DEVICES_IDS, number) for number in device_ids[partition::partitions])
+        message += field(_ASSIGNMENT_DEVICES, b"".join(ids))
+    return message
 
 
 def assigned_ids(assignment: bytes) -> list[int]:

@@ -73,7 +73,7 @@ def start(choice: Choice, call: Layer, store: object = None) -> Client:
         command = doctor_command(choice.library if is_unnamed else choice.name)
         hint = f"Run `{command}` to try it stage by stage, or choose another plugin."
         can_examine = not is_unnamed or choice.plugin._library_works_alone
-        raise error._with_context(context, hint=hint * can_examine) from error.__cause__
+        raise error._with_context(context, hint=hint if can_examine else "") from error.__cause__
 
 
 def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[str, Setting]:

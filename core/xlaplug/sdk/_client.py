@@ -52,8 +52,7 @@ class Client:
     def __init__(self, choice: Choice, options: Mapping[str, Any], store: Store | None) -> None:
         kind = backend_of(choice)
         self._version = stablehlo_version_of(kind)
-        self.has_own_arrays = defines(kind, "to_device")
-        if self.has_own_arrays != defines(kind, "to_host"):
+        if defines(kind, "to_device") != defines(kind, "to_host"):
             raise InvalidArgumentError(
                 f"{kind.__name__} defines only one of to_device() and to_host().",
                 hint="Define both to keep its own arrays, or neither to get NumPy's.",
@@ -63,6 +62,7 @@ class Client:
         jaxlib.hide_info_logs()
         self._backend = backend = kind(options, store)
         self._guarded = GuardedBackend(backend)
+        self.has_own_arrays = self._guarded.has_own_arrays
         name = read_attribute(backend, "platform_name", str | None) or choice.name
         self.platform_name = to_native(name)
         self.platform_version = to_native(read_attribute(backend, "platform_version", str))

@@ -39,5 +39,7 @@ def checked(subject: str, value: Any, kind: Any) -> Any:
     if isinstance(value, kind):
         return value
     wanted = getattr(kind, "__name__", kind)
-    hint = f"Give it the type {wanted}." + " It is an attribute, not a method." * callable(value)
+    hint = f"Give it the type {wanted}."
+    if callable(value):
+        hint += " It is an attribute, not a method."
     raise InvalidArgumentError(f"{subject} is {short_repr(value)}.", hint=hint)

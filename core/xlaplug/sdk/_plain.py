@@ -61,6 +61,7 @@ def _expand_calls_of_xla(module: Module) -> None:
     """Operations that only HLO has arrive as custom calls, which no other compiler knows."""
     ir = jaxlib.mlir_ir()
     calls = [x for x in module.operations() if x.name == "stablehlo.custom_call"]
+    has_chlo = False
     for call in calls:
         dialect, _, name = call.attributes["call_target_name"].value.partition(".")
         if dialect != "mhlo" or name not in _IN_CHLO:
@@ -74,7 +75,8 @@ def _expand_calls_of_xla(module: Module) -> None:
                 f"chlo.{_IN_CHLO[name]}", list(call.results.types), list(call.operands), stated
             )
         _replace(call, list(restored.results))
-    if calls:
+        has_chlo = True
+    if has_chlo:
         jaxlib.expand_chlo(module.ir)
 
 

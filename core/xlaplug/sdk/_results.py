@@ -57,7 +57,7 @@ def take(results: list[Any], index: int, memories: tuple[Any, ...]) -> Any:
     That is the array itself, or one of `memories` if the result is a view of a whole argument, or
     else a copy. No local variable may refer to the array while its references are counted.
     """
-    is_private = getrefcount(results[index]) == _SOLE_OWNER
+    is_private = is_sole(results, index)
     array = root = results[index]
     if not array.flags.c_contiguous:
         return array.copy()
