@@ -4,7 +4,7 @@ from xlaplug._base.upstream import Upstream
 from xlaplug.errors import Error
 
 USE_JAXLIB = (
-    "The jaxlib plugin runs all that the installed JAX lowers for the CPU: use "
+    "The jaxlib plugin is the installed JAX's own CPU runtime: use "
     'create_client("jaxlib") or --plugin jaxlib.'
 )
 _HINTS = {

@@ -8,7 +8,7 @@ from xlaplug_plugins.cpu import CpuPlugin
 
 
 class JaxlibPlugin(sdk.PythonPlugin):
-    """Runs every program that the installed JAX can lower for the CPU, linear algebra included."""
+    """The installed JAX's own CPU runtime, which has linear algebra."""
 
     priority = -1
     can_be_default = False
