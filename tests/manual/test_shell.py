@@ -17,7 +17,7 @@ from support.programs import DOUBLE
 
 RUN_ELSEWHERE = {
     "README": ".ci/run",
-    "jobs": "tests/jobs/test_other_launchers.py",
+    "launching": "tests/jobs/test_other_launchers.py",
     "writing-a-plugin": "test_walkthrough.py",
 }
 
