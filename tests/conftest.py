@@ -22,6 +22,7 @@ from support.machine import Machine, Site
 from support.network import Network
 from support.simulated_driver import SimulatedDriver, build_once
 from xlaplug._discovery import discovery
+from xlaplug._distributed.unused_launchers import LAUNCHERS
 
 # A shell's background job ignores Ctrl-C, and so would the children that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -40,6 +41,9 @@ SETTINGS += (
     "FORCE_COLOR",
 )
 SETTINGS += ("MASTER_", "SLURM_", "OMPI_", "PMIX_", "TORCHELASTIC_", "JAX_MTLS_")
+SETTINGS += ("PMI_", "MPI_LOCAL", "I_MPI_HYDRA_UUID", "MEGASCALE_", "GROUP_RANK", "GROUP_WORLD")
+SETTINGS += ("JOB_COMPLETION_INDEX",)
+SETTINGS += tuple(name for launcher in LAUNCHERS for name in launcher.ranks + launcher.sizes)
 KEPT = ("TPU_SKIP_MDS_QUERY", "XLAPLUG_PJRT_INCLUDE_DIR")
 KEPT_ON_HARDWARE = ("CUDA_VISIBLE_DEVICES", "XLAPLUG_SYSROOT")
 

@@ -56,7 +56,7 @@ std::string DescribeProcess() {
                        ", \"command\": " + Quoted(ReadCommandLine()) + ", \"functions\": [";
   for (size_t i = 0; i < kNamedCount; ++i) fields += (i ? ", " : "") + Quoted(NameOf(i));
   fields += "]";
-  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"}) {
+  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
     if (const char* rank = std::getenv(variable)) return fields + ", \"rank\": " + Quoted(rank);
   }
   return fields;

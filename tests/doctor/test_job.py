@@ -32,6 +32,31 @@ def test_where_each_value_came_from(env, job):
 
 
 @pytest.mark.parametrize(
+    ("stated", "launcher"),
+    [
+        ("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2", "MPICH"),
+        ("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=0 I_MPI_HYDRA_UUID=b046", "Intel MPI"),
+        ("TPU_WORKER_ID=1 TPU_WORKER_HOSTNAMES=localhost,b.invalid", "a TPU slice"),
+        ("JOB_COMPLETION_INDEX=1 WORLD_SIZE=2 MASTER_ADDR=localhost", "Kubernetes"),
+        ("RANK=1 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=none", "torchrun"),
+        ("RANK=1 WORLD_SIZE=2 TORCHELASTIC_RUN_ID=xlaplug-launch-29500", "`xlaplug launch`"),
+    ],
+)
+def test_the_launcher_is_named(stated, launcher):
+    os.environ.update(word.split("=") for word in stated.split())
+    (finding,) = job_checks(has_joined=True)
+    assert finding.message.startswith(f"A job under {launcher}: rank 1 ")
+
+
+@pytest.mark.filterwarnings("ignore:FLUX_JOB_SIZE")
+def test_a_launcher_that_is_not_read(env):
+    os.environ.update(FLUX_TASK_RANK="0", FLUX_JOB_SIZE="4")
+    assert env.examine().only("launcher-unused", "FLUX_JOB_SIZE=4").severity == "warning"
+    os.environ["WORLD_SIZE"] = "1"
+    assert env.examine().faults == []
+
+
+@pytest.mark.parametrize(
     "stated", ["RANK=2 WORLD_SIZE=2", "WORLD_SIZE=4", "LOCAL_RANK=x", "XLA_COORDINATOR_PORT=0"]
 )
 def test_rank_variables(env, stated):

@@ -1,5 +1,7 @@
 import os
 import socket
+from contextlib import suppress
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -28,6 +30,11 @@ MPI = (
     "OMPI_COMM_WORLD_LOCAL_SIZE=2 "
 )
 TORCHRUN = "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 "
+HYDRA = "PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 "
+SLICE = "TPU_WORKER_HOSTNAMES=a,b,c TPU_WORKER_ID=1 "
+PER_CHIP = "TPU_PROCESS_ADDRESSES=a:8476,a:8477,b:8476,b:8477 "
+SLICES = "MEGASCALE_NUM_SLICES=2 MEGASCALE_SLICE_ID=1 MEGASCALE_COORDINATOR_ADDRESS=m:8080 "
+POD = "JOB_COMPLETION_INDEX=2 "
 ALONE = (0, 1, 0, 1, "localhost")
 
 
@@ -57,16 +64,126 @@ ALONE = (0, 1, 0, 1, "localhost")
         (MPI + "OMPI_MCA_orte_hnp_uri=1.0;tcp6://[fe80::1,fd00::2]:43", (3, 4, 1, 2, "fd00::2")),
         (MPI + "PMIX_NAMESPACE=prterun-node-01-3894@1", (3, 4, 1, 2, "node-01")),
         (SRUN + MPI + "PMIX_NAMESPACE=prterun-gpu07-1@1", (3, 4, 1, 2, "gpu07")),
+        ("PMI_RANK=1 PMI_SIZE=2 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2", (1, 2, 1, 2, "localhost")),
+        (HYDRA + "MASTER_ADDR=head", (3, 4, 1, 2, "head")),
+        (HYDRA + "RANK=3 WORLD_SIZE=4 MASTER_ADDR=head", (3, 4, 1, 2, "head")),
+        (HYDRA + TORCHRUN + "MASTER_ADDR=head", (5, 8, 1, 4, "head")),
+        (HYDRA + "WORLD_SIZE=1", ALONE),
+        (SRUN + HYDRA, (3, 4, 1, 2, "gpu07")),
+        (BATCH + HYDRA, (3, 4, 1, 2, "n1")),
+        (SRUN + "PMI_RANK=9 PMI_SIZE=11 PMIX_RANK=9", (9, 11, 1, 3, "gpu07")),
+        (BATCH + "PMI_RANK=0 PMI_SIZE=8", (0, 8, 0, 1, "localhost")),
+        ("PMI_RANK=3 PMI_SIZE=4 PMI_LOCAL_RANK=1 PMI_LOCAL_SIZE=2", (3, 4, 1, 2, "localhost")),
+        (SLICE, (1, 3, 0, 1, "a")),
+        (SLICE + "MASTER_ADDR=head WORLD_SIZE=3 CLOUD_TPU_TASK_ID=0", (1, 3, 0, 1, "head")),
+        (SLICE + "PJRT_LOCAL_PROCESS_RANK=2 PJRT_LOCAL_PROCESS_COUNT=4", (6, 12, 2, 4, "a")),
+        (SLICE + "LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 WORLD_SIZE=2", (1, 2, 1, 2, "localhost")),
+        (SLICE + "RANK=1 WORLD_SIZE=3", (1, 3, 0, 1, "localhost")),
+        (SLICE + SRUN, (9, 11, 1, 3, "gpu07")),
+        (SLICE + "WORLD_SIZE=1", ALONE),
+        (SLICE + "TPU_PROCESS_BOUNDS=1,1,1 TPU_CHIPS_PER_PROCESS_BOUNDS=2,2,1", ALONE),
+        (SLICE + "TPU_HOST_BOUNDS=1,1,1", ALONE),
+        (
+            SLICE + "TPU_PROCESS_BOUNDS=1,2,1 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2",
+            (1, 2, 1, 2, "localhost"),
+        ),
+        (
+            SLICE + "TPU_PROCESS_BOUNDS=1,1,3 TPU_CHIPS_PER_PROCESS_BOUNDS=3,1,1 LOCAL_RANK=1 "
+            "LOCAL_WORLD_SIZE=3",
+            (4, 9, 1, 3, "a"),
+        ),
+        ("TPU_WORKER_HOSTNAMES=localhost TPU_WORKER_ID=0", ALONE),
+        ("TPU_PROCESS_ADDRESSES=a:8471,b:8471 TPU_WORKER_ID=1", (1, 2, 0, 1, "a")),
+        (
+            "TPU_PROCESS_ADDRESSES=[fd00::1]:1,[fd00::2]:1 TPU_WORKER_ID=1",
+            (1, 2, 0, 1, "[fd00::1]"),
+        ),
+        (PER_CHIP + "TPU_WORKER_ID=3", (3, 4, 0, 1, "a")),
+        (PER_CHIP + "TPU_WORKER_ID=1 CLOUD_TPU_TASK_ID=3", (3, 4, 0, 1, "a")),
+        (PER_CHIP + "TPU_WORKER_ID=1 LOCAL_RANK=0 LOCAL_WORLD_SIZE=2", (2, 4, 0, 2, "a")),
+        (PER_CHIP + "CLOUD_TPU_TASK_ID=3 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2", (3, 4, 1, 2, "a")),
+        (SLICE + SLICES, (4, 6, 0, 1, "m")),
+        (SLICES + "TPU_WORKER_HOSTNAMES=localhost TPU_PROCESS_BOUNDS=1,1,1", (1, 2, 0, 1, "m")),
+        (POD + "WORLD_SIZE=3 MASTER_ADDR=job-0.job", (2, 3, 0, 1, "job-0.job")),
+        (POD + "WORLD_SIZE=6 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_ADDR=h", (5, 6, 1, 2, "h")),
+        (POD + "WORLD_SIZE=2 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2", (1, 2, 1, 2, "localhost")),
+        (POD + TORCHRUN + "MASTER_ADDR=head", (5, 8, 1, 4, "head")),
+        (POD + SLICE, (1, 3, 0, 1, "a")),
+        (POD + "WORLD_SIZE=1", ALONE),
+        ("JOB_COMPLETION_INDEX=0", ALONE),
+        (POD + "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1", ALONE),
+        (SLICE + "SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_NTASKS=1", ALONE),
+        ("PMI_RANK=0 PMI_SIZE=1 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1", ALONE),
+        ("FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1 PMIX_RANK=0 PALS_RANKID=junk", ALONE),
+        ("FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4 WORLD_SIZE=1", ALONE),
+        ("JSM_NAMESPACE_RANK=1 JSM_NAMESPACE_SIZE=2 " + TORCHRUN, (5, 8, 1, 4, "localhost")),
+        ("LSB_DJOB_NUMPROC=64 PBS_NP=64", ALONE),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_world(stated, expected):
     os.environ.update(variables(stated))
     world = World.from_env()
     assert (world.rank, world.size, world.local_rank, world.local_size, world.address) == expected
 
 
-def test_the_shell_of_srun_is_alone(monkeypatch):
-    os.environ.update(variables(BATCH + "SLURM_STEP_ID=0 SLURM_PTY_PORT=4000"))
+@pytest.mark.parametrize(
+    ("stated", "words"),
+    [
+        ("MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2", "MV2_COMM_WORLD_SIZE=2 .* MVAPICH"),
+        ("PALS_RANKID=0 PALS_LOCAL_SIZE=4 PMIX_RANK=0", "PALS_LOCAL_SIZE=4 .* Cray PALS"),
+        ("PALS_RANKID=1 PALS_LOCAL_SIZE=1 PMIX_RANK=1", "PALS_RANKID=1 .* Cray PALS"),
+        ("JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=6", "jsrun"),
+        ("FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2", "Flux"),
+        ("PMI_ID=0 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2", "Hydra"),
+        (BATCH + "PMIX_RANK=1", "PMIx"),
+        ("SLURM_PROCID=0 SLURM_STEP_ID=0 SLURM_NTASKS=1 MV2_COMM_WORLD_SIZE=2", "MVAPICH"),
+        (POD + "MASTER_ADDR=head", "Kubernetes.*Set WORLD_SIZE"),
+        ("TPU_WORKER_HOSTNAMES=a,b", "TPU_WORKER_HOSTNAMES .*Set TPU_WORKER_ID"),
+        (SLICE + "MEGASCALE_NUM_SLICES=2", "MEGASCALE_NUM_SLICES .*MEGASCALE_SLICE_ID"),
+    ],
+)
+def test_a_job_of_one_among_several_processes_is_not_silent(stated, words):
+    os.environ.update(variables(stated))
+    with pytest.warns(RuntimeWarning, match=f"{words}.*WORLD_SIZE=1"):
+        assert World.from_env() == World()
+
+
+@pytest.mark.parametrize(
+    ("stated", "keeps_jobs_apart"),
+    [
+        (TORCHRUN, True),
+        (TORCHRUN + "TORCHELASTIC_RUN_ID=none", True),
+        (SLICE, True),
+        (POD + "WORLD_SIZE=3", True),
+        (TORCHRUN + "XLAPLUG_JOB_ID=mine", False),
+        (SRUN, False),
+        (MPI + "PMIX_NAMESPACE=7", False),
+        (HYDRA + "I_MPI_HYDRA_UUID=b046", False),
+    ],
+)
+def test_master_port_tells_jobs_apart_unless_they_have_an_id(stated, keeps_jobs_apart):
+    ids = set()
+    for port in ("", "29500", "29501"):
+        os.environ.update(variables(stated), MASTER_PORT=port)
+        world = World.from_env()
+        ids.add(world.job_id)
+        assert world.port == 8547
+    assert len(ids) == (3 if keeps_jobs_apart else 1)
+
+
+def test_a_rank_with_another_master_port_is_refused(job):
+    code = "Coordinator.start().barrier()"
+    zero = job.rank(0, 2, code, MASTER_PORT=29500)
+    assert "MASTER_PORT" in job.rank(1, 2, code, MASTER_PORT=29501).raises("PermissionDeniedError")
+    job.rank(1, 2, code, MASTER_PORT=29500).succeeds()
+    zero.succeeds()
+
+
+@pytest.mark.parametrize("stated", ["", "PMI_RANK=0 PMI_SIZE=8"])
+@pytest.mark.filterwarnings("error")
+def test_the_shell_of_srun_is_alone(monkeypatch, stated):
+    os.environ.update(variables(BATCH + "SLURM_STEP_ID=0 SLURM_PTY_PORT=4000 " + stated))
     for has_terminal, size in ((True, 1), (False, 8)):
         monkeypatch.setattr(os, "isatty", lambda _, answer=has_terminal: answer)
         assert World.from_env().size == size
@@ -107,6 +224,13 @@ def test_each_value_knows_its_variable():
         ("RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2", "Set LOCAL_RANK", "LOCAL_RANK"),
         (TORCHRUN, "Set MASTER_ADDR", "MASTER_ADDR"),
         (MPI, "Set MASTER_ADDR", "MASTER_ADDR"),
+        (HYDRA, "Set MASTER_ADDR", "MASTER_ADDR"),
+        (POD + "WORLD_SIZE=3", "Set MASTER_ADDR", "MASTER_ADDR"),
+        (POD + "WORLD_SIZE=2", "outside a group of 2", "JOB_COMPLETION_INDEX"),
+        (SLICE + SLICES + "MEGASCALE_COORDINATOR_ADDRESS=", "Set MASTER_ADDR", "MASTER_ADDR"),
+        (SLICE + SLICES + "TPU_WORKER_ID=3", "from 0 to 2", "TPU_WORKER_ID"),
+        (SLICE + SLICES + "MEGASCALE_SLICE_ID=2", "from 0 to 1", "MEGASCALE_SLICE_ID"),
+        (SLICE + "WORLD_SIZE=12", r"differs from 3 \(TPU_WORKER_HOSTNAMES\)", "WORLD_SIZE"),
         (
             "RANK=1 WORLD_SIZE=2 MASTER_ADDR=localhost:29500",
             r"\(MASTER_ADDR\).*alone",
@@ -198,6 +322,23 @@ def test_task_counts(runs):
     text = ",".join(f"{tasks}(x{nodes})" if nodes > 1 else str(tasks) for tasks, nodes in runs)
     expanded = [tasks for tasks, nodes in runs for _ in range(nodes)]
     assert [tasks_on_node(text, node) for node in range(len(expanded))] == expanded
+
+
+NUMBERS = st.sampled_from(["", "0", "1", "2", "4", "-1", "x"])
+LISTS = st.sampled_from(["", ",", "a", "a,b", "a:1,a:2", "a:1,a:2,b:1,b:2", "1,1,1", "2,1,1"])
+CLUSTER = {
+    **dict.fromkeys(variables(TORCHRUN + HYDRA + SLICES + POD), NUMBERS),
+    **dict.fromkeys(("TPU_WORKER_ID", "CLOUD_TPU_TASK_ID"), NUMBERS),
+    **dict.fromkeys(("TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES", "TPU_PROCESS_BOUNDS"), LISTS),
+}
+
+
+@given(st.fixed_dictionaries({}, optional=CLUSTER))
+@pytest.mark.filterwarnings("ignore:.*rank 0 of 1")
+def test_any_cluster_is_read_or_refused(stated):
+    with mock.patch.dict(os.environ, stated), suppress(errors.InvalidArgumentError):
+        world = World.from_env()
+        assert 0 <= world.rank < world.size >= world.local_size
 
 
 def test_every_rank_is_named_even_in_a_long_list():

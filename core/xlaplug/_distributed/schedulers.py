@@ -1,31 +1,54 @@
-"""Reads the variables in which Open MPI and Slurm describe the job."""
+"""Reads the variables in which an MPI launcher, Slurm or Kubernetes describes the job."""
 
 import os
 import re
-from typing import NamedTuple
 
+from xlaplug._distributed.hydra import hydra_placement
 from xlaplug._distributed.node_list import parse_nodes, tasks_on_node
-from xlaplug._distributed.variables import EnvValue, malformed, read_int, read_text
+from xlaplug._distributed.variables import EnvValue, Placement, malformed, read_int, read_text
 
 MPIRUN_ADDRESSES = "OMPI_MCA_orte_hnp_uri"
 # Slurm gives the batch script and an interactive shell step ids of at least this value.
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 
 
-class Placement(NamedTuple):
-    """The values that one kind of launcher provides."""
-
-    rank: EnvValue[int] | None = None
-    size: EnvValue[int] | None = None
-    local_rank: EnvValue[int] | None = None
-    local_size: EnvValue[int] | None = None
-    address: EnvValue[str] | None = None
-    job_id: EnvValue[str] | None = None
-
-
 def scheduler_placement() -> Placement | None:
     # Under Slurm, mpirun's ranks inherit the Slurm variables of the daemon that started them.
-    return _open_mpi() or _slurm()
+    return _open_mpi() or _hydra() or _other_pmi() or _slurm()
+
+
+def indexed_job_placement(size: EnvValue[int], local_rank: int, per_pod: int) -> Placement | None:
+    """Kubernetes numbers the pods of an indexed job, but it does not say how many there are."""
+    if not 0 < per_pod < size.value or size.value % per_pod:
+        return None
+    if not (pod := read_int("JOB_COMPLETION_INDEX")):
+        return None
+    rank = EnvValue(pod.value * per_pod + local_rank, pod.variable)
+    return Placement(rank, size, local_size=EnvValue(per_pod, pod.variable))
+
+
+def _hydra() -> Placement | None:
+    if not (found := hydra_placement()):
+        return None
+    if found.size and found.local_size and found.size.value == found.local_size.value:
+        return found._replace(address=None)
+    # In an allocation, Hydra fills the nodes in their order, wherever mpiexec itself runs.
+    nodes = _slurm_nodes()
+    return found._replace(address=nodes[0]) if nodes else found
+
+
+def _other_pmi() -> Placement | None:
+    """Flux and Cray's mpiexec set PMI's variables too. So does srun, whose own say more."""
+    if not (rank := read_int("PMI_RANK")):
+        return None
+    size = read_int("PMI_SIZE")
+    task, tasks = read_int("SLURM_PROCID"), read_int("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+    is_same_rank = task and task.value == rank.value
+    is_same_size = not (size and tasks) or size.value == tasks.value
+    if is_same_rank and is_same_size and read_text("SLURM_STEP_ID", "SLURM_STEPID"):
+        return None
+    local = read_int("PMI_LOCAL_RANK"), read_int("PMI_LOCAL_SIZE")
+    return Placement(rank, size, *local, job_id=read_text("PMI_JOBID"))
 
 
 def _open_mpi() -> Placement | None:
@@ -68,18 +91,25 @@ def _slurm() -> Placement | None:
 
     size = read_int("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "SLURM_NPROCS")
     address = even_share = job_id = None
-    if listed := read_text("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST"):
-        try:
-            first_node, node_count = parse_nodes(listed.value)
-        except ValueError:
-            raise malformed(listed, "a list of nodes such as gpu[01-04,09]") from None
-        address = EnvValue(first_node, listed.variable)
+    if nodes := _slurm_nodes():
+        address, node_count = nodes
         if size:
-            even_share = EnvValue(-(-size.value // node_count), listed.variable)
+            even_share = EnvValue(-(-size.value // node_count), address.variable)
     if job := read_text("SLURM_JOB_ID", "SLURM_JOBID"):
         job_id = EnvValue(f"{job.value}.{step.value}" if step else job.value, job.variable)
     local_size = _slurm_local_size() or even_share
     return Placement(rank, size, read_int("SLURM_LOCALID"), local_size, address, job_id)
+
+
+def _slurm_nodes() -> tuple[EnvValue[str], int] | None:
+    """Return the first node, and the number of nodes."""
+    if not (listed := read_text("SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST", "SLURM_NODELIST")):
+        return None
+    try:
+        first_node, node_count = parse_nodes(listed.value)
+    except ValueError:
+        raise malformed(listed, "a list of nodes such as gpu[01-04,09]") from None
+    return EnvValue(first_node, listed.variable), node_count
 
 
 def _slurm_local_size() -> EnvValue[int] | None:

@@ -1,4 +1,4 @@
-"""A value of the job's environment, together with the variable that gave it."""
+"""The values of the job's environment, each with the variable that gave it."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -15,6 +15,17 @@ class EnvValue(NamedTuple, Generic[_T]):
 
     def __str__(self) -> str:
         return f"{self.value} ({self.variable})"
+
+
+class Placement(NamedTuple):
+    """The values that one kind of launcher provides."""
+
+    rank: EnvValue[int] | None = None
+    size: EnvValue[int] | None = None
+    local_rank: EnvValue[int] | None = None
+    local_size: EnvValue[int] | None = None
+    address: EnvValue[str] | None = None
+    job_id: EnvValue[str] | None = None
 
 
 def read_text(*variables: str) -> EnvValue[str] | None:

@@ -1,14 +1,19 @@
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 from xlaplug._base.text import short_repr
-from xlaplug._distributed.schedulers import Placement, scheduler_placement
-from xlaplug._distributed.variables import EnvValue, read_int, read_text
+from xlaplug._distributed.schedulers import indexed_job_placement, scheduler_placement
+from xlaplug._distributed.tpu_slice import slice_placement
+from xlaplug._distributed.unused_launchers import UnusedLauncher, unused_cluster, unused_launcher
+from xlaplug._distributed.variables import EnvValue, Placement, read_int, read_text
 from xlaplug.errors import InvalidArgumentError
 
 DEFAULT_PORT = 8547
 MAX_SIZE = 2**20
+# TORCHELASTIC_RUN_ID starts with this under `xlaplug launch`.
+LAUNCH_RUN_PREFIX = "xlaplug-launch-"
 _DEFAULT = "default"
 
 
@@ -35,12 +40,25 @@ class World:
 
     @classmethod
     def from_env(cls) -> Self:
-        """Return the world that the variables of torchrun, PyTorch/XLA, Open MPI or Slurm give.
+        """Return the world that the launcher's variables give.
+
+        It knows torchrun, PyTorch/XLA, Open MPI, MPICH, Intel MPI, Slurm, TPU slices and the
+        indexed jobs of Kubernetes. It warns if the result is a job of one although some launcher's
+        variables show several processes.
 
         Raises:
             InvalidArgumentError: A variable is malformed, or contradicts another.
         """
+        world = cls._read_env()
+        if unused := world._unused_launcher():
+            warnings.warn(f"{unused.summary} {unused.hint}", RuntimeWarning, stacklevel=1)
+        return world
+
+    @classmethod
+    def _read_env(cls) -> Self:
         fields = {**_placement()._asdict(), "port": read_int("XLA_COORDINATOR_PORT")}
+        # This comes last, because mpirun gives the shell's variables only to its own host's ranks.
+        fields["job_id"] = fields["job_id"] or _job_of_master_port()
         for name in ("rank", "size"):
             fields[name] = fields[name] or fields[f"local_{name}"]
         world = cls(
@@ -49,6 +67,14 @@ class World:
         )
         world._check()
         return world
+
+    def _unused_launcher(self) -> UnusedLauncher | None:
+        if self.size > 1:
+            return None
+        if not (source := self._variable("size")):
+            return unused_launcher() or unused_cluster()
+        # A size of 1 is meant, except that people run other launchers in a step of one task.
+        return unused_launcher() if source.startswith("SLURM") else None
 
     def _check(self) -> None:
         for name in ("rank", "size", "local_rank", "local_size", "port"):
@@ -109,7 +135,9 @@ def _placement() -> Placement:
     # Hugging Face's scripts write this for "not distributed".
     if own.local_rank == (-1, "LOCAL_RANK") and not size:
         own = own._replace(local_rank=None)
-    if (own.size and own.size.value == 1) or not (scheduler := scheduler_placement()):
+    if own.size and own.size.value == 1:
+        return own
+    if not (scheduler := scheduler_placement() or _placement_by_host(own)):
         return own
     # A script may set every local rank to 0, so comparing them would make ranks decide differently.
     pairs = [(own.rank, scheduler.rank), (own.size, scheduler.size)]
@@ -122,6 +150,26 @@ def _placement() -> Placement:
                 return own
             raise _contradiction(f"{mine} differs from {theirs}", mine.variable)
     return Placement._make(mine or theirs for mine, theirs in zip(own, scheduler, strict=True))
+
+
+def _placement_by_host(own: Placement) -> Placement | None:
+    """Number the ranks host by host, in a cluster that only numbers its hosts."""
+    if own.rank and (own.size or own.local_size):
+        return None
+    local_rank = own.local_rank.value if own.local_rank else 0
+    local_size = own.local_size.value if own.local_size else 1
+    if own.size and own.size.value == local_size:
+        return None
+    on_slice = slice_placement(local_rank, local_size)
+    if not own.size or (on_slice and on_slice.size and on_slice.size.value == own.size.value):
+        return on_slice
+    return indexed_job_placement(own.size, local_rank, local_size) or on_slice
+
+
+def _job_of_master_port() -> EnvValue[str] | None:
+    """People keep PyTorch's jobs apart by this port, so it must keep ours apart too."""
+    port = read_text("MASTER_PORT")
+    return EnvValue(f"port:{port.value}", port.variable) if port else None
 
 
 def _torchrun_job() -> EnvValue[str] | None:

@@ -16,7 +16,7 @@ from xlaplug._distributed.coordinator.endpoint import (
     port_holder,
     resolve,
 )
-from xlaplug._distributed.world import World
+from xlaplug._distributed.world import LAUNCH_RUN_PREFIX, World
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding
 from xlaplug.errors import Error
@@ -27,17 +27,29 @@ _RANK_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT"),
 )
+_SLICE_RANKS = ("TPU_WORKER_ID", "CLOUD_TPU_TASK_ID", "MEGASCALE_SLICE_ID")
+_LAUNCHERS = {
+    "SLURM_PROCID": "Slurm",
+    "PMI_RANK": "a PMI launcher",
+    "JOB_COMPLETION_INDEX": "Kubernetes",
+    **dict.fromkeys(_SLICE_RANKS, "a TPU slice"),
+}
 
 
 def job_checks(has_joined: bool) -> Iterator[Finding]:
     try:
-        world = World.from_env()
+        world = World._read_env()
         endpoint = endpoint_of(world) if world.size > 1 else None
     except Error as error:
         yield _rank_variables(error)
         return
+    if unused := world._unused_launcher():
+        yield Finding("launcher-unused", "warning", unused.summary, unused.hint)
     if endpoint:
         yield _job_finding(world)
+        # A slice's hosts find each other without our coordinator, so its port may well be closed.
+        if world.sources["rank"] in _SLICE_RANKS and not world._variable("port"):
+            return
     elif not (endpoint := _endpoint_before_launch(world)):
         return
     yield from _proxies(endpoint.name)
@@ -70,15 +82,21 @@ def _endpoint_before_launch(world: World) -> Endpoint | None:
     return None
 
 
-def _job_finding(world: World) -> Finding:
-    source = world.sources["rank"]
+def _launcher(source: str) -> str:
+    """Name the launcher by the variable that gave the rank."""
     if source.startswith("OMPI"):
-        launcher = "Open MPI " + ("4" if getenv("OMPI_MCA_orte_hnp_uri") else "5")
-    elif source.startswith("SLURM"):
-        launcher = "Slurm"
-    else:
-        launcher = "torchrun" if getenv("TORCHELASTIC_RUN_ID") else "torchrun's variables"
-    shown = world._describe
+        return "Open MPI " + ("4" if getenv("OMPI_MCA_orte_hnp_uri") else "5")
+    if source == "PMI_RANK" and getenv("MPI_LOCALRANKID"):
+        return "Intel MPI" if getenv("I_MPI_HYDRA_UUID") else "MPICH"
+    if source in _LAUNCHERS:
+        return _LAUNCHERS[source]
+    if run := getenv("TORCHELASTIC_RUN_ID"):
+        return "`xlaplug launch`" if run.startswith(LAUNCH_RUN_PREFIX) else "torchrun"
+    return "torchrun's variables"
+
+
+def _job_finding(world: World) -> Finding:
+    launcher, shown = _launcher(world.sources["rank"]), world._describe
     return Finding(
         "job",
         "info",
