@@ -155,6 +155,37 @@ def test_a_job_that_is_smaller_than_the_slice(tpu):
         tpu.configure_process(xlaplug.World.from_env())
 
 
+def test_a_job_that_misses_the_other_slices(tpu):
+    os.environ.update(POD, RANK="4", WORLD_SIZE="8", LOCAL_RANK="0", LOCAL_WORLD_SIZE="4")
+    os.environ.update(MEGASCALE_NUM_SLICES="3", MEGASCALE_SLICE_ID="2")
+    os.environ.update(MEGASCALE_COORDINATOR_ADDRESS="m:8080")
+    with pytest.warns(RuntimeWarning, match=r"--nnodes 6 --node-rank 5 --address m\."):
+        tpu.configure_process(xlaplug.World.from_env())
+    assert (tpu.host_index(), *settings("CLOUD_TPU_TASK_ID")) == (5, "4")
+
+
+@pytest.mark.parametrize("hosts", ["TPU_WORKER_HOSTNAMES", "TPU_PROCESS_ADDRESSES"])
+@pytest.mark.filterwarnings("error")
+def test_a_slice_with_one_process_on_each_host(tpu, libtpu, hosts):
+    listed = "a,b" if hosts == "TPU_WORKER_HOSTNAMES" else "a:8471,b:8471"
+    os.environ.update({hosts: listed}, TPU_WORKER_ID="1")
+    xlaplug.create_client("tpu")
+    assert xlaplug.World.from_env() == xlaplug.World(rank=1, size=2)
+    assert (tpu.host_index(), *settings("TPU_VISIBLE_CHIPS", hosts)) == (1, None, listed)
+
+
+@pytest.mark.parametrize("own", ["TPU_WORKER_ID", "CLOUD_TPU_TASK_ID"])
+@pytest.mark.filterwarnings("error")
+def test_the_addresses_alone_name_the_hosts(tpu, own):
+    os.environ.update({own: "1"}, TPU_PROCESS_ADDRESSES="a:8471,b:8471", TPU_HOST_BOUNDS="1,1,2")
+    os.environ.update(LOCAL_RANK="2", LOCAL_WORLD_SIZE="4")
+    for _ in range(2):
+        world = xlaplug.World.from_env()
+        assert (world.rank, world.size, world.address) == (6, 8, "a")
+        tpu.configure_process(world)
+        assert settings("CLOUD_TPU_TASK_ID", "TPU_PROCESS_BOUNDS") == ("6", "2,2,2")
+
+
 def test_variables_inherited_from_another_rank_are_replaced(tpu):
     names = "TPU_VISIBLE_CHIPS", "TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS"
     tpu.configure_single_process()

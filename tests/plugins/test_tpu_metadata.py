@@ -25,12 +25,18 @@ def service():
         def do_GET(self):
             name = self.path.removeprefix("/computeMetadata/v1/instance/attributes/")
             allowed = self.headers["Metadata-Flavor"] == "Google" and name in server.attributes
-            self.send_response(200 if allowed else 404)
+            server.requests += 1
+            fault = server.faults.pop(0) if server.faults else None
+            if fault == "slow":
+                self.rfile.read()  # This ends when the client gives up.
+                return
+            self.send_response(fault or (200 if allowed else 404))
             self.end_headers()
             self.wfile.write(server.attributes.get(name, "").encode())
 
     with serving(Handler) as server:
         server.attributes = dict(ATTRIBUTES)
+        server.faults, server.requests = [], 0
         yield server
 
 
@@ -56,6 +62,35 @@ def test_a_missing_attribute(service):
     del service.attributes["tpu-env"]
     with pytest.raises(errors.UnavailableError, match=r"HTTP 404\. Set TPU_HOST_BOUNDS"):
         metadata.read_variables(service.address)
+    assert service.requests == 1
+
+
+@pytest.mark.parametrize("fault", ["slow", 429, 503])
+def test_a_passing_fault_is_retried(service, fault):
+    service.faults = [fault]
+    assert metadata.read_variables(service.address, timeout=0.5)["TPU_WORKER_ID"] == "1"
+
+
+def test_the_retries_are_bounded(service):
+    service.faults = [503] * 20
+    with pytest.raises(errors.UnavailableError, match="in 6 tries"):
+        metadata.read_variables(service.address, timeout=0.3)
+    assert service.requests == 6
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_slice_that_only_the_service_knows_is_not_a_silent_job_of_one(service):
+    def check():
+        found = Slice(lambda: metadata.read_variables(service.address))
+        processes.warn_if_world_misses_the_slice(found, xlaplug.World.from_env())
+
+    with pytest.warns(RuntimeWarning, match="TPU_WORKER_ID=1 TPU_WORKER_HOSTNAMES=host-a,host-b"):
+        check()
+    service.faults = [404]
+    check()
+    os.environ["WORLD_SIZE"], service.requests = "1", 0
+    check()
+    assert service.requests == 0
 
 
 def test_a_service_that_never_answers():

@@ -6,7 +6,7 @@ from pathlib import Path
 from xlaplug import World, errors, host
 from xlaplug.checks import Checkup, Finding, describe_process, holders_of, may_open, shell
 from xlaplug_plugins.tpu import chips, lock
-from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds
+from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds, slice_count
 
 _JAX_FAILURES = ("jax-failed", "jax-not-on-accelerator")
 _CLIENT_FAILURES = ("initialize-failed", "client-failed", "probe-skipped", *_JAX_FAILURES)
@@ -112,6 +112,7 @@ def process_count(checkup: Checkup) -> Iterator[Finding]:
     try:
         world, hosts = World.from_env(), Slice().hostnames()
         is_alone = set(read_bounds("TPU_PROCESS_BOUNDS") or ()) == {1}
+        has_other_slices = slice_count() > 1
     except errors.Error:
         return
     if world.local_size > 2 * chips.chip_count():
@@ -123,7 +124,7 @@ def process_count(checkup: Checkup) -> Iterator[Finding]:
             command="xlaplug launch -- python YOUR_SCRIPT",
             explains=("plugin-misconfigured",),
         )
-    elif world.local_size > 1 or (len(hosts) > 1 and not is_alone):
+    elif world.local_size > 1 or has_other_slices or (len(hosts) > 1 and not is_alone):
         checkup.skip_probe("it would wait for the other processes of the slice")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 
 from xlaplug import errors, host
 from xlaplug_plugins.tpu.chips import on_real_tpu_host
@@ -18,6 +19,7 @@ _VARIABLES = {
     "CHIPS_PER_HOST_BOUNDS": "TPU_CHIPS_PER_HOST_BOUNDS",
 }
 _SIZE_LIMIT = 1 << 20
+_TRIES = 6
 
 
 def may_ask() -> bool:
@@ -41,22 +43,40 @@ def read_variables(address: str, timeout: float = 2) -> dict[str, str]:
 
 
 def _get(address: str, attribute: str, timeout: float) -> str:
+    """Try again after a failure that may pass, as when the VM has only just started."""
+    from http.client import HTTPException
+
+    for tries in range(1, _TRIES + 1):
+        try:
+            status, text = _request(address, attribute, timeout)
+        except (OSError, HTTPException) as failure:
+            problem = str(failure)
+        else:
+            if status == 200:
+                return text
+            problem = f"HTTP {status}"
+            if status < 500 and status not in (408, 429):
+                break
+        if tries < _TRIES:
+            logging.getLogger("xlaplug").debug("Asking for %s again after: %s.", attribute, problem)
+            time.sleep(timeout / 4)
+    effort = f" in {tries} tries" if tries > 1 else ""
+    raise errors.UnavailableError(
+        f"Cannot read {attribute} from the metadata service at {address}{effort}: {problem}.",
+        hint="Set TPU_HOST_BOUNDS, TPU_CHIPS_PER_HOST_BOUNDS, TPU_WORKER_ID and "
+        "TPU_WORKER_HOSTNAMES instead.",
+    )
+
+
+def _request(address: str, attribute: str, timeout: float) -> tuple[int, str]:
     # urllib is avoided because it would use a proxy and follow redirects to other hosts.
-    from http.client import HTTPConnection, HTTPException
+    from http.client import HTTPConnection
 
     connection = HTTPConnection(address, timeout=timeout)
     try:
         path = f"/computeMetadata/v1/instance/attributes/{attribute}"
         connection.request("GET", path, headers={"Metadata-Flavor": "Google"})
         response = connection.getresponse()
-        if response.status != 200:
-            raise HTTPException(f"HTTP {response.status}")
-        return response.read(_SIZE_LIMIT).decode(errors="replace")
-    except (OSError, HTTPException) as failure:
-        raise errors.UnavailableError(
-            f"Cannot read {attribute} from the metadata service at {address}: {failure}.",
-            hint="Set TPU_HOST_BOUNDS, TPU_CHIPS_PER_HOST_BOUNDS, TPU_WORKER_ID and "
-            "TPU_WORKER_HOSTNAMES instead.",
-        ) from None
+        return response.status, response.read(_SIZE_LIMIT).decode(errors="replace")
     finally:
         connection.close()

@@ -82,7 +82,7 @@ class TpuPlugin(DevicePlugin):
         return min(count, len(chips.visible_entries()) or count)
 
     def host_index(self) -> int:
-        return Slice().worker_id()
+        return Slice().host_index()
 
     def client_create_options(self) -> dict[str, Any]:
         return {"ml_framework_name": "xlaplug", "ml_framework_version": xlaplug.__version__}
@@ -103,6 +103,8 @@ class TpuPlugin(DevicePlugin):
         if world.local_size > 1:
             self.configure_multiprocess(world.local_rank, world.local_size)
             processes.warn_if_job_is_smaller(Slice(), world)
+        else:
+            processes.warn_if_world_misses_the_slice(Slice(), world)
 
     def assigned_chip(self, world: World) -> str | None:
         return host.getenv("TPU_VISIBLE_CHIPS")

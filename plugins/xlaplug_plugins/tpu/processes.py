@@ -5,7 +5,16 @@ from math import prod
 
 from xlaplug import World, errors, host
 from xlaplug_plugins.tpu import chips
-from xlaplug_plugins.tpu.slice import Bounds, Slice, has_multichip_processes, read_bounds
+from xlaplug_plugins.tpu.slice import (
+    Bounds,
+    Slice,
+    has_multichip_processes,
+    hosts_variable,
+    read_bounds,
+    slice_count,
+    slice_id,
+    without_port,
+)
 
 _FIRST_PORT = 8476
 
@@ -43,13 +52,39 @@ def warn_if_job_is_smaller(tpu_slice: Slice, world: World) -> None:
     hosts, worker = _hosts(tpu_slice, world.local_size)
     # torch_xla sets only this host's process count, and reads the rest from the slice.
     has_world_size = world.sources.get("size") != world.sources.get("local_size")
-    if has_world_size and world.size < len(hosts) * world.local_size:
+    count = len(hosts) * slice_count()
+    if has_world_size and world.size < count * world.local_size:
         from xlaplug.checks import shell
 
+        first = host.getenv("MEGASCALE_COORDINATOR_ADDRESS") if count > len(hosts) else None
         warnings.warn(
-            f"The slice has {len(hosts)} hosts, but the job has only {world.size} ranks, so ranks "
-            f"repeat and barriers miss some hosts. Give `xlaplug launch` --nnodes {len(hosts)} "
-            f"--node-rank {worker} --address {shell.join(hosts[0])}.",
+            f"The TPU has {count} hosts, but the job has only {world.size} ranks, so ranks "
+            f"repeat and barriers miss some hosts. Give `xlaplug launch` --nnodes {count} "
+            f"--node-rank {slice_id() * len(hosts) + worker} "
+            f"--address {shell.join(without_port(first or hosts[0]))}.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def warn_if_world_misses_the_slice(tpu_slice: Slice, world: World) -> None:
+    """`World` asks no service, so it cannot see a slice that only the metadata describes."""
+    is_listed = host.getenv("TPU_WORKER_HOSTNAMES") or host.getenv("TPU_PROCESS_ADDRESSES")
+    bounds = read_bounds("TPU_PROCESS_BOUNDS") or read_bounds("TPU_HOST_BOUNDS")
+    if is_listed or world.sources.get("size") != "default" or (bounds and prod(bounds) == 1):
+        return
+    try:
+        hosts, worker = _hosts(tpu_slice, 1)
+    except errors.Error:
+        return  # The client needs none of this from us, because libtpu asks the service itself.
+    if len(hosts) > 1:
+        from xlaplug.checks import shell
+
+        variables = f"TPU_WORKER_ID={worker} TPU_WORKER_HOSTNAMES={shell.join(','.join(hosts))}"
+        warnings.warn(
+            f"The slice has {len(hosts)} hosts, but no variable says so, and each host runs as "
+            f"rank 0 of 1. On this host, set {variables}. If the ranks do not matter, set "
+            "WORLD_SIZE=1.",
             RuntimeWarning,
             stacklevel=1,
         )
@@ -62,8 +97,8 @@ def _hosts(tpu_slice: Slice, local_size: int) -> tuple[list[str], int]:
     hosts, worker = tpu_slice.hostnames(), tpu_slice.worker_id()
     if worker >= len(hosts):
         raise errors.InvalidArgumentError(
-            f"TPU_WORKER_ID is {worker} and TPU_WORKER_HOSTNAMES names {len(hosts)} host(s).",
-            hint="List every host of the slice in TPU_WORKER_HOSTNAMES, in order.",
+            f"TPU_WORKER_ID is {worker} and {hosts_variable()} names {len(hosts)} host(s).",
+            hint=f"List every host of the slice in {hosts_variable()}, in order.",
             variable="TPU_WORKER_ID",
         )
     return hosts, worker

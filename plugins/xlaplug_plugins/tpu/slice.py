@@ -62,6 +62,32 @@ def parse_index(variable: str, text: str | None) -> int | None:
     return None if text is None else int(text)
 
 
+def slice_count() -> int:
+    return parse_index("MEGASCALE_NUM_SLICES", host.getenv("MEGASCALE_NUM_SLICES")) or 1
+
+
+def slice_id() -> int:
+    text = host.getenv("MEGASCALE_SLICE_ID") if slice_count() > 1 else None
+    return parse_index("MEGASCALE_SLICE_ID", text) or 0
+
+
+def without_port(address: str) -> str:
+    match = re.fullmatch(r"(\[.*\]|[^:]*):[0-9]+", address)
+    return match[1] if match else address
+
+
+def hosts_variable() -> str:
+    """Return the variable that lists the hosts."""
+    return "TPU_PROCESS_ADDRESSES" if _hosts_of_processes() else "TPU_WORKER_HOSTNAMES"
+
+
+def _hosts_of_processes() -> list[str]:
+    """Return the host of each entry of TPU_PROCESS_ADDRESSES, if it names several hosts."""
+    entries = map(str.strip, (host.getenv("TPU_PROCESS_ADDRESSES") or "").split(","))
+    names = [without_port(entry) for entry in entries if entry]
+    return names if len(set(names)) > 1 else []
+
+
 class Slice:
     """A TPU slice. It asks the metadata service only for a needed value that no variable gives."""
 
@@ -69,12 +95,23 @@ class Slice:
         self._ask_service = cache(ask_service)
 
     def worker_id(self) -> int:
+        if not host.getenv("TPU_WORKER_ID") and (names := _hosts_of_processes()):
+            task = parse_index("CLOUD_TPU_TASK_ID", host.getenv("CLOUD_TPU_TASK_ID"))
+            if task is not None and task < len(names):
+                return self.hostnames().index(names[task])
         worker = parse_index("TPU_WORKER_ID", self._get("TPU_WORKER_ID"))
         if worker is None and len(self.hostnames()) > 1:
-            raise _missing("TPU_WORKER_ID", "this host's position in TPU_WORKER_HOSTNAMES")
+            raise _missing("TPU_WORKER_ID", f"this host's position in {hosts_variable()}")
         return worker or 0
 
+    def host_index(self) -> int:
+        """Return this host's index among the hosts of all slices."""
+        worker, earlier_slices = self.worker_id(), slice_id()
+        return worker + (earlier_slices * len(self.hostnames()) if earlier_slices else 0)
+
     def hostnames(self) -> list[str]:
+        if names := _hosts_of_processes():
+            return list(dict.fromkeys(names))
         names = [name.strip() for name in (self._get("TPU_WORKER_HOSTNAMES") or "").split(",")]
         names = [name for name in names if name]
         return names if len(names) > 1 else ["localhost"]
@@ -94,7 +131,7 @@ class Slice:
                 raise _missing("TPU_HOST_BOUNDS", "the grid of hosts, such as 1,1,2")
         if bounds and prod(bounds) != hosts:
             raise errors.InvalidArgumentError(
-                f"TPU_HOST_BOUNDS describes {prod(bounds)} host(s) and TPU_WORKER_HOSTNAMES names "
+                f"TPU_HOST_BOUNDS describes {prod(bounds)} host(s) and {hosts_variable()} names "
                 f"{hosts}.",
                 hint="Set both for the same number of hosts.",
                 variable="TPU_HOST_BOUNDS",
