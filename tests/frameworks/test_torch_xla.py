@@ -1,3 +1,4 @@
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -69,6 +70,31 @@ def test_only_the_plugin_that_was_asked_for_can_fail(acme):
     script = "import torch, torch_xla; print((torch.ones(2, device='xla') * 2).sum().item())"
     assert run_python(script, PJRT_DEVICE="CPU").stdout == "4.0\n"
     assert "No module named 'nowhere'" in run_python(script, PJRT_DEVICE="BROKEN").stderr
+
+
+@needs_torch_xla
+@pytest.mark.torch_xla
+def test_torch_xlas_launch_starts_no_more_processes_under_ours(job, site, cpu_library, tmp_path):
+    site.plugin_package(
+        "acme",
+        f"""
+import xlaplug
+class Plugin(xlaplug.DevicePlugin):
+    library_path = lambda self: {cpu_library!r}
+    physical_chip_count = lambda self: 2
+    client_create_options = lambda self: dict(cpu_device_count=1)
+""",
+    )
+    (program := tmp_path / "train.py").write_text("""
+import torch, torch_xla
+def train(index):
+    print(index, (torch.ones(2, device="xla") * index).sum().item())
+if __name__ == "__main__":
+    torch_xla.launch(train)
+""")
+    launcher = job.launch("--plugin", "acme", "--", sys.executable, program)
+    assert launcher.end() == 0, launcher.err
+    assert sorted(launcher.out.splitlines()) == ["[rank 0] 0 0.0", "[rank 1] 1 2.0"]
 
 
 def test_the_hooks_as_torch_xla_calls_them(acme, site):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from support.jobs import eventually, is_gone
+from support.jobs import eventually, is_gone, script
 from support.processes import document_of
 from xlaplug_cli.app import app
 
@@ -197,6 +197,64 @@ def test_sigterm_lets_ranks_checkpoint(job):
     assert launcher.end() == 143
     first, second = (line.split()[-1] for line in launcher.out.splitlines() if "saved" in line)
     assert first == second
+
+
+SAVING = """
+    signal.signal(signal.SIGTERM, lambda *_: (time.sleep({}), say("saved"), os._exit(0)))
+    say("training")
+    time.sleep(300)
+"""
+
+
+@pytest.mark.parametrize("wrapper", [(), ("sh", "-c", '"$@"; true', "sh")], ids=["bare", "script"])
+@pytest.mark.parametrize(("seconds", "grace", "killed"), [(1, 60, []), (300, 2, [1])])
+def test_a_rank_is_killed_only_after_the_grace_and_is_named(job, wrapper, seconds, grace, killed):
+    command = (*wrapper, sys.executable, "-c", script(SAVING.format(f"rank * {seconds}")))
+    launcher = job.launch("-n", 2, "--grace", grace, "--json", "--", *command)
+    eventually(lambda: launcher.err.count("training") == 2)
+    launcher.handle.terminate()
+    assert launcher.end() == 143
+    outcome = json.loads(launcher.out)
+    assert (outcome["killed_ranks"], launcher.err.count("saved")) == (killed, 2 - len(killed))
+    if killed:
+        assert "Rank 1 was killed with SIGKILL after the grace period of 2 s" in outcome["message"]
+        assert "--grace" in outcome["message"]
+    else:
+        assert outcome["message"] == "Stopped by SIGTERM."
+
+
+def test_ranks_that_are_killed_after_a_failure_are_named(job):
+    code = """
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        say("running")
+        time.sleep(300) if rank else sys.exit(input() or 7)
+    """
+    launcher = job.launch("-n", 3, "--grace", 0.1, code=code)
+    launcher.hear("running", times=3)
+    launcher.go_on()
+    assert launcher.end() == 7
+    for words in ("Rank 0 exited with status 7", "Ranks 1, 2 were killed", "--grace"):
+        assert words in launcher.err
+
+
+def test_a_second_ctrl_c_does_not_blame_the_grace(job):
+    code = "signal.signal(signal.SIGINT, lambda *_: say('no')); say('running'); time.sleep(300)"
+    launcher = job.launch("-n", 1, "--grace", 300, code=code)
+    for text in ("running", "] no"):
+        launcher.hear(text)
+        launcher.handle.send_signal(signal.SIGINT)
+    assert launcher.end() == 130
+    assert launcher.err.endswith("Rank 0 was killed with SIGKILL at the second Ctrl-C.\n")
+
+
+def test_launchers_on_several_hosts_share_an_id_if_they_share_master_port():
+    def job_id(node, **variables):
+        flags = ("--nnodes", 2, "--node-rank", node, "--address", "a", "--dry-run", "--json")
+        plan = document_of(run_cli("launch", *flags, **variables))
+        return plan["ranks"][0]["variables"]["XLAPLUG_JOB_ID"]
+
+    assert job_id(0) == job_id(1) == job_id(1, MASTER_PORT=29500)
+    assert job_id(0) != job_id(1, MASTER_PORT=29501) == job_id(0, MASTER_PORT=29501)
 
 
 def test_dry_run_of_a_second_node(machine, tmp_path):

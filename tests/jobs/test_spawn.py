@@ -76,3 +76,18 @@ def test_ctrl_c(job):
     parent.handle.send_signal(signal.SIGINT)
     assert parent.end() == -signal.SIGINT
     eventually(lambda: all(map(is_gone, descendants)))
+
+
+def test_a_rank_that_outlasts_the_grace_is_named_before_the_signal_ends_the_caller(job):
+    code = """
+        def work():
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            print("running")
+            time.sleep(300)
+        xlaplug.spawn(work, nprocs=1, grace=0.1)
+    """
+    parent = job.run(sys.executable, "-c", script(code))
+    parent.hear("running")
+    parent.handle.terminate()
+    assert parent.end() == -signal.SIGTERM
+    assert "Rank 0 was killed" in parent.err and "`grace` in spawn" in parent.err

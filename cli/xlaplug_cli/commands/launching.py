@@ -70,6 +70,6 @@ def launch(
             outcome, _ = run_job(plan, command or (), grace, stdout=2 if as_json else 1)
     if as_json:
         print_json(asdict(outcome))
-    elif outcome.message and outcome.stopped_by != signal.SIGPIPE:
+    elif outcome.message and (outcome.stopped_by != signal.SIGPIPE or outcome.killed_ranks):
         print(f"error: {outcome.message}", file=sys.stderr)
     raise typer.Exit(outcome.exit_status)

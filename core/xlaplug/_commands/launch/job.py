@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from xlaplug import errors
@@ -30,6 +30,7 @@ class Outcome:
     stopped_by: int | None = None
     message: str | None = None
     exit_status: int = 0
+    killed_ranks: list[int] = field(default_factory=list)
 
 
 def run_job(

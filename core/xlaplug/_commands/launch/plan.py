@@ -19,7 +19,7 @@ from xlaplug._discovery.hooks import call_hook
 from xlaplug._discovery.origin import OriginKind
 from xlaplug._distributed.coordinator.endpoint import host_name
 from xlaplug._distributed.variables import read_int
-from xlaplug._distributed.world import DEFAULT_PORT, World
+from xlaplug._distributed.world import DEFAULT_PORT, LAUNCH_RUN_PREFIX, World
 from xlaplug._options.assignments import Text
 from xlaplug._options.resolution import layer_of, values_of, variable_name
 from xlaplug._options.source import COMMAND_LINE
@@ -29,6 +29,7 @@ from xlaplug.host import getenv
 
 _MAX_PROCESSES = 4096
 _TORCH_PORT = 29500
+_AGENT_STORE = "TORCHELASTIC_USE_AGENT_STORE"
 _PLANNING = "_XLAPLUG_PLANNING"
 
 
@@ -106,14 +107,16 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
         else:
             port = port or _port_in("XLA_COORDINATOR_PORT", DEFAULT_PORT)
             torch_port = _port_in("MASTER_PORT", _TORCH_PORT)
-            job_id = setting("XLAPLUG_JOB_ID") or f"launch-{shape.nnodes}"
+            job_id = setting("XLAPLUG_JOB_ID") or f"launch-{shape.nnodes}:{torch_port}"
         shared = {
             "WORLD_SIZE": size,
             "LOCAL_WORLD_SIZE": count,
             "PJRT_LOCAL_PROCESS_COUNT": count,
             "GROUP_RANK": node,
+            "GROUP_WORLD_SIZE": shape.nnodes,
             "MASTER_ADDR": address,
             "MASTER_PORT": torch_port,
+            **_torchrun_marks(torch_port),
             "XLA_COORDINATOR_PORT": port,
             "XLAPLUG_JOB_ID": shape.job_id or job_id,
             "PJRT_DEVICE": choice.library if is_path else choice.name.upper(),
@@ -124,6 +127,18 @@ def planned(choice: Choice, shape: Shape, options: Mapping[str, object]) -> Iter
         if choice.hardware_plugin.is_accelerator:
             _warn_if_chips_are_shared(choice.name, ranks)
         yield Plan(choice.name, size, ranks)
+
+
+def _torchrun_marks(torch_port: int) -> dict[str, object]:
+    """Return the variables by which PyTorch knows that its processes are already started."""
+    # We run no store for PyTorch, so rank 0 must, unless an outer torchrun has one on that port.
+    is_served = setting("MASTER_PORT") == str(torch_port) and setting(_AGENT_STORE) == "True"
+    return {
+        # This is not the job's id, which may be a secret, because programs put it in their logs.
+        "TORCHELASTIC_RUN_ID": f"{LAUNCH_RUN_PREFIX}{torch_port}",
+        "TORCHELASTIC_RESTART_COUNT": setting("TORCHELASTIC_RESTART_COUNT") or 0,
+        _AGENT_STORE: is_served,
+    }
 
 
 def _plan_rank(choice: Choice, rank: int, local: int, shared: Mapping[str, object]) -> RankPlan:

@@ -18,6 +18,8 @@ class Processes:
         # These hold indices into `ranks`: in the order of failure, and by process id.
         self.failed: list[int] = []
         self.running: dict[int, int] = {}
+        # The process groups that are being stopped. A rank's group may outlive the rank.
+        self._stopping: dict[int, int] = {}
         adopt_orphans()
 
     def start(
@@ -51,11 +53,25 @@ class Processes:
                 if status:
                     self.failed.append(index)
 
-    def signal_ranks(self, number: int) -> None:
+    def ask_to_stop(self, number: int) -> None:
+        # A shell script dies of SIGTERM at once, while its program may still be saving. After
+        # SIGINT a shell waits for its program, and its background jobs ignore the signal.
+        if number == signal.SIGTERM:
+            self._stopping = dict(self.running)
         for pid in self.running:
-            with suppress(OSError):
-                os.killpg(pid, number)
-                os.killpg(pid, signal.SIGCONT)
+            _signal_group(pid, number)
+            _signal_group(pid, signal.SIGCONT)
+
+    def unfinished(self) -> dict[int, int]:
+        """Return the index of each rank that has not finished stopping, by its process group."""
+        self._stopping = {pid: x for pid, x in self._stopping.items() if _signal_group(pid, 0)}
+        return self.running | self._stopping
+
+    def kill_unfinished(self) -> list[int]:
+        """Return the indices of the ranks that had to be killed."""
+        self.reap()
+        groups = self.unfinished()
+        return sorted(index for pid, index in groups.items() if _signal_group(pid, signal.SIGKILL))
 
     def end_all(self) -> None:
         for number, seconds in ((signal.SIGTERM, 0.3), *[(signal.SIGKILL, 0.1)] * 100):
@@ -67,3 +83,12 @@ class Processes:
             end = time.monotonic() + seconds
             while self.reap() and time.monotonic() < end:
                 time.sleep(0.005)
+
+
+def _signal_group(pid: int, number: int) -> bool:
+    """Return whether the group still has a process."""
+    try:
+        os.killpg(pid, number)
+    except OSError:
+        return False
+    return True

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from importlib import import_module
@@ -75,6 +76,9 @@ def spawn(
         outcome, error = run_job(plan, command, grace)
         by_rank = {rank.rank: answer for rank, answer in zip(plan.ranks, answers, strict=True)}
         if outcome.stopped_by:
+            # The signal usually ends this process, so the error below would never be seen.
+            if outcome.killed_ranks:
+                warnings.warn(str(error), RuntimeWarning, stacklevel=2)
             signal.raise_signal(outcome.stopped_by)
         if error:
             _raise_with_cause(error, outcome.failed_rank, by_rank)

@@ -21,6 +21,7 @@ from xlaplug._base.isolation.parent import cannot_start, describe_status, signal
 from xlaplug._commands.launch.output import Output
 from xlaplug._commands.launch.processes import Processes
 from xlaplug._distributed import first_failure
+from xlaplug._distributed.ranks import name_ranks
 
 # After a failure, the other ranks get this many seconds to report it themselves.
 _REPORT_TIME = 1
@@ -80,13 +81,7 @@ class _Supervisor:
     def run(self) -> None:
         """Wait for the job to end or fail, stop every process, and send the outcome."""
         error, status = self._wait_for_failure()
-        interrupted = self._signals[:1] == [signal.SIGINT]
-        self.processes.signal_ranks(signal.SIGINT if interrupted else signal.SIGTERM)
-        self._wait(lambda: self._signals.count(signal.SIGINT) > 1 or self._is_orphaned, self._grace)
-        if self._is_orphaned:
-            self._wait(lambda: False, min(self._grace, 1))
-        self.processes.signal_ranks(signal.SIGKILL)
-        self.processes.end_all()
+        killed, notice = self._stop_ranks()
         self._drain_output()
 
         codes = (process.returncode for process in self.processes.ranks)
@@ -103,7 +98,30 @@ class _Supervisor:
         elif self._signals:
             outcome.update(stopped_by=self._signals[0], exit_status=128 + self._signals[0])
             error = errors.CancelledError(f"Stopped by {signal_name(self._signals[0])}.")
-        self.send(outcome=outcome, error=error)
+        if error and notice:
+            error = error._with_context(detail=notice.summary, hint=notice.hint or "")
+        self.send(outcome={**outcome, "killed_ranks": killed}, error=error)
+
+    def _stop_ranks(self) -> tuple[list[int], errors.Error | None]:
+        """End every process. Return the ranks that had to be killed, and the words for that."""
+        interrupted = self._signals[:1] == [signal.SIGINT]
+        self.processes.ask_to_stop(signal.SIGINT if interrupted else signal.SIGTERM)
+        self._wait(lambda: self._is_interrupted_twice() or self._is_orphaned, self._grace)
+        if self._is_orphaned:
+            self._wait(lambda: False, min(self._grace, 1))
+        killed = [self._first_rank + index for index in self.processes.kill_unfinished()]
+        cause, hint = "at the second Ctrl-C", None
+        if not self._is_interrupted_twice():
+            cause = f"after the grace period of {self._grace:g} s"
+            hint = "To allow more time, as for a checkpoint, raise --grace (`grace` in spawn)."
+        self.processes.end_all()
+        if not killed:
+            return [], None
+        who = name_ranks(killed).capitalize() + (" was" if len(killed) == 1 else " were")
+        return killed, errors.Error(f"{who} killed with SIGKILL {cause}.", hint=hint)
+
+    def _is_interrupted_twice(self) -> bool:
+        return self._signals.count(signal.SIGINT) > 1
 
     def send(self, **answers: Any) -> None:
         line = json.dumps(answers, default=errors.Error._to_data)
@@ -158,7 +176,7 @@ class _Supervisor:
         while True:
             self.processes.reap()
             left = end - time.monotonic()
-            if not self.processes.running or condition() or left <= 0:
+            if not self.processes.unfinished() or condition() or left <= 0:
                 return
             self._listen(min(left, 0.5))
 
