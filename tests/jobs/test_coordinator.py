@@ -41,6 +41,18 @@ def test_any_key_and_value(trio):
     round_trip()
 
 
+def test_delete_removes_one_key_which_can_be_put_again(trio):
+    others = [b"gone/", b"gone/x", b"gone/:x", b"gone2", b"gone\0", b"gon"]
+    for key in [b"gone", *others]:
+        trio[0].put(key, "old")
+    for coordinator in trio:
+        coordinator.delete("gone")
+    assert trio[1].try_get("gone") is None
+    assert [trio[1].try_get(key) for key in others] == [b"old"] * len(others)
+    trio[2].put("gone", "new")
+    assert trio[0].get("gone") == b"new"
+
+
 def test_a_large_value_and_text(trio):
     value = os.urandom(1 << 20) * 24
     trio[1].put("größe", memoryview(value))

@@ -113,6 +113,10 @@ class Coordinator:
             self._membership.check()
         return value
 
+    def delete(self, key: Data) -> None:
+        """Remove the key and its value, if it has one. The key can then be put again."""
+        self._keys.delete(_as_bytes(key, "key"))
+
     def barrier(self, name: Data = "", timeout: float | None = None) -> None:
         """Wait until every rank has called this with the same name, as often as this rank has.
 
