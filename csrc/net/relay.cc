@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <memory>
 #include <string_view>
 #include <system_error>
-#include <vector>
 
 namespace xlaplug {
 namespace {
@@ -31,12 +31,12 @@ std::string_view Send(int socket, std::string_view bytes) {
 }
 
 // Events are edge-triggered, so this continues until one side would block.
-void Pump(int from, int to, std::string& unsent, std::vector<char>& scratch) {
+void Pump(int from, int to, std::string& unsent, char* scratch) {
   unsent = std::string(Send(to, unsent));
   while (unsent.empty()) {
-    const ssize_t received = recv(from, scratch.data(), scratch.size(), MSG_DONTWAIT);
+    const ssize_t received = recv(from, scratch, kChunk, MSG_DONTWAIT);
     if (received <= 0) return;
-    unsent = Send(to, std::string_view(scratch.data(), received));
+    unsent = Send(to, std::string_view(scratch, received));
   }
 }
 
@@ -81,7 +81,7 @@ void Relay::Watch(int descriptor, Pair* pair) {
 }
 
 void Relay::Run() {
-  std::vector<char> scratch(kChunk);
+  const std::unique_ptr<char[]> scratch(new char[kChunk]);  // Zeroing would touch every page.
   epoll_event events[64];
   for (;;) {
     const int count = epoll_wait(epoll_, events, std::size(events), -1);
@@ -89,8 +89,8 @@ void Relay::Run() {
     for (int i = 0; i < count; ++i) {
       auto* pair = static_cast<Pair*>(events[i].data.ptr);
       if (pair == nullptr) return;
-      Pump(pair->one, pair->other, pair->unsent_to_other, scratch);
-      Pump(pair->other, pair->one, pair->unsent_to_one, scratch);
+      Pump(pair->one, pair->other, pair->unsent_to_other, scratch.get());
+      Pump(pair->other, pair->one, pair->unsent_to_one, scratch.get());
     }
   }
 }

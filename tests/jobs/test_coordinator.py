@@ -1,5 +1,6 @@
 """A healthy job. Its ranks are threads here, and processes where that matters."""
 
+import itertools
 import os
 import pickle
 import signal
@@ -12,8 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.jobs import Job, eventually, is_gone, on_each
+from support.jobs import Job, eventually, is_gone, on_each, stored_keys
 from xlaplug import Coordinator, World, errors
+from xlaplug._distributed.coordinator import wire
+from xlaplug._distributed.coordinator.jaxlib_client import JaxlibClient
 
 
 @pytest.fixture(scope="module")
@@ -90,15 +93,24 @@ def test_nobody_passes_a_barrier_early(trio):
             coordinator.barrier("step")
             assert arrivals.count(step) == 3
 
+    before = stored_keys(trio[0])
     on_each(trio, loop)
-    # Earlier uses leave nothing behind.
-    left = trio[0]._root.folder(b"barriers").folder(b"step").items()
-    assert set(left) == {b"count", b"result"}
+    # No use leaves anything behind.
+    assert stored_keys(trio[0]) == before
 
 
 def test_threads_share_a_barriers_name(trio):
-    on_each(trio * 6, lambda coordinator: [coordinator.barrier(timeout=20) for _ in range(20)])
-    assert trio[0]._barriers._uses[b""] == 120
+    arrivals, passes = [[], [], []], [[], [], []]
+
+    def loop(coordinator):
+        for _ in range(20):
+            arrivals[coordinator.world.rank].append(None)
+            coordinator.barrier(timeout=20)
+            passes[coordinator.world.rank].append(None)
+            assert len(passes[coordinator.world.rank]) <= min(map(len, arrivals))
+
+    on_each(trio * 6, loop)
+    assert list(map(len, passes)) == [120] * 3
 
 
 def test_joining_twice_is_an_error(trio):
@@ -112,11 +124,11 @@ def test_with_standard_input_closed(job):
 
 def test_a_barrier_costs_each_rank_a_fixed_number_of_calls(trio, monkeypatch):
     calls = []
-    membership = type(trio[0]._membership)
-    call = membership.call
-    monkeypatch.setattr(membership, "call", lambda *a: calls.append(a) or call(*a))
+    for kind, name in ((wire.Connection, "send"), (JaxlibClient, "start_call")):
+        real = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *a, real=real, **k: calls.append(a) or real(*a, **k))
     on_each(trio, lambda coordinator: coordinator.barrier("counted"))
-    assert len(calls) == 3 * 3 + 2
+    assert len(calls) == 3
 
 
 def test_a_barrier_that_times_out_does_so_for_all_and_can_be_used_again(trio):
@@ -212,6 +224,17 @@ def test_after_a_sigterm_all_ranks_stop_at_one_step(job):
     ranks[2].handle.terminate()
     (output,) = {process.succeeds() for process in ranks}
     assert output.split()[1].isdigit()
+
+
+def test_preemption_sync_stores_nothing(job):
+    coordinator = job.join(0, 1, preemption_sync=True)
+    steps = itertools.count()
+    assert not any(coordinator.reached_sync_point(next(steps)) for _ in range(1000))
+    signal.raise_signal(signal.SIGTERM)
+    eventually(lambda: coordinator.reached_sync_point(next(steps)))
+    assert stored_keys(coordinator) == set()
+    coordinator.put("key", "value")
+    assert len(stored_keys(coordinator)) == 1
 
 
 @pytest.mark.slow

@@ -1,9 +1,14 @@
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from xlaplug import errors
 from xlaplug._distributed.coordinator.api import Coordinator
+from xlaplug._distributed.coordinator.config import Deadline
+from xlaplug._distributed.coordinator.jaxlib_service import FOREVER
+from xlaplug._distributed.coordinator.keys import Keys
 from xlaplug.torch._tensors import torch
 
 # torch keeps only a store's C++ object alive, but the methods are in the Python object.
@@ -24,8 +29,7 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
                 f"Expected a Coordinator, got {coordinator!r}.", hint="Use Coordinator.start()."
             )
         self._coordinator = coordinator
-        self._keys = coordinator._root.folder(b"torch")
-        self._locks = coordinator._root.folder(b"torch-locks")
+        self._keys = Keys(coordinator._membership, "xlaplug/torch")
         self.set_timeout(timedelta(seconds=coordinator._seconds(None)))
         _keep_alive.append(self)
 
@@ -36,7 +40,8 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
         return self._get(key, self.timeout.total_seconds())
 
     def add(self, key: str, amount: int) -> int:
-        return self._keys.add(key.encode(), amount)
+        path = self._keys.path_of(key.encode())
+        return int(self._keys.call(lambda c: c.key_value_increment(path, amount), is_write=True))
 
     def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
         end = time.monotonic() + (timeout or self.timeout).total_seconds()
@@ -49,25 +54,27 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
         return found
 
     def compare_set(self, key: str, expected: str | bytes, desired: str | bytes) -> bytes:
-        while not self._locks.put(key.encode(), b""):
-            self._coordinator.check()
-            time.sleep(0.002)
-        try:
-            current = self._keys.try_get(key.encode())
-            if (current or b"") != _bytes(expected):
-                return _bytes(expected) if current is None else current
-            self.set(key, desired)
-            return _bytes(desired)
-        finally:
-            self._locks.delete(key.encode())
+        name, wanted, value = key.encode(), _bytes(expected), _bytes(desired)
+
+        def change(keys: Keys) -> bytes:
+            current = keys.try_get(name)
+            if (current or b"") != wanted:
+                return wanted if current is None else current
+            keys.put(name, value, overwrite=True)
+            return value
+
+        return bytes(self._while_locked(key, change))
 
     def delete_key(self, key: str) -> bool:
-        existed = self._keys.try_get(key.encode()) is not None
-        self._keys.delete(key.encode())
-        return existed
+        def change(keys: Keys) -> bool:
+            existed = keys.try_get(key.encode()) is not None
+            keys.delete(key.encode())
+            return existed
+
+        return bool(self._while_locked(key, change))
 
     def num_keys(self) -> int:
-        return len(self._keys.items())
+        return len(self._keys.call(lambda c: c.key_value_dir_get_bytes(self._keys.path)))
 
     # torch's C++ code looks these two methods up under other names.
     deleteKey = delete_key
@@ -75,6 +82,29 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
 
     def clone(self) -> "CoordinatorStore":
         return self
+
+    def _while_locked(self, key: str, change: Callable[[Keys], object]) -> Any:
+        """The service cannot read and write in one step, so the ranks take turns with a key."""
+        keys = replace(self._keys, timeout=FOREVER)
+        locks = replace(keys, path="xlaplug/torch-locks")
+        deadline = Deadline(self._coordinator._seconds(None))
+
+        def run(_client: object) -> object:
+            while not locks.put(key.encode(), b""):
+                self._coordinator.check()
+                if not deadline.left():
+                    raise errors.DeadlineExceededError(
+                        f"Another rank did not finish changing the key {key!r} in time.",
+                        hint="Check whether a rank is paused.",
+                    )
+                time.sleep(0.002)
+            try:
+                return change(keys)
+            finally:
+                locks.delete(key.encode())
+
+        # As one call, this releases the lock even if the caller has timed out or was interrupted.
+        return self._keys.call(run)
 
     def _get(self, key: str, timeout: float) -> bytes:
         value = self._keys.wait_for(key.encode(), self._coordinator._seconds(timeout))

@@ -33,11 +33,9 @@ class Coordinator:
                 hint="Call Coordinator.start(world).",
             )
         self._membership = Membership(config)
-        self._root = Keys(self._membership)
-        self._keys = self._root.folder(b"keys")
-        self._barriers = Barriers(self._root.folder(b"barriers"))
-        preemption_keys = self._root.folder(b"preemption")
-        self._preemption = PreemptionSync(preemption_keys) if config.preemption_sync else None
+        self._keys = Keys(self._membership, "xlaplug/keys")
+        self._barriers = Barriers(self._membership)
+        self._preemption = PreemptionSync(self._barriers) if config.preemption_sync else None
         self._lasts_until_exit = False
 
     @classmethod

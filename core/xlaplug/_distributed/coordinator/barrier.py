@@ -1,84 +1,89 @@
-"""Barriers built on the key-value store.
+"""A rank's side of barriers. The server decides their results, in `server/barrier_table.py`.
 
 jaxlib's own barrier names at most two absent ranks, and keeps waiting for a rank that has died.
 """
 
-import json
+import itertools
 import threading
-from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 from xlaplug import errors
 from xlaplug._distributed import first_failure
-from xlaplug._distributed.coordinator.config import STEP_TIMEOUT
-from xlaplug._distributed.coordinator.keys import Keys
-from xlaplug._distributed.ranks import name_ranks
+from xlaplug._distributed.coordinator import wire
+from xlaplug._distributed.coordinator.config import Deadline
+from xlaplug._distributed.coordinator.membership import Membership
 
-_PASSED = b"passed"
-_HINT = "Check what delays the other ranks, or allow a longer time-out."
+
+@dataclass
+class _Arrival:
+    request: wire.Message
+    answer: wire.Message
+    has_timed_out: bool = False
 
 
 class Barriers:
-    """Each rank counts itself. The last to arrive, or the first to time out, writes the result."""
+    def __init__(self, membership: Membership) -> None:
+        self.membership = membership
+        self._numbers = itertools.count(1)
+        self._lock = threading.RLock()
+        # A barrier may pass before the server hears of a withdrawal. The retry must know that.
+        self._abandoned: dict[bytes, _Arrival] = {}
 
-    def __init__(self, keys: Keys) -> None:
-        self._keys = keys
-        self._membership = keys.membership
-        self._uses = Counter[bytes]()
-        self._locks = defaultdict[bytes, threading.Lock](threading.Lock)
+    def wait(self, name: bytes, timeout: float, value: int = 0) -> int:
+        """Return the highest value that any rank gave."""
+        membership, deadline, arrival = self.membership, Deadline(timeout), None
+        # The control connection is not encrypted, and its lines are short.
+        digest = wire.prove(membership.key, "barrier", name.hex())
+        try:
+            arrival = self._abandoned.pop(name, None)
+            if not arrival or self._must_arrive_again(arrival, deadline):
+                with self._lock:
+                    number = next(self._numbers)
+                    request = {"name": digest, "number": number, "value": value, "seconds": timeout}
+                    arrival = _Arrival(request, membership.answers.setdefault(number, {}))
+                    membership.control.send("arrive", **request)
+                self._await_answer(arrival, deadline)
+            if arrival.answer["type"] == "passed":
+                return int(arrival.answer["value"])
+        except BaseException:
+            if arrival:
+                self._abandoned[name] = arrival
+                membership.control.send("withdraw", **arrival.request)
+            raise
+        raise self._error(arrival.answer, name)
 
-    def wait(self, name: bytes, timeout: float) -> None:
-        # Uses of one name must not overlap, because each deletes the keys of the previous one.
-        with self._locks[name]:
-            self._uses[name] += 1
-            self._wait(name, self._uses[name], timeout)
+    def _await_answer(self, arrival: _Arrival, deadline: Deadline) -> None:
+        self.membership.wait(lambda: arrival.answer or self.membership.has_ended(), deadline)
+        if not arrival.answer:
+            kind = "withdraw" if self.membership.has_ended() else "expire"
+            self.membership.control.send(kind, **arrival.request)
+        if not self.membership.wait_for_server(lambda: arrival.answer, Deadline(0)):
+            arrival.has_timed_out = True
+            raise self.membership.no_answer_error()
 
-    def _wait(self, name: bytes, use: int, timeout: float) -> None:
-        label = f"the barrier {name.decode(errors='backslashreplace')!r}" if name else "the barrier"
-        uses = self._keys.folder(name)
-        keys = uses.folder(b"%d" % use)
-        world = self._membership.config.world
-
-        keys.folder(b"present").put(b"%d" % world.rank, b"")
-        if keys.add(b"count", 1) == world.size and keys.put(b"result", _PASSED):
-            # Every rank is here, so none still needs the result of the previous use.
-            uses.delete(b"%d" % (use - 1))
-            keys.delete(b"present")
-            return
-
-        result = self._await_result(keys, timeout, label)
-        if result is None and keys.put(b"reporter", b""):
-            keys.put(b"result", self._time_out_result(keys, timeout, label))
-        result = result or self._await_result(keys, STEP_TIMEOUT, label)
-        if result is None:
-            raise errors.DeadlineExceededError(
-                f"No rank reported the result of {label}.", hint=_HINT
+    def _must_arrive_again(self, arrival: _Arrival, deadline: Deadline) -> bool:
+        if not self.membership.wait_for_server(lambda: arrival.answer, deadline):
+            raise self.membership.no_answer_error()
+        if arrival.has_timed_out and arrival.answer["type"] == "passed":
+            raise errors.AbortedError(
+                "The other ranks passed this barrier when it timed out here, so it is out of step.",
+                hint="Check the network and rank 0's host, then restart the job.",
             )
-        if result != _PASSED:
-            raise errors.Error._from_data(json.loads(result))
+        return arrival.has_timed_out or arrival.answer["type"] == "withdrawn"
 
-    def _await_result(self, keys: Keys, timeout: float, label: str) -> bytes | None:
-        membership = self._membership
-        # A rank that leaves during the wait may have passed, so the result is read once more.
-        while True:
-            departed = membership.first_departed
-            result = keys.wait_for(b"result", timeout, membership.has_departure)
-            if result or not membership.has_departure():
-                return result
-            if departed is not None:
-                error = errors.RankFailedError(
-                    f"Rank {departed} left the job without reaching {label}.",
-                    departed,
-                    hint="Check whether it failed, and make every rank call the same barriers.",
-                )
-                first_failure.record(error, is_certain=False)
-                raise error
-
-    def _time_out_result(self, keys: Keys, timeout: float, label: str) -> bytes:
-        present = map(int, keys.folder(b"present").items())
-        absent = set(range(self._membership.config.world.size)).difference(present)
-        if not absent:
-            return _PASSED
-        error = errors.DeadlineExceededError(
-            f"After {timeout:g} s, {name_ranks(absent)} had not reached {label}.", hint=_HINT
+    def _error(self, answer: wire.Message, name: bytes) -> errors.Error:
+        label = f"the barrier {name.decode(errors='backslashreplace')!r}" if name else "the barrier"
+        if absent := answer.get("absent"):
+            return errors.DeadlineExceededError(
+                f"After {answer['seconds']:g} s, {absent} had not reached {label}.",
+                hint="Check what delays the other ranks, or allow a longer time-out.",
+            )
+        if self.membership.fault or (departed := self.membership.first_departed) is None:
+            return self.membership.no_answer_error()
+        error = errors.RankFailedError(
+            f"Rank {departed} left the job without reaching {label}.",
+            departed,
+            hint="Check whether it failed, and make every rank call the same barriers.",
         )
-        return json.dumps(error._to_data()).encode()
+        first_failure.record(error, is_certain=False)
+        return error

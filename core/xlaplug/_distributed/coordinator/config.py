@@ -48,7 +48,7 @@ def resolve_config(
     if tls := tls or MutualTls._from_env():
         tls._context(server=False)
         jaxlib_service.check_supports_tls()
-    timeout = seconds(timeout, seconds(_TIMEOUT.from_env(), 300))
+    timeout = seconds(timeout, default_timeout())
     link_timeout = max(1, seconds(link_timeout, seconds(_LINK_TIMEOUT.from_env(), 10)))
     if preemption_sync and threading.current_thread() is not threading.main_thread():
         raise FailedPreconditionError(
@@ -57,22 +57,24 @@ def resolve_config(
     return JoinConfig(world, endpoint, timeout, link_timeout, tls, bool(preemption_sync))
 
 
+def default_timeout() -> float:
+    return seconds(_TIMEOUT.from_env(), 300)
+
+
 def seconds(timeout: object, default: float) -> float:
-    if timeout is None:
-        return default
+    timeout = default if timeout is None else timeout
     if hasattr(timeout, "total_seconds"):
         timeout = timeout.total_seconds()
     if not isinstance(timeout, Real) or timeout != timeout or timeout < 0:
         raise InvalidArgumentError(
             f"The time-out is {short_repr(timeout)}.", hint="Give a number of seconds, 0 or more."
         )
-    return float(timeout) if timeout < jaxlib_service.FOREVER else jaxlib_service.FOREVER
+    return float(timeout if timeout < jaxlib_service.FOREVER else jaxlib_service.FOREVER)
 
 
 class Deadline:
     def __init__(self, duration: float) -> None:
-        self.duration = duration
         self._end = time.monotonic() + duration
 
-    def left(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+    def left(self, at_least: float = 0) -> float:
+        return max(at_least, self._end - time.monotonic())

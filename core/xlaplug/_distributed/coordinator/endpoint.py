@@ -12,7 +12,7 @@ from typing import Any
 
 from xlaplug._distributed.schedulers import MPIRUN_ADDRESSES, addresses_of_mpirun
 from xlaplug._distributed.world import DEFAULT_PORT, World
-from xlaplug.errors import Error, InvalidArgumentError, UnavailableError
+from xlaplug.errors import InvalidArgumentError, UnavailableError
 
 SERVER_MAIN = f"{__package__}.server.main:main"
 
@@ -96,10 +96,10 @@ def _as_ip(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 def resolve(host: str, port: int, timeout: float) -> Any:
     """Call `getaddrinfo` so that Ctrl-C and a time-out can interrupt it."""
-    try:
-        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-    except (socket.gaierror, UnicodeError):
-        answer: Future[Any] = Future()
+    # Given text, it would import the IDNA codec, which is slow and which an IP address never needs.
+    if _as_ip(host):
+        return socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
+    answer: Future[Any] = Future()
 
     def look_up() -> None:
         try:
@@ -126,27 +126,23 @@ def listen(endpoint: Endpoint) -> socket.socket:
         # A host often resolves its own name to loopback, so a name means every interface.
         return _bind("::" if socket.has_dualstack_ipv6() else "0.0.0.0", endpoint.port)
     except OSError as failure:
-        raise _cannot_listen(endpoint, failure) from None
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    family, *_, address = socket.getaddrinfo(host, port, flags=socket.AI_NUMERICHOST)[0]
-    return socket.create_server(address, family=family, backlog=65535, dualstack_ipv6=host == "::")
-
-
-def _cannot_listen(endpoint: Endpoint, failure: OSError) -> Error:
-    if failure.errno != errno.EADDRINUSE:
-        return UnavailableError(
-            f"Rank 0 cannot listen on {endpoint}: {failure.strerror}.",
-            hint="Check MASTER_ADDR and XLA_COORDINATOR_PORT.",
-        )
-    return UnavailableError(
+        if failure.errno != errno.EADDRINUSE:
+            raise UnavailableError(
+                f"Rank 0 cannot listen on {endpoint}: {failure.strerror}.",
+                hint="Check MASTER_ADDR and XLA_COORDINATOR_PORT.",
+            ) from None
+    raise UnavailableError(
         f"Rank 0 cannot listen on port {endpoint.port}: it is in use by "
         f"{port_holder(endpoint.port) or 'another process'}. That may be another job, or a second "
         "rank 0 of this one.",
         hint="End it, or set XLA_COORDINATOR_PORT to a free port on every rank.",
         variable="XLA_COORDINATOR_PORT",
     )
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    family, *_, address = socket.getaddrinfo(host, port, flags=socket.AI_NUMERICHOST)[0]
+    return socket.create_server(address, family=family, backlog=65535, dualstack_ipv6=host == "::")
 
 
 def port_holder(port: int) -> str | None:

@@ -1,13 +1,14 @@
 """Starts the server for rank 0, in a process of its own so that the job can outlive rank 0."""
 
 import fcntl
-import json
 import os
+import pickle
 import resource
 import socket
 import subprocess
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 
 from xlaplug._base.isolation.bootstrap import python_command
 from xlaplug._base.isolation.libc import memory_file
@@ -15,6 +16,8 @@ from xlaplug._base.isolation.parent import read_tail
 from xlaplug._base.log import logger
 from xlaplug._distributed.coordinator.config import JoinConfig
 from xlaplug._distributed.coordinator.endpoint import SERVER_MAIN, listen
+from xlaplug._distributed.coordinator.tls import MutualTls
+from xlaplug._distributed.world import World
 from xlaplug.errors import ResourceExhaustedError, UnavailableError
 
 _DESCRIPTORS_PER_RANK = 4
@@ -41,7 +44,8 @@ class ServerProcess:
             self._process = subprocess.Popen(
                 python_command(SERVER_MAIN, {"descriptor": descriptor}),
                 # A debug line at the end of its output would be reported as the cause of a crash.
-                env={**os.environ, "XLAPLUG_DEBUG": "0"},
+                # jaxlib imports NumPy, which would start a spinning thread on every core.
+                env={**os.environ, "XLAPLUG_DEBUG": "0", "OPENBLAS_NUM_THREADS": "1"},
                 stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
@@ -53,15 +57,11 @@ class ServerProcess:
         logger.debug("Process %d hosts the coordinator, on %s port %d.", pid, host, port)
         self.address = "127.0.0.1" if host in ("::", "0.0.0.0") else host, port
         threading.Thread(target=self._process.wait, name="xlaplug-reaper", daemon=True).start()
-        request = {
-            "size": size,
-            "job_id": str(config.world.job_id),
-            "link_timeout": config.link_timeout,
-            "preemption_sync": config.preemption_sync,
-            "tls": config.tls and config.tls._fields(),
-        }
+        # The server cannot import a caller's subclasses, so it gets plain copies.
+        world = World(size=size, job_id=str(config.world.job_id))
+        request = replace(config, world=world, tls=config.tls and MutualTls(**config.tls._fields()))
         assert self._process.stdin
-        stack.enter_context(self._process.stdin).write(json.dumps(request).encode() + b"\n")
+        stack.enter_context(self._process.stdin).write(pickle.dumps(request))
 
     def check_alive(self) -> None:
         if (status := self._process.returncode) is not None:

@@ -4,7 +4,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -51,8 +51,8 @@ def start_service(socket_path: str, size: int, tls: MutualTls | None) -> object:
 
 
 def make_client(target: str, rank: int, tls: MutualTls | None, proxy: str | None) -> Any:
-    variables = {"grpc_proxy": proxy, "no_grpc_proxy": "nowhere.invalid"} if proxy else {}
-    with temporary_variables(variables):
+    variables = {"grpc_proxy": proxy or "", "no_grpc_proxy": "nowhere.invalid"}
+    with temporary_variables(variables) if proxy else nullcontext():
         return load().make_client(
             target,
             rank,
@@ -65,6 +65,8 @@ def make_client(target: str, rank: int, tls: MutualTls | None, proxy: str | None
 
 
 def error_of(failure: Exception) -> errors.Error:
+    if isinstance(failure, errors.Error):
+        return failure
     text = str(failure).partition("\n")[0]
     kind: type[errors.Error] = errors.InternalError
     if match := Upstream.STATUS.search(text):
@@ -75,13 +77,10 @@ def error_of(failure: Exception) -> errors.Error:
 @contextmanager
 def private_socket_path() -> Iterator[str]:
     """Yield a Unix socket's path. A TCP address could be proxied, or reached by other users."""
-    with tempfile.TemporaryDirectory(prefix="xlaplug-") as folder:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            # The path goes through the descriptor, because it may have at most 107 bytes.
-            yield f"/proc/self/fd/{descriptor}/{secrets.token_hex(8)}"
-        finally:
-            os.close(descriptor)
+    with tempfile.TemporaryDirectory(prefix="xlaplug-") as folder, ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        # The path goes through the descriptor, because it may have at most 107 bytes.
+        yield f"/proc/self/fd/{descriptor}/{secrets.token_hex(8)}"
 
 
 def _tls_arguments(tls: MutualTls | None) -> dict[str, Any]:

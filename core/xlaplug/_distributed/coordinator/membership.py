@@ -3,26 +3,29 @@
 import atexit
 import copy
 import os
+import queue
 import select
 import socket
 import sys
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from xlaplug import errors
 from xlaplug._base.log import logger
 from xlaplug._distributed import first_failure
-from xlaplug._distributed.coordinator import jaxlib_service, joining, wire
+from xlaplug._distributed.coordinator import jaxlib_service, wire
 from xlaplug._distributed.coordinator.config import STEP_TIMEOUT, Deadline, JoinConfig
 from xlaplug._distributed.coordinator.jaxlib_client import JaxlibClient
+from xlaplug._distributed.coordinator.joining import Joiner
 from xlaplug._native import add_exit_report
 from xlaplug.host import getenv
 
-_T = TypeVar("_T")
+# Waits are this short, because a signal to another thread does not wake the main one.
+_SLICE = 0.25
 
 _open: list["Membership"] = []
 
@@ -34,21 +37,23 @@ class Membership:
         self.fault: errors.Error | None = None
         self.first_departed: int | None = None
         self.fatal_error: errors.Error | None = None
-        self._changed = threading.Condition()
-        self._is_closed = False
-        self._received: set[str] = set()
-        self._calls: set[threading.Thread] = set()
+        # The watcher fills in the answer to each request, by the request's number.
+        self.answers: dict[int, wire.Message] = {}
+        self.received = Counter[str]()
+        self._waiters: set[queue.SimpleQueue[None]] = set()
+        self._closing = threading.Lock()
 
         deadline = Deadline(config.timeout)
         rank, size = config.world.rank, config.world.size
         logger.debug("Rank %d of %d is joining the coordinator at %s.", rank, size, config.endpoint)
         first_failure.record(None)
         try:
-            self._control, self._data = joining.join(config, deadline)
-            self.jaxlib = JaxlibClient(config, self._data, self._notify)
+            self.control, self._data, self.key = Joiner(config, deadline).join()
+            self.jaxlib = JaxlibClient(config, self._notify)
             self._watcher = threading.Thread(target=self._watch, name="xlaplug-watch", daemon=True)
             self._watcher.start()
             _open.append(self)
+            os.register_at_fork(after_in_child=self._forget_after_fork)
             try:
                 self._wait_for_start(deadline)
             except BaseException as failure:
@@ -61,88 +66,75 @@ class Membership:
             ) from failure
 
     def _wait_for_start(self, deadline: Deadline) -> None:
-        if not self._wait(lambda: self._received & {"complete", "error"}, deadline):
-            self._send("timeout", seconds=self.config.timeout)
-            self._wait(lambda: self._received & {"complete", "error"}, Deadline(STEP_TIMEOUT))
-        if "complete" in self._received:
-            self.jaxlib.connect()
-            step_deadline = Deadline(max(deadline.left(), STEP_TIMEOUT))
-            self._wait(lambda: self.jaxlib.is_connected or self.fault, step_deadline)
+        if not self.wait(lambda: self.received["complete"] or self.fault, deadline):
+            self.control.send("timeout", seconds=self.config.timeout)
+            self.wait_for_server(lambda: self.received["complete"] or self.fault, deadline)
+        if self.received["complete"]:
+            self.jaxlib.connect(self._data)
+            self.wait_for_server(lambda: self.jaxlib.is_connected or self.fault, deadline)
             # Another rank may start and fail before the answer to this rank has arrived.
-            if self._wait(lambda: self.jaxlib.is_connected, Deadline(0.5)):
+            if self.wait(lambda: self.jaxlib.is_connected, Deadline(0.5)):
                 logger.debug("Rank %d has joined the job.", self.config.world.rank)
                 return
-        self.check()
-        raise errors.DeadlineExceededError(
-            f"The coordinator at {self.config.endpoint} admitted rank {self.config.world.rank}, "
-            "but the job did not start.",
-            hint="Check whether a rank or rank 0's host is paused or overloaded.",
-        )
+        raise self.no_answer_error()
 
     def check(self) -> None:
         if problem := self.fault or self.fatal_error:
             raise copy.copy(problem)
 
-    def has_departure(self) -> bool:
-        return self.first_departed is not None
+    def has_ended(self) -> bool:
+        """Return whether any rank has failed or left, so that no barrier can pass."""
+        return bool(self.fault or self.received["left"])
 
-    def call(
-        self,
-        function: Callable[[Any], _T],
-        deadline: Deadline | None = None,
-        give_up: Callable[[], object] = bool,
-    ) -> _T:
-        """Call jaxlib's client on another thread, so that this one notices faults and Ctrl-C.
-
-        Raises TimeoutError at the deadline, or once `give_up()` is true.
-        """
-        answer: Future[_T] = Future()
-
-        def work() -> None:
-            try:
-                answer.set_result(function(self.jaxlib.client))
-            except Exception as failure:
-                answer.set_exception(jaxlib_service.error_of(failure))
-            with self._changed:
-                self._calls.discard(worker)
-                self._changed.notify_all()
-
-        worker = threading.Thread(target=work, name="xlaplug-call", daemon=True)
-        with self._changed:
-            if not self.fatal_error:
-                self._calls.add(worker)
-                worker.start()
-        limit = deadline or Deadline(max(self.config.timeout, STEP_TIMEOUT))
-        self._wait(lambda: answer.done() or give_up(), limit)
-        if answer.done() and not (self.fatal_error and answer.exception()):
-            return answer.result()
-        if self.fatal_error:
-            raise copy.copy(self.fatal_error)
-        if deadline:
-            raise TimeoutError
-        raise errors.DeadlineExceededError(
-            f"The coordinator at {self.config.endpoint} gave no answer in {limit.duration:g} s.",
-            hint="Check whether rank 0's host is paused or overloaded.",
+    def no_answer_error(self) -> errors.Error:
+        return copy.copy(self.fatal_error or self.fault) or errors.DeadlineExceededError(
+            f"The coordinator at {self.config.endpoint} gave no answer in time.",
+            hint="Check whether a rank or rank 0's host is paused or overloaded.",
         )
 
+    def wait(self, condition: Callable[[], object], deadline: Deadline) -> bool:
+        # An exception from a signal handler can leave a Condition locked, but not this queue.
+        wakeups = queue.SimpleQueue[None]()
+        is_main = threading.current_thread() is threading.main_thread()
+        try:
+            self._waiters.add(wakeups)
+            while not (condition() or self.fatal_error) and (left := deadline.left()):
+                with suppress(queue.Empty):
+                    wakeups.get(timeout=min(left, _SLICE) if is_main else left)
+            return bool(condition())
+        finally:
+            self._waiters.discard(wakeups)
+
+    def wait_for_server(self, condition: Callable[[], object], deadline: Deadline) -> bool:
+        """Wait for what a running server is sure to answer, even late if it is only busy."""
+        self.wait(condition, deadline)
+        overtime, pongs = Deadline(STEP_TIMEOUT), -1
+        while not condition() and overtime.left() and pongs < self.received["pong"]:
+            pongs = self.received["pong"]
+            self.control.send("ping")
+            # Counting slices and not the clock keeps a pause of this process out of the silence.
+            for _ in range(round(wire.SILENCE_LIMIT / _SLICE)):
+                self.wait(condition, Deadline(_SLICE))
+        return bool(condition())
+
     def close(self, failure: BaseException | None = None) -> None:
-        if not self._begin_closing():
+        if not self._closing.acquire(blocking=False):
             return
         try:
-            self._send("leave", error=None if failure is None else _as_notice(failure))
+            self.control.send("leave", error=None if failure is None else _as_notice(failure))
             # Once the server answers, it has freed its port for the next job.
             limit = 0.3 if isinstance(failure, KeyboardInterrupt) else 2
-            self._wait(lambda: "removed" in self._received, Deadline(limit))
+            self.wait(lambda: self.received["removed"], Deadline(limit))
             if failure is None and self._exit_wait():
-                add_exit_report(self._control.socket.fileno(), self._exit_wait())
+                add_exit_report(self.control.socket.fileno(), self._exit_wait())
         finally:
             self._stop("The coordinator is closed.", "Keep it open while it or a client is in use.")
 
     def _close_at_exit(self) -> None:
-        if self._begin_closing():
+        if self._closing.acquire(blocking=False):
             if uncaught := getattr(sys, "last_value", None):
-                self._send("exiting", error=_as_notice(uncaught))
-            add_exit_report(self._control.socket.fileno(), self._exit_wait())
+                self.control.send("exiting", error=_as_notice(uncaught))
+            add_exit_report(self.control.socket.fileno(), self._exit_wait())
             self._stop("This process is exiting, and has left the coordinator.")
 
     def _exit_wait(self) -> float:
@@ -153,11 +145,6 @@ class Membership:
         # Under `launch`, a failure on any host ends the job, so no limit is needed.
         return jaxlib_service.FOREVER if getenv(first_failure.VARIABLE) else self.config.timeout
 
-    def _begin_closing(self) -> bool:
-        with self._changed:
-            was_closed, self._is_closed = self._is_closed, True
-        return not was_closed
-
     def _stop(self, reason: str, hint: str | None = None) -> None:
         logger.debug("Rank %d has left the job.", self.config.world.rank)
         _open.remove(self)
@@ -165,88 +152,71 @@ class Membership:
         with suppress(OSError):
             self._data.shutdown(socket.SHUT_RDWR)
         self._watcher.join(2)
-        # A thread that returns from jaxlib while Python exits aborts the process.
-        deadline = Deadline(2)
-        for worker in list(self._calls):
-            with suppress(RuntimeError):
-                worker.join(deadline.left())
-        self._control.socket.close()
+        self.control.socket.close()
         self._data.close()
 
     def _set_fatal_error(self, fatal_error: errors.Error) -> None:
-        with self._changed:
-            self.fatal_error = self.fatal_error or fatal_error
-            self._changed.notify_all()
+        self.fatal_error = self.fatal_error or fatal_error
+        self._notify()
         self.jaxlib.stop()
 
     def _forget_after_fork(self) -> None:
-        self._changed = threading.Condition()
-        self._is_closed = True
+        self._closing.acquire(blocking=False)
         self.fault = None
         self.fatal_error = errors.FailedPreconditionError(
             "This coordinator belongs to the process that this one was forked from.",
             hint="Use it there.",
         )
         # If the child kept these open, the server would not notice the parent's death.
-        self._control.socket.close()
+        self.control.socket.close()
         self._data.close()
-        self.jaxlib.close_socket()
+        self.jaxlib.forget_after_fork()
 
     def _watch(self) -> None:
         poller = select.poll()
-        poller.register(self._control.socket, select.POLLIN)
+        poller.register(self.control.socket, select.POLLIN)
         poller.register(self._data, select.POLLRDHUP)
         try:
             while not self.fatal_error:
-                while message := self._control.lines.take():
+                while message := self.control.take():
                     self._handle(message)
-                if self._control.socket.fileno() not in dict(poller.poll()):
+                if self.control.socket.fileno() not in dict(poller.poll()):
                     raise ConnectionResetError
-                self._control.lines.feed(self._control.socket.recv(65536))
+                self.control.lines.feed(self.control.socket.recv(65536))
         except OSError as failure:
             lost = self._connection_error(failure)
             # After a rank has finished, the server may have ended only because the job has.
-            if not (self.fault or self._is_closed or self.has_departure()):
+            if not (self.has_ended() or self._closing.locked()):
                 first_failure.record(lost)
             self._set_fatal_error(self.fault or lost)
 
     def _handle(self, message: wire.Message) -> None:
-        with self._changed:
-            if message["type"] == "left":
-                self.first_departed = wire.field(message, "rank", int)
-            elif message["type"] == "error" and not self.fault:
-                fault = wire.error_in(message)
-                if isinstance(fault, errors.RankFailedError):
-                    first_failure.record(fault)
-                logger.debug("The coordinator reports a fault: %s", fault.summary)
-                self.fault = fault
-            self._received.add(message["type"])
-            self._changed.notify_all()
+        if "number" in message:
+            self.answers.pop(wire.field(message, "number", int), {}).update(message)
+        elif message["type"] == "left":
+            self.first_departed = wire.field(message, "rank", int)
+        elif message["type"] == "error" and not self.fault:
+            fault = wire.error_in(message)
+            if isinstance(fault, errors.RankFailedError):
+                first_failure.record(fault)
+            logger.debug("The coordinator reports a fault: %s", fault.summary)
+            self.fault = fault
+        self.received[message["type"]] += 1
+        self._notify()
 
     def _connection_error(self, failure: OSError) -> errors.RankFailedError:
         where = f"The coordinator at {self.config.endpoint}, which rank 0 started,"
         if isinstance(failure, ConnectionError | wire.GarbledError):
             hint = "Find out what ended rank 0 or its host, then restart the job."
-            if self.has_departure():
+            if self.received["left"]:
                 hint = "If rank 0 finished long before this rank, end the job with a barrier."
             return errors.RankFailedError(f"{where} is gone.", 0, hint=hint)
         summary = f"{where} has been unreachable for {self.config.link_timeout:g} s."
         return errors.RankFailedError(summary, 0, hint=wire.UNREACHABLE_HINT)
 
-    def _send(self, kind: str, **fields: object) -> None:
-        with suppress(OSError):
-            self._control.send(kind, **fields)
-
     def _notify(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
-
-    def _wait(self, condition: Callable[[], object], deadline: Deadline) -> bool:
-        with self._changed:
-            while not (condition() or self.fatal_error) and (left := deadline.left()):
-                # The wait is short, because a signal to another thread does not wake this one.
-                self._changed.wait(min(left, 0.25))
-            return bool(condition())
+        for wakeups in list(self._waiters):
+            wakeups.put(None)
 
 
 def _as_notice(failure: BaseException) -> dict[str, Any]:
@@ -268,11 +238,3 @@ def _as_notice(failure: BaseException) -> dict[str, Any]:
 def _leave_all() -> None:
     for membership in list(_open):
         membership._close_at_exit()
-
-
-def _forget_all() -> None:
-    while _open:
-        _open.pop()._forget_after_fork()
-
-
-os.register_at_fork(after_in_child=_forget_all)

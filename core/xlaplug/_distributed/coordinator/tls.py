@@ -78,8 +78,8 @@ class MutualTls:
             ) from None
         return context
 
-    def _accepts(self, certificate: Any) -> bool:
-        return not self.peer_uri_prefix or any(
-            kind == "URI" and name.startswith(self.peer_uri_prefix)
-            for kind, name in certificate.get("subjectAltName", ())
-        )
+    def _check_peer(self, secured: "ssl.SSLSocket") -> None:
+        certificate: Any = secured.getpeercert()
+        uris = [name for kind, name in certificate.get("subjectAltName", ()) if kind == "URI"]
+        if (prefix := self.peer_uri_prefix) and not any(uri.startswith(prefix) for uri in uris):
+            raise ConnectionError(f"its certificate has no URI under {prefix}")
