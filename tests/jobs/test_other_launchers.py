@@ -8,18 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from support.jobs import require, script
+from support.jobs import MORE_RANKS_THAN_CORES_AS_ROOT, require, script
 from support.manual import ROOT, blocks_of
 
 # Every case starts several processes that import torch or compile a program.
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
-
-MORE_RANKS_THAN_CORES_AS_ROOT = {
-    "OMPI_ALLOW_RUN_AS_ROOT": 1,
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
-    "OMPI_MCA_rmaps_base_oversubscribe": 1,
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
 
 
 @pytest.fixture

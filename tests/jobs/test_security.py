@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.jobs import on_each
 from xlaplug import Coordinator, MutualTls, errors
 from xlaplug._distributed.coordinator import jaxlib_service, wire
 
@@ -57,6 +58,62 @@ def test_stray_connections_disturb_neither_joining_nor_the_running_job(job):
         open_stray_connections(stack)
         zero.go_on()
         assert zero.succeeds() == one.succeeds() == "met\n"
+
+
+@pytest.mark.parametrize("change", ["unsigned", "altered", "replayed", "another rank's"])
+def test_a_barrier_does_not_pass_on_a_message_that_was_tampered_with(job, change):
+    zero, one = job.join_all(2)
+    control = one._membership.control
+    name = wire.prove(one._membership.key, "barrier", "")
+    arrival = {"type": "arrive", "name": name, "number": 1, "value": 0, "seconds": 60.0}
+
+    def send(message, signed_as, signer=control):
+        proof = wire.prove(signer.session_key, signed_as) if signed_as else ""
+        control.socket.sendall(wire.encode(message | {"proof": proof}))
+
+    send(arrival, arrival)
+    zero.barrier()
+    second = arrival | {"number": 2}
+    match change:
+        case "unsigned":
+            send(second, None)
+        case "altered":
+            send(second, arrival)
+        case "replayed":
+            send(arrival, arrival)
+        case "another rank's":
+            send(second, second, zero._membership.control)
+    with pytest.raises(errors.RankFailedError, match="Rank 1"):
+        zero.barrier()
+
+
+def test_a_rank_does_not_believe_an_unsigned_answer():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        rank, server = wire.Connection(ours), wire.Connection(theirs)
+        rank.session_key = server.session_key = "secret"
+        server.send("passed", number=1)
+        assert rank.receive("passed", 60)["number"] == 1
+        server.session_key = "guess"
+        server.send("passed", number=2)
+        with pytest.raises(wire.GarbledError):
+            rank.receive("passed", 60)
+
+
+def test_the_data_connection_needs_its_own_proof(job, monkeypatch):
+    send = wire.Connection.send
+
+    def send_to_another_greeting(self, kind, **fields):
+        if kind != "attach" or fields["rank"] == 0:
+            return send(self, kind, **fields)
+        with socket.create_connection(("127.0.0.1", job.port), 60) as other:
+            (copy := wire.Connection(other)).receive("greeting", 60)
+            send(copy, kind, **fields)
+            assert other.recv(1) == b""
+        return send(self, kind, **fields)
+
+    monkeypatch.setattr(wire.Connection, "send", send_to_another_greeting)
+    on_each(job.join_all(2, job_id="secret"), Coordinator.barrier)
 
 
 @given(st.lists(st.binary(min_size=1) | st.sampled_from([b"{", b'"type":', b'"a"', b"}\n"])))

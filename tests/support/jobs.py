@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from textwrap import dedent
 
 import psutil
@@ -17,6 +17,12 @@ from xlaplug import Coordinator, World
 from xlaplug._distributed.coordinator.endpoint import SERVER_MAIN
 
 PATIENCE = 60
+MORE_RANKS_THAN_CORES_AS_ROOT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": 1,
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+    "OMPI_MCA_rmaps_base_oversubscribe": 1,
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 PRELUDE = """
 import os, signal, sys, time, xlaplug
@@ -51,6 +57,23 @@ def eventually(condition):
 def on_each(ranks, function):
     with ThreadPoolExecutor(len(ranks)) as pool:
         return list(pool.map(function, ranks))
+
+
+def stored_keys(coordinator):
+    """Return every key that xlaplug has in the job's service."""
+    return {
+        key for key, _ in coordinator._keys.call(lambda c: c.key_value_dir_get_bytes("xlaplug"))
+    }
+
+
+@contextmanager
+def paused(process):
+    process.suspend()
+    try:
+        eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+        yield
+    finally:
+        process.resume()
 
 
 def is_gone(process):
@@ -142,6 +165,13 @@ class Job:
         world = World(rank=rank, size=size, port=self.port, job_id=job_id)
         self._joins.append(coordinator := Coordinator.start(world, timeout, **options))
         return coordinator
+
+    def join_all(self, size, **options):
+        """Join as every rank, and return the coordinators."""
+        return on_each(range(size), lambda rank: self.join(rank, size, **options))
+
+    def on_thread(self, function, *arguments):
+        return self._threads.submit(function, *arguments)
 
     def join_on_thread(self, *arguments, **options):
         """Return a future of `join`."""
