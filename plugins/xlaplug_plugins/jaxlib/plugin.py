@@ -1,14 +1,15 @@
 """This module is imported whenever plugins are listed, so it leaves the backend for later."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from importlib import import_module
+from typing import Any
 
-from xlaplug import Option, host, sdk
+from xlaplug import Option, World, errors, host, sdk
 from xlaplug_plugins.cpu import CpuPlugin
 
 
 class JaxlibPlugin(sdk.PythonPlugin):
-    """The installed JAX's own CPU runtime, which has linear algebra."""
+    """The installed JAX's own CPU runtime, which has linear algebra and spans a job."""
 
     priority = -1
     can_be_default = False
@@ -19,10 +20,18 @@ class JaxlibPlugin(sdk.PythonPlugin):
         Option(
             "cpu_device_count",
             int,
-            "How many devices to split the processor into. The default is 4.",
+            "How many devices to split the processor into. The default is 4, or 1 in a job.",
             minimum=1,
             maximum=2048,
             env=CpuPlugin.option_schema[0].env,
+        ),
+        Option("node_id", int, "This process's rank in the job.", minimum=0),
+        Option("num_nodes", int, "The number of processes in the job.", minimum=1, maximum=2**20),
+        Option(
+            "network_interface",
+            str,
+            "The interface for collectives between hosts. The default is the one towards rank 0.",
+            env="GLOO_SOCKET_IFNAME",
         ),
     )
 
@@ -37,5 +46,38 @@ class JaxlibPlugin(sdk.PythonPlugin):
         # An editable install may keep its libraries elsewhere.
         return super().library_path()
 
+    def requires_xla_coordinator(self) -> bool:
+        return World.from_env().size > 1
+
+    def client_create_options(self) -> dict[str, Any]:
+        world = World.from_env()
+        return {"node_id": world.rank, "num_nodes": world.size} if world.size > 1 else {}
+
+    def validate_options(self, options: Mapping[str, Any]) -> None:
+        rank, size = options.get("node_id", 0), options.get("num_nodes", 1)
+        if rank >= size > 1:
+            raise errors.InvalidArgumentError(
+                f"node_id is {rank} and num_nodes is {size}.",
+                hint="Give a node_id below num_nodes.",
+                options=["node_id", "num_nodes"],
+            )
+        if size > 1 and (interface := options.get("network_interface")):
+            import_module(f"{__package__}.job.network").address_of(interface)
+
+    def validate_without_store(self, options: Mapping[str, Any]) -> None:
+        if options.get("num_nodes", 1) > 1:
+            raise missing_store_error()
+
+    def probe_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {"node_id": 0, "num_nodes": 1} if self.requires_xla_coordinator() else {}
+
     def machine_features(self) -> Collection[str]:
         return CpuPlugin().machine_features()
+
+
+def missing_store_error() -> errors.Error:
+    return errors.InvalidArgumentError(
+        "num_nodes is above 1, and the client has no key-value store to find the other processes.",
+        hint="Leave num_nodes out, and start the job with `xlaplug launch`.",
+        options=["num_nodes"],
+    )

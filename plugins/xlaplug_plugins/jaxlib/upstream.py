@@ -1,4 +1,4 @@
-"""Every use of the private names of JAX and jaxlib in this plugin. None starts JAX's backends."""
+"""This plugin's uses of the private names of JAX and jaxlib. None starts JAX's backends."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,8 +37,8 @@ def translating_errors() -> Iterator[None]:
         raise _ERRORS[status](message) from None
 
 
-def new_client(device_count: int) -> Any:
-    return _client.make_cpu_client(num_devices=device_count)
+def new_client(device_count: int, **job: Any) -> Any:
+    return _client.make_cpu_client(num_devices=device_count, **job)
 
 
 def load_lapack() -> None:

@@ -91,7 +91,6 @@ inline void FillWithAbsent(PJRT_Api& table) {
   XLAPLUG_SDK_ABSENT(PJRT_AsyncHostToDeviceTransferManager_AddMetadata);
   XLAPLUG_SDK_ABSENT(PJRT_Client_DmaMap);
   XLAPLUG_SDK_ABSENT(PJRT_Client_DmaUnmap);
-  XLAPLUG_SDK_ABSENT(PJRT_Client_UpdateGlobalProcessInfo);
   XLAPLUG_SDK_ABSENT(PJRT_TopologyDescription_Deserialize);
   XLAPLUG_SDK_ABSENT(PJRT_Client_CreateAliasBuffer);
   XLAPLUG_SDK_ABSENT(PJRT_Client_FulfillAliasBuffer);

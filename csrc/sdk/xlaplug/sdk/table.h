@@ -56,6 +56,8 @@ inline void FillDevices(PJRT_Api& table) {
   XLAPLUG_SDK_SLOT(PJRT_Client_PlatformVersion,
                    Lend(a.client->version, a.platform_version, a.platform_version_size));
   XLAPLUG_SDK_SLOT(PJRT_Client_ProcessIndex, a.process_index = a.client->process_index);
+  // In a job, JAX tells every client which processes are alive, and aborts if that fails.
+  XLAPLUG_SDK_SLOT(PJRT_Client_UpdateGlobalProcessInfo, {});
   XLAPLUG_SDK_SLOT(PJRT_Client_Devices, Lend(a.client->all_devices, a.devices, a.num_devices));
   XLAPLUG_SDK_SLOT(PJRT_Client_AddressableDevices,
                    Lend(a.client->devices, a.addressable_devices, a.num_addressable_devices));
