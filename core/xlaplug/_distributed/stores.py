@@ -1,6 +1,7 @@
 """The stores that can serve a plugin's key-value callbacks."""
 
 import time
+from contextlib import suppress
 from typing import Any, Protocol, cast
 from urllib.parse import quote_from_bytes
 
@@ -47,6 +48,11 @@ class _TorchStore:
     def try_get(self, key: bytes, /) -> bytes | None:
         name = quote_from_bytes(key, safe="/:")
         return bytes(self._store.get(name)) if self._store.check([name]) else None
+
+    def delete(self, key: bytes, /) -> None:
+        # Some of PyTorch's stores cannot delete, and then the key only takes up room.
+        with suppress(AttributeError, RuntimeError):
+            self._store.delete_key(quote_from_bytes(key, safe="/:"))
 
 
 class LoneStore:

@@ -56,7 +56,8 @@ def all_reduce(client: Client) -> dict[str, float | str]:
     devices = client.devices
     count = len(devices)
     try:
-        exe = client.compile(self_test.all_reduce(count, _LENGTH), replicas=count, cache=False)
+        program = self_test.all_reduce(count, _LENGTH)
+        exe = client.compile(program, devices=devices, replicas=count, cache=False)
     except UnimplementedError as error:
         return {"unsupported": error.summary}
     pattern = np.resize(np.arange(1, _PERIOD + 1, dtype=np.float32), _LENGTH)

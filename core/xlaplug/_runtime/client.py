@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,8 +24,12 @@ from xlaplug._runtime.collective_wait import CollectiveLimiter
 from xlaplug._runtime.compiler import Compiler
 from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Executable, Loaded, SpanningExecutable
+from xlaplug._runtime.lone_client import warn_if_in_job
 from xlaplug._runtime.program_loader import ProgramLoader
 from xlaplug.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from xlaplug._runtime.peers import Peers
 
 
 class Client:
@@ -34,9 +39,11 @@ class Client:
     plugin fails, a method raises the class in `xlaplug.errors` for the plugin's status.
     """
 
-    def __init__(
-        self, compiler: Compiler, native: _native.Client, check_ranks: Callable[[], None]
-    ) -> None:
+    def __init__(self, compiler: Compiler, native: _native.Client, peers: "Peers | None") -> None:
+        self._peers = peers
+        self._check_ranks = peers.check_ranks if peers else _check_nothing
+        # The caller may derive any list of devices from `all_devices`, so its use is remembered.
+        self._has_listed_job = self._has_warned = False
         self._compiler = compiler
         self._native = native
         self._device_set = DeviceSet(native.devices(), native.all_devices)
@@ -44,7 +51,7 @@ class Client:
         self._device_by_identity = {id(device): device for device in self._device_set.devices}
         self._device_by_identity[id(None)] = self._device_set.devices[0]
         self._limiter = CollectiveLimiter(compiler.choice, native)
-        self._loader = ProgramLoader(compiler, native, self._device_set, check_ranks)
+        self._loader = ProgramLoader(compiler, native, self._device_set, self._check_ranks)
 
     @property
     def plugin(self) -> DevicePlugin:
@@ -84,6 +91,7 @@ class Client:
     @property
     def all_devices(self) -> list[Device]:
         """The devices of all processes, sorted by `id`. That may differ from the rank order."""
+        self._has_listed_job = True
         return list(self._device_set.all_devices)
 
     @property
@@ -229,12 +237,25 @@ class Client:
         custom_calls.register(self._compiler.state, self._native, compile_text, name, handler)
 
     def _make_executable(
-        self, load_on: Callable[[tuple[Device, ...]], Loaded], requested: tuple[Device, ...]
+        self,
+        load_on: Callable[[tuple[Device, ...]], Loaded],
+        requested: tuple[Device, ...],
     ) -> Executable:
         loaded = load_on(requested)
         if loaded.global_devices:
             return SpanningExecutable(self._compiler, loaded, None, self._limiter)
+        if loaded.manifest.spread.size > 1 and (self._has_listed_job or not requested):
+            self._warn_if_alone("the program runs only on this process's devices")
         return Executable(self._compiler, loaded, None if requested else load_on, self._limiter)
+
+    def _warn_if_alone(self, consequence: str) -> None:
+        if not self._has_warned and not self._device_set.has_remote(self._device_set.all_devices):
+            way_out = ", or choose among client.devices to stay in this process"
+            self._has_warned = warn_if_in_job(self._compiler.choice.name, consequence, way_out)
 
     def __repr__(self) -> str:
         return f"<xlaplug.Client {self._compiler.choice.name}, {len(self.devices)} device(s)>"
+
+
+def _check_nothing() -> None:
+    """Without a store, nothing is known of other ranks."""

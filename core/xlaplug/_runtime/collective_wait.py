@@ -20,13 +20,16 @@ from xlaplug.errors import DeadlineExceededError, Error, InvalidArgumentError
 PerDevice: TypeAlias = tuple[tuple[Buffer, ...], ...]
 
 COLLECTIVE = re.compile(r"\b(all-(reduce|gather|to-all)|reduce-scatter|collective-\w+)(-start)?\(")
-_ERROR_POLL_SECONDS = 0.5
+ERROR_POLL_SECONDS = 0.5
 
 
-def wait_for_all(buffers: Sequence[Buffer], timeout: float | None = None) -> None:
+def wait_for_all(
+    buffers: Sequence[Buffer], timeout: float | None = None, check: Callable[[], None] | None = None
+) -> None:
     """Wait for all buffers, and raise the error of any buffer as soon as it fails.
 
     Waiting in order is not enough, because an earlier device may wait forever for the failed one.
+    `check` is called during a long wait, and raises an error if another process has failed.
     """
     if timeout is not None and not (isinstance(timeout, Real) and timeout >= 0):
         raise InvalidArgumentError(
@@ -34,9 +37,11 @@ def wait_for_all(buffers: Sequence[Buffer], timeout: float | None = None) -> Non
         )
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     for buffer in buffers:
-        while not _is_ready_within(buffer, min(deadline - time.monotonic(), _ERROR_POLL_SECONDS)):
+        while not _is_ready_within(buffer, min(deadline - time.monotonic(), ERROR_POLL_SECONDS)):
             for other in filter(Buffer.is_ready, buffers):
                 other.block_until_ready()
+            if check:
+                check()
             if time.monotonic() >= deadline:
                 raise DeadlineExceededError(
                     f"Device {buffer.device.id} was not ready within {timeout:g} s.",

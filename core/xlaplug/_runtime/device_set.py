@@ -28,6 +28,9 @@ class DeviceSet:
     def __contains__(self, device: Device) -> bool:
         return device in self._local
 
+    def has_remote(self, devices: Iterable[Device]) -> bool:
+        return not self._local.issuperset(devices)
+
     def resolve(self, target: Device | Memory | None) -> tuple[Device, Memory | None]:
         """Return the device and the memory space that a transfer to `target` goes to."""
         if target is None:

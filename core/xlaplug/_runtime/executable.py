@@ -115,13 +115,20 @@ class SpanningExecutable(Executable):
     Each call first checks the other ranks, because a collective waits forever for a failed rank.
     """
 
+    _before_run: Callable[[], None] | None = None
+
     def __call__(self, *arguments: object, **named: object) -> tuple[_native.Buffer, ...]:
-        self._loaded.check_ranks()
+        self._check_ranks()
         return super().__call__(*arguments, **named)
 
     def run_per_device(self, *arguments: Sequence[object]) -> PerDevice:
-        self._loaded.check_ranks()
+        self._check_ranks()
         return super().run_per_device(*arguments)
+
+    def _check_ranks(self) -> None:
+        self._loaded.check_ranks()
+        if self._before_run:
+            self._before_run()
 
     def __repr__(self) -> str:
         return super().__repr__().replace(SpanningExecutable.__name__, Executable.__name__)

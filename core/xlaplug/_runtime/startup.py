@@ -122,17 +122,17 @@ def connect(
     try:
         with state_of(choice.library).reading_flags():
             if store is None:
-                native, check_ranks = create(None), lambda: None
+                native, peers = create(None), None
             else:
                 from xlaplug._runtime.store_bridge import StoreBridge
 
                 bridge = StoreBridge(store, choice.name)
-                native, check_ranks = bridge.create(lambda: create(bridge)), bridge.check_ranks
+                native, peers = bridge.create(lambda: create(bridge)), bridge.peers
         if not native.devices():
             raise FailedPreconditionError(
                 "The client has no devices.", hint="Check the options that select the devices."
             )
-        client = Client(Compiler(choice, library, settings, native), native, check_ranks)
+        client = Client(Compiler(choice, library, settings, native), native, peers)
         for plugin in choice.hook_sources:
             call_hook(plugin.validate_client, client)
     except Error as error:

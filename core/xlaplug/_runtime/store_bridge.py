@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 
 from xlaplug import errors
 from xlaplug._distributed.stores import as_store
+from xlaplug._runtime.peers import Peers
 from xlaplug.host import getenv
 
 _T = TypeVar("_T")
@@ -33,6 +34,7 @@ class StoreBridge:
         number = _next_client_number(store, plugin_name)
         prefix = f"xlaplug/{plugin_name}/{number}/{_restart_prefix()}"
         self._prefix = prefix.encode(errors="surrogateescape")
+        self.peers = Peers(self._store, self._prefix)
         self._failure: errors.Error | None = None
         self._is_cancelled = False
 
@@ -45,13 +47,6 @@ class StoreBridge:
 
     def put(self, key: bytes, value: bytes) -> _Reply:
         return self._call_store("put", key, value)
-
-    def check_ranks(self) -> None:
-        """Raise an error if the coordinator knows of a failed rank. Other stores cannot know."""
-        from xlaplug._distributed.coordinator.api import Coordinator
-
-        if isinstance(self._store, Coordinator):
-            self._store._check_ranks()
 
     def create(self, make_client: Callable[[], _T]) -> _T:
         """Call `make_client` on another thread, because a waiting plugin ignores Ctrl-C."""

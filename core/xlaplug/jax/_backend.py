@@ -20,6 +20,7 @@ from xlaplug._distributed.coordinator.api import Coordinator
 from xlaplug._distributed.world import World
 from xlaplug._options.resolution import values_of
 from xlaplug._runtime import startup
+from xlaplug._runtime.lone_client import warn_if_in_job
 from xlaplug.jax import _internals
 
 # A capsule keeps a pointer to its name, so the name must outlive it.
@@ -53,7 +54,8 @@ def _make_client(name: str) -> object:
     choice = select(name)
     settings = startup.prepare(choice, {})
     needs_coordinator = call_hook(choice.hardware_plugin.requires_xla_coordinator)
-    if needs_coordinator and not _internals.is_distributed():
+    expects_job = _internals.is_distributed()
+    if needs_coordinator and not expects_job:
         _share_with_jax(coordinators.for_client())
     if not _internals.is_distributed():
         choice.validate("validate_without_store", settings)
@@ -64,6 +66,8 @@ def _make_client(name: str) -> object:
     if isinstance(newest := attributes.get("stablehlo_current_version"), list):
         _internals.lower_for_stablehlo(tuple(newest))
     client = _internals.make_client(name, _table_through_layer(choice.library), values_of(settings))
+    if expects_job and client.device_count() == client.local_device_count():
+        warn_if_in_job(name, "JAX sees only this process's devices, as process 0 of 1")
     if attributes.get("supports_donation"):
         _internals.allow_donation(client.platform)
     _register_lowerings(choice, client.platform)

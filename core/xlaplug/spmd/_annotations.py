@@ -39,6 +39,7 @@ class Annotated(NamedTuple):
     parameters: list[SplitType]
     results: list[SplitType]
     order: list[int]
+    module: Module
 
 
 class _ProgramMesh(NamedTuple):
@@ -90,7 +91,8 @@ class _Reader:
         parameters, results = self._module.parameters(), self._module.results()
         inputs = [self._split_type("Parameter", *pair) for pair in enumerate(parameters)]
         outputs = [self._split_type("Result", *pair) for pair in enumerate(results)]
-        return Annotated(self._module.rewritten(parameters, results), inputs, outputs, self._order)
+        code = self._module.rewritten(parameters, results)
+        return Annotated(code, inputs, outputs, self._order, self._module)
 
     def _split_type(self, kind: str, index: int, declaration: Declaration) -> SplitType:
         subject, array_type = f"{kind} {index}", declaration.array_type

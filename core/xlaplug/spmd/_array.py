@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from xlaplug._runtime import ArrayType, Buffer
-from xlaplug._runtime.collective_wait import wait_for_all
+from xlaplug._runtime.collective_wait import ERROR_POLL_SECONDS, wait_for_all
 from xlaplug._runtime.host_arrays import no_memory_error
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, SharingError
 from xlaplug.spmd._grid import Grid
@@ -60,7 +60,7 @@ class ShardedArray:
 
     @property
     def shards(self) -> dict[int, Buffer]:
-        """The buffer of each rank that is present in this process."""
+        """The buffer of each rank that this process holds."""
         return dict(zip(self._mesh._positions, self._buffers, strict=True))
 
     @property
@@ -77,17 +77,28 @@ class ShardedArray:
 
         Raises:
             DeadlineExceededError: A shard is not ready after `timeout` seconds.
+            RankFailedError: The mesh spans processes, and one of them has failed.
             Error: The work that produces a shard failed.
         """
-        wait_for_all(self._buffers, timeout)
+        wait_for_all(self._buffers, timeout, self._mesh._check_ranks)
         return self
 
     def __await__(self) -> Generator[Any, None, Self]:
         if not self.is_ready():
-            from asyncio import gather
-
-            yield from gather(*self._buffers).__await__()
+            yield from self._wait().__await__()
         return self.block_until_ready()
+
+    async def _wait(self) -> None:
+        from asyncio import gather, wait
+
+        all_shards = gather(*self._buffers)
+        try:
+            while (check := self._mesh._check_ranks) and not all_shards.done():
+                check()
+                await wait([all_shards], timeout=ERROR_POLL_SECONDS)
+            await all_shards
+        finally:
+            all_shards.cancel()
 
     def delete(self) -> None:
         """Free the device memory of every shard."""
@@ -105,10 +116,7 @@ class ShardedArray:
         shards = list(zip(self._mesh._positions.values(), self._buffers, strict=True))
         sources = {split.tiles[position]: (position, buffer) for position, buffer in shards[::-1]}
         if len(sources) < math.prod(split.counts):
-            raise FailedPreconditionError(
-                f"Part of this array is on ranks that are absent from {self._mesh}.",
-                hint="Use array.shards to read the parts that are present.",
-            )
+            raise self._remote_error() if self._mesh._has_remote_ranks else self._absent_error()
         # Only one replica is read, but an error in any replica must be raised.
         self.block_until_ready()
         if len(sources) == 1 and not split.stacked:
@@ -137,6 +145,20 @@ class ShardedArray:
         split = "per rank" if self._split.stacked else f"spec={self.spec}"
         array_type = ArrayType(self._dtype.name, self.shape)
         return f"<xlaplug.spmd.ShardedArray {array_type}, {split}, on {self._mesh}>"
+
+    def _absent_error(self) -> FailedPreconditionError:
+        return FailedPreconditionError(
+            f"Part of this array is on ranks that are absent from {self._mesh}.",
+            hint="Use array.shards to read the parts that are present.",
+        )
+
+    def _remote_error(self) -> FailedPreconditionError:
+        mesh = "array.mesh" if self._buffers else "whole_mesh"
+        return FailedPreconditionError(
+            f"{'Part of this array' if self._buffers else 'This array'} is in other processes.",
+            hint=f"Gather it by calling {mesh}.put(array) in every process of that mesh, and read "
+            "the result. Or use array.shards to read this process's parts.",
+        )
 
     def _item(self) -> Any:
         if self.size != 1:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from xlaplug._programs import hlo
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.ordered_integers import from_floats, reverse_negatives
@@ -10,6 +12,8 @@ from xlaplug.spmd._hlo_builder import HloBuilder, braces, commas
 from xlaplug.spmd._split import Shape
 
 REDUCERS = {"sum": "add", "mean": "add", "prod": "multiply", "min": "minimum", "max": "maximum"}
+# Collectives take these, and all of NumPy's own types.
+_SUPPORTED_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 class Collective(NamedTuple):
@@ -29,6 +33,10 @@ class Collective(NamedTuple):
         if self.concat_dim is not None:
             sizes[self.concat_dim] *= group_size
         return tuple(sizes)
+
+
+def is_supported(dtype_name: str) -> bool:
+    return hasattr(np, dtype_name) or dtype_name in _SUPPORTED_ML_DTYPES
 
 
 def build(

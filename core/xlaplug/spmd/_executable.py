@@ -4,14 +4,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.jaxlib_mlir import Module
 from xlaplug._programs.source import ProgramSource, read_program
 from xlaplug._programs.storage.cache import CacheSpec
 from xlaplug._runtime import ArrayType, Buffer, Executable
 from xlaplug._runtime.host_arrays import as_argument
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 from xlaplug.spmd import _annotations, _placement
+from xlaplug.spmd._agreement import SAME_ARRAY, compile_together, describe_values, digest
 from xlaplug.spmd._annotations import SplitType
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._grid import Grid
@@ -35,19 +38,18 @@ class ShardedExecutable:
         self._parameters = read.parameters
         self._parameter_forms = [(x.split, x.type.dtype) for x in read.parameters]
         self._result_forms = [(x.split, x.type.dtype) for x in read.results]
-        # This is empty if the program lists its axes in the mesh's order.
-        self._order = [] if read.order == sorted(read.order) else read.order
+        own = {position: index for index, position in enumerate(mesh._positions.values())}
+        order = [own[position] for position in read.order if position in own]
+        # This is empty if the program has this process's shards in the mesh's order.
+        self._order = [] if order == sorted(order) else order
         self._inverse = np.argsort(self._order).tolist()
         self._executable = None
-        if devices := mesh.devices:
-            self._executable = mesh.client.compile(
-                read.code,
-                devices=[devices[position] for position in read.order],
-                partitions=mesh.size,
-                donate=donate,
-                flags=flags,
-                cache=cache,
-            )
+        if mesh.devices:
+            listed = list(mesh._all_devices.values())
+            devices = [listed[position] for position in read.order]
+            name = _name_of(read.module) if mesh._has_remote_ranks else ""
+            options = {"partitions": mesh.size, "donate": donate, "flags": flags, "cache": cache}
+            self._executable = compile_together(mesh.client, read.code, name, devices, options)
             if compiled := self._executable._manifest.signature:
                 _check_compiler_agrees("parameter", compiled.parameters, read.parameters)
                 _check_compiler_agrees("result", compiled.results, read.results)
@@ -88,12 +90,16 @@ class ShardedExecutable:
                 "keep_unused=True.",
             )
         mesh = self._mesh
+        from_host: dict[int, NDArray[Any]] = {}
         inputs = [
             x._buffers
             if type(x) is ShardedArray and x._mesh is mesh and (x._split, x._dtype) == wanted
-            else self._shards_of(index, x)
+            else self._shards_of(index, x, from_host)
             for index, (x, wanted) in enumerate(zip(arguments, self._parameter_forms, strict=True))
         ]
+        if from_host and mesh._has_remote_ranks:
+            described = (f"{describe_values(x)} as argument {i}" for i, x in from_host.items())
+            mesh._agree(f"pass {' and '.join(described)}", SAME_ARRAY)
         results: Iterable[tuple[Buffer, ...]]
         if self._executable is None:
             results = [()] * len(self._result_forms)
@@ -110,7 +116,9 @@ class ShardedExecutable:
         types = ", ".join(map(str, self.parameter_types))
         return f"<xlaplug.spmd.ShardedExecutable ({types}) on {self._mesh}>"
 
-    def _shards_of(self, index: int, value: object) -> Sequence[object]:
+    def _shards_of(
+        self, index: int, value: object, from_host: dict[int, NDArray[Any]]
+    ) -> Sequence[object]:
         subject, declared, mesh = f"Argument {index}", self._parameters[index], self._mesh
         if isinstance(value, Buffer):
             raise InvalidArgumentError(
@@ -131,6 +139,7 @@ class ShardedExecutable:
                 f"{given}.",
             )
         if not isinstance(array, ShardedArray):
+            from_host[index] = array
             return _placement.host_shards(mesh, array, declared.split)
         if array.mesh != mesh:
             raise InvalidArgumentError(
@@ -140,6 +149,14 @@ class ShardedExecutable:
         if array._split != declared.split:
             array = _placement.copy_to_mesh(array, mesh, declared.split)
         return array._buffers
+
+
+def _name_of(module: Module) -> str:
+    """Source locations are left out, because they differ between hosts."""
+    operation = module.ir.operation
+    stated = operation.attributes.get("sym_name")
+    name = "" if stated is None else f"{stated} "
+    return f"the program {name}({digest(operation.get_asm(binary=True))})"
 
 
 def _check_compiler_agrees(

@@ -13,6 +13,7 @@ from xlaplug._base.numbers import check_int
 from xlaplug._distributed.world import World
 from xlaplug._runtime import Client, Device, Executable
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
+from xlaplug.spmd import _agreement
 from xlaplug.spmd._split import check_axes
 
 _MAX_RANKS = 2**20
@@ -41,7 +42,12 @@ class Grid:
         size = math.prod(sizes.values())
         present = _read_ranks(ranks, size)
         self._client = client
-        self._devices = dict(zip(present, _devices_for(client, devices, present), strict=True))
+        chosen = _devices_for(client, devices, present)
+        # This has the present ranks in every process, and `_devices` has those in this one.
+        self._all_devices = dict(zip(present, chosen, strict=True))
+        # Without given devices, each process means its own, and so a mesh of its own.
+        self._has_given_devices = devices is not None
+        self._check_ranks = client._check_ranks if client._device_set.has_remote(chosen) else None
         # Sub-meshes share this cache, because each slicing makes a new sub-mesh.
         self._programs: dict[Hashable, Executable] = {}
         self._arrange(sizes, np.arange(size).reshape(tuple(sizes.values())))
@@ -49,9 +55,12 @@ class Grid:
     def _arrange(self, axes: dict[str, int], ranks: NDArray[Any]) -> None:
         self._axes, self._ranks = axes, ranks
         all_ranks = ranks.ravel().tolist()
+        present = {x: self._all_devices[x] for x in all_ranks if x in self._all_devices}
+        self._all_devices = present
+        self._devices = {x: at for x, at in present.items() if at in self._client._device_set}
         self._positions = {rank: p for p, rank in enumerate(all_ranks) if rank in self._devices}
-        self._devices = {rank: self._devices[rank] for rank in self._positions}
-        self._identity = (tuple(axes.items()), tuple(all_ranks), tuple(self._devices.items()))
+        self._has_remote_ranks = len(self._devices) < len(present)
+        self._identity = (tuple(axes.items()), tuple(all_ranks), tuple(present.items()))
         self._groupings: dict[Hashable, Any] = {}
 
     @property
@@ -76,12 +85,12 @@ class Grid:
 
     @property
     def ranks(self) -> list[int]:
-        """The ranks that are present in this process."""
+        """The ranks that this process holds."""
         return list(self._devices)
 
     @property
     def devices(self) -> list[Device]:
-        """The device of each rank that is present."""
+        """The device of each rank that this process holds."""
         return list(self._devices.values())
 
     @property
@@ -139,17 +148,28 @@ class Grid:
         return f"Mesh({', '.join(parts)})"
 
     def _check_not_partial(self, work: str) -> None:
-        if 0 < len(self._devices) < self.size:
+        if 0 < len(self._all_devices) < self.size:
             raise FailedPreconditionError(
                 f"{work} needs all {self.size} ranks of the mesh, and {self} has only some.",
-                hint="Use mesh.select to take a sub-mesh whose ranks are all present.",
+                hint="Use mesh.select to take a sub-mesh whose ranks are all present. To span "
+                "processes, make the mesh with devices=client.all_devices instead of ranks.",
             )
+
+    def _agree(self, work: str, hint: str, note: Any = None) -> list[Any]:
+        """Check that the mesh's other processes do the same, and return each one's note."""
+        if not self._has_remote_ranks:
+            return []
+        devices = self._all_devices.values()
+        ids = _agreement.short_list([device.id for device in devices])
+        work = f"{work}, on the mesh {self._axes} of the devices {ids}"
+        return _agreement.agree(self._client, devices, work, hint, note)
 
     def _no_such_rank(self, rank: int) -> InvalidArgumentError:
         return InvalidArgumentError(f"{self} has no rank {rank}.", hint="Use one of its all_ranks.")
 
     def _compile_once(
         self,
+        name: str,
         build: Callable[..., str | bytes],
         arguments: tuple[Hashable, ...],
         devices: Collection[Device],
@@ -157,8 +177,10 @@ class Grid:
     ) -> Executable:
         """Compile and cache `build(*arguments)`, to run as "replicas" or "partitions"."""
         if (key := (build, arguments, *devices)) not in self._programs:
-            options: dict[str, Any] = {"devices": tuple(devices), run_as: len(devices)}
-            self._programs.setdefault(key, self._client.compile(build(*arguments), **options))
+            code, options = build(*arguments), {run_as: len(devices)}
+            name = f"{name} ({_agreement.digest(arguments)})"
+            built = _agreement.compile_together(self._client, code, name, tuple(devices), options)
+            self._programs.setdefault(key, built)
         return self._programs[key]
 
 
@@ -201,13 +223,19 @@ def _devices_for(
 ) -> Sequence[Device]:
     if given is None:
         if len(ranks) > len(client.devices):
+            spans = client._device_set.has_remote(client._device_set.all_devices)
             raise InvalidArgumentError(
-                f"The mesh needs {len(ranks)} devices, and the client has {len(client.devices)}.",
-                hint="Make the axes smaller, hold only some ranks with ranks=, or create a client "
+                f"The mesh needs {len(ranks)} devices, and the client has {len(client.devices)}"
+                f"{' in this process' * spans}.",
+                hint="To span the job, pass devices=client.all_devices. "
+                * spans
+                + "Make the axes smaller, hold only some ranks with ranks=, or create a client "
                 "with more devices.",
             )
         return client.devices[: len(ranks)]
-    devices = client._device_set.select(None, given)
+    devices = client._device_set.select(None, given, allow_remote=True)
+    if client._has_listed_job and len(devices) > 1:
+        client._warn_if_alone("the mesh has only this process's devices")
     if len(devices) != len(ranks):
         raise InvalidArgumentError(
             f"The mesh needs {len(ranks)} devices, and {len(devices)} were given.",

@@ -3,21 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from xlaplug._base.numbers import check_int
-from xlaplug._runtime import Executable
+from xlaplug._runtime import ArrayType, Executable
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.spmd._array import ShardedArray
-from xlaplug.spmd._collective_programs import REDUCERS, Collective, build
+from xlaplug.spmd._collective_programs import REDUCERS, Collective, build, is_supported
 from xlaplug.spmd._grid import Grid, axis_names
 from xlaplug.spmd._split import Split, check_axes, names_of, of_tiles, stacked
 
 Axis: TypeAlias = str | Sequence[str] | None
 Groups: TypeAlias = Iterable[Iterable[int]] | None
 
-# Collectives take these, and all of NumPy's own types.
-_SUPPORTED_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _INVALID_OPS = {"bool": ("sum", "prod", "mean"), "int": ("mean",), "complex": ("min", "max")}
 
 
@@ -29,14 +25,14 @@ class Grouping:
     ) -> None:
         """`axes` are the mesh axes that formed the groups. They are None for explicit groups."""
         self._dtype_name = x.dtype.name
-        if not hasattr(np, self._dtype_name) and self._dtype_name not in _SUPPORTED_ML_DTYPES:
+        if not is_supported(self._dtype_name):
             raise UnimplementedError(
                 f"Collectives do not support {x.dtype}.", hint="Convert it to a wider type."
             )
         x._split.check_even("The array")
         self.group_size = len(groups[0])
         self._shape, self._axes = x._split.tile_shape, axes
-        self._groups = _local_groups(x._mesh, groups)
+        self._groups = _present_groups(x._mesh, groups)
         self._names = names_of(x._split, x._mesh._axes)
         splitting = (d for d, names in enumerate(self._names or ()) if {*names} & {*(axes or ())})
         self._default_concat_dim = next(splitting, 0)
@@ -66,9 +62,12 @@ class Grouping:
 
     def run(self, x: ShardedArray, call: Collective) -> ShardedArray:
         if call not in self._plans:
-            devices = x._mesh.devices
+            mesh, devices = x._mesh, x._mesh._all_devices.values()
             arguments = (call, self._dtype_name, self._shape, self._groups)
-            executable = x._mesh._compile_once(build, arguments, devices) if devices else None
+            name = f"{call.kind} of {ArrayType(self._dtype_name, self._shape)}"
+            executable = None
+            if mesh.devices:
+                executable = mesh._compile_once(name, build, arguments, devices)
             self._plans[call] = self._result_split(x, call), executable
         split, executable = self._plans[call]
         shards = () if executable is None else executable.run_per_device(x._buffers)[0]
@@ -136,7 +135,7 @@ def _read_groups(mesh: Grid, given: object) -> list[list[int]]:
         )
     if unknown := {*ranks} - {*mesh.all_ranks}:
         raise mesh._no_such_rank(min(unknown))
-    if missing := {*mesh.ranks} - {*ranks}:
+    if missing := mesh._all_devices.keys() - {*ranks}:
         raise InvalidArgumentError(
             f"Rank {min(missing)} is not in any group.",
             hint="Put every rank that is present in a group, or use a mesh that holds fewer ranks.",
@@ -144,13 +143,14 @@ def _read_groups(mesh: Grid, given: object) -> list[list[int]]:
     return groups
 
 
-def _local_groups(mesh: Grid, groups: list[list[int]]) -> tuple[tuple[int, ...], ...]:
-    """Return the groups that run in this process, with replica numbers in place of ranks."""
-    replicas = {rank: replica for replica, rank in enumerate(mesh._devices)}
+def _present_groups(mesh: Grid, groups: list[list[int]]) -> tuple[tuple[int, ...], ...]:
+    """Return the groups whose ranks are present, with replica numbers in place of ranks."""
+    replicas = {rank: replica for replica, rank in enumerate(mesh._all_devices)}
     for group in groups:
         if 0 < len(absent := [rank for rank in group if rank not in replicas]) < len(group):
             raise FailedPreconditionError(
                 f"The group {group} is only partly present: this process lacks ranks {absent}.",
-                hint="Make the mesh hold all of a group's ranks, or none of them.",
+                hint="Make the mesh hold all of a group's ranks, or none of them. To span "
+                "processes, make it with devices=client.all_devices instead of ranks.",
             )
     return tuple(tuple(replicas[rank] for rank in x) for x in groups if x[0] in replicas)

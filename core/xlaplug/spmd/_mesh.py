@@ -11,7 +11,8 @@ from xlaplug.errors import InvalidArgumentError
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._executable import ShardedExecutable
 from xlaplug.spmd._grid import Grid
-from xlaplug.spmd._placement import check_replicas, copy_to_mesh
+from xlaplug.spmd._placement import copy_to_mesh
+from xlaplug.spmd._replicas import check_other_processes, check_replicas
 from xlaplug.spmd._split import Spec, along, of_tiles, read_spec, stacked
 
 
@@ -25,6 +26,8 @@ class Mesh(Grid):
         shape: The size of each axis, as an alternative to keywords.
         ranks: The ranks that this process holds, by default all. A `World` means an equal share.
         devices: One device for each of those ranks. The default is the client's first devices.
+            With devices of other processes, such as `client.all_devices`, the mesh spans those
+            processes. They must all make the same calls on it, in the same order.
     """
 
     def compile(
@@ -38,7 +41,7 @@ class Mesh(Grid):
         """Compile StableHLO that has sharding annotations, with the options of `Client.compile`.
 
         Raises:
-            FailedPreconditionError: This process holds only some ranks of the mesh.
+            FailedPreconditionError: Some ranks are absent, or the mesh's processes disagree.
             UnimplementedError: A parameter or a result has an unsupported sharding.
         """
         return ShardedExecutable(self, program, donate, flags, cache)
@@ -64,7 +67,7 @@ class Mesh(Grid):
 
         Ranks that differ only along axes that `spec` leaves out must get equal shards. Host arrays,
         and buffers that are ready in host memory, are compared. Reading any other buffer would
-        block, so the caller must make sure of those, and of the shards of other processes.
+        block, so the caller must make sure of those, and of the shards of absent ranks.
         """
         arrays = {
             rank: x if isinstance(x, Buffer) else as_array(x, f"The shard of rank {rank}")
@@ -82,6 +85,8 @@ class Mesh(Grid):
         else:
             split = of_tiles(shard.shape, read_spec(spec, len(shard.shape), self._axes), self._axes)
             check_replicas(arrays, dict(zip(self.all_ranks, split.tiles, strict=True)))
+        if self._has_remote_ranks:
+            check_other_processes(self, arrays, split, shard)
         buffers = tuple(
             self.client.put(arrays[rank], device, copy=not isinstance(arrays[rank], Buffer) or None)
             for rank, device in self._devices.items()

@@ -1,22 +1,21 @@
 """Copies arrays onto a mesh, from the host or from other devices."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from xlaplug._programs.array_type import mlir_type
+from xlaplug._programs.array_type import ArrayType, mlir_type
 from xlaplug._runtime import Buffer
-from xlaplug._runtime.dlpack import is_on_host
-from xlaplug._runtime.host_arrays import as_array, no_memory_error
-from xlaplug.errors import Error, InvalidArgumentError, SharingError
+from xlaplug._runtime.host_arrays import as_array
+from xlaplug.spmd import _transfer
+from xlaplug.spmd._agreement import SAME_ARRAY, describe_split, describe_values
 from xlaplug.spmd._array import ShardedArray
+from xlaplug.spmd._collective_programs import is_supported
 from xlaplug.spmd._grid import Grid
 from xlaplug.spmd._hlo_builder import commas
-from xlaplug.spmd._split import Shape, Split
+from xlaplug.spmd._split import Split
 
 
 def host_shards(mesh: Grid, array: NDArray[Any], split: Split) -> list[NDArray[Any]]:
@@ -28,17 +27,22 @@ def copy_to_mesh(array: ShardedArray | NDArray[Any], mesh: Grid, split: Split) -
     """Return a copy. Shards go through the host only if their devices cannot reshard them."""
     shards: Sequence[Any]
     positions = list(mesh._positions.values())
+    if isinstance(array, ShardedArray) and _crosses_processes(array._mesh, mesh):
+        return ShardedArray(mesh, split, array.dtype, _copy_across_processes(array, mesh, split))
     if not positions:
         shards = ()
+    elif mesh._has_remote_ranks:
+        whole = as_array(array, "The array") if isinstance(array, ShardedArray) else array
+        work = f"put {describe_values(whole)}, {describe_split(split, mesh._axes)}"
+        mesh._agree(work, SAME_ARRAY)
+        shards = host_shards(mesh, whole, split)
     elif not isinstance(array, ShardedArray):
         shards = host_shards(mesh, array, split)
     elif array._split == split and list(array._mesh._positions.values()) == positions:
         shards = array._buffers
-    elif _can_reshard(array, mesh):
-        source, arguments = array._mesh, (array.dtype.name, array._split, split)
-        reshard = source._compile_once(_identity_program, arguments, source.devices, "partitions")
-        (buffers,) = reshard.run_per_device(array._buffers)
-        if source == mesh:
+    elif len(array._buffers) == array._mesh.size and _can_reshard(array, mesh):
+        buffers = _reshard(array, split)._buffers
+        if array._mesh == mesh:
             return ShardedArray(mesh, split, array.dtype, buffers)
         shards = [buffers[position] for position in positions]
     else:
@@ -47,50 +51,40 @@ def copy_to_mesh(array: ShardedArray | NDArray[Any], mesh: Grid, split: Split) -
     return ShardedArray(mesh, split, array.dtype.newbyteorder("="), buffers)
 
 
-def check_replicas(shards: Mapping[int, Buffer | NDArray[Any]], tiles: Mapping[int, Shape]) -> None:
-    """Refuse shards of one tile that differ, where that can be seen without waiting for a device.
-
-    Otherwise the array's value would depend on the replica that each reader happens to use.
-    """
-    first: dict[Shape, tuple[int, NDArray[Any]]] = {}
-    if len(set(tiles.values())) == len(tiles):
-        return
-    for rank, shard in shards.items():
-        if (values := _values_on_host(shard)) is None:
-            continue
-        other_rank, other = first.setdefault(tiles[rank], (rank, values))
-        if other is not values and not _are_equal(other, values):
-            raise InvalidArgumentError(
-                f"The shards of ranks {other_rank} and {rank} differ, but the spec makes them "
-                "replicas of each other.",
-                hint="Name the axes along which they differ in the spec, or leave the spec out to "
-                "stack the shards.",
-            )
+def _crosses_processes(source: Grid, target: Grid) -> bool:
+    are_shared = source._has_given_devices and target._has_given_devices
+    has_remote_ranks = source._has_remote_ranks or target._has_remote_ranks
+    return are_shared and has_remote_ranks and source.client is target.client
 
 
-def _values_on_host(shard: Buffer | NDArray[Any]) -> NDArray[Any] | None:
-    if not isinstance(shard, Buffer):
-        return shard
-    # If its work failed, the error is raised when the array is used.
-    with suppress(Error):
-        if shard.is_ready() and is_on_host(shard):
-            with suppress(SharingError):
-                return np.asarray(shard, copy=False)
-            return np.asarray(shard)
-    return None
+def _copy_across_processes(array: ShardedArray, target: Grid, split: Split) -> tuple[Buffer, ...]:
+    """Every choice here must be the same in all processes, whichever ranks they hold."""
+    source, put = array._mesh, target.client.put
+    if not source.devices and not target.devices:
+        return ()
+    is_whole = len(source._all_devices) == source.size and len(target._all_devices) == target.size
+    if is_whole and is_supported(array.dtype.name) and _can_reshard(array, target):
+        moved = array if array._split == split else _reshard(array, split)
+        if list(source._all_devices.values()) != list(target._all_devices.values()):
+            return _transfer.send_shards(moved, target)
+        return tuple(map(put, array._buffers, target.devices)) if moved is array else moved._buffers
+    whole = _transfer.gather_on_host(array, target)
+    shards = () if whole is None else host_shards(target, whole, split)
+    return tuple(map(put, shards, target.devices))
 
 
-def _are_equal(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    try:
-        equal = a == b
-        return bool(equal.all() or (equal | ((a != a) & (b != b))).all())
-    except MemoryError as failure:
-        raise no_memory_error(failure) from None
+def _reshard(array: ShardedArray, split: Split) -> ShardedArray:
+    mesh, buffers = array._mesh, array._buffers
+    if buffers:
+        name = f"a resharding of {ArrayType(array.dtype.name, array.shape)}"
+        arguments, devices = (array.dtype.name, array._split, split), mesh._all_devices.values()
+        reshard = mesh._compile_once(name, _identity_program, arguments, devices, "partitions")
+        (buffers,) = reshard.run_per_device(buffers)
+    return ShardedArray(mesh, split, array.dtype, buffers)
 
 
 def _can_reshard(array: ShardedArray, target: Grid) -> bool:
-    has_all_ranks = len(array._buffers) == array._mesh.size == target.size
-    return has_all_ranks and array._split.is_even and not array._split.stacked
+    return array._mesh.size == target.size and array._split.is_even and not array._split.stacked
 
 
 def _identity_program(dtype_name: str, before: Split, after: Split) -> str:

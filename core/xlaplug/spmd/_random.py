@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from xlaplug._base.numbers import check_int
 from xlaplug._runtime import ArrayType, Buffer, Device
 from xlaplug.errors import InvalidArgumentError
+from xlaplug.spmd._agreement import digest
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._mesh import Mesh
 from xlaplug.spmd._random_programs import build, compute_type, finfo
@@ -23,6 +24,7 @@ _COUNTER_LIMIT = 2**64
 _MAX_ELEMENTS = 2**56
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _UNSIGNED = ("uint32", "uint64", "uint16", "uint8")
+_SAME_STATE = "Use one seed and make the same draws in every process. The shards differ anyway."
 
 
 class Generator:
@@ -99,6 +101,8 @@ class Generator:
             raise InvalidArgumentError(f"Expected a Mesh, got {mesh!r}.", hint="Pass a mesh first.")
         shape = _read_shape(sizes)
         split = along(shape, read_spec(spec, len(shape), mesh._axes), mesh._axes)
+        drawn_type = f"{ArrayType(dtype_name, shape)} ({digest((split, scalars))})"
+        mesh._agree(f"draw {kind} {drawn_type} from {self}", _SAME_STATE)
         strides = [math.prod(shape[d + 1 :]) for d in range(len(shape))]
 
         # Uneven shards differ in shape, and each shape needs its own program.
@@ -117,7 +121,7 @@ class Generator:
         buffers: dict[Device, Buffer] = {}
         for shard_shape, counters in first_counters.items():
             shard_type = ArrayType(dtype_name, shard_shape)
-            executable = mesh._compile_once(build, (kind, shard_type, shape), counters)
+            executable = mesh._compile_once(kind, build, (kind, shard_type, shape), counters)
             columns = ([x] * len(counters) for x in shared)
             (drawn,) = executable.run_per_device(list(counters.values()), *columns)
             buffers.update(zip(counters, drawn, strict=True))
