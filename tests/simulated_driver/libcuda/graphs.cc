@@ -106,6 +106,10 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
   return Call(__func__);
 }
 
+CUresult cuGraphExecNodeSetParams(CUgraphExec, CUgraphNode, CUgraphNodeParams*) {
+  return Call(__func__);
+}
+
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) {
   return Call(__func__);
 }
