@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.manual import ROOT
 from support.processes import output_of
 from support.programs import DOUBLE, SUM_OF_TWO_REPLICAS
 from support.simulated_driver import LAUNCHES
@@ -15,6 +16,7 @@ from support.simulated_driver import LAUNCHES
 pytestmark = pytest.mark.gpu
 
 JOB = Path(__file__).with_name("job.py")
+TRAIN = ROOT / "docs/examples/train.py"
 START = f"""
 import numpy as np
 client = xlaplug.create_client("cuda", {{"preallocate": False}})
@@ -151,7 +153,7 @@ def test_local_work_stays_on_the_ranks_gpu(job, simulated_driver):
             lambda: client.put(x, other),
             lambda: client.compile(double, device=other),
             lambda: client.compile(double, devices=[other]),
-            lambda: xlaplug.spmd.Mesh(client, x=2, devices=client.all_devices),
+            lambda: xlaplug.spmd.Mesh(client, devices=[other]).put(x).__array__(),
             lambda: client.compile(double, replicas=3),
         ):
             try:
@@ -161,7 +163,8 @@ def test_local_work_stays_on_the_ranks_gpu(job, simulated_driver):
     """
     for rank, process in enumerate(job.ranks_on_one_host(2, "import xlaplug.spmd", START, code)):
         put, device, devices, mesh, too_many = process.succeeds().splitlines()
-        assert all(f"belongs to process {1 - rank}" in x for x in (put, device, mesh))
+        assert all(f"belongs to process {1 - rank}" in x for x in (put, device))
+        assert "This array is in other processes" in mesh
         assert "none of them is in this process" in devices
         assert re.search("needs 3 device.* 2", too_many)
         launches = simulated_driver.calls(*LAUNCHES)
@@ -203,3 +206,47 @@ def test_the_ranks_use_the_same_run_ids(job, simulated_driver):
         numbers.append(re.findall(r"launch id for sum: (\d+)", process.err))
     first, second = map(int, numbers[0])
     assert numbers[0] == numbers[1] and 0 < first == second - 1
+
+
+def train(job, checkpoint):
+    command = (sys.executable, TRAIN, "--steps", 20, "--checkpoint", checkpoint)
+    launch = job.launch("-n", 2, "--plugin", "cuda", "--", *command)
+    assert launch.end() == 0, launch.out + launch.err
+    return float(re.fullmatch(r"\[rank 0\] step 20: loss (.*)\n", launch.out)[1])
+
+
+@pytest.mark.slow
+@pytest.mark.wheels("cuda12-jax", "cuda13")
+def test_the_manuals_training_runs_on_a_mesh_of_two_ranks(job, simulated_driver, tmp_path):
+    train(job, tmp_path / "checkpoint.npz")
+    joined = simulated_driver.calls("ncclCommInitRankConfig")
+    assert sorted((x["size"], x["rank"]) for x in joined) == [(2, 0), (2, 1)]
+    for rank in joined:
+        sums = [x for x in simulated_driver.calls("ncclAllReduce") if x["pid"] == rank["pid"]]
+        assert len(sums) >= 20
+
+
+@pytest.mark.computed_values
+def test_the_manuals_training_has_the_cpus_loss(job, tmp_path):
+    # A GPU may multiply in TensorFloat-32.
+    assert train(job, tmp_path / "checkpoint.npz") == pytest.approx(0.1816, rel=0.02)
+
+
+@pytest.mark.wheels("cuda13")
+def test_a_mesh_compares_programs_and_moves_arrays_between_ranks(job, simulated_driver):
+    code = """
+        from xlaplug import spmd
+        mesh = spmd.Mesh(client, x=2, devices=client.all_devices)
+        y = mesh.put(x, "x")
+        try:
+            spmd.all_reduce(y, op=("sum", "prod")[rank])
+        except errors.FailedPreconditionError as error:
+            say(error.summary.count("about to compile all-reduce"))
+        for collective in (spmd.all_reduce, spmd.all_gather, spmd.reduce_scatter):
+            collective(y).block_until_ready()
+        say(["constrain_layout=true" in each.optimized_program() for each in mesh.programs])
+        say(list(mesh[1].put(mesh[0].put(x)).block_until_ready().shards))
+    """
+    for rank, process in enumerate(job.ranks_on_one_host(2, START, code, TF_CPP_MIN_LOG_LEVEL=3)):
+        assert process.succeeds() == f"2\n[True, True, True]\n{[1] * rank}\n"
+    assert [len(simulated_driver.calls(name)) for name in ("ncclSend", "ncclRecv")] == [1, 1]

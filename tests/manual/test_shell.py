@@ -24,6 +24,7 @@ RUN_ELSEWHERE = {
 # Every command, with its exit status and something that it says.
 OUTCOMES = {
     "python docs/examples/transformer.py": (0, ""),
+    "xlaplug launch -n 4 --plugin jaxlib -- python docs/examples/train.py": (0, "step 100: loss"),
     "xlaplug run block.mlir input_?.npy --output results": (0, "output_1.npy"),
     "xlaplug compile step.mlir --plugin tpu --topology v5e:2x2 --donate 0": (0, "TPU v5 lite"),
     "xlaplug doctor": (0, "gave the right answer"),
