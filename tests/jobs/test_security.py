@@ -65,11 +65,11 @@ def test_a_barrier_does_not_pass_on_a_message_that_was_tampered_with(job, change
     zero, one = job.join_all(2)
     control = one._membership.control
     name = wire.prove(one._membership.key, "barrier", "")
-    arrival = {"type": "arrive", "name": name, "number": 1, "value": 0, "seconds": 60.0}
+    arrival = {"name": name, "number": 1, "value": 0, "seconds": 60.0}
 
     def send(message, signed_as, signer=control):
-        proof = wire.prove(signer.session_key, signed_as) if signed_as else ""
-        control.socket.sendall(wire.encode(message | {"proof": proof}))
+        proof = wire.prove(signer.session_key, {"type": "arrive", **signed_as}) if signed_as else ""
+        control.socket.sendall(wire.encode("arrive", **message, proof=proof))
 
     send(arrival, arrival)
     zero.barrier()

@@ -102,6 +102,12 @@ def field(message: Message, name: str, kind: type) -> Any:
     return message[name]
 
 
+def seconds_in(message: Message) -> float:
+    if not isinstance(seconds := message.get("seconds"), int | float) or not 0 <= seconds < 2**63:
+        raise GarbledError
+    return seconds
+
+
 def error_in(message: Message) -> errors.Error:
     return errors.Error._from_data(field(message, "error", dict))
 

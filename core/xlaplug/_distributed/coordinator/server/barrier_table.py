@@ -45,7 +45,7 @@ class BarrierTable:
             if use.arrivals.get(rank, {}).get("number") == number and not use.failure:
                 self._changed.add(use)
                 if request["type"] == "expire":
-                    use.expired_after = wire.field(request, "seconds", float)
+                    use.expired_after = wire.seconds_in(request)
                     return
                 if use.expired_after is not None:
                     # The rank stopped waiting after the time-out, so no other rank may pass.

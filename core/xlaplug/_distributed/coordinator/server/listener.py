@@ -143,7 +143,7 @@ class Listener:
                     case "preempt":
                         self.table.announce("preempt")
                     case "timeout" if self.table.is_intact():
-                        self.table.time_out(wire.field(message, "seconds", float))
+                        self.table.time_out(wire.seconds_in(message))
                     case "leave":
                         self.table.remove(rank, cause and rank.error("failed", cause))
                         rank.control.send("removed")
