@@ -237,9 +237,7 @@ class Client:
         custom_calls.register(self._compiler.state, self._native, compile_text, name, handler)
 
     def _make_executable(
-        self,
-        load_on: Callable[[tuple[Device, ...]], Loaded],
-        requested: tuple[Device, ...],
+        self, load_on: Callable[[tuple[Device, ...]], Loaded], requested: tuple[Device, ...]
     ) -> Executable:
         loaded = load_on(requested)
         if loaded.global_devices:
@@ -249,8 +247,8 @@ class Client:
         return Executable(self._compiler, loaded, None if requested else load_on, self._limiter)
 
     def _warn_if_alone(self, consequence: str) -> None:
-        if not self._has_warned and not self._device_set.has_remote(self._device_set.all_devices):
-            way_out = ", or choose among client.devices to stay in this process"
+        if not self._has_warned and not self._device_set.spans_job:
+            way_out = ", or use client.devices in place of all_devices to stay in this process"
             self._has_warned = warn_if_in_job(self._compiler.choice.name, consequence, way_out)
 
     def __repr__(self) -> str:

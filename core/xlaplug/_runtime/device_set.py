@@ -28,6 +28,10 @@ class DeviceSet:
     def __contains__(self, device: Device) -> bool:
         return device in self._local
 
+    @property
+    def spans_job(self) -> bool:
+        return len(self.all_devices) > len(self.devices)
+
     def has_remote(self, devices: Iterable[Device]) -> bool:
         return not self._local.issuperset(devices)
 

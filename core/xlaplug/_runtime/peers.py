@@ -84,17 +84,16 @@ class Peers:
                 hint="Restart the job.",
             )
         try:
-            entries = _Exchange(self._store, self._coordinator, group, now, work).run(note)
+            entries = _Exchange(self._store, self._coordinator, group, now, work).run(hint, note)
         except BaseException:
             group.is_abandoned = True
             raise
-        works, histories, notes = zip(*entries, strict=True)
+        works, histories, hints, notes = zip(*entries, strict=True)
         if len(set(histories)) > 1:
             raise _disagreement(dict(zip(ranks, histories, strict=True)), _SAME_CALLS)
         if len(set(works)) > 1:
-            is_one_kind = len({text.partition(" ")[0] for text in works}) == 1
             by_rank = dict(zip(ranks, works, strict=True))
-            raise _disagreement(by_rank, hint if is_one_kind else _SAME_CALLS)
+            raise _disagreement(by_rank, hint if len(set(hints)) == 1 else _SAME_CALLS)
         return list(notes)
 
     def _group(self, ranks: tuple[int, ...], own: int) -> _Group:
@@ -156,10 +155,10 @@ class _Exchange:
         self._end = time.monotonic() + self._timeout
         self._has_announced = False
 
-    def run(self, note: Any) -> list[Any]:
+    def run(self, hint: str, note: Any) -> list[Any]:
         group, now = self._group, self._now
         history = f"go on after {now.runs} run(s) with the checksum {now.checksum:08x}"
-        entry = json.dumps([self._work, history, note]).encode()
+        entry = json.dumps([self._work, history, hint, note]).encode()
         self._store.put(self._key(group.own), entry)
         if group.own == group.ranks[0]:
             others = (self._get(rank, [rank]) for rank in group.ranks[1:])

@@ -48,7 +48,7 @@ def compile_together(
     client: Client, code: str | bytes, name: str, devices: Sequence[Device], options: dict[str, Any]
 ) -> Executable:
     """Compile what all the devices' processes do. `name` differs between different programs."""
-    subject = f"{name} on the devices {short_list([device.id for device in devices])}"
+    subject = f"{name} on the devices {list_ids(devices)}"
     agree(client, devices, f"compile {subject}", _SAME_PROGRAM)
     executable = client.compile(code, devices=devices, **options)
     if isinstance(executable, SpanningExecutable) and (peers := client._peers):
@@ -78,8 +78,9 @@ def digest(value: object) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
-def short_list(numbers: list[int]) -> str:
-    return str(numbers) if len(numbers) <= 8 else f"[{numbers[0]}, ...] ({digest(numbers)})"
+def list_ids(devices: Iterable[Device]) -> str:
+    ids = [device.id for device in devices]
+    return str(ids) if len(ids) <= 8 else f"[{ids[0]}, ...] ({digest(ids)})"
 
 
 def describe_split(split: Split, axes: Axes) -> str:

@@ -157,11 +157,8 @@ class Grid:
 
     def _agree(self, work: str, hint: str, note: Any = None) -> list[Any]:
         """Check that the mesh's other processes do the same, and return each one's note."""
-        if not self._has_remote_ranks:
-            return []
         devices = self._all_devices.values()
-        ids = _agreement.short_list([device.id for device in devices])
-        work = f"{work}, on the mesh {self._axes} of the devices {ids}"
+        work = f"{work}, on the mesh {self._axes} of the devices {_agreement.list_ids(devices)}"
         return _agreement.agree(self._client, devices, work, hint, note)
 
     def _no_such_rank(self, rank: int) -> InvalidArgumentError:
@@ -223,15 +220,7 @@ def _devices_for(
 ) -> Sequence[Device]:
     if given is None:
         if len(ranks) > len(client.devices):
-            spans = client._device_set.has_remote(client._device_set.all_devices)
-            raise InvalidArgumentError(
-                f"The mesh needs {len(ranks)} devices, and the client has {len(client.devices)}"
-                f"{' in this process' * spans}.",
-                hint="To span the job, pass devices=client.all_devices. "
-                * spans
-                + "Make the axes smaller, hold only some ranks with ranks=, or create a client "
-                "with more devices.",
-            )
+            raise _too_few_devices_error(client, len(ranks))
         return client.devices[: len(ranks)]
     devices = client._device_set.select(None, given, allow_remote=True)
     if client._has_listed_job and len(devices) > 1:
@@ -242,6 +231,18 @@ def _devices_for(
             hint="Pass one device for each rank that is present.",
         )
     return devices
+
+
+def _too_few_devices_error(client: Client, needed: int) -> InvalidArgumentError:
+    summary = f"The mesh needs {needed} devices, and the client has {len(client.devices)}"
+    hint = (
+        "Make the axes smaller, hold only some ranks with ranks=, or create a client with more "
+        "devices."
+    )
+    if client._device_set.spans_job:
+        summary += " in this process"
+        hint = f"To span the job, pass devices=client.all_devices. {hint}"
+    return InvalidArgumentError(f"{summary}.", hint=hint)
 
 
 def _read_index(name: str, size: int, index: int | slice | None) -> int | slice:

@@ -101,8 +101,9 @@ class Generator:
             raise InvalidArgumentError(f"Expected a Mesh, got {mesh!r}.", hint="Pass a mesh first.")
         shape = _read_shape(sizes)
         split = along(shape, read_spec(spec, len(shape), mesh._axes), mesh._axes)
-        drawn_type = f"{ArrayType(dtype_name, shape)} ({digest((split, scalars))})"
-        mesh._agree(f"draw {kind} {drawn_type} from {self}", _SAME_STATE)
+        if mesh._has_remote_ranks:
+            drawn_type = f"{ArrayType(dtype_name, shape)} ({digest((split, scalars))})"
+            mesh._agree(f"draw {kind} {drawn_type} from {self}", _SAME_STATE)
         strides = [math.prod(shape[d + 1 :]) for d in range(len(shape))]
 
         # Uneven shards differ in shape, and each shape needs its own program.

@@ -11,7 +11,7 @@ from xlaplug._programs import hlo
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._runtime import Buffer, Device
 from xlaplug._runtime.collective_wait import wait_for_all
-from xlaplug.spmd._agreement import agree, digest, short_list
+from xlaplug.spmd._agreement import agree, digest, list_ids
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._collective_programs import Collective, build
 from xlaplug.spmd._grid import Grid
@@ -74,7 +74,7 @@ def gather_on_host(array: ShardedArray, target: Grid) -> NDArray[Any] | None:
         return np.asarray(array) if target.devices else None
 
     # If each process meant a mesh of its own, each would fill in every tile.
-    ids = [short_list([x.id for x in mesh._all_devices.values()]) for mesh in (source, target)]
+    ids = [list_ids(mesh._all_devices.values()) for mesh in (source, target)]
     subject = f"{ArrayType(array.dtype.name, array.shape)} ({digest(split)})"
     work = f"move {subject} from the devices {ids[0]} to {ids[1]}"
     agree(client, devices_of(source, target), work, _SAME_MESHES)

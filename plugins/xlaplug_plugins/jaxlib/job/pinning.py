@@ -13,17 +13,17 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from xlaplug_plugins.jaxlib.job.hlo_hook import COLLECTIVE
 from xlaplug_plugins.jaxlib.job.hlo_text import Array, Instruction, Writer, group_size
 
-COLLECTIVE = re.compile(
-    r" (?:all-(?:reduce|gather|to-all)|reduce-scatter|collective-permute)\(.*", re.MULTILINE
-)
+_COLLECTIVE_CALL = re.compile(rf" (?:{COLLECTIVE.pattern.decode()})\(")
 _GROUP_ATTRIBUTES = ("channel_id", "replica_groups", "use_global_device_ids")
 _PINNED = "constrain_layout=true"
 # Up to this many elements in all, one round of messages is faster than two rounds of smaller ones.
 _ONE_ROUND_LIMIT = 1 << 16
 _ROUND_ELEMENTS, _MOST_ROUNDS = 1 << 20, 16
-# Only these round. xlaplug must still see a minimum or a maximum, to make it keep a NaN.
+# Only sums and products are rounded. A minimum or a maximum stays an all-reduce, because xlaplug
+# looks for that to make it keep a NaN.
 _IDENTITIES = {"add": "0", "multiply": "1"}
 # This matches a computation that does nothing but combine its two parameters.
 _REDUCER = re.compile(
@@ -80,7 +80,7 @@ def pinned(text: str, replicas: int, partitions: int) -> str:
 
 def _is_collective(line: str) -> bool:
     defined = Instruction.DEFINITION.match(line)
-    return bool(defined and COLLECTIVE.match(line, defined.end()))
+    return bool(defined and _COLLECTIVE_CALL.match(line, defined.end()))
 
 
 class _Groups(NamedTuple):
@@ -109,8 +109,8 @@ def _move(out: Writer, instruction: Instruction, operands: Sequence[Array]) -> l
     outermost = instruction.dimension
     sent = [out.with_layout(x, x.fixed_layout(outermost)) for x in operands]
     types = [x._replace(layout=x.fixed_layout(outermost)) for x in instruction.results]
-    names = [x for x in instruction.attributes if x not in ("control-predecessors", "sharding")]
-    attributes = instruction.select(x for x in names if x != "constrain_layout")
+    dropped = ("control-predecessors", "sharding", "constrain_layout")
+    attributes = instruction.select(x for x in instruction.attributes if x not in dropped)
     if instruction.opcode != "collective-permute":
         attributes += f", {_PINNED}"
     return out.add_many(types, instruction.opcode, sent, attributes, instruction.is_tuple)
