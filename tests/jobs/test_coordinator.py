@@ -155,6 +155,20 @@ def test_one_job_after_another_on_one_port(job):
         assert "is closed" in process.raises("FailedPreconditionError")
 
 
+def test_the_last_rank_to_close_does_not_blame_the_server(job, monkeypatch):
+    coordinator = job.join(0, 1)
+    membership, stop = coordinator._membership, coordinator._membership._stop
+
+    def stop_after_the_server_has_ended(*reason):
+        eventually(lambda: not membership._watcher.is_alive())
+        stop(*reason)
+
+    monkeypatch.setattr(membership, "_stop", stop_after_the_server_has_ended)
+    coordinator.close()
+    with pytest.raises(errors.FailedPreconditionError, match="is closed"):
+        coordinator.get("key")
+
+
 def test_the_job_outlives_rank_0_and_the_server_ends_with_it(job):
     zero, one = job.ranks(
         2,

@@ -188,7 +188,9 @@ class Membership:
             # After a rank has finished, the server may have ended only because the job has.
             if not (self.has_ended() or self._closing.locked()):
                 first_failure.record(lost)
-            self._set_fatal_error(self.fault or lost)
+            # The server ends once it has removed the last rank, whose `close` gives the reason.
+            if self.fault or not self.received["removed"]:
+                self._set_fatal_error(self.fault or lost)
 
     def _handle(self, message: wire.Message) -> None:
         if "number" in message:
