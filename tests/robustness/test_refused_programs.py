@@ -92,6 +92,12 @@ class TestOmittedConstants:
         with pytest.raises(errors.InvalidArgumentError, match=r"constant on line 2 .*elements_lim"):
             cpu.compile(form(text))
 
+    def test_a_complex_constant_has_its_data(self, cpu):
+        body = "%0 = stablehlo.constant dense<(1.0, 2.0)> : TYPE"
+        # With a donation, the program is parsed, and the word makes xlaplug read its constants.
+        code = program("complex<f32>", body) + "\n// dense_resource"
+        assert np.asarray(cpu.compile(code, donate=[0])(np.complex64(0))[0]) == 1 + 2j
+
     def test_a_resource_with_data_reaches_the_plugin(self, cpu):
         text = program("f32", "%0 = stablehlo.constant dense_resource<w> : TYPE")
         text += '{-# dialect_resources: { builtin: { w: "0x040000000000803F" } } #-}'

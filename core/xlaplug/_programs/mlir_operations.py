@@ -117,7 +117,11 @@ class _Operation(Operation):
         return str(self.attributes["call_target_name"]).strip('"')
 
     def lacks_data(self) -> bool:
-        value = self.attributes["value"]
+        try:
+            value = self.attributes["value"]
+        except TypeError:
+            # The bindings have no class for a dense constant of complex numbers.
+            return False
         # Printing a dense constant would be slow.
         printed = "" if isinstance(value, jaxlib.mlir_ir().DenseElementsAttr) else str(value)
         resource = re.match("dense_resource<(.*?)> : ", printed)
