@@ -1,0 +1,1 @@
+"""Compares a plugin with a reference, and finds the operations on which the plugin is wrong."""

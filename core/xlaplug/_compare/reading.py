@@ -1,0 +1,86 @@
+"""Reads a program that is to be compared, in any form that a client compiles."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from xlaplug._base import jaxlib_adapter as jaxlib
+from xlaplug._programs import hlo, jaxlib_mlir
+from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.child import convert_in_child
+from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.jaxlib_mlir import Module
+from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from xlaplug.sdk import _from_hlo
+
+
+@dataclass
+class Source:
+    """A program. Device counts of 0 mean those that it states. `file` is where its text lies."""
+
+    code: bytes
+    file: str | None = None
+    flags: Flags = field(default_factory=dict)
+    replicas: int = 0
+    partitions: int = 0
+
+    def __post_init__(self) -> None:
+        stated = self.module.counts | (hlo.counts_in_text(self.code) if self._is_hlo else {})
+        self.replicas = self.replicas or max(stated.get("replicas", 1), 1)
+        self.partitions = self.partitions or max(stated.get("partitions", 1), 1)
+        if self.replicas > 1 and self.partitions > 1:
+            raise UnimplementedError(
+                "The program has both replicas and partitions, which cannot be compared.",
+                hint="Lower it for one mesh, as jax.jit and shard_map do.",
+            )
+
+    @cached_property
+    def _is_hlo(self) -> bool:
+        return hlo.is_text(self.code) or hlo.is_proto(self.code)
+
+    @cached_property
+    def module(self) -> Module:
+        code = self.code
+        if self._is_hlo:
+            # Lines of the converted text would mean nothing to the user.
+            self.file = None
+            proto = hlo.from_text(code) if hlo.is_text(code) else code
+            code = convert_in_child(f"{__name__}:_hlo_to_bytecode", proto, "HLO")
+        try:
+            module = Module(code)
+            if module.has_older_shardings:
+                function = f"{jaxlib_mlir.__name__}:import_older_shardings"
+                module = Module(convert_in_child(function, code, "Shardy"))
+        except FailedPreconditionError as failure:
+            if not failure._upstream:
+                raise
+            raise InvalidArgumentError(
+                f"jaxlib cannot read the program: {failure.summary}",
+                hint="Correct the program, or upgrade jaxlib if the program is newer.",
+            ) from None
+        if module.main is None or not module.main.regions[0].blocks:
+            raise InvalidArgumentError(
+                "The program has no function @main.", hint="Give its entry function that name."
+            )
+        return module
+
+    @property
+    def name(self) -> str:
+        stated = self.module.ir.operation.attributes.get("sym_name")
+        return "main" if stated is None else str(stated.value)
+
+    @cached_property
+    def parameter_types(self) -> list[ArrayType | None]:
+        """The types of whole arrays. With replicas, each has a first dimension for them."""
+        stacked = (self.replicas,) if self.replicas > 1 else ()
+        types = (x.array_type for x in self.module.parameters())
+        return [x and x._replace(shape=stacked + x.shape) for x in types]
+
+    def as_stablehlo(self) -> bytes:
+        return jaxlib.to_bytecode(self.module.ir)
+
+    def as_text(self) -> str:
+        return str(self.module.ir.operation.get_asm())
+
+
+def _hlo_to_bytecode(proto: bytes) -> bytes:
+    return jaxlib.to_bytecode(_from_hlo.convert(proto).ir)
