@@ -1,0 +1,219 @@
+"""One program under comparison, with all that is learnt about it from call to call."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from xlaplug._base.log import logger
+from xlaplug._compare.cutting import Scope
+from xlaplug._compare.graph import Graph, Step, read_graph
+from xlaplug._compare.group_rule import Comparison
+from xlaplug._compare.narrowing import Narrowing
+from xlaplug._compare.pair import Pair
+from xlaplug._compare.reading import Source
+from xlaplug._compare.results import Culprit, Examination, Fault, Measured, Value
+from xlaplug._compare.runnable import Runnable, partitioned
+from xlaplug._compare.stepping import Stepper
+from xlaplug._compare.trials import Trial
+from xlaplug._compare.worker import FaultError
+
+
+
+class _Whole(NamedTuple):
+    """One run of the whole program. Without `comparison`, the plugin gave no results."""
+
+    expected: list[Value]
+    fault: Fault | None
+    comparison: Comparison | None
+
+
+class Subject:
+    def __init__(self, source: Source, pair: Pair, on_step: Callable[[str], None]) -> None:
+        self.source, self._pair, self._on_step = source, pair, on_step
+        self._stepper = Stepper(pair, lambda: on_step(self._doing))
+        self._doing = ""
+        self._is_walked = False
+        # The calls that failed, and the ways in which they did.
+        self._failures = 0
+        self._symptoms: set[object] = set()
+
+    @cached_property
+    def runnable(self) -> Runnable:
+        source = self.source
+        if source.partitions > 1:
+            return partitioned(source.as_stablehlo(), source.partitions)
+        return Runnable(source.code, source.replicas)
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return read_graph(self.source.module, self.source.file)
+
+    @property
+    def _scope(self) -> Scope:
+        return Scope(self._graph, self.source.replicas, self.source.partitions)
+
+    def examine(self, inputs: Sequence[Value], *, thorough: bool) -> Examination:
+        """With `thorough`, each operation is tried once even if the results are near enough."""
+        self._say("running the whole program")
+        found = Examination()
+        whole = self._run_whole(inputs, found)
+        found.results = whole and whole.expected
+        if whole and not whole.fault:
+            is_identical = whole.comparison is not None and whole.comparison.is_identical
+            if is_identical or self._is_walked or not thorough or self._pair.tolerance.is_given:
+                found.passed = {(x.operation, x.dtype) for x in self._steps()}
+                return found
+        elif whole and self._is_repeat(whole):
+            found.is_repeat = True
+            return found
+        self._narrow(inputs, whole, found)
+        return found
+
+    def _say(self, doing: str) -> None:
+        self._doing = doing
+        self._on_step(doing)
+
+    def _steps(self) -> list[Step]:
+        return [x for step in self._graph.main.steps for x in step.nested() if not x.is_marker]
+
+    def _run_whole(self, inputs: Sequence[Value], found: Examination) -> _Whole | None:
+        """Return None if the reference cannot run the program in one piece."""
+        pair, runnable = self._pair, self.runnable
+        pair.begin_compile(runnable)
+        try:
+            expected = pair.on_reference(runnable, inputs)
+        except FaultError as failure:
+            logger.debug("The reference cannot run the whole program. %s", failure)
+            if failure.fault.kind == "hang":
+                raise
+            if pair.flags and failure.error and any(x in str(failure) for x in pair.flags):
+                lacking = [x for x in pair.flags if x in str(failure)]
+                found.notes.append(f"The reference refuses the flag {lacking[0]}, so it was left out.")
+                pair.flags = {x: value for x, value in pair.flags.items() if x != lacking[0]}
+                return self._run_whole(inputs, found)
+            return None
+        try:
+            results = pair.on_plugin(runnable, inputs)
+        except FaultError as failure:
+            return _Whole(expected, failure.fault, None)
+        comparison = Comparison(pair, runnable, inputs, expected, results)
+        return _Whole(expected, comparison.screen().fault, comparison)
+
+    def _is_repeat(self, whole: _Whole) -> bool:
+        """Of many calls that fail alike, only the 1st, 2nd, 4th and so on are narrowed down."""
+        if not self._failures or not self._symptoms_of(whole) <= self._symptoms:
+            return False
+        self._failures += 1
+        return self._failures.bit_count() > 1
+
+    @staticmethod
+    def _symptoms_of(whole: _Whole) -> set[object]:
+        return {whole.fault and whole.fault.kind, *(whole.comparison.wrong if whole.comparison else ())}
+
+    def _narrow(self, inputs: Sequence[Value], whole: _Whole | None, found: Examination) -> None:
+        scope, main = self._scope, self._graph.main
+        given = {x: value for x, value in zip(main.parameters, inputs, strict=True) if x.array}
+        fault, narrowing = whole and whole.fault, Narrowing(self._stepper)
+        symptoms = self._symptoms_of(whole) if whole else set()
+        is_suspect = whole is None or fault is not None
+        if whole and whole.comparison and fault and self._is_walked and not self._failures:
+            # Its operations were right in an earlier call, so rounding is the likely cause.
+            if not (fault := self._confirm(whole.comparison, inputs, with_own_steps=False)):
+                return
+        self._say("trying each operation")
+        values = narrowing.check(scope, main, given, is_suspect=is_suspect)
+        self._is_walked = True
+        is_comparable = narrowing.is_comparable(main.steps)
+        if whole and whole.comparison and fault and is_comparable:
+            fault = self._confirm(whole.comparison, inputs, with_own_steps=True)
+        if fault or whole is None:
+            self._say("trying groups of operations")
+            narrowing.search_groups(scope, main, given)
+
+        found.culprits = [self._culprit(*pair) for pair in narrowing.failed.items()]
+        kinds = {x.kind for x in found.culprits}
+        if whole and fault and (is_comparable if fault.kind == "wrong" else True):
+            if not kinds or (fault.kind != "wrong" and kinds == {"wrong"}):
+                found.culprits.append(self._whole_culprit(fault, inputs, whole.expected))
+        if found.culprits:
+            self._failures = max(self._failures, 1)
+            self._symptoms |= symptoms
+        if whole is None and all(x in values for x in main.results):
+            found.results = [values[x] for x in main.results]
+        self._describe(narrowing, found)
+
+    def _confirm(self, comparison: Comparison, inputs: Sequence[Value], *, with_own_steps: bool) -> Fault | None:
+        self._say("measuring the rounding")
+        main = self._graph.main
+        piece = self._stepper.whole_block(self._scope, main)
+        given = dict(zip(main.parameters, inputs, strict=True))
+        return comparison.confirm(
+            self._stepper, piece, given, main.results, with_own_steps=with_own_steps
+        ).fault
+
+    def _describe(self, narrowing: Narrowing, found: Examination) -> None:
+        steps = self._steps()
+        # The operations inside a reduction are not tried alone unless it fails.
+        inside = {x: step for step in steps if not step.is_control_flow for x in step.nested()}
+        for step in steps:
+            error = narrowing.errors.get(step)
+            if error is not None or step in narrowing.unchecked:
+                found.steps.append(Measured(step.operation, step.dtype, step.location, error))
+            if narrowing.errors.get(step, narrowing.errors.get(inside.get(step, step), math.inf)) <= 1:
+                found.passed.add((step.operation, step.dtype))
+        for step, reason in narrowing.unchecked.items():
+            if reason:
+                name = f"{step.name} {step.target}".strip()
+                place = f" at {step.location}" if step.location else ""
+                found.unchecked.append(f"The reference cannot run {name}{place}. {reason}")
+        if count := sum(not reason for reason in narrowing.unchecked.values()):
+            found.unchecked.append(f"{count:,} operation(s) need a value that could not be computed.")
+        found.notes += [
+            f"{name} ended the plugin's process several times, so its other uses were not tried."
+            for name in sorted(narrowing.not_tried)
+        ]
+        if narrowing.has_more_groups:
+            found.notes.append("More groups of operations may be wrong. Mend these, and run again.")
+        if self._graph.has_callbacks:
+            found.notes.append("Callbacks without results, such as jax.debug.print, were left out.")
+
+    def _culprit(self, step: Step, trial: Trial) -> Culprit:
+        assert trial.fault
+        names = [x.operation for x in trial.piece.steps if not x.is_marker]
+        is_alone = trial.piece is self._stepper.alone(trial.piece.scope, step)
+        runnable, inputs = trial.runnable, list(trial.inputs.values())
+        expected = list(trial.expected.values())
+        if runnable.size == 1:
+            # Each device ran it alone, so the reproducer needs only the device that failed.
+            inputs, expected = (
+                [(x[trial.fault.device % len(x)],) for x in side] for side in (inputs, expected)
+            )
+        return Culprit(
+            step.operation,
+            (step.operation,) if is_alone else tuple(names),
+            step.dtype,
+            trial.fault.kind,
+            trial.fault.message,
+            step.location,
+            runnable.code.decode(errors="replace"),
+            runnable.to_files(inputs),
+            runnable.to_files(expected),
+            flags=self._pair.flags,
+        )
+
+    def _whole_culprit(self, fault: Fault, inputs: Sequence[Value], expected: list[Value]) -> Culprit:
+        """The fault needs what a cut loses, such as a call or a donated parameter."""
+        steps = self._steps()
+        return Culprit(
+            "func.func",
+            tuple(dict.fromkeys(x.operation for x in steps)),
+            steps[-1].dtype if steps else "none",
+            fault.kind,
+            f"{fault.message} Only the whole program fails, as it is written.",
+            None,
+            self.source.as_text(),
+            self.runnable.to_files(inputs),
+            self.runnable.to_files(expected),
+            flags=self._pair.flags,
+        )
