@@ -6,6 +6,12 @@ list(JOIN functions "\n" functions)
 file(CONFIGURE OUTPUT pjrt_functions.inc CONTENT "${functions}\n")
 
 add_library(xlaplug_layer MODULE
+  capture/capture.cc
+  capture/digest.cc
+  capture/execution.cc
+  capture/journal.cc
+  capture/readback.cc
+  capture/state.cc
   exports.cc
   handles.cc
   padding.cc

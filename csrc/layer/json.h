@@ -21,4 +21,17 @@ inline std::string Quoted(std::string_view text) {
   return quoted + (text.size() > kLongest ? "...\"" : "\"");
 }
 
+// Returns a JSON list. `to_json` converts one item.
+template <typename Items, typename ToText>
+std::string ListOf(const Items& items, ToText to_json) {
+  std::string text;
+  for (const auto& item : items) text += (text.empty() ? "" : ",") + to_json(item);
+  return "[" + text + "]";
+}
+
+template <typename Numbers>
+std::string ListOf(const Numbers& numbers) {
+  return ListOf(numbers, [](auto number) { return std::to_string(number); });
+}
+
 }  // namespace xlaplug::layer

@@ -56,13 +56,18 @@ std::string DescribeProcess() {
                        ", \"command\": " + Quoted(ReadCommandLine()) + ", \"functions\": [";
   for (size_t i = 0; i < kNamedCount; ++i) fields += (i ? ", " : "") + Quoted(NameOf(i));
   fields += "]";
-  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    if (const char* rank = std::getenv(variable)) return fields + ", \"rank\": " + Quoted(rank);
-  }
-  return fields;
+  const char* rank = RankInEnvironment();
+  return rank ? fields + ", \"rank\": " + Quoted(rank) : fields;
 }
 
 }  // namespace
+
+const char* RankInEnvironment() {
+  for (const char* variable : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const char* rank = std::getenv(variable)) return rank;
+  }
+  return nullptr;
+}
 
 bool Recorder::IsEnabled() {
   const char* folder = std::getenv(kFolderVariable);

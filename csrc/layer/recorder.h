@@ -34,6 +34,9 @@ struct InFlight {
   std::atomic<uint64_t> function;
 };
 
+// Returns this process's rank as its launcher wrote it, or null.
+const char* RankInEnvironment();
+
 class Recorder {
  public:
   static bool IsEnabled();

@@ -20,11 +20,7 @@ struct ToJson {
     std::replace(text, text + std::strlen(text), ',', '.');
     return std::isfinite(number) ? text : Quoted(text);
   }
-  std::string operator()(const std::vector<int64_t>& numbers) const {
-    std::string text;
-    for (int64_t number : numbers) text += (text.empty() ? "" : ", ") + std::to_string(number);
-    return "[" + text + "]";
-  }
+  std::string operator()(const std::vector<int64_t>& numbers) const { return ListOf(numbers); }
 };
 
 template <typename Args>

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "layer/capture/capture.h"
 #include "layer/message.h"
 #include "layer/padding.h"
 #include "layer/tracing.h"
@@ -44,6 +45,15 @@ PJRT_Error* Forward(Wrapped& target, size_t function, void* args) {
   return error;
 }
 
+// The capture lies outside the traced call, so that the trace times only the plugin.
+PJRT_Error* DispatchCaptured(void* args, size_t function, size_t plugin) {
+  if (!AreReadable(function, args)) return Dispatch(args, function, plugin);
+  CapturedCall call(wrapped[plugin]->plugin, function, args);
+  PJRT_Error* error = Dispatch(args, function, plugin);
+  call.Finish(error);
+  return error;
+}
+
 // A PJRT function does not know which table it was called through, so each slot needs a thunk.
 template <size_t kNumber>
 PJRT_Error* Thunk(void* args) {
@@ -55,6 +65,21 @@ constexpr auto MakeThunks(std::index_sequence<kNumbers...>) {
   return std::array<Plugin::Function*, sizeof...(kNumbers)>{Thunk<kNumbers>...};
 }
 constexpr auto kThunks = MakeThunks(std::make_index_sequence<kMaxPlugins * kNamedCount>());
+
+// The functions that a capture follows have thunks of their own, so it costs nothing when it is
+// off.
+template <size_t kNumber>
+PJRT_Error* CapturingThunk(void* args) {
+  constexpr size_t kCount = std::size(kCapturedFunctions);
+  return DispatchCaptured(args, kCapturedFunctions[kNumber % kCount], kNumber / kCount);
+}
+
+template <size_t... kNumbers>
+constexpr auto MakeCapturingThunks(std::index_sequence<kNumbers...>) {
+  return std::array<Plugin::Function*, sizeof...(kNumbers)>{CapturingThunk<kNumbers>...};
+}
+constexpr auto kCapturingThunks =
+    MakeCapturingThunks(std::make_index_sequence<kMaxPlugins * std::size(kCapturedFunctions)>());
 
 std::string LibraryAt(const void* code) {
   Dl_info library = {};
@@ -68,11 +93,26 @@ void FillTable(Wrapped& made) {
   made.table.resize((TableSize(*plugin.table) + kImplausibleSize) / sizeof(void*));
   std::memcpy(made.table.data(), plugin.table, TableSize(*plugin.table));
   const size_t count = made.traces || made.validator ? kNamedCount : kDeclaredCount;
+  const auto replace = [&](size_t function, Plugin::Function* thunk) {
+    if (plugin.At(function) == nullptr) return;
+    made.table[kFirstSlot / sizeof(void*) + function] = reinterpret_cast<void*>(thunk);
+  };
   for (size_t function = 0; function < count; ++function) {
-    if (plugin.At(function) == nullptr) continue;
-    made.table[kFirstSlot / sizeof(void*) + function] =
-        reinterpret_cast<void*>(kThunks[plugin.number * kNamedCount + function]);
+    replace(function, kThunks[plugin.number * kNamedCount + function]);
   }
+  if (!IsCaptureEnabled()) return;
+  size_t next = plugin.number * std::size(kCapturedFunctions);
+  for (const size_t function : kCapturedFunctions) replace(function, kCapturingThunks[next++]);
+}
+
+// A table may already be wrapped, by another installation's layer or through a shim's copy.
+bool IsWrapped(const PJRT_Api* table) {
+  const auto is_in_layer = [&](size_t function) {
+    const auto* code = reinterpret_cast<const void*>(Plugin{table, "", 0}.At(function));
+    return LibraryAt(code).find("libxlaplug_layer") != std::string::npos;
+  };
+  // A shim that compiles in its own way may change the program, so a capture goes in front of it.
+  return is_in_layer(0) && (!IsCaptureEnabled() || is_in_layer(XLAPLUG_INDEX(PJRT_Client_Compile)));
 }
 
 // This runs after the program's own exit handlers, which may still destroy handles.
@@ -91,9 +131,7 @@ const PJRT_Api* Wrap(const PJRT_Api* table, const void* code) {
       table->pjrt_api_version.major_version != PJRT_API_MAJOR || HasShuffledSlots(*table)) {
     return table;
   }
-  // The table may already be wrapped, by another installation's layer or through a shim's copy.
-  const auto* first = reinterpret_cast<const void*>(Plugin{table, "", 0}.At(0));
-  if (LibraryAt(first).find("libxlaplug_layer") != std::string::npos) return table;
+  if (IsWrapped(table)) return table;
   const std::string path = LibraryAt(code);
 
   std::lock_guard lock(wrap_mutex);
