@@ -1,4 +1,4 @@
-"""Builds XLA's CompileOptionsProto."""
+"""Builds and reads XLA's CompileOptionsProto."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from xlaplug._base.text import is_encodable, short_repr
-from xlaplug._programs.protobuf import field, integers, submessages, with_fields
+from xlaplug._programs.protobuf import (
+    double_in,
+    field,
+    integers,
+    number_in,
+    signed,
+    submessages,
+    text_in,
+    with_fields,
+)
 from xlaplug.errors import InvalidArgumentError
 
 Flag: TypeAlias = str | bool | int | float
@@ -15,7 +24,7 @@ Flags: TypeAlias = Mapping[str, Flag]
 
 # Field numbers in XLA's compile_options.proto and xla_data.proto, named after message and field.
 _OPTIONS_TUPLED, _OPTIONS_BUILD, _OPTIONS_PROFILE, _OPTIONS_OVERRIDES = 2, 3, 5, 7
-_BUILD_DEVICE_ORDINAL, _BUILD_REPLICAS, _BUILD_PARTITIONS = 1, 4, 5
+_BUILD_DEVICE_ORDINAL, _BUILD_DEBUG, _BUILD_REPLICAS, _BUILD_PARTITIONS = 1, 3, 4, 5
 _BUILD_USE_SPMD, _BUILD_ASSIGNMENT, _BUILD_MEMORY, _BUILD_USE_SHARDY = 6, 9, 15, 19
 _ASSIGNMENT_REPLICAS, _ASSIGNMENT_PARTITIONS, _ASSIGNMENT_DEVICES, _DEVICES_IDS = 1, 2, 3, 1
 _MAP_KEY, _MAP_VALUE = 1, 2
@@ -103,6 +112,43 @@ def assigned_ids(assignment: bytes) -> list[int]:
     partitions = submessages(memoryview(assignment), _ASSIGNMENT_DEVICES)
     by_partition = [integers(devices, _DEVICES_IDS) for devices in partitions]
     return [number for replica in zip(*by_partition, strict=False) for number in replica]
+
+
+class Options(NamedTuple):
+    """`flags` has the overrides and the effort levels. `debug` is the DebugOptions, if any."""
+
+    spread: Spread
+    ids: tuple[int, ...]
+    tupled: bool
+    flags: dict[str, Flag]
+    debug: memoryview | None
+
+
+def read_options(serialized: bytes) -> Options:
+    """The inverse of `serialize`, which also reads the options of other frameworks."""
+    options = memoryview(serialized)
+    build = memoryview(b"".join(submessages(options, _OPTIONS_BUILD)))
+    counts = (max(number_in(build, x), 1) for x in (_BUILD_REPLICAS, _BUILD_PARTITIONS))
+    spread = Spread(next(counts), next(counts), bool(number_in(build, _BUILD_USE_SHARDY)))
+    flags: dict[str, Flag] = {}
+    for name, (number, default) in _EFFORT_FIELDS.items():
+        for level, value in _EFFORT_LEVELS.items():
+            if value == number_in(build, number) and level not in (default, "UNKNOWN"):
+                flags[name] = level
+    for entry in submessages(options, _OPTIONS_OVERRIDES):
+        override = memoryview(b"".join(submessages(entry, _MAP_VALUE)))
+        flags[text_in(entry, _MAP_KEY)] = _override_value(override)
+    ids = tuple(assigned_ids(b"".join(submessages(build, _BUILD_ASSIGNMENT))))
+    debug = next(iter(submessages(build, _BUILD_DEBUG)), None)
+    return Options(spread, ids, bool(number_in(options, _OPTIONS_TUPLED)), flags, debug)
+
+
+def _override_value(override: memoryview) -> Flag:
+    for kind in (bool, int):
+        if numbers := signed(override, _OVERRIDE_FIELDS[kind]):
+            return kind(numbers[-1])
+    number = double_in(override, _OVERRIDE_FIELDS[float])
+    return text_in(override, _OVERRIDE_FIELDS[str]) if number is None else number
 
 
 def read_flags(flags: object) -> dict[str, Flag]:

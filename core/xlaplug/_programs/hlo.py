@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from xlaplug._base import jaxlib_adapter
 from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug._programs.child import convert_in_child, not_valid
-from xlaplug._programs.protobuf import field, integers, number_in, submessage, submessages
+from xlaplug._programs.protobuf import field, integers, number_in, submessage, submessages, text_in
 from xlaplug.errors import FailedPreconditionError
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
-_WITH_CONFIG_MODULE = 1
+_WITH_CONFIG_MODULE, _MODULE_NAME = 1, 1
 _MODULE_COMPUTATIONS, _MODULE_PROGRAM_SHAPE, _MODULE_ALIASES, _MODULE_DONORS = 3, 4, 8, 18
 _ALIASES_ENTRIES, _ALIAS_PARAMETER = 1, 2
 _DONORS_ENTRIES, _DONOR_PARAMETER = 1, 1
@@ -64,6 +64,10 @@ def module_in(program_format: str, code: bytes) -> memoryview | None:
     if program_format == "hlo_with_config":
         return submessage(memoryview(code), _WITH_CONFIG_MODULE)
     return memoryview(code) if program_format == "hlo" else None
+
+
+def name_of(module: memoryview) -> str:
+    return text_in(module, _MODULE_NAME)
 
 
 def computations(module: memoryview) -> list[memoryview]:

@@ -57,6 +57,15 @@ def signed(message: memoryview, number: int) -> list[int]:
     return [value - (value >> 63 << 64) for value in integers(message, number)]
 
 
+def double_in(message: memoryview, number: int) -> float | None:
+    while message:
+        found, _, rest = _take_field(message)
+        if found == number and message[0] & 7 == _FIXED64:
+            return float(struct.unpack_from("<d", message, len(message) - len(rest) - 8)[0])
+        message = rest
+    return None
+
+
 def replaced(
     message: memoryview, number: int, change: Callable[[memoryview], bytes | None]
 ) -> bytes:
@@ -117,7 +126,7 @@ def _fields(rest: memoryview) -> Iterator[tuple[int, int | memoryview | None]]:
 
 
 def _take_field(data: memoryview) -> tuple[int, int | memoryview | None, memoryview]:
-    """Return a field's number, its value and the rest. No field of fixed size is ever read."""
+    """Return a field's number, its value and the rest. A field of fixed size has no value."""
     key, rest = _take_varint(data)
     number, wire_type = key >> 3, key & 7
     if wire_type == _VARINT:

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 from xlaplug._base.escaping import printable
 from xlaplug._base.files import checked_path, write_hint
-from xlaplug._base.text import setting, short_repr, unquote
+from xlaplug._base.numbers import parse_size
+from xlaplug._base.text import setting, short_repr
 from xlaplug._programs.storage import container
 from xlaplug.errors import Error, InvalidArgumentError
 
@@ -45,9 +46,12 @@ class CompileCache:
             )
         self._root = Path(os.path.abspath(checked_path(folder)))
         if size is None:
-            self._size = _parse_size(setting(_SIZE_VARIABLE) or "2GiB", _SIZE_VARIABLE)
+            self._size = parse_size(
+                _SIZE_VARIABLE, setting(_SIZE_VARIABLE) or "2GiB", _SIZE_VARIABLE
+            )
         else:
-            self._size = _parse_size(short_repr(size) if isinstance(size, int) else str(size))
+            text = short_repr(size) if isinstance(size, int) else str(size)
+            self._size = parse_size("The cache size", text)
 
     @property
     def folder(self) -> Path:
@@ -131,17 +135,3 @@ def cache_for(spec: CacheSpec) -> CompileCache | None:
     if isinstance(spec, bool):
         return CompileCache() if spec else None
     return spec if isinstance(spec, CompileCache) else CompileCache(spec)
-
-
-def _parse_size(text: str, variable: str | None = None) -> int:
-    size = re.fullmatch(r"([\d_]{1,30}(?:\.\d*+)?)\s*+([kmgt]?)(i?)b?", unquote(text).lower())
-    if size:
-        unit = (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " ")
-        with suppress(ValueError):
-            if count := round(float(size[1]) * unit):
-                return int(count)
-    raise InvalidArgumentError(
-        f"{variable or 'The cache size'} is {short_repr(text)}.",
-        hint="Give a number of bytes above 0, as in 500MB or 2GiB.",
-        variable=variable,
-    )

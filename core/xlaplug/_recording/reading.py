@@ -1,0 +1,134 @@
+"""Reads a recording, and keeps what is usable of one that is damaged."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlaplug import errors
+from xlaplug._base.files import checked_path
+from xlaplug._recording.calls import Call, CallBuilder
+from xlaplug._recording.folder import USAGE, Manifest, read_manifest, read_notes, unreadable
+from xlaplug._recording.gaps import gaps_of, in_ranges
+from xlaplug._recording.log import Log, read_log
+from xlaplug._recording.matching import match_parts
+from xlaplug._recording.programs import Program, load_program
+
+_USAGE = re.compile(rb"(\d{20}) (\d{10})\n")
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The programs and calls that `xlaplug trace --record` kept.
+
+    Attributes:
+        calls: Those that can be run again. Each process's calls are in their order.
+        programs: This includes those that never ran, or whose compile failed or crashed.
+        gaps: Sentences on what the recording lacks. It is empty if the recording is complete.
+        notes: Sentences on how the recorded run differed from a plain one.
+        size: The bytes that count against the limit.
+    """
+
+    calls: list[Call]
+    programs: list[Program]
+    gaps: list[str]
+    notes: list[str]
+    size: int
+
+
+def read_recording(path: str | os.PathLike[str]) -> Recording:
+    """Read everything but the calls' data.
+
+    Raises:
+        NotFoundError: The path is not a recording.
+        FailedPreconditionError: A newer xlaplug made it.
+        DataLossError: Its manifest is damaged. Other damage is told of in `gaps`.
+        PermissionDeniedError: It is another user's.
+    """
+    folder = Path(os.path.abspath(checked_path(path)))
+    manifest = read_manifest(folder)
+    try:
+        usage = _USAGE.fullmatch(
+            (folder / USAGE).read_bytes() if (folder / USAGE).is_file() else b""
+        )
+        logs = [read_log(log) for log in _numbered(folder, r"process-(\d+)\.log").values()]
+        gaps = list(
+            _absent_processes(folder, manifest, int(usage[2]) if usage else None, len(logs))
+        )
+    except OSError as failure:
+        raise unreadable(folder, failure) from None
+
+    programs = _load_programs(folder, logs, gaps)
+    reasons = {log: {number: x[2] for number, x in log.dropped.items()} for log in logs}
+    for log in logs:
+        unusable = (x.number for x in log.calls.values() if x.program not in programs[log])
+        reasons[log].update(dict.fromkeys(unusable, "program"))
+    builder, calls = CallBuilder(folder), []
+    in_calls: set[Program] = set()
+    for parts in match_parts(programs):
+        if isinstance(built := builder.build(parts), Call):
+            calls.append(built)
+            in_calls.update(part.program for part in parts)
+        else:
+            for part in parts:
+                reasons[part.log][part.call.number] = built
+    for log in logs:
+        gaps += gaps_of(log, manifest, reasons[log])
+        gaps += _unfinished_compiles(log, programs[log])
+
+    # The other ranks' copies of a program would look like programs that never ran.
+    copies = in_calls - {call.program for call in calls}
+    kept = {x: None for known in programs.values() for x in known.values() if x not in copies}
+    size = int(usage[1]) if usage else 0
+    return Recording(calls, list(kept), gaps, read_notes(folder), size)
+
+
+def _numbered(folder: Path, pattern: str) -> dict[int, Path]:
+    matches = (re.fullmatch(pattern, name) for name in os.listdir(folder))
+    found = sorted((int(match[1]), folder / match[0]) for match in matches if match)
+    return {number: path for number, path in found if path.is_file()}
+
+
+def _absent_processes(
+    folder: Path, manifest: Manifest, count: int | None, logs: int
+) -> Iterator[str]:
+    if count is None or count < logs:
+        yield f"The recording may lack whole processes, because its file {USAGE} is damaged."
+    elif count > logs:
+        yield (
+            f"The recording lacks {count - logs} of its {count} processes, because their logs "
+            "could not be written or were removed."
+        )
+    ranks = _numbered(folder, r"rank-(\d+)")
+    if manifest.ranks > max(len(ranks), 1):
+        yield (
+            f"Of the job's {manifest.ranks} ranks, only these were recorded in this folder: "
+            f"{in_ranges(ranks) or 'none'}."
+        )
+
+
+def _load_programs(folder: Path, logs: list[Log], gaps: list[str]) -> dict[Log, dict[int, Program]]:
+    loaded: dict[tuple[str, ...], Program | None] = {}
+    programs: dict[Log, dict[int, Program]] = {log: {} for log in logs}
+    for log in logs:
+        for number, compiled in log.compiles.items():
+            if (key := compiled[:3]) not in loaded:
+                try:
+                    loaded[key] = load_program(folder, compiled, log.xla_flags)
+                except errors.PermissionDeniedError:
+                    raise
+                except errors.Error as error:
+                    loaded[key] = None
+                    name = f"the program {compiled.name}" if compiled.name else "a program"
+                    gaps.append(f"The recording lacks {name} of {log.label}. {error.summary}")
+            if program := loaded[key]:
+                programs[log][number] = program
+    return programs
+
+
+def _unfinished_compiles(log: Log, programs: dict[int, Program]) -> Iterator[str]:
+    if log.stopped is None and not log.is_damaged:
+        for number, program in programs.items():
+            if not log.compiles[number].has_returned:
+                yield f"The compile of {program.name} in {log.label} never returned."
