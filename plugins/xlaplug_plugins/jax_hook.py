@@ -14,7 +14,9 @@ def initialize() -> None:
     kept_gpus = os.getenv("_XLAPLUG_GPUS_AT_LAUNCH") == os.getenv("CUDA_VISIBLE_DEVICES", "all")
     if wanted & {"", "cuda", "gpu"} and ("xlaplug" in sys.modules or kept_gpus):
         _limit_to_own_gpu()
-    for name in wanted - _JAX_PLATFORMS:
+    # JAX's own CPU backend is no plugin, so `xlaplug trace --record` needs one in its place.
+    recorded = wanted & {"", "cpu"} and "_XLAPLUG_RECORD_FOLDER" in os.environ
+    for name in (wanted - _JAX_PLATFORMS) | ({"cpu"} if recorded else set()):
         import xlaplug.jax
 
         try:

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from xlaplug._commands.trace import session
-from xlaplug_cli.arguments import Json
+from xlaplug._base.numbers import parse_size
+from xlaplug._commands.trace import recording, session
+from xlaplug_cli.arguments import Json, as_usage_error
 from xlaplug_cli.output import print_json, reporting_errors
 from xlaplug_cli.views.trace import show_trace
 
@@ -24,14 +25,52 @@ def trace(
         int,
         typer.Option(metavar="N", min=1, max=10**9, help="Calls to keep for each process."),
     ] = session.DEFAULT_LIMIT,
+    record: Annotated[
+        str | None,
+        typer.Option(metavar="FOLDER", help="Also keep programs and data, for `xlaplug diff`."),
+    ] = None,
+    record_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="The most that the recording may take, as in 500MB.",
+            show_default=recording.DEFAULT_SIZE,
+        ),
+    ] = None,
+    record_calls: Annotated[
+        str | None,
+        typer.Option(metavar="RANGE", help="Record only these runs of programs, as in 100-120."),
+    ] = None,
+    skip_debug_callbacks: Annotated[
+        bool,
+        typer.Option(
+            "--skip-debug-callbacks",
+            help="Leave jax.debug.callback out of JAX's CPU programs, to record them.",
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Record every PJRT call that a program makes."""
     if not command:
         raise typer.BadParameter("Give a command, as in: xlaplug trace -- python train.py")
+    request = None
+    if record:
+        with as_usage_error():
+            size = parse_size(
+                "--record-size", recording.DEFAULT_SIZE if record_size is None else record_size
+            )
+            calls = recording.parse_calls("1-" if record_calls is None else record_calls)
+        request = recording.Request(record, size, calls, skip_debug_callbacks)
+    elif (record, record_size, record_calls) != (None, None, None) or skip_debug_callbacks:
+        raise typer.BadParameter("Name the recording's folder, as in: --record FOLDER")
     with reporting_errors(as_json):
         summary = session.trace(
-            command, output, validate=validate, limit=limit, stdout=2 if as_json else 1
+            command,
+            output,
+            validate=validate,
+            limit=limit,
+            stdout=2 if as_json else 1,
+            record=request,
         )
     if as_json:
         print_json(summary)

@@ -40,7 +40,7 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             f"{in_bytes(size)} {way.replace('_', ' ')}" for way, size in summary["bytes"].items()
         )
         yield "Moved", ", ".join(moves)
-    elif not summary["processes_lost"]:
+    elif not (summary["processes_lost"] or summary["recording"]):
         yield "Plugin", _NO_PLUGIN
     if absent := [row for row in summary["functions"] if row["unimplemented"]]:
         yield "Unimplemented", ", ".join(f"{x['name']} ({x['unimplemented']})" for x in absent)
@@ -65,6 +65,20 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if summary["calls_kept"] < summary["calls"]:
         calls = f"the first and last {summary['calls_kept']:,} of {calls}; see --limit"
     yield "Trace", summary["problem"] or f"{summary['file']}, with {calls}"
+    if recording := summary["recording"]:
+        yield from _recording(recording)
+
+
+def _recording(recording: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if recording["problem"]:
+        yield "Recording", recording["problem"]
+    else:
+        counts = "{calls:,} call(s) of {programs:,} program(s)".format(**recording)
+        yield "Recording", f"{recording['folder']}, with {counts} in {in_bytes(recording['bytes'])}"
+    for note in recording["notes"]:
+        yield "Note", note
+    for gap in recording["gaps"]:
+        yield "Incomplete", gap
 
 
 def _process_name(entry: Mapping[str, Any]) -> str:

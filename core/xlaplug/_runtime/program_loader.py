@@ -1,6 +1,7 @@
 """Loads a program on a client's devices, from its source, the cache or saved bytes."""
 
 import hashlib
+import os
 import re
 import warnings
 import zlib
@@ -17,6 +18,7 @@ from xlaplug._programs.compile_options import JAX_FLAGS, Flags, Spread, assigned
 from xlaplug._programs.request import Prepared, Request
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug._programs.storage.manifest import Manifest, read_manifest
+from xlaplug._recording.folder import FOLDER_VARIABLE
 from xlaplug._runtime.compiler import Compiler, with_signature
 from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Loaded
@@ -46,7 +48,8 @@ class ProgramLoader:
     def compile(
         self, request: Request, cache: CompileCache | None, requested: tuple[Device, ...]
     ) -> Loaded:
-        if cache is None:
+        # A recording needs the program's code, which the plugin sees only when it compiles.
+        if cache is None or FOLDER_VARIABLE in os.environ:
             return self._compile(self._compiler.prepare(request), request.flags, requested)
         try:
             key = self._cache_key(request, cache, requested)

@@ -1,13 +1,11 @@
 """Starts a plugin as a JAX backend, with the same steps as `create_client`."""
 
-import ctypes
 import os
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
-from xlaplug import errors, layer
+from xlaplug import errors
 from xlaplug._base.log import logger
 from xlaplug._discovery.bare import WheelLibrary
 from xlaplug._discovery.choice import Choice
@@ -19,12 +17,11 @@ from xlaplug._distributed.coordinator import api as coordinators
 from xlaplug._distributed.coordinator.api import Coordinator
 from xlaplug._distributed.world import World
 from xlaplug._options.resolution import values_of
+from xlaplug._recording.folder import FOLDER_VARIABLE
 from xlaplug._runtime import startup
 from xlaplug._runtime.lone_client import warn_if_in_job
-from xlaplug.jax import _internals
-
-# A capsule keeps a pointer to its name, so the name must outlive it.
-_CAPSULE_NAME = b"pjrt_c_api"
+from xlaplug.jax import _internals, _recorded_cpu
+from xlaplug.jax._table import table_through_layer
 
 _joined: Coordinator | None = None
 
@@ -33,13 +30,16 @@ def register_platform(name: str) -> None:
     """Make `jax.devices(name)` return a plugin's devices. Call this before using JAX.
 
     A plugin that JAX_PLATFORMS names needs no call. A platform that JAX or another package
-    provides is not replaced, but JAX's own GPU backend is limited to this rank's GPU.
+    provides is not replaced, but JAX's own GPU backend is limited to this rank's GPU, and its own
+    CPU backend is replaced under `xlaplug trace --record`.
 
     Raises:
         NotFoundError: No plugin has this name.
     """
     candidate = look_up(name, discover())
-    if name in _internals.GPU_PLATFORMS:
+    if name == "cpu" and FOLDER_VARIABLE in os.environ:
+        _recorded_cpu.register()
+    elif name in _internals.GPU_PLATFORMS:
         _limit_to_own_devices(name, World.from_env())
     elif isinstance(candidate.outcome, WheelLibrary) or _internals.has_platform(name):
         logger.debug("The platform %s is left to JAX or to another package.", name)
@@ -65,7 +65,7 @@ def _make_client(name: str) -> object:
     attributes = library.attributes()
     if isinstance(newest := attributes.get("stablehlo_current_version"), list):
         _internals.lower_for_stablehlo(tuple(newest))
-    client = _internals.make_client(name, _table_through_layer(choice.library), values_of(settings))
+    client = _internals.make_client(name, table_through_layer(choice.library), values_of(settings))
     if expects_job and client.device_count() == client.local_device_count():
         warn_if_in_job(name, "JAX sees only this process's devices, as process 0 of 1")
     if attributes.get("supports_donation"):
@@ -148,14 +148,3 @@ def _limit_to_own_devices(name: str, world: World) -> None:
     if isinstance(own, list):
         logger.debug("JAX is limited to the %s devices %s.", name, own)
         config.update(setting, ",".join(map(str, own)))
-
-
-def _table_through_layer(library: Path) -> object:
-    """Return the function table as a capsule. The layer lets a plugin be newer than JAX."""
-    open_plugin = ctypes.CDLL(str(layer.library_path())).XlaplugLayerOpen
-    open_plugin.restype = ctypes.c_void_p
-    signature = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
-    )
-    new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
-    return new_capsule(open_plugin(os.fsencode(library)), _CAPSULE_NAME, None)

@@ -1,7 +1,8 @@
 """Holds every use of JAX's private names."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from operator import attrgetter
@@ -34,6 +35,38 @@ def has_platform(name: str) -> bool:
     with suppress(FailedPreconditionError):
         return name in _find("xla_bridge", "_backend_factories")
     return False
+
+
+def backend_factory(name: str) -> Callable[[], object]:
+    factory: Callable[[], object] = _find("xla_bridge", "_backend_factories")[name].factory
+    return factory
+
+
+def platforms_before_cpu() -> list[str]:
+    """Return the platforms that JAX prefers to the CPU, if they start."""
+    return [name for name, x in _find("xla_bridge", "_backend_factories").items() if x.priority > 0]
+
+
+def cpu_device_count() -> int:
+    """Return the number of devices that JAX's own CPU backend would have."""
+    configured: int = import_module("jax").config.jax_num_cpu_devices
+    flags = os.environ.get("XLA_FLAGS", "")
+    counts = re.findall(r"--xla_force_host_platform_device_count=(\d{1,9})", flags)
+    return configured if configured >= 0 else int(counts[-1]) if counts else 1
+
+
+def callback_primitive(name: str) -> object:
+    return _find("debugging" if name.startswith("debug") else "callback", f"{name}_p")
+
+
+def unorder_debug_effects() -> None:
+    ordered = _find("effects", "ordered_effects._effect_types")
+    ordered.discard(_find("debugging", "OrderedDebugEffect"))
+
+
+def rank_and_size() -> tuple[int, int]:
+    state = _find("distributed", "global_state")
+    return (state.process_id, state.num_processes) if is_distributed() else (0, 1)
 
 
 def has_started() -> bool:

@@ -17,6 +17,7 @@ from xlaplug._base.isolation.libc import die_with_parent
 from xlaplug._base.isolation.parent import cannot_start, describe_status
 from xlaplug._base.log import logger
 from xlaplug._commands.trace.chrome import trace_text
+from xlaplug._commands.trace.recording import RecordingFolder, Request
 from xlaplug._commands.trace.records import Process, read_processes
 from xlaplug._commands.trace.summary import summarize
 from xlaplug._discovery.hooks import absolute_path
@@ -34,7 +35,13 @@ _SI_KERNEL = 0x80
 
 
 def trace(
-    command: Sequence[str], output: str, *, validate: bool, limit: int, stdout: int
+    command: Sequence[str],
+    output: str,
+    *,
+    validate: bool,
+    limit: int,
+    stdout: int,
+    record: Request | None = None,
 ) -> dict[str, Any]:
     """Run a command, write its trace, and return the summary."""
     target = absolute_path(output)
@@ -44,15 +51,21 @@ def trace(
     files.check_not_an_input(target, "a file that the command names", named)
     with _make_folder() as folder:
         preload = str(_without_separators(layer.preload_path(), folder))
-        variables = {
+        variables: dict[str, str | None] = {
             "LD_PRELOAD": ":".join(filter(None, [os.environ.get("LD_PRELOAD"), preload])),
             "_XLAPLUG_TRACE_FOLDER": folder,
             "_XLAPLUG_TRACE_LIMIT": str(limit),
             **({"XLAPLUG_LAYER_VALIDATE": "1"} if validate else {}),
         }
         logger.debug("Preloading %s, which records into %s.", preload, folder)
+        recording = RecordingFolder(record) if record else None
         start = time.monotonic_ns()
-        status = _run(command, variables, stdout)
+        try:
+            status = _run(command, variables | (recording.variables() if recording else {}), stdout)
+        except errors.Error:
+            if recording:
+                recording.remove()
+            raise
         end = time.monotonic_ns()
         processes, lost = read_processes(Path(folder))
         # A shell or a launcher reports a signal as a status above 128.
@@ -62,6 +75,7 @@ def trace(
         failure = _write(target, processes, start, end) if is_usable else None
         written = is_usable and not failure
 
+    recorded = recording.finish(bool(summary["plugins"])) if recording else None
     if lost and not failure:
         failure = (
             f"{lost} process(es) could not be recorded in {Path(folder).parent}, so "
@@ -79,6 +93,7 @@ def trace(
         "exit_status": 128 - status if status < 0 else status or int(bool(has_failed)),
         "validated": validate,
         "processes_lost": lost,
+        "recording": recorded,
         **summary,
     }
 
@@ -141,7 +156,7 @@ def _has_terminal() -> bool:
     return True
 
 
-def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> int:
+def _run(command: Sequence[str], variables: Mapping[str, str | None], stdout: int) -> int:
     """Run the command and forward signals to it, so that this process lives to write the trace."""
     awaited = {*_FORWARDED, signal.SIGCHLD}
     # A supervisor signals the whole process group, so the command would get each signal twice.
@@ -157,7 +172,7 @@ def _run(command: Sequence[str], variables: Mapping[str, str], stdout: int) -> i
         try:
             child = subprocess.Popen(
                 command,
-                env={**os.environ, **variables},
+                env={k: v for k, v in {**os.environ, **variables}.items() if v is not None},
                 stdout=stdout,
                 close_fds=False,
                 preexec_fn=prepare_child,
