@@ -21,7 +21,7 @@ def as_usage_error() -> Iterator[None]:
         raise typer.BadParameter(str(error)) from None
 
 
-def _check_assignments(assignments: list[str] | None) -> list[str] | None:
+def check_assignments(assignments: list[str] | None) -> list[str] | None:
     with as_usage_error():
         parse_assignments(assignments or ())
     return assignments
@@ -43,6 +43,11 @@ def parameter_numbers(text: str) -> list[int]:
     )
 
 
+def parse_flags(flags: list[str] | None) -> dict[str, str | bool]:
+    pairs = (flag.partition("=") for flag in flags or ())
+    return {name: value if equals else True for name, equals, value in pairs}
+
+
 PLUGIN_HELP = "A plugin's name, or the path of its library."
 Plugin = Annotated[str | None, typer.Option("--plugin", metavar="PLUGIN", help=PLUGIN_HELP)]
 PluginArgument = Annotated[
@@ -57,9 +62,12 @@ Options = Annotated[
         "--option",
         "-o",
         metavar="NAME=VALUE",
-        callback=_check_assignments,
+        callback=check_assignments,
         help="Set a create option. NAME:TYPE=VALUE sends one that xlaplug does not know.",
     ),
+]
+Flags = Annotated[
+    list[str] | None, typer.Option("--flag", metavar="NAME=VALUE", help="Set an XLA flag.")
 ]
 Timeout = Annotated[
     float | None,

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def reporting_errors(as_json: bool) -> Iterator[None]:
-    """End the command with a message if xlaplug raises an error."""
+def reporting_errors(as_json: bool, report: dict[str, Any] | None = None) -> Iterator[None]:
+    """End the command with a message if xlaplug raises an error. In JSON, it joins `report`."""
     try:
         yield
     except Error as error:
-        _fail(error, {} if as_json else None)
+        _fail(error, (report or {}) if as_json else None)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Find, configure, load and diagnose PJRT plugins.
 
 The public API is what `__all__` lists here, and in `checks`, `conformance`, `errors`, `host`,
-`jax`, `layer`, `sdk`, `spmd`, `torch` and `torch_xla`.
+`jax`, `layer`, `sdk`, `spmd`, `testing`, `torch` and `torch_xla`.
 """
 
 from importlib import import_module
@@ -68,7 +68,17 @@ if TYPE_CHECKING:
         empty,
     )
 else:
-    _MODULES = ("checks", "conformance", "jax", "layer", "sdk", "spmd", "torch", "torch_xla")
+    _MODULES = (
+        "checks",
+        "conformance",
+        "jax",
+        "layer",
+        "sdk",
+        "spmd",
+        "testing",
+        "torch",
+        "torch_xla",
+    )
     _DEFINED_IN = {
         "Coordinator": "_distributed.coordinator.api",
         "MutualTls": "_distributed.coordinator.tls",

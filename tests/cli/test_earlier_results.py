@@ -16,7 +16,7 @@ from support.command_line import call_cli, call_cli_without_child
 from support.processes import document_of, run_cli
 from support.programs import DOUBLE
 from xlaplug import errors
-from xlaplug._commands.npy_files import write_arrays
+from xlaplug._programs.npy_files import write_arrays
 from xlaplug._runtime.compiled import CompiledProgram, MemoryUse
 
 EARLIER = '{"results": []}'

@@ -17,8 +17,8 @@ from support.processes import run_cli
 from support.programs import DOUBLE
 from xlaplug import errors
 from xlaplug._commands.new.writing import write_package
-from xlaplug._commands.npy_files import write_arrays
 from xlaplug._commands.trace.session import trace
+from xlaplug._programs.npy_files import write_arrays
 from xlaplug.conformance._reports import write_junit
 from xlaplug_cli import __main__ as entry
 

@@ -17,14 +17,13 @@ import numpy as np
 
 import xlaplug
 from support.programs import DOUBLE
-from xlaplug._commands import npy_files
 from xlaplug._commands.trace import chrome, records, summary
 from xlaplug._discovery import bare, environment
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._distributed.coordinator import wire
 from xlaplug._distributed.coordinator.endpoint import endpoint_of
 from xlaplug._options.resolution import Resolver, layer_of, values_of
-from xlaplug._programs import diagnostics, hlo, request, signature
+from xlaplug._programs import diagnostics, hlo, npy_files, request, signature
 from xlaplug._programs.compile_options import Spread
 from xlaplug._programs.dynamic_sizes import with_size_checks
 from xlaplug._programs.protobuf import field

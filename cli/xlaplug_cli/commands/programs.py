@@ -4,7 +4,16 @@ import typer
 
 from xlaplug._base.files import check_binary_output
 from xlaplug._discovery.request import Request
-from xlaplug_cli.arguments import Json, Options, Plugin, Timeout, Verbose, parameter_numbers
+from xlaplug_cli.arguments import (
+    Flags,
+    Json,
+    Options,
+    Plugin,
+    Timeout,
+    Verbose,
+    parameter_numbers,
+    parse_flags,
+)
 from xlaplug_cli.output import finish, reporting_errors, running_plugin_code
 from xlaplug_cli.views.compiled import show_compiled
 from xlaplug_cli.views.results import show_results
@@ -13,7 +22,9 @@ from xlaplug_cli.views.results import show_results
 def run(
     program: Annotated[
         str,
-        typer.Argument(metavar="PROGRAM", help="A StableHLO or HLO file, or a saved executable."),
+        typer.Argument(
+            metavar="PROGRAM", help="A StableHLO or HLO file, a saved executable or a reproducer."
+        ),
     ],
     inputs: Annotated[
         list[str] | None, typer.Argument(metavar="INPUT.npy", help="An .npy file per parameter.")
@@ -65,21 +76,18 @@ def compile_command(
         list[str] | None,
         typer.Option(metavar="N,...", help="Let results reuse these parameters."),
     ] = None,
-    flags: Annotated[
-        list[str] | None, typer.Option("--flag", metavar="NAME=VALUE", help="Set an XLA flag.")
-    ] = None,
+    flags: Flags = None,
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Save the executable.")] = None,
     timeout: Timeout = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Compile a program, and report its memory use and cost."""
-    pairs = (flag.partition("=") for flag in flags or ())
     settings = {
         "replicas": replicas,
         "partitions": partitions,
         "donate": [number for listed in donate or () for number in parameter_numbers(listed)],
-        "flags": {name: value if equals else True for name, equals, value in pairs},
+        "flags": parse_flags(flags),
     }
     _check_output(output, as_json)
     with running_plugin_code(as_json):

@@ -56,7 +56,9 @@ class Comparer:
         plugin, reference = self._workers
         return Subject(source, Pair(plugin, reference, self._tolerance, source.flags), self._say)
 
-    def examine(self, code: bytes, arrays: Sequence[Array], *, thorough: bool = True) -> Examination:
+    def examine(
+        self, code: bytes, arrays: Sequence[Array], *, thorough: bool = True
+    ) -> Examination:
         """Compare one call of a program."""
         subject = self.subject(Source(code))
         return self.examine_call(subject, subject.runnable.from_files(arrays), thorough=thorough)

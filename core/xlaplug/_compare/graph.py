@@ -113,7 +113,7 @@ class Graph:
         self._symbols = {nesting.symbol(x.attributes["sym_name"]): x for x in named}
         self._locations = Locations(module, file)
         self._types: dict[Any, tuple[str, ArrayType | None]] = {}
-        self.main = self._block(module.main.regions[0].blocks[0], {}, None)
+        self.main = self._block(self._body("main"), {}, None)
         declared = module.parameters() + module.results()
         for value, declaration in zip(
             [*self.main.parameters, *self.main.results], declared, strict=True

@@ -134,7 +134,7 @@ class Comparison:
         yield
         gaps = _narrowest_gaps(piece)
         for seed in range(_SMALL_TRIALS + (_LARGE_TRIALS if is_final else 2)):
-            # A comparison near a tie jumps, and only moves as large as the bound are sure to show it.
+            # A comparison near a tie jumps, and only large moves are sure to show that.
             is_large = seed >= _SMALL_TRIALS
             noisy = stepper.with_rounding(piece, given, seed, _factor if is_large else lambda _: 1)
             for index, result in ((index, results[index]) for index in self.wrong):
@@ -142,7 +142,9 @@ class Comparison:
                 self._bounds[index].allow(distance(noisy[result], stepped[result]), factor)
             yield
 
-    def _allow_for_own_steps(self, own: Mapping[Variable, Value], results: Sequence[Variable]) -> None:
+    def _allow_for_own_steps(
+        self, own: Mapping[Variable, Value], results: Sequence[Variable]
+    ) -> None:
         """Errors that are each allowed can add up, as when a loop repeats one of them."""
         for index, error in list(self.wrong.items()):
             if results[index] in own:
@@ -168,7 +170,9 @@ class Comparison:
         if not self.wrong:
             return Verdict(self._largest_accepted)
         index = max(self.wrong, key=self.wrong.__getitem__)
-        apart = self._bounds[index].where_stable(distance(self._found[index], self._expected[index]))
+        apart = self._bounds[index].where_stable(
+            distance(self._found[index], self._expected[index])
+        )
         fault = rounding.wrong_value(self._found, self._expected, index, apart)
         return Verdict(self.wrong[index], fault)
 

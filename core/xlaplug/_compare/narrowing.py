@@ -45,7 +45,9 @@ class Narrowing:
         self._set_aside: set[Step] = set()
         self._deaths: Counter[tuple[str, str]] = Counter()
 
-    def check(self, scope: Scope, block: Block, given: Values, *, is_suspect: bool = False) -> Values:
+    def check(
+        self, scope: Scope, block: Block, given: Values, *, is_suspect: bool = False
+    ) -> Values:
         """Try each step alone, and return the reference's results.
 
         In a block that is suspect, loops are also tried as a whole.
@@ -151,7 +153,9 @@ class Narrowing:
                 return inner._replace(parameters=parameters) if is_expanded else None
         return None
 
-    def _check_control_flow(self, step: Step, piece: Piece, values: Values, is_suspect: bool) -> Values:
+    def _check_control_flow(
+        self, step: Step, piece: Piece, values: Values, is_suspect: bool
+    ) -> Values:
         trial = None
         try:
             if is_suspect and self.is_comparable([step]):
@@ -169,10 +173,10 @@ class Narrowing:
         visit = partial(self._visit, step, has_failed, visits)
         with suppress(CannotFollowError):
             follow(piece.scope, step, values, visit)
-        if trial and trial.fault and trial.fault.kind != "wrong" and self.is_comparable([step]):
-            self._check_blocks_not_entered(step, piece.scope, values)
-        if trial and trial.fault and trial.fault.kind == "wrong" and self.is_comparable([step]):
-            if max(visits.values(), default=0) <= MAX_ITERATIONS:
+        if trial and trial.fault and self.is_comparable([step]):
+            if trial.fault.kind != "wrong":
+                self._check_blocks_not_entered(step, piece.scope, values)
+            elif max(visits.values(), default=0) <= MAX_ITERATIONS:
                 trial = try_piece(self._stepper, piece, values, step, with_own_steps=True)
         if trial and trial.fault and self.is_comparable([step]):
             self._blame(step, trial)
@@ -181,7 +185,13 @@ class Narrowing:
         return results
 
     def _visit(
-        self, step: Step, has_failed: bool, visits: Counter[int], scope: Scope, block: Block, given: Values
+        self,
+        step: Step,
+        has_failed: bool,
+        visits: Counter[int],
+        scope: Scope,
+        block: Block,
+        given: Values,
     ) -> Mapping[Variable, Value]:
         """Examine one iteration or branch, and return the reference's results."""
         visits[id(block)] += 1

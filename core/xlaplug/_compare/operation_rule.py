@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 
-import ml_dtypes
 import numpy as np
 
 from xlaplug._compare import rounding
@@ -138,7 +137,7 @@ class Judged:
             yield ratio(apart, 0.0)
             return
         units = _NARROW_UNITS if gap > SINGLE_EPSILON else _WIDE_UNITS
-        smallest = float(ml_dtypes.finfo(expected[0].dtype).smallest_subnormal)
+        smallest = float(rounding.finfo(expected[0].dtype).smallest_subnormal)
         allowed = units * (gap * size_of(expected) + smallest)
         allowed += _FLUSHED_TERMS * rounding.smallest_normal(expected[0].dtype)
         yield ratio(apart, allowed)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from xlaplug._base import jaxlib_adapter as jaxlib
+from xlaplug._compare.runnable import Runnable, partitioned
 from xlaplug._programs import hlo, jaxlib_mlir
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.child import convert_in_child
@@ -75,8 +76,17 @@ class Source:
         types = (x.array_type for x in self.module.parameters())
         return [x and x._replace(shape=stacked + x.shape) for x in types]
 
-    def as_stablehlo(self) -> bytes:
-        return jaxlib.to_bytecode(self.module.ir)
+    def check_count(self, arguments: int) -> None:
+        if arguments != len(self.parameter_types):
+            raise InvalidArgumentError(
+                f"It has {arguments} argument(s) for {len(self.parameter_types)} parameter(s)."
+            )
+
+    @cached_property
+    def runnable(self) -> Runnable:
+        if self.partitions > 1:
+            return partitioned(jaxlib.to_bytecode(self.module.ir), self.partitions)
+        return Runnable(self.code, self.replicas)
 
     def as_text(self) -> str:
         return str(self.module.ir.operation.get_asm())

@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
     fault: Fault | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Culprit:
     """An operation, or the smallest group of them, on which the plugin fails."""
 

@@ -10,6 +10,10 @@ import numpy as np
 from xlaplug._compare.results import Array, Fault, Value
 from xlaplug._programs.array_type import ArrayType
 
+# These also know NumPy's own types, but have no annotations.
+finfo: Any = ml_dtypes.finfo
+iinfo: Any = ml_dtypes.iinfo
+
 SINGLE_EPSILON = 2.0**-23
 # With this factor, a step of one epsilon rounds to exactly one unit in the last place.
 _ONE_UNIT = 0.75
@@ -20,7 +24,7 @@ _MIXER = 0x9E3779B97F4A7C15
 def epsilon(dtype_name: str) -> float:
     """Return the relative gap between neighbouring values, or 0 for integers."""
     is_float = "float" in dtype_name or "complex" in dtype_name
-    return float(ml_dtypes.finfo(ArrayType(dtype_name, ()).dtype).eps) if is_float else 0.0
+    return float(finfo(ArrayType(dtype_name, ()).dtype).eps) if is_float else 0.0
 
 
 def smallest_normal(dtype: np.dtype[Any]) -> float:
@@ -113,7 +117,9 @@ def wrong_type(found: Sequence[Value], expected: Sequence[Value]) -> Fault | Non
     return None if gave == wanted else Fault("wrong", message)
 
 
-def wrong_value(found: Sequence[Value], expected: Sequence[Value], index: int, errors: Array) -> Fault:
+def wrong_value(
+    found: Sequence[Value], expected: Sequence[Value], index: int, errors: Array
+) -> Fault:
     """Describe the element of a result with the largest of `errors`."""
     device, *position = (int(x) for x in np.unravel_index(errors.argmax(), errors.shape))
     gave, wanted = (x[index][device % len(x[index])][tuple(position)] for x in (found, expected))

@@ -48,7 +48,9 @@ class Region:
         values = self._stepper.values_of(self._scope, self.steps, self._given, piece.parameters)
         with suppress(FaultError):
             if len(values) == len(piece.parameters):
-                trial = try_piece(self._stepper, piece, values, is_final=is_final, with_own_steps=True)
+                trial = try_piece(
+                    self._stepper, piece, values, is_final=is_final, with_own_steps=True
+                )
                 return trial if trial.fault else None
         return None
 

@@ -38,7 +38,7 @@ class Stepper:
     def in_order(
         self, scope: Scope, steps: Iterable[Step], values: Values, kept: Collection[Variable]
     ) -> Iterator[tuple[Step, Piece]]:
-        """Yield each step that has arrays to compute. Values leave `values` after their last use."""
+        """Yield each step that computes arrays. A value leaves `values` after its last use."""
         pieces = [(step, self.alone(scope, step)) for step in steps]
         last_use = {x: step for step, piece in pieces for x in (*piece.results, *piece.parameters)}
         kept = set(kept)
@@ -86,7 +86,11 @@ class Stepper:
         return dict(zip(piece.results, results, strict=True))
 
     def with_rounding(
-        self, piece: Piece, given: Mapping[Variable, Value], seed: int, units: Callable[[float], float]
+        self,
+        piece: Piece,
+        given: Mapping[Variable, Value],
+        seed: int,
+        units: Callable[[float], float],
     ) -> Values:
         """Run on the reference, and move each value that an honest compiler may round otherwise.
 
@@ -110,7 +114,6 @@ class Stepper:
         """Run the piece on the plugin in parts: a lone loop by its blocks, and others by steps."""
         values, run = dict(given), partial(self.run, self.pair.on_plugin)
         if len(piece.steps) == 1 and piece.steps[0].is_control_flow:
-
             visits = count()
 
             def run_block(scope: Scope, block: Block, given: Values) -> Values:

@@ -13,11 +13,10 @@ from xlaplug._compare.narrowing import Narrowing
 from xlaplug._compare.pair import Pair
 from xlaplug._compare.reading import Source
 from xlaplug._compare.results import Culprit, Examination, Fault, Measured, Value
-from xlaplug._compare.runnable import Runnable, partitioned
+from xlaplug._compare.runnable import Runnable
 from xlaplug._compare.stepping import Stepper
 from xlaplug._compare.trials import Trial
 from xlaplug._compare.worker import FaultError
-
 
 
 class _Whole(NamedTuple):
@@ -38,12 +37,9 @@ class Subject:
         self._failures = 0
         self._symptoms: set[object] = set()
 
-    @cached_property
+    @property
     def runnable(self) -> Runnable:
-        source = self.source
-        if source.partitions > 1:
-            return partitioned(source.as_stablehlo(), source.partitions)
-        return Runnable(source.code, source.replicas)
+        return self.source.runnable
 
     @cached_property
     def _graph(self) -> Graph:
@@ -87,9 +83,11 @@ class Subject:
             logger.debug("The reference cannot run the whole program. %s", failure)
             if failure.fault.kind == "hang":
                 raise
-            if pair.flags and failure.error and any(x in str(failure) for x in pair.flags):
-                lacking = [x for x in pair.flags if x in str(failure)]
-                found.notes.append(f"The reference refuses the flag {lacking[0]}, so it was left out.")
+            said = (failure.error and failure.error._upstream) or ""
+            if lacking := [x for x in pair.flags if x in said]:
+                found.notes.append(
+                    f"The reference refuses the flag {lacking[0]}, so it was left out."
+                )
                 pair.flags = {x: value for x, value in pair.flags.items() if x != lacking[0]}
                 return self._run_whole(inputs, found)
             return None
@@ -109,7 +107,10 @@ class Subject:
 
     @staticmethod
     def _symptoms_of(whole: _Whole) -> set[object]:
-        return {whole.fault and whole.fault.kind, *(whole.comparison.wrong if whole.comparison else ())}
+        return {
+            whole.fault and whole.fault.kind,
+            *(whole.comparison.wrong if whole.comparison else ()),
+        }
 
     def _narrow(self, inputs: Sequence[Value], whole: _Whole | None, found: Examination) -> None:
         scope, main = self._scope, self._graph.main
@@ -119,7 +120,8 @@ class Subject:
         is_suspect = whole is None or fault is not None
         if whole and whole.comparison and fault and self._is_walked and not self._failures:
             # Its operations were right in an earlier call, so rounding is the likely cause.
-            if not (fault := self._confirm(whole.comparison, inputs, with_own_steps=False)):
+            fault = self._confirm(whole.comparison, inputs, with_own_steps=False)
+            if not fault:
                 return
         self._say("trying each operation")
         values = narrowing.check(scope, main, given, is_suspect=is_suspect)
@@ -133,8 +135,12 @@ class Subject:
 
         found.culprits = [self._culprit(*pair) for pair in narrowing.failed.items()]
         kinds = {x.kind for x in found.culprits}
-        if whole and fault and (is_comparable if fault.kind == "wrong" else True):
-            if not kinds or (fault.kind != "wrong" and kinds == {"wrong"}):
+        if whole and fault:
+            # Wrong values explain no crash, and the whole cannot be judged if a part is random.
+            is_explained = (
+                (kinds or not is_comparable) if fault.kind == "wrong" else kinds - {"wrong"}
+            )
+            if not is_explained:
                 found.culprits.append(self._whole_culprit(fault, inputs, whole.expected))
         if found.culprits:
             self._failures = max(self._failures, 1)
@@ -143,7 +149,9 @@ class Subject:
             found.results = [values[x] for x in main.results]
         self._describe(narrowing, found)
 
-    def _confirm(self, comparison: Comparison, inputs: Sequence[Value], *, with_own_steps: bool) -> Fault | None:
+    def _confirm(
+        self, comparison: Comparison, inputs: Sequence[Value], *, with_own_steps: bool
+    ) -> Fault | None:
         self._say("measuring the rounding")
         main = self._graph.main
         piece = self._stepper.whole_block(self._scope, main)
@@ -160,7 +168,10 @@ class Subject:
             error = narrowing.errors.get(step)
             if error is not None or step in narrowing.unchecked:
                 found.steps.append(Measured(step.operation, step.dtype, step.location, error))
-            if narrowing.errors.get(step, narrowing.errors.get(inside.get(step, step), math.inf)) <= 1:
+            if (
+                narrowing.errors.get(step, narrowing.errors.get(inside.get(step, step), math.inf))
+                <= 1
+            ):
                 found.passed.add((step.operation, step.dtype))
         for step, reason in narrowing.unchecked.items():
             if reason:
@@ -168,7 +179,9 @@ class Subject:
                 place = f" at {step.location}" if step.location else ""
                 found.unchecked.append(f"The reference cannot run {name}{place}. {reason}")
         if count := sum(not reason for reason in narrowing.unchecked.values()):
-            found.unchecked.append(f"{count:,} operation(s) need a value that could not be computed.")
+            found.unchecked.append(
+                f"{count:,} operation(s) need a value that could not be computed."
+            )
         found.notes += [
             f"{name} ended the plugin's process several times, so its other uses were not tried."
             for name in sorted(narrowing.not_tried)
@@ -186,9 +199,9 @@ class Subject:
         expected = list(trial.expected.values())
         if runnable.size == 1:
             # Each device ran it alone, so the reproducer needs only the device that failed.
-            inputs, expected = (
-                [(x[trial.fault.device % len(x)],) for x in side] for side in (inputs, expected)
-            )
+            index = trial.fault.device
+            inputs = [(x[index % len(x)],) for x in inputs]
+            expected = [(x[index % len(x)],) for x in expected]
         return Culprit(
             step.operation,
             (step.operation,) if is_alone else tuple(names),
@@ -202,7 +215,9 @@ class Subject:
             flags=self._pair.flags,
         )
 
-    def _whole_culprit(self, fault: Fault, inputs: Sequence[Value], expected: list[Value]) -> Culprit:
+    def _whole_culprit(
+        self, fault: Fault, inputs: Sequence[Value], expected: list[Value]
+    ) -> Culprit:
         """The fault needs what a cut loses, such as a call or a donated parameter."""
         steps = self._steps()
         return Culprit(

@@ -72,6 +72,8 @@ def try_piece(
         # Some hardware takes a subnormal input for zero, and other hardware does not.
         normal = {x: rounding.flushed(value) for x, value in given.items()}
         if any(normal[x] is not given[x] for x in given):
-            again = try_piece(stepper, piece, normal, step, is_final=is_final, with_own_steps=with_own_steps)
+            again = try_piece(
+                stepper, piece, normal, step, is_final=is_final, with_own_steps=with_own_steps
+            )
             return again if again.fault else trial(Verdict(again.error))
     return result

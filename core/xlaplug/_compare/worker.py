@@ -14,7 +14,6 @@ from multiprocessing.connection import Connection
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-
 from xlaplug._base.escaping import printable
 from xlaplug._base.isolation.bootstrap import python_command
 from xlaplug._base.isolation.parent import describe_status, fatal_lines, read_tail

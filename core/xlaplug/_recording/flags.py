@@ -40,10 +40,10 @@ def flags_of(options: Options, xla_flags: str) -> dict[str, Flag]:
     debug = _in_variable(xla_flags) if options.debug is None else _in_message(options.debug)
     changed = {name: value for name, value in debug.items() if value != DEBUG_OPTIONS[name][1]}
     flags = {**changed, **options.flags}
-    return {name: value for name, value in flags.items() if not _touches_files(name, value)}
+    return {name: value for name, value in flags.items() if not touches_files(name, value)}
 
 
-def _touches_files(name: str, value: Flag) -> bool:
+def touches_files(name: str, value: Flag) -> bool:
     may_be_path = isinstance(value, str) and ("/" in value or _NAMES_A_FILE.search(name))
     return bool(may_be_path or _WRITES_FILES.search(name))
 

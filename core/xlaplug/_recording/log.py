@@ -22,6 +22,7 @@ class Compile(NamedTuple):
     options: str
     name: str = ""
     has_returned: bool = False
+    has_succeeded: bool = False
 
 
 class Source(NamedTuple):
@@ -97,7 +98,8 @@ def _add(log: Log, line: Any) -> None:
             log.compiles[_count(line["id"])] = Compile(*texts)
         case "compiled":
             started = log.compiles[line["program"]]
-            log.compiles[line["program"]] = Compile(*started[:3], _text(line["name"]), True)
+            ending = _text(line["name"]), True, not line["failed"]
+            log.compiles[line["program"]] = Compile(*started[:3], *ending)
         case "array":
             log.arrays[_count(line["id"])] = _array(line)
         case "call":

@@ -28,6 +28,7 @@ class Recording:
         gaps: Sentences on what the recording lacks. It is empty if the recording is complete.
         notes: Sentences on how the recorded run differed from a plain one.
         size: The bytes that count against the limit.
+        uncompiled: The programs whose compile failed or never returned.
     """
 
     calls: list[Call]
@@ -35,6 +36,7 @@ class Recording:
     gaps: list[str]
     notes: list[str]
     size: int
+    uncompiled: list[Program]
 
 
 def read_recording(path: str | os.PathLike[str]) -> Recording:
@@ -81,7 +83,9 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
     copies = in_calls - {call.program for call in calls}
     kept = {x: None for known in programs.values() for x in known.values() if x not in copies}
     size = int(usage[1]) if usage else 0
-    return Recording(calls, list(kept), gaps, read_notes(folder), size)
+    numbered = ((log.compiles[n], x) for log in logs for n, x in programs[log].items())
+    uncompiled = {x: None for compiled, x in numbered if not compiled.has_succeeded}
+    return Recording(calls, list(kept), gaps, read_notes(folder), size, list(uncompiled))
 
 
 def _numbered(folder: Path, pattern: str) -> dict[int, Path]:

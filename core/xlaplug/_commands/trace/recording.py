@@ -94,7 +94,7 @@ class RecordingFolder:
 
     def finish(self, used_plugin: bool) -> dict[str, Any]:
         """Return the summary. A recording of nothing is removed, to leave the folder free."""
-        recording, problem = Recording([], [], [], [], 0), None
+        recording, problem = Recording([], [], [], [], 0, []), None
         if self._others_are_running():
             problem = "Other ranks are still being recorded. The last to end reports on them all."
         else:

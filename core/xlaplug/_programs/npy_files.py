@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,17 +109,20 @@ def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:
     try:
         with files.replacing([paths[0].parent]) as replacement:
             for path, array in zip(paths, arrays, strict=True):
-                raw = _lacks_npy_name(array.dtype)
                 with replacement.open(path) as file:
-                    # Given a real file, NumPy writes through C and loses the cause of a failure.
-                    writer = SimpleNamespace(write=file.write)
-                    np.save(writer, array.view(f"V{array.itemsize}") if raw else array)
+                    save(file, array)
     except OSError as failure:
         place = failure.filename2 or paths[0].parent
         raise FailedPreconditionError(
             f"Cannot write the results to {place}: {failure.strerror or failure}.",
             hint=files.write_hint(failure, "choose another place with --output"),
         ) from None
+
+
+def save(file: BinaryIO, array: NDArray[Any]) -> None:
+    # Given a real file, NumPy writes through C and loses the cause of a failure.
+    writer = SimpleNamespace(write=file.write)
+    np.save(writer, array.view(f"V{array.itemsize}") if _lacks_npy_name(array.dtype) else array)
 
 
 def _lacks_npy_name(dtype: np.dtype[Any]) -> bool:

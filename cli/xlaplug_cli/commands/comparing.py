@@ -1,0 +1,110 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xlaplug._base.files import check_descriptor, check_not_an_input, checked_path
+from xlaplug._discovery.hooks import absolute_path
+from xlaplug._discovery.request import Request
+from xlaplug_cli.arguments import (
+    Flags,
+    Json,
+    Options,
+    Plugin,
+    Timeout,
+    Verbose,
+    as_usage_error,
+    check_assignments,
+    parse_flags,
+)
+from xlaplug_cli.output import print_json, reporting_errors, running_plugin_code
+from xlaplug_cli.progress import showing_progress
+
+
+def diff(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A program, a recording or a reproducer.")
+    ],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="INPUT.npy", help="An .npy file per parameter.", show_default="generated"
+        ),
+    ] = None,
+    plugin: Plugin = None,
+    options: Options = None,
+    flags: Flags = None,
+    reference: Annotated[
+        str, typer.Option(metavar="PLUGIN", help="The plugin whose results count as right.")
+    ] = "jaxlib",
+    reference_options: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--reference-option",
+            metavar="NAME=VALUE",
+            callback=check_assignments,
+            help="Set a create option of the reference.",
+        ),
+    ] = None,
+    reference_flags: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--reference-flag", metavar="NAME=VALUE", help="Set an XLA flag for the reference."
+        ),
+    ] = None,
+    rtol: Annotated[
+        float | None, typer.Option(metavar="X", help="Use this relative tolerance.")
+    ] = None,
+    atol: Annotated[
+        float | None, typer.Option(metavar="X", help="Use this absolute tolerance.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seed the generated inputs.")] = 0,
+    output: Annotated[
+        str, typer.Option(metavar="FOLDER", help="Write the reproducers here.")
+    ] = "xlaplug-diff",
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a web page.")] = None,
+    timeout: Timeout = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Find the operations on which a plugin is wrong."""
+    # These imports are late because they bring NumPy, which other commands do not need.
+    from xlaplug._compare.diff import diff as compare
+    from xlaplug._compare.page import write_page
+    from xlaplug._compare.sentences import describe
+    from xlaplug._compare.tolerance import Tolerance
+    from xlaplug._compare.worker import Side
+    from xlaplug._programs.compile_options import read_flags
+
+    with as_usage_error():
+        tolerance = Tolerance(rtol, atol)
+        sides = (
+            Side(Request(plugin, options or (), timeout, verbose), read_flags(parse_flags(flags))),
+            Side(
+                Request(reference, reference_options or (), None, verbose),
+                read_flags(parse_flags(reference_flags)),
+            ),
+        )
+    if html:
+        with reporting_errors(as_json):
+            check_descriptor(checked_path(html))
+            named = [source, *(inputs or ()), plugin, reference]
+            check_not_an_input(html, "a file that the command reads", named, "--html")
+    with running_plugin_code(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
+        report = compare(
+            Path(source),
+            inputs or (),
+            *sides,
+            tolerance,
+            output=absolute_path(output),
+            seed=seed,
+            on_step=on_step,
+        )
+    if not as_json:
+        print(*describe(report), sep="\n\n")
+    if html:
+        with reporting_errors(as_json, report):
+            write_page(report, html)
+    if as_json:
+        print_json(report)
+    raise typer.Exit(0 if report["agree"] else 1)

@@ -1,0 +1,83 @@
+"""Checks the inputs that a user gives for a program, or makes some up."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xlaplug._compare.results import Array
+from xlaplug._compare.rounding import epsilon, iinfo
+from xlaplug._discovery.hooks import absolute_path
+from xlaplug._programs import npy_files
+from xlaplug._programs.array_type import ArrayType
+from xlaplug._runtime.host_arrays import as_argument
+from xlaplug.errors import InvalidArgumentError, ResourceExhaustedError
+
+# What stands for a token, or for anything else that is not an array.
+_PLACEHOLDER = ArrayType("bool", (0,))
+
+
+def read(inputs: Sequence[object], types: Sequence[ArrayType | None]) -> list[Array]:
+    """Each input is a value or the path of an .npy file."""
+    paths = [os.fspath(x) if isinstance(x, str | os.PathLike) else "" for x in inputs]
+    npy_files.warn_of_glob_order(paths)
+    pairs = zip(paths, inputs, strict=True)
+    values = [npy_files.read_array(absolute_path(path)) if path else x for path, x in pairs]
+    return checked(values, types, paths)
+
+
+def checked(
+    inputs: Sequence[Any], types: Sequence[ArrayType | None], paths: Sequence[str]
+) -> list[Array]:
+    """Return an array for each parameter. Tokens need no input, and a path may be empty."""
+    wanted = [x for x in types if x]
+    if len(inputs) != len(wanted):
+        raise InvalidArgumentError(
+            f"The program takes {len(wanted)} argument(s) but got {len(inputs)}.",
+            hint="Give one for each parameter. JAX drops unused ones unless jit has "
+            "keep_unused=True.",
+        )
+    arrays = iter(list(map(_checked, range(len(inputs)), inputs, wanted, paths)))
+    return [next(arrays) if x else np.zeros(0, bool) for x in types]
+
+
+def _checked(index: int, given: Any, wanted: ArrayType, path: str) -> Array:
+    subject = f"Argument {index}"
+    if path:
+        subject, given = f"{subject}, {path},", npy_files.restore_dtype(path, given, wanted)
+    array = as_argument(given, wanted, subject)
+    if (found := ArrayType(array.dtype.name, array.shape)) != wanted:
+        raise InvalidArgumentError(
+            f"{subject} is {found} but the program takes {wanted}.",
+            hint="Give an array with that dtype and shape.",
+        )
+    return array.astype(wanted.dtype, copy=False)
+
+
+def generated(types: Sequence[ArrayType | None], seed: int) -> list[list[Array]]:
+    """Return a set with both signs, and a positive one that roots and logarithms can take."""
+    random = np.random.default_rng(seed)
+    try:
+        return [
+            [_random(x or _PLACEHOLDER, random, is_positive) for x in types]
+            for is_positive in (False, True)
+        ]
+    except (MemoryError, ValueError):
+        raise ResourceExhaustedError(
+            "The program's inputs do not fit in memory.", hint="Lower it for smaller arrays."
+        ) from None
+
+
+def _random(wanted: ArrayType, random: np.random.Generator, is_positive: bool) -> Array:
+    shape, dtype = wanted.shape, wanted.dtype
+    if dtype.kind == "b":
+        return np.asarray(random.random(shape) < 0.5)
+    if not epsilon(wanted.dtype_name):
+        # Integers are often indices or the bounds of loops, so they stay small.
+        limits = iinfo(dtype)
+        low, high = (1, 8) if is_positive else (-100, 100)
+        drawn = random.integers(low, high, shape, endpoint=True)
+        return np.asarray(np.clip(drawn, max(limits.min, low), min(limits.max, high))).astype(dtype)
+    parts = random.uniform(0.1, 1, (2, *shape)) if is_positive else random.normal(size=(2, *shape))
+    return np.asarray(parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0]).astype(dtype)

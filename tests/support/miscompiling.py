@@ -1,0 +1,234 @@
+"""A plugin whose compiler has the defects that its create option `defects` names."""
+
+import os
+import time
+from functools import cache
+
+import numpy as np
+from jaxlib.mlir import ir
+
+import xlaplug
+from xlaplug import errors, sdk
+
+DEFECTS = {}
+
+
+def defect(*names):
+    """Register a function that is called with each operation of those names."""
+
+    def register(function):
+        DEFECTS[function.__name__] = [f"stablehlo.{name}" for name in names], function
+        return function
+
+    return register
+
+
+def _new(name, like, *operands, **attributes):
+    types = [getattr(like, "type", like)]
+    return ir.Operation.create(f"stablehlo.{name}", types, list(operands), attributes).result
+
+
+def _full(like, number):
+    element = like.type.element_type
+    is_integer = isinstance(element, ir.IntegerType)
+    scalar = (
+        ir.IntegerAttr.get(element, number) if is_integer else ir.FloatAttr.get(element, number)
+    )
+    return _new("constant", like, value=ir.DenseElementsAttr.get_splat(like.type, scalar))
+
+
+def _copy(operation):
+    return operation.clone().operation.results[0]
+
+
+def _as(name, operation):
+    return _new(name, operation.result, *operation.operands)
+
+
+def _scaled(operation, factor):
+    return _new("multiply", operation.result, _copy(operation), _full(operation.result, factor))
+
+
+def _element(operation):
+    return str(operation.results[0].type.element_type)
+
+
+def _producer(value):
+    return value.owner.operation.name if isinstance(value, ir.OpResult) else None
+
+
+def _direction(name):
+    return ir.Attribute.parse(f"#stablehlo<comparison_direction {name}>")
+
+
+def _compare(name, first, second):
+    booleans = ir.RankedTensorType.get(first.type.shape, ir.IntegerType.get_signless(1))
+    return _new("compare", booleans, first, second, comparison_direction=_direction(name))
+
+
+@defect("sine")
+def sine_is_cosine(operation):
+    return _as("cosine", operation)
+
+
+@defect("tanh")
+def tanh_is_slightly_large(operation):
+    return _scaled(operation, 1.00001)
+
+
+@defect("cosine")
+def cosine_is_slightly_large(operation):
+    return _scaled(operation, 1.0001)
+
+
+@defect("dot_general")
+def dot_has_reduced_precision(operation):
+    integer = ir.IntegerType.get_signless(32)
+    bits = {"exponent_bits": 8, "mantissa_bits": 10}
+    bits = {name: ir.IntegerAttr.get(integer, count) for name, count in bits.items()}
+    for index, operand in enumerate(list(operation.operands)):
+        operation.operands[index] = _new("reduce_precision", operand, operand, **bits)
+
+
+@defect("exponential")
+def exponential_is_wrong_in_bfloat16(operation):
+    return _scaled(operation, 1.05) if _element(operation) == "bf16" else None
+
+
+@defect("subtract")
+def subtract_is_swapped_for_odd_rows(operation):
+    if operation.result.type.shape[-1:] == [7]:
+        return _new("subtract", operation.result, *list(operation.operands)[::-1])
+    return None
+
+
+@defect("add")
+def fused_exponential_and_add(operation):
+    if _producer(operation.operands[0]) == "stablehlo.exponential":
+        return _as("subtract", operation)
+    return None
+
+
+@defect("maximum")
+def maximum_is_minimum(operation):
+    return _as("minimum", operation)
+
+
+@defect("maximum")
+def maximum_loses_nan(operation):
+    first, second = operation.operands
+    return _new("select", first, _compare("GT", first, second), first, second)
+
+
+@defect("shift_right_logical")
+def shift_keeps_the_sign(operation):
+    return _as("shift_right_arithmetic", operation)
+
+
+@defect("multiply")
+def integer_product_goes_through_float(operation):
+    if _element(operation) == "i32":
+        floats = ir.RankedTensorType.get(operation.result.type.shape, ir.F32Type.get())
+        return _new("convert", operation.result, _new("convert", floats, _copy(operation)))
+    return None
+
+
+@defect("log")
+def log_is_wrong_for_large_values(operation):
+    (value,) = operation.operands
+    is_large = _compare("GT", value, _full(value, 500))
+    return _new("select", value, is_large, _scaled(operation, 2), _copy(operation))
+
+
+@defect("while")
+def loop_runs_once_more(operation):
+    for inner in operation.regions[0].blocks[0].operations:
+        if inner.operation.name == "stablehlo.compare":
+            inner.attributes["comparison_direction"] = _direction("LE")
+
+
+@defect("rng_bit_generator")
+def random_bits_are_even(operation):
+    bits = operation.results[1]
+    with ir.InsertionPoint.after(operation):
+        doubled = _new("add", bits, bits, bits)
+    bits.replace_all_uses_except(doubled, doubled.owner.operation)
+
+
+@defect("all_reduce")
+def all_reduce_does_nothing(operation):
+    return operation.operands[0]
+
+
+@defect("rsqrt")
+def rsqrt_crashes(operation):
+    os.abort()
+
+
+@defect("floor")
+def floor_hangs(operation):
+    time.sleep(600)
+
+
+@defect("atan2", "cbrt")
+def atan2_and_cbrt_are_refused(operation):
+    raise errors.UnimplementedError(f"There is no kernel for {operation.name}.")
+
+
+@cache
+def _client():
+    return xlaplug.create_client("cpu")
+
+
+def _operations(root):
+    for region in root.regions:
+        for operation in [x.operation for block in region.blocks for x in block.operations]:
+            yield from _operations(operation)
+            yield operation
+
+
+class Miscompiling(sdk.Backend):
+    device_count = 4
+
+    def _compile(self, program):
+        module = program.module
+        for name in self.options.get("defects", "").split(","):
+            names, change = DEFECTS.get(name, ((), None))
+            for operation in [x for x in _operations(module.operation) if x.name in names]:
+                with module.context, operation.location, ir.InsertionPoint(operation):
+                    if (value := change(operation)) is not None:
+                        operation.results[0].replace_all_uses_with(value)
+                        operation.erase()
+        counts = {"replicas": program.replicas, "partitions": program.partitions}
+        return _client().compile(module.operation.get_asm(), flags=program.flags, **counts)
+
+    def compile(self, program):
+        executable = self._compile(program)
+        return lambda *arrays: [np.asarray(x) for x in executable(*arrays)]
+
+    def compile_multi_device(self, program):
+        executable = self._compile(program)
+        is_lossy = "last_partition_is_lost" in self.options.get("defects", "")
+        has_sum = is_lossy and "all-reduce" in executable.optimized_program()
+
+        def run(*arguments):
+            if has_sum:
+                arguments = [[*x[:-1], np.zeros_like(x[-1])] for x in arguments]
+            return [list(map(np.asarray, x)) for x in executable.run_per_device(*arguments)]
+
+        return run
+
+
+class MiscompilingPlugin(sdk.PythonPlugin):
+    backend = Miscompiling
+    can_be_default = False
+    option_schema = (xlaplug.Option("defects", str, "The defects.", env="MISCOMPILING_DEFECTS"),)
+
+
+def install(folder):
+    """Make it the plugin `buggy` for processes that have this folder on their path."""
+    metadata = folder / "buggy-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: buggy\nVersion: 1\n")
+    entry = f"[xlaplug.plugins]\nbuggy = {__name__}:MiscompilingPlugin\n"
+    (metadata / "entry_points.txt").write_text(entry)
