@@ -103,8 +103,8 @@ def subtract_is_swapped_for_odd_rows(operation):
 
 
 @defect("add")
-def fused_exponential_and_add(operation):
-    if _producer(operation.operands[0]) == "stablehlo.exponential":
+def fused_tanh_and_add(operation):
+    if "stablehlo.tanh" in map(_producer, operation.operands):
         return _as("subtract", operation)
     return None
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from xlaplug._base.log import logger
+from xlaplug._compare.control_flow import Values
 from xlaplug._compare.cutting import Scope
 from xlaplug._compare.graph import Graph, Step, read_graph
 from xlaplug._compare.group_rule import Comparison
@@ -14,6 +15,7 @@ from xlaplug._compare.pair import Pair
 from xlaplug._compare.reading import Source
 from xlaplug._compare.results import Culprit, Examination, Fault, Measured, Value
 from xlaplug._compare.runnable import Runnable
+from xlaplug._compare.spot_checks import spot_check
 from xlaplug._compare.stepping import Stepper
 from xlaplug._compare.trials import Trial
 from xlaplug._compare.worker import FaultError
@@ -33,6 +35,7 @@ class Subject:
         self._stepper = Stepper(pair, lambda: on_step(self._doing))
         self._doing = ""
         self._is_walked = False
+        self._near_calls = 0
         # The calls that failed, and the ways in which they did.
         self._failures = 0
         self._symptoms: set[object] = set()
@@ -50,14 +53,15 @@ class Subject:
         return Scope(self._graph, self.source.replicas, self.source.partitions)
 
     def examine(self, inputs: Sequence[Value], *, thorough: bool) -> Examination:
-        """With `thorough`, each operation is tried once even if the results are near enough."""
+        """With `thorough`, some operations are tried alone even if the results are near enough."""
         self._say("running the whole program")
         found = Examination()
         whole = self._run_whole(inputs, found)
         found.results = whole and whole.expected
         if whole and not whole.fault:
             is_identical = whole.comparison is not None and whole.comparison.is_identical
-            if is_identical or self._is_walked or not thorough or self._pair.tolerance.is_given:
+            is_enough = is_identical or not thorough or self._pair.tolerance.is_given
+            if is_enough or self._passes_spot_checks(inputs, found):
                 found.passed = {(x.operation, x.dtype) for x in self._steps()}
                 return found
         elif whole and self._is_repeat(whole):
@@ -98,6 +102,23 @@ class Subject:
         comparison = Comparison(pair, runnable, inputs, expected, results)
         return _Whole(expected, comparison.screen().fault, comparison)
 
+    def _passes_spot_checks(self, inputs: Sequence[Value], found: Examination) -> bool:
+        """Of many calls that are near enough, only the 1st, 2nd, 4th and so on are checked."""
+        self._near_calls += 1
+        if self._near_calls.bit_count() > 1:
+            return True
+        self._say("trying a sample of the operations")
+        errors = spot_check(self._stepper, self._scope, self._graph.main, self._given(inputs))
+        if errors is None:
+            return False
+        tried = (x for x in self._steps() if x in errors)
+        found.steps = [Measured(x.operation, x.dtype, x.location, errors[x]) for x in tried]
+        return True
+
+    def _given(self, inputs: Sequence[Value]) -> Values:
+        pairs = zip(self._graph.main.parameters, inputs, strict=True)
+        return {parameter: value for parameter, value in pairs if parameter.array}
+
     def _is_repeat(self, whole: _Whole) -> bool:
         """Of many calls that fail alike, only the 1st, 2nd, 4th and so on are narrowed down."""
         if not self._failures or not self._symptoms_of(whole) <= self._symptoms:
@@ -114,7 +135,7 @@ class Subject:
 
     def _narrow(self, inputs: Sequence[Value], whole: _Whole | None, found: Examination) -> None:
         scope, main = self._scope, self._graph.main
-        given = {x: value for x, value in zip(main.parameters, inputs, strict=True) if x.array}
+        given = self._given(inputs)
         fault, narrowing = whole and whole.fault, Narrowing(self._stepper)
         symptoms = self._symptoms_of(whole) if whole else set()
         is_suspect = whole is None or fault is not None
@@ -155,7 +176,7 @@ class Subject:
         self._say("measuring the rounding")
         main = self._graph.main
         piece = self._stepper.whole_block(self._scope, main)
-        given = dict(zip(main.parameters, inputs, strict=True))
+        given = self._given(inputs)
         return comparison.confirm(
             self._stepper, piece, given, main.results, with_own_steps=with_own_steps
         ).fault
