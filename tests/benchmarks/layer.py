@@ -1,6 +1,7 @@
-"""What the layer adds to a call from C++: python tests/benchmarks/layer.py"""
+"""What the layer adds to a call, and a recording to a step: python tests/benchmarks/layer.py"""
 
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -29,9 +30,45 @@ void* GetPjrtApi() {{
   return table;
 }}
 """
+# A step whose 16 MiB of weights are constant, or else new each time.
+STEP = """
+import sys, time, jax, numpy as np
+weights, x = jax.device_put(np.eye(2048, dtype="f4")), np.ones((256, 2048), "f4")
+def loss(w, x):
+    return jax.numpy.tanh(x @ w).sum()
+train = jax.jit(lambda w, x: w - 1e-3 * jax.grad(loss)(w, x))
+infer, times = jax.jit(loss), []
+for step in range(15):
+    batch, start = x + step, time.perf_counter()
+    if sys.argv[1] == "training":
+        weights = train(weights, batch).block_until_ready()
+    else:
+        infer(weights, batch).block_until_ready()
+    times.append(time.perf_counter() - start)
+print(np.median(times))
+"""
+
+
+def step_seconds(work, recorded):
+    with tempfile.TemporaryDirectory() as folder:
+        trace = ["-m", "xlaplug_cli", "trace", "--output", os.devnull, "--record", folder, "--"]
+        command = [*[sys.executable, *trace] * recorded, sys.executable, "-c", STEP, work]
+        run = subprocess.run(command, capture_output=True, text=True, check=True)
+        assert "Incomplete" not in run.stderr and ("15 call(s)" in run.stderr) == recorded
+        return float(run.stdout)
+
+
+def time_recording():
+    for work in ("inference", "training"):
+        times = np.array([[step_seconds(work, x) for x in (False, True)] for _ in range(3)])
+        plain, recorded = np.median(times, axis=0) * 1e3
+        ratio = np.median(times[:, 1] / times[:, 0])
+        print(f"{work:11} {plain:5.0f} ms in JAX, {recorded:.0f} ms recorded, {ratio:.1f} times")
 
 
 def main():
+    # This comes first, because the modes below leave their variables set.
+    time_recording()
     library = xlaplug.get_plugin("cpu").library_path()
     with tempfile.TemporaryDirectory() as folder:
         tracing = {"_XLAPLUG_TRACE_FOLDER": folder, "_XLAPLUG_TRACE_LIMIT": "500000"}

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import struct
 import tempfile
 import warnings
@@ -17,8 +18,10 @@ import numpy as np
 
 import xlaplug
 from support.programs import DOUBLE
+from support.recordings import FORMAT_1, lines_of, sealed_log
 from xlaplug._commands import npy_files
 from xlaplug._commands.trace import chrome, records, summary
+from xlaplug._commands.trace.recording import parse_calls
 from xlaplug._discovery import bare, environment
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._distributed.coordinator import wire
@@ -30,6 +33,7 @@ from xlaplug._programs.dynamic_sizes import with_size_checks
 from xlaplug._programs.protobuf import field
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.manifest import CompilerIdentity, read_manifest
+from xlaplug._recording import read_recording
 from xlaplug.spmd import _annotations
 
 SCHEMA = {
@@ -159,6 +163,16 @@ def trace(data):
         return events, summary.summarize(processes, was_killed=False)
 
 
+def recording(data):
+    """The first line is the manifest. The log gets correct checksums, so its fields are read."""
+    manifest, *lines = data.split(b"\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = shutil.copytree(FORMAT_1, Path(scratch, "rec"))
+        (folder / "recording.json").write_bytes(manifest)
+        (folder / "process-0.log").write_bytes(sealed_log(lines))
+        return [call.arguments() for call in read_recording(folder).calls]
+
+
 def quietly(read):
     def read_quietly(path):
         with warnings.catch_warnings(action="ignore"):
@@ -238,6 +252,9 @@ TRACE = b"\n".join(
         + struct.pack("=3QIH2B", 1000, 2000, 0, 1, 0, 0, 3),
     ]
 )
+RECORDING = (FORMAT_1 / "recording.json").read_bytes() + b"\n".join(
+    lines_of(FORMAT_1 / "process-0.log")
+)
 
 READERS = {
     "options": Reader(
@@ -285,4 +302,6 @@ READERS = {
         with_file(quietly(npy_files.read_array), "a.npy"), [npy_bytes(np.eye(2, dtype=">f2"))]
     ),
     "trace": Reader(trace, [TRACE]),
+    "recording": Reader(recording, [RECORDING]),
+    "call_range": Reader(lambda data: parse_calls(as_variable(data)), [b"10 - 2_000"]),
 }

@@ -12,7 +12,7 @@ from xlaplug._recording.data import StoredArray
 from xlaplug._recording.gaps import in_ranges
 from xlaplug._recording.log import Log
 from xlaplug._recording.matching import Part
-from xlaplug._recording.programs import Program
+from xlaplug._recording.programs import Program, with_replicas
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +49,22 @@ class CallBuilder:
         self._folder = folder
         self._is_present = cache(partial(StoredArray.is_present, folder=folder))
         self._built: dict[tuple[Log, int], tuple[Call, tuple[int, ...]]] = {}
+        self._with_replicas = cache(with_replicas)
+
+    def separate(self, parts: Sequence[Part]) -> list[Sequence[Part]]:
+        """Make each part a call of its own, if other replicas are missing but are not needed.
+
+        PyTorch/XLA compiles a program for all devices, and may then run it on only one.
+        """
+        if sum(len(part.positions) for part in parts) >= parts[0].program.replicas:
+            return [parts]
+        separate: list[Sequence[Part]] = []
+        for part in parts:
+            count = len(part.call.devices)
+            if not (count and (program := self._with_replicas(part.program, count))):
+                return [parts]
+            separate.append([part._replace(program=program, positions=tuple(range(count)))])
+        return separate
 
     def build(self, parts: Sequence[Part]) -> Call | str:
         """Return the call, or else the reason why it cannot be run again."""

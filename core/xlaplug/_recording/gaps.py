@@ -66,7 +66,8 @@ def gaps_of(log: Log, manifest: Manifest, reasons: Mapping[int, str]) -> Iterato
             f"The recording lacks {_calls(absent, log)}, because the process ended before the "
             "arguments were stored."
         )
-    if not (log.has_exited or log.is_damaged):
+    # A forked worker that runs no program usually leaves through _exit, and nothing is lost.
+    if (log.call_count or log.compiles) and not (log.has_exited or log.is_damaged):
         place = f"during or after call {log.call_count}" if log.call_count else "before any call"
         yield f"The recording ends {place} of {log.label}, which did not exit normally."
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xlaplug import errors
@@ -17,6 +17,12 @@ from xlaplug._recording.log import Compile
 # This finds the name in MLIR text, or JAX's kind of name among the strings of bytecode.
 _NAME = re.compile(rb'\bmodule @"?([\w.<>$-]{1,200})|\0(jit_[\w<>]{1,200})\0')
 
+# This may find too much, in a name or a path, but no operation that joins replicas escapes it.
+_COMMUNICATES = re.compile(
+    rb"all[-_](reduce|gather|to[-_]all)|reduce[-_]scatter|collective[-_]|(replica|partition)[-_]id"
+    rb"|[.\0\4](send|recv)"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -24,6 +30,7 @@ class Program:
 
     Attributes:
         format: "mlir" or "hlo".
+        replicas: This is lower than in the options if only some independent replicas were run.
         tupled: Whether the compile options have `parameter_is_tupled_arguments`.
         flags: What to pass to `Client.compile`. No flag in it names or writes a file.
         options: The serialized CompileOptionsProto.
@@ -63,6 +70,13 @@ def _name_in(program_format: str, code: bytes) -> str:
         return hlo.name_of(memoryview(code)) if hlo.is_proto(code) else ""
     found = _NAME.search(code)
     return (found[1] or found[2]).decode() if found else ""
+
+
+def with_replicas(program: Program, count: int) -> Program | None:
+    """Return the program for fewer replicas, or None if a replica depends on the others."""
+    if program.partitions > 1 or _COMMUNICATES.search(program.code):
+        return None
+    return replace(program, replicas=count, device_ids=())
 
 
 def without_locations(code: bytes) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from xlaplug import errors
@@ -24,7 +25,8 @@ class Recording:
 
     Attributes:
         calls: Those that can be run again. Each process's calls are in their order.
-        programs: This includes those that never ran, or whose compile failed or crashed.
+        programs: Those of the calls come first, and then those that never ran, or whose compile
+            failed or crashed.
         gaps: Sentences on what the recording lacks. It is empty if the recording is complete.
         notes: Sentences on how the recorded run differed from a plain one.
         size: The bytes that count against the limit.
@@ -66,10 +68,10 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
         reasons[log].update(dict.fromkeys(unusable, "program"))
     builder, calls = CallBuilder(folder), []
     in_calls: set[Program] = set()
-    for parts in match_parts(programs):
+    for parts in chain.from_iterable(map(builder.separate, match_parts(programs))):
         if isinstance(built := builder.build(parts), Call):
             calls.append(built)
-            in_calls.update(part.program for part in parts)
+            in_calls.update(programs[part.log][part.call.program] for part in parts)
         else:
             for part in parts:
                 reasons[part.log][part.call.number] = built
@@ -77,9 +79,9 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
         gaps += gaps_of(log, manifest, reasons[log])
         gaps += _unfinished_compiles(log, programs[log])
 
-    # The other ranks' copies of a program would look like programs that never ran.
-    copies = in_calls - {call.program for call in calls}
-    kept = {x: None for known in programs.values() for x in known.values() if x not in copies}
+    # The other ranks' copies of a call's program must not look like programs that never ran.
+    idle = [x for known in programs.values() for x in known.values() if x not in in_calls]
+    kept = dict.fromkeys([*(call.program for call in calls), *idle])
     size = int(usage[1]) if usage else 0
     return Recording(calls, list(kept), gaps, read_notes(folder), size)
 
