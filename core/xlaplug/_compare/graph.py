@@ -186,7 +186,7 @@ class Graph:
         location: str | None,
     ) -> Step:
         stated = operation.attributes
-        attributes = {stated[i].name: str(stated[i].attr) for i in range(len(stated))}
+        attributes = {name: _attribute_text(operation, name) for name in stated}
         results = [self._variable(x) for x in operation.results]
         regions = [self._block(x.blocks[0], names, location) for x in operation.regions]
         name = "stablehlo.constant" if operation.name == "sdy.constant" else operation.name
@@ -202,6 +202,17 @@ class Graph:
 
     def _body(self, reference: Any) -> Any:
         return self._symbols[nesting.symbol(reference)].regions[0].blocks[0]
+
+
+def _attribute_text(operation: Any, name: str) -> str:
+    try:
+        return str(operation.attributes[name])
+    except TypeError:
+        # The bindings have no class for a dense attribute of complex numbers.
+        printed = operation.get_asm(print_generic_op_form=True, use_local_scope=True)
+        if found := re.search(rf"\b{re.escape(name)} = (dense<[^>]*> : tensor<[^>]*>>)", printed):
+            return found[1]
+        raise
 
 
 def read_graph(module: Module, file: str | None = None) -> Graph:
