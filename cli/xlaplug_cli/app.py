@@ -5,7 +5,15 @@ from typing import Annotated
 import typer
 
 import xlaplug
-from xlaplug_cli.commands import authoring, comparing, inspecting, launching, programs, tracing
+from xlaplug_cli.commands import (
+    authoring,
+    checking,
+    comparing,
+    inspecting,
+    launching,
+    programs,
+    tracing,
+)
 
 app = typer.Typer(
     help="Find, configure, load and diagnose PJRT accelerator plugins.",
@@ -45,4 +53,4 @@ app.command(context_settings=_TAKES_A_COMMAND)(launching.launch)
 app.command(context_settings=_TAKES_A_COMMAND)(tracing.trace)
 app.command()(comparing.diff)
 app.command()(authoring.new)
-app.command()(authoring.check)
+app.command()(checking.check)

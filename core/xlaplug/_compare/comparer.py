@@ -9,6 +9,7 @@ import numpy as np
 from xlaplug._compare.pair import Pair
 from xlaplug._compare.reading import Source
 from xlaplug._compare.results import Array, Culprit, Examination, Value
+from xlaplug._compare.runnable import Runnable, is_identical
 from xlaplug._compare.subject import Subject
 from xlaplug._compare.tolerance import Tolerance
 from xlaplug._compare.worker import FaultError, Side, Worker
@@ -62,6 +63,20 @@ class Comparer:
         """Compare one call of a program."""
         subject = self.subject(Source(code))
         return self.examine_call(subject, subject.runnable.from_files(arrays), thorough=thorough)
+
+    def identical_results(self, code: bytes, arrays: Sequence[Array]) -> list[bool] | None:
+        """Say which results are the same bit for bit. Return None if a plugin gives none."""
+        plugin, reference = self._workers
+        pair, runnable = Pair(plugin, reference, self._tolerance, {}), Runnable(code)
+        inputs = runnable.from_files(arrays)
+        try:
+            pair.begin_compile(runnable)
+            expected, found = pair.on_reference(runnable, inputs), pair.on_plugin(runnable, inputs)
+        except FaultError:
+            return None
+        if len(found) != len(expected):
+            return None
+        return [is_identical(a[0], b[0]) for a, b in zip(found, expected, strict=True)]
 
     def examine_call(
         self, subject: Subject, inputs: Sequence[Value], *, thorough: bool = True

@@ -84,7 +84,7 @@ class DevicePlugin:
     """A program with more parameters than this is compiled to take them as one tuple."""
 
     known_failures: Mapping[str, str] = MappingProxyType({})
-    """The rules of `xlaplug check` that the library is known to break, each with the reason."""
+    """The rules and operations of `xlaplug check` that are known to fail, each with the reason."""
 
     dlpack_device_type: int | None = None
     """DLPack's number for this kind of device. Buffers in host memory need none."""

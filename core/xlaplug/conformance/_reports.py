@@ -9,49 +9,65 @@ from xml.etree import ElementTree
 
 from xlaplug._base import escaping, files, text
 from xlaplug._discovery.hooks import absolute_path
+from xlaplug.conformance._operators import names
 from xlaplug.conformance._registry import select_rules
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
 
 def read_known(path: str) -> dict[str, str]:
-    """Read known failures. Each line has a rule or a group, and then an optional reason."""
+    """Read known failures. A line has a rule, a group or an operation, and perhaps a reason."""
     known: dict[str, str] = {}
     for line in _read_text(path).splitlines():
         if entry := re.fullmatch(r"\s*([^\s#:]+)[\s#:]*(.*)", line):
             try:
-                rules = select_rules([entry[1]])
+                if names.is_operation(entry[1]):
+                    *keys, reason = names.read_entry(entry[1], entry[2])
+                else:
+                    keys, reason = [rule.name for rule in select_rules([entry[1]])], entry[2]
             except InvalidArgumentError as error:
                 raise error._with_context(f"In {path}: ") from None
-            known |= {rule.name: entry[2].strip() or f"listed in {path}" for rule in rules}
+            known |= dict.fromkeys(keys, reason.strip() or f"listed in {path}")
     return known
 
 
-def read_verdicts(path: str) -> dict[str, str]:
-    saved = _read_text(path)
+def read_verdicts(path: str, *, of_operators: bool = False) -> dict[str, str]:
+    """Raises InvalidArgumentError unless the file is a report of the same kind."""
+    saved, flag = _read_text(path), " --operators" * of_operators
     try:
-        return {str(x["rule"]): str(x["verdict"]) for x in text.parse_json(saved)["results"]}
+        report = text.parse_json(saved)
+        verdicts = {_key(x): str(x["verdict"]) for x in _results(report)}
     except (ValueError, KeyError, TypeError):
-        raise InvalidArgumentError(
-            f"{path} is not a report.",
-            hint="Name another file, or replace it with: "
-            f"xlaplug check PLUGIN --json > {escaping.quote(absolute_path(path))}",
-        ) from None
+        problem = "is not a report"
+    else:
+        if "culprits" in report:
+            problem = "is a report of `xlaplug diff`"
+        elif ("operators" in report) != of_operators:
+            kinds = ("rules", "operators") if of_operators else ("operators", "rules")
+            problem = "is a report of the {}, and this run checks the {}".format(*kinds)
+        else:
+            return verdicts
+    raise InvalidArgumentError(
+        f"{path} {problem}.",
+        hint="Name another file, or replace it with: "
+        f"xlaplug check PLUGIN{flag} --json > {escaping.quote(absolute_path(path))}",
+    )
 
 
 def add_conclusion(report: dict[str, Any], earlier: Mapping[str, str] | None) -> dict[str, Any]:
     """Add `passed` and `changes`. With earlier verdicts, only a regression fails the run."""
-    counted = [x for x in report["results"] if x["known"] is None]
+    results = _results(report)
     if earlier is None:
-        return {**report, "changes": None, "passed": all(x["verdict"] != "fail" for x in counted)}
+        passed = all(x["verdict"] != "fail" or x["known"] is not None for x in results)
+        return {**report, "changes": None, "passed": passed}
     changes = [
         {
-            "rule": x["rule"],
-            "before": earlier.get(x["rule"]),
+            **_subject(x),
+            "before": before,
             "after": x["verdict"],
-            "worse": x in counted and (x["verdict"] == "fail" or earlier.get(x["rule"]) == "pass"),
+            "worse": x["known"] is None and (x["verdict"] == "fail" or before == "pass"),
         }
-        for x in report["results"]
-        if x["verdict"] != earlier.get(x["rule"])
+        for x in results
+        if x["verdict"] != (before := earlier.get(_key(x)))
     ]
     return {**report, "changes": changes, "passed": not any(x["worse"] for x in changes)}
 
@@ -63,13 +79,15 @@ def write_junit(report: Mapping[str, Any], path: str) -> None:
         warning = f"{library} is not a file, so {path} was left as it is."
         warnings.warn(escaping.printable(warning), stacklevel=1)
         return
-    # A crash or a hang is the failure of a rule, so there are never any errors.
-    suite = ElementTree.Element("testsuite", name=f"xlaplug check {report['plugin']}", errors="0")
-    for result in report["results"]:
-        name = f"{result['rule']}: {result['statement']}"
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=result["rule"].split("-")[0], name=name
-        )
+    command = f"xlaplug check {report['plugin']}" + " --operators" * ("operators" in report)
+    # A crash or a hang is the failure of a rule or an operation, so there are never any errors.
+    suite = ElementTree.Element("testsuite", name=command, errors="0")
+    for result in _results(report):
+        if "rule" in result:
+            group, name = result["rule"].split("-")[0], f"{result['rule']}: {result['statement']}"
+        else:
+            group, name = result["operation"], _key(result)
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
         message = result["message"]
         if result["verdict"] == "fail" and result["known"] is not None:
             ElementTree.SubElement(case, "skipped", message=f"Known to fail: {message}")
@@ -86,6 +104,20 @@ def write_junit(report: Mapping[str, Any], path: str) -> None:
             f"Cannot write {path}: {failure.strerror or failure}.",
             hint=files.write_hint(failure, "choose another place"),
         ) from None
+
+
+def _results(report: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return list(report["operators" if "operators" in report else "results"])
+
+
+def _subject(result: Mapping[str, Any]) -> dict[str, str]:
+    """Return the fields that say what a verdict is about."""
+    fields = ("rule",) if "rule" in result else ("operation", "dtype")
+    return {field: str(result[field]) for field in fields}
+
+
+def _key(result: Mapping[str, Any]) -> str:
+    return "/".join(_subject(result).values())
 
 
 def _read_text(path: str) -> str:

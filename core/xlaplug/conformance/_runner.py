@@ -14,6 +14,7 @@ from xlaplug._base.isolation.parent import Outcome, describe_status, fatal_lines
 from xlaplug._base.log import logger
 from xlaplug._discovery.request import Request
 from xlaplug.conformance import _readiness
+from xlaplug.conformance._operators.names import is_operation
 from xlaplug.conformance._registry import Needs, Rule, all_rules, select_rules
 from xlaplug.conformance._stopwatch import Overdue, Stopwatch
 
@@ -114,6 +115,7 @@ def run_suite(
     known = {
         rule.name: reason
         for name, reason in {**run.facts["known"], **known}.items()
+        if not is_operation(name)
         for rule in select_rules([name])
     }
     results = [

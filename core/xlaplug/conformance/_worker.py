@@ -6,6 +6,7 @@ from pathlib import Path
 
 from xlaplug._base.isolation.child import Report
 from xlaplug._base.isolation.environment import temporary_variables
+from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.hooks import call_dict_hook
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._discovery.selection import select
@@ -35,12 +36,7 @@ def run_rules(
 ) -> None:
     choice = select(plugin)
     settings = choice.for_probe(startup.prepare(choice, command_line_layer(options)))
-    known = {
-        name: why
-        for hooks in choice.hook_sources
-        for name, why in call_dict_hook(hooks.known_failures_of, choice.library).items()
-    }
-    report(plugin=choice.name, library=str(choice.library), known=known)
+    _describe(report, choice)
     rules = select_rules(names)
     for rule in (rule for rule in rules if rule.needs == Needs.FILE):
         report(**{rule.name: _verdict(rule, choice.library)})
@@ -76,6 +72,20 @@ def run_rules(
             stopwatch.restart(seconds)
             verdict = _verdict(rule, harness)
             report(running=None, implemented=api.implemented, **{rule.name: verdict})
+
+
+def describe_plugin(report: Report, plugin: str | None, options: Sequence[str]) -> None:
+    """Report the plugin's name, library and known failures, without loading it."""
+    _describe(report, select(plugin))
+
+
+def _describe(report: Report, choice: Choice) -> None:
+    known = {
+        name: why
+        for hooks in choice.hook_sources
+        for name, why in call_dict_hook(hooks.known_failures_of, choice.library).items()
+    }
+    report(plugin=choice.name, library=str(choice.library), known=known)
 
 
 def _start(harness: Harness, stage: Needs) -> tuple[str, str] | None:

@@ -1,0 +1,1 @@
+"""`xlaplug check --operators`, which runs JAX's cases on a plugin and on a reference."""
