@@ -12,4 +12,5 @@ def buggy(tmp_path, monkeypatch):
     (site := tmp_path / "site").mkdir()
     miscompiling.install(site)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (site, Path(__file__).parents[1]))))
+    monkeypatch.syspath_prepend(site)
     monkeypatch.chdir(tmp_path)

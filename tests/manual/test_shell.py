@@ -34,6 +34,8 @@ OUTCOMES = {
     "xlaplug launch -- xlaplug doctor --distributed": (0, "gave the right answer"),
     "JAX_PLATFORMS=acme python train.py": (0, "4 devices"),
     "PJRT_DEVICE=ACME python train.py": (0, "4 devices"),
+    "xlaplug trace --record rnn-run -- python docs/examples/rnn.py": (0, "loss"),
+    "xlaplug diff rnn-run --plugin cpu": (0, "All agree"),
     "xlaplug check acme": (0, "known"),
     "JAX_PLATFORMS=acme xlaplug trace -- python train.py": (0, "PJRT_Client_Compile"),
 }

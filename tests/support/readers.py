@@ -21,6 +21,7 @@ from support.programs import DOUBLE
 from support.recordings import FORMAT_1, lines_of, sealed_log
 from xlaplug._commands.trace import chrome, records, summary
 from xlaplug._commands.trace.recording import parse_calls
+from xlaplug._compare import reproducers
 from xlaplug._discovery import bare, environment
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._distributed.coordinator import wire
@@ -299,6 +300,10 @@ READERS = {
     "cache_size": Reader(lambda data: xlaplug.CompileCache("a", as_variable(data)), [b"1.5 GiB"]),
     "npy": Reader(
         with_file(quietly(npy_files.read_array), "a.npy"), [npy_bytes(np.eye(2, dtype=">f2"))]
+    ),
+    "reproducer": Reader(
+        with_file(lambda path: reproducers.read(path.parent), "reproducer.json"),
+        [b'{"format": 1, "inputs": ["input_0.npy"], "flags": {"a": true}, "plugin_flags": {}}'],
     ),
     "trace": Reader(trace, [TRACE]),
     "recording": Reader(recording, [RECORDING]),

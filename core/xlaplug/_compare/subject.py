@@ -87,20 +87,22 @@ class Subject:
             logger.debug("The reference cannot run the whole program. %s", failure)
             if failure.fault.kind == "hang":
                 raise
-            said = (failure.error and failure.error._upstream) or ""
-            if lacking := [x for x in pair.flags if x in said]:
-                found.notes.append(
-                    f"The reference refuses the flag {lacking[0]}, so it was left out."
-                )
-                pair.flags = {x: value for x, value in pair.flags.items() if x != lacking[0]}
-                return self._run_whole(inputs, found)
-            return None
+            return self._run_whole(inputs, found) if self._drop_flag(failure, found) else None
         try:
             results = pair.on_plugin(runnable, inputs)
         except FaultError as failure:
+            if self._drop_flag(failure, found):
+                return self._run_whole(inputs, found)
             return _Whole(expected, failure.fault, None)
         comparison = Comparison(pair, runnable, inputs, expected, results)
         return _Whole(expected, comparison.screen().fault, comparison)
+
+    def _drop_flag(self, failure: FaultError, found: Examination) -> bool:
+        """A recording may have flags that only the plugin on which it was made knows."""
+        if flag := failure.refused_flag(self._pair.flags):
+            found.notes.append(f"The recorded flag {flag} was refused, and so left out for both.")
+            self._pair.flags = {x: value for x, value in self._pair.flags.items() if x != flag}
+        return bool(flag)
 
     def _passes_spot_checks(self, inputs: Sequence[Value], found: Examination) -> bool:
         """Of many calls that are near enough, only the 1st, 2nd, 4th and so on are checked."""

@@ -18,6 +18,7 @@ from xlaplug._base.escaping import printable
 from xlaplug._base.isolation.bootstrap import python_command
 from xlaplug._base.isolation.parent import describe_status, fatal_lines, read_tail
 from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
 from xlaplug._compare.results import Array, Fault
 from xlaplug._compare.runnable import Runnable
 from xlaplug._discovery.base import DevicePlugin
@@ -45,6 +46,12 @@ class FaultError(Exception):
     def __init__(self, fault: Fault, error: Error | None = None) -> None:
         super().__init__(fault.message)
         self.fault, self.error = fault, error
+
+    def refused_flag(self, flags: Flags) -> str | None:
+        """Return the one of these flags that was refused, if that was the failure."""
+        said = (self.error and self.error._upstream) or ""
+        named = [x for x in flags if x in said and Upstream.BAD_COMPILE_OPTION.search(said)]
+        return max(named, key=len, default=None)
 
 
 class Worker:
@@ -165,6 +172,9 @@ class Worker:
                 self._receive(seconds, "compiling")
                 self._compiled[identity] = key
             except FaultError as failure:
+                if failure.error and failure.refused_flag(self.side.flags):
+                    # Every operation would be blamed for the user's flag.
+                    raise failure.error._with_context(f"{self.name} refuses a flag. ") from None
                 self._failed[identity] = failure
 
     def _send(self, method: str, *arguments: object) -> None:
