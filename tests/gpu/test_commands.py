@@ -11,6 +11,7 @@ from packaging.version import Version
 from gpu.computed_rules import COMPUTED_RULES, UNFINISHED_RULES
 from support.processes import document_of, run_cli
 from support.programs import DOUBLE
+from support.recordings import record, values_of
 from xlaplug.conformance._registry import all_rules
 
 pytestmark = pytest.mark.gpu
@@ -79,6 +80,21 @@ def test_trace_of_jax(tmp_path):
         tmp_path, script, JAX_PLATFORMS="cuda", XLA_PYTHON_CLIENT_PREALLOCATE="false"
     )
     assert [found for found in summary["violations"] if found["severity"] == "error"] == []
+
+
+@pytest.mark.wheels("cuda12-jax")
+def test_a_recording_of_jax_leaves_its_cpu_alone(tmp_path):
+    script = """
+        import jax
+        jax.jit(abs)(np.arange(6, dtype=np.float32).reshape(2, 3))
+        jax.jit(lambda x: x.astype(np.int8))(np.arange(-3, 0).astype(jax.numpy.int4))
+    """
+    variables = {"JAX_PLATFORMS": "", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    recording = record(tmp_path, script, **variables).recording
+    assert (recording.gaps, recording.notes) == ([], [])
+    values = [values_of(call) for call in recording.calls]
+    assert values == [[[[[0, 1, 2], [3, 4, 5]]]], [[[-3, -2, -1]]]]
+    assert [program.flags for program in recording.programs] == [{}, {}]
 
 
 def checked(*arguments):

@@ -36,6 +36,7 @@ OUTCOMES = {
     "PJRT_DEVICE=ACME python train.py": (0, "4 devices"),
     "xlaplug check acme": (0, "known"),
     "JAX_PLATFORMS=acme xlaplug trace -- python train.py": (0, "PJRT_Client_Compile"),
+    "xlaplug trace --record rec -- python train.py": (0, "1 call(s) of 1 program(s)"),
 }
 TRAIN = {
     "JAX": "import jax; print(jax.numpy.add(jax.device_count(), 0), 'devices')",
@@ -57,6 +58,7 @@ def case(block):
 def test_commands(block, shell, site, folder, use_wheel):
     if "acme" in block.text.lower():
         acme.install(site)
+    if " train.py" in block.text:
         Path("train.py").write_text(TRAIN["PJRT" if "PJRT_DEVICE" in block.text else "JAX"])
     if "--plugin tpu" in block.text:
         use_wheel("tpu")

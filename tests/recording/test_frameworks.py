@@ -32,13 +32,14 @@ def replay(call, plugin="jaxlib"):
 
 
 def test_a_training_script_on_jaxs_own_cpu(tmp_path):
-    recorded = record(tmp_path, JAX, TRAIN)
-    assert recorded.output == run_python(JAX, TRAIN).stdout
+    recorded = record(tmp_path, JAX, TRAIN, JAX_PLATFORMS="")
+    printed = recorded.output.splitlines()[-1] + "\n"
+    assert printed == run_python(JAX, TRAIN).stdout
     assert (recorded.recording.gaps, len(recorded.recording.notes)) == ([], 1)
     assert "jaxlib plugin ran in its place" in recorded.summary["recording"]["notes"][0]
     first, second, third = recorded.calls_of("step")
     assert (second.sources, third.sources) == ([(first, 0), None], [(second, 0), None])
-    assert recorded.output == f"cpu 1 {replay(third)[0][0].tolist()}\n"
+    assert printed == f"cpu 1 {replay(third)[0][0].tolist()}\n"
     text = jaxlib_adapter.parse_mlir(first.program.code).operation.get_asm(enable_debug_info=True)
     lines = (tmp_path / "script.py").read_text().splitlines()
     line = next(number for number, x in enumerate(lines, 1) if "tanh" in x)

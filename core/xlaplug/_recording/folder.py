@@ -11,11 +11,12 @@ from xlaplug._base.text import parse_json
 
 MANIFEST, USAGE, DATA = "recording.json", "usage", "data"
 FORMAT, VERSION = "xlaplug recording", 1
-# csrc/layer/capture/state.cc reads the first of these, and so do the hook for JAX and the cache.
+# csrc/layer/capture/state.cc and the start-up hook for JAX also read the first of these.
 FOLDER_VARIABLE = "_XLAPLUG_RECORD_FOLDER"
 SKIP_CALLBACKS_VARIABLE = "_XLAPLUG_RECORD_SKIPS_CALLBACKS"
 NOTES = {
-    "jax-cpu": "JAX's built-in CPU backend is not a plugin, so the jaxlib plugin ran in its place.",
+    "jax-cpu": "JAX's built-in CPU backend is not a plugin, so the jaxlib plugin ran in its place. "
+    "It has no DLPack, tokens or host memory kinds.",
     "prints-skipped": "jax.debug.print was left out of the compiled programs.",
     "callbacks-skipped": "jax.debug.callback was left out of the compiled programs.",
 }

@@ -12,8 +12,8 @@
 namespace xlaplug::layer {
 namespace {
 
-// _recording/folder.py sets these. They are copied at the first use, since a program may clear its
-// environment.
+// _commands/trace/recording.py sets these. They are copied at the first use, since a program may
+// clear its environment.
 struct CaptureSettings {
   static const CaptureSettings& Get() {
     static const auto* settings = new CaptureSettings;
