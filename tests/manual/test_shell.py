@@ -34,8 +34,11 @@ OUTCOMES = {
     "xlaplug launch -- xlaplug doctor --distributed": (0, "gave the right answer"),
     "JAX_PLATFORMS=acme python train.py": (0, "4 devices"),
     "PJRT_DEVICE=ACME python train.py": (0, "4 devices"),
+    "xlaplug trace --record rnn-run -- python docs/examples/rnn.py": (0, "loss"),
+    "xlaplug diff rnn-run --plugin cpu": (0, "All agree"),
     "xlaplug check acme": (0, "known"),
     "JAX_PLATFORMS=acme xlaplug trace -- python train.py": (0, "PJRT_Client_Compile"),
+    "xlaplug trace --record rec -- python train.py": (0, "1 call(s) of 1 program(s)"),
 }
 TRAIN = {
     "JAX": "import jax; print(jax.numpy.add(jax.device_count(), 0), 'devices')",
@@ -57,6 +60,7 @@ def case(block):
 def test_commands(block, shell, site, folder, use_wheel):
     if "acme" in block.text.lower():
         acme.install(site)
+    if " train.py" in block.text:
         Path("train.py").write_text(TRAIN["PJRT" if "PJRT_DEVICE" in block.text else "JAX"])
     if "--plugin tpu" in block.text:
         use_wheel("tpu")
