@@ -37,6 +37,7 @@ OUTCOMES = {
     "xlaplug trace --record rnn-run -- python docs/examples/rnn.py": (0, "loss"),
     "xlaplug diff rnn-run --plugin cpu": (0, "All agree"),
     "xlaplug check acme": (0, "known"),
+    "xlaplug check acme --operators --group neg,abs --html operators.html": (0, "acme with jaxlib"),
     "JAX_PLATFORMS=acme xlaplug trace -- python train.py": (0, "PJRT_Client_Compile"),
     "xlaplug trace --record rec -- python train.py": (0, "1 call(s) of 1 program(s)"),
 }
