@@ -106,6 +106,7 @@ class Comparison:
     ) -> Verdict:
         """After `screen`, allow for the rounding inside. `results` name the compared values.
 
+        Without `is_final` it is quicker, and may take a rare jump at a tie for a fault.
         Give `with_own_steps` only if each step is known to be right alone.
         """
         if self.wrong and not self._pair.tolerance.is_given:
@@ -130,10 +131,10 @@ class Comparison:
         stepped = stepper.values_of(piece.scope, piece.steps, given, results)
         if any(x not in stepped for x in results):
             return
-        self._truths.append([stepped[x] for x in results])
+        self._truths[1:] = [[stepped[x] for x in results]]
         yield
         gaps = _narrowest_gaps(piece)
-        for seed in range(_SMALL_TRIALS + (_LARGE_TRIALS if is_final else 2)):
+        for seed in range(_SMALL_TRIALS + (_LARGE_TRIALS if is_final else 1)):
             # A comparison near a tie jumps, and only large moves are sure to show that.
             is_large = seed >= _SMALL_TRIALS
             noisy = stepper.with_rounding(piece, given, seed, _factor if is_large else lambda _: 1)

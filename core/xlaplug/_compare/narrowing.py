@@ -13,7 +13,7 @@ from xlaplug._compare.cutting import Piece, Scope
 from xlaplug._compare.graph import Block, Step, Variable, read_graph
 from xlaplug._compare.operation_rule import Rule, rule_of
 from xlaplug._compare.results import Value
-from xlaplug._compare.shrinking import Region, groups_like, shrink
+from xlaplug._compare.shrinking import Region, causes_of, groups_like, shrink
 from xlaplug._compare.stepping import MAX_ITERATIONS, Stepper
 from xlaplug._compare.trials import Trial, try_piece
 from xlaplug._compare.worker import FaultError
@@ -69,13 +69,21 @@ class Narrowing:
             x in self._set_aside or x in self.unchecked or rule_of(x) is Rule.RANDOM for x in nested
         )
 
-    def search_groups(self, scope: Scope, block: Block, given: Values) -> None:
-        """Look for faults that need several steps, among those that are each right alone."""
+    def search_groups(
+        self, scope: Scope, block: Block, given: Values, wrong: Sequence[Variable] = ()
+    ) -> None:
+        """Look for faults that need several steps, among those that are each right alone.
+
+        `wrong` has results that are known to be wrong, whose causes are the first to be tried.
+        """
         region = Region(self._stepper, scope, block.steps, given, block.results)
         rest = [x for x in block.steps if self.is_comparable([x])]
+        causes = causes_of(rest, wrong)
         for is_sharded in [False] + [True] * (scope.partitions > 1 and not scope.manual):
             for _ in range(_MAX_GROUPS):
-                if not (failing := region.try_steps(rest, is_sharded=is_sharded)):
+                attempt = partial(region.try_steps, is_sharded=is_sharded, is_final=False)
+                failing, causes = attempt(causes) or attempt(rest), []
+                if not failing:
                     break
                 group = shrink(self._stepper, failing).piece.steps
                 done: set[Step] = set()

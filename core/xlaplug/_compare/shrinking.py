@@ -10,7 +10,8 @@ from xlaplug._compare.stepping import Stepper, ancestors
 from xlaplug._compare.trials import Trial, try_piece
 from xlaplug._compare.worker import FaultError
 
-_MAX_TRIALS = 200
+# Shrinking ends when it has compiled the first failing group so many times over, and more steps.
+_MAX_TIMES, _MAX_FURTHER_STEPS = 12, 3000
 
 
 class Region:
@@ -57,12 +58,13 @@ class Region:
 
 def shrink(stepper: Stepper, failing: Trial) -> Trial:
     """Remove ever smaller runs of steps for as long as the plugin fails in the same way."""
-    trials, length = 0, len(failing.piece.steps)
+    length = len(failing.piece.steps)
+    budget = _MAX_TIMES * length + _MAX_FURTHER_STEPS
 
     def attempt(chosen: Sequence[Step]) -> bool:
-        nonlocal failing, trials
-        piece, trials = failing.piece, trials + 1
-        if trials > _MAX_TRIALS:
+        nonlocal failing, budget
+        piece, budget = failing.piece, budget - len(chosen)
+        if budget < 0:
             return False
         region = Region(stepper, piece.scope, piece.steps, failing.inputs, piece.results)
         trial = region.try_steps(chosen, is_sharded=piece.is_sharded, is_final=False)
@@ -74,18 +76,24 @@ def shrink(stepper: Stepper, failing: Trial) -> Trial:
 
     while True:
         steps = failing.piece.steps
-        causes = min((ancestors(steps, [x]) for x in failing.wrong), key=len, default=steps)
-        if len(causes) < 0.8 * len(steps) and attempt(causes):
+        if (causes := causes_of(steps, failing.wrong)) and attempt(causes):
             continue
         before, order = len(steps), _with_users_near(failing.piece)
         length = max(1, min(length, len(steps)) // 2)
         # The last steps go first, because a fault's effects come after it.
         for end in range(len(order), 0, -length):
             dropped = set(order[max(0, end - length) : end])
-            if kept := [x for x in failing.piece.steps if x not in dropped]:
+            kept = [x for x in failing.piece.steps if x not in dropped]
+            if 0 < len(kept) < len(failing.piece.steps):
                 attempt(kept)
         if length == 1 and len(failing.piece.steps) == before:
             return failing
+
+
+def causes_of(steps: Sequence[Step], wrong: Sequence[Variable]) -> list[Step]:
+    """Return the steps that one wrong result needs, if they are markedly fewer than all."""
+    causes = min((ancestors(steps, [x]) for x in wrong), key=len, default=[])
+    return causes if len(causes) < 0.8 * len(steps) else []
 
 
 def _kind(trial: Trial) -> str | None:

@@ -28,6 +28,20 @@ class _Whole(NamedTuple):
     fault: Fault | None
     comparison: Comparison | None
 
+    @property
+    def is_conclusive(self) -> bool:
+        """Results that are NaN on both sides say nothing about the operations before them."""
+        is_identical = self.comparison is not None and self.comparison.is_identical
+        return is_identical and not any((x[0] != x[0]).any() for x in self.expected)
+
+    @property
+    def wrong(self) -> list[int]:
+        return list(self.comparison.wrong) if self.comparison else []
+
+    @property
+    def symptoms(self) -> set[object]:
+        return {self.fault and self.fault.kind, *self.wrong}
+
 
 class Subject:
     def __init__(self, source: Source, pair: Pair, on_step: Callable[[str], None]) -> None:
@@ -59,9 +73,8 @@ class Subject:
         whole = self._run_whole(inputs, found)
         found.results = whole and whole.expected
         if whole and not whole.fault:
-            is_identical = whole.comparison is not None and whole.comparison.is_identical
-            is_enough = is_identical or not thorough or self._pair.tolerance.is_given
-            if is_enough or self._passes_spot_checks(inputs, found):
+            is_enough = not thorough or self._pair.tolerance.is_given or whole.is_conclusive
+            if is_enough or self._passes_spot_checks(found):
                 found.passed = {(x.operation, x.dtype) for x in self._steps()}
                 return found
         elif whole and self._is_repeat(whole):
@@ -104,18 +117,18 @@ class Subject:
             self._pair.flags = {x: value for x, value in self._pair.flags.items() if x != flag}
         return bool(flag)
 
-    def _passes_spot_checks(self, inputs: Sequence[Value], found: Examination) -> bool:
-        """Of many calls that are near enough, only the 1st, 2nd, 4th and so on are checked."""
+    @cached_property
+    def _spot_checks(self) -> list[Measured] | None:
+        self._say("trying the operations that round")
+        if (errors := spot_check(self._stepper, self._scope)) is None:
+            return None
+        return [Measured(x.operation, x.dtype, x.location, error) for x, error in errors.items()]
+
+    def _passes_spot_checks(self, found: Examination) -> bool:
+        """With a suspect, the 1st, 2nd, 4th and so on of the calls that are near are examined."""
         self._near_calls += 1
-        if self._near_calls.bit_count() > 1:
-            return True
-        self._say("trying a sample of the operations")
-        errors = spot_check(self._stepper, self._scope, self._graph.main, self._given(inputs))
-        if errors is None:
-            return False
-        tried = (x for x in self._steps() if x in errors)
-        found.steps = [Measured(x.operation, x.dtype, x.location, errors[x]) for x in tried]
-        return True
+        found.steps = list(self._spot_checks or ())
+        return self._spot_checks is not None or self._near_calls.bit_count() > 1
 
     def _given(self, inputs: Sequence[Value]) -> Values:
         pairs = zip(self._graph.main.parameters, inputs, strict=True)
@@ -123,23 +136,16 @@ class Subject:
 
     def _is_repeat(self, whole: _Whole) -> bool:
         """Of many calls that fail alike, only the 1st, 2nd, 4th and so on are narrowed down."""
-        if not self._failures or not self._symptoms_of(whole) <= self._symptoms:
+        if not self._failures or not whole.symptoms <= self._symptoms:
             return False
         self._failures += 1
         return self._failures.bit_count() > 1
-
-    @staticmethod
-    def _symptoms_of(whole: _Whole) -> set[object]:
-        return {
-            whole.fault and whole.fault.kind,
-            *(whole.comparison.wrong if whole.comparison else ()),
-        }
 
     def _narrow(self, inputs: Sequence[Value], whole: _Whole | None, found: Examination) -> None:
         scope, main = self._scope, self._graph.main
         given = self._given(inputs)
         fault, narrowing = whole and whole.fault, Narrowing(self._stepper)
-        symptoms = self._symptoms_of(whole) if whole else set()
+        symptoms = whole.symptoms if whole else set()
         is_suspect = whole is None or fault is not None
         if whole and whole.comparison and fault and self._is_walked and not self._failures:
             # Its operations were right in an earlier call, so rounding is the likely cause.
@@ -150,11 +156,15 @@ class Subject:
         values = narrowing.check(scope, main, given, is_suspect=is_suspect)
         self._is_walked = True
         is_comparable = narrowing.is_comparable(main.steps)
-        if whole and whole.comparison and fault and is_comparable:
-            fault = self._confirm(whole.comparison, inputs, with_own_steps=True)
+        comparison = whole.comparison if whole and is_comparable else None
+        if comparison and fault:
+            fault = self._confirm(comparison, inputs, is_final=False)
         if fault or whole is None:
             self._say("trying groups of operations")
-            narrowing.search_groups(scope, main, given)
+            wrong = [main.results[index] for index in comparison.wrong] if comparison else []
+            narrowing.search_groups(scope, main, given, wrong)
+        if comparison and fault and not narrowing.failed:
+            fault = self._confirm(comparison, inputs)
 
         found.culprits = [self._culprit(*pair) for pair in narrowing.failed.items()]
         kinds = {x.kind for x in found.culprits}
@@ -173,15 +183,13 @@ class Subject:
         self._describe(narrowing, found)
 
     def _confirm(
-        self, comparison: Comparison, inputs: Sequence[Value], *, with_own_steps: bool
+        self, comparison: Comparison, inputs: Sequence[Value], **settings: bool
     ) -> Fault | None:
         self._say("measuring the rounding")
         main = self._graph.main
         piece = self._stepper.whole_block(self._scope, main)
         given = self._given(inputs)
-        return comparison.confirm(
-            self._stepper, piece, given, main.results, with_own_steps=with_own_steps
-        ).fault
+        return comparison.confirm(self._stepper, piece, given, main.results, **settings).fault
 
     def _describe(self, narrowing: Narrowing, found: Examination) -> None:
         steps = self._steps()
@@ -191,10 +199,8 @@ class Subject:
             error = narrowing.errors.get(step)
             if error is not None or step in narrowing.unchecked:
                 found.steps.append(Measured(step.operation, step.dtype, step.location, error))
-            if (
-                narrowing.errors.get(step, narrowing.errors.get(inside.get(step, step), math.inf))
-                <= 1
-            ):
+            tried = step if error is not None else inside.get(step, step)
+            if narrowing.errors.get(tried, math.inf) <= 1:
                 found.passed.add((step.operation, step.dtype))
         for step, reason in narrowing.unchecked.items():
             if reason:
