@@ -242,6 +242,9 @@ def _sample(parameter: Variable, values: Iterable[Value], random: np.random.Gene
     """Return elements of the operands for a region's parameter, or nothing if none can be had."""
     if (wanted := parameter.array) is None:
         return ()
+    if wanted.dtype_name == "bool":
+        # An operand is often all true, which would not tell one operation from another.
+        return (np.asarray(random.integers(2, size=wanted.shape), bool),)
     arrays = [x[0] for x in values if x[0].dtype.name == wanted.dtype_name and x[0].size]
     largest = max(arrays, key=np.size, default=np.ones(1, wanted.dtype))
     return (np.asarray(largest.ravel()[random.integers(largest.size, size=wanted.shape)]),)
