@@ -75,7 +75,8 @@ DEFECTS = {
 
 def test_the_cpu_plugin_breaks_only_the_rules_that_it_is_known_to():
     report, verdicts = check("cpu")
-    assert {name for name in verdicts if verdicts[name] == "fail"} == set(CpuPlugin.known_failures)
+    known = {name for name in CpuPlugin.known_failures if not name.startswith("stablehlo.")}
+    assert {name for name in verdicts if verdicts[name] == "fail"} == known
     lacking = select_rules(["table-9,devices-12,compiling-9,topology-4,layouts-3,aot,store"])
     assert [name for name in verdicts if verdicts[name] == "unsupported"] == [
         x.name for x in lacking

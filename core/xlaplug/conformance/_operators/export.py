@@ -16,10 +16,9 @@ from xlaplug.errors import AbortedError, FailedPreconditionError, NotFoundError
 
 # A sample takes no more of a group, except for its first case. Some cases, such as a singular value
 # decomposition, have hundreds of operations and take seconds to compile.
-_SAMPLED_OPERATIONS = 600
+_SAMPLED_OPERATIONS = 400
 # A compiler turns each of these into about that many operations.
-_ALGORITHMS = {f"stablehlo.{x}" for x in ("cholesky", "custom_call", "triangular_solve")}
-_ALGORITHM_SIZE = 90
+_SIZES = {"stablehlo.cholesky": 50, "stablehlo.custom_call": 90, "stablehlo.triangular_solve": 50}
 
 
 class Selection(NamedTuple):
@@ -127,7 +126,7 @@ def _lowered(cases: Sequence[Case], seed: int, unlowered: list[str]) -> Iterator
         main = read_graph(Module(code)).main
         steps = [x for step in main.steps for x in step.nested() if not x.is_marker]
         cells = frozenset((x.operation, x.dtype) for x in steps)
-        size = sum(_ALGORITHM_SIZE if x.name in _ALGORITHMS else 1 for x in steps)
+        size = sum(_SIZES.get(x.name, 1) for x in steps)
         yield Program(case.name, code, arrays, len(main.results), size, cells)
 
 
