@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from xlaplug._base.escaping import printable
 from xlaplug._base.numbers import check_int
+from xlaplug._base.text import short_repr
 from xlaplug._compare import diff as _diff
 from xlaplug._compare.sentences import describe
 from xlaplug._compare.tolerance import Tolerance
@@ -16,6 +18,7 @@ from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.hooks import absolute_path
 from xlaplug._discovery.request import Request
 from xlaplug._programs.compile_options import Flags, read_flags
+from xlaplug.errors import InvalidArgumentError
 
 __all__ = ["assert_agrees", "diff"]
 
@@ -57,8 +60,8 @@ def diff(
     Args:
         source: A program as text, bytes or a path, the result of `jax.jit(f).lower(...)`, or the
             folder of a recording or a reproducer.
-        inputs: An array or the path of an .npy file for each parameter. Without them, inputs are
-            generated.
+        inputs: An array or the path of an .npy file for each parameter. For a lowered function,
+            they may be pytrees. Without them, inputs are generated.
         plugin: A plugin's name, the path of its library, or a `DevicePlugin`.
         reference: The plugin whose results count as right.
         options: The plugin's create options, each as `NAME=VALUE`.
@@ -75,7 +78,7 @@ def diff(
         xlaplug.Error: An argument is invalid, or a plugin does not start.
     """
     if hasattr(source, "compiler_ir") and hasattr(source, "as_text"):
-        source = source.as_text(debug_info=True)
+        source, inputs = source.as_text(debug_info=True), _leaves(inputs)
     # Every program has a brace, so a single line without one can only be a path.
     if isinstance(source, str) and re.fullmatch(r"[^{\n\0]+", source):
         source = Path(source)
@@ -103,9 +106,25 @@ def assert_agrees(
         raise AssertionError(printable("\n\n".join(describe(report))))
 
 
+def _leaves(inputs: tuple[object, ...]) -> tuple[object, ...]:
+    """Flatten arguments as JAX does. A random key is passed as its bits."""
+    jax = import_module("jax")
+
+    def is_key(leaf: object) -> bool:
+        return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(
+            leaf.dtype, jax.dtypes.prng_key
+        )
+
+    return tuple(jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(inputs))
+
+
 def _side(
     plugin: _Plugin, options: Iterable[str], flags: Flags | None, timeout: float | None
 ) -> Side:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise InvalidArgumentError(
+            f"timeout is {short_repr(timeout)}.", hint="Give a number of seconds above 0."
+        )
     listed = [options] if isinstance(options, str) else list(options)
     checked = read_flags({} if flags is None else flags)
     if isinstance(plugin, str | os.PathLike):

@@ -109,7 +109,8 @@ def test_a_recorded_job():
         "trace", "--record", "rec", "--record-calls", "1-12", "--", *launch, sys.executable, script
     )
     assert result.returncode == 0, result.stderr
-    assert diff("rec", "--plugin", "cpu", status=0)["calls"]["compared"] >= 12
+    honest = diff("rec", "--plugin", "cpu", status=0)
+    assert (honest["calls"]["compared"] >= 12, honest["complete"]) == (True, False)
     defects = "dot_has_reduced_precision"
     report = diff("rec", "--plugin", "buggy", status=1, defects=defects)
     assert {x["operation"] for x in report["culprits"]} == {"stablehlo.dot_general"}

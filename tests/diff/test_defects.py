@@ -85,6 +85,13 @@ def test_one_bad_dtype():
     ]
 
 
+def test_a_fault_in_a_transfer_is_not_put_down_to_every_operation():
+    report = with_defects("float16_is_read_backwards", lambda x: jnp.sin(x) * x, X.astype("f2"))
+    assert [(x["operation"], x["dtype"]) for x in report["culprits"]] == [
+        ("func.return", "float16")
+    ]
+
+
 def test_an_error_in_a_gradient_that_the_weights_round_away():
     def step(w, x):
         return w - 1e-3 * jax.grad(lambda w: jnp.sin(x @ w).mean())(w)

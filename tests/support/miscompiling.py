@@ -76,6 +76,12 @@ def tanh_is_slightly_large(operation):
     return _scaled(operation, 1.00001)
 
 
+@defect("tanh", "exponential", "logistic", "log", "divide")
+def functions_round_otherwise(operation):
+    """This is no fault: hardware differs by as much."""
+    return _scaled(operation, 1 + 2**-22) if _element(operation) == "f32" else None
+
+
 @defect("cosine")
 def cosine_is_slightly_large(operation):
     return _scaled(operation, 1.0001)
@@ -175,6 +181,10 @@ def atan2_and_cbrt_are_refused(operation):
     raise errors.UnimplementedError(f"There is no kernel for {operation.name}.")
 
 
+def _backwards(array):
+    return np.flip(array) if array.dtype == np.float16 else array
+
+
 @cache
 def _client():
     return xlaplug.create_client("cpu")
@@ -204,6 +214,8 @@ class Miscompiling(sdk.Backend):
 
     def compile(self, program):
         executable = self._compile(program)
+        if "float16_is_read_backwards" in self.options.get("defects", ""):
+            return lambda *arrays: [_backwards(np.asarray(x)) for x in executable(*arrays)]
         return lambda *arrays: [np.asarray(x) for x in executable(*arrays)]
 
     def compile_multi_device(self, program):

@@ -55,7 +55,7 @@ def diff(
     with Comparer(plugin, reference, tolerance, lambda x: on_step(x + place)) as comparer:
         if recording:
             names = comparer.names
-            for sentence in (*recording.gaps, *recording.notes):
+            for sentence in recording.gaps:
                 report.add_note(sentence)
             replay(recording, comparer, report, on_call)
         else:
@@ -74,7 +74,8 @@ def diff(
         report.add_note(f"{names[0]} was compared with itself, so only chance could differ.")
     labels = {"source": name or "the program", "plugin": names[0], "reference": names[1]}
     document = report.to_json()
-    return {"agree": document["agree"], **labels, **document}
+    is_complete = not (recording and recording.gaps)
+    return {"agree": document["agree"], "complete": is_complete, **labels, **document}
 
 
 def _settings(side: Side) -> object:

@@ -43,6 +43,7 @@ class Narrowing:
         self.has_more_groups = False
         # These are wrong, or have something inside that is, so a group must do without them.
         self._set_aside: set[Step] = set()
+        self._transfers: dict[str, Step] = {}
         self._deaths: Counter[tuple[str, str]] = Counter()
 
     def check(
@@ -120,11 +121,25 @@ class Narrowing:
             return trial.expected
         if self._pair.plugin.deaths > deaths:
             self._deaths[name] += _DEATH_COSTS.get(trial.fault.kind, 1)
-        if self._is_fault_inside(step, trial):
+        if self._is_fault_in_transfer(trial) or self._is_fault_inside(step, trial):
             self._set_aside.add(step)
         else:
             self._blame(step, trial)
         return trial.expected
+
+    def _is_fault_in_transfer(self, trial: Trial) -> bool:
+        """If an array is damaged on its way to the device or back, every operation looks wrong."""
+        if not trial.fault or trial.fault.kind != "wrong":
+            return False
+        for variable, value in (trial.inputs | trial.expected).items():
+            with suppress(FaultError):
+                step = Step("func.return", [variable], [], {})
+                piece = Piece(trial.piece.scope, [], [variable])
+                returned = try_piece(self._stepper, piece, {variable: value}, step)
+                if returned.fault and returned.fault.kind == "wrong":
+                    self._blame(self._transfers.setdefault(step.dtype, step), returned)
+                    return True
+        return False
 
     def _is_fault_inside(self, step: Step, trial: Trial) -> bool:
         """Try the operations that a step is made of, such as a reduction's own sum."""

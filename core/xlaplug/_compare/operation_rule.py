@@ -66,7 +66,11 @@ def rule_of(step: Step) -> Rule:
     if step.is_control_flow:
         return Rule.OTHER
     types = [x.array for inner in step.nested() for x in (*inner.operands, *inner.results)]
-    if step.is_marker or not any(x and epsilon(x.dtype_name) for x in types):
+    if (
+        step.is_marker
+        or step.name == "func.return"
+        or not any(x and epsilon(x.dtype_name) for x in types)
+    ):
         return Rule.EXACT
     is_complex = any(x and "complex" in x.dtype_name for x in types)
     if is_complex and step.name in _FUNCTIONS | _names("abs multiply sign"):

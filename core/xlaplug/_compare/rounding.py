@@ -87,9 +87,8 @@ def moved(
     bits = sizes.view(np.uint64)
     bits = (bits ^ (bits >> 31)) * np.uint64(_MIXER * (2 * seed + 1) ** 5 % 2**64)
     is_up = ((bits ^ (bits >> 29)) * np.uint64(_MIXER)) >> 63
-    changed = (numbers * (1 + (2.0 * is_up - 1) * _ONE_UNIT * units * max(gap, own_gap))).astype(
-        dtype
-    )
+    shift = (2.0 * is_up - 1) * _ONE_UNIT * units * max(gap, own_gap)
+    changed = (numbers + numbers * shift).astype(dtype)
     stays = ~np.isfinite(changed.astype(numbers.dtype))
     if is_input:
         stays |= (sizes == np.floor(sizes)) & (sizes * own_gap <= 0.25)

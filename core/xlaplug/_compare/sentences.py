@@ -7,6 +7,7 @@ from typing import Any
 from xlaplug._base.escaping import quote_path
 
 _KINDS = {"wrong": "is wrong", "refused": "is refused", "crash": "crashes", "hang": "hangs"}
+_SUBJECTS = {"func.func": "The whole program", "func.return": "Returning an argument unchanged"}
 _MAX_PLACES, _MAX_LINES, _MAX_WIDTH = 6, 16, 240
 
 
@@ -24,7 +25,8 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
     plugin, reference, calls = report["plugin"], report["reference"], report["calls"]
     compared = f"{calls['compared']:,} call(s) of {len(report['programs']):,} program(s)"
     if report["agree"]:
-        yield f"All agree: {plugin} gives the results of {reference} in {compared}."
+        lacking = "" if report["complete"] else " The recording lacks a part of the run."
+        yield f"All agree: {plugin} gives the results of {reference} in {compared}.{lacking}"
     elif report["culprits"]:
         names = ", ".join(dict.fromkeys(x["operation"] for x in report["culprits"]))
         yield (
@@ -40,7 +42,7 @@ def _describe_culprits(culprits: Sequence[Mapping[str, Any]]) -> str:
     others = [x for x in dict.fromkeys(first["operations"]) if x != first["operation"]]
     is_group = len(first["operations"]) > 1 and first["operation"] != "func.func"
     company = f", but only together with {', '.join(others) or 'another'}" if is_group else ""
-    subject = "The whole program" if first["operation"] == "func.func" else first["operation"]
+    subject = _SUBJECTS.get(first["operation"], first["operation"])
     places = [f"at {x['location']}, in {x['program']}" for x in culprits if x["location"]]
     if len(places) > _MAX_PLACES:
         places[_MAX_PLACES - 1 :] = [f"and at {len(places) - _MAX_PLACES + 1} more places"]

@@ -84,6 +84,7 @@ class Subject:
         return found
 
     def _say(self, doing: str) -> None:
+        logger.debug("For %s: %s.", self.source.name, doing)
         self._doing = doing
         self._on_step(doing)
 
@@ -223,7 +224,7 @@ class Subject:
     def _culprit(self, step: Step, trial: Trial) -> Culprit:
         assert trial.fault
         names = [x.operation for x in trial.piece.steps if not x.is_marker]
-        is_alone = trial.piece is self._stepper.alone(trial.piece.scope, step)
+        is_alone = not names or trial.piece is self._stepper.alone(trial.piece.scope, step)
         runnable, inputs = trial.runnable, list(trial.inputs.values())
         expected = list(trial.expected.values())
         if runnable.size == 1:

@@ -19,12 +19,12 @@ from xlaplug._base.isolation.bootstrap import python_command
 from xlaplug._base.isolation.parent import describe_status, fatal_lines, read_tail
 from xlaplug._base.log import logger
 from xlaplug._base.upstream import Upstream
-from xlaplug._compare.results import Array, Fault
+from xlaplug._compare.results import Array, Fault, Kind
 from xlaplug._compare.runnable import Runnable
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.request import Request
 from xlaplug._programs.compile_options import Flags
-from xlaplug.errors import AbortedError, Error, FailedPreconditionError
+from xlaplug.errors import AbortedError, Error, FailedPreconditionError, UnimplementedError
 
 _START_SECONDS = 120
 # Each executable maps several regions of memory, and the kernel limits their number.
@@ -226,7 +226,9 @@ class Worker:
 def _refusal(error: Error, doing: str) -> FaultError:
     summary = error.summary if len(error.summary) < 1000 else f"...{error.summary[-1000:]}"
     if doing == "running":
-        return FaultError(Fault("crash", f"It failed while running: {summary}"), error)
+        # A plugin may refuse a dtype only when it is given an array of it.
+        kind: Kind = "refused" if isinstance(error, UnimplementedError) else "crash"
+        return FaultError(Fault(kind, f"It failed while running: {summary}"), error)
     return FaultError(Fault("refused", f"It refused to compile: {summary}"), error)
 
 
