@@ -72,6 +72,7 @@ def test_from_a_training_script_to_the_line_at_fault():
     for arguments in ([folder], [folder / "program.mlir", folder / "input_0.npy"]):
         ran = json.loads(call_cli("run", *arguments, "--json").stdout)
         np.testing.assert_allclose(ran["outputs"][0]["values"], expected, rtol=1e-6)
+    assert str(folder) in diff("xlaplug-diff", status=1)["error"]["hint"]
     (again,) = diff(folder, "--plugin", "buggy", status=1, defects=defects)["culprits"]
     assert (again["operation"], Path(again["reproducer"]).name) == ("stablehlo.tanh", "tanh-2")
     assert diff(folder, "--plugin", "buggy", status=0)["agree"] is True
@@ -147,6 +148,8 @@ def test_tolerances(flags, defects, culprits):
         (["."], "neither a recording nor a reproducer"),
         (["p.mlir", "x.npy"], "x.npy, is float64[6] but the program takes float32[6]"),
         (["p.mlir", "x.npy", "x.npy"], "takes 1 argument(s) but got 2"),
+        (["trace.json"], "xlaplug trace --record FOLDER"),
+        (["dynamic.mlir"], "without a fixed shape"),
         (["bad.mlir"], "cannot read the program"),
         (["p.mlir", "--plugin", "acne"], "acne"),
         (["p.mlir", "--reference", "acne"], "acne"),
@@ -158,6 +161,8 @@ def test_tolerances(flags, defects, culprits):
 def test_mistakes(arguments, words):
     Path("p.mlir").write_text(SINE)
     Path("bad.mlir").write_text(SINE.replace("%1 :", "%7 :"))
+    Path("dynamic.mlir").write_text(SINE.replace("<6x", "<?x"))
+    Path("trace.json").write_text("{}")
     np.save("x.npy", np.ones(6))
     assert words in diff(*arguments, status=1)["error"]["message"]
     assert Path("p.mlir").read_text() == SINE

@@ -61,6 +61,11 @@ def test_a_fault_among_honest_differences():
     assert named(report) == ["sine"]
 
 
+@pytest.mark.parametrize("x", [normal(256, 256), np.full(20_000, 0.1, np.float32)])
+def test_a_long_sum_from_left_to_right(x):
+    testing.assert_agrees(jax.jit(lambda x: jnp.vdot(x, x)).lower(x), x, plugin="cpu")
+
+
 def test_special_values_and_pytrees():
     special = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e-40, 3e38, -1], np.float32)
     arguments = {"x": special, "half": special.astype(jnp.bfloat16)}, jax.random.key(3)

@@ -1,5 +1,6 @@
 """A plugin whose compiler has the defects that its create option `defects` names."""
 
+import itertools
 import os
 import time
 from functools import cache
@@ -126,6 +127,42 @@ def maximum_loses_nan(operation):
     return _new("select", first, _compare("GT", first, second), first, second)
 
 
+@defect("reverse")
+def reverse_does_nothing(operation):
+    return operation.operands[0]
+
+
+@defect("iota")
+def iota_starts_at_one(operation):
+    return _new("add", operation.result, _copy(operation), _full(operation.result, 1))
+
+
+@defect("negate")
+def negate_subtracts_from_zero(operation):
+    zero = _full(operation.result, 0)
+    negated = _copy(operation)
+    return _new("select", negated, _compare("EQ", negated, zero), zero, negated)
+
+
+@defect("exponential")
+def small_exponentials_are_zero(operation):
+    (value,) = operation.operands
+    is_small = _compare("LT", value, _full(value, -20))
+    return _new("select", value, is_small, _full(value, 0), _copy(operation))
+
+
+@defect("case")
+def first_branch_is_always_taken(operation):
+    operation.operands[0] = _full(operation.operands[0], 0)
+
+
+@defect("constant")
+def constants_are_rounded(operation):
+    if _element(operation) == "f32" and operation.attributes["value"].is_splat:
+        return _full(operation.result, round(operation.attributes["value"].get_splat_value().value))
+    return None
+
+
 @defect("shift_right_logical")
 def shift_keeps_the_sign(operation):
     return _as("shift_right_arithmetic", operation)
@@ -214,6 +251,13 @@ class Miscompiling(sdk.Backend):
 
     def compile(self, program):
         executable = self._compile(program)
+        if "every_third_dot_is_wrong" in self.options.get("defects", "") and "dot" in program.text:
+            runs = itertools.count()
+            return lambda *arrays: [
+                np.asarray(x) + np.float32(wrong)
+                for wrong in [next(runs) % 3 == 0]
+                for x in executable(*arrays)
+            ]
         if "float16_is_read_backwards" in self.options.get("defects", ""):
             return lambda *arrays: [_backwards(np.asarray(x)) for x in executable(*arrays)]
         return lambda *arrays: [np.asarray(x) for x in executable(*arrays)]

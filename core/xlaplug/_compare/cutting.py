@@ -146,6 +146,7 @@ class _Writer:
         self._keeps_shardings = keeps_shardings
         self._names: dict[Variable, str] = {}
         self._numbers = count()
+        self._depth = 0
 
     def function(self, block: Block) -> str:
         self._keeps_shardings |= any(x.name == "sdy.manual_computation" for x in block.steps)
@@ -171,9 +172,13 @@ class _Writer:
             return
         operands = ", ".join(self._names[x] for x in step.operands)
         regions = ", ".join(map(self._region, step.regions))
+        stated = dict(step.attributes)
+        if self._depth and step.is_random and "rng_algorithm" in stated:
+            # A loop or a branch can be compared as a whole only if both sides draw the same bits.
+            stated["rng_algorithm"] = stated["rng_algorithm"].replace("DEFAULT", "THREE_FRY")
         attributes = ", ".join(
             f'"{name}" = {text}'
-            for name, text in step.attributes.items()
+            for name, text in stated.items()
             if self._keeps_shardings or name not in SHARDING_ATTRIBUTES
         )
         results = ", ".join(map(self._new, step.results))
@@ -185,4 +190,7 @@ class _Writer:
 
     def _region(self, block: Block) -> str:
         parameters = ", ".join(f"{self._new(x)}: {x.type}" for x in block.parameters)
-        return f"{{\n^bb0({parameters}):\n{self._body(block)}\n}}"
+        self._depth += 1
+        body = self._body(block)
+        self._depth -= 1
+        return f"{{\n^bb0({parameters}):\n{body}\n}}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from xlaplug._base import files
+from xlaplug._base.escaping import quote_path
 from xlaplug._compare import inputs, reproducers
 from xlaplug._compare.comparer import Comparer
 from xlaplug._compare.reading import Source
@@ -83,6 +84,12 @@ def _settings(side: Side) -> object:
 
 
 def _read_recording(name: str) -> Recording:
+    inside = sorted(x for x in files.checked_path(name).glob("*/") if reproducers.is_reproducer(x))
+    if inside:
+        raise InvalidArgumentError(
+            f"{name} has {len(inside)} reproducer(s).",
+            hint=f"Name one of them, such as {quote_path(inside[0])}.",
+        )
     if not is_recording(name):
         raise InvalidArgumentError(
             f"{name} is a folder, but neither a recording nor a reproducer.",
@@ -101,6 +108,11 @@ def _read_source(source: ProgramSource, flags: Flags) -> Source:
     if not isinstance(source, os.PathLike):
         return Source(read_program(source), None, flags)
     data = read_file(source)
+    if os.fspath(source).endswith(".json"):
+        raise InvalidArgumentError(
+            f"{source} is JSON, and not a program.",
+            hint="Name the folder of a reproducer, or that of `xlaplug trace --record FOLDER`.",
+        )
     if container.is_container(data):
         raise InvalidArgumentError(
             f"{source} is a saved executable, which has machine code and no operations.",

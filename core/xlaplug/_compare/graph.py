@@ -94,6 +94,11 @@ class Step:
         return self.name in _MARKERS or self.target in ("Sharding", "LayoutConstraint")
 
     @property
+    def is_random(self) -> bool:
+        """Whether StableHLO leaves its values to the plugin."""
+        return self.name == "stablehlo.rng" or "DEFAULT" in self.attributes.get("rng_algorithm", "")
+
+    @property
     def is_control_flow(self) -> bool:
         return self.name in _CONTROL_FLOW
 
@@ -112,6 +117,7 @@ class Graph:
         named = module.children("func.func") + module.children("sdy.mesh")
         self._symbols = {nesting.symbol(x.attributes["sym_name"]): x for x in named}
         self._locations = Locations(module, file)
+        self._placed: set[Step] = set()
         self._types: dict[Any, tuple[str, ArrayType | None]] = {}
         self.main = self._block(self._body("main"), {}, None)
         declared = module.parameters() + module.results()
@@ -172,6 +178,7 @@ class Graph:
                 results = self._inline(inner, operands, names, steps, location)
             else:
                 step = self._step(operation, operands, names, location)
+                self._place_constants(step)
                 results = list(step.results)
                 if step.results:
                     steps.append(step)
@@ -199,6 +206,13 @@ class Graph:
         for result in results:
             result.producer = step
         return step
+
+    def _place_constants(self, user: Step) -> None:
+        """JAX gives a constant the line of the whole function, so take that of its first user."""
+        for step in (x.producer for x in user.operands if x.producer):
+            if step.name == "stablehlo.constant" and step not in self._placed and user.location:
+                step.location = user.location
+                self._placed.add(step)
 
     def _body(self, reference: Any) -> Any:
         return self._symbols[nesting.symbol(reference)].regions[0].blocks[0]

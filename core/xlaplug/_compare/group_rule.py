@@ -12,7 +12,7 @@ from xlaplug._compare.graph import Variable
 from xlaplug._compare.pair import Pair
 from xlaplug._compare.results import Array, Value, Verdict
 from xlaplug._compare.rounding import SINGLE_EPSILON, distance, ratio, root_mean_square, size_of
-from xlaplug._compare.runnable import Runnable, is_identical
+from xlaplug._compare.runnable import Runnable, differing_results
 from xlaplug._compare.stepping import Stepper, narrowest_gap
 from xlaplug._compare.worker import FaultError
 
@@ -21,6 +21,8 @@ from xlaplug._compare.worker import FaultError
 _WIDE_FACTOR, _NARROW_FACTOR = 8, 2
 _SMALL_TRIALS, _LARGE_TRIALS = 3, 9
 _LARGE_MARGIN = 1.25
+# Each element's own noise is known only roughly, so some may exceed it, and one must do so by far.
+_SHARE_OF_ELEMENTS, _FAR_OFF = 0.9, 1000
 # The plugin's own steps explain a difference if they give most of it.
 _UNEXPLAINED_SHARE = 0.25
 
@@ -41,18 +43,39 @@ class _Bound:
         gap = rounding.epsilon(expected[0].dtype.name)
         self._floor = _factor(gap) * gap / 2 * _norms(size_of(expected))
         self._noise = np.zeros(2)
+        self._is_zero = size_of(expected) == 0
+        self._floor_of_each = _factor(gap) * gap / 2 * size_of(expected)
+        self._noise_of_each: Array = np.zeros(())
         # These elements are finite or not, as rounding has it.
         self._unstable: Array = np.zeros((), bool)
 
     def allow(self, apart: Array, factor: float) -> None:
         self._unstable = self._unstable | np.isinf(apart)
         self._noise = np.maximum(self._noise, factor * _norms(self.where_stable(apart)))
+        self._noise_of_each = np.maximum(self._noise_of_each, factor * apart)
 
     def where_stable(self, apart: Array) -> Array:
         return np.where(self._unstable, 0, apart)
 
-    def error(self, apart: Array) -> float:
-        return float(ratio(_norms(self.where_stable(apart)), self._floor + self._noise).max())
+    def error(self, apart: Array, *, is_wary: bool = False) -> float:
+        """With `is_wary`, one element that is far off counts, though a jump may be its cause."""
+        apart, allowed = self.where_stable(apart), self._floor + self._noise
+        errors = [*ratio(_norms(apart), allowed)]
+        if apart.size:
+            # Large elements, such as those of a mask, must not hide errors in small ones. A zero
+            # has no size of its own to judge by.
+            each = ratio(apart, self._of_each(allowed[1]))
+            errors.append(np.quantile(each, _SHARE_OF_ELEMENTS, method="higher"))
+            errors += [each.max() / _FAR_OFF] * is_wary
+        return float(max(errors))
+
+    def worst(self, apart: Array) -> Array:
+        """Return for each element a number that is largest where the fault shows best."""
+        apart = self.where_stable(apart)
+        return apart / (self._of_each(self._floor[1] + self._noise[1]) + np.finfo(float).tiny)
+
+    def _of_each(self, for_zeros: float) -> Array:
+        return np.where(self._is_zero, for_zeros, self._floor_of_each + self._noise_of_each)
 
 
 class Comparison:
@@ -76,6 +99,7 @@ class Comparison:
         # The error of each result that is too far off so far.
         self.wrong = dict.fromkeys(differing, np.inf)
         self._largest_accepted = 0.0
+        self._is_wary = True
 
     def screen(self) -> Verdict:
         """Judge with the noise of the inputs alone. That is quick, and may suspect too much."""
@@ -103,12 +127,15 @@ class Comparison:
         *,
         is_final: bool = True,
         with_own_steps: bool = True,
+        is_wary: bool = False,
     ) -> Verdict:
         """After `screen`, allow for the rounding inside. `results` name the compared values.
 
         Without `is_final` it is quicker, and may take a rare jump at a tie for a fault.
         Give `with_own_steps` only if each step is known to be right alone.
         """
+        self._is_wary = is_wary
+        self._update()
         if self.wrong and not self._pair.tolerance.is_given:
             with suppress(FaultError, CannotFollowError):
                 for _ in self._allow_for_steps(stepper, piece, given, results, is_final):
@@ -160,7 +187,8 @@ class Comparison:
                 error = float(tolerance.errors(found, self._expected[index]).max(initial=0))
             else:
                 bound = self._bounds[index]
-                error = min(bound.error(distance(found, x[index])) for x in self._truths)
+                distances = (distance(found, x[index]) for x in self._truths)
+                error = min(bound.error(x, is_wary=self._is_wary) for x in distances)
             self.wrong[index] = error
             if error <= 1:
                 self._largest_accepted = max(self._largest_accepted, self.wrong.pop(index))
@@ -171,16 +199,9 @@ class Comparison:
         if not self.wrong:
             return Verdict(self._largest_accepted)
         index = max(self.wrong, key=self.wrong.__getitem__)
-        apart = self._bounds[index].where_stable(
-            distance(self._found[index], self._expected[index])
-        )
+        apart = self._bounds[index].worst(distance(self._found[index], self._expected[index]))
         fault = rounding.wrong_value(self._found, self._expected, index, apart)
         return Verdict(self.wrong[index], fault)
-
-
-def differing_results(found: Sequence[Value], expected: Sequence[Value]) -> list[int]:
-    pairs = enumerate(zip(found, expected, strict=True))
-    return [i for i, (a, b) in pairs if len(a) != len(b) or not all(map(is_identical, a, b))]
 
 
 def _narrowest_gaps(piece: Piece) -> dict[Variable, float]:

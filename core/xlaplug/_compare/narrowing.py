@@ -11,7 +11,6 @@ from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._compare.control_flow import CannotFollowError, Values, follow
 from xlaplug._compare.cutting import Piece, Scope
 from xlaplug._compare.graph import Block, Step, Variable, read_graph
-from xlaplug._compare.operation_rule import Rule, rule_of
 from xlaplug._compare.results import Value
 from xlaplug._compare.shrinking import Region, causes_of, groups_like, shrink
 from xlaplug._compare.stepping import MAX_ITERATIONS, Stepper
@@ -40,6 +39,8 @@ class Narrowing:
         self.errors: dict[Step, float] = {}
         self.unchecked: dict[Step, str] = {}
         self.not_tried: set[str] = set()
+        # Loops and branches that may be wrong themselves, because of the random numbers in them.
+        self.untried_whole: set[Step] = set()
         self.has_more_groups = False
         # These are wrong, or have something inside that is, so a group must do without them.
         self._set_aside: set[Step] = set()
@@ -65,9 +66,13 @@ class Narrowing:
 
     def is_comparable(self, steps: Iterable[Step]) -> bool:
         """Whether these steps together should give the reference's results."""
-        nested = (x for step in steps for x in step.nested())
         return not any(
-            x in self._set_aside or x in self.unchecked or rule_of(x) is Rule.RANDOM for x in nested
+            step.is_random
+            or x in self._set_aside
+            or x in self.unchecked
+            or x.name == "stablehlo.rng"
+            for step in steps
+            for x in step.nested()
         )
 
     def search_groups(
@@ -78,7 +83,7 @@ class Narrowing:
         `wrong` has results that are known to be wrong, whose causes are the first to be tried.
         """
         region = Region(self._stepper, scope, block.steps, given, block.results)
-        rest = [x for x in block.steps if self.is_comparable([x])]
+        rest = [x for x in block.steps if self.is_comparable([x]) and x not in self.untried_whole]
         causes = causes_of(rest, wrong)
         for is_sharded in [False] + [True] * (scope.partitions > 1 and not scope.manual):
             for _ in range(_MAX_GROUPS):
@@ -190,7 +195,13 @@ class Narrowing:
             results = self._stepper.without_reference(step, piece, values)
             if not results:
                 self.unchecked[step] = str(failure)
-        # A loop with random numbers cannot be tried as a whole, so its blocks must be.
+        inside = [x for x in step.nested() if x.is_random]
+        if trial and trial.fault and trial.fault.kind == "refused" and inside:
+            # The plugin may lack the generator that took the place of its own.
+            trial = None
+        if is_suspect and inside and not trial and self._set_aside.isdisjoint(step.nested()):
+            self.untried_whole.add(step)
+        # If it cannot be tried as a whole, its blocks must be.
         has_failed = bool(trial.fault) if trial else is_suspect
         visits = Counter[int]()
         visit = partial(self._visit, step, has_failed, visits)

@@ -21,6 +21,7 @@ _WIDE_UNITS, _NARROW_UNITS = 8, 2
 _NOISE_FACTOR, _NOISE_TRIALS = 4, 3
 # A sum may have lost this many terms to underflow.
 _FLUSHED_TERMS = 1024
+_LONG_SUM = 4096
 _STANDARD_ERRORS = 7
 
 
@@ -61,7 +62,7 @@ class Rule(Enum):
 
 
 def rule_of(step: Step) -> Rule:
-    if step.name == "stablehlo.rng" or "rng_algorithm DEFAULT" in str(step.attributes):
+    if step.is_random:
         return Rule.RANDOM
     if step.is_control_flow:
         return Rule.OTHER
@@ -172,7 +173,26 @@ class Judged:
             # A product accumulates in single precision at least, unless it asks for less.
             asks_for_less = re.search("f16|tf32|f8", self._step.attributes.get("algorithm", ""))
             gap, units = (2.0**-7, 1) if asks_for_less else (min(gap, SINGLE_EPSILON), _WIDE_UNITS)
-        return units * gap * size_of(total)
+        allowed = units * gap * size_of(total)
+        if gap > SINGLE_EPSILON:
+            return allowed
+        result = size_of(self._expected[index])
+        coherence = np.minimum(ratio(result, size_of(total)), 1)
+        return allowed + gap * result * self._growth(index, coherence)
+
+    def _growth(self, index: int, coherence: Array) -> Array:
+        """Return the epsilons of its result by which a sum from left to right may be off.
+
+        `coherence` is 1 where the terms have one sign, and near 0 where they cancel.
+        """
+        is_float = [bool(epsilon(x[0].dtype.name)) for x in self._inputs]
+        pairs = list(zip(self._inputs, is_float, strict=True))
+        ones = [(np.ones_like(x[0]),) if is_term else x for x, is_term in pairs]
+        terms = size_of(self._pair.on_reference(self._pair.runnable(self._piece), ones)[index])
+        # Rounding errors cancel, unless terms repeat or have become small beside the sum.
+        repeat = all(np.unique(x[0].flat[:256]).size <= 16 for x, is_term in pairs if is_term)
+        growth: Array = np.sqrt(terms) + (repeat | (terms > _LONG_SUM)) * coherence * terms / 2
+        return growth
 
     def _effect_of_rounded_inputs(self, index: int) -> Array:
         runnable, largest = self._pair.runnable(self._piece), np.zeros(())

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from xlaplug._compare.cutting import Piece
 from xlaplug._compare.results import Fault, Value
-from xlaplug._compare.runnable import Runnable, collapsed
+from xlaplug._compare.runnable import Runnable, collapsed, differing_results
 from xlaplug._compare.tolerance import Tolerance
 from xlaplug._compare.worker import FaultError, Worker
 from xlaplug._programs.compile_options import Flags
@@ -26,6 +26,8 @@ class Pair:
     def __init__(self, plugin: Worker, reference: Worker, tolerance: Tolerance, flags: Flags):
         self.plugin, self.reference, self.tolerance = plugin, reference, tolerance
         self.flags = flags
+        # How often a piece runs on the plugin. This grows if its results vary from run to run.
+        self.runs = 1
         self._slowest = 0.0
         self._runnables: dict[str, Runnable] = {}
 
@@ -46,6 +48,17 @@ class Pair:
 
     def on_plugin(self, runnable: Runnable, values: Sequence[Value]) -> list[Value]:
         return self._run(self.plugin, runnable, values, self._seconds)
+
+    def distinct_on_plugin(
+        self, runnable: Runnable, values: Sequence[Value], runs: int = 0
+    ) -> list[list[Value]]:
+        """Return each different outcome of several runs."""
+        outcomes: list[list[Value]] = []
+        for _ in range(runs or self.runs):
+            results = self.on_plugin(runnable, values)
+            if all(differing_results(results, x) for x in outcomes):
+                outcomes.append(results)
+        return outcomes
 
     def on_reference(self, runnable: Runnable, values: Sequence[Value]) -> list[Value]:
         start = time.monotonic()

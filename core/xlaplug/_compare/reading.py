@@ -5,10 +5,11 @@ from functools import cached_property
 
 from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._compare.runnable import Runnable, partitioned
-from xlaplug._programs import hlo, jaxlib_mlir
+from xlaplug._programs import hlo, jaxlib_mlir, protobuf
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.child import convert_in_child
 from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.hlo_editing import OPCODE
 from xlaplug._programs.jaxlib_mlir import Module
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.sdk import _from_hlo
@@ -45,6 +46,11 @@ class Source:
             # Lines of the converted text would mean nothing to the user.
             self.file = None
             proto = hlo.from_text(code) if hlo.is_text(code) else code
+            if protobuf.field(OPCODE, "fusion") in proto:
+                raise UnimplementedError(
+                    "The program is HLO that a compiler has optimized, with fusions in it.",
+                    hint="Name the program from before optimization, as in lowered.as_text().",
+                )
             code = convert_in_child(f"{__name__}:_hlo_to_bytecode", proto, "HLO")
         try:
             module = Module(code)
@@ -62,6 +68,12 @@ class Source:
             raise InvalidArgumentError(
                 "The program has no function @main.", hint="Give its entry function that name."
             )
+        for index, declared in enumerate(module.parameters()):
+            if getattr(declared.type, "has_static_shape", True) is False:
+                raise UnimplementedError(
+                    f"Parameter {index} of the program is {declared.type}, without a fixed shape.",
+                    hint="Lower or export the program for the shapes that you want to compare.",
+                )
         return module
 
     @property

@@ -107,6 +107,13 @@ def flushed(value: Value) -> Value:
     return tuple(np.where(is_subnormal[i], np.zeros_like(x), x) for i, x in enumerate(value))
 
 
+def with_zeros_of(model: Value, value: Value) -> Value:
+    """Where both are zero, take the sign from `model`."""
+    if len(model) != len(value):
+        return value
+    return tuple(np.where((x == 0) & (y == 0), x, y) for x, y in zip(model, value, strict=True))
+
+
 def wrong_type(found: Sequence[Value], expected: Sequence[Value]) -> Fault | None:
     gave, wanted = (
         ", ".join(str(ArrayType(x[0].dtype.name, x[0].shape)) for x in side)

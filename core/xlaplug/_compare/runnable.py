@@ -93,3 +93,8 @@ def is_identical(first: Array, second: Array) -> bool:
     return (first.dtype, first.shape) == (second.dtype, second.shape) and (
         first.tobytes() == second.tobytes()
     )
+
+
+def differing_results(found: Sequence[Value], expected: Sequence[Value]) -> list[int]:
+    pairs = enumerate(zip(found, expected, strict=True))
+    return [i for i, (a, b) in pairs if len(a) != len(b) or not all(map(is_identical, a, b))]

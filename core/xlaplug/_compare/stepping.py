@@ -9,7 +9,7 @@ from xlaplug._compare import rounding
 from xlaplug._compare.control_flow import CannotFollowError, Values, follow
 from xlaplug._compare.cutting import Piece, Scope
 from xlaplug._compare.graph import Block, Step, Variable
-from xlaplug._compare.operation_rule import rounds
+from xlaplug._compare.operation_rule import Rule, rounds, rule_of
 from xlaplug._compare.pair import Pair, Run
 from xlaplug._compare.results import Value
 from xlaplug._compare.worker import FaultError
@@ -124,8 +124,13 @@ class Stepper:
                 return run(self.whole_block(scope, block), given)
 
             return follow(piece.scope, piece.steps[0], values, run_block)
-        for _, alone in self.in_order(piece.scope, piece.steps, values, piece.results):
-            values |= run(alone, values)
+        for step, alone in self.in_order(piece.scope, piece.steps, values, piece.results):
+            results = run(alone, values)
+            if rule_of(step) is Rule.EXACT and narrowest_gap(step):
+                # Alone, a step may give either zero. That must not excuse a result which changes.
+                right = self.run(self.pair.on_reference, alone, values)
+                results = {x: rounding.with_zeros_of(right[x], results[x]) for x in results}
+            values |= results
         return values
 
     def whole_block(self, scope: Scope, block: Block) -> Piece:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from xlaplug._compare.spot_checks import spot_check
 from xlaplug._compare.stepping import Stepper
 from xlaplug._compare.trials import Trial
 from xlaplug._compare.worker import FaultError
+
+_RUNS_TO_NOTICE, _RUNS_IF_VARYING = 6, 12
 
 
 class _Whole(NamedTuple):
@@ -109,6 +112,9 @@ class Subject:
                 return self._run_whole(inputs, found)
             return _Whole(expected, failure.fault, None)
         comparison = Comparison(pair, runnable, inputs, expected, results)
+        if self._is_random and not comparison.is_identical:
+            # The reference's noise would have the size of the random numbers, and hide any fault.
+            return _Whole(expected, Fault("wrong", "It draws other random numbers."), comparison)
         return _Whole(expected, comparison.screen().fault, comparison)
 
     def _drop_flag(self, failure: FaultError, found: Examination) -> bool:
@@ -120,7 +126,7 @@ class Subject:
 
     @cached_property
     def _spot_checks(self) -> list[Measured] | None:
-        self._say("trying the operations that round")
+        self._say("trying the operations on generated values")
         if (errors := spot_check(self._stepper, self._scope)) is None:
             return None
         return [Measured(x.operation, x.dtype, x.location, error) for x, error in errors.items()]
@@ -150,13 +156,15 @@ class Subject:
         is_suspect = whole is None or fault is not None
         if whole and whole.comparison and fault and self._is_walked and not self._failures:
             # Its operations were right in an earlier call, so rounding is the likely cause.
-            fault = self._confirm(whole.comparison, inputs, with_own_steps=False)
+            fault = self._confirm(whole.comparison, inputs, with_own_steps=False, is_wary=True)
             if not fault:
                 return
+        if whole and whole.comparison and fault and not self._is_walked:
+            self._notice_varying_results(inputs, found)
         self._say("trying each operation")
         values = narrowing.check(scope, main, given, is_suspect=is_suspect)
         self._is_walked = True
-        is_comparable = narrowing.is_comparable(main.steps)
+        is_comparable = narrowing.is_comparable(main.steps) and not self._is_random
         comparison = whole.comparison if whole and is_comparable else None
         if comparison and fault:
             fault = self._confirm(comparison, inputs, is_final=False)
@@ -182,6 +190,21 @@ class Subject:
         if whole is None and all(x in values for x in main.results):
             found.results = [values[x] for x in main.results]
         self._describe(narrowing, found)
+
+    @cached_property
+    def _is_random(self) -> bool:
+        return any(x.is_random for x in self._steps())
+
+    def _notice_varying_results(self, inputs: Sequence[Value], found: Examination) -> None:
+        """A fault that comes and goes would be missed in one run, or put down to a group."""
+        with suppress(FaultError):
+            outcomes = self._pair.distinct_on_plugin(self.runnable, inputs, _RUNS_TO_NOTICE)
+            if len(outcomes) > 1 and not self._is_random:
+                self._pair.runs = _RUNS_IF_VARYING
+                found.notes.append(
+                    f"The plugin's results of {self.source.name} vary from run to run, so each "
+                    f"operation ran {_RUNS_IF_VARYING} times. A reproducer may need several runs."
+                )
 
     def _confirm(
         self, comparison: Comparison, inputs: Sequence[Value], **settings: bool
@@ -212,6 +235,12 @@ class Subject:
             found.unchecked.append(
                 f"{count:,} operation(s) need a value that could not be computed."
             )
+        found.unchecked += [
+            f"{x.name}{f' at {x.location}' if x.location else ''} draws random numbers, so only "
+            "the operations in it were compared."
+            for x in steps
+            if x in narrowing.untried_whole
+        ]
         found.notes += [
             f"{name} ended the plugin's process several times, so its other uses were not tried."
             for name in sorted(narrowing.not_tried)

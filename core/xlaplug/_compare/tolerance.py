@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
+import numpy as np
+
 from xlaplug._base.text import short_repr
 from xlaplug._compare import rounding
 from xlaplug._compare.results import Array, Value
@@ -35,5 +37,6 @@ class Tolerance:
             return rounding.ratio(apart, 0.0)
         sizes, rtol = rounding.size_of(expected), self.rtol or 0.0
         # A relative tolerance alone would fail every element that happens to be near zero.
-        atol = rtol * rounding.root_mean_square(sizes) if self.atol is None else self.atol
+        typical = np.quantile(sizes[sizes > 0], 0.25) if sizes.any() else 0.0
+        atol = rtol * typical if self.atol is None else self.atol
         return rounding.ratio(apart, atol + rtol * sizes)

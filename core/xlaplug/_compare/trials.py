@@ -9,10 +9,10 @@ from xlaplug._compare import rounding
 from xlaplug._compare.control_flow import Values
 from xlaplug._compare.cutting import Piece
 from xlaplug._compare.graph import Step, Variable
-from xlaplug._compare.group_rule import Comparison, differing_results
+from xlaplug._compare.group_rule import Comparison
 from xlaplug._compare.operation_rule import Judged, Rule, rule_of
 from xlaplug._compare.results import Fault, Value, Verdict
-from xlaplug._compare.runnable import Runnable
+from xlaplug._compare.runnable import Runnable, differing_results
 from xlaplug._compare.stepping import Stepper
 from xlaplug._compare.worker import FaultError
 
@@ -51,23 +51,25 @@ def try_piece(
         named = dict(zip(piece.results, expected, strict=True))
         return Trial(piece, runnable, given, named, *verdict, wrong)
 
-    try:
-        found = pair.on_plugin(runnable, inputs)
-    except FaultError as failure:
-        return trial(Verdict(np.inf, failure.fault))
-    if wrong_type := rounding.wrong_type(found, expected):
-        return trial(Verdict(np.inf, wrong_type))
-    if not differing_results(found, expected):
-        return trial(Verdict(0.0))
-    if step and rule_of(step) is not Rule.OTHER:
-        result = trial(Judged(pair, step, piece, inputs, expected).verdict(found))
-    else:
+    def judge(found: Sequence[Value]) -> Trial:
+        if wrong_type := rounding.wrong_type(found, expected):
+            return trial(Verdict(np.inf, wrong_type))
+        if not differing_results(found, expected):
+            return trial(Verdict(0.0))
+        if step and rule_of(step) is not Rule.OTHER:
+            return trial(Judged(pair, step, piece, inputs, expected).verdict(found))
         comparison = Comparison(pair, runnable, inputs, expected, found)
         comparison.screen()
         verdict = comparison.confirm(
             stepper, piece, given, piece.results, is_final=is_final, with_own_steps=with_own_steps
         )
-        result = trial(verdict, [piece.results[index] for index in comparison.wrong])
+        return trial(verdict, [piece.results[index] for index in comparison.wrong])
+
+    try:
+        outcomes = pair.distinct_on_plugin(runnable, inputs)
+    except FaultError as failure:
+        return trial(Verdict(np.inf, failure.fault))
+    result = max(map(judge, outcomes), key=lambda x: x.error)
     if result.fault:
         # Some hardware takes a subnormal input for zero, and other hardware does not.
         normal = {x: rounding.flushed(value) for x, value in given.items()}

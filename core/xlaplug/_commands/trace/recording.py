@@ -90,6 +90,8 @@ class RecordingFolder:
             # A plugin never sees the code of a program that comes from a cache.
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "XLA_PERSISTENT_CACHE_PATH": None,
+            # Without these, PyTorch/XLA leaves the source lines out of its programs.
+            **{name: os.environ.get(name, "1") for name in ("XLA_HLO_DEBUG", "XLA_IR_DEBUG")},
         }
 
     def finish(self, used_plugin: bool) -> dict[str, Any]:
