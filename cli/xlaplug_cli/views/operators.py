@@ -71,7 +71,10 @@ def _failures(results: Sequence[Result]) -> Iterator[tuple[str, str]]:
     needed = {(x["operation"], x["known"]) for x in results if x["verdict"] != "pass"}
     for subject, first in _by_operation(results, "pass"):
         if first["known"] is not None and (first["operation"], first["known"]) not in needed:
-            yield "passes here", f"{subject}\nIt is a known failure, but not in these cases against this reference."
+            yield (
+                "passes here",
+                f"{subject}\nIt is a known failure, but not in these cases against this reference.",
+            )
 
 
 def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
