@@ -193,7 +193,9 @@ class Graph:
         location: str | None,
     ) -> Step:
         stated = operation.attributes
-        attributes = {name: _attribute_text(operation, name) for name in stated}
+        # The bindings have no class for a complex constant, but they print it with its name.
+        pairs = ((stated[index].name, str(stated[index])) for index in range(len(stated)))
+        attributes = {x: text.removeprefix(f"NamedAttribute({x}=")[:-1] for x, text in pairs}
         results = [self._variable(x) for x in operation.results]
         regions = [self._block(x.blocks[0], names, location) for x in operation.regions]
         name = "stablehlo.constant" if operation.name == "sdy.constant" else operation.name
@@ -216,17 +218,6 @@ class Graph:
 
     def _body(self, reference: Any) -> Any:
         return self._symbols[nesting.symbol(reference)].regions[0].blocks[0]
-
-
-def _attribute_text(operation: Any, name: str) -> str:
-    try:
-        return str(operation.attributes[name])
-    except TypeError:
-        # The bindings have no class for a dense attribute of complex numbers.
-        printed = operation.get_asm(print_generic_op_form=True, use_local_scope=True)
-        if found := re.search(rf"\b{re.escape(name)} = (dense<[^>]*> : tensor<[^>]*>>)", printed):
-            return found[1]
-        raise
 
 
 def read_graph(module: Module, file: str | None = None) -> Graph:

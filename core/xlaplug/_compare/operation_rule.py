@@ -44,7 +44,7 @@ _FUNCTIONS = _names(
     "atan2 cbrt cosine divide exponential exponential_minus_one log log_plus_one power remainder "
     "rsqrt sine sqrt tan tanh"
 )
-_PRODUCTS = _names("convolution dot dot_general dynamic_conv einsum")
+PRODUCTS = _names("convolution dot dot_general dynamic_conv einsum")
 _REDUCTIONS = _names("all_reduce reduce reduce_scatter reduce_window scatter select_and_scatter")
 _NARROW_TYPE = re.compile(r"(?<=[x<])(?:bf16|f16|f32)(?=>)")
 
@@ -80,7 +80,7 @@ def rule_of(step: Step) -> Rule:
         return Rule.EXACT
     if step.name in _FUNCTIONS:
         return Rule.FUNCTION
-    if step.name in _PRODUCTS:
+    if step.name in PRODUCTS:
         return Rule.SUM
     if step.name in _REDUCTIONS:
         inside = [x for x in step.nested() if x is not step]
@@ -145,13 +145,13 @@ class Judged:
         smallest = float(rounding.finfo(expected[0].dtype).smallest_subnormal)
         allowed = units * (gap * size_of(expected) + smallest)
         allowed += _FLUSHED_TERMS * rounding.smallest_normal(expected[0].dtype)
-        yield ratio(apart, allowed)
         with suppress(FaultError):
             if self._rule is Rule.SUM:
                 allowed = allowed + self._error_of_a_sum(index, gap, units)
             elif self._rule is Rule.FORMULA or gap <= SINGLE_EPSILON:
+                yield ratio(apart, allowed)
                 allowed = allowed + self._effect_of_rounded_inputs(index)
-            yield ratio(apart, allowed)
+        yield ratio(apart, allowed)
         with suppress(FaultError):
             # The reference may be the one that is less accurate.
             exact = self._in_double_precision(index)
@@ -169,7 +169,7 @@ class Judged:
             # Its first operand only chooses the places.
             absolute[0] = self._inputs[0]
         total = self._pair.on_reference(self._pair.runnable(self._piece), absolute)[index]
-        if self._step.name in _PRODUCTS:
+        if self._step.name in PRODUCTS:
             # A product accumulates in single precision at least, unless it asks for less.
             asks_for_less = re.search("f16|tf32|f8", self._step.attributes.get("algorithm", ""))
             gap, units = (2.0**-7, 1) if asks_for_less else (min(gap, SINGLE_EPSILON), _WIDE_UNITS)

@@ -29,7 +29,7 @@ class Region:
         self.steps, self._given, self._results = steps, given, set(results)
 
     def try_steps(
-        self, chosen: Collection[Step], *, is_sharded: bool, is_final: bool = True
+        self, chosen: Collection[Step], *, is_sharded: bool, **settings: bool
     ) -> Trial | None:
         """Run some of the steps on the reference's values. Return the trial if the plugin fails."""
         chosen = set(chosen)
@@ -50,7 +50,7 @@ class Region:
         with suppress(FaultError):
             if len(values) == len(piece.parameters):
                 trial = try_piece(
-                    self._stepper, piece, values, is_final=is_final, with_own_steps=True
+                    self._stepper, piece, values, None, with_own_steps=True, **settings
                 )
                 return trial if trial.fault else None
         return None
@@ -67,7 +67,9 @@ def shrink(stepper: Stepper, failing: Trial) -> Trial:
         if budget < 0:
             return False
         region = Region(stepper, piece.scope, piece.steps, failing.inputs, piece.results)
-        trial = region.try_steps(chosen, is_sharded=piece.is_sharded, is_final=False)
+        trial = region.try_steps(
+            chosen, is_sharded=piece.is_sharded, is_final=False, is_stepped=True
+        )
         is_smaller = trial is not None and len(trial.piece.steps) < len(piece.steps)
         if trial and is_smaller and _kind(trial) == _kind(failing):
             failing = trial

@@ -7,50 +7,77 @@ when there is a suspect.
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from xlaplug._compare import inputs
+from xlaplug._compare.control_flow import Values
 from xlaplug._compare.cutting import Piece, Scope
 from xlaplug._compare.graph import Block, Step, Variable
-from xlaplug._compare.operation_rule import Rule, rule_of
+from xlaplug._compare.operation_rule import PRODUCTS
+from xlaplug._compare.runnable import differing_results
 from xlaplug._compare.stepping import Stepper
 from xlaplug._compare.trials import try_piece
 from xlaplug._compare.worker import FaultError
 
-# Exact operations need no noise to be measured, so many of them share one compile.
-_BATCH_STEPS, _BATCH_ELEMENTS = 64, 1 << 24
-_SIZE = re.compile(r"(?<=[<x])\d+(?=x)")
+# Many operations share one compile, which costs less than a compile for each.
+_BATCH_STEPS, _BATCH_ELEMENTS = 256, 1 << 24
+_SHAPE = re.compile(r"(?<=tensor<)(\d+x)+")
 
 
 def spot_check(stepper: Stepper, scope: Scope) -> dict[Step, float] | None:
     """Return the error of each step that was tried, or None if one of them is a suspect."""
     pieces = {x: stepper.alone(scope, x) for x in _operations(scope.graph.main)}
     pieces = {x: y for x, y in pieces.items() if y.results and all(z.array for z in y.parameters)}
-    alike: dict[str, list[Step]] = {}
-    exact: dict[str, Step] = {}
+    largest: dict[str, Step] = {}
     for step, piece in pieces.items():
-        if rule_of(step) is not Rule.EXACT:
-            alike.setdefault(piece.generic_text, []).append(step)
-        else:
-            # Of those that differ only in their sizes, the largest stands for all.
-            form = _SIZE.sub("", piece.generic_text)
-            exact[form] = max(exact.get(form, step), step, key=_elements)
-
-    errors: dict[Step, float] = {}
-    batches = ((x, _side_by_side(scope, [pieces[y] for y in x])) for x in _batches(exact.values()))
-    for steps, piece in [*((x, pieces[x[0]]) for x in alike.values()), *batches]:
-        for arrays in inputs.generated([x.array for x in piece.parameters], seed=0):
-            values = {x: (array,) for x, array in zip(piece.parameters, arrays, strict=True)}
-            try:
-                trial = try_piece(stepper, piece, values, steps[0])
-            except FaultError:
-                # The reference may take only the program's own values.
-                return None
-            if trial.fault:
-                return None
-            errors |= dict.fromkeys(steps, max(trial.error, errors.get(steps[0], 0)))
+        # A compiler chooses the kernel of a product by its shape.
+        form = piece.generic_text if step.name in PRODUCTS else _SHAPE.sub("", piece.generic_text)
+        largest[form] = max(largest.get(form, step), step, key=_elements)
+    errors = dict.fromkeys(largest.values(), 0.0)
+    try:
+        for batch in _batches(largest.values()):
+            for step, values in _differing(stepper, scope, {x: pieces[x] for x in batch}):
+                if (trial := try_piece(stepper, pieces[step], values, step)).fault:
+                    return None
+                errors[step] = max(errors[step], trial.error)
+    except FaultError:
+        return None
     return {step: errors[step] for step in pieces if step in errors}
+
+
+def _differing(
+    stepper: Stepper, scope: Scope, pieces: Mapping[Step, Piece]
+) -> Iterator[tuple[Step, Values]]:
+    """Run the pieces as one program, and yield each that is not identical, with its inputs."""
+    # None takes another's result, so that the compiler cannot fuse them.
+    own = {
+        step: {x: Variable(x.type, x.array) for x in piece.parameters}
+        for step, piece in pieces.items()
+    }
+    steps = [_renamed(x, own[step]) for step, piece in pieces.items() for x in piece.steps]
+    joined = Piece(scope, steps, [x for piece in pieces.values() for x in piece.results])
+    pair = stepper.pair
+    pair.begin_compile(runnable := pair.runnable(joined))
+    for arrays in inputs.generated([x.array for x in joined.parameters], seed=0):
+        values: Values = {x: (array,) for x, array in zip(joined.parameters, arrays, strict=True)}
+        given = list(values.values())
+        expected, found = pair.on_reference(runnable, given), pair.on_plugin(runnable, given)
+        differing = {joined.results[index] for index in differing_results(found, expected)}
+        for step, piece in pieces.items():
+            if not differing.isdisjoint(piece.results):
+                yield step, {x: values[y] for x, y in own[step].items()}
+
+
+def _renamed(step: Step, names: Mapping[Variable, Variable]) -> Step:
+    def each(values: Sequence[Variable]) -> list[Variable]:
+        return [names.get(x, x) for x in values]
+
+    regions = [
+        x._replace(steps=[_renamed(y, names) for y in x.steps], results=each(x.results))
+        for x in step.regions
+    ]
+    return replace(step, operands=each(step.operands), regions=regions) if step.inputs else step
 
 
 def _operations(block: Block) -> Iterator[Step]:
@@ -77,15 +104,3 @@ def _batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
         batch.append(step)
     if batch:
         yield batch
-
-
-def _side_by_side(scope: Scope, pieces: Sequence[Piece]) -> Piece:
-    """Join pieces so that none takes another's result, and the compiler cannot fuse them."""
-    steps = []
-    for piece in pieces:
-        own = {x: Variable(x.type, x.array) for x in piece.parameters}
-        steps += [
-            replace(x, operands=[own.get(y, y) for y in x.operands]) if x.operands else x
-            for x in piece.steps
-        ]
-    return Piece(scope, dict.fromkeys(steps), [x for piece in pieces for x in piece.results])

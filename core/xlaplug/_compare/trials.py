@@ -37,15 +37,21 @@ def try_piece(
     *,
     is_final: bool = True,
     with_own_steps: bool = False,
+    is_stepped: bool = False,
 ) -> Trial:
     """`step` is the piece's one operation, if it has one. Raises FaultError for the reference.
 
+    With `is_stepped`, the reference runs the steps one at a time, which saves it a compile.
     The other arguments are those of `Comparison.confirm`.
     """
     pair, given = stepper.pair, {x: values[x] for x in piece.parameters}
     runnable, inputs = pair.runnable(piece), list(given.values())
     pair.begin_compile(runnable)
-    expected = pair.on_reference(runnable, inputs)
+    stepped = (
+        stepper.values_of(piece.scope, piece.steps, given, piece.results) if is_stepped else {}
+    )
+    is_stepped = is_stepped and len(stepped) == len(piece.results)
+    expected = list(stepped.values()) if is_stepped else pair.on_reference(runnable, inputs)
 
     def trial(verdict: Verdict, wrong: Sequence[Variable] = ()) -> Trial:
         named = dict(zip(piece.results, expected, strict=True))
@@ -59,7 +65,8 @@ def try_piece(
         if step and rule_of(step) is not Rule.OTHER:
             return trial(Judged(pair, step, piece, inputs, expected).verdict(found))
         comparison = Comparison(pair, runnable, inputs, expected, found)
-        comparison.screen()
+        if not is_stepped:
+            comparison.screen()
         verdict = comparison.confirm(
             stepper, piece, given, piece.results, is_final=is_final, with_own_steps=with_own_steps
         )
