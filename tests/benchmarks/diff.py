@@ -18,7 +18,7 @@ from support.miscompiling import MiscompilingPlugin
 from xlaplug import testing
 
 ROUNDS = 3
-LAYERS = (2, 26)
+LAYERS = (2, 36)
 DEFECTS = {
     "one operation": ("tanh_is_slightly_large", "stablehlo.tanh"),
     "two operations": ("fused_tanh_and_add", "stablehlo.add"),

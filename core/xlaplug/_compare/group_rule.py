@@ -169,6 +169,9 @@ class Comparison:
                 factor = _LARGE_MARGIN if is_large else _factor(gaps.get(result, 0))
                 self._bounds[index].allow(distance(noisy[result], stepped[result]), factor)
             yield
+            # More trials will hardly explain so much. An infinite error may be one jump.
+            if not is_final and any(_FAR_OFF < x < np.inf for x in self.wrong.values()):
+                return
 
     def _allow_for_own_steps(
         self, own: Mapping[Variable, Value], results: Sequence[Variable]
