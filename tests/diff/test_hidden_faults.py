@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from support.comparing import line_of, named, normal, with_defects
+from support.miscompiling import MiscompilingPlugin
 
 X = normal(16, 16)
 HALF = X.astype(jnp.bfloat16)
@@ -50,6 +51,14 @@ def with_random_bits(state, x):
 )
 def test_it_is_found(defect, function, arguments, culprit):
     assert named(with_defects(defect, function, *arguments)) == [culprit]
+
+
+def test_a_reference_that_runs_only_single_operations_is_not_called_agreement():
+    options = ["defects=tanh_and_add_are_refused_together"]
+    settings = {"reference": MiscompilingPlugin(), "reference_options": options}
+    report = with_defects("fused_tanh_and_add", masked, X, **settings)
+    assert report["agree"] is None
+    assert "cannot run the operations together" in report["unchecked"][0]
 
 
 def test_a_mask_does_not_widen_a_relative_tolerance():

@@ -208,6 +208,12 @@ def rsqrt_crashes(operation):
     os.abort()
 
 
+@defect("add")
+def tanh_and_add_are_refused_together(operation):
+    if "stablehlo.tanh" in map(_producer, operation.operands):
+        raise errors.UnimplementedError("There is no kernel for this fusion.")
+
+
 @defect("floor")
 def floor_hangs(operation):
     time.sleep(600)

@@ -154,7 +154,8 @@ class Subject:
         fault, narrowing = whole and whole.fault, Narrowing(self._stepper)
         symptoms = whole.symptoms if whole else set()
         is_suspect = whole is None or fault is not None
-        if whole and whole.comparison and fault and self._is_walked and not self._failures:
+        was_right = self._is_walked and not self._failures and not self._is_random
+        if whole and whole.comparison and fault and was_right:
             # Its operations were right in an earlier call, so rounding is the likely cause.
             fault = self._confirm(whole.comparison, inputs, with_own_steps=False, is_wary=True)
             if not fault:
@@ -189,6 +190,14 @@ class Subject:
             self._symptoms |= symptoms
         if whole is None and all(x in values for x in main.results):
             found.results = [values[x] for x in main.results]
+        if whole is None and is_comparable:
+            try:
+                piece = self._stepper.whole_block(scope, main)
+                self._stepper.run(self._pair.on_reference, piece, given)
+            except FaultError as failure:
+                found.unchecked.append(
+                    f"The reference cannot run the operations together. {failure}"
+                )
         self._describe(narrowing, found)
 
     @cached_property
