@@ -87,6 +87,16 @@ def test_a_program_for_one_device_has_no_shardings(programs):
     assert "sharding" not in programs[0].text
 
 
+@pytest.mark.parametrize(
+    ("dtype", "text", "value"),
+    [("f32", "3.0", np.float32(3)), ("complex<f32>", "(1.0, 2.0)", np.complex64(1 + 2j))],
+)
+def test_a_constant_of_shardy_becomes_a_plain_one(programs, dtype, text, value):
+    source = program(dtype, f"%0 = sdy.constant dense<{text}> : TYPE")
+    assert np.asarray(client_of(Computing).compile(source)(value * 2)[0]) == value
+    assert dialects(programs[0]) == {"stablehlo"}
+
+
 def test_a_program_is_converted_to_the_stated_version(programs):
     tangent = program("8xf32", "%0 = stablehlo.tan %x : TYPE")
     # StableHLO has had this operation since 1.4.

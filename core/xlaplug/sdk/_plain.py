@@ -88,16 +88,26 @@ def _remove_shardings(module: Module) -> None:
         _remove_attributes(operation, _SHARDING_ATTRIBUTES)
         if operation.name == "sdy.constant":
             with module.ir.context, ir.InsertionPoint(operation), operation.location:
-                value = {"value": operation.attributes["value"]}
-                types = [operation.result.type]
-                constant = ir.Operation.create("stablehlo.constant", types, attributes=value)
-            _replace(operation, [constant.result])
+                _replace(operation, [_plain_constant(operation)])
         elif operation.name in ("sdy.manual_computation", "sdy.named_computation"):
             _inline(operation)
         elif operation.name == "sdy.return":
             continue
         elif operation.name.startswith("sdy.") or _is_marker(operation):
             _replace(operation, list(operation.operands)[: len(operation.results)])
+
+
+def _plain_constant(constant: Any) -> Any:
+    """Insert a StableHLO constant with the value of this Shardy one, and return its result."""
+    ir, types = jaxlib.mlir_ir(), [constant.result.type]
+    if not isinstance(types[0].element_type, ir.ComplexType):
+        value = {"value": constant.attributes["value"]}
+        return ir.Operation.create("stablehlo.constant", types, attributes=value).result
+    # The bindings have no class for a dense attribute of complex numbers, so it goes as text.
+    text = constant.get_asm(print_generic_op_form=True, use_local_scope=True)
+    plain = ir.Operation.parse(text.replace('"sdy.constant"', '"stablehlo.constant"', 1))
+    ir.InsertionPoint.current.insert(plain)
+    return plain.result
 
 
 def _is_marker(operation: Any) -> bool:
