@@ -71,16 +71,12 @@ def diff(
             for arrays in calls:
                 values = subject.runnable.from_files(arrays)
                 report.add(subject, comparer.examine_call(subject, values), None)
-    if names[0] == names[1] and _settings(plugin) == _settings(reference):
+    if plugin.settings == reference.settings:
         report.add_note(f"{names[0]} was compared with itself, so only chance could differ.")
     labels = {"source": name or "the program", "plugin": names[0], "reference": names[1]}
     document = report.to_json()
     is_complete = not (recording and recording.gaps)
     return {"agree": document["agree"], "complete": is_complete, **labels, **document}
-
-
-def _settings(side: Side) -> object:
-    return side.request.plugin, side.instance, list(side.request.options), dict(side.flags)
 
 
 def _read_recording(name: str) -> Recording:

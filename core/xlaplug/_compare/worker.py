@@ -39,6 +39,11 @@ class Side(NamedTuple):
     flags: Flags = MappingProxyType({})
     instance: DevicePlugin | None = None
 
+    @property
+    def settings(self) -> object:
+        """Two sides with equal settings can differ only by chance."""
+        return self.request.plugin, self.instance, list(self.request.options), dict(self.flags)
+
 
 class FaultError(Exception):
     """The plugin refused a program, crashed or hung."""

@@ -50,7 +50,7 @@ def run_operators(
 
     with Comparer(plugin, reference, tolerance, lambda _: on_step(doing)) as comparer:
         plugin_name, reference_name = comparer.names
-        if plugin_name == reference_name and _settings(plugin) == _settings(reference):
+        if plugin.settings == reference.settings:
             warning = f"{plugin_name} is compared with itself. Name another with --reference."
             warnings.warn(warning, stacklevel=1)
         doing = "lowering JAX's cases"
@@ -84,10 +84,6 @@ def run_operators(
         "operators": results,
         "unchecked": findings.unchecked,
     }
-
-
-def _settings(side: Side) -> object:
-    return list(side.request.options), dict(side.flags)
 
 
 def _compare(comparer: Comparer, cases: Sequence[Program], findings: Findings) -> None:
