@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, Unpack
@@ -23,12 +23,13 @@ from xlaplug.errors import InvalidArgumentError
 __all__ = ["assert_agrees", "diff"]
 
 _Plugin: TypeAlias = str | os.PathLike[str] | DevicePlugin
+_Options: TypeAlias = Mapping[str, object] | Iterable[str]
 
 
 class _Settings(TypedDict, total=False):
     reference: _Plugin
-    options: Iterable[str]
-    reference_options: Iterable[str]
+    options: _Options
+    reference_options: _Options
     flags: Flags
     reference_flags: Flags
     rtol: float | None
@@ -43,8 +44,8 @@ def diff(
     *inputs: object,
     plugin: _Plugin,
     reference: _Plugin = "jaxlib",
-    options: Iterable[str] = (),
-    reference_options: Iterable[str] = (),
+    options: _Options = (),
+    reference_options: _Options = (),
     flags: Flags | None = None,
     reference_flags: Flags | None = None,
     rtol: float | None = None,
@@ -64,7 +65,7 @@ def diff(
             they may be pytrees. Without them, inputs are generated.
         plugin: A plugin's name, the path of its library, or a `DevicePlugin`.
         reference: The plugin whose results count as right.
-        options: The plugin's create options, each as `NAME=VALUE`.
+        options: The plugin's create options, as a dict or each as `NAME=VALUE`.
         reference_options: The same for the reference.
         flags: XLA flags for the plugin.
         reference_flags: The same for the reference.
@@ -118,13 +119,13 @@ def _leaves(inputs: tuple[object, ...]) -> tuple[object, ...]:
     return tuple(jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(inputs))
 
 
-def _side(
-    plugin: _Plugin, options: Iterable[str], flags: Flags | None, timeout: float | None
-) -> Side:
+def _side(plugin: _Plugin, options: _Options, flags: Flags | None, timeout: float | None) -> Side:
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise InvalidArgumentError(
             f"timeout is {short_repr(timeout)}.", hint="Give a number of seconds above 0."
         )
+    if isinstance(options, Mapping):
+        options = [f"{name}={'' if value is None else value}" for name, value in options.items()]
     listed = [options] if isinstance(options, str) else list(options)
     checked = read_flags({} if flags is None else flags)
     if isinstance(plugin, str | os.PathLike):

@@ -123,6 +123,7 @@ def test_random_bits():
     [
         ("", []),
         ("random_bits_are_even", ["rng_bit_generator"]),
+        ("random_state_is_ignored", ["rng_bit_generator"]),
         ("fused_tanh_and_add", ["tanh add"]),
     ],
 )

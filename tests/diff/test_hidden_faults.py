@@ -23,6 +23,27 @@ def with_random_bits(state, x):
     )
 
 
+def drawn_twice(state):
+    state, first = lax.rng_bit_generator(state, (100,))
+    return first, lax.rng_bit_generator(state, (100,))[1]
+
+
+def attention(x):
+    return x + jax.nn.softmax(jnp.where(jnp.tri(16, dtype=bool), x, -1e9)) @ x
+
+
+def two_shapes(x, y):
+    return x - x.T, y + 1e-3 * (y - y[::-1])
+
+
+def windows(x):
+    return lax.reduce_window(x, -np.inf, jnp.logaddexp, (2,), (2,), "VALID")
+
+
+def pooled(x):
+    return lax.reduce_window(x, -np.inf, lax.max, (2, 2), (2, 2), "VALID").sum()
+
+
 @pytest.mark.parametrize(
     ("defect", "function", "arguments", "culprit"),
     [
@@ -45,6 +66,14 @@ def with_random_bits(state, x):
             "negate atan2",
         ),
         ("first_branch_is_always_taken", with_random_bits, (np.arange(4, dtype="u4"), X), "case"),
+        ("random_state_stays", drawn_twice, (np.arange(4, dtype="u4"),), "rng_bit_generator"),
+        # The theoretical bound for adding so many terms from left to right is 6%.
+        ("sum_loses_its_last_rows", jnp.sum, (abs(normal(2**20)),), "reduce"),
+        # The leak is smaller than the rounding of the result.
+        ("masked_exponentials_leak", attention, (HALF,), "exponential"),
+        ("ties_are_not_greater_or_equal", jax.grad(pooled), (np.round(X),), "compare"),
+        ("subtract_is_swapped_for_odd_rows", two_shapes, (HALF, HALF[:, :7]), "subtract"),
+        ("masked_exponentials_leak", windows, (X[0],), "exponential"),
         ("every_third_dot_is_wrong", lambda x: jnp.tanh(x @ x), (X,), "dot_general"),
         ("sine_is_cosine", lambda x: jnp.sin(abs(x * (1 + 2j))), (X,), "sine"),
     ],
@@ -59,6 +88,11 @@ def test_a_reference_that_runs_only_single_operations_is_not_called_agreement():
     report = with_defects("fused_tanh_and_add", masked, X, **settings)
     assert report["agree"] is None
     assert "cannot run the operations together" in report["unchecked"][0]
+
+
+def test_a_tolerance_applies_to_each_operation_too():
+    report = with_defects("reverse_does_nothing", lambda w: w - 1e-5 * w[::-1], X, rtol=1e-2)
+    assert named(report) == ["reverse"]
 
 
 def test_a_mask_does_not_widen_a_relative_tolerance():

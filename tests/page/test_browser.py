@@ -53,7 +53,7 @@ def test_a_failing_cell_leads_to_its_explanation(show, report, words):
 @pytest.mark.parametrize(
     ("report", "words"),
     [
-        (diff_report(), "The plugin disagrees with the reference: 1 fault"),
+        (diff_report(), "The plugin disagrees with the reference in 1 place"),
         (diff_report(agree=True, culprits=[], operators=[]), "The plugin agrees"),
         (diff_report(agree=None, culprits=[]), "not everything could be compared"),
         (check_report(), "The plugin fails on 1 operation"),

@@ -17,7 +17,7 @@ def with_defects(defects, function, *arrays, **settings):
     """`function` may also be a program, or a lowered function."""
     if inspect.isfunction(function):
         function = jax.jit(function, keep_unused=True).lower(*arrays)
-    plugin, options = MiscompilingPlugin(), [f"defects={defects}"]
+    plugin, options = MiscompilingPlugin(), {"defects": defects}
     return testing.diff(function, *arrays, plugin=plugin, options=options, **settings)
 
 

@@ -198,6 +198,45 @@ def random_bits_are_even(operation):
     bits.replace_all_uses_except(doubled, doubled.owner.operation)
 
 
+@defect("rng_bit_generator")
+def random_state_is_ignored(operation):
+    operation.operands[0] = _full(operation.operands[0], 7)
+
+
+@defect("rng_bit_generator")
+def random_state_stays(operation):
+    operation.results[0].replace_all_uses_with(operation.operands[0])
+
+
+@defect("reduce")
+def sum_loses_its_last_rows(operation):
+    terms = operation.operands[0]
+    dimension = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), 0)
+    rows = _new("iota", terms, iota_dimension=dimension)
+    is_kept = _compare("LT", rows, _full(rows, terms.type.shape[0] * 0.99))
+    operation.operands[0] = _new("select", terms, is_kept, terms, _full(terms, 0))
+
+
+@defect("exponential")
+def masked_exponentials_leak(operation):
+    (value,) = operation.operands
+    if "complex" in _element(operation):
+        return None
+    is_masked = _compare("LT", value, _full(value, -1e4))
+    return _new("select", value, is_masked, _full(value, 1e-3), _copy(operation))
+
+
+@defect("compare")
+def ties_are_not_greater_or_equal(operation):
+    if operation.attributes["comparison_direction"] == _direction("GE"):
+        operation.attributes["comparison_direction"] = _direction("GT")
+
+
+@defect("select")
+def half_select_takes_the_first(operation):
+    return operation.operands[1] if _element(operation) == "f16" else None
+
+
 @defect("all_reduce")
 def all_reduce_does_nothing(operation):
     return operation.operands[0]
@@ -212,6 +251,11 @@ def rsqrt_crashes(operation):
 def tanh_and_add_are_refused_together(operation):
     if "stablehlo.tanh" in map(_producer, operation.operands):
         raise errors.UnimplementedError("There is no kernel for this fusion.")
+
+
+@defect("ceil")
+def ceil_has_a_bug(operation):
+    raise KeyError("ceil")
 
 
 @defect("floor")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xlaplug._compare.results import Array
-from xlaplug._compare.rounding import epsilon, iinfo
+from xlaplug._compare.rounding import epsilon, finfo, iinfo
 from xlaplug._discovery.hooks import absolute_path
 from xlaplug._programs import npy_files
 from xlaplug._programs.array_type import ArrayType
@@ -81,3 +81,24 @@ def _random(wanted: ArrayType, random: np.random.Generator, is_positive: bool) -
         return np.asarray(np.clip(drawn, max(limits.min, low), min(limits.max, high))).astype(dtype)
     parts = random.uniform(0.1, 1, (2, *shape)) if is_positive else random.normal(size=(2, *shape))
     return np.asarray(parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0]).astype(dtype)
+
+
+def extreme(wanted: ArrayType, random: np.random.Generator) -> Array:
+    """Return real numbers of every size. Half are special ones, so that operands often tie."""
+    shape, dtype = wanted.shape, wanted.dtype
+    if dtype.kind == "b":
+        return _random(wanted, random, is_positive=False)
+    if epsilon(wanted.dtype_name):
+        limits = finfo(dtype)
+        special = [0, 0.5, 1, 1.5, 2, 2.5, limits.smallest_normal, limits.max, np.inf, np.nan]
+        everywhere = random.uniform(limits.minexp, limits.maxexp - 1, shape)
+        # Most functions saturate or change their method between a thousandth and a thousand.
+        exponents = np.where(random.random(shape) < 0.5, everywhere, random.uniform(-10, 10, shape))
+        signs = random.choice([-1.0, 1.0], shape)
+        first, second = signs * random.choice(np.array(special, float), shape), signs * 2**exponents
+    else:
+        limits = iinfo(dtype)
+        special = [limits.min, max(limits.min, -1), 0, 1, limits.max - 1, limits.max]
+        first = random.choice(np.array(special, dtype), shape)
+        second = random.integers(limits.min, limits.max, shape, dtype)
+    return np.asarray(np.where(random.random(shape) < 0.5, first, second)).astype(dtype)

@@ -1,7 +1,7 @@
 """Tries each step of a program on the reference's values, and collects those that fail."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -11,7 +11,7 @@ from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._compare.control_flow import CannotFollowError, Values, follow
 from xlaplug._compare.cutting import Piece, Scope
 from xlaplug._compare.graph import Block, Step, Variable, read_graph
-from xlaplug._compare.results import Value
+from xlaplug._compare.results import Array, Value
 from xlaplug._compare.shrinking import Region, causes_of, groups_like, shrink
 from xlaplug._compare.stepping import MAX_ITERATIONS, Stepper
 from xlaplug._compare.trials import Trial, try_piece
@@ -159,10 +159,9 @@ class Narrowing:
             blocks.append(inner)
             pairs = zip(inner.parameters, step.operands, strict=False)
             self.check(scope, inner, {x: values[y] for x, y in pairs if y in values})
-        random = np.random.default_rng(0)
-        for region in [*step.regions] * _SAMPLES:
-            samples = {x: _sample(x, given.values(), random) for x in region.parameters}
-            self.check(scope, region, values | {x: v for x, v in samples.items() if v})
+        for region in step.regions:
+            for samples in _samples(region.parameters, [x[0] for x in values.values()]):
+                self.check(scope, region, values | samples)
         return any(x in self._set_aside for block in blocks for x in block.steps)
 
     def _expanded(self, step: Step, trial: Trial) -> Block | None:
@@ -264,13 +263,20 @@ def _operations(steps: Sequence[Step]) -> list[Step]:
     return [x for x in steps if x.name != "stablehlo.constant" and not x.is_marker] or list(steps)
 
 
-def _sample(parameter: Variable, values: Iterable[Value], random: np.random.Generator) -> Value:
-    """Return elements of the operands for a region's parameter, or nothing if none can be had."""
-    if (wanted := parameter.array) is None:
-        return ()
-    if wanted.dtype_name == "bool":
-        # An operand is often all true, which would not tell one operation from another.
-        return (np.asarray(random.integers(2, size=wanted.shape), bool),)
-    arrays = [x[0] for x in values if x[0].dtype.name == wanted.dtype_name and x[0].size]
-    largest = max(arrays, key=np.size, default=np.ones(1, wanted.dtype))
-    return (np.asarray(largest.ravel()[random.integers(largest.size, size=wanted.shape)]),)
+def _samples(parameters: Sequence[Variable], operands: Sequence[Array]) -> Iterator[Values]:
+    """Yield elements of the operands for a region's parameters."""
+    types = {x: x.array for x in parameters if x.array}
+    for trial in range(_SAMPLES):
+        samples: Values = {}
+        for index, (parameter, wanted) in enumerate(types.items()):
+            # The first trial makes the parameters tie. The second begins with the smallest operand,
+            # which is a reduction's initial value.
+            random = np.random.default_rng([trial, index if trial else 0])
+            choose = min if (trial, index) == (1, 0) else max
+            alike = [x for x in operands if x.dtype == wanted.dtype and x.size]
+            pool = choose(alike, key=np.size, default=np.ones(1, wanted.dtype))
+            if wanted.dtype_name == "bool":
+                # An operand is often all true, which would not tell one operation from another.
+                pool = np.array([False, True])
+            samples[parameter] = (np.asarray(random.choice(pool.ravel(), wanted.shape)),)
+        yield samples

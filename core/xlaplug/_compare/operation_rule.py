@@ -14,6 +14,7 @@ from xlaplug._compare.graph import Step
 from xlaplug._compare.pair import Pair
 from xlaplug._compare.results import Array, Fault, Value, Verdict
 from xlaplug._compare.rounding import SINGLE_EPSILON, distance, epsilon, ratio, size_of
+from xlaplug._compare.runnable import differing_results
 from xlaplug._compare.worker import FaultError
 
 # The epsilons by which honest results may differ. Narrow types are computed wide and then rounded.
@@ -22,7 +23,10 @@ _NOISE_FACTOR, _NOISE_TRIALS = 4, 3
 # A sum may have lost this many terms to underflow.
 _FLUSHED_TERMS = 1024
 _LONG_SUM = 4096
+# In theory a very long sum may lose every digit, and a bound that allowed it would find nothing.
+_LARGEST_DRIFT = 1e-3
 _STANDARD_ERRORS = 7
+_BYTES_THAT_NEVER_RECUR = 4
 
 
 def _names(text: str) -> frozenset[str]:
@@ -44,7 +48,7 @@ _FUNCTIONS = _names(
     "atan2 cbrt cosine divide exponential exponential_minus_one log log_plus_one power remainder "
     "rsqrt sine sqrt tan tanh"
 )
-PRODUCTS = _names("convolution dot dot_general dynamic_conv einsum")
+_PRODUCTS = _names("convolution dot dot_general dynamic_conv einsum")
 _REDUCTIONS = _names("all_reduce reduce reduce_scatter reduce_window scatter select_and_scatter")
 _NARROW_TYPE = re.compile(r"(?<=[x<])(?:bf16|f16|f32)(?=>)")
 
@@ -80,7 +84,7 @@ def rule_of(step: Step) -> Rule:
         return Rule.EXACT
     if step.name in _FUNCTIONS:
         return Rule.FUNCTION
-    if step.name in PRODUCTS:
+    if step.name in _PRODUCTS:
         return Rule.SUM
     if step.name in _REDUCTIONS:
         inside = [x for x in step.nested() if x is not step]
@@ -120,6 +124,8 @@ class Judged:
 
     def verdict(self, found: Sequence[Value]) -> Verdict:
         if self._rule is Rule.RANDOM:
+            if fault := self._fault_of_state(found):
+                return Verdict(np.inf, fault)
             return _judge_random(found[-1], self._expected[-1])
         worst = Verdict(0.0)
         for index in range(len(found)):
@@ -130,6 +136,20 @@ class Judged:
                 fault = rounding.wrong_value(found, self._expected, index, errors)
                 worst = Verdict(error, fault if error > 1 else None)
         return worst
+
+    def _fault_of_state(self, found: Sequence[Value]) -> Fault | None:
+        """Any algorithm draws other bits from another state, such as the one that it returns."""
+        if self._step.name == "stablehlo.rng" or found[-1][0].nbytes < _BYTES_THAT_NEVER_RECUR:
+            return None
+        inverted = tuple(~x for x in self._inputs[0])
+        for state, name in ((inverted, "another state"), (found[0], "the state that it returns")):
+            try:
+                again = self._pair.on_plugin(self._pair.runnable(self._piece), [state])
+            except FaultError as failure:
+                return failure.fault
+            if not differing_results(again[-1:], found[-1:]):
+                return Fault("wrong", f"It draws the same random bits again from {name}.")
+        return None
 
     def _errors(self, index: int, found: Value) -> Iterator[Array]:
         """Yield the errors under ever more costly and more lenient bounds."""
@@ -169,7 +189,7 @@ class Judged:
             # Its first operand only chooses the places.
             absolute[0] = self._inputs[0]
         total = self._pair.on_reference(self._pair.runnable(self._piece), absolute)[index]
-        if self._step.name in PRODUCTS:
+        if self._step.name in _PRODUCTS:
             # A product accumulates in single precision at least, unless it asks for less.
             asks_for_less = re.search("f16|tf32|f8", self._step.attributes.get("algorithm", ""))
             gap, units = (2.0**-7, 1) if asks_for_less else (min(gap, SINGLE_EPSILON), _WIDE_UNITS)
@@ -178,7 +198,8 @@ class Judged:
             return allowed
         result = size_of(self._expected[index])
         coherence = np.minimum(ratio(result, size_of(total)), 1)
-        return allowed + gap * result * self._growth(index, coherence)
+        drift: Array = result * np.minimum(gap * self._growth(index, coherence), _LARGEST_DRIFT)
+        return allowed + drift
 
     def _growth(self, index: int, coherence: Array) -> Array:
         """Return the epsilons of its result by which a sum from left to right may be off.

@@ -33,6 +33,8 @@ def describe(report: Mapping[str, Any]) -> Iterator[str]:
             f"{plugin} disagrees with {reference} in {calls['disagreed']:,} of {compared}. "
             f"At fault: {names}."
         )
+    elif not calls["compared"]:
+        yield f"No call could be compared between {plugin} and {reference}."
     else:
         yield f"No fault of {plugin} was found in {compared}, but a part could not be compared."
 

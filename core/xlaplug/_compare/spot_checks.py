@@ -6,15 +6,16 @@ when there is a suspect.
 """
 
 import math
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+
+import numpy as np
 
 from xlaplug._compare import inputs
 from xlaplug._compare.control_flow import Values
 from xlaplug._compare.cutting import Piece, Scope
 from xlaplug._compare.graph import Block, Step, Variable
-from xlaplug._compare.operation_rule import PRODUCTS
+from xlaplug._compare.operation_rule import Rule, rule_of
 from xlaplug._compare.runnable import differing_results
 from xlaplug._compare.stepping import Stepper
 from xlaplug._compare.trials import try_piece
@@ -22,21 +23,17 @@ from xlaplug._compare.worker import FaultError
 
 # Many operations share one compile, which costs less than a compile for each.
 _BATCH_STEPS, _BATCH_ELEMENTS = 256, 1 << 24
-_SHAPE = re.compile(r"(?<=tensor<)(\d+x)+")
 
 
 def spot_check(stepper: Stepper, scope: Scope) -> dict[Step, float] | None:
     """Return the error of each step that was tried, or None if one of them is a suspect."""
     pieces = {x: stepper.alone(scope, x) for x in _operations(scope.graph.main)}
     pieces = {x: y for x, y in pieces.items() if y.results and all(z.array for z in y.parameters)}
-    largest: dict[str, Step] = {}
-    for step, piece in pieces.items():
-        # A compiler chooses the kernel of a product by its shape.
-        form = piece.generic_text if step.name in PRODUCTS else _SHAPE.sub("", piece.generic_text)
-        largest[form] = max(largest.get(form, step), step, key=_elements)
-    errors = dict.fromkeys(largest.values(), 0.0)
+    # A compiler chooses its kernel by the shape, so each shape is tried.
+    distinct = {piece.generic_text: step for step, piece in pieces.items()}
+    errors = dict.fromkeys(distinct.values(), 0.0)
     try:
-        for batch in _batches(largest.values()):
+        for batch in _batches(distinct.values()):
             for step, values in _differing(stepper, scope, {x: pieces[x] for x in batch}):
                 if (trial := try_piece(stepper, pieces[step], values, step)).fault:
                     return None
@@ -59,14 +56,28 @@ def _differing(
     joined = Piece(scope, steps, [x for piece in pieces.values() for x in piece.results])
     pair = stepper.pair
     pair.begin_compile(runnable := pair.runnable(joined))
-    for arrays in inputs.generated([x.array for x in joined.parameters], seed=0):
-        values: Values = {x: (array,) for x, array in zip(joined.parameters, arrays, strict=True)}
+    # A sum of huge terms depends on their order, so it would always be a suspect.
+    orderless = [x for x in pieces if rule_of(x) in (Rule.EXACT, Rule.FUNCTION, Rule.FORMULA)]
+    for values in _value_sets(joined.parameters, {y for x in orderless for y in own[x].values()}):
         given = list(values.values())
         expected, found = pair.on_reference(runnable, given), pair.on_plugin(runnable, given)
         differing = {joined.results[index] for index in differing_results(found, expected)}
         for step, piece in pieces.items():
             if not differing.isdisjoint(piece.results):
                 yield step, {x: values[y] for x, y in own[step].items()}
+
+
+def _value_sets(parameters: Sequence[Variable], any_size: Set[Variable]) -> Iterator[Values]:
+    """Yield ordinary values, and then extreme ones for the floats among `any_size`."""
+    for arrays in inputs.generated([x.array for x in parameters], seed=0):
+        values: Values = {x: (array,) for x, array in zip(parameters, arrays, strict=True)}
+        yield values
+    random = np.random.default_rng(0)
+    yield values | {
+        x: (inputs.extreme(x.array, random),)
+        for x in parameters
+        if x in any_size and x.array and "float" in x.array.dtype_name
+    }
 
 
 def _renamed(step: Step, names: Mapping[Variable, Variable]) -> Step:

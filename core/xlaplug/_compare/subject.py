@@ -76,8 +76,7 @@ class Subject:
         whole = self._run_whole(inputs, found)
         found.results = whole and whole.expected
         if whole and not whole.fault:
-            is_enough = not thorough or self._pair.tolerance.is_given or whole.is_conclusive
-            if is_enough or self._passes_spot_checks(found):
+            if not thorough or whole.is_conclusive or self._passes_spot_checks(found):
                 found.passed = {(x.operation, x.dtype) for x in self._steps()}
                 return found
         elif whole and self._is_repeat(whole):

@@ -24,7 +24,13 @@ from xlaplug._compare.runnable import Runnable
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.request import Request
 from xlaplug._programs.compile_options import Flags
-from xlaplug.errors import AbortedError, Error, FailedPreconditionError, UnimplementedError
+from xlaplug.errors import (
+    AbortedError,
+    Error,
+    FailedPreconditionError,
+    InternalError,
+    UnimplementedError,
+)
 
 _START_SECONDS = 120
 # Each executable maps several regions of memory, and the kernel limits their number.
@@ -234,6 +240,9 @@ def _refusal(error: Error, doing: str) -> FaultError:
         # A plugin may refuse a dtype only when it is given an array of it.
         kind: Kind = "refused" if isinstance(error, UnimplementedError) else "crash"
         return FaultError(Fault(kind, f"It failed while running: {summary}"), error)
+    if isinstance(error, InternalError):
+        # This is a bug in the compiler, which must not pass as an operation that it lacks.
+        return FaultError(Fault("crash", f"It failed while compiling: {summary}"), error)
     return FaultError(Fault("refused", f"It refused to compile: {summary}"), error)
 
 

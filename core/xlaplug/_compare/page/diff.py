@@ -54,7 +54,7 @@ def _verdict(report: Mapping[str, Any]) -> tuple[str, str]:
         return "known", "No fault was found, but not everything could be compared"
     if report["agree"]:
         return "pass", "The plugin agrees with the reference"
-    found = f": {count(len(report['culprits']), 'fault')}" if report["culprits"] else ""
+    found = f" in {count(len(report['culprits']), 'place')}" if report["culprits"] else ""
     return "fail", f"The plugin disagrees with the reference{found}"
 
 
