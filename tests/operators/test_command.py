@@ -68,6 +68,20 @@ def test_each_defect_is_put_down_to_its_operation_and_dtype(buggy, tmp_path):
     assert suite.find("testcase[failure]").get("name") == "stablehlo.exponential/bfloat16"
 
 
+def test_defects_that_need_ties_or_huge_numbers(buggy):
+    defects = "masked_exponentials_leak,ties_are_not_greater_or_equal,half_select_takes_the_first"
+    report = document_of(buggy(defects, "--group", "exp,ge,select_n", "--json"))
+    failed = with_verdict(report, "fail")
+    assert FLOATS | {"bool", "int8", "uint64"} <= failed.pop("stablehlo.compare")
+    assert failed == {"stablehlo.exponential": FLOATS, "stablehlo.select": {"float16"}}
+
+
+def test_a_bug_in_the_compiler_is_no_refusal(buggy):
+    result = buggy("ceil_has_a_bug", "--group", "ceil", "--json")
+    assert result.returncode == 1
+    assert with_verdict(document_of(result), "fail") == {"stablehlo.ceil": FLOATS}
+
+
 @pytest.mark.slow
 def test_a_crash_fails_and_the_run_goes_on(buggy):
     result = buggy("rsqrt_crashes", "--group", "batch_norm_inference,rsqrt,tuple", "--json")

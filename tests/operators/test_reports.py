@@ -27,6 +27,7 @@ def saved(tmp_path):
         ("StableHLO.Sine: Not yet.", "stablehlo.sine"),
         ("stablehlo.sine/bfloat16 # Not yet.", "stablehlo.sine/bfloat16"),
         ("stablehlo.sine bfloat16: Not yet.", "stablehlo.sine/bfloat16"),
+        ("abs/int8 Not yet.", "stablehlo.abs/int8"),
         ("chlo.erf:f32 Not yet.", "chlo.erf/float32"),
     ],
 )
@@ -75,6 +76,12 @@ def test_only_a_regression_fails_a_comparison(saved, before, after, known, passe
 
     earlier = _reports.read_verdicts(saved(json.dumps(report(before))), of_operators=True)
     assert _reports.add_conclusion(report(after), earlier)["passed"] is passed
+
+
+def test_a_comparison_with_other_operations_says_so():
+    report = {"operators": [operator("stablehlo.sine", "float32", "pass")]}
+    with pytest.warns(UserWarning, match="nothing that this run checked"):
+        _reports.add_conclusion(report, {"stablehlo.abs/float32": "pass"})
 
 
 @pytest.mark.parametrize("kinds", [("wrong", "refused"), ("refused", "wrong")])

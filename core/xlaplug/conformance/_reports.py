@@ -20,7 +20,7 @@ def read_known(path: str) -> dict[str, str]:
     for line in _read_text(path).splitlines():
         if entry := re.fullmatch(r"\s*([^\s#:]+)[\s#:]*(.*)", line):
             try:
-                if names.is_operation(entry[1]):
+                if names.is_operation(entry[1]) or "/" in entry[1]:
                     *keys, reason = names.read_entry(entry[1], entry[2])
                 else:
                     keys, reason = [rule.name for rule in select_rules([entry[1]])], entry[2]
@@ -59,6 +59,8 @@ def add_conclusion(report: dict[str, Any], earlier: Mapping[str, str] | None) ->
     if earlier is None:
         passed = all(x["verdict"] != "fail" or x["known"] is not None for x in results)
         return {**report, "changes": None, "passed": passed}
+    if earlier.keys().isdisjoint(map(_key, results)):
+        warnings.warn("The report of --compare has nothing that this run checked.", stacklevel=1)
     changes = [
         {
             **_subject(x),

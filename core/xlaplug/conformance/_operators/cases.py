@@ -9,6 +9,9 @@ from xlaplug._compare.results import Array
 # Beside a case for each dtype, a sample has one in this many of a group, within these bounds.
 _ONE_IN, _FEWEST, _MOST = 8, 3, 24
 
+FLOATS = ("bfloat16", "float16", "float32", "float64")
+INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+
 # An operation and a dtype, which together get one verdict.
 Cell = tuple[str, str]
 
@@ -32,6 +35,7 @@ class Case(NamedTuple):
     dtype: str
     lower: Callable[[int], tuple[bytes, list[Array]]]
     has_elements: bool = True
+    is_always_sampled: bool = False
 
 
 def seed_of(name: str, seed: int) -> int:
@@ -48,11 +52,14 @@ def by_group(cases: Iterable[Case]) -> dict[str, list[Case]]:
 
 def sample(group: Sequence[Case], seed: int) -> list[Case]:
     """Return a case for each dtype, float32 first, and then some with other shapes or settings."""
-    shuffled = sorted(group, key=lambda x: seed_of(x.name, seed))
+    always = [x for x in group if x.is_always_sampled]
+    shuffled = sorted(
+        (x for x in group if not x.is_always_sampled), key=lambda x: seed_of(x.name, seed)
+    )
     by_dtype: dict[str, Case] = {}
     # An empty array would show nothing about its dtype.
     for case in sorted(shuffled, key=lambda x: not x.has_elements):
         by_dtype.setdefault(case.dtype, case)
     others = [x for x in shuffled if by_dtype[x.dtype] is not x]
     first = sorted(by_dtype.values(), key=lambda x: x.dtype != "float32")
-    return first + others[: min(max(len(group) // _ONE_IN, _FEWEST), _MOST)]
+    return first + always + others[: min(max(len(shuffled) // _ONE_IN, _FEWEST), _MOST)]

@@ -10,7 +10,7 @@ from xlaplug._base.isolation.child import Report
 from xlaplug._base.isolation.parent import Outcome, describe_status, run_isolated
 from xlaplug._compare.graph import read_graph
 from xlaplug._programs.jaxlib_mlir import Module
-from xlaplug.conformance._operators import extra_cases, jax_cases
+from xlaplug.conformance._operators import extra_cases, extreme_cases, jax_cases
 from xlaplug.conformance._operators.cases import Case, Program, by_group, sample, seed_of
 from xlaplug.errors import AbortedError, FailedPreconditionError, NotFoundError
 
@@ -76,8 +76,13 @@ def _checked(outcome: Outcome) -> dict[str, Any]:
     return outcome.checked()
 
 
+def _load_cases() -> tuple[str, list[Case]]:
+    version, cases = jax_cases.load()
+    return version, [*cases, *extra_cases.load(), *extreme_cases.load()]
+
+
 def report_groups(report: Report) -> None:
-    groups = by_group([*jax_cases.load()[1], *extra_cases.load()])
+    groups = by_group(_load_cases()[1])
     report(
         groups=[
             {"group": name, "cases": len(cases), "dtypes": sorted({x.dtype for x in cases})}
@@ -88,8 +93,7 @@ def report_groups(report: Report) -> None:
 
 def write_programs(report: Report, selection: Sequence[Any], folder: str) -> None:
     names, operations, is_sample, seed = Selection(*selection)
-    version, available = jax_cases.load()
-    available += extra_cases.load()
+    version, available = _load_cases()
     groups = by_group(x for x in available if not names or x.group in names)
     chosen = {name: sample(cases, seed) if is_sample else cases for name, cases in groups.items()}
     report(groups=list(chosen), counts={})

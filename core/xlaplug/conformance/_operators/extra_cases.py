@@ -9,10 +9,8 @@ import numpy as np
 
 from xlaplug._compare.results import Array
 from xlaplug._programs.array_type import ArrayType, mlir_type
-from xlaplug.conformance._operators.cases import Case
+from xlaplug.conformance._operators.cases import FLOATS, INTEGERS, Case
 
-_FLOATS = ("bfloat16", "float16", "float32", "float64")
-_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 _COMMON = ("bfloat16", "float32", "int32")
 _SIZE = 8
 _SHAPES = {"matrix": (_SIZE, _SIZE), "vector": (_SIZE,), "scalar": ()}
@@ -36,7 +34,7 @@ def _elementwise(operation: str, dtypes: Sequence[str]) -> _Form:
 
 _FORMS = {
     "batch_norm_grad": _Form(
-        _FLOATS,
+        FLOATS,
         ["matrix", "vector", "vector", "vector", "matrix"],
         f"""%r:3 = "stablehlo.batch_norm_grad"(%a, %b, %c, %d, %e) {_NORM}
             : ($matrix, $vector, $vector, $vector, $matrix) -> ($matrix, $vector, $vector)""",
@@ -44,14 +42,14 @@ _FORMS = {
         is_positive=True,
     ),
     "batch_norm_inference": _Form(
-        _FLOATS,
+        FLOATS,
         ["matrix", *["vector"] * 4],
         f"""%r = "stablehlo.batch_norm_inference"(%a, %b, %c, %d, %e) {_NORM}
             : ($matrix, $vector, $vector, $vector, $vector) -> $matrix""",
         is_positive=True,
     ),
     "batch_norm_training": _Form(
-        _FLOATS,
+        FLOATS,
         ["matrix", "vector", "vector"],
         f"""%r:3 = "stablehlo.batch_norm_training"(%a, %b, %c) {_NORM}
             : ($matrix, $vector, $vector) -> ($matrix, $vector, $vector)""",
@@ -73,9 +71,9 @@ _FORMS = {
             return %b : $matrix
         }""",
     ),
-    "count_leading_zeros": _elementwise("stablehlo.count_leading_zeros", _INTEGERS),
+    "count_leading_zeros": _elementwise("stablehlo.count_leading_zeros", INTEGERS),
     "dot": _Form(
-        (*_FLOATS, "int8", "int32"),
+        (*FLOATS, "int8", "int32"),
         ["matrix", "matrix"],
         "%r = stablehlo.dot %a, %b : ($matrix, $matrix) -> $matrix",
     ),
@@ -88,7 +86,7 @@ _FORMS = {
             { stablehlo.return %x : $matrix }) : (tensor<i1>) -> $matrix""",
     ),
     # JAX writes it as an exponential and a division.
-    "logistic": _elementwise("stablehlo.logistic", _FLOATS),
+    "logistic": _elementwise("stablehlo.logistic", FLOATS),
     "map": _Form(
         _COMMON,
         ["matrix", "matrix"],
@@ -99,8 +97,8 @@ _FORMS = {
         }) {dimensions = array<i64: 0, 1>} : ($matrix, $matrix) -> $matrix""",
     ),
     "optimization_barrier": _elementwise("stablehlo.optimization_barrier", _COMMON),
-    "round": _elementwise("stablehlo.round_nearest_even", _FLOATS),
-    "square": _elementwise("chlo.square", _FLOATS),
+    "round": _elementwise("stablehlo.round_nearest_even", FLOATS),
+    "square": _elementwise("chlo.square", FLOATS),
     "tuple": _Form(
         _COMMON,
         ["matrix", "matrix"],
