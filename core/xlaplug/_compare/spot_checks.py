@@ -56,15 +56,19 @@ def _differing(
     joined = Piece(scope, steps, [x for piece in pieces.values() for x in piece.results])
     pair = stepper.pair
     pair.begin_compile(runnable := pair.runnable(joined))
-    # A sum of huge terms depends on their order, so it would always be a suspect.
-    orderless = [x for x in pieces if rule_of(x) in (Rule.EXACT, Rule.FUNCTION, Rule.FORMULA)]
-    for values in _value_sets(joined.parameters, {y for x in orderless for y in own[x].values()}):
+    any_size = {y for x in filter(_takes_any_size, pieces) for y in own[x].values()}
+    for values in _value_sets(joined.parameters, any_size):
         given = list(values.values())
         expected, found = pair.on_reference(runnable, given), pair.on_plugin(runnable, given)
         differing = {joined.results[index] for index in differing_results(found, expected)}
         for step, piece in pieces.items():
             if not differing.isdisjoint(piece.results):
                 yield step, {x: values[y] for x, y in own[step].items()}
+
+
+def _takes_any_size(step: Step) -> bool:
+    """A reduction of huge terms or NaN depends on their order, so it would always be a suspect."""
+    return not step.regions and rule_of(step) in (Rule.EXACT, Rule.FUNCTION, Rule.FORMULA)
 
 
 def _value_sets(parameters: Sequence[Variable], any_size: Set[Variable]) -> Iterator[Values]:
