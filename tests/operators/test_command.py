@@ -95,7 +95,8 @@ def test_a_crash_fails_and_the_run_goes_on(buggy):
 def test_an_operation_that_hangs_is_given_up(buggy):
     report = document_of(buggy("floor_hangs", "--group", "floor", "--timeout", "3", "--json"))
     assert [(x["verdict"], x["kind"]) for x in report["operators"]] == [("fail", "hang")] * 3
-    assert ["hung too often" in x for x in report["unchecked"]] == [True]
+    # Each of the four dtypes has two cases.
+    assert ["hung too often" in x for x in report["unchecked"]] == [True] * (4 * 2 - 3)
 
 
 @pytest.mark.slow
