@@ -38,7 +38,7 @@ class CpuPlugin(DevicePlugin):
                 ("layouts-4", "layouts-5"),
                 "It reports the device layout that it was given, but stores row-major order.",
             ),
-            "stablehlo.cbrt/float64": "Far from 1, it is off by up to 110 units in the last place.",
+            "stablehlo.cbrt/float64": "Far from 1, it is off by over 100 units in the last place.",
             # jaxlib 0.10 has the same error, so it shows only against a newer one.
             "stablehlo.log_plus_one/float64": "Near -0.41, it is off by over 100 units in the last "
             "place.",
