@@ -12,6 +12,7 @@ add_library(xlaplug_layer MODULE
   capture/journal.cc
   capture/readback.cc
   capture/state.cc
+  compiling.cc
   exports.cc
   handles.cc
   padding.cc

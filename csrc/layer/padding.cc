@@ -1,5 +1,7 @@
 #include "layer/padding.h"
 
+#include "layer/compiling.h"
+
 namespace xlaplug::layer {
 namespace {
 
@@ -36,7 +38,10 @@ size_t PaddedSize(const Plugin& plugin, size_t declared) {
   return declared + (plugin.table->pjrt_api_version.minor_version > PJRT_API_MINOR ? kTail : 0);
 }
 
-PJRT_Error* CallWithPaddedOptions(const Plugin& plugin, size_t function, void* args) {
+PJRT_Error* CallWithOptions(const Plugin& plugin, size_t function, void* args) {
+  if (function == XLAPLUG_INDEX(PJRT_Client_Compile)) {
+    return Compile(plugin, *static_cast<PJRT_Client_Compile_Args*>(args));
+  }
   if (function != XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute)) return plugin.Call(function, args);
   PJRT_ExecuteOptions*& options = static_cast<PJRT_LoadedExecutable_Execute_Args*>(args)->options;
   const size_t wanted = PaddedSize(plugin, PJRT_ExecuteOptions_STRUCT_SIZE);
@@ -62,11 +67,11 @@ PJRT_Error* CallPadded(const Plugin& plugin, size_t function, void* args) {
   }
   const size_t declared = kDeclared[function].struct_size;
   const size_t wanted = PaddedSize(plugin, declared);
-  if (SizeOf(args) >= wanted) return CallWithPaddedOptions(plugin, function, args);
+  if (SizeOf(args) >= wanted) return CallWithOptions(plugin, function, args);
 
   const size_t size = WasUnderstated(function) ? std::max(SizeOf(args), declared) : SizeOf(args);
   PaddedCopy longer(args, size, wanted);
-  PJRT_Error* error = CallWithPaddedOptions(plugin, function, longer.get());
+  PJRT_Error* error = CallWithOptions(plugin, function, longer.get());
   longer.CopyTo(args, size);
   return error;
 }

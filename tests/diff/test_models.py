@@ -59,6 +59,7 @@ def test_no_false_alarm_on_a_recorded_pretrained_model(name, tmp_path, monkeypat
     command = ["trace", "--record", "rec", "--", sys.executable, "-c", PRETRAINED, name]
     subprocess.run([sys.executable, "-m", "xlaplug_cli", *command], check=True)
     report = testing.diff("rec", plugin="cpu")
+    assert report["culprits"] == []
     assert (report["agree"], report["complete"], report["calls"]["compared"]) == (True, True, 2)
     dots = (
         x for x in report["operators"] if x["operation"].endswith(("dot_general", "convolution"))

@@ -47,6 +47,7 @@ def test_the_options_for_the_cpu_are_jaxs(recorder, tmp_path, devices):
     theirs, ours = jax_options.compare(recorder, tmp_path, "cpu", devices=devices)
     assert ours == theirs
     assert ours["xla_cpu_enable_fast_min_max"].endswith("false")
+    assert ours["xla_cpu_use_xnnpack"].endswith("false")
 
 
 @pytest.mark.parametrize("parameters", [2000, 2001])
@@ -118,7 +119,7 @@ def test_a_callers_mistake_in_the_flag_does_not_turn_the_default_off():
 
 
 def test_a_compiler_that_lacks_a_default_flag_compiles_and_loads(monkeypatch):
-    flags = {"xla_cpu_enable_fast_min_max": False, "xla_flag_of_another_release": False}
+    flags = {"xla_cpu_enable_fast_min_max": False, "xla_another_flag": False, "xla_a_third": False}
     monkeypatch.setattr("xlaplug._programs.compile_options.JAX_FLAGS", flags)
     saved = xlaplug.create_client("cpu").compile(MAXIMUM).serialize()
     assert np.isnan(float(xlaplug.create_client("cpu").load(saved)(WITH_NAN)[0]))

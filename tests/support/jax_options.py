@@ -9,7 +9,7 @@ import numpy as np
 from support.fake import cxx
 from support.processes import output_of_support
 
-# What JAX sends and xlaplug does not, and why that changes no result.
+# What JAX and xlaplug send differently, and why that changes no result.
 HARMLESS = {
     "allow_in_place_mlir_modification": "It saves the plugin a copy of the parsed program.",
     "allow_spmd_sharding_propagation_to_output": "Callers rely on the program's own shardings.",
@@ -21,6 +21,7 @@ HARMLESS_ON_ONE_DEVICE = {
     "use_spmd_partitioning": "There is nothing to partition.",
     "use_shardy_partitioner": "The same.",
 }
+HARMLESS_ON_AN_ACCELERATOR = {"xla_cpu_use_xnnpack": "Only the CPU's compiler reads it."}
 
 
 def build_recorder(folder):
@@ -39,6 +40,8 @@ def compare(recorder, folder, plugin, *, devices=1, parameters=1, **variables):
         **variables,
     )
     harmless = HARMLESS | (HARMLESS_ON_ONE_DEVICE if devices == 1 else {})
+    if plugin != "cpu" or "RECORDER_PLATFORM" in variables:
+        harmless |= HARMLESS_ON_AN_ACCELERATOR
     return [{x: v for x, v in sent.items() if x not in harmless} for sent in json.loads(printed)]
 
 
@@ -69,10 +72,11 @@ def report(recorder, name, devices, parameters):
     completed = CompileOptions.ParseFromString(recorded.read_bytes())
     assert completed.executable_build_options.debug_options
     ours = decode(completed.SerializeAsString())
-    for flag, override in ours.env_option_overrides.items():
-        value = getattr(override, override.WhichOneof("value"))
-        setattr(ours.executable_build_options.debug_options, flag, value)
-    ours.ClearField("env_option_overrides")
+    for sent in (theirs, ours):
+        for flag, override in sent.env_option_overrides.items():
+            value = getattr(override, override.WhichOneof("value"))
+            setattr(sent.executable_build_options.debug_options, flag, value)
+        sent.ClearField("env_option_overrides")
     print(json.dumps([fields_of(theirs), fields_of(ours)]))
 
 

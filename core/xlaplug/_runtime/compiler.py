@@ -150,7 +150,9 @@ class Compiler:
     @cached_property
     def _default_flags(self) -> Flags:
         # Another compiler may refuse any of XLA's flags.
-        return compile_options.JAX_FLAGS if self._is_xla else {}
+        if not self._is_xla:
+            return {}
+        return {**compile_options.JAX_FLAGS, **compile_options.CORRECTING_FLAGS}
 
     def _send(self, manifest: Manifest, ids: Sequence[int], call: Callable[[bytes], _T]) -> _T:
         """Call the plugin with the serialized compile options."""
@@ -163,16 +165,18 @@ class Compiler:
             with self.state.reading_flags():
                 return call(options)
 
-        try:
-            made = send(self._default_flags)
-        except Error as error:
-            # A compiler that lacks a flag also lacks the behaviour that the flag turns off.
-            message = error._upstream or ""
-            accepted = {x: v for x, v in self._default_flags.items() if x not in message}
-            if accepted == self._default_flags:
-                raise
-            made = send(accepted)
-            self._default_flags = accepted
+        defaults = self._default_flags
+        while True:
+            try:
+                made = send(defaults)
+                break
+            except Error as error:
+                # A compiler that lacks a flag also lacks the behaviour that the flag turns off.
+                accepted = {x: v for x, v in defaults.items() if x not in (error._upstream or "")}
+                if accepted == defaults:
+                    raise
+                defaults = accepted
+        self._default_flags = defaults
         self.state.has_read_flags = True
         return made
 

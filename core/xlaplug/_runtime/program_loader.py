@@ -14,7 +14,13 @@ from xlaplug import _native
 from xlaplug._base.log import logger
 from xlaplug._native import Device
 from xlaplug._options.resolution import values_of
-from xlaplug._programs.compile_options import JAX_FLAGS, Flags, Spread, assigned_ids
+from xlaplug._programs.compile_options import (
+    CORRECTING_FLAGS,
+    JAX_FLAGS,
+    Flags,
+    Spread,
+    assigned_ids,
+)
 from xlaplug._programs.request import Prepared, Request
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug._programs.storage.manifest import Manifest, read_manifest
@@ -26,7 +32,7 @@ from xlaplug._runtime.flag_trial import flags_in_force
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
 # Increase this when the same request would compile differently, so that older entries are not used.
-_CACHE_REVISION = 3
+_CACHE_REVISION = 4
 
 
 class ProgramLoader:
@@ -94,6 +100,8 @@ class ProgramLoader:
     def _faults_of_earlier_release(self, manifest: Manifest, payload: bytes) -> list[str]:
         """XLA saves the program beside the code, with each operation's name as text."""
         faults: list[str] = []
+        if b"xnn-fusion" in payload and CORRECTING_FLAGS.keys().isdisjoint(manifest.flags):
+            faults.append("a matrix product in it may use the operand of an earlier call")
         if manifest.has_jax_flags:
             return faults
         is_fast = self._client.platform_name() == "cpu" and JAX_FLAGS.keys() - manifest.flags.keys()
