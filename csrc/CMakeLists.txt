@@ -40,7 +40,7 @@ add_compile_options($<$<BOOL:${has_stringop_strategy}>:-mstringop-strategy=libca
 
 file(GLOB pjrt_sources CONFIGURE_DEPENDS pjrt/*.cc)
 add_library(xlaplug_pjrt STATIC ${pjrt_sources})
-target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}")
+target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}" PRIVATE sdk)
 target_include_directories(xlaplug_pjrt SYSTEM PUBLIC "${pjrt_include_dir}")
 target_link_libraries(xlaplug_pjrt PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -12,7 +12,7 @@ add_library(xlaplug_layer MODULE
   capture/journal.cc
   capture/readback.cc
   capture/state.cc
-  compiling.cc
+  corrections.cc
   exports.cc
   handles.cc
   padding.cc
@@ -20,8 +20,10 @@ add_library(xlaplug_layer MODULE
   tracing.cc
   validation.cc
   wrapping.cc
-  ../pjrt/named_value.cc)
-target_include_directories(xlaplug_layer PRIVATE "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}")
+  ../pjrt/named_value.cc
+  ../pjrt/xnnpack.cc)
+target_include_directories(xlaplug_layer PRIVATE
+  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/sdk" "${CMAKE_CURRENT_BINARY_DIR}")
 target_include_directories(xlaplug_layer SYSTEM PRIVATE "${pjrt_include_dir}")
 target_link_libraries(xlaplug_layer PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(xlaplug_layer PRIVATE

@@ -1,6 +1,6 @@
 #include "layer/padding.h"
 
-#include "layer/compiling.h"
+#include "layer/corrections.h"
 
 namespace xlaplug::layer {
 namespace {
@@ -41,6 +41,9 @@ size_t PaddedSize(const Plugin& plugin, size_t declared) {
 PJRT_Error* CallWithOptions(const Plugin& plugin, size_t function, void* args) {
   if (function == XLAPLUG_INDEX(PJRT_Client_Compile)) {
     return Compile(plugin, *static_cast<PJRT_Client_Compile_Args*>(args));
+  }
+  if (function == XLAPLUG_INDEX(PJRT_Executable_DeserializeAndLoad)) {
+    return Deserialize(plugin, *static_cast<PJRT_Executable_DeserializeAndLoad_Args*>(args));
   }
   if (function != XLAPLUG_INDEX(PJRT_LoadedExecutable_Execute)) return plugin.Call(function, args);
   PJRT_ExecuteOptions*& options = static_cast<PJRT_LoadedExecutable_Execute_Args*>(args)->options;

@@ -5,6 +5,7 @@
 #include "pjrt/dynamic_sizes.h"
 #include "pjrt/out_of_memory.h"
 #include "pjrt/upload.h"
+#include "pjrt/xnnpack.h"
 
 namespace xlaplug {
 namespace {
@@ -49,10 +50,12 @@ Executable::Executable(std::vector<Device> devices, const Program& program)
 
 Executable::Executable(std::vector<Device> devices, const Serialized& serialized)
     : devices_(std::move(devices)) {
+  const auto mended = WithoutKeptOperands(serialized.bytes);
+  const std::string_view bytes = mended ? std::string_view(*mended) : serialized.bytes;
   auto result = api().Call(XLAPLUG_SLOT(PJRT_Executable_DeserializeAndLoad), [&](auto& args) {
     args.client = devices_.front().client->handle();
-    args.serialized_executable = serialized.bytes.data();
-    args.serialized_executable_size = serialized.bytes.size();
+    args.serialized_executable = bytes.data();
+    args.serialized_executable_size = bytes.size();
     if (serialized.compile_options.empty()) return;
     args.overridden_serialized_compile_options = serialized.compile_options.data();
     args.overridden_serialized_compile_options_size = serialized.compile_options.size();

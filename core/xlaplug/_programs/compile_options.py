@@ -38,7 +38,7 @@ _NO_PROFILE = -1
 # JAX sets these in every compile. With XLA's own default, a minimum or maximum loses a NaN.
 JAX_FLAGS: Flags = {"xla_cpu_enable_fast_min_max": False}
 # XNNPACK's matrix product keeps a packed copy of its right operand, and takes any later operand at
-# the same address for the same one. The layer turns it off for other frameworks.
+# the same address for the same one. A caller cannot turn it on.
 CORRECTING_FLAGS: Flags = {"xla_cpu_use_xnnpack": False}
 
 

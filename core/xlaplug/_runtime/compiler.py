@@ -107,6 +107,8 @@ class Compiler:
         native_compile: Callable[[str, bytes, bytes], _Made],
     ) -> _Made:
         manifest = manifest._replace(flags=self.flags(manifest.flags))
+        for name in filter(manifest.flags.get, compile_options.CORRECTING_FLAGS):
+            warnings.warn(f"{name} stays off, because it gives wrong results.", stacklevel=1)
 
         def compile_code(code: bytes) -> _Made:
             return self._send(manifest, device_ids, partial(native_compile, program.format, code))
@@ -159,6 +161,7 @@ class Compiler:
 
         def send(defaults: Flags) -> _T:
             flags = {**defaults, **manifest.flags}
+            flags |= {x: defaults[x] for x in compile_options.CORRECTING_FLAGS if x in defaults}
             options = compile_options.serialize(
                 manifest.spread, ids, flags, tupled=manifest.tupled, memory_limit=self.memory_limit
             )

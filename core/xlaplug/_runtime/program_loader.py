@@ -32,7 +32,7 @@ from xlaplug._runtime.flag_trial import flags_in_force
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
 # Increase this when the same request would compile differently, so that older entries are not used.
-_CACHE_REVISION = 4
+_CACHE_REVISION = 3
 
 
 class ProgramLoader:
@@ -100,8 +100,6 @@ class ProgramLoader:
     def _faults_of_earlier_release(self, manifest: Manifest, payload: bytes) -> list[str]:
         """XLA saves the program beside the code, with each operation's name as text."""
         faults: list[str] = []
-        if b"xnn-fusion" in payload and CORRECTING_FLAGS.keys().isdisjoint(manifest.flags):
-            faults.append("a matrix product in it may use the operand of an earlier call")
         if manifest.has_jax_flags:
             return faults
         is_fast = self._client.platform_name() == "cpu" and JAX_FLAGS.keys() - manifest.flags.keys()
@@ -179,7 +177,7 @@ class ProgramLoader:
             _ids(requested),
             sorted(request.counts.items()),
             request.donate,
-            sorted({**JAX_FLAGS, **flags}.items()),
+            sorted({**JAX_FLAGS, **flags, **CORRECTING_FLAGS}.items()),
             flags_in_force(compiler.choice),
             hashlib.sha256(request.code).hexdigest(),
         )
