@@ -1,7 +1,7 @@
 """The base class that a vendor extends to describe a PJRT library."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +12,7 @@ from xlaplug.errors import UnimplementedError
 
 if TYPE_CHECKING:
     from xlaplug import Client
-    from xlaplug.checks import Check
+    from xlaplug.checks import Check, Checkup, Finding
 
 
 class TopologySpec(NamedTuple):
@@ -159,6 +159,14 @@ class DevicePlugin:
         """Return functions that take a `checks.Checkup` and yield `checks.Finding` objects.
 
         The doctor runs them even if the host has no chips.
+        """
+        return ()
+
+    def explain_failure(self, checkup: "Checkup", output: str) -> "Iterable[Finding]":
+        """Return findings for the causes that `output` names. Only the doctor calls this.
+
+        `output` is what the library said, in its error and its log, when it failed in the doctor's
+        probe or in a framework.
         """
         return ()
 

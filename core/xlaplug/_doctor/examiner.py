@@ -131,7 +131,15 @@ class _Examiner:
                     finding = replace(finding, explains=explains)
             kept.append(finding)
         self.findings = kept + [replace(finding, plugin=name) for finding in findings]
+        self.findings += self._explain(target, target.failure_output)
         return Examination(name, target.info.library, stages, libraries.resolved(target.checkup))
+
+    def _explain(self, target: Target, output: str) -> Iterator[Finding]:
+        name = target.info.name
+        for plugin in target.classes if output else ():
+            explain = partial(plugin.explain_failure, target.checkup, output)
+            findings = self.runner.run(f"reading the output of {name}", explain, name)
+            yield from (_with_variables(finding, plugin) for finding in findings)
 
     def _ask_jax(self, jax: JaxProbe) -> None:
         targets = self.inventory.targets
@@ -150,6 +158,7 @@ class _Examiner:
             output = "\n".join(finding._jax_output or "" for finding in findings)
             caller = self.inventory.packages.get("jaxlib") or "JAX"
             self.findings += probe_findings.api_mismatch(output, suspect, caller)
+            self.findings += self._explain(suspect, output.strip())
 
     def _no_plugin(self, has_jax: bool) -> Iterator[Finding]:
         if not self.inventory.python.is_foreign:

@@ -48,6 +48,7 @@ class Target:
     settings: dict[str, Setting]
     checkup: Checkup
     probe_report: dict[str, Any] = field(default_factory=dict)
+    failure_output: str = ""
 
     @property
     def is_accelerator(self) -> bool:

@@ -54,6 +54,7 @@ def try_plugin(
     target.probe_report = outcome.report
     if outcome.error is None:
         return list(_success(info.name, outcome.report)), stages(len(STAGES), failed=False)
+    target.failure_output = f"{outcome.error._upstream or ''}\n{outcome.log}".strip()
     # If the probe reported no step, it could not even import xlaplug's compiled module.
     passed, finding_id, failure = _STEPS[outcome.report.get("step", "load")]
     findings = list(_failure(target, outcome, outcome.error, finding_id, failure))
