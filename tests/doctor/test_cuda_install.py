@@ -141,6 +141,7 @@ def test_jax_does_not_follow_a_torch_that_cannot_run(
         files = ["nvidia/cudnn/lib/libcudnn.so.9"]
         cuda_env.package(f"nvidia-cudnn-cu{major}", "9.9.1", files=files)
     finding = cuda_env.examine()["plugins-clash"]
-    removal, repair = finding.command.split(" && ")
-    assert removal.endswith("nvidia-cudnn-cu13") and repair.endswith("nvidia-cudnn-cu12==9.9.1")
+    # Removing torch's cuDNN would break torch.
+    assert "nvidia-cudnn-cu13" not in finding.command
+    assert finding.command.endswith("nvidia-cudnn-cu12==9.9.1") == has_both
     assert "a build of torch for CUDA 12" in finding.fix

@@ -44,7 +44,7 @@ def test_an_old_cudnn_in_conda(gpu):
     )
     cudnn(gpu.root / "lib", 90900)
     command = shlex.split(gpu.examine().only("library-too-old", "is 9.9.0", "needs 9.10").command)
-    assert (command[0], command[-1]) == ("conda", "cudnn>=9.10")
+    assert command[-2:] == ["conda-forge", "cudnn>=9.10"]
 
 
 def test_the_plugin_without_its_nvidia_wheels(gpu):

@@ -62,7 +62,8 @@ def test_jaxlib_is_newer_than_jax(env, declared):
         env.package("jax", "0.4.14", installer="conda")
     env.make_conda()
     command = shlex.split(env.examine().only("version-skew", "jaxlib 0.4.16").command)
-    assert command[:4] == ["conda", "install", "--prefix", str(env.root)]
+    assert command[0] in ("conda", "mamba", "micromamba")
+    assert command[1:4] == ["install", "--prefix", str(env.root)]
     assert command[-2:] == ["jax==0.4.14", "jaxlib==0.4.14"]
 
 
@@ -133,17 +134,22 @@ def test_a_duplicate_does_not_hide_another_packages_skew(env, tmp_path):
 
 
 def test_each_package_is_aligned_by_its_own_installer(env):
-    env.jax("0.10.2", installer="conda")
+    env.jax("0.10.2", jaxlib="0.9.0", installer="conda")
     env.package("jax-cuda12-plugin", "0.9.0", "jax-cuda12-pjrt==0.9.0", installer="uv")
     by_conda, by_uv = env.examine().only("version-skew").command.split(" && ")
-    assert by_conda.startswith("conda") and by_uv.startswith("uv")
+    assert "--channel conda-forge" in by_conda and by_uv.startswith("uv")
     assert by_uv.endswith("jax-cuda12-plugin==0.10.2")
+
+    shutil.rmtree(env.site / "jaxlib-0.9.0.dist-info")
+    env.package("jaxlib", "0.10.2", installer="conda")
+    assert env.examine().only("version-skew").command == by_uv
 
 
 def test_a_reinstall_keeps_the_build(env):
     env.package("torch", "2.9.0+rocm6.4", files=["torch/a.so"])
     (env.site / "torch/a.so").unlink()
-    assert "torch==2.9.0+rocm6.4  # " in env.examine().only("package-files-missing").command
+    finding = env.examine().only("package-files-missing")
+    assert finding.command.endswith("torch==2.9.0+rocm6.4") and "the index that" in finding.fix
 
 
 def test_the_users_own_files_are_no_leftovers(env, tmp_path):

@@ -131,6 +131,7 @@ class Environment:
         self.root = root
         self.python = str(root / "bin/python")
         (self.site,) = root.glob("lib/python*/site-packages")
+        write(self.site / "pip/__init__.py")
 
     def package(self, name, version, *requires, files=(), installer="pip", site=None):
         """Write a package's metadata, and create those of its `files` that do not exist."""

@@ -11,7 +11,7 @@ from xlaplug._base.log import logger
 from xlaplug._discovery.request import Request
 from xlaplug._doctor.causes import group_by_cause
 from xlaplug._doctor.redaction import redacted
-from xlaplug._doctor.report import Diagnosis, Examination
+from xlaplug._doctor.report import Diagnosis, Examination, Repair
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._interpreter import Interpreter, interpreter_at, own_interpreter
 from xlaplug.errors import Error
@@ -60,6 +60,7 @@ def _examine(
         if fields := outcome.report.get("diagnosis"):
             fields["findings"] = [Finding(**finding) for finding in fields["findings"]]
             fields["plugins"] = [Examination(**plugin) for plugin in fields["plugins"]]
+            fields["repairs"] = {text: Repair(**x) for text, x in fields["repairs"].items()}
             return Diagnosis(**fields)
 
         step = outcome.report.get("step", "starting")

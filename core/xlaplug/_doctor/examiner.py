@@ -17,6 +17,7 @@ from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.request import Request
 from xlaplug._doctor import flags, libraries, probe_findings, settings
 from xlaplug._doctor.check_runner import CheckRunner, time_limit
+from xlaplug._doctor.fixes.vetting import Vetting
 from xlaplug._doctor.inventory import Inventory, Target
 from xlaplug._doctor.jax_backend import JaxProbe
 from xlaplug._doctor.job import job_checks
@@ -78,7 +79,10 @@ class _Examiner:
         if not inventory.request.plugin and not inventory.default:
             self.findings += self._no_plugin(has_jax=bool(jax))
         default = inventory.default.name if inventory.default else None
-        return Diagnosis(self.findings, examinations, default, inventory.describe())
+        vetting = Vetting(inventory.packages, inventory.scope)
+        findings = [vetting.vetted(finding) for finding in self.findings]
+        facts = inventory.describe()
+        return Diagnosis(findings, examinations, default, facts, repairs=vetting.repairs)
 
     def _check_environment(self, with_frameworks: bool, has_joined: bool) -> Iterator[Finding]:
         inventory, run = self.inventory, self.runner.run

@@ -7,13 +7,17 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from xlaplug._doctor.causes import JAX_FAILURES
+from xlaplug._doctor.fixes.releases import JAXLIB_OF
 from xlaplug._doctor.inventory import Inventory
 from xlaplug._doctor.pins import JAX_FAMILY, Pin, can_all_hold, pins_of
 from xlaplug.checks._finding import Finding, Severity, some_of
-from xlaplug.checks._installer import pinned
 from xlaplug.checks._packages import Package
 
 _CONSEQUENCES = (*JAX_FAILURES, "api-mismatch")
+_FRAMEWORK_FAILURES = (
+    *("jax-import-failed", "jax-failed"),
+    *("torch-xla-import-failed", "torch-xla-failed"),
+)
 # One old framework can break the requirements of hundreds of packages.
 _MAX_PINS_REPORTED = 25
 
@@ -108,7 +112,8 @@ class VersionCheck:
         bounds = (bound.version.removesuffix(".*") for pin in pins for bound in pin.versions)
         candidates = [anchor.version, *sorted(map(Version, bounds), reverse=True)]
         fitting = (x for x in candidates if all(pin.allows(x) for pin in pins))
-        return next(fitting, anchor.version).public
+        release = next(fitting, anchor.version).public
+        return JAXLIB_OF.get(release, release)
 
     def _skew(self, pins: Sequence[Pin]) -> Finding:
         owner = pins[0].owner
@@ -116,17 +121,15 @@ class VersionCheck:
         severity = min(map(self._severity, pins), key=("error", "warning", "info").index)
         lines = (f"{pin}, but {x} is installed." for pin, x in zip(pins, targets, strict=True))
         wanted = [f"{pin.target}{pin.versions}" for pin in pins]
-        # JAX's packages must be upgraded together.
-        if "jax" in (pin.target for pin in pins):
-            wanted += [package.name for package in self._jax_packages if package.name != "jax"]
         return Finding(
             "version-skew",
             severity,
             "\n".join(lines),
             f"Install what {owner.name} asks for.",
-            command=self._installer(targets[0]).install(pinned(owner), *wanted),
+            command=self._installer(targets[0])._satisfy(owner, wanted),
             explains=_CONSEQUENCES if JAX_FAMILY.fullmatch(owner.name) else (),
             _about=[package.name for package in (owner, *targets)],
+            _explains_about=dict.fromkeys(_FRAMEWORK_FAILURES, (owner.name,)),
         )
 
     def _conflict(self, pin: Pin, other: Pin) -> Finding:
@@ -161,7 +164,7 @@ class VersionCheck:
                 self._severity(pins[0]),
                 f"{owner} needs packages that are not installed: {' and '.join(wanted)}.",
                 "Install them.",
-                command=self._installer(owner).install(pinned(owner), *wanted),
+                command=self._installer(owner)._satisfy(owner, wanted),
                 explains=(*_CONSEQUENCES, "plugin-not-installed") if is_jax else (),
                 _about=[owner.name, *(pin.target for pin in pins)],
             )

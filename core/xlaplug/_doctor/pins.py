@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import translate
 
@@ -13,7 +14,7 @@ from xlaplug.checks._packages import Package, Packages
 JAX_FAMILY = re.compile(r"jax|jaxlib|jax-\w+-(?:plugin|pjrt)")
 _FRAMEWORKS = ("jax", "jaxlib", "torch", "torch-xla", "*-pjrt", "pjrt-*", "jax-*-plugin")
 # JAX's own plugins carry their runtime's major version in their name.
-_BUILT_WITH_JAXLIB = re.compile(r"jax-[a-z]+[0-9]+-(?:plugin|pjrt)")
+BUILT_WITH_JAXLIB = re.compile(r"jax-[a-z]+[0-9]+-(?:plugin|pjrt)")
 
 
 class Scope:
@@ -53,21 +54,34 @@ class Pin:
 
 def pins_of(packages: Packages, scope: Scope) -> list[Pin]:
     declared = [pin for package in packages for pin in _declared(package, packages, scope)]
-    return [*declared, *_undeclared(packages, declared)]
+    indirect = _of_dependencies(packages, scope, declared)
+    return [*declared, *indirect, *_undeclared(packages, declared)]
+
+
+def all_pins(packages: Packages) -> list[Pin]:
+    """Return every package's requirements, without those of extras."""
+    needs = ((x, need, extra) for x in packages for need, extra in x._all_requirements)
+    return [Pin(owner, need.name, need.specifier) for owner, need, extra in needs if not extra]
 
 
 def can_all_hold(pins: Sequence[Pin]) -> bool:
-    """If any version satisfies all pins, then a version at or just above some bound does."""
-    candidates = [Version("0")]
-    for bound in (bound for pin in pins for bound in pin.versions):
-        try:
+    samples = sample_versions(pin.versions for pin in pins)
+    return any(all(pin.allows(version) for pin in pins) for version in samples)
+
+
+def sample_versions(ranges: Iterable[SpecifierSet]) -> list[Version]:
+    """If any version lies in some ranges and outside others, one at or just above a bound does."""
+    samples = [Version("0")]
+    for bound in (bound for versions in ranges for bound in versions):
+        with suppress(InvalidVersion):
             version = Version(bound.version.removesuffix(".*"))
-        except InvalidVersion:
-            return True
-        *lead, last = version.release
-        above = (f"{version.base_version}.0.0.0.1", ".".join(map(str, (*lead, last + 1))))
-        candidates += [version, *map(Version, above)]
-    return any(all(pin.allows(version) for pin in pins) for version in candidates)
+            *lead, last = version.release
+            above = (f"{version.base_version}.0.0.0.1", ".".join(map(str, (*lead, last + 1))))
+            samples += [version, *map(Version, above)]
+            # A bound such as ~=1.4.2 ends below 1.5.
+            if bound.operator == "~=":
+                samples.append(Version(".".join(map(str, (*lead[:-1], lead[-1] + 1)))))
+    return samples
 
 
 def _declared(package: Package, packages: Packages, scope: Scope) -> Iterator[Pin]:
@@ -90,6 +104,14 @@ def _declared(package: Package, packages: Packages, scope: Scope) -> Iterator[Pi
         yield next((pin for pin in group if pin.allows(version)), group[0])
 
 
+def _of_dependencies(packages: Packages, scope: Scope, declared: Sequence[Pin]) -> Iterator[Pin]:
+    """A framework also fails if the packages that it needs, such as SciPy and NumPy, disagree."""
+    names = {x.target for x in declared if scope.is_framework(x.owner.name) and not x.extra}
+    for package in (x for x in packages if x.name in names and not scope.includes(x.name)):
+        needs = package.requirements(lambda name: name in names and not scope.includes(name))
+        yield from (Pin(package, need.name, need.specifier) for need, extra in needs if not extra)
+
+
 def _undeclared(packages: Packages, declared: Sequence[Pin]) -> Iterator[Pin]:
     jax, jaxlib, torch_xla = map(packages.get, ("jax", "jaxlib", "torch-xla"))
     if jax and jaxlib:
@@ -99,7 +121,7 @@ def _undeclared(packages: Packages, declared: Sequence[Pin]) -> Iterator[Pin]:
         if is_newer and all(pin.allows(jaxlib.version) for pin in own):
             yield Pin(jax, "jaxlib", at_most, because="it refuses a newer one")
     for plugin in packages:
-        if jaxlib and _BUILT_WITH_JAXLIB.fullmatch(plugin.name):
+        if jaxlib and BUILT_WITH_JAXLIB.fullmatch(plugin.name):
             same = SpecifierSet(f"=={_release(jaxlib.version)}.*")
             yield Pin(jaxlib, plugin.name, same, because="they are built together")
     if torch_xla:

@@ -27,12 +27,35 @@ class Agreement:
 
 
 @dataclass(frozen=True)
+class Repair:
+    """A finding's command as the programs to run. `undo` covers all that it is likely to change."""
+
+    steps: list[list[str]]
+    tools: list[str]
+    undo: str
+
+
+@dataclass(frozen=True)
+class AppliedFix:
+    """What `--fix` did with a command. `changes` has each package's old and new version."""
+
+    finding: str
+    command: str
+    undo: str
+    outcome: Literal["done", "failed", "declined"]
+    problem: str | None = None
+    changes: dict[str, list[str | None]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     findings: list[Finding]
     plugins: list[Examination] = field(default_factory=list)
     default: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
     agreement: list[Agreement] = field(default_factory=list)
+    repairs: dict[str, Repair] = field(default_factory=dict)
+    fixes: list[AppliedFix] | None = None
 
     @property
     def healthy(self) -> bool:
@@ -40,6 +63,9 @@ class Diagnosis:
 
     def as_document(self) -> dict[str, Any]:
         document = asdict(self)
+        del document["repairs"]
+        if self.fixes is None:
+            del document["fixes"]
         for finding in document["findings"]:
             for name in [name for name in finding if name == "explains" or name.startswith("_")]:
                 del finding[name]

@@ -1,24 +1,29 @@
 """Writes shell commands for the package installer that an environment uses."""
 
+import os
 import re
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from xlaplug import host
 from xlaplug._base import escaping
+from xlaplug.checks._package_command import PackageCommand
 from xlaplug.checks._packages import Package, Packages
 
 _CONDA_NAMES = {"torch": "pytorch", "ml-dtypes": "ml_dtypes", "opt-einsum": "opt_einsum"}
+_CONDA_PROGRAMS = ("conda", "mamba", "micromamba")
 
 
 class Installer:
     """Writes commands for the installer called `name`: pip, uv or conda. It runs none of them."""
 
     def __init__(self, packages: Packages, like: Package | None = None) -> None:
-        self._python = python = packages.python
-        venv_settings = host.read_text(Path(python.prefix, "pyvenv.cfg"))
+        self._packages, self._python = packages, packages.python
+        venv_settings = host.read_text(Path(self._python.prefix, "pyvenv.cfg"))
         sample = like or packages.get("jaxlib") or packages.get("jax") or packages.get("torch")
-        tool = sample._read("INSTALLER").strip().lower() if sample else ""
-        if tool in ("conda", "mamba", "micromamba") or (sample and not tool and python.is_conda):
+        tool = installer_of(sample) if sample else ""
+        if tool == "conda":
             self.name = "conda"
         elif tool == "uv" or (tool != "pip" and re.search(r"^uv *=", venv_settings, re.MULTILINE)):
             self.name = "uv"
@@ -27,32 +32,58 @@ class Installer:
 
     def install(self, *requirements: object, upgrade: bool = False) -> str:
         """Return the command that installs `requirements`, or upgrades them if `upgrade` is set."""
-        if self.name == "conda" and upgrade:
-            return self._command("update", *requirements)
-        return self._command("install", *["--upgrade"] * upgrade, *requirements)
+        words = tuple(map(str, requirements))
+        return self._write(PackageCommand(self.name, "upgrade" if upgrade else "install", words))
 
     def reinstall(self, *packages: Package) -> str:
         """Return the command that reinstalls `packages` at their current versions."""
-        flags = ["--force-reinstall", *["--no-deps"] * (self.name != "conda")]
-        return self._command("install", *flags, *map(pinned, packages))
+        return self._write(PackageCommand(self.name, "reinstall", tuple(map(pinned, packages))))
 
     def uninstall(self, *packages: Package) -> str:
         """Return the command that removes `packages`."""
-        verb = {"pip": ["uninstall", "--yes"], "uv": ["uninstall"], "conda": ["remove"]}[self.name]
-        return self._command(*verb, *(package.name for package in packages))
+        return self._write(PackageCommand(self.name, "uninstall", tuple(x.name for x in packages)))
 
-    def _command(self, verb: str, *arguments: object) -> str:
-        words = list(dict.fromkeys(map(str, arguments)))
-        is_custom_build = any(re.search(r"==.*(\+|\.dev)", word) for word in words)
-        remark = "  # may need the index that it came from" if is_custom_build else ""
-        if self.name == "pip":
-            return escaping.join(self._python.executable, "-m", "pip", verb, *words) + remark
-        if self.name == "uv":
-            target = ["--python", self._python.executable]
-            return escaping.join("uv", "pip", verb, *target, *words) + remark
-        channel = ["--channel", "conda-forge"] if verb != "remove" else []
-        specs = map(_for_conda, words)
-        return escaping.join("conda", verb, "--prefix", self._python.prefix, *channel, *specs)
+    def _satisfy(self, owner: Package, requirements: Iterable[str]) -> str:
+        """Return the command that installs what `owner` needs, or else upgrades `owner`."""
+        fallback = PackageCommand(self.name, "upgrade", (owner.name,))
+        words = (pinned(owner), *requirements)
+        return self._write(PackageCommand(self.name, "install", words, fallback))
+
+    def _write(self, command: PackageCommand) -> str:
+        text = escaping.join(*arguments_of(command, self._packages))
+        # The doctor looks the text up later, to check the command and perhaps to run it.
+        self._packages.commands[text] = command
+        return text
+
+
+def arguments_of(command: PackageCommand, packages: Packages) -> list[str]:
+    python, words = packages.python, list(dict.fromkeys(command.requirements))
+    if command.tool == "conda":
+        # `conda update` takes no versions, and `conda install` prefers the newest that fit.
+        has_versions = any(re.search(r"[<=>]", word) for word in words)
+        verb, *flags = {
+            "upgrade": ["install", "--update-specs"] if has_versions else ["update"],
+            "reinstall": ["install", "--force-reinstall"],
+            "uninstall": ["remove"],
+        }.get(command.action, ["install"])
+        flags = [*["--channel", "conda-forge"] * (verb != "remove"), *flags]
+        return [_conda(), verb, "--prefix", python.prefix, *flags, *map(for_conda, words)]
+    verb, *flags = {
+        "install": ["install"],
+        "upgrade": ["install", "--upgrade"],
+        "reinstall": ["install", "--force-reinstall", "--no-deps"],
+        "restore": ["install", "--no-deps"],
+        "uninstall": ["uninstall", *["--yes"] * (command.tool == "pip")],
+    }[command.action]
+    if command.tool == "uv":
+        return ["uv", "pip", verb, "--python", python.executable, *flags, *words]
+    return [python.executable, "-m", "pip", verb, *flags, *words]
+
+
+def installer_of(package: Package) -> str:
+    """Return the installer that a package records. Some of conda's packages record none."""
+    tool = package._read("INSTALLER").strip().lower()
+    return "conda" if tool in _CONDA_PROGRAMS or (not tool and package._python.is_conda) else tool
 
 
 def pinned(package: Package) -> str:
@@ -60,6 +91,12 @@ def pinned(package: Package) -> str:
     return f"{package.name}=={package.version}"
 
 
-def _for_conda(word: str) -> str:
+def for_conda(word: str) -> str:
     name, rest = re.split(r"(?<=\w)(?=[^\w.-]|$)", re.sub(r"\[.*?\]|\+.*", "", word), maxsplit=1)
-    return _CONDA_NAMES.get(name, name) + re.sub(r"==([\d.]+)\.\*", r"=\1", rest)
+    return _CONDA_NAMES.get(name, name) + re.sub(r"^==([\d.]+)\.\*$", r"=\1", rest)
+
+
+def _conda() -> str:
+    """An activated shell has conda as a function, and names the real program in a variable."""
+    activated = (os.environ.get(name, "") for name in ("CONDA_EXE", "MAMBA_EXE"))
+    return next(filter(shutil.which, (*_CONDA_PROGRAMS, *activated)), "conda")

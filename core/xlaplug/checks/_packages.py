@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from xlaplug._base.text import decode
 from xlaplug.checks._interpreter import Interpreter
+from xlaplug.checks._package_command import PackageCommand
 
 _NO_VERSION = Version("0.dev0")
 
@@ -83,6 +84,10 @@ class Package:
             for extra in [None] if None in matching_extras else matching_extras:
                 yield requirement, extra
 
+    @cached_property
+    def _all_requirements(self) -> list[tuple[Requirement, str | None]]:
+        return list(self.requirements())
+
     def _read(self, name: str) -> str:
         path = self.folder / name
         try:
@@ -99,6 +104,8 @@ class Packages:
         self.copies: dict[str, list[Package]] = {}
         self.unreadable: list[Package] = []
         self.leftovers: list[Path] = []
+        # Each command that an `Installer` has written for this environment, by its text.
+        self.commands: dict[str, PackageCommand] = {}
         for site in dict.fromkeys(map(os.path.realpath, python.path)):
             found = [_read_package(path, python) for path in self._metadata_in(Path(site))]
             # If a folder has two versions of a package, the files belong to the later install.

@@ -26,6 +26,8 @@ _MIN_CUDA: dict[facts.Release, facts.Release] = {
     (12, 0): (12, 8),
     (12, 1): (12, 9),
 }
+# Users report that earlier plugins generate Hopper's code for these GPUs, which ptxas refuses.
+_FIRST_JAX_FOR_NEW_GPUS = (0, 4, 38)
 
 
 @dataclass
@@ -67,8 +69,7 @@ def ptxas_and_libdevice(checkup: Checkup) -> Iterator[Finding]:
         if path.is_file():
             distinct.setdefault(os.path.realpath(path), _Ptxas(path, origin))
 
-    installer, (wheel_name, _) = checkup.installer(), facts.requirement_for(checkup, "cuda-nvcc")
-    install = installer.install("cuda-nvcc-tools" if installer.name == "conda" else wheel_name)
+    install = _install_command(checkup, major)
     if from_flag and not os.path.isdir(from_flag):
         yield Finding(
             "setting-unfit",
@@ -85,6 +86,26 @@ def ptxas_and_libdevice(checkup: Checkup) -> Iterator[Finding]:
         yield _not_found(checkup, missing, searched, install)
     if distinct:
         yield from _check_ptxas(checkup, major, list(distinct.values()), install)
+
+
+def _install_command(checkup: Checkup, major: int) -> str:
+    """Return the command that gives this environment a ptxas for the plugin and the GPUs."""
+    installer = checkup.installer()
+    requirement, minimum = facts.requirement_for(checkup, "cuda-nvcc")
+    for_gpus = max((_MIN_CUDA.get(x, ()) for x in facts.capabilities(checkup)), default=())
+    first = max(minimum, for_gpus, (major,))
+    versions = f">={facts.dotted(first)},<{max(major, first[0]) + 1}"
+    if installer.name == "conda":
+        return installer.install(f"cuda-nvcc-tools{versions}")
+    name = re.split(r"[^\w-]", requirement)[0]
+    # A name such as nvidia-cuda-nvcc-cu12 sets the upper limit by itself.
+    versions = versions.partition(",")[0] if name.endswith(f"-cu{major}") else versions
+    wanted, plugin = [name + versions], facts.plugin_package(checkup)
+    if for_gpus and plugin and plugin.version.release < _FIRST_JAX_FOR_NEW_GPUS:
+        wanted.insert(0, f"jax[cuda{major}]>={facts.dotted(_FIRST_JAX_FOR_NEW_GPUS)}")
+    elif (wheel := checkup.package(name)) and first <= wheel.version.release < (first[0] + 1,):
+        return installer.reinstall(wheel, *checkup.packages("nvidia-nvvm") * (major > 12))
+    return installer.install(*wanted)
 
 
 def _not_found(checkup: Checkup, missing: list[str], searched: list[Path], command: str) -> Finding:
@@ -136,7 +157,7 @@ def _check_ptxas(
     if better is chosen or not (problem or better):
         return
     reason = problem or f"is older than the {facts.dotted(minimum)} that the plugin requires"
-    fix = "Install a newer ptxas."
+    fix = "Install a ptxas that fits."
     if better:
         fix = f"Point XLA at {better.path}."
         command = shell.set_flag("XLA_FLAGS", _FLAG, better.path.parents[1])

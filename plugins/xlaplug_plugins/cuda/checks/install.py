@@ -33,12 +33,13 @@ def plugin_wheels(checkup: Checkup) -> Iterator[Finding]:
         )
 
 
-def install_command(checkup: Checkup, major: int) -> str:
+def install_command(checkup: Checkup, major: int, *others: str) -> str:
     """Return the command that installs the plugin and NVIDIA's libraries for the installed JAX."""
     installer, jax = checkup.installer(), checkup.package("jax")
     if installer.name == "conda":
         return installer.install("jax", "jaxlib=*=*cuda*", f"cuda-version={major}")
-    return installer.install(f"jax[cuda{major}]" + (f"=={jax.version.public}" if jax else ""))
+    release = f"=={jax.version.public}" if jax else ""
+    return installer.install(f"jax[cuda{major}]{release}", *others)
 
 
 def _best_major(checkup: Checkup) -> int:
@@ -78,15 +79,20 @@ def _conflicting_versions(checkup: Checkup, by_major: dict[int, list[Package]]) 
     fix = f"Keep CUDA {keep}, and reinstall it afterwards."
     if torch_is_too_new:
         fix = (
-            f"The driver or a GPU here is too old for CUDA {torch_major}, so first change to a "
-            f"build of torch for CUDA {keep}. Then keep only that CUDA, and reinstall it."
+            f"The driver or a GPU here is too old for CUDA {torch_major}, so change to a "
+            f"build of torch for CUDA {keep}. Keep only that CUDA, and reinstall it."
         )
     to_remove = [package for major in by_major if major != keep for package in by_major[major]]
     to_keep = list(by_major.get(keep, ()))
     for package in checkup.packages(*_SHARING_FOLDERS):
-        (to_keep if package.name.endswith(f"-cu{keep}") else to_remove).append(package)
-    installer = checkup.installer(to_remove[0])
-    commands = [installer.uninstall(*to_remove), installer.reinstall(*to_keep)]
+        if package.name.endswith(f"-cu{keep}"):
+            to_keep.append(package)
+        # Torch needs its wheels until the user has changed its build.
+        elif not torch_is_too_new:
+            to_remove.append(package)
+    installer = checkup.installer(next(iter(to_remove), None))
+    commands = [installer.uninstall(*to_remove)] if to_remove else []
+    commands += [installer.reinstall(*to_keep)] if to_remove and to_keep else []
     if len(by_major) > 1:
         problem = (
             f"The plugins for CUDA {' and '.join(map(str, sorted(by_major)))} are both installed. "

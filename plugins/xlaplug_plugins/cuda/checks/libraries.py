@@ -1,6 +1,7 @@
 """Checks which copy of each NVIDIA library the plugin gets at run time, and whether it works."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -45,7 +46,7 @@ def nvidia_libraries(checkup: Checkup) -> Iterator[Finding]:
             fallback = wheel or checkup.prefix / "lib" / soname
             picked = loader.load(soname, plugin) or loader.load(fallback)
         if picked:
-            found.append((nvidia_wheels.FOLDERS[name].replace("_", "-"), soname, picked, wheel))
+            found.append((_component(name), soname, picked, wheel))
         elif name in _REQUIRED_BY_JAX:
             missing.append(soname)
 
@@ -156,7 +157,9 @@ def _missing(checkup: Checkup, major: int, names: list[str]) -> Finding:
         exact = [path for path in similar if path.name == name]
         lines += f"\n  {name}" + (f"; on disk: {(exact or similar)[0]}" if similar else "")
         folders += [path.parent for path in exact[:1]]
-    fix, command = "Install NVIDIA's wheels with the plugin.", install_command(checkup, major)
+    wheels = (_wheel_with(checkup, name) for name in names)
+    fix = "Install NVIDIA's wheels with the plugin."
+    command = install_command(checkup, major, *filter(None, wheels))
     if len(folders) == len(names):
         fix = "Add their folder to the search path."
         command = shell.prepend("LD_LIBRARY_PATH", folders)
@@ -170,3 +173,21 @@ def _missing(checkup: Checkup, major: int, names: list[str]) -> Finding:
         command=command,
         explains=("tool-missing", *RUN_FAILURES),
     )
+
+
+def _wheel_with(checkup: Checkup, soname: str) -> str | None:
+    """Return a requirement for the wheel that has `soname`, if the plugin's would not bring it."""
+    stem, _, major = soname.removeprefix("lib").partition(".so.")
+    requirement, minimum = facts.requirement_for(checkup, _component(stem))
+    name = re.split(r"[^\w-]", requirement)[0]
+    # Old plugins set no upper limit, so they get a cuDNN whose files have other names.
+    if (wheel := checkup.package(name)) and wheel.version.major != int(major):
+        return f"{name}=={major}.*"
+    plugin = facts.plugin_package(checkup)
+    needs = plugin.requirements(lambda other: other.startswith("nvidia-")) if plugin else ()
+    is_complete = all(checkup.package(need.name) for need, _ in needs)
+    return name if plugin and is_complete and not minimum else None
+
+
+def _component(library: str) -> str:
+    return nvidia_wheels.FOLDERS[library].replace("_", "-")
