@@ -4,7 +4,9 @@ import typer
 
 from xlaplug._discovery.request import Request
 from xlaplug._doctor.examine import diagnose
+from xlaplug._doctor.report import Diagnosis
 from xlaplug_cli.arguments import PLUGIN_HELP, Json, Options, PluginArgument, Timeout, Verbose
+from xlaplug_cli.fixing import fix_with_dialogue
 from xlaplug_cli.listing import print_plugins
 from xlaplug_cli.output import finish, print_json, running_plugin_code
 from xlaplug_cli.progress import showing_progress
@@ -44,6 +46,10 @@ def doctor(
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Run on every rank, to compare them.")
     ] = False,
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Run the package commands, after showing them and asking.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With --fix, do not ask.")] = False,
     timeout: Timeout = 120,
     as_json: Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a bug report.")] = False,
@@ -52,14 +58,27 @@ def doctor(
     """Find why an accelerator does not work, and say what to do."""
     if as_json and markdown:
         raise typer.BadParameter("Give --json or --markdown, not both.")
+    if yes and not fix:
+        raise typer.BadParameter("--yes answers the question of --fix. Give both, or neither.")
+    if fix and distributed:
+        raise typer.BadParameter(
+            "With --distributed, several ranks would change one environment at once. Run --fix "
+            "alone, once for each environment."
+        )
     request = Request(plugin, options or (), timeout, verbose)
-    # The wait for the other ranks is reported only once, before it starts.
-    with running_plugin_code(as_json), showing_progress(as_json, at_once=distributed) as on_step:
-        diagnosis = diagnose(request, python=python, distributed=distributed, on_step=on_step)
+
+    def examine() -> Diagnosis:
+        # The wait for the other ranks is reported only once, before it starts.
+        with showing_progress(as_json, at_once=distributed) as on_step:
+            return diagnose(request, python=python, distributed=distributed, on_step=on_step)
+
+    with running_plugin_code(as_json):
+        diagnosis = fix_with_dialogue(examine, yes) if fix else examine()
     if as_json:
         print_json(diagnosis.as_document())
     elif markdown:
         show_markdown(diagnosis)
     else:
         show_diagnosis(diagnosis)
-    raise typer.Exit(0 if diagnosis.healthy else 1)
+    has_failed = any(x.outcome == "failed" for x in diagnosis.fixes or ())
+    raise typer.Exit(0 if diagnosis.healthy and not has_failed else 1)

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from xlaplug._base.escaping import printable
 from xlaplug._distributed.ranks import rank_ranges
-from xlaplug._doctor.report import STAGES, Diagnosis
+from xlaplug._doctor.report import STAGES, AppliedFix, Diagnosis
 from xlaplug.checks._finding import Finding
 from xlaplug_cli.views.layout import output_width, print_blocks, styled, table
 
@@ -74,6 +74,28 @@ def _wrapped(lead: Text, text: str, style: str = "") -> Iterator[Text]:
             lead = Text(" " * len(lead))
 
 
+def show_proposal(finding: Finding, undo: str) -> None:
+    lines = [*_finding(finding), *_undo(undo, "No version changes, so nothing needs undoing.")]
+    print_blocks(Text("\n").join(lines))
+
+
+def _undo(command: str, otherwise: str) -> Iterator[Text]:
+    yield from _wrapped(Text(_INDENT), "To undo it:" if command else otherwise)
+    if command:
+        yield styled(f"{_INDENT}  {command}", "bold")
+
+
+def _applied(fix: AppliedFix) -> Iterator[Text]:
+    label = Text("ran".ljust(len(_INDENT)), "green")
+    if fix.outcome == "failed":
+        label = Text("failed".ljust(len(_INDENT)), "bold red")
+    yield from _wrapped(label, f"The command for [{fix.finding}]. {fix.problem or ''}")
+    for name, (old, new) in fix.changes.items():
+        change = f"{old} -> {new}" if old and new else f"{new} added" if new else f"{old} removed"
+        yield from _wrapped(Text(_INDENT), f"  {name} {change}")
+    yield from _undo(fix.undo, "No version changed.")
+
+
 def show_diagnosis(diagnosis: Diagnosis) -> None:
     lines: list[Text] = []
     after_fault = False
@@ -82,4 +104,7 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
             lines += [Text()] * after_fault
             after_fault = finding._is_fault
         lines += _finding(finding)
-    print_blocks(_stages(diagnosis), _agreement(diagnosis), Text("\n").join(lines))
+    applied = (
+        Text("\n").join(_applied(x)) for x in diagnosis.fixes or () if x.outcome != "declined"
+    )
+    print_blocks(*applied, _stages(diagnosis), _agreement(diagnosis), Text("\n").join(lines))

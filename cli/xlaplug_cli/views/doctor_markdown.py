@@ -14,6 +14,12 @@ def show_markdown(diagnosis: Diagnosis) -> None:
 
 def _blocks(diagnosis: Diagnosis) -> Iterator[str]:
     yield "### xlaplug doctor"
+    for applied in diagnosis.fixes or ():
+        yield f"**{applied.outcome}** The command for {_code(applied.finding)}"
+        undo = f"\n# To undo it:\n# {applied.undo}" if applied.changes else ""
+        yield _fenced(applied.command + undo, "sh")
+        if applied.problem:
+            yield _fenced(applied.problem, "text")
     if diagnosis.plugins:
         rows = ([_code(x.name), *(x.stages[stage] for stage in STAGES)] for x in diagnosis.plugins)
         yield _table(["Plugin", *map(str.capitalize, STAGES)], rows)
