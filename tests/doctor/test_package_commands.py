@@ -48,6 +48,7 @@ def test_a_package_in_the_way_moves_too(env):
     env.package("numpy", "2.4.6")
     env.package("ml_dtypes", "0.7.0", "numpy>=2.0.0")
     env.package("user", "1", "ml_dtypes>=0.2", "numpy>=1.22")
+    env.package("older-user", "1", "ml_dtypes>=0.1")
     assert install(env, "numpy<2") == {"numpy<2,>=1.22", "ml-dtypes<0.7.0,>=0.2"}
 
 
@@ -173,6 +174,11 @@ def test_conda_is_called_by_the_name_that_it_has_here(env, tmp_path):
     (tmp_path / "bin/mamba").chmod(0o755)
     assert vetted(env, lambda tool, _: tool.install("cudnn>=9.12")).command.startswith("mamba ")
     assert "there already" in install(env, "cudnn>=9.8")
+
+
+def test_condas_packages_are_not_taken_for_local_ones(env):
+    write(env.package("jax", "0.10.2", installer="conda") / "direct_url.json", '{"dir_info": {}}')
+    assert vetted(env, lambda tool, get: tool.reinstall(get("jax"))).command.endswith("jax==0.10.2")
 
 
 def test_random_requirements_stay_met(tmp_path):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import translate
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from xlaplug.checks._packages import Package, Packages
@@ -67,6 +67,11 @@ def all_pins(packages: Packages) -> list[Pin]:
 def can_all_hold(pins: Sequence[Pin]) -> bool:
     samples = sample_versions(pin.versions for pin in pins)
     return any(all(pin.allows(version) for pin in pins) for version in samples)
+
+
+def narrows(bound: Specifier, versions: SpecifierSet) -> bool:
+    samples = sample_versions([versions, SpecifierSet(str(bound))])
+    return any(versions.contains(x, True) and not bound.contains(x, True) for x in samples)
 
 
 def sample_versions(ranges: Iterable[SpecifierSet]) -> list[Version]:

@@ -7,13 +7,13 @@ package's requirement must therefore be written into the command, or that packag
 import re
 from collections.abc import Mapping, Sequence
 
-from packaging.specifiers import Specifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from xlaplug._doctor.fixes import releases
 from xlaplug._doctor.fixes.families import keep_together
 from xlaplug._doctor.fixes.plan import CannotWorkError, NothingToDoError, Plan
-from xlaplug._doctor.pins import Pin, Scope, sample_versions
+from xlaplug._doctor.pins import Pin, Scope, narrows, sample_versions
 from xlaplug.checks._finding import some_of
 from xlaplug.checks._installer import installer_of, pinned
 from xlaplug.checks._packages import Package
@@ -60,7 +60,8 @@ def check_from_index(package: Package, scope: Scope) -> None:
 
 
 def _is_on_index(package: Package, scope: Scope) -> bool:
-    origin = package._read("direct_url.json")
+    # Conda's packages keep the record of the folder that they were built in.
+    origin = installer_of(package) != "conda" and package._read("direct_url.json")
     return not origin or (scope.includes(package.name) and "archive_info" in origin)
 
 
@@ -92,7 +93,7 @@ def _limits(
         versions = changes[pin.target] & limits.get(pin.target, "")
         current = plan.installed(pin.target)
         if plan.may_exist(pin.target, versions & pin.versions):
-            if bounds := [str(bound) for bound in pin.versions if _narrows(bound, versions)]:
+            if bounds := [str(bound) for bound in pin.versions if narrows(bound, versions)]:
                 can_move = plan.tool != "conda" and _is_on_index(pin.owner, scope)
                 is_free = can_move and pin.owner.name not in plan.named
                 if is_free and _may_be_empty(versions & pin.versions):
@@ -102,11 +103,6 @@ def _limits(
         elif not current or pin.allows(current.version) or pin.owner.name in plan.named:
             return limits, pin
     return limits, None
-
-
-def _narrows(bound: Specifier, versions: SpecifierSet) -> bool:
-    samples = sample_versions([versions, SpecifierSet(str(bound))])
-    return any(versions.contains(x, True) and not bound.contains(x, True) for x in samples)
 
 
 def _may_be_empty(versions: SpecifierSet) -> bool:

@@ -7,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from xlaplug._doctor.fixes import releases
+from xlaplug._doctor.pins import narrows
 from xlaplug.checks._package_command import PackageCommand
 from xlaplug.checks._packages import Package, Packages
 
@@ -48,7 +49,7 @@ class Plan:
             self._upgraded.add(new.name)
 
     def command(self) -> PackageCommand:
-        words = (*map(str, self.named.values()), *self.unparsed)
+        words = (*map(_shortest, self.named.values()), *self.unparsed)
         return PackageCommand(self.tool, "upgrade" if self.is_upgrade else "install", words)
 
     def installed(self, name: str) -> Package | None:
@@ -108,6 +109,17 @@ class Plan:
             if self.may_exist(need.name, later) and not is_newest:
                 return later
         return None
+
+
+def _shortest(need: Requirement) -> str:
+    """Leave out each bound that the others make needless."""
+    bounds = sorted(need.specifier, key=str)
+    for bound in list(bounds):
+        others = [x for x in bounds if x is not bound]
+        if others and not narrows(bound, SpecifierSet(",".join(map(str, others)))):
+            bounds = others
+    extras = f"[{','.join(sorted(need.extras))}]" if need.extras else ""
+    return need.name + extras + ",".join(map(str, bounds))
 
 
 def requirements_of(package: Package) -> Iterator[tuple[Requirement, str | None]]:
