@@ -38,6 +38,8 @@ class WheelLibrary(BareLibrary):
     """A library found in a wheel. Its chips cannot be counted."""
 
     priority = DevicePlugin.priority
+    # The name that the wheel registers with JAX, if its source shows it.
+    jax_name: str | None = None
 
 
 def plugin_at(path: Path) -> BareLibrary:

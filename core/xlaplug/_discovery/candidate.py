@@ -14,7 +14,7 @@ class Candidate:
     name: str
     origin: Origin
     make: Callable[[], DevicePlugin]
-    alias: str | None = None
+    aliases: tuple[str, ...] = ()
 
     @cached_property
     def outcome(self) -> DevicePlugin | Error:

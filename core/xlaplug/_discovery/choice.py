@@ -106,7 +106,19 @@ class Choice:
             raise error from None
 
     def resolve_options(self, call: Layer) -> dict[str, Setting]:
-        return self.resolver.resolve(call, self._file_options(), self._hook_options)
+        given = self._alias_options() | call
+        return self.resolver.resolve(given, self._file_options(), self._hook_options)
+
+    def _alias_options(self) -> Layer:
+        """A wheel's XLAPLUG_<PLUGIN>_<OPTION> variables may use any of its names."""
+        aliases = self.plugin.aliases if isinstance(self.plugin, WheelLibrary) else ()
+        names = [*self.catalog, *aliases]
+        layer: Layer = {}
+        for alias in (alias for alias in aliases if alias not in self.catalog):
+            resolver = replace(self.resolver, plugin_name=alias, other_plugin_names=names)
+            layer |= resolver._own_variables({})
+        under_own_name = self.resolver._own_variables({}) if layer else {}
+        return {name: given for name, given in layer.items() if name not in under_own_name}
 
     def _file_options(self) -> Layer:
         if not isinstance(self.plugin, BareLibrary):

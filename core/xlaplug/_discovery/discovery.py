@@ -37,7 +37,7 @@ def register_plugin(name: str, device_plugin: DevicePlugin) -> None:
 
 def discover() -> Catalog:
     catalog: Catalog = {}
-    for candidate in _in_order_of_precedence():
+    for candidate in _in_order_of_precedence(catalog):
         group = catalog.setdefault(candidate.name, [])
         note = f", which is shadowed by {group[0].origin}" if group else ""
         group.append(candidate)
@@ -45,7 +45,7 @@ def discover() -> Catalog:
     return catalog
 
 
-def _in_order_of_precedence() -> Iterator[Candidate]:
+def _in_order_of_precedence(found_so_far: Catalog) -> Iterator[Candidate]:
     path = host._search_path()
     points = entry_points.read_entry_points((entry_points.GROUP, *wheels.GROUPS), path)
     if path is not sys.path:
@@ -57,4 +57,4 @@ def _in_order_of_precedence() -> Iterator[Candidate]:
     yield from environment.named_libraries()
     yield from environment.single_library()
     yield from entry_points.declared_classes(points)
-    yield from wheels.wheel_libraries(points)
+    yield from wheels.wheel_libraries(points, found_so_far)

@@ -28,7 +28,7 @@ def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
     if name in catalog:
         return catalog[name][0]
     for candidate in (candidate for group in catalog.values() for candidate in group):
-        if candidate.alias == name:
+        if name in candidate.aliases:
             return candidate
     if re.search(r"/|\.so\b|\.json$", name):
         return _at_path(spec.strip())
