@@ -20,13 +20,14 @@ from xlaplug._discovery.listing import SELECTOR, Listing, describe_chosen, list_
 from xlaplug._discovery.lookup import look_up
 from xlaplug._discovery.origin import OriginKind
 from xlaplug._discovery.request import Request, command_line_layer
+from xlaplug._discovery.wheel_files import LibraryElsewhereError
 from xlaplug._doctor import flags
 from xlaplug._doctor.pins import Scope
 from xlaplug._doctor.settings import PLATFORM_VARIABLES
 from xlaplug._options.resolution import Setting, values_of
 from xlaplug._options.source import SourceKind
-from xlaplug.checks import shell
 from xlaplug.checks._checkup import Checkup
+from xlaplug.checks._flag_text import as_meant, text_of
 from xlaplug.checks._installer import Installer
 from xlaplug.checks._interpreter import Interpreter
 from xlaplug.checks._packages import Package, Packages
@@ -114,6 +115,8 @@ class Inventory:
         priority, default = info.priority, self.default
         outranked = default and priority is not None and priority < (default.priority or 0)
         is_optional = outranked or (python.is_foreign and not info.is_accelerator)
+        # JAX may run such a wheel without any fault.
+        is_optional = is_optional or isinstance(info.problem, LibraryElsewhereError)
         library = Path(info.library) if info.library and os.path.isfile(info.library) else None
         needed = is_selected or (info.chips != 0 and not (is_optional and info.library is None))
         values = values_of(settings)
@@ -152,7 +155,7 @@ class Inventory:
         for target in self.targets:
             facts |= target.checkup._notes
         for name in self.flag_variables:
-            if words := [x for x in shell.split_flags(os.environ.get(name, "")) if "dump" not in x]:
+            if words := [x for x in as_meant(text_of(name)).flags if "dump" not in x]:
                 facts[name] = " ".join(words)
         for name in sorted(filter(_SHARED_JAX_SETTING.fullmatch, os.environ)):
             facts[name] = os.environ[name]

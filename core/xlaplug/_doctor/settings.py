@@ -2,15 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 
+from xlaplug._discovery.bare import WheelLibrary
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._doctor.causes import JAX_DEVICE_FAILURES
 from xlaplug._options.resolution import variable_name
+from xlaplug._options.schema import EnvVar, Option
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding
+from xlaplug.checks._flag_text import as_meant, text_of
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 
@@ -42,7 +45,7 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
                     "error" if needed else "warning",
                     error.summary,
                     "Correct it, or go back to the default.",
-                    command=shell.unset(name),
+                    command=_reset(plugin, option, entry),
                     explains=("plugin-misconfigured", *JAX_DEVICE_FAILURES),
                     _about=[name],
                 )
@@ -64,23 +67,54 @@ def option_variables(plugin: DevicePlugin, needed: bool) -> Iterator[Finding]:
             )
 
 
+def _reset(plugin: DevicePlugin, option: Option, entry: str | EnvVar) -> str:
+    """A variable of flags holds other settings too, so only the flags at fault are removed."""
+    if isinstance(entry, str) or entry.name not in plugin.flag_variables:
+        return shell.unset(entry if isinstance(entry, str) else entry.name)
+
+    def is_valid(word: str) -> bool:
+        alone = EnvVar(entry.name, str, lambda _: entry.convert(word))
+        try:
+            replace(option, env=[alone]).from_env()
+        except Error:
+            return False
+        return True
+
+    flags, strays = as_meant(text_of(entry.name))
+    if (kept := list(filter(is_valid, flags))) == flags:
+        return ""
+    return shell.export_or_unset(entry.name, " ".join(kept + strays if kept else ()))
+
+
 def jax_options(name: str, plugin: DevicePlugin) -> Iterator[Finding]:
-    entries = [entry for entry in (getenv(_JAX_OPTIONS) or "").split(";") if entry]
+    text = getenv(_JAX_OPTIONS) or ""
     accepted = [option.name for option in plugin.option_schema]
-    refused = [x for x in entries if x.count(":") != 1 or x.partition(":")[0] not in accepted]
-    if accepted and refused:
-        kept = ";".join(entry for entry in entries if entry not in refused)
-        names = ", ".join(entry.partition(":")[0] for entry in refused)
-        yield Finding(
-            "option-refused",
-            "error",
-            f"JAX sends {_JAX_OPTIONS} to every plugin, and {name} does not take {names}. It takes "
-            f"name:value pairs of {', '.join(accepted)}.",
-            "Leave that out, or start only the plugin that it is for with JAX_PLATFORMS.",
-            command=shell.export_or_unset(_JAX_OPTIONS, kept),
-            explains=JAX_DEVICE_FAILURES,
-            _about=[_JAX_OPTIONS],
+
+    def is_accepted(entry: str) -> bool:
+        return entry.count(":") == 1 and entry.partition(":")[0] in accepted
+
+    if not accepted or all(map(is_accepted, filter(None, text.split(";")))):
+        return
+    # People also write name=value, and put commas or spaces between the pairs.
+    entries = filter(None, map(str.strip, re.split(r";|[,\s]+(?=[A-Za-z_]\w*[:=])", text)))
+    meant = [re.sub(r"^(\w+)\s*[:=]\s*", r"\1:", entry) for entry in entries]
+    problem = f"{_JAX_OPTIONS} must have the form name:value;name:value."
+    fix = "Write it in that form."
+    if refused := [entry.partition(":")[0] for entry in meant if not is_accepted(entry)]:
+        problem = (
+            f"JAX sends {_JAX_OPTIONS} to every plugin, and {name} does not take "
+            f"{', '.join(refused)}. It takes name:value pairs of {', '.join(accepted)}."
         )
+        fix = "Leave that out, or start only the plugin that it is for with JAX_PLATFORMS."
+    yield Finding(
+        "option-refused",
+        "error",
+        problem,
+        fix,
+        command=shell.export_or_unset(_JAX_OPTIONS, ";".join(filter(is_accepted, meant))),
+        explains=JAX_DEVICE_FAILURES,
+        _about=[_JAX_OPTIONS],
+    )
 
 
 def variables_of(plugin: DevicePlugin) -> list[str]:
@@ -90,7 +124,10 @@ def variables_of(plugin: DevicePlugin) -> list[str]:
 
 def misspellings(plugins: dict[str, DevicePlugin | None]) -> Iterator[Finding]:
     known = set(_KNOWN).union(*map(variables_of, filter(None, plugins.values())))
-    prefixes = tuple(map(variable_name, plugins))
+    wheels = {name: x for name, x in plugins.items() if isinstance(x, WheelLibrary)}
+    yield from _platform_names(wheels, plugins)
+    aliases = (alias for wheel in wheels.values() for alias in wheel.aliases)
+    prefixes = tuple(map(variable_name, (*plugins, *aliases)))
     for name in sorted(os.environ.keys() - known):
         if name.startswith(prefixes) or not _SHELL_NAME.fullmatch(name) or not getenv(name):
             continue
@@ -108,3 +145,28 @@ def misspellings(plugins: dict[str, DevicePlugin | None]) -> Iterator[Finding]:
         elif name.startswith("XLAPLUG_"):
             message = f"{name} does not belong to any of these plugins: {', '.join(plugins)}."
             yield Finding("setting-misspelled", "info", message)
+
+
+def _platform_names(wheels: Mapping[str, WheelLibrary], taken: Container[str]) -> Iterator[Finding]:
+    """xlaplug takes any name of a wheel, but JAX takes only the one that the wheel registers."""
+    in_jax = {
+        alias: wheel.jax_name
+        for name, wheel in wheels.items()
+        for alias in (name, *wheel.aliases)
+        if wheel.jax_name and (alias == name or alias not in taken)
+    }
+    for variable in PLATFORM_VARIABLES:
+        given = (getenv(variable) or "").split(",")
+        # JAX puts only the older variable in lower case.
+        given = given if variable == "JAX_PLATFORMS" else [name.lower() for name in given]
+        meant = [in_jax.get(name.strip().lower(), name) for name in given]
+        if wrong := [f"{x!r} as {y!r}" for x, y in zip(given, meant, strict=True) if x != y]:
+            yield Finding(
+                "setting-misspelled",
+                "error",
+                f"{variable} is {getenv(variable)!r}, but JAX knows {' and '.join(wrong)}.",
+                "Use JAX's name.",
+                command=shell.export(variable, ",".join(meant)),
+                explains=JAX_DEVICE_FAILURES,
+                _about=[variable],
+            )

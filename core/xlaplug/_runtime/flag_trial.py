@@ -82,11 +82,21 @@ def check_flags(choice: Choice, settings: Mapping[str, Setting]) -> None:
         given = " and ".join(f"{name}={value!r}" for name, value in flags)
         raise InvalidArgumentError(
             f"{given} would make this plugin exit the process: {message or 'no reason given'}",
-            hint="Correct or remove that flag. Each plugin and each release has its own flags.",
+            hint=_advice(variables, message, choice),
             variable=flags[0][0],
         )._quoting(message)
     if outcome.report.get("compiling"):
         state.accepted_flags.add(flags)
+
+
+def _advice(variables: Iterable[str], complaint: str, choice: Choice) -> str:
+    from xlaplug._runtime.flag_advice import refusals
+    from xlaplug.checks._flag_text import as_meant, text_of
+
+    words = [word for name in variables for word in as_meant(text_of(name)).flags]
+    reasons = [x.reason for x in refusals(words, complaint, choice.library) if x.reason]
+    general = "Correct or remove that flag. Each plugin and each release has its own flags."
+    return " ".join([*reasons, general])
 
 
 def flags_in_force(choice: Choice) -> list[tuple[str, str, bytes]]:

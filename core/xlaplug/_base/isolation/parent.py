@@ -94,7 +94,9 @@ def run_isolated(
 
 def fatal_lines(log: str) -> list[str]:
     """Return the lines of native output in which a library says why it is about to exit."""
-    return _logged(Upstream.FATAL_LINE, log)
+    fatal = _logged(Upstream.FATAL_LINE, log)
+    # Only an earlier line says which flag has the bad value.
+    return fatal and list(dict.fromkeys([*_logged(Upstream.BAD_FLAG_VALUE, log), *fatal]))
 
 
 def error_lines(log: str) -> list[str]:
