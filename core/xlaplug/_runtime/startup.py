@@ -5,7 +5,10 @@ from functools import partial
 from typing import Any
 
 from xlaplug import _native
+from xlaplug._base.isolation.backtraces import split_backtrace
 from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
+from xlaplug._discovery.bare import BareLibrary
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.hooks import call_hook
 from xlaplug._discovery.lookup import PluginSpec, doctor_command
@@ -19,6 +22,12 @@ from xlaplug._runtime.compiler import Compiler
 from xlaplug._runtime.flag_trial import check_flags
 from xlaplug._runtime.library_state import state_of
 from xlaplug.errors import Error, FailedPreconditionError, RankFailedError
+
+_NO_DEVICES = (
+    "The plugin found no chips. If this machine has them, check that their driver is loaded and "
+    "that this user or container can open their device files. If it has none, use another plugin; "
+    "for JAX, set JAX_PLATFORMS=cpu."
+)
 
 
 def create_client(
@@ -136,11 +145,23 @@ def connect(
         for plugin in choice.hook_sources:
             call_hook(plugin.validate_client, client)
     except Error as error:
-        sent = _format_settings(settings)
-        raise error._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
+        sent, explained = _format_settings(settings), _explain(error, choice)
+        raise explained._with_context(detail=sent and f"Options sent: {sent}.") from error.__cause__
     first.update(process_wide)
     logger.debug("Created a client of %s with %d device(s).", choice.name, len(client.devices))
     return client
+
+
+def _explain(error: Error, choice: Choice) -> Error:
+    short, backtrace = split_backtrace(error)
+    if backtrace:
+        logger.debug("The plugin %s failed here: %s", choice.name, backtrace)
+    # A plugin's class has checks of its own that find the reason.
+    has_no_class = isinstance(choice.hardware_plugin, BareLibrary)
+    if has_no_class and Upstream.NO_DEVICES.search(short._upstream):
+        short = short._with_context()
+        short._set_text(short.summary, _NO_DEVICES)
+    return short
 
 
 def connect_probe(

@@ -10,6 +10,7 @@ from typing import IO, Any, Protocol
 
 from xlaplug import errors
 from xlaplug._base.escaping import printable
+from xlaplug._base.isolation.backtraces import split_backtrace
 from xlaplug._base.isolation.libc import die_with_parent
 from xlaplug._base.log import logger
 
@@ -50,7 +51,10 @@ def serve(
         try:
             resolve_name(task)(report, **arguments)
         except errors.Error as error:
-            report(_raised=error._to_data())
+            short, backtrace = split_backtrace(error)
+            if backtrace:
+                print(printable(backtrace), file=sys.stderr)
+            report(_raised=short._to_data())
         except Exception as failure:
             print(printable(traceback.format_exc()), end="", file=sys.stderr)
             hint = "Run again with --verbose for the traceback."
