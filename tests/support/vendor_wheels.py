@@ -25,9 +25,11 @@ WHEELS = {
     "nvjitlink-old": ["nvidia-nvjitlink-cu12==12.1.105"],
     "nvjitlink-new": ["nvidia-nvjitlink-cu12==12.9.86"],
     "cuda13": ["jax-cuda13-pjrt==0.12.1", "nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88"],
+    "qnn": ["jax-qnn==0.1.0"],
 }
 if platform.machine() == "x86_64":
     WHEELS |= {"tpu": ["libtpu==0.0.55"], "rocm": ["jax-rocm7-pjrt==0.12.0"]}
+    WHEELS["tt"] = ["jax-tt-plugin==0.1.3"]
 
 # Some indexes forbid libtpu by policy. Any other failure to install is a fault.
 MAY_BE_FORBIDDEN = {"tpu"}

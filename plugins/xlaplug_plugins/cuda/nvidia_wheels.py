@@ -1,9 +1,10 @@
-"""Finds NVIDIA's libraries and compiler tools in their wheels."""
+"""Finds the CUDA plugin, and NVIDIA's libraries and compiler tools, in their wheels."""
 
 import ctypes
 import logging
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from xlaplug import host
@@ -26,6 +27,42 @@ FOLDERS = {
 }
 # From CUDA 13 on, the wheels share one folder, except these.
 _OWN_FOLDER = ("nccl", "nvshmem", "cudnn")
+# OpenXLA's wheels of this release load, but XLA's CUDA platform was not linked into them.
+_RELEASE_WITHOUT_CUDA = "0.0.1"
+
+
+def plugin_libraries(majors: Sequence[int]) -> dict[str, Path]:
+    """Return the usable builds of the plugin for these versions of CUDA, by origin."""
+    found: dict[str, Path] = {}
+    for major in majors:
+        for library in host.find_installed(f"jax_plugins/xla_cuda{major}/xla_cuda_plugin.so"):
+            found.setdefault(f"wheel jax-cuda{major}-pjrt", library)
+    # JAX's builds come first, because JAX loads only those and a process should not have two.
+    for major in majors:
+        for library in host.find_installed(f"xla_plugins/xla_cuda{major}_pjrt/xla_gpu_pjrt.so"):
+            if not (library.parents[2] / _metadata_without_cuda(major)).exists():
+                found.setdefault(f"wheel xla-cuda{major}-pjrt", library)
+    return found
+
+
+def unusable_plugin() -> str | None:
+    """Return a sentence about an installed build that `plugin_libraries` leaves out, if any."""
+    for major in (12, 13):
+        if host.find_installed(_metadata_without_cuda(major)):
+            return (
+                f"xla-cuda{major}-pjrt {_RELEASE_WITHOUT_CUDA} is installed, but it cannot use a "
+                "GPU: that release was built without XLA's CUDA platform."
+            )
+    return None
+
+
+def _metadata_without_cuda(major: int) -> str:
+    return f"xla_cuda{major}_pjrt-{_RELEASE_WITHOUT_CUDA}.dist-info"
+
+
+def is_for_jax(plugin_library: Path) -> bool:
+    """OpenXLA's own wheels do not register with JAX."""
+    return "xla_plugins" not in plugin_library.parts[-3:]
 
 
 def preload(plugin_library: Path) -> None:
@@ -62,7 +99,7 @@ def toolkit_folder(plugin_library: Path) -> Path | None:
 
 def cuda_major(plugin_library: Path) -> int | None:
     """Return None for a build that is not from a wheel, which uses the system's CUDA."""
-    match = re.fullmatch(r"xla_cuda(\d+)", plugin_library.resolve().parent.name)
+    match = re.fullmatch(r"xla_cuda(\d+)(?:_pjrt)?", plugin_library.resolve().parent.name)
     return int(match[1]) if match else None
 
 
