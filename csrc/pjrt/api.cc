@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <new>
+#include <typeinfo>
 #include <utility>
+#include <variant>
 
 namespace xlaplug {
 namespace {
@@ -126,10 +128,12 @@ void Api::ThrowCppException(const char* function, const std::exception& escaped)
                 std::string(function) + " failed: the host has no memory left.",
                 "Free memory, use smaller arrays, or raise ulimit -v.");
   }
+  const bool is_wrong_type = dynamic_cast<const std::bad_variant_access*>(&escaped) ||
+                             dynamic_cast<const std::bad_cast*>(&escaped);
   throw Error(
       PJRT_Error_Code_INTERNAL,
       std::string(function) + " failed: the plugin threw a C++ exception (" + escaped.what() + ").",
-      "Check the types of the values that it was given.", escaped.what());
+      is_wrong_type ? "Check the types of the values that it was given." : "", escaped.what());
 }
 
 void Api::ThrowForked() const {

@@ -14,8 +14,21 @@ class Upstream(Enum):
     ERROR_LINE = r"^E\d{4} |^[\d\-:. ]+ E "
     FATAL_LINE = r"^F\d{4} |^[\d\-:. ]+ F |^ERROR: |^usage: |what\(\):"
 
+    # A heading, then frames that have an address, a number or a row of dashes.
+    BACKTRACE = (
+        r"(?i)(?:\n[^\n]{0,20}(?:backtrace|stack ?trace)[^\n]{0,40})?"
+        r"(?:\n(?: --- |[ \t]*(?:frame )?#\d+[: ]|[ \t]*@ +0x|[^\n]*\[0x[0-9a-f]+\])[^\n]*){3,}"
+    )
+
     # Starting a plugin.
+    NO_DEVICES = (
+        r"(?i)\bno (?:\w+ ){0,3}(?:chips?|devices?|[gnt]pus?) (?:\w+ )?(?:found|detected|available)"
+        r"|\bno visible (?:\w+ )?devices"
+    )
     BAD_FLAG = r"(?i)flag|Couldn't interpret"
+    BAD_FLAG_VALUE = r"Couldn't interpret value .*? for flag (\w+)"
+    UNKNOWN_FLAG = r"Unknown (?:command line )?flag"
+    FLAG_USAGE = r"usage: .*"
     API_MISMATCH = r"Unexpected (PJRT_\w+) size|Mismatched PJRT plugin|PJRT API version.*older"
     FRAMEWORK_API_VERSION = r"framework PJRT API version \(?([0-9]+\.[0-9]+)"
 

@@ -74,7 +74,7 @@ class JaxProbe:
         status = self._process.returncode
         last_output = " ".join(fatal_lines(log) or log.strip().splitlines()[-1:])
         output = last_output[:_MAX_QUOTED]
-        if raised := answers.get("raised"):
+        if raised := Upstream.BACKTRACE.remove_from(answers.get("raised", "")).strip():
             # JAX only logs an exception from a plugin's registration, which is often the cause.
             failure = output = "\n".join([raised[:_MAX_QUOTED], *_logged_errors(log)])
         elif status is None:

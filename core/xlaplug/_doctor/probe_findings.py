@@ -122,7 +122,7 @@ def _failure(
     name, report, upstream_text = target.info.name, outcome.report, error._upstream or ""
     variables = dict.fromkeys(x for plugin in target.classes for x in plugin.flag_variables)
     if outcome.died or error.variable in variables:
-        yield from refused_flags(variables, upstream_text, name)
+        yield from refused_flags(variables, upstream_text, name, target.checkup.library)
     caller = f"xlaplug {xlaplug.__version__}"
     yield from api_mismatch(upstream_text, target, caller, report.get("own_api_version"))
 
@@ -141,7 +141,10 @@ def _failure(
     if finding_id == "plugin-misconfigured":
         text = error.summary if _is_text_only(error) else upstream_text
         variables_at_fault = [error.variable, *Upstream.VARIABLE_NAME.find_all(text)]
-        finding = _with_unset_command(finding, variables_at_fault)
+        # A variable of flags holds other settings too, so it is never unset as a whole.
+        finding = _with_unset_command(
+            finding, [x for x in variables_at_fault if x not in variables]
+        )
     yield finding
 
 

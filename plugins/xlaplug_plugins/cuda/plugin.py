@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class CudaPlugin(DevicePlugin):
-    """Runs on NVIDIA GPUs. The library comes from JAX's wheel for CUDA 12 or CUDA 13."""
+    """Runs on NVIDIA GPUs. The library comes from JAX's or OpenXLA's wheel for CUDA 12 or 13."""
 
     priority = 200
     option_schema = SCHEMA
@@ -35,18 +35,14 @@ class CudaPlugin(DevicePlugin):
 
     def library_candidates(self) -> Mapping[str, Path]:
         """Return the installed libraries by origin, with the newest usable CUDA first."""
-        found: dict[str, Path] = {}
-        for major in (12, 13) if generations.needs_cuda_12() else (13, 12):
-            for library in host.find_installed(f"jax_plugins/xla_cuda{major}/xla_cuda_plugin.so"):
-                found.setdefault(f"wheel jax-cuda{major}-pjrt", library)
-        return found
+        return nvidia_wheels.plugin_libraries((12, 13) if generations.needs_cuda_12() else (13, 12))
 
     def library_path(self) -> str:
         for library in self.library_candidates().values():
             return str(library)
         major = 13 if gpus.driver_major_version() and not generations.needs_cuda_12() else 12
         raise errors.NotFoundError(
-            "The CUDA plugin's library is not installed.",
+            nvidia_wheels.unusable_plugin() or "The CUDA plugin's library is not installed.",
             hint=f'Run: pip install "jax[cuda{major}]"',
             requirement=f"jax[cuda{major}]",
         )

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from xlaplug.checks import Checkup, Finding, Package
-from xlaplug_plugins.cuda import generations, gpus
+from xlaplug_plugins.cuda import generations, gpus, nvidia_wheels
 from xlaplug_plugins.cuda.checks import facts
 from xlaplug_plugins.cuda.checks.effects import JAX_FAILURES
 
@@ -23,14 +23,28 @@ def plugin_wheels(checkup: Checkup) -> Iterator[Finding]:
         major = _best_major(checkup)
         driver = f", driver {version}" if (version := gpus.driver_version()) else ""
         seen = f"There are {checkup.chips} NVIDIA GPU(s){driver}, but " if checkup.chips else ""
+        absent = f"{seen}{'no' if seen else 'No'} CUDA plugin is installed."
         yield Finding(
             "plugin-not-installed",
             "error",
-            f"{seen}{'no' if seen else 'No'} CUDA plugin is installed.",
+            nvidia_wheels.unusable_plugin() or absent,
             f"Install the plugin for CUDA {major}.",
             command=install_command(checkup, major),
             explains=("plugin-unavailable", *JAX_FAILURES),
         )
+    elif checkup.chips and checkup.package("jax") and _is_hidden_from_jax(checkup):
+        yield Finding(
+            "plugin-not-installed",
+            "warning",
+            f"JAX has no CUDA plugin. xlaplug can use {checkup.library}, but JAX does not.",
+            "To use the GPUs from JAX, install its own plugin.",
+            command=install_command(checkup, _best_major(checkup)),
+            explains=JAX_FAILURES,
+        )
+
+
+def _is_hidden_from_jax(checkup: Checkup) -> bool:
+    return checkup.library is not None and not nvidia_wheels.is_for_jax(checkup.library)
 
 
 def install_command(checkup: Checkup, major: int, *others: str) -> str:

@@ -25,6 +25,9 @@ _CONSEQUENCES = ("symbol-undefined", "library-too-old", "library-missing", *RUN_
 def nvidia_libraries(checkup: Checkup) -> Iterator[Finding]:
     if not checkup.library or (major := facts.cuda_major(checkup)) is None:
         return
+    # OpenXLA's own build links to all that it needs, so the general check of libraries covers it.
+    if not nvidia_wheels.is_for_jax(checkup.library):
+        return
     loader = checkup.loader()
     plugin = loader.load(os.path.realpath(checkup.library))
     faults_of_plugin = checkup.link_faults(loader)
