@@ -132,6 +132,12 @@ def test_jax_is_aligned_to_a_jaxlib_that_exists(env, jax, wanted):
     assert wanted in shlex.split(env.examine()["version-skew"].command)
 
 
+def test_a_nightly_that_an_extra_needs_is_pointed_out(env):
+    env.package("jax", "0.4.30", 'libtpu-nightly==0.1.dev20240617; extra == "tpu"')
+    finding = vetted(env, lambda tool, _: tool.install("jax[tpu]==0.4.30"))
+    assert "libtpu-nightly==0.1.dev20240617, add the index" in finding.fix
+
+
 def test_an_extra_that_this_jax_never_had(env):
     env.jax("0.6.2")
     assert install(env, "jax[cuda13]==0.6.2") == {"jax[cuda13]>0.6.2", "jaxlib>0.6.2"}

@@ -30,6 +30,8 @@ OUTCOMES = {
     "xlaplug doctor": (0, "gave the right answer"),
     "xlaplug doctor cuda": (1, "plugin-not-installed"),
     "xlaplug doctor --python ~/broken/venv": (0, "neither JAX nor a plugin"),
+    "xlaplug doctor --fix --python ~/broken/venv": (0, "neither JAX nor a plugin"),
+    "xlaplug doctor --fix --yes --python ~/broken/venv": (0, "neither JAX nor a plugin"),
     "xlaplug doctor --markdown": (0, "| `cpu` | passed"),
     "xlaplug launch -- xlaplug doctor --distributed": (0, "gave the right answer"),
     "JAX_PLATFORMS=acme python train.py": (0, "4 devices"),

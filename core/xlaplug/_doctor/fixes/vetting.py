@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.machinery import PathFinder
@@ -51,7 +51,7 @@ class Vetting:
         if all(commands):
             undo = " && ".join(self._undo(touched))
             self.repairs[text] = Repair(steps, sorted({x.tool for x in known}), undo)
-        remarks += self._cautions(known, set(touched))
+        remarks += self._hidden_by_pythonpath(touched)
         fix = " ".join([_as_sentence(finding.fix), *remarks]) if remarks else finding.fix
         return replace(finding, fix=fix, command=text)
 
@@ -95,6 +95,7 @@ class Vetting:
                 command, changes = plan.command(), set(plan.changes())
                 touched = dict.fromkeys(plan.dependencies(changes), command.tool) | touched
                 removed, remarks = removed - changes, remarks + plan.remarks
+            remarks += _other_index(plan, command)
             completed.append(command)
         for pin in self._pins if removed else ():
             if pin.target in removed and pin.owner.name not in touched and not pin.extra:
@@ -139,14 +140,19 @@ class Vetting:
                 return
         raise NothingToDoError(f"what it would install is there already: {some_of(plan.named)}")
 
-    def _cautions(self, commands: Sequence[PackageCommand], touched: set[str]) -> Iterator[str]:
-        words = [word for command in commands for word in command.requirements]
-        if custom := [word for word in words if re.search(r"==[^,]*(\+|\.dev)", word)]:
-            yield f"{some_of(custom)} may need the index that it came from."
+    def _hidden_by_pythonpath(self, touched: Collection[str]) -> Iterator[str]:
         first = set(map(os.path.realpath, filter(None, os.getenv("PYTHONPATH", "").split(":"))))
         packages = filter(None, map(self._packages.get, sorted(touched)))
         if outside := [package for package in packages if str(package.site) in first]:
             yield f"Also take {outside[0].site} off PYTHONPATH, or its {outside[0]} still wins."
+
+
+def _other_index(plan: Plan, command: PackageCommand) -> Iterator[str]:
+    """The default index has no nightly, and no build with a label such as +rocm6.4."""
+    fetched = [f"{name}{versions}" for name, versions in plan.changes().items()]
+    fetched += command.requirements if command.action == "reinstall" else ()
+    if custom := [word for word in fetched if re.search(r"==[^,]*(\+|\.dev)", word)]:
+        yield f"For {some_of(custom)}, add the index that its makers publish it on."
 
 
 def _as_sentence(fix: str) -> str:
