@@ -13,6 +13,7 @@ from xlaplug.errors import NotFoundError
 
 __all__ = [
     "PciDevice",
+    "container",
     "decode_text",
     "find_installed",
     "getenv",
@@ -24,6 +25,20 @@ __all__ = [
 
 # Set for the children of `xlaplug doctor --python`.
 _SEARCH_PATH_VARIABLE = "_XLAPLUG_SEARCH_PATH"
+# The files and variables that show each kind of container. The order matters, since Kubernetes
+# may start a pod with Docker, and an image that was converted from Docker's keeps its file.
+_CONTAINERS = {
+    "apptainer": ("/.singularity.d", "APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"),
+    "enroot": ("ENROOT_PID",),
+    "kubernetes": (
+        "/run/secrets/kubernetes.io",
+        "/var/run/secrets/kubernetes.io",
+        "KUBERNETES_SERVICE_HOST",
+    ),
+    "podman": ("/run/.containerenv",),
+    "docker": ("/.dockerenv",),
+}
+_CGROUPS = {"kubepods": "kubernetes", "/libpod-": "podman", "/docker/": "docker"}
 
 
 class PciDevice(NamedTuple):
@@ -62,6 +77,17 @@ def read_text(path: str | Path) -> str:
         return (sysroot() / path).read_text(errors="replace")
     except OSError:
         return ""
+
+
+def container() -> str | None:
+    """Return "docker", "podman", "kubernetes", "apptainer" or "enroot" in such a container."""
+    root, cgroups = sysroot(), read_text("proc/self/cgroup")
+    by_cgroup = next((name for sign, name in _CGROUPS.items() if sign in cgroups), None)
+    for name, signs in _CONTAINERS.items():
+        is_shown = any(os.path.exists(root / x[1:]) if x[0] == "/" else getenv(x) for x in signs)
+        if is_shown or name == by_cgroup:
+            return name
+    return None
 
 
 def pci_devices(vendor: int) -> list[PciDevice]:

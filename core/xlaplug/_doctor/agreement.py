@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from xlaplug._distributed.coordinator.api import Coordinator
 from xlaplug._distributed.ranks import name_ranks
+from xlaplug._doctor.job import without_launcher_warning
 from xlaplug._doctor.redaction import redacted
 from xlaplug._doctor.report import Agreement, Diagnosis
 from xlaplug.checks._finding import Finding, some_of
@@ -17,6 +18,7 @@ _ERRORS = "errors"
 _TIMEOUTS_PER_RANK = 10
 
 
+@without_launcher_warning()
 def across_ranks(examine: Callable[[bool], Diagnosis], timeout: float) -> Diagnosis:
     """Examine this rank and compare all ranks. `examine` is told whether this rank has joined."""
     try:

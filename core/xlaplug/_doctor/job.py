@@ -4,8 +4,9 @@ import ipaddress
 import os
 import re
 import socket
+import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from xlaplug._base import escaping
@@ -17,12 +18,13 @@ from xlaplug._distributed.coordinator.endpoint import (
     resolve,
 )
 from xlaplug._distributed.world import LAUNCH_RUN_PREFIX, World
+from xlaplug._doctor import addresses
+from xlaplug._doctor.addresses import TIMEOUT
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding
 from xlaplug.errors import Error
 from xlaplug.host import getenv
 
-_TIMEOUT = 3
 _RANK_VARIABLES = (
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT"),
@@ -45,17 +47,30 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
         return
     if unused := world._unused_launcher():
         yield Finding("launcher-unused", "warning", unused.summary, unused.hint)
+    yield from addresses.interface_checks(world)
     if endpoint:
         yield _job_finding(world)
         # A slice's hosts find each other without our coordinator, so its port may well be closed.
         if world.sources["rank"] in _SLICE_RANKS and not world._variable("port"):
             return
-    elif not (endpoint := _endpoint_before_launch(world)):
+    if not has_joined:
+        yield from addresses.address_checks(world)
+    if not (endpoint := endpoint or _endpoint_before_launch(world)):
         return
     yield from _proxies(endpoint.name)
     # A rank that has joined has a working route, and its own coordinator holds the port.
     if not has_joined:
         yield from _route(world.rank if world.size > 1 else None, endpoint)
+
+
+@contextmanager
+def without_launcher_warning() -> Iterator[None]:
+    """Hide the warning that this process and its children give, since it becomes a finding."""
+    with warnings.catch_warnings():
+        with suppress(Error):
+            if unused := World._read_env()._unused_launcher():
+                warnings.filterwarnings("ignore", re.escape(unused.summary))
+        yield
 
 
 def _rank_variables(error: Error) -> Finding:
@@ -74,9 +89,8 @@ def _rank_variables(error: Error) -> Finding:
 
 def _endpoint_before_launch(world: World) -> Endpoint | None:
     """Return the coordinator's address in a shell that has no ranks yet, if it sets one."""
-    match = re.fullmatch(r"\[?(.+?)\]?:([0-9]{1,5})", getenv("JAX_COORDINATOR_ADDRESS") or "")
-    if match and int(match[2]) < 65536:
-        return Endpoint(match[1], match[1], int(match[2]), spans_hosts=False)
+    if stated := addresses.jax_address():
+        return Endpoint(stated[0], *stated, spans_hosts=False)
     if world._variable("port"):
         return Endpoint(world.address, world.address.strip("[]"), world.port, spans_hosts=False)
     return None
@@ -129,22 +143,22 @@ def _covers(entry: str, name: str) -> bool:
 
 def _route(rank: int | None, endpoint: Endpoint) -> Iterator[Finding]:
     try:
-        targets = resolve(endpoint.host, endpoint.port, _TIMEOUT)
+        targets = resolve(addresses.as_in_sysroot(endpoint.host), endpoint.port, TIMEOUT)
     except OSError as failure:
         yield _unreachable(
             f"The coordinator's host {endpoint.host} does not resolve: {failure}.",
             "Set MASTER_ADDR to a name or address of rank 0's host that every host can reach.",
         )
         return
-    addresses = [ipaddress.ip_address(target[4][0]) for target in targets]
-    if all(address.version == 6 for address in addresses):
+    found = [ipaddress.ip_address(target[4][0]) for target in targets]
+    if all(address.version == 6 for address in found):
         yield Finding(
             "coordinator-ipv6",
             "info",
             f"{endpoint.host} is reached by IPv6 only, so every host needs IPv6. Before a "
-            f"port, the address needs brackets: {host_and_port(str(addresses[0]), endpoint.port)}.",
+            f"port, the address needs brackets: {host_and_port(str(found[0]), endpoint.port)}.",
         )
-    if rank == 0 or (rank is None and all(address.is_loopback for address in addresses)):
+    if rank == 0 or (rank is None and all(address.is_loopback for address in found)):
         yield from _port_is_free(endpoint)
     else:
         yield from _reach(endpoint, targets)
@@ -173,7 +187,7 @@ def _reach(endpoint: Endpoint, targets: Any) -> Iterator[Finding]:
     for family, *_, target in targets[:3]:
         try:
             with socket.socket(family) as probe:
-                probe.settimeout(_TIMEOUT)
+                probe.settimeout(TIMEOUT)
                 probe.connect(target)
                 return
         except OSError as failure:

@@ -1,5 +1,6 @@
 """The live probe. It runs in a child and reports each step first, so a crash can be located."""
 
+import ctypes
 import time
 from collections.abc import Sequence
 
@@ -18,9 +19,13 @@ _LENGTH = 2**20
 _TIMED_RUNS = 3
 # The values are small integers, so the sum does not depend on the order of the additions.
 _PERIOD = 61
+_UNBUFFERED = 2
 
 
 def probe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
+    # A library may print its reason on standard output, whose buffer a crash or a hang would lose.
+    libc = ctypes.CDLL(None)
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _UNBUFFERED, ctypes.c_size_t(0))
     _native.log_calls_to(child.answers_descriptor)
     report(step="configure", own_api_version="{}.{}".format(*_native.api_version()))
     choice = select(plugin)

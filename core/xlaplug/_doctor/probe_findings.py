@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import xlaplug
@@ -14,12 +15,14 @@ from xlaplug._doctor.causes import JAX_DEVICE_FAILURES
 from xlaplug._doctor.flags import refused_flags
 from xlaplug._doctor.inventory import Target
 from xlaplug._doctor.report import STAGES, Verdict, stages
+from xlaplug._doctor.unknown_cause import NOT_KNOWN
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding, Severity
 from xlaplug.checks._packages import Package
 from xlaplug.errors import DeadlineExceededError, Error
 from xlaplug.host import getenv
 
+_PROBE = "xlaplug._doctor.probe:probe"
 # For each step of the probe: how many stages precede it, and the id and text of its failure.
 _STEPS = {
     "configure": (1, "plugin-misconfigured", "cannot be configured"),
@@ -50,11 +53,14 @@ def try_plugin(
         message = f"{info.name} was not started, since {reason}."
         return [Finding("probe-skipped", "info", message)], stages(1, failed=False)
 
-    outcome = target.request.run("xlaplug._doctor.probe:probe", variables=variables)
+    outcome = target.request.run(_PROBE, variables=variables)
     target.probe_report = outcome.report
     if outcome.error is None:
         return list(_success(info.name, outcome.report)), stages(len(STAGES), failed=False)
-    target.failure_output = f"{outcome.error._upstream or ''}\n{outcome.log}".strip()
+    # This is never empty, so that the class is also asked about a silent hang.
+    target.failure_output = f"{outcome.error._upstream or ''}\n{outcome.log}"
+    if outcome.report.get("step") == "collective":
+        target.checkup._retry_collective = cache(partial(_works_with, target, variables))
     # If the probe reported no step, it could not even import xlaplug's compiled module.
     passed, finding_id, failure = _STEPS[outcome.report.get("step", "load")]
     findings = list(_failure(target, outcome, outcome.error, finding_id, failure))
@@ -63,6 +69,11 @@ def try_plugin(
         message = f"{info.name} was not started, since it does not know all of the flags."
         return [Finding("probe-skipped", "info", message)], stages(1, failed=False)
     return findings, stages(passed, failed=True)
+
+
+def _works_with(target: Target, variables: Mapping[str, str], /, **changes: str) -> bool:
+    outcome = target.request.run(_PROBE, variables={**variables, **changes})
+    return outcome.error is None and "bytes" in outcome.report.get("collective", {})
 
 
 def _unavailable(target: Target, error: Error) -> Finding:
@@ -126,15 +137,16 @@ def _failure(
     caller = f"xlaplug {xlaplug.__version__}"
     yield from api_mismatch(upstream_text, target, caller, report.get("own_api_version"))
 
-    fallback = "Check its driver, hardware and options; --verbose shows all of the plugin's output."
-    message = error.summary
+    fallback = f"{NOT_KNOWN} --verbose shows all of the plugin's output."
+    message, hint = error.summary, error.hint
     if outcome.died or isinstance(error, DeadlineExceededError):
+        hint = f"{NOT_KNOWN} {hint}"
         failure += f", in or just after {report['function']}" if "function" in report else ""
     elif logged := [line for line in error_lines(outcome.log) if line not in upstream_text]:
         message += f"\nIt logged: {logged[0]}"
     if finding_id == "plugin-misconfigured" and not outcome.died:
         fallback = _FOLLOW_MESSAGE
-    message, fix = f"{name} {failure}: {message}", error.hint or fallback
+    message, fix = f"{name} {failure}: {message}", hint or fallback
     stops_jax = target.is_accelerator and finding_id != "collective-failed"
     explains = JAX_DEVICE_FAILURES if stops_jax else ()
     finding = Finding(finding_id, "error", message, fix, explains=explains)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from xlaplug._base.isolation.parent import run_isolated
+from xlaplug.checks import _network
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._installer import Installer
 from xlaplug.checks._linking import Linking
@@ -32,11 +33,22 @@ class Checkup:
     _answers: dict[str, dict[str, Any]] = field(default_factory=dict)
     _notes: dict[str, str] = field(default_factory=dict)
     _loaders: list[Loader] = field(default_factory=list)
+    # The probe sets this if its all-reduce failed.
+    _retry_collective: Callable[..., bool] | None = None
 
     @property
     def prefix(self) -> Path:
         """The environment's `sys.prefix`."""
         return Path(self._packages.python.prefix)
+
+    @property
+    def spans_hosts(self) -> bool:
+        """Whether a launcher's or scheduler's variables show that the job has other hosts."""
+        return _network.job_spans_hosts()
+
+    def interfaces(self) -> list[_network.Interface]:
+        """Return the network interfaces, with `name`, `is_up`, `addresses` and `is_host_only`."""
+        return _network.interfaces()
 
     def package(self, name: str) -> Package | None:
         """Return the installed package with this name, or None."""
@@ -79,6 +91,13 @@ class Checkup:
             failure = {"error": outcome.error.summary} if outcome.error else {}
             self._answers[key] = outcome.report | failure
         return self._answers[key]
+
+    def retry_collective(self, **variables: str) -> bool:
+        """Return whether the probe's all-reduce failed, but works with these variables.
+
+        Use it in `explain_failure` to test a guess. It may take the probe's whole time limit.
+        """
+        return bool(self._retry_collective and self._retry_collective(**variables))
 
     def note(self, name: str, value: object) -> None:
         """Add a fact, such as a driver's version, to the report. Ranks must agree on it."""

@@ -10,6 +10,8 @@ from functools import cache
 from glob import glob
 from pathlib import Path
 
+from xlaplug import host
+
 _MULTIARCH = f"lib/{platform.machine()}-linux-gnu"
 SYSTEM_FOLDERS = (
     f"/{_MULTIARCH}",
@@ -19,6 +21,24 @@ SYSTEM_FOLDERS = (
     "/lib",
     "/usr/lib",
 )
+# Where toolkits are installed, and where containers, WSL and distributions put a driver.
+_USUAL_FOLDERS = (
+    *("opt/lib*", "opt/*/lib*", "opt/*/*/lib*", "opt/*/*/*/latest/lib"),
+    *("usr/local/lib*", "usr/local/*/lib*", "usr/local/*/*/lib*", "usr/local/*/*/*/latest/lib"),
+    "usr/local/*/targets/*/lib",
+    ".singularity.d/libs",
+    "home/kubernetes/bin/*/lib64",
+    "run/opengl-driver/lib",
+    "run/*/driver/usr/lib64",
+    f"run/*/driver/usr/{_MULTIARCH}",
+    "usr/lib/wsl/lib",
+    "usr/lib64-*",
+    f"usr/{_MULTIARCH}/*/current",
+    *(folder[1:] for folder in SYSTEM_FOLDERS),
+)
+_IN_A_TOOLKIT = ("lib", "lib64", "targets/*/lib", "extras/*/lib64")
+# Conda, environment modules and users name a toolkit's folder in variables such as these.
+_TOOLKIT_VARIABLE = re.compile(r"EBROOT\w+|\w+(?:_HOME|_?ROOT|_PATH|_DIR|_PREFIX)")
 
 
 def library_path_entries() -> list[str]:
@@ -50,8 +70,9 @@ def libraries_on_disk(roots: tuple[str, ...]) -> dict[str, list[Path]]:
     folders: list[Path] = []
     for root in map(Path, roots):
         folders += [root, *_glob(root, "lib*", "*/lib*", "*/*/lib", "*.libs")]
-    for root in (Path("/opt"), Path("/usr/local")):
-        folders += _glob(root, "lib*", "*/lib*", "*/*/lib*", "*/*/*/latest/lib")
+    for root in _toolkits():
+        folders += _glob(root, *_IN_A_TOOLKIT)
+    folders += _glob(host.sysroot(), *_USUAL_FOLDERS)
     paths = [Path(path) for paths in cached_libraries().values() for path in paths]
     paths += [path for folder in dict.fromkeys(folders) for path in _glob(folder, "*.so*")]
     found: dict[str, list[Path]] = {}
@@ -62,6 +83,12 @@ def libraries_on_disk(roots: tuple[str, ...]) -> dict[str, list[Path]]:
 
 def stem_of(name: str) -> str:
     return name.partition(".so")[0].lower()
+
+
+def _toolkits() -> list[Path]:
+    names = sorted(filter(_TOOLKIT_VARIABLE.fullmatch, os.environ))
+    values = [x for x in map(os.environ.__getitem__, names) if x.startswith("/") and ":" not in x]
+    return [path for x in values for path in (Path(x), host.sysroot() / x.lstrip("/"))]
 
 
 def _glob(root: Path, *patterns: str) -> list[Path]:
