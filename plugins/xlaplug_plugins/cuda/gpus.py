@@ -16,12 +16,6 @@ WSL_FOLDER = "usr/lib/wsl/lib"
 _NVIDIA = 0x10DE
 # VGA and 3D controllers; an NVSwitch is a bridge, and a card's audio function is neither.
 _GPU_CLASSES = (0x0300, 0x0302)
-_CONTAINER_FILES = (
-    ".dockerenv",
-    "run/.containerenv",
-    "run/secrets/kubernetes.io",
-    ".singularity.d",
-)
 COUNT_OVERRIDE = Option("GPU_NUM_DEVICES", int, minimum=0, env="GPU_NUM_DEVICES")
 
 
@@ -67,10 +61,6 @@ def well_formed_entries() -> list[str]:
 def is_wsl() -> bool:
     """Return whether this is WSL, which has one device node for any number of GPUs."""
     return os.path.exists(host.sysroot() / "dev/dxg")
-
-
-def in_container() -> bool:
-    return any(os.path.exists(host.sysroot() / name) for name in _CONTAINER_FILES)
 
 
 def pci_devices() -> list[host.PciDevice]:
@@ -119,7 +109,7 @@ def attached() -> list[str | None]:
     if details:
         # The driver makes missing nodes on first use, but only in the kernel's own /dev.
         return uuids if re.search(r" /dev devtmpfs ", host.read_text("proc/self/mounts")) else []
-    return [] if in_container() else [None for _ in pci_devices()]
+    return [] if host.container() else [None for _ in pci_devices()]
 
 
 def models_by_address() -> dict[str, str]:

@@ -9,7 +9,7 @@ from xlaplug_plugins.tpu import chips, lock
 from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds, slice_count
 
 _JAX_FAILURES = ("jax-failed", "jax-not-on-accelerator")
-_CLIENT_FAILURES = ("initialize-failed", "client-failed", "probe-skipped", *_JAX_FAILURES)
+CLIENT_FAILURES = ("initialize-failed", "client-failed", "probe-skipped", *_JAX_FAILURES)
 
 
 def libtpu_choice(checkup: Checkup) -> Iterator[Finding]:
@@ -66,7 +66,7 @@ def chip_holders(checkup: Checkup) -> Iterator[Finding]:
             + "".join(f"\n  {describe_process(pid)} holds {what}" for pid, what in holders.items()),
             "Wait for that process, or stop it if it is yours. Deleting the lock will not help.",
             command=shell.join("ps", "-fp", ",".join(pids)) if pids else "",
-            explains=_CLIENT_FAILURES,
+            explains=CLIENT_FAILURES,
         )
 
 
@@ -74,18 +74,38 @@ def chip_access(checkup: Checkup) -> Iterator[Finding]:
     if not (count := chips.chip_count()):
         if checkup.needed:
             message, fix = "This machine has no TPU.", "Run this on the TPU VM itself."
-            yield Finding("no-hardware", "warning", message, fix, explains=_CLIENT_FAILURES)
+            yield Finding("no-hardware", "warning", message, fix, explains=CLIENT_FAILURES)
     elif not (nodes := chips.nodes()):
         yield Finding(
             "tpu-nodes-missing",
             "warning",
-            f"There are {count} TPU chip(s), but no device nodes (/dev/accel* or /dev/vfio/*). "
-            "This happens in a container that was not given the chips.",
-            "Use `docker run --privileged`, or in Kubernetes set a limit for google.com/tpu.",
-            explains=_CLIENT_FAILURES,
+            f"There are {count} TPU chip(s), but no device nodes (/dev/accel* or /dev/vfio/*)."
+            + (" This container was not given the chips." if host.container() else ""),
+            how_to_pass_chips(),
+            explains=CLIENT_FAILURES,
         )
     elif denied := [node for node in nodes if not may_open(node)]:
         yield _permission_error(denied, "the TPU's device nodes")
+
+
+def how_to_pass_chips() -> str:
+    """Return advice on how to get the chips' device nodes, for the place where this runs."""
+    match container := host.container():
+        case "kubernetes":
+            return (
+                "Set a limit for google.com/tpu in the container's resources, equal to the node's "
+                "number of chips."
+            )
+        case "docker" | "podman":
+            return f"Start the container with `{container} run --privileged --network=host`."
+        case "apptainer":
+            return "Start the container without --contain and --containall, which hide /dev."
+        case "enroot":
+            return "Start the container without ENROOT_RESTRICT_DEV, which hides /dev."
+    return (
+        "Unless a sandbox hides them, the VM's image lacks the driver for these chips. Create the "
+        "VM with the runtime version that Cloud TPU lists for this type of TPU."
+    )
 
 
 def libtpu_variables(checkup: Checkup) -> Iterator[Finding]:
@@ -135,7 +155,7 @@ def _permission_error(paths: list[Path], what: str) -> Finding:
         f"This user may not open {what}: {', '.join(map(str, paths))}.",
         "Give this user read and write access.",
         command=shell.join("sudo", "chmod", "a+rw", *paths),
-        explains=_CLIENT_FAILURES,
+        explains=CLIENT_FAILURES,
     )
 
 
@@ -146,7 +166,7 @@ def _bad_value(checkup: Checkup, kind: str, name: str, problem: str, hint: str |
         problem,
         f"{hint} Or unset the variable to use the default:",
         command=shell.unset(name),
-        explains=("plugin-misconfigured", *_CLIENT_FAILURES),
+        explains=("plugin-misconfigured", *CLIENT_FAILURES),
     )
 
 

@@ -1,6 +1,6 @@
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from xlaplug_plugins.tpu import chips, processes, topologies
 from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds
 
 if TYPE_CHECKING:
-    from xlaplug.checks import Check
+    from xlaplug.checks import Check, Checkup, Finding
 
 _SCHEMA = (
     Option("ml_framework_name", str, "The framework's name, for libtpu's own records."),
@@ -117,6 +117,11 @@ class TpuPlugin(DevicePlugin):
         from xlaplug_plugins.tpu.checks import CHECKS
 
         return CHECKS
+
+    def explain_failure(self, checkup: "Checkup", output: str) -> "Iterable[Finding]":
+        from xlaplug_plugins.tpu.failures import explain
+
+        return explain(checkup, output)
 
     def describe_topology(self, name: str) -> TopologySpec:
         return topologies.describe(name)

@@ -1,44 +1,17 @@
 """Checks that the kernel module and libcuda match, start, and support the plugin's CUDA."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from xlaplug import host
 from xlaplug.checks import Checkup, Finding, LoadedLibrary, shell
 from xlaplug_plugins.cuda import gpus
-from xlaplug_plugins.cuda.checks import facts
+from xlaplug_plugins.cuda.checks import facts, places, statuses
 from xlaplug_plugins.cuda.checks.effects import CLIENT_FAILURES
 from xlaplug_plugins.cuda.checks.install import install_command
 
-REINSTALL = ("Reinstall the driver, and check whether it still sees the GPU.", "nvidia-smi")
-FIX_MISMATCH = (
-    "Reboot if the driver was just upgraded. Otherwise remove the other release's library."
-)
-
 _NAME = "libcuda.so.1"
-_STUB, _NO_DEVICE, _NOT_READY = 34, 100, 802
-_MISMATCHES = (803, 804)
-_RELOAD = (
-    "This happens after a suspend, or without the UVM module. Reload that module, or reboot:",
-    "sudo modprobe -r nvidia_uvm; sudo modprobe nvidia_uvm",
-)
-_BY_STATUS = {
-    2: ("out of memory", "Raise the limit on address space.", "ulimit -v unlimited"),
-    3: ("not initialized", *_RELOAD),
-    35: ("insufficient driver", "Upgrade the driver.", ""),
-    46: ("device unavailable", "Stop the process that has exclusive use of the GPU.", "nvidia-smi"),
-    _NO_DEVICE: ("no device", "Check if the driver has lost the GPU.", "sudo dmesg | grep NVRM"),
-    101: ("invalid device", "Check if the driver has lost a GPU.", "sudo dmesg | grep NVRM"),
-    304: ("operating system error", "Check the container's or sandbox's access to /dev.", ""),
-    _NOT_READY: (
-        "system not ready",
-        "A machine with NVSwitch needs Fabric Manager, at the driver's version. Start it:",
-        "sudo systemctl start nvidia-fabricmanager",
-    ),
-    805: ("MPS connection failed", "Start the MPS daemon, or check CUDA_MPS_PIPE_DIRECTORY.", ""),
-    999: ("unknown error", *_RELOAD),
-}
-_OTHER_STATUS = ("a failure", "See the driver's log.", "sudo dmesg")
 
 
 def nvidia_driver(checkup: Checkup) -> Iterator[Finding]:
@@ -54,34 +27,39 @@ def nvidia_driver(checkup: Checkup) -> Iterator[Finding]:
     yield from _too_old(checkup)
 
 
-def how_to_install(library: str) -> str:
-    """Return advice on how to get one of the libraries that come with the driver."""
-    # This comes first because a container under WSL also gets its libraries from the runtime.
-    if gpus.in_container():
-        return (
-            "Start the container with `docker run --gpus all -e "
-            "NVIDIA_DRIVER_CAPABILITIES=compute,utility`, or with `apptainer run --nv`."
-        )
-    if gpus.is_wsl():
-        return (
-            f"Update NVIDIA's driver in Windows, which supplies /{gpus.WSL_FOLDER}, and run `wsl "
-            "--shutdown` there. Do not install a Linux driver."
-        )
-    release = gpus.driver_version() or "the kernel module's version"
-    return f"Install your distribution's package that has {library}, at {release}."
-
-
 def _missing(checkup: Checkup) -> Finding:
-    copies = (path for path in checkup.libraries_like(_NAME) if path.name == _NAME)
-    folders = [x.parent for x in copies if not {"stubs", "compat"} & set(x.resolve().parts)]
-    fix, command = how_to_install(_NAME), ""
-    if folder := f"/{gpus.WSL_FOLDER}" if gpus.is_wsl() else next(iter(folders), None):
-        fix = "Add its folder to the search path."
-        command = shell.prepend("LD_LIBRARY_PATH", [folder])
     message = f"{_NAME} is not on the search path. It comes with the driver, not with a wheel."
+    fix, command = places.how_to_get_library(checkup, _NAME), ""
+    if own := _own_copy(checkup):
+        message += f" It is in {own.parent}."
+        fix = f"Add that folder to LD_LIBRARY_PATH.{places.where_to_set_variables()}"
+        command = shell.prepend("LD_LIBRARY_PATH", [own.parent])
     return Finding(
         "libcuda-missing", "error", message, fix, command=command, explains=CLIENT_FAILURES
     )
+
+
+def _own_copy(checkup: Checkup, picked: LoadedLibrary | None = None) -> Path | None:
+    """Return a libcuda that belongs to the running driver, as far as its path shows."""
+    copies = [*(picked.shadows if picked else ()), *checkup.libraries_like(_NAME)]
+    if gpus.is_wsl():
+        copies.insert(0, host.sysroot() / gpus.WSL_FOLDER / _NAME)
+    module = gpus.driver_version()
+    for path in copies:
+        is_other = not picked or path.resolve() != picked.path.resolve()
+        is_real = path.name == _NAME and path.is_file() and not _is_stub(path)
+        fits = _release_of(path) == module if module and _release_of(path) else not _is_compat(path)
+        if is_other and is_real and fits:
+            return path
+    return None
+
+
+def _is_stub(path: Path) -> bool:
+    return "stubs" in path.resolve().parts
+
+
+def _is_compat(path: Path) -> bool:
+    return any(re.fullmatch(r"(cuda-)?compat", part) for part in path.resolve().parts)
 
 
 def _wrong_library(checkup: Checkup, library: LoadedLibrary) -> Finding | None:
@@ -91,10 +69,10 @@ def _wrong_library(checkup: Checkup, library: LoadedLibrary) -> Finding | None:
     # NVIDIA's forward-compatible library loads, and is newer than the module by design.
     is_newer = facts.parse_release(own or "") > (gpus.driver_major_version() or 0,)
     is_forward_compatible = status is not None and is_newer
-    if status == _STUB or "stubs" in library.path.resolve().parts:
+    if status == statuses.STUB or _is_stub(library.path):
         kind = "libcuda-stub"
         message = f"{library.path} is the toolkit's stub for linking, not the driver's library."
-        fix = "Remove that link, and install the driver's own library."
+        fix = f"Remove that link. {places.how_to_get_library(checkup, _NAME)}"
     elif gpus.is_wsl():
         # A container under WSL has Windows's library mounted elsewhere, and it works.
         if (status == 0 and not own) or "/wsl/" in str(library.path.resolve()):
@@ -107,37 +85,53 @@ def _wrong_library(checkup: Checkup, library: LoadedLibrary) -> Finding | None:
             command=shell.prepend("LD_LIBRARY_PATH", [host.sysroot() / gpus.WSL_FOLDER]),
             explains=CLIENT_FAILURES,
         )
-    elif status in _MISMATCHES or (differs and not is_forward_compatible):
+    elif status in statuses.MISMATCHES or (differs and not is_forward_compatible):
         kind = "driver-mismatch"
         message = (
             f"The kernel module is {module or 'one version'}, but {library.path.resolve()} is "
             f"{own or 'another version'}. They must match."
         )
-        fix = FIX_MISMATCH
+        fix = places.how_to_match()
+        if _is_compat(library.path):
+            message += (
+                " That file is from cuda-compat, which works only on data centre GPUs, and only "
+                "with some older drivers."
+            )
+            fix = f"Remove the cuda-compat package. {places.how_to_get_library(checkup, _NAME)}"
     else:
         return None
-    command = ""
-    has_better = any(_release_of(path) in (module, None) for path in library.shadows)
-    if library.found_by == "LD_LIBRARY_PATH" and (has_better or kind == "libcuda-stub"):
-        fix = f"Remove {library.path.parent} from LD_LIBRARY_PATH."
-        command = shell.remove_entry("LD_LIBRARY_PATH", library.path.parent)
+    fix, command = _how_to_avoid(checkup, library, kind == "libcuda-stub") or (fix, "")
     explains = ("libcuda-missing", *CLIENT_FAILURES)
     return Finding(kind, "error", message, fix, command=command, explains=explains)
+
+
+def _how_to_avoid(checkup: Checkup, wrong: LoadedLibrary, is_stub: bool) -> tuple[str, str] | None:
+    own, folder = _own_copy(checkup, wrong), wrong.path.parent
+    is_next = bool(wrong.shadows) and own == wrong.shadows[0]
+    if wrong.found_by == "LD_LIBRARY_PATH" and (is_next or (is_stub and not own)):
+        fix = f"Remove {folder} from LD_LIBRARY_PATH.{places.where_to_set_variables()}"
+        fix += "" if own else f" {places.how_to_get_library(checkup, _NAME)}"
+        return fix, shell.remove_entry("LD_LIBRARY_PATH", folder)
+    if not own:
+        return None
+    fix = f"Load the driver's own library, {own}, first."
+    if wrong.found_by in ("RPATH", "LD_PRELOAD"):
+        return fix, shell.prepend("LD_PRELOAD", [own])
+    return fix, shell.prepend("LD_LIBRARY_PATH", [own.parent])
 
 
 def _init_failure(checkup: Checkup, library: LoadedLibrary) -> Finding | None:
     answers = facts.driver_info(checkup)
     status = answers.get("status")
-    if status == 0 or (status == _NO_DEVICE and not gpus.visible_count()):
+    if status == 0 or (status == statuses.NO_DEVICE and not gpus.visible_count()):
         return None
-    if status is None:
-        message = f"The driver's {library.path} does not start: {answers.get('error')}"
-        fix, command = REINSTALL
-    else:
-        meaning, fix, command = _BY_STATUS.get(status, _OTHER_STATUS)
-        message = f"cuInit in {library.path} returns {status} ({meaning})."
-    kind = "fabric-manager-stopped" if status == _NOT_READY else "driver-init-failed"
-    return Finding(kind, "error", message, fix, command=command, explains=CLIENT_FAILURES)
+    if status is not None:
+        name = f" (CUDA_ERROR_{row[0]})" if (row := statuses.STATUSES.get(status)) else ""
+        return statuses.status_finding(status, f"cuInit in {library.path} returns {status}{name}.")
+    message = f"The driver's {library.path} does not start: {answers.get('error')}"
+    has_loaded = "cuda_version" in answers
+    fix = statuses.NOT_KNOWN if has_loaded else places.how_to_replace_library(_NAME)
+    return Finding("driver-init-failed", "error", message, fix, explains=CLIENT_FAILURES)
 
 
 def _too_old(checkup: Checkup) -> Iterator[Finding]:
@@ -147,7 +141,7 @@ def _too_old(checkup: Checkup) -> Iterator[Finding]:
     newest = facts.newest_cuda_of_driver(checkup)
     oldest = min(facts.capabilities(checkup), default=None)
     if newest and newest < major:
-        kind, fix = "driver-too-old", "Upgrade the driver"
+        kind, fix = "driver-too-old", places.how_to_upgrade_driver()
         first = gpus.MIN_DRIVERS.get(major)
         message = (
             f"The driver, {gpus.driver_version() or 'as installed'}, supports CUDA up to {newest}. "

@@ -63,6 +63,29 @@ def driver_library(checkup: Checkup, name: str = "libcuda.so.1") -> LoadedLibrar
     return loader.load(name, plugin)
 
 
+def copies_of(checkup: Checkup, name: str) -> tuple[Path | None, LoadedLibrary | None]:
+    """Return the wheel's copy of a library such as cudnn, and the copy that a search finds."""
+    if not checkup.library:
+        return None, None
+    wheel, major = nvidia_wheels.wheel_library(checkup.library, name), cuda_major(checkup) or 12
+    majors = {"nccl": 2, "cudnn": 9, "cusparse": 12, "cusolver": major - 1, "cufft": major - 1}
+    soname = wheel.name if wheel else f"lib{name}.so.{majors.get(name, major)}"
+    loader = checkup.loader()
+    found = loader.find(soname, loader.load(os.path.realpath(checkup.library)))
+    return wheel, found or loader.find(checkup.prefix / "lib" / soname)
+
+
+def install_component(checkup: Checkup, component: str, *, upgrade: bool = False) -> str:
+    """Return the command that installs a component such as nccl, as the plugin requires it."""
+    installer = checkup.installer(plugin_package(checkup))
+    if installer.name != "conda":
+        requirement = requirement_for(checkup, component)[0].partition(";")[0].strip()
+        return installer.install(requirement, upgrade=upgrade)
+    name = component if component.startswith(("cuda-", "cudnn", "nccl")) else f"lib{component}"
+    names = {"cuda-nvcc": "cuda-nvcc-tools", "cuda-runtime": "cuda-cudart"}
+    return installer.install(names.get(name, name), upgrade=upgrade)
+
+
 def driver_info(checkup: Checkup) -> dict[str, Any]:
     library = driver_library(checkup) if checkup.needed else None
     return checkup.ask_child(f"{NATIVE}:ask_driver", path=str(library.path)) if library else {}
@@ -87,7 +110,7 @@ def newest_cuda_of_driver(checkup: Checkup) -> int | None:
 def version_of_file(checkup: Checkup, path: Path) -> Release:
     """Ask the library for its version if possible. Metadata may describe an overwritten copy."""
     answer = {}
-    if path.name.startswith(("libcudnn.", "libnvJitLink.", "libnvrtc.")):
+    if path.name.startswith(("libcudnn.", "libnvJitLink.", "libnvrtc.", "libnccl.")):
         answer = checkup.ask_child(f"{NATIVE}:ask_version", path=str(path))
     in_name = parse_release(path.resolve().name.partition(".so")[2])
     return tuple(answer.get("version", ())) or (in_name if len(in_name) > 1 else ())

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from xlaplug import errors, host
 from xlaplug.checks import Checkup, Finding, may_open, shell
 from xlaplug_plugins.cuda import gpus
+from xlaplug_plugins.cuda.checks import places
 from xlaplug_plugins.cuda.checks.effects import CLIENT_FAILURES, NO_GPU_FAILURES
 
 
@@ -14,49 +15,25 @@ def gpu_access(checkup: Checkup) -> Iterator[Finding]:
     on_host = max(len(gpus.pci_devices()), len(list(root.glob("proc/driver/nvidia/gpus/*"))))
     wants_gpu = checkup.needed or bool(checkup.library)
     if not gpus.attached():
-        value = host.getenv("NVIDIA_VISIBLE_DEVICES")
-        if any(map(gpus.is_blocked, gpus.device_nodes())):
-            yield Finding(
-                "gpus-hidden",
-                "error" if checkup.needed else "warning" if wants_gpu else "info",
-                "This job's cgroup blocks access to every GPU of the host.",
-                "Ask the scheduler for a GPU, for example with `srun --gpus-per-node=1`.",
-                explains=NO_GPU_FAILURES,
-            )
-        elif on_host or (checkup.needed and gpus.in_container()):
-            yield Finding(
-                "container-lacks-gpus",
-                # This is not a fault in a container that does not need GPUs.
-                "error" if wants_gpu else "info",
-                (f"The host has {on_host} NVIDIA GPU(s), but this" if on_host else "This")
-                + " container was started without access to GPUs. Reinstalling will not help."
-                + (f" NVIDIA_VISIBLE_DEVICES is {value}." if value in ("void", "none") else ""),
-                "Start it with `docker run --gpus all`, `apptainer run --nv`, or a Kubernetes "
-                "limit for nvidia.com/gpu.",
-                explains=NO_GPU_FAILURES,
-            )
-        elif checkup.needed and not checkup.chips:
-            yield Finding(
-                "no-hardware",
-                "warning",
-                "This machine has no NVIDIA GPU.",
-                "Use a machine that has one, such as a GPU node of your cluster.",
-                explains=NO_GPU_FAILURES,
-            )
+        yield from _no_gpus(checkup, on_host, wants_gpu)
         return
 
     nodes = sorted(node for node in root.glob("dev/nvidia[0-9c]*") if not gpus.is_blocked(node))
     if not (nodes or gpus.is_wsl() or os.path.isdir(root / "proc/driver/nvidia")):
         links = (root / f"sys/bus/pci/devices/{gpu.address}/driver" for gpu in gpus.pci_devices())
         others = {os.path.basename(os.readlink(link)) for link in links if link.is_symlink()}
+        fix, command = places.as_administrator(
+            "Install the driver from your distribution. If it is installed, load it to see why it "
+            "did not start. Common causes are Secure Boot and a new kernel.",
+            "sudo modprobe nvidia",
+        )
         yield Finding(
             "driver-missing",
             "error",
             f"There are {on_host} NVIDIA GPU(s), but NVIDIA's kernel module is not loaded"
             + (f": {' and '.join(sorted(others))} controls them." if others else "."),
-            "Install the driver from your distribution. If it is installed, load it to see why it "
-            "did not start. Common causes are Secure Boot and a new kernel:",
-            command="sudo modprobe nvidia",
+            fix,
+            command=command,
             explains=("libcuda-missing", "driver-init-failed", *CLIENT_FAILURES),
         )
     elif denied := [str(node) for node in nodes if node.exists() and not may_open(node)]:
@@ -64,9 +41,44 @@ def gpu_access(checkup: Checkup) -> Iterator[Finding]:
             "node-permissions",
             "error" if wants_gpu else "warning",
             f"This user may not open {', '.join(denied)}.",
-            "Join the group that owns them, or give all users access:",
-            command=shell.join("sudo", "chmod", "a+rw", *denied),
+            places.how_to_join_group(os.stat(denied[0]).st_gid),
+            command="" if host.container() else shell.join("sudo", "chmod", "a+rw", *denied),
             explains=CLIENT_FAILURES,
+        )
+
+
+def _no_gpus(checkup: Checkup, on_host: int, wants_gpu: bool) -> Iterator[Finding]:
+    is_withheld = on_host and places.in_slurm_job() and not host.container()
+    if is_withheld or any(map(gpus.is_blocked, gpus.device_nodes())):
+        # Apptainer shares the host's cgroup, and the others have one of their own.
+        has_own_cgroup = host.container() not in (None, "apptainer")
+        yield Finding(
+            "gpus-hidden",
+            "error" if checkup.needed else "warning" if wants_gpu else "info",
+            "This job's cgroup blocks access to every GPU of the host.",
+            places.how_to_pass_gpus() if has_own_cgroup else places.ASK_SLURM,
+            explains=NO_GPU_FAILURES,
+        )
+    elif on_host or (wants_gpu and host.container()):
+        value = host.getenv("NVIDIA_VISIBLE_DEVICES")
+        lacks_driver = on_host and not os.path.isdir(host.sysroot() / "proc/driver/nvidia")
+        yield Finding(
+            "container-lacks-gpus",
+            # This is not a fault in a container that does not need GPUs.
+            "error" if checkup.needed or (wants_gpu and on_host) else "info",
+            (f"The host has {on_host} NVIDIA GPU(s), but this" if on_host else "This")
+            + " container was started without access to GPUs. Reinstalling will not help."
+            + (f" NVIDIA_VISIBLE_DEVICES is {value}." if value in ("void", "none") else "")
+            + (" The host's kernel module does not seem to be loaded." if lacks_driver else ""),
+            places.how_to_pass_gpus(),
+            explains=NO_GPU_FAILURES,
+        )
+    elif not checkup.chips and (checkup.needed or (wants_gpu and places.has_special_gpu_access())):
+        yield Finding(
+            "no-hardware",
+            "warning" if checkup.needed else "info",
+            *places.why_no_gpu(),
+            explains=NO_GPU_FAILURES,
         )
 
 
@@ -80,8 +92,10 @@ def gpu_visibility(checkup: Checkup) -> Iterator[Finding]:
             "gpus-hidden",
             "error" if checkup.needed else "info" if wants_cpu else "warning",
             f"{setting}, which hides all {attached} GPU(s). They are numbered from 0.",
-            "If a scheduler set it, ask the scheduler for a GPU. Otherwise unset it:",
-            command=shell.unset(gpus.VISIBLE),
+            places.ASK_SLURM
+            if places.slurm_gave_no_gpu()
+            else "If a scheduler set it, ask the scheduler for a GPU. Otherwise unset it:",
+            command="" if places.slurm_gave_no_gpu() else shell.unset(gpus.VISIBLE),
             explains=NO_GPU_FAILURES,
         )
     elif listed and 0 < visible < len(list(filter(None, listed))) and listed[visible] != "-1":

@@ -57,6 +57,13 @@ def ask_memory(report: Report) -> None:
     report(gpus=gpus)
 
 
+def ask_loader(report: Report, path: str) -> None:
+    try:
+        ctypes.CDLL(path)
+    except OSError as failure:
+        report(refusal=str(failure))
+
+
 def ask_version(report: Report, path: str) -> None:
     library = ctypes.CDLL(path)
     name = path.rpartition("/")[2].partition(".so")[0]
@@ -65,6 +72,11 @@ def ask_version(report: Report, path: str) -> None:
         number = library.cudnnGetVersion()
         major, rest = divmod(number, 10000 if number >= 90000 else 1000)
         report(version=[major, *divmod(rest, 100)])
+    elif name == "libnccl":
+        code = ctypes.c_int()
+        if library.ncclGetVersion(ctypes.byref(code)) == 0:
+            major, rest = divmod(code.value, 10000 if code.value >= 20900 else 1000)
+            report(version=[major, *divmod(rest, 100)])
     else:
         parts = ctypes.c_int(), ctypes.c_int()
         if library[f"{name.removeprefix('lib')}Version"](*map(ctypes.byref, parts)) == 0:

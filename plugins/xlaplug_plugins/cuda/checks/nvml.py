@@ -7,7 +7,7 @@ from typing import Any
 from xlaplug import host
 from xlaplug.checks import Checkup, Finding, LoadedLibrary, shell
 from xlaplug_plugins.cuda import gpus
-from xlaplug_plugins.cuda.checks import driver, facts
+from xlaplug_plugins.cuda.checks import facts, places, statuses
 from xlaplug_plugins.cuda.checks.effects import CLIENT_FAILURES, NO_NVML_FAILURES
 
 _NAME = "libnvidia-ml.so.1"
@@ -25,14 +25,15 @@ def management_library(checkup: Checkup) -> Iterator[Finding]:
 
     if not library:
         problem = f"{_NAME} (NVML), which comes with the driver, is not on the search path."
-        fix, command = driver.how_to_install(_NAME), ""
+        fix, command = places.how_to_get_library(checkup, _NAME), ""
     elif status is None:
         problem = f"{library.path} (NVML) does not start: {answers.get('error')}"
-        fix, command = driver.REINSTALL
+        fix = statuses.NOT_KNOWN if "loaded" in answers else places.how_to_replace_library(_NAME)
+        command = ""
     else:
         meaning = answers.get("meaning")
         problem = f"nvmlInit in {library.path.resolve()} returns {status} ({meaning})."
-        fix, command = _how_to_repair(library, status)
+        fix, command = _how_to_repair(checkup, library, status)
     if working := _working_copy(checkup, library):
         fix = f"{working} works. Load that copy instead."
         if library and library.found_by in ("RPATH", "LD_PRELOAD"):
@@ -65,14 +66,15 @@ def _working_copy(checkup: Checkup, picked: LoadedLibrary | None) -> Path | None
     return next((x for x in present if _ask_nvml(checkup, x).get("status") == 0), None)
 
 
-def _how_to_repair(library: LoadedLibrary, status: int) -> tuple[str, str]:
+def _how_to_repair(checkup: Checkup, library: LoadedLibrary, status: int) -> tuple[str, str]:
     if "stubs" in library.path.resolve().parts:
-        return f"Remove it, since it is only a stub for linking. {driver.how_to_install(_NAME)}", ""
+        how_to_get = places.how_to_get_library(checkup, _NAME)
+        return f"Remove it, since it is only a stub for linking. {how_to_get}", ""
     if gpus.is_wsl():
-        return driver.how_to_install(_NAME), ""
+        return places.how_to_get_library(checkup, _NAME), ""
     if status == _VERSION_MISMATCH:
         release = gpus.driver_version() or "as loaded"
-        return f"It must match the kernel module's release, {release}. {driver.FIX_MISMATCH}", ""
-    if gpus.in_container():
-        return "Restart the container. If that does not help, run this on its host:", "nvidia-smi"
-    return "See the driver's log.", "sudo dmesg | grep NVRM"
+        return f"It must match the kernel module's release, {release}. {places.how_to_match()}", ""
+    if host.container():
+        return "A container can lose its GPUs when the host's systemd reloads. Start it again.", ""
+    return statuses.NOT_KNOWN, ""
