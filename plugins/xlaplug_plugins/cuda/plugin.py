@@ -1,5 +1,5 @@
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
@@ -11,7 +11,7 @@ from xlaplug_plugins.cuda.options import SCHEMA, check_devices, validate, warn_o
 
 if TYPE_CHECKING:
     from xlaplug import Client
-    from xlaplug.checks import Check
+    from xlaplug.checks import Check, Checkup, Finding
 
 
 class CudaPlugin(DevicePlugin):
@@ -88,12 +88,22 @@ class CudaPlugin(DevicePlugin):
         return {"preallocate": False, **single_node}
 
     def probe_variables(self) -> dict[str, str]:
-        return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "CUDA_CACHE_DISABLE": "1"}
+        variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "CUDA_CACHE_DISABLE": "1"}
+        # NCCL gives its reasons only at this level. An empty name keeps them out of a file.
+        if (host.getenv("NCCL_DEBUG") or "").upper() not in ("INFO", "TRACE"):
+            variables["NCCL_DEBUG"] = "WARN"
+        dumps = filter(host.getenv, ("NCCL_TOPO_DUMP_FILE", "NCCL_GRAPH_DUMP_FILE"))
+        return variables | {"NCCL_DEBUG_FILE": ""} | dict.fromkeys(dumps, os.devnull)
 
     def doctor_checks(self) -> "Sequence[Check]":
         from xlaplug_plugins.cuda.checks import CHECKS
 
         return CHECKS
+
+    def explain_failure(self, checkup: "Checkup", output: str) -> "Iterable[Finding]":
+        from xlaplug_plugins.cuda.checks.failures import explain
+
+        return explain(checkup, output)
 
     def requires_xla_coordinator(self) -> bool:
         return World.from_env().size > 1

@@ -7,6 +7,8 @@ from xlaplug_plugins.cuda.checks import (
     libraries,
     machine,
     memory,
+    nccl,
+    nccl_network,
     nvml,
     settings,
 )
@@ -23,4 +25,10 @@ CHECKS = (
     settings.device_variables,
     settings.rank_placement,
     memory.free_memory,
+    nccl.nccl_library,
+    nccl.shared_memory,
+    nccl.peer_to_peer,
+    nccl_network.socket_interfaces,
+    nccl_network.infiniband,
+    nccl_network.network_plugin,
 )
