@@ -20,7 +20,7 @@ def in_job(job):
 
 
 def test_where_each_value_came_from(env, job):
-    mpi = {"RANK": 1, "SIZE": 4, "LOCAL_RANK": 0, "LOCAL_SIZE": 1}
+    mpi = {"RANK": 1, "SIZE": 4, "LOCAL_RANK": 1, "LOCAL_SIZE": 4}
     os.environ.update({f"OMPI_COMM_WORLD_{name}": str(value) for name, value in mpi.items()})
     os.environ.update(MASTER_ADDR="::1", XLA_COORDINATOR_PORT=str(job.port))
     report = env.examine()
@@ -54,6 +54,12 @@ def test_a_launcher_that_is_not_read(env):
     assert env.examine().only("launcher-unused", "FLUX_JOB_SIZE=4").severity == "warning"
     os.environ["WORLD_SIZE"] = "1"
     assert env.examine().faults == []
+
+
+def test_that_launcher_is_reported_once_under_distributed(job):
+    process = job.run(*DOCTOR, "cpu", "--distributed", FLUX_TASK_RANK=0, FLUX_JOB_SIZE=4)
+    assert process.end() == 0
+    assert (process.out + process.err).count("FLUX_JOB_SIZE=4") == 1
 
 
 @pytest.mark.parametrize(

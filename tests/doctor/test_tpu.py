@@ -80,6 +80,7 @@ def test_a_node_that_may_not_be_opened(tpu, machine, without_probe):
 
 def test_a_container_without_the_nodes(tpu, machine, without_probe):
     shutil.rmtree(machine.root / "dev")
+    machine.file(".dockerenv")
     assert "--privileged" in tpu.examine().only("tpu-nodes-missing").fix
 
 

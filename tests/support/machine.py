@@ -43,6 +43,19 @@ class Machine:
             "GCC version:  gcc version 12.2.0\n",
         )
 
+    def interfaces(self, *names, down=()):
+        for index, name in enumerate((*names, *down), 2):
+            self.file(f"sys/class/net/{name}/ifindex", f"{index}\n")
+            self.file(f"sys/class/net/{name}/operstate", "down\n" if name in down else "up\n")
+
+    def infiniband(self, name, state="4: ACTIVE"):
+        self.file(f"sys/class/infiniband/{name}/ports/1/state", f"{state}\n")
+
+    def limits(self, locked=("unlimited",) * 2, space=("unlimited",) * 2, files=(1024, 4096)):
+        rows = {"locked memory": locked, "address space": space, "open files": files}
+        lines = (f"Max {name:21} {soft:<20} {hard:<20}\n" for name, (soft, hard) in rows.items())
+        self.file("proc/self/limits", "".join(lines))
+
     def tpus(self, count, device=0x005E):
         self.pci(0x1AE0, device, 0xFF0000, count)
 
