@@ -10,8 +10,10 @@ from xlaplug._base.isolation.parent import describe_status, run_isolated
 from xlaplug._base.log import logger
 from xlaplug._discovery.request import Request
 from xlaplug._doctor.causes import group_by_cause
+from xlaplug._doctor.job import without_launcher_warning
 from xlaplug._doctor.redaction import redacted
 from xlaplug._doctor.report import Diagnosis, Examination, Repair
+from xlaplug._doctor.unknown_cause import refer_to_causes
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._interpreter import Interpreter, interpreter_at, own_interpreter
 from xlaplug.errors import Error
@@ -39,8 +41,10 @@ def diagnose(
         on_step("waiting for the other ranks")
         diagnosis = across_ranks(examine, request.timeout or 120)
     else:
-        diagnosis = examine(False)
-    return redacted(replace(diagnosis, findings=group_by_cause(diagnosis.findings)))
+        with without_launcher_warning():
+            diagnosis = examine(False)
+    findings = refer_to_causes(group_by_cause(diagnosis.findings))
+    return redacted(replace(diagnosis, findings=findings))
 
 
 def _examine(

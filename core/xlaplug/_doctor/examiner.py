@@ -95,8 +95,7 @@ class _Examiner:
         yield from run("checking flags", partial(flags.flag_syntax, inventory.flag_variables))
         misspellings = partial(settings.misspellings, inventory.class_by_name)
         yield from run("checking names of variables", misspellings)
-        if with_frameworks or has_joined:
-            yield from run("checking the job", partial(job_checks, has_joined))
+        yield from run("checking the job", partial(job_checks, has_joined))
 
     def _check_plugin(self, target: Target) -> Iterator[Finding]:
         name, checkup = target.info.name, target.checkup
@@ -162,7 +161,14 @@ class _Examiner:
             output = "\n".join(finding._jax_output or "" for finding in findings)
             caller = self.inventory.packages.get("jaxlib") or "JAX"
             self.findings += probe_findings.api_mismatch(output, suspect, caller)
-            self.findings += self._explain(suspect, output.strip())
+            if causes := list(self._explain(suspect, output.strip())):
+                # The plugin's class knew JAX's message, although that may not name the plugin.
+                about = [suspect.info.name]
+                self.findings = [
+                    replace(x, _about=[*x._about, *about]) if x._jax_output else x
+                    for x in self.findings
+                ]
+                self.findings += causes
 
     def _no_plugin(self, has_jax: bool) -> Iterator[Finding]:
         if not self.inventory.python.is_foreign:
