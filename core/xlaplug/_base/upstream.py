@@ -6,6 +6,7 @@ pattern is kept here. Never match one against a message that xlaplug wrote.
 
 import re
 from enum import Enum
+from typing import Any
 
 
 class Upstream(Enum):
@@ -56,7 +57,65 @@ class Upstream(Enum):
     # JAX's start-up.
     PYTHON_EXCEPTION = r"(?m)^[\w.]*(?:Error|Exception): .*"
     JAX_FALLBACK = r"(?m)^.*Falling back to.*$"
-    BUILT_FOR_NUMPY_1 = r"compiled using NumPy 1|_ARRAY_API not found"
+    PLUGIN_REGISTRATION_FAILED = r"(?s)Jax plugin configuration error.*"
+    BACKEND_FAILED = r"Unable to initialize backend '(.*?)':|Unknown backend:? '?([\w-]+)"
+    BACKEND_UNKNOWN = r"not in the list of known backends|Unknown backend"
+    # JAX skips a platform whose device nodes are absent, and then asserts that one has started.
+    NO_BACKEND = r"^AssertionError$"
+    JAXLIB_TOO_OLD = (
+        r"jaxlib is version \S+ but this version of jax requires version (?:>= )?([\d.]*\d)"
+    )
+    STATED_MINIMUM = r"JAX requires (\w+) version ([\d.]*\d) or newer"
+    NEEDS_AVX = r"built using AVX instructions"
+
+    # torch_xla's start-up.
+    NO_PJRT_DEVICE = r"PJRT_DEVICE is not set|Missing XLA configuration|not implemented for XRT"
+    UNKNOWN_PJRT_DEVICE = (
+        r"No PjRtPlugin registered for|Unknown (?:PJRT_DEVICE|device type)|device_kind .* invalid"
+    )
+
+    # Python's tracebacks and import errors.
+    TRACEBACK_START = (
+        r"(?m)^(?:(?:During handling of|The above exception was) .*\s+)?Traceback \(most recent.*\n"
+    )
+    TRACEBACK_INDENTED = r"\A(?:  .*\n)+"
+    TRACEBACK_FRAME = r'  File "(.+?)", line (\d+)'
+    NO_MODULE = r"No module named '([\w.]+)'"
+    NO_ATTRIBUTE = r"module '([\w.]+)' (?:from '.*' )?has no attribute '(\w+)'"
+    CANNOT_IMPORT_NAME = (
+        r"cannot import name '(\w+)' from (?:partially initialized module )?'([\w.]+)'"
+    )
+    OBJECT_LACKS_ATTRIBUTE = r"'(\w+)' object has no attribute '(\w+)'"
+    NAME_WAS_REMOVED = (
+        r"(\w+\.[\w.]+)`? (?:was|has been|is) .{0,60}?"
+        r"removed in (?:the )?\w+ v?(\d+(?:\.\d+)+)"
+    )
+
+    # Code that was compiled or generated for another release of NumPy or protobuf.
+    BUILT_FOR_NUMPY_1 = r"compiled using NumPy 1|_ARRAY_API not found|against ABI version 0x1"
+    NUMPY_1_STACK = r"(?s)compiled using NumPy 1.*?Traceback(.*?)\n\S"
+    NUMPY_API_TOO_NEW = r"compiled against (?:NumPy C-)?API version (0x[0-9a-f]+)"
+    NUMPY_ABI_DIFFERS = (
+        r"numpy\.\w+ size changed, may indicate binary incompatibility"
+        r"|numpy\._?core\.\w+ failed to import"
+    )
+    PROTOBUF_CODE_TOO_OLD = r"Descriptors cannot (?:not )?be created directly"
+    PROTOBUF_CODE_TOO_NEW = r"gencode (\d+\.\d+\.\d+) runtime"
+
+    # glibc's loader. A path may have spaces, so it starts after a colon or at the start of a line.
+    LOADER_ERROR = (
+        r"shared object|undefined symbol|' not found \(required|static TLS|ELF|file too short"
+        r"|not defined in file"
+    )
+    LIBRARY_NOT_FOUND = r"([^\s:'\"]+): cannot open shared object file"
+    VERSION_NOT_FOUND = r"([^\s:][^:\n]*): version [`'](\S+)' not found \(required by (.*)\)"
+    UNDEFINED_SYMBOL = (
+        r"([^\s:][^:\n]*): (?:undefined )?symbol:? ([\w.$]+)(?:, version| version|$|\s)"
+    )
+    SYMBOL_PROVIDER = r"(?:, version|not defined in file) (lib\S+\.so\S*)"
+    STATIC_TLS = r"([^\s:][^:\n]*): cannot allocate memory in static TLS block"
+    EXECUTABLE_STACK = r"([^\s:][^:\n]*): cannot enable executable stack"
+    CANNOT_MAP = r"([^\s:][^:\n]*): failed to map segment from shared object"
 
     # What a third party's plugin class may say in a finding, or in an error that has no fields.
     PIP_INSTALL = r'\s*Run: pip install "?([^"\s]+)"?\s*$'
@@ -65,8 +124,11 @@ class Upstream(Enum):
     def search(self, text: str | None) -> re.Match[str] | None:
         return re.search(self.value, text or "")
 
-    def find_all(self, text: str | None) -> list[str]:
+    def find_all(self, text: str | None) -> list[Any]:
         return re.findall(self.value, text or "")
+
+    def split(self, text: str) -> list[str]:
+        return re.split(self.value, text)
 
     def remove_from(self, text: str) -> str:
         return re.sub(self.value, "", text)

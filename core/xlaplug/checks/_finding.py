@@ -42,10 +42,13 @@ class Finding:
     _explains_about: Mapping[str, Sequence[str]] = field(
         default_factory=dict, repr=False, compare=False
     )
-    # What JAX itself said. It is None unless this finding comes from running JAX.
+    # What the framework itself said. It is None unless this finding comes from running one.
     _jax_output: str | None = field(default=None, repr=False, compare=False)
-    # JAX crashed or hung, so it could not name a cause.
+    # The framework crashed or hung, so it could not name a cause.
     _jax_died: bool = field(default=False, repr=False, compare=False)
+    # True if only a finding about the same thing may explain this failure of a framework. False if
+    # its own text showed no cause.
+    _cause_is_known: bool | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         texts = (self.id, self.message, self.fix, self.command, *self.explains)

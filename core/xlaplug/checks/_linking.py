@@ -14,8 +14,9 @@ from xlaplug.checks._packages import Packages
 
 
 class Linking:
-    def __init__(self, loader: Loader, packages: Packages) -> None:
+    def __init__(self, loader: Loader, packages: Packages, subject: str = "the plugin") -> None:
         self._loader = loader
+        self._subject = subject
         self._packages = packages
 
     def faults(self) -> list[Finding]:
@@ -27,9 +28,15 @@ class Linking:
         """Return the files on disk that are the library `name` or another version of it."""
         python = self._packages.python
         beside = [str(folder) for x in self._loader.libraries[:1] for folder in x.path.parents[:2]]
-        roots = (*beside, *_search_folders.library_path_entries(), *python.path, python.prefix)
+        # A virtual environment has only a link to Python, whose own libraries stay where it is.
+        prefixes = (python.prefix, str(self._loader._program.path.parent.parent))
+        roots = (*beside, *_search_folders.library_path_entries(), *python.path, *prefixes)
         found = _search_folders.libraries_on_disk(roots).get(_search_folders.stem_of(name), [])
-        return [path for path in found if os.path.isfile(path)]
+        # A virtual environment's lib64 is a link to its lib.
+        distinct: dict[Path, Path] = {}
+        for path in filter(os.path.isfile, found):
+            distinct.setdefault(path.parent.resolve() / path.name, path)
+        return list(distinct.values())
 
     def _unusable(self) -> Iterator[Finding]:
         for library in self._loader.libraries:
@@ -78,12 +85,13 @@ class Linking:
             rest = "" if len(exact) == len(missing) else ", and install the rest"
             fix = f"Add the folder to the search path{rest}."
             command = shell.prepend("LD_LIBRARY_PATH", (path.parent for path in exact))
-        heading = f"{len(missing)} of the libraries that the plugin needs cannot be found:"
+        heading = f"{len(missing)} of the libraries that {self._subject} needs cannot be found:"
         yield _load_error("library-missing", "\n".join([heading, *lines]), fix, command)
 
     def _install_with_libraries(self) -> str:
         """Return a command for the extra of JAX that has this plugin and its runtime, or ""."""
-        owner = self._packages.owner_of(self._loader.libraries[0].path)
+        libraries = self._loader.libraries
+        owner = self._packages.owner_of(libraries[0].path) if libraries else None
         if owner and (jax := self._packages.get("jax")):
             wanted = owner.name.removesuffix("-pjrt") + "-plugin"
             for requirement, extra in jax.requirements(wanted.__eq__):
@@ -107,13 +115,17 @@ class Linking:
         newest = max(wanted, key=_version_key)
         family = newest.rstrip("0123456789.")
         offered = [v for v in provider._elf.versions_defined if v.rstrip("0123456789.") == family]
+        older = [version for version in offered if _version_key(version) < _version_key(newest)]
         message = f"{wanted[newest].path} needs {newest}, but {_describe(provider)} has " + (
-            f"only up to {max(offered, key=_version_key)}." if offered else "no such version."
+            f"only up to {max(older, key=_version_key)}." if older else "no such version."
         )
+        is_observed = self._loader._was_observed and provider in self._loader._loaded_at_start
+        if is_observed and provider.needed_by:
+            message += f" That copy was already loaded, for {provider.needed_by.path}."
         if family == "GLIBC_":
             fix = (
                 "glibc cannot be upgraded alone. Use a newer system or container image, or a build "
-                "of the plugin for this one."
+                f"of {self._subject} for this one."
             )
             return _load_error("glibc-too-old", message, fix)
         fix, command = f"Install a newer {provider.name}.", ""
@@ -132,11 +144,14 @@ class Linking:
             if lacking := set(library._elf.undefined).difference(*scope):
                 yield self._lacks_symbols(library, sorted(lacking))
 
-    def _lacks_symbols(self, library: LoadedLibrary, symbols: list[str]) -> Finding:
+    def _lacks_symbols(
+        self, library: LoadedLibrary, symbols: list[str], named: str | None = None
+    ) -> Finding:
+        """`named` is the library that must have the first symbol, if the real loader said so."""
         names_shown = some_of(map(demangle, symbols), 3)
         message = f"{library.path} needs {names_shown}, which no loaded library defines."
         fix, command = "Install the releases of its libraries that it was built with.", ""
-        named = library._elf.undefined[symbols[0]]
+        named = named or library._elf.undefined.get(symbols[0])
         names = [named] if named else library._elf.needed
         candidates = [found for name in names if (found := self._loader._by_name.get(name))]
         for provider in candidates:
@@ -158,7 +173,9 @@ class Linking:
 
     def _find_copy(self, provider: LoadedLibrary, accept: Callable[[Elf], bool]) -> Path | None:
         copies = (*provider.shadows, *self.near(provider.name))
-        usable = (p for p in copies if p.name == provider.name and self._is_usable(p))
+        own = os.path.realpath(provider.path)
+        others = (p for p in copies if p.name == provider.name and os.path.realpath(p) != own)
+        usable = filter(self._is_usable, others)
         return next((path for path in usable if accept(read_elf(path))), None)
 
     def _is_usable(self, path: Path) -> bool:

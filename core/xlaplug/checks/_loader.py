@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,6 +46,7 @@ class Loader:
 
     def __init__(self, python: Interpreter) -> None:
         self.libraries: list[LoadedLibrary] = []
+        self._was_observed = False
         self._missing: dict[str, MissingLibrary] = {}
         self._by_name: dict[str, LoadedLibrary] = {}
         self._by_file: dict[str, LoadedLibrary] = {}
@@ -90,6 +91,32 @@ class Loader:
         (real, (first, step)), *others = hits.items()
         shadows = [path for _, (path, _) in others]
         return self._by_file.get(real) or LoadedLibrary(Path(name).name, first, step, by, shadows)
+
+    def _assume_loaded(self, mapped: Sequence[str], opened: Sequence[str]) -> None:
+        """Start from a real process, which has `mapped` in memory after it opened `opened`."""
+        if not mapped:
+            return
+        preloaded = [x for x in self._loaded_at_start if x.found_by == "LD_PRELOAD"]
+        self._by_name, self._by_file = {}, {}
+        for library in (*preloaded, self._program):
+            self._register(library)
+        users = [LoadedLibrary(Path(x).name, Path(x), "path") for x in (*opened, *mapped)]
+        for path in map(Path, filter(os.path.isfile, mapped)):
+            name = read_elf(path).soname or path.name
+            user = next((x for x in users if name in x._elf.needed), None)
+            found = self.find(name, user)
+            if found and found.path.samefile(path):
+                found.needed_by = user
+            else:
+                found = LoadedLibrary(name, path, "path", user)
+            self._register(found)
+        self._loaded_at_start, self.libraries = self.libraries, []
+        self._was_observed = True
+
+    def _at(self, path: str | Path) -> LoadedLibrary:
+        """Return the library that the real loader named by its path."""
+        known = self._by_file.get(os.path.realpath(path))
+        return known or LoadedLibrary(Path(path).name, _normalize(path), "path")
 
     def _add(self, first: LoadedLibrary) -> LoadedLibrary:
         queue = deque([first] if self._register(first) else ())

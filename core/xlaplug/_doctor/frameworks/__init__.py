@@ -1,0 +1,1 @@
+"""Starts JAX and PyTorch/XLA in the examined Python, and finds the cause of a failure."""
