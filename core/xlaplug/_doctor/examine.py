@@ -13,7 +13,6 @@ from xlaplug._doctor.causes import group_by_cause
 from xlaplug._doctor.job import without_launcher_warning
 from xlaplug._doctor.redaction import redacted
 from xlaplug._doctor.report import Diagnosis, Examination, Repair
-from xlaplug._doctor.unknown_cause import refer_to_causes
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._interpreter import Interpreter, interpreter_at, own_interpreter
 from xlaplug.errors import Error
@@ -43,8 +42,7 @@ def diagnose(
     else:
         with without_launcher_warning():
             diagnosis = examine(False)
-    findings = refer_to_causes(group_by_cause(diagnosis.findings))
-    return redacted(replace(diagnosis, findings=findings))
+    return redacted(replace(diagnosis, findings=group_by_cause(diagnosis.findings)))
 
 
 def _examine(

@@ -18,8 +18,10 @@ from xlaplug._discovery.request import Request
 from xlaplug._doctor import flags, libraries, probe_findings, settings
 from xlaplug._doctor.check_runner import CheckRunner, time_limit
 from xlaplug._doctor.fixes.vetting import Vetting
+from xlaplug._doctor.frameworks.jax_probe import JaxProbe
+from xlaplug._doctor.frameworks.torch_probe import check_torch
+from xlaplug._doctor.frameworks.torch_xla_probe import TorchXlaProbe
 from xlaplug._doctor.inventory import Inventory, Target
-from xlaplug._doctor.jax_backend import JaxProbe
 from xlaplug._doctor.job import job_checks
 from xlaplug._doctor.package_files import FileCheck
 from xlaplug._doctor.package_versions import VersionCheck
@@ -62,27 +64,44 @@ class _Examiner:
         # A library that was named by its path has nothing to do with the frameworks.
         with_frameworks = not inventory.request.plugin or targets[0].is_accelerator
         variables = inventory.probe_variables()
-        jax = None
+        frameworks: list[JaxProbe | TorchXlaProbe] = []
         if with_frameworks and inventory.packages.get("jax"):
-            jax = JaxProbe(inventory, variables, stack)
+            frameworks.append(JaxProbe(inventory, variables, stack))
+        has_torch_xla = with_frameworks and TorchXlaProbe.is_installed(inventory)
+        if has_torch_xla:
+            frameworks.append(TorchXlaProbe(inventory, variables, stack))
         needs_chips = any(x.info.is_accelerator and x.checkup.needed for x in targets)
-        if jax and not needs_chips and not inventory.has_unexamined_chips:
-            jax.release(may_start_backends=True)
+        if frameworks and not needs_chips and not inventory.has_unexamined_chips:
+            frameworks[0].release(may_use_chips=True)
 
         self.findings += self._check_environment(with_frameworks, has_joined)
+        if with_frameworks and not has_torch_xla:
+            torch = partial(check_torch, inventory, variables)
+            self.findings += self.runner.run("checking the libraries of torch", torch)
         for target in targets:
             self.findings += self._check_plugin(target)
-        variables |= libraries.search_path_of(inventory.python)
+        variables = variables | libraries.search_path_of(inventory.python)
         examinations = [self._probe(target, variables) for target in targets]
-        if jax:
-            self._ask_jax(jax)
+        # Each framework has ended before the next one may use the chips.
+        for framework in frameworks:
+            self._ask(framework)
+            for target, examination in zip(targets, examinations, strict=True):
+                if isinstance(framework, TorchXlaProbe) and framework.does_without(target):
+                    self._excuse(examination)
         if not inventory.request.plugin and not inventory.default:
-            self.findings += self._no_plugin(has_jax=bool(jax))
+            self.findings += self._no_plugin(has_framework=bool(frameworks))
         default = inventory.default.name if inventory.default else None
         vetting = Vetting(inventory.packages, inventory.scope)
-        findings = [vetting.vetted(finding) for finding in self.findings]
+        findings = [x for finding in self.findings for x in self._vet(finding, vetting)]
         facts = inventory.describe()
         return Diagnosis(findings, examinations, default, facts, repairs=vetting.repairs)
+
+    def _vet(self, finding: Finding, vetting: Vetting) -> list[Finding]:
+        if not finding.command:
+            return [finding]
+        step = f"checking the command for {finding.id}"
+        (result,) = self.runner.run(step, lambda: [vetting.vetted(finding)], finding.plugin)
+        return [result] if result.id == finding.id else [replace(finding, command=""), result]
 
     def _check_environment(self, with_frameworks: bool, has_joined: bool) -> Iterator[Finding]:
         inventory, run = self.inventory, self.runner.run
@@ -144,23 +163,27 @@ class _Examiner:
             findings = self.runner.run(f"reading the output of {name}", explain, name)
             yield from (_with_variables(finding, plugin) for finding in findings)
 
-    def _ask_jax(self, jax: JaxProbe) -> None:
+    def _ask(self, framework: JaxProbe | TorchXlaProbe) -> None:
         targets = self.inventory.targets
         is_busy = any(target.checkup._reason_not_to_probe for target in targets)
         if must_not_start := is_busy or self.inventory.has_unexamined_chips:
-            logger.debug("JAX starts no backend, since some chips are busy or were not examined.")
-        jax.release(may_start_backends=not must_not_start)
-        self.runner.report(step="asking JAX")
+            reason = "some chips are busy or were not examined"
+            logger.debug("%s starts no backend, since %s.", framework.name, reason)
+        framework.release(may_use_chips=not must_not_start)
+        self.runner.report(step=f"asking {framework.name}")
         accelerators = [x.info.name for x in targets if x.is_accelerator and x.info.chips]
-        findings = list(jax.findings(accelerators))
+        findings = list(framework.findings(accelerators))
         # A plugin may have refused the same flags already.
         known = {x.command for x in self.findings if x.id == "flag-refused" and x._is_fault}
         self.findings += [x for x in findings if x.id != "flag-refused" or x.command not in known]
         installed = (x for x in targets if x.is_accelerator and x.checkup.library)
         if suspect := max(installed, key=lambda x: x.checkup.needed, default=None):
-            output = "\n".join(finding._jax_output or "" for finding in findings)
-            caller = self.inventory.packages.get("jaxlib") or "JAX"
+            own = (finding for finding in findings if finding.id != "jax-library-failed")
+            output = "\n".join(finding._jax_output or "" for finding in own)
+            caller = self.inventory.packages.get(framework.package) or framework.name
             self.findings += probe_findings.api_mismatch(output, suspect, caller)
+            # A library often logs the cause, and then raises an error that does not name it.
+            output = f"{output}\n{framework.child.log}" if output.strip() else ""
             if causes := list(self._explain(suspect, output.strip())):
                 # The plugin's class knew JAX's message, although that may not name the plugin.
                 about = [suspect.info.name]
@@ -170,12 +193,18 @@ class _Examiner:
                 ]
                 self.findings += causes
 
-    def _no_plugin(self, has_jax: bool) -> Iterator[Finding]:
+    def _excuse(self, examination: Examination) -> None:
+        """Withdraw the findings that a plugin is not installed."""
+        absent = [(examination.name, x) for x in ("plugin-unavailable", "plugin-not-installed")]
+        self.findings = [x for x in self.findings if (x.plugin, x.id) not in absent]
+        examination.stages["found"] = "skipped"
+
+    def _no_plugin(self, has_framework: bool) -> Iterator[Finding]:
         if not self.inventory.python.is_foreign:
             message = "No plugin has both a library and a chip."
             command = self.inventory.installer().install("xla-cpu-pjrt")
             yield Finding("no-plugin", "error", message, "Install one.", command=command)
-        elif not has_jax:
+        elif not has_framework:
             message = "That environment has neither JAX nor a plugin to try. Is it the right one?"
             yield Finding("no-plugin", "info", message)
 

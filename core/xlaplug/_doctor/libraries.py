@@ -14,6 +14,7 @@ from xlaplug.checks._finding import Finding, some_of
 from xlaplug.checks._interpreter import Interpreter
 from xlaplug.checks._loader import Loader
 
+_IMPORT_FAILURES = ("jax-import-failed", "torch-xla-import-failed")
 _NAMES = {"4absl": "absl", "6google8protobuf": "protobuf", "4llvm": "LLVM", "4mlir": "MLIR"}
 
 
@@ -48,7 +49,7 @@ def processor() -> Iterator[Finding]:
             "This processor does not support AVX, which the builds of jaxlib and XLA need.",
             "In a virtual machine, pass the host's processor through; under emulation on Arm, use "
             "an aarch64 image. Otherwise build from source without AVX.",
-            explains=("jax-import-failed", "load-failed", "initialize-failed", "program-failed"),
+            explains=(*_IMPORT_FAILURES, "load-failed", "initialize-failed", "program-failed"),
         )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from xlaplug._base import escaping
-from xlaplug._doctor.causes import JAX_FAILURES
+from xlaplug._doctor.causes import FRAMEWORK_FAILURES, JAX_FAILURES
 from xlaplug._doctor.inventory import Inventory
 from xlaplug._doctor.pins import JAX_FAMILY
 from xlaplug.checks import shell
@@ -113,6 +113,8 @@ class FileCheck:
                 "Reinstall it.",
                 command=self._installer(package).reinstall(package),
                 explains=explains,
+                _about=[package.name],
+                _explains_about=dict.fromkeys(FRAMEWORK_FAILURES, (package.name,)),
             )
 
     def _overlaps(self) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from xlaplug._doctor.causes import JAX_FAILURES
+from xlaplug._doctor.causes import FRAMEWORK_FAILURES, JAX_FAILURES
 from xlaplug._doctor.fixes.releases import JAXLIB_OF
 from xlaplug._doctor.inventory import Inventory
 from xlaplug._doctor.pins import JAX_FAMILY, Pin, can_all_hold, pins_of
@@ -14,10 +14,6 @@ from xlaplug.checks._finding import Finding, Severity, some_of
 from xlaplug.checks._packages import Package
 
 _CONSEQUENCES = (*JAX_FAILURES, "api-mismatch")
-_FRAMEWORK_FAILURES = (
-    *("jax-import-failed", "jax-failed"),
-    *("torch-xla-import-failed", "torch-xla-failed"),
-)
 # One old framework can break the requirements of hundreds of packages.
 _MAX_PINS_REPORTED = 25
 
@@ -129,7 +125,7 @@ class VersionCheck:
             command=self._installer(targets[0])._satisfy(owner, wanted),
             explains=_CONSEQUENCES if JAX_FAMILY.fullmatch(owner.name) else (),
             _about=[package.name for package in (owner, *targets)],
-            _explains_about=dict.fromkeys(_FRAMEWORK_FAILURES, (owner.name,)),
+            _explains_about=dict.fromkeys(FRAMEWORK_FAILURES, (owner.name,)),
         )
 
     def _conflict(self, pin: Pin, other: Pin) -> Finding:
@@ -167,6 +163,7 @@ class VersionCheck:
                 command=self._installer(owner)._satisfy(owner, wanted),
                 explains=(*_CONSEQUENCES, "plugin-not-installed") if is_jax else (),
                 _about=[owner.name, *(pin.target for pin in pins)],
+                _explains_about=dict.fromkeys(FRAMEWORK_FAILURES, tuple(x.target for x in pins)),
             )
 
     def _wrong_python(self) -> Iterator[Finding]:

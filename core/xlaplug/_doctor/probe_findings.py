@@ -11,11 +11,10 @@ from xlaplug._base.upstream import Upstream
 from xlaplug._discovery.listing import SELECTOR
 from xlaplug._discovery.lookup import doctor_command
 from xlaplug._discovery.origin import OriginKind
-from xlaplug._doctor.causes import JAX_DEVICE_FAILURES
+from xlaplug._doctor.causes import JAX_DEVICE_FAILURES, NOT_KNOWN
 from xlaplug._doctor.flags import refused_flags
 from xlaplug._doctor.inventory import Target
 from xlaplug._doctor.report import STAGES, Verdict, stages
-from xlaplug._doctor.unknown_cause import NOT_KNOWN
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding, Severity
 from xlaplug.checks._packages import Package
@@ -139,17 +138,20 @@ def _failure(
 
     fallback = f"{NOT_KNOWN} --verbose shows all of the plugin's output."
     message, hint = error.summary, error.hint
+    is_unknown = not hint
     if outcome.died or isinstance(error, DeadlineExceededError):
-        hint = f"{NOT_KNOWN} {hint}"
+        hint, is_unknown = f"{NOT_KNOWN} {hint}", True
         failure += f", in or just after {report['function']}" if "function" in report else ""
     elif logged := [line for line in error_lines(outcome.log) if line not in upstream_text]:
         message += f"\nIt logged: {logged[0]}"
     if finding_id == "plugin-misconfigured" and not outcome.died:
-        fallback = _FOLLOW_MESSAGE
+        fallback, is_unknown = _FOLLOW_MESSAGE, False
     message, fix = f"{name} {failure}: {message}", hint or fallback
     stops_jax = target.is_accelerator and finding_id != "collective-failed"
     explains = JAX_DEVICE_FAILURES if stops_jax else ()
     finding = Finding(finding_id, "error", message, fix, explains=explains)
+    if is_unknown:
+        finding = replace(finding, _cause_is_known=False)
     if finding_id == "plugin-misconfigured":
         text = error.summary if _is_text_only(error) else upstream_text
         variables_at_fault = [error.variable, *Upstream.VARIABLE_NAME.find_all(text)]

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from xlaplug._doctor.fixes import releases
-from xlaplug._doctor.fixes.families import keep_together
+from xlaplug._doctor.fixes.families import keep_together, ties_to_dependencies
 from xlaplug._doctor.fixes.plan import CannotWorkError, NothingToDoError, Plan
 from xlaplug._doctor.pins import Pin, Scope, narrows, sample_versions
 from xlaplug.checks._finding import some_of
@@ -140,6 +140,7 @@ def _hold_dependencies(
         related = (x.name for x in plan.packages if scope.includes(x.name))
         at_risk |= {name for name in related if not scope.is_framework(name)}
     by_owner: dict[Package, list[str]] = {}
+    pins = [*pins, *ties_to_dependencies(plan, at_risk, pins)]
     for pin in (x for x in pins if x.target in at_risk - changes.keys()):
         current = plan.installed(pin.target)
         if current and pin.allows(current.version) and pin.owner.name not in followed:

@@ -22,6 +22,23 @@ def keep_together(plan: Plan, pins: Sequence[Pin]) -> None:
     _limit_dependencies(plan)
 
 
+def ties_to_dependencies(plan: Plan, at_risk: set[str], pins: Sequence[Pin]) -> list[Pin]:
+    """Return undeclared limits on packages that the installer may replace without being asked.
+
+    If JAX is among those, it is added with its extras, so that its plugin follows it.
+    """
+    jax, xla, ties = plan.installed("jax"), plan.installed("torch-xla"), []
+    may_pull_jax = "jax" in at_risk and not any(map(_is_jax, plan.named)) and plan.tool != "conda"
+    if jax and may_pull_jax and (extras := _extras_in_use(plan, jax, pins)):
+        plan.add(f"jax[{','.join(extras)}]")
+    if xla:
+        ties.append(Pin(xla, "torch", SpecifierSet(f"=={xla.version.major}.{xla.version.minor}.*")))
+    for owner, old, limit in releases.UNDECLARED_LIMITS if "jax" not in at_risk else ():
+        if (package := plan.installed(owner)) and package.version in SpecifierSet(old):
+            ties.append(Pin(package, _name(limit), Requirement(limit).specifier))
+    return ties
+
+
 def _is_jax(name: str) -> bool:
     return name in ("jax", "jaxlib") or bool(BUILT_WITH_JAXLIB.fullmatch(name))
 
