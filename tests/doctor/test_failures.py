@@ -9,7 +9,6 @@ import xlaplug.layer
 from doctor.staged_checkup import DOCKER, checkup_of, stage, text_of
 from doctor.staged_cuda import install
 from support.environments import Environment, build_library
-from xlaplug._doctor.unknown_cause import refer_to_causes
 from xlaplug_plugins.cuda.checks import driver, failures, library_failures
 from xlaplug_plugins.cuda.checks import machine as gpu_checks
 from xlaplug_plugins.cuda.plugin import CudaPlugin
@@ -68,7 +67,7 @@ def test_nccls_warning_reaches_the_doctor_without_a_file(broken, machine, tmp_pa
     os.environ["WARNING"] = "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a"
     report = broken.examine("cuda")
     assert "--shm-size" in report.only("shared-memory-low").fix
-    assert not any("not known" in finding.fix for finding in refer_to_causes(report.findings))
+    assert not any("not known" in finding.fix for finding in report.findings)
 
 
 @pytest.mark.vendor

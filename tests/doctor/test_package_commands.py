@@ -82,6 +82,16 @@ def test_the_plugin_follows_jax(env, runtime, extra):
     assert install(env, "jaxlib", upgrade=True) == {f"jax[{extra}]", "jaxlib", "jax-cuda12-plugin"}
 
 
+def test_a_library_cannot_pull_a_framework_away_from_its_plugin(env):
+    with_plugin(env, "0.4.35")
+    env.package("flax", "0.9", "jax>=0.4.27")
+    assert install(env, "flax", upgrade=True) == {"flax", "jax[cuda12]"}
+    env.package("torch", "2.5.1")
+    env.package("torch-xla", "2.5.1")
+    env.package("accelerate", "1", "torch>=2")
+    assert install(env, "accelerate", upgrade=True) == {"accelerate", "torch==2.5.*"}
+
+
 def test_a_jaxlib_with_cuda_built_in_keeps_its_gpu(env):
     env.jax("0.4.25", jaxlib="0.4.25+cuda12.cudnn89")
     assert "jax[cuda12]" in install(env, "jax", upgrade=True)

@@ -165,7 +165,7 @@ def test_the_probe_leaves_no_dump(tmp_path, in_file):
 @pytest.mark.slow
 def test_the_real_jax_with_a_platform_that_is_not_there():
     os.environ["JAX_PLATFORMS"] = "acme"
-    paste(examine().only("jax-failed", "jax.devices()", "'acme'").command)
+    paste(examine().only("jax-failed", "jax.devices()", "No plugin with the name 'acme'").command)
     report = examine()
     assert (report.faults, "picks cpu" in report["jax-backend"].message) == ([], True)
 
