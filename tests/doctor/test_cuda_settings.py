@@ -77,3 +77,10 @@ def test_ranks_of_another_launcher_with_one_mig_instance(gpu, job):
     assert "list 2 MIG instances" in gpu.examine().only("ranks-clash", "rank 1: GPU MIG-0").fix
     os.environ["CUDA_VISIBLE_DEVICES"] = "MIG-0,MIG-1"
     assert gpu.examine().faults == []
+
+
+def test_unified_memory_under_wsl(gpu, machine):
+    machine.file("dev/dxg")
+    os.environ.update(TF_FORCE_UNIFIED_MEMORY="1", XLA_PYTHON_CLIENT_MEM_FRACTION="4.0")
+    command = gpu.examine()["setting-unfit"].command
+    assert command == "unset TF_FORCE_UNIFIED_MEMORY XLA_PYTHON_CLIENT_MEM_FRACTION"

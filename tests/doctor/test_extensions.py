@@ -40,7 +40,7 @@ def test_all_missing_libraries_are_listed_with_the_package_that_has_them(env, tm
     shutil.rmtree(tmp_path / "a")
     torch_xla(env, torch=f"import ctypes; ctypes.CDLL({str(library)!r})")
     finding = env.examine().only("library-missing", "torch 2.9.0", *(x.name for x in gone))
-    assert "mkl>=2021.4" in finding.command and "LD_LIBRARY_PATH" in finding.command
+    assert "mkl<2026,>=2021.4" in finding.command and "LD_LIBRARY_PATH" in finding.command
 
 
 def test_an_older_copy_that_another_module_loaded_first(env):

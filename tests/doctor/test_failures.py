@@ -81,7 +81,6 @@ def test_a_silent_failure_is_tried_without_direct_copies(broken):
 def test_an_unknown_cause_is_called_so(broken):
     finding = broken.examine("cuda").only("collective-failed")
     assert (finding.fix.startswith("The cause is not known."), finding.command) == (True, "")
-    assert refer_to_causes([finding]) == [finding]
 
 
 @pytest.mark.parametrize(

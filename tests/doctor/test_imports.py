@@ -42,7 +42,7 @@ def test_a_submodule_that_breaks_after_the_import(env):
 def test_a_computation_runs_on_the_cpu_too(env):
     jax(env, "numpy = types.SimpleNamespace(arange=lambda size: 1 / 0)")
     finding = env.examine().only("jax-failed", "its first computation", "ZeroDivisionError")
-    assert finding.fix.startswith("The doctor cause is not known. It stopped in")
+    assert finding.fix.startswith("The cause is not known. It stopped in")
     assert ("(jax 0.10.2)" in finding.fix, finding.command) == (True, "")
 
 
@@ -179,3 +179,10 @@ def test_a_library_that_guards_its_use_is_not_imported(env):
     source = "import jax\nif hasattr(jax, 'tree_map'): jax.tree_map\ndef f(): jax.rare\n1 / 0"
     module(env, "flax", "0.7.5", LARGE + source, "jax")
     assert env.examine().faults == []
+
+
+def test_a_wheel_that_became_a_namespace_package(env):
+    jax(env, "import pathlib, tools; pathlib.Path(tools.__file__)", "0.4.35")
+    write(env.site / "tools/bin/ptxas")
+    finding = env.examine().only("jax-import-failed", "tools.__file__", "namespace package")
+    assert "--upgrade jax" in finding.command

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.environments import paste
+from support.environments import examine, paste
 from xlaplug._doctor.agreement import compare
 from xlaplug._doctor.job import job_checks
 
@@ -149,3 +149,9 @@ def test_what_only_some_ranks_have():
 def test_ranks_with_the_same_errors_do_not_differ():
     assert [row.is_odd for row in compare([{"errors": "a"}] * 2)] == [False]
     assert [row.is_odd for row in compare([{"errors": "a"}, {"errors": "b"}])] == [True, True]
+
+
+def test_a_shell_that_has_only_some_of_slurms_variables():
+    os.environ.update(SLURM_JOB_ID="7", SLURM_STEP_NODELIST="localhost", SLURM_PROCID="0")
+    report = examine("cpu")
+    assert report.faults == [] and "SLURM_NTASKS or SLURM_LOCALID" in report["job"].message

@@ -82,6 +82,13 @@ def test_the_plugin_follows_jax(env, runtime, extra):
     assert install(env, "jaxlib", upgrade=True) == {f"jax[{extra}]", "jaxlib", "jax-cuda12-plugin"}
 
 
+def test_a_dependency_that_the_new_release_may_drop_is_named(env):
+    env.package("model", "1", "scipy", "numpy")
+    env.package("scipy", "1.14.1", "numpy<2.3")
+    env.package("numpy", "2.1.0")
+    assert install(env, "model", upgrade=True) == {"model", "scipy"}
+
+
 def test_a_library_cannot_pull_a_framework_away_from_its_plugin(env):
     with_plugin(env, "0.4.35")
     env.package("flax", "0.9", "jax>=0.4.27")

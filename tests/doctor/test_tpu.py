@@ -136,3 +136,11 @@ def test_a_chips_node_is_that_of_its_iommu_group(machine):
     for folder, group in zip(sorted(machine.root.glob("sys/bus/pci/*/*")), (4, 3), strict=True):
         (folder / "iommu_group").symlink_to(f"../../kernel/iommu_groups/{group}")
     assert [node.name for node in chips.nodes()] == ["4", "3"]
+
+
+@pytest.mark.usefixtures("without_probe")
+def test_tensorflow_beside_torch_xla(tpu):
+    tpu.package("tensorflow", "2.15.0")
+    assert tpu.examine().faults == []
+    tpu.package("torch-xla", "2.2.0")
+    assert tpu.examine()["plugins-clash"].command.endswith("install tensorflow-cpu==2.15.0")

@@ -80,6 +80,7 @@ class Upstream(Enum):
     )
     TRACEBACK_INDENTED = r"\A(?:  .*\n)+"
     TRACEBACK_FRAME = r'  File "(.+?)", line (\d+)'
+    FILE_OF_MODULE_IS_NONE = r"(?s)(\w+)\.__file__.{0,2000}\nTypeError: [^\n]*NoneType"
     NO_MODULE = r"No module named '([\w.]+)'"
     NO_ATTRIBUTE = r"module '([\w.]+)' (?:from '.*' )?has no attribute '(\w+)'"
     CANNOT_IMPORT_NAME = (

@@ -26,6 +26,7 @@ from xlaplug._doctor.job import job_checks
 from xlaplug._doctor.package_files import FileCheck
 from xlaplug._doctor.package_versions import VersionCheck
 from xlaplug._doctor.report import Diagnosis, Examination
+from xlaplug._doctor.stale_folders import stale_folders
 from xlaplug.checks._checkup import Check
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._interpreter import Interpreter
@@ -141,6 +142,10 @@ class _Examiner:
         name = target.info.name
         self.runner.report(step=f"trying {name}")
         findings, stages = probe_findings.try_plugin(target, variables)
+        # The plugin's class may know that the framework reaches the chips without a plugin.
+        own = {(x.id, x.severity) for x in self.findings if x.plugin == name}
+        if ("plugin-not-installed", "info") in own:
+            findings, stages["found"] = [], "skipped"
         kept = []
         for finding in self.findings:
             if finding.plugin == name:
@@ -153,7 +158,9 @@ class _Examiner:
                     finding = replace(finding, explains=explains)
             kept.append(finding)
         self.findings = kept + [replace(finding, plugin=name) for finding in findings]
-        self.findings += self._explain(target, target.failure_output)
+        self.findings += (causes := list(self._explain(target, target.failure_output)))
+        if target.is_accelerator and target.failure_output and not causes:
+            self.findings += [replace(x, plugin=name) for x in stale_folders(name)]
         return Examination(name, target.info.library, stages, libraries.resolved(target.checkup))
 
     def _explain(self, target: Target, output: str) -> Iterator[Finding]:
@@ -176,7 +183,7 @@ class _Examiner:
         # A plugin may have refused the same flags already.
         known = {x.command for x in self.findings if x.id == "flag-refused" and x._is_fault}
         self.findings += [x for x in findings if x.id != "flag-refused" or x.command not in known]
-        installed = (x for x in targets if x.is_accelerator and x.checkup.library)
+        installed = (x for x in targets if x.is_accelerator and (x.checkup.library or x.info.chips))
         if suspect := max(installed, key=lambda x: x.checkup.needed, default=None):
             own = (finding for finding in findings if finding.id != "jax-library-failed")
             output = "\n".join(finding._jax_output or "" for finding in own)

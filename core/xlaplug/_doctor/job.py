@@ -30,6 +30,7 @@ _RANK_VARIABLES = (
     *("PJRT_LOCAL_PROCESS_RANK", "PJRT_LOCAL_PROCESS_COUNT"),
 )
 _SLICE_RANKS = ("TPU_WORKER_ID", "CLOUD_TPU_TASK_ID", "MEGASCALE_SLICE_ID")
+_SLURM_STEP = ("SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 _LAUNCHERS = {
     "SLURM_PROCID": "Slurm",
     "PMI_RANK": "a PMI launcher",
@@ -47,6 +48,7 @@ def job_checks(has_joined: bool) -> Iterator[Finding]:
         return
     if unused := world._unused_launcher():
         yield Finding("launcher-unused", "warning", unused.summary, unused.hint)
+    yield from _partial_slurm_step()
     yield from addresses.interface_checks(world)
     if endpoint:
         yield _job_finding(world)
@@ -71,6 +73,19 @@ def without_launcher_warning() -> Iterator[None]:
             if unused := World._read_env()._unused_launcher():
                 warnings.filterwarnings("ignore", re.escape(unused.summary))
         yield
+
+
+def _partial_slurm_step() -> Iterator[Finding]:
+    """This is only info, since a shell on a node is fine for a program of one process."""
+    absent = [name for name in _SLURM_STEP if not getenv(name)]
+    if getenv("SLURM_JOB_ID") and absent:
+        yield Finding(
+            "job",
+            "info",
+            f"This Slurm job does not set {' or '.join(absent)}, so jax.distributed.initialize() "
+            "cannot read the job from Slurm. A program of one process does not need that call.",
+            "To run several processes, start them with `srun --ntasks=N`.",
+        )
 
 
 def _rank_variables(error: Error) -> Finding:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from packaging.version import Version
+
 import xlaplug
 from xlaplug._base.isolation.parent import Outcome, error_lines
 from xlaplug._base.upstream import Upstream
@@ -14,6 +16,7 @@ from xlaplug._discovery.origin import OriginKind
 from xlaplug._doctor.causes import JAX_DEVICE_FAILURES, NOT_KNOWN
 from xlaplug._doctor.flags import refused_flags
 from xlaplug._doctor.inventory import Target
+from xlaplug._doctor.pins import BUILT_WITH_JAXLIB
 from xlaplug._doctor.report import STAGES, Verdict, stages
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding, Severity
@@ -173,6 +176,12 @@ def api_mismatch(
     caller_version = caller_version or (reported and reported[1])
     owner = checkup._packages.owner_of(checkup.library) if checkup.library else None
     names = [package.name for package in (owner, caller) if isinstance(package, Package)]
+    fix = "Install versions of both that were released at about the same time."
+    # A vendor's plugin trails the frameworks, so upgrading both would leave it behind again.
+    if owner and plugin_version and caller_version and not BUILT_WITH_JAXLIB.fullmatch(owner.name):
+        is_older = Version(plugin_version) < Version(caller_version)
+        names = names[:1] if is_older else names[1:]
+        fix = f"Use releases that {owner.name}'s makers list together, or upgrade the older one."
     names += ["jax"] * ("jaxlib" in names)
     yield Finding(
         "api-mismatch",
@@ -180,7 +189,7 @@ def api_mismatch(
         f"{owner or checkup.library} implements PJRT API {plugin_version or '(unknown)'}, "
         f"and {caller} calls it with {caller_version or 'a different version'}"
         + (f". They disagree on the size of {refusal[1]}." if refusal[1] else "."),
-        "Install versions of both that were released at about the same time.",
+        fix,
         command=checkup.installer(owner).install(*names, upgrade=True) if names else "",
         explains=("initialize-failed", "client-failed", "program-failed", *JAX_DEVICE_FAILURES),
     )

@@ -169,6 +169,11 @@ class Linking:
                 fix, command = "Preload that library.", shell.prepend("LD_PRELOAD", unlinked[:1])
             elif own:
                 message += f" It should come from {' or '.join(map(_describe, own[:4]))}."
+                if len(own) == 1:
+                    fix = (
+                        f"It was built with another, usually a newer, {own[0].name}. Upgrade the "
+                        f"package that has {own[0].path}."
+                    )
         return _load_error("symbol-undefined", message, fix, command)
 
     def _find_copy(self, provider: LoadedLibrary, accept: Callable[[Elf], bool]) -> Path | None:

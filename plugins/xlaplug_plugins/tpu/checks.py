@@ -39,6 +39,21 @@ def libtpu_choice(checkup: Checkup) -> Iterator[Finding]:
         )
 
 
+def second_runtime(checkup: Checkup) -> Iterator[Finding]:
+    """Libraries such as transformers import TensorFlow whenever it is installed."""
+    tensorflow, installer = checkup.package("tensorflow"), checkup.installer
+    if checkup.chips and tensorflow and (torch_xla := checkup.package("torch-xla")):
+        replacement = installer(tensorflow).install(f"tensorflow-cpu=={tensorflow.version.public}")
+        yield Finding(
+            "plugins-clash",
+            "warning",
+            f"{tensorflow} starts libtpu when it is imported, as {torch_xla} does. A process that "
+            "imports both can crash.",
+            "Use the build of TensorFlow that leaves the TPU alone.",
+            command=f"{installer(tensorflow).uninstall(tensorflow)} && {replacement}",
+        )
+
+
 def chip_holders(checkup: Checkup) -> Iterator[Finding]:
     if not checkup.needed:
         return
@@ -170,4 +185,4 @@ def _bad_value(checkup: Checkup, kind: str, name: str, problem: str, hint: str |
     )
 
 
-CHECKS = (libtpu_choice, chip_access, chip_holders, libtpu_variables, process_count)
+CHECKS = (libtpu_choice, second_runtime, chip_access, chip_holders, libtpu_variables, process_count)

@@ -133,7 +133,6 @@ def _hold_dependencies(
     plan: Plan, changes: Mapping[str, SpecifierSet], pins: Sequence[Pin], scope: Scope
 ) -> None:
     """A new release may need later dependencies, so write the others' upper limits on those."""
-    followed = plan.dependencies(set(plan.named))
     at_risk = plan.dependencies(set(changes))
     # What a new plugin needs is not known yet, but it is among the runtimes.
     if any(scope.is_framework(name) and not plan.installed(name) for name in changes):
@@ -143,10 +142,14 @@ def _hold_dependencies(
     pins = [*pins, *ties_to_dependencies(plan, at_risk, pins)]
     for pin in (x for x in pins if x.target in at_risk - changes.keys()):
         current = plan.installed(pin.target)
-        if current and pin.allows(current.version) and pin.owner.name not in followed:
+        if current and pin.allows(current.version) and pin.owner.name not in plan.named:
             upper = [str(x) for x in pin.versions if re.match(r"<|==|~=", x.operator)]
             by_owner.setdefault(pin.owner, []).extend(f"{pin.target}{bound}" for bound in upper)
     for owner, limits in by_owner.items():
+        # The new release may no longer need this dependency, and the installer would ignore it.
+        if limits and owner.name in at_risk and _is_on_index(owner, scope):
+            plan.add(owner.name)
+            continue
         is_short = len(limits) <= _MAX_LIMITS_WRITTEN or not scope.is_framework(owner.name)
         for requirement in limits if is_short else [pinned(owner)]:
             plan.add(requirement)

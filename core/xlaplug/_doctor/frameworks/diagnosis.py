@@ -9,7 +9,7 @@ from xlaplug._doctor.flags import refused_flags
 from xlaplug._doctor.frameworks import binary_versions, native, shadowing, variables
 from xlaplug._doctor.frameworks.child import FrameworkChild
 from xlaplug._doctor.frameworks.failure import Cause, Failure
-from xlaplug._doctor.frameworks.missing_names import missing_names
+from xlaplug._doctor.frameworks.missing_names import missing_names, namespace_package
 from xlaplug._doctor.frameworks.owners import Owners
 from xlaplug.checks._finding import Finding
 
@@ -24,6 +24,7 @@ _RULES = (
     binary_versions.protobuf,
     binary_versions.stated_minimum,
     missing_names,
+    namespace_package,
 )
 
 
@@ -53,7 +54,9 @@ def explained(
     about = [*finding._about, *(about if causes else (package.name for package in packages))]
     finding = replace(finding, _about=about, _jax_output=failure.output, _jax_died=failure.died)
     if not causes:
-        frame = failure.frames[-1] if failure.frames else None
+        # The innermost frames are often in Python's own library, which is not at fault.
+        in_packages = [x for x in failure.frames if owners.of_file(x.path)] or failure.frames
+        frame = in_packages[-1] if in_packages else None
         place = failure.loading or (frame and f"{frame.path}, line {frame.line}")
         owned = f" ({packages[0]})" if packages else ""
         where = f" It stopped in {place}{owned}." if place else ""

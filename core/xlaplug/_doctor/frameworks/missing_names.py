@@ -44,6 +44,17 @@ def missing_names(failure: Failure, owners: Owners) -> Iterator[Cause]:
             yield _not_installed(name, user, owners)
 
 
+def namespace_package(failure: Failure, owners: Owners) -> Iterator[Cause]:
+    """Recent wheels leave out an __init__.py that older code uses to find their folder."""
+    match = Upstream.FILE_OF_MODULE_IS_NONE.search(failure.traceback)
+    if match and (users := owners.of_frames(failure.frames)):
+        message = (
+            f"{users[0]} reads {match[1]}.__file__, which is None, since the installed {match[1]} "
+            "is a namespace package without an __init__.py."
+        )
+        yield Cause(message, f"Upgrade {users[0].name}:", owners.upgrade(users[0]), [users[0].name])
+
+
 def missed_name(text: str) -> str | None:
     """Return the full name of what an exception says is missing."""
     if match := Upstream.NO_MODULE.search(text):

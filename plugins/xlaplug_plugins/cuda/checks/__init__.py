@@ -1,6 +1,7 @@
 """The checks that `xlaplug doctor` runs for CUDA, in order from the hardware up."""
 
 from xlaplug_plugins.cuda.checks import (
+    built_in,
     compiler,
     driver,
     install,
@@ -18,6 +19,7 @@ CHECKS = (
     machine.gpu_visibility,
     install.plugin_wheels,
     driver.nvidia_driver,
+    built_in.built_in_cuda,
     nvml.management_library,
     libraries.nvidia_libraries,
     compiler.ptxas_and_libdevice,

@@ -135,7 +135,8 @@ def _init_failure(checkup: Checkup, library: LoadedLibrary) -> Finding | None:
 
 
 def _too_old(checkup: Checkup) -> Iterator[Finding]:
-    major = facts.cuda_major(checkup) if checkup.library else min(gpus.MIN_DRIVERS)
+    built_in = facts.built_in_major(checkup)
+    major = facts.cuda_major(checkup) if checkup.library else built_in or min(gpus.MIN_DRIVERS)
     if major is None:
         return
     newest = facts.newest_cuda_of_driver(checkup)
@@ -145,8 +146,8 @@ def _too_old(checkup: Checkup) -> Iterator[Finding]:
         first = gpus.MIN_DRIVERS.get(major)
         message = (
             f"The driver, {gpus.driver_version() or 'as installed'}, supports CUDA up to {newest}. "
-            f"{checkup.library or 'The oldest plugin'} is for CUDA {major}"
-            + (f", which needs {first} or later." if first else ".")
+            f"{checkup.library or ('jaxlib' if built_in else 'The oldest plugin')} is for CUDA "
+            f"{major}" + (f", which needs {first} or later." if first else ".")
         )
     elif oldest and oldest < facts.MIN_CAPABILITIES.get(major, ()):
         kind, fix = "gpu-too-old", "Use a newer GPU"

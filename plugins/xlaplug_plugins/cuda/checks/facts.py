@@ -36,6 +36,16 @@ def cuda_major(checkup: Checkup) -> int | None:
     return nvidia_wheels.cuda_major(checkup.library) if checkup.library else None
 
 
+def built_in_major(checkup: Checkup) -> int | None:
+    """Return the CUDA of a jaxlib that has it built in, as those before 0.4.30 could."""
+    jaxlib = checkup.package("jaxlib")
+    if checkup.library or not jaxlib or jaxlib.version.release >= (0, 4, 30):
+        return None
+    builds = (path.stem.rpartition("-")[2] for path in checkup.prefix.glob("conda-meta/jaxlib-*"))
+    match = re.match(r"cuda([0-9]{2})", jaxlib.version.local or next(builds, ""))
+    return int(match[1]) if match else None
+
+
 def plugin_package(checkup: Checkup) -> Package | None:
     return checkup.package(f"jax-cuda{cuda_major(checkup)}-plugin")
 

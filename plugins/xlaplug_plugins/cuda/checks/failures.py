@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from xlaplug.checks import Check, Checkup, Finding
 from xlaplug_plugins.cuda.checks import (
+    built_in,
     compiler,
     driver,
     libraries,
@@ -25,8 +26,8 @@ Reader = Callable[[Checkup, re.Match[str]], Finding | None]
 
 _DRIVER = (machine.gpu_access, machine.gpu_visibility, driver.nvidia_driver)
 _DRIVER_AND_SETTINGS = (*_DRIVER, nvml.management_library, settings.device_variables)
-_LIBRARIES = (libraries.nvidia_libraries, *_DRIVER)
-_COMPILER = (compiler.ptxas_and_libdevice, driver.nvidia_driver)
+_LIBRARIES = (libraries.nvidia_libraries, built_in.built_in_cuda, *_DRIVER)
+_COMPILER = (compiler.ptxas_and_libdevice, built_in.built_in_cuda, driver.nvidia_driver)
 _NETWORK = (nccl_network.socket_interfaces, nccl_network.network_plugin)
 _FAILURES = ("load-failed", "program-failed", *CLIENT_FAILURES, *COLLECTIVE_FAILURES)
 

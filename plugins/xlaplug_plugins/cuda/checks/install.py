@@ -19,7 +19,7 @@ def plugin_wheels(checkup: Checkup) -> Iterator[Finding]:
     others = gpus.MIN_DRIVERS.keys() - by_major.keys()
     if len(by_major) > 1 or (by_major and len(shared) > 1 and _major_of_torch(checkup) in others):
         yield _conflicting_versions(checkup, by_major)
-    elif not checkup.library and checkup.needed:
+    elif not checkup.library and checkup.needed and not facts.built_in_major(checkup):
         major = _best_major(checkup)
         driver = f", driver {version}" if (version := gpus.driver_version()) else ""
         seen = f"There are {checkup.chips} NVIDIA GPU(s){driver}, but " if checkup.chips else ""

@@ -72,6 +72,8 @@ def ask_version(report: Report, path: str) -> None:
         number = library.cudnnGetVersion()
         major, rest = divmod(number, 10000 if number >= 90000 else 1000)
         report(version=[major, *divmod(rest, 100)])
+        if hasattr(library, "cudnnGetCudartVersion"):
+            report(runtime=library.cudnnGetCudartVersion() // 1000)
     elif name == "libnccl":
         code = ctypes.c_int()
         if library.ncclGetVersion(ctypes.byref(code)) == 0:

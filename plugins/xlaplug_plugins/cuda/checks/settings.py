@@ -18,6 +18,7 @@ def allocator_variables(checkup: Checkup) -> Iterator[Finding]:
         return
     for name in filter(host.getenv, ("PJRT_ALLOCATOR_FRACTION", *_FRACTIONS)):
         yield from _check_fraction(checkup, name)
+    yield from _unified_memory_under_wsl(checkup)
     if not checkup.package("jax"):
         return
     if all(map(host.getenv, _FRACTIONS)):
@@ -40,6 +41,21 @@ def allocator_variables(checkup: Checkup) -> Iterator[Finding]:
         )
 
 
+def _unified_memory_under_wsl(checkup: Checkup) -> Iterator[Finding]:
+    """The Windows driver cannot give a process more managed memory than the GPU has."""
+    name, fraction = "TF_FORCE_UNIFIED_MEMORY", checkup.options.get("memory_fraction", 0)
+    if gpus.is_wsl() and fraction > 1 and host.getenv(name):
+        yield Finding(
+            "setting-unfit",
+            "warning",
+            f"{name} asks for {fraction:g} times the GPU's memory, but WSL cannot spill into the "
+            "host's memory.",
+            "Use the GPU's own memory only.",
+            command=shell.unset(name, *filter(host.getenv, _FRACTIONS)),
+            explains=("program-failed", *CLIENT_FAILURES),
+        )
+
+
 def _check_fraction(checkup: Checkup, name: str) -> Iterator[Finding]:
     text = host.getenv(name) or ""
     try:
@@ -50,7 +66,8 @@ def _check_fraction(checkup: Checkup, name: str) -> Iterator[Finding]:
         problem, suggested = "which JAX cannot read", number / 100
     elif not text.endswith("%") and number > 1 and not is_unified:
         problem = "which is more than all of a GPU's memory"
-        suggested = number / 100 if 10 <= number <= 100 else 0.75
+        # NCCL and the other libraries allocate outside this share, so some memory must be left.
+        suggested = min(number / 100, 0.9) if 10 <= number <= 100 else 0.75
     elif number == 0:
         problem, suggested = "which leaves no memory to use", 0.75
     else:
