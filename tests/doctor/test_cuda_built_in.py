@@ -48,3 +48,9 @@ def test_a_cudnn_for_another_cuda(env, libraries):
 def test_no_ptxas(env, libraries):
     (libraries.parent / "bin/ptxas").unlink()
     env.examine().only("tool-missing", "ptxas")
+
+
+def test_a_part_of_cudnn_does_not_load(env, libraries, tmp_path):
+    needed = build_library(tmp_path / "build/libabsent.so")
+    build_library(libraries / "libcudnn_cnn_infer.so.8", needs=[needed])
+    env.examine().only("library-missing", "libabsent.so, needed by libcudnn_cnn_infer.so.8")

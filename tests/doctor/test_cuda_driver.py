@@ -9,6 +9,7 @@ import pytest
 from doctor.staged_cuda import put_first, skip_if_the_system_has
 from support.environments import build_library
 from xlaplug_plugins.cuda import gpus
+from xlaplug_plugins.cuda.checks import statuses
 from xlaplug_plugins.cuda.checks.machine import gpu_access
 
 
@@ -135,3 +136,10 @@ def test_gpus_that_a_cgroup_keeps_for_other_jobs(machine, monkeypatch):
     assert list(gpu_access(checkup)) == []
     withheld.append(machine.root / "dev/nvidia0")
     assert [finding.id for finding in gpu_access(checkup)] == ["gpus-hidden"]
+
+
+def test_a_slurm_step_that_asked_for_no_gpu():
+    os.environ["SLURM_JOB_ID"] = "7"
+    assert "--gres" in statuses.status_finding(statuses.NO_DEVICE, "It fails.").fix
+    os.environ["SLURM_GPUS_ON_NODE"] = "1"
+    assert "--gres" not in statuses.status_finding(statuses.NO_DEVICE, "It fails.").fix

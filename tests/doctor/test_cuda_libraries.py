@@ -91,3 +91,9 @@ def test_a_missing_library_does_not_hide_a_wrong_answer(gpu, fake):
     report = gpu.examine()
     assert report.faults == ["library-missing", "program-failed"]
     assert "wrong answer" in report["program-failed"].message
+
+
+def test_a_ptxas_that_is_known_to_miscompile(gpu):
+    toolkit(gpu.site / "nvidia/cuda_nvcc", "12.4")
+    report = gpu.examine()
+    assert report.faults == [] and "miscompiles" in report["ptxas-unfit"].message

@@ -186,3 +186,10 @@ def test_a_wheel_that_became_a_namespace_package(env):
     write(env.site / "tools/bin/ptxas")
     finding = env.examine().only("jax-import-failed", "tools.__file__", "namespace package")
     assert "--upgrade jax" in finding.command
+
+
+def test_the_older_platform_variable_does_not_keep_a_backend_from_starting(env):
+    failure = "Unable to initialize backend 'cuda': No visible GPU devices."
+    jax(env, f"def devices(): raise RuntimeError({failure!r})")
+    os.environ["JAX_PLATFORM_NAME"] = "cpu"
+    assert env.examine().only("jax-failed").command == "export JAX_PLATFORMS=cpu"

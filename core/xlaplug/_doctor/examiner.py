@@ -26,7 +26,7 @@ from xlaplug._doctor.job import job_checks
 from xlaplug._doctor.package_files import FileCheck
 from xlaplug._doctor.package_versions import VersionCheck
 from xlaplug._doctor.report import Diagnosis, Examination
-from xlaplug._doctor.stale_folders import stale_folders
+from xlaplug._doctor.suspects import closed_nodes, stale_folders
 from xlaplug.checks._checkup import Check
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._interpreter import Interpreter
@@ -160,7 +160,10 @@ class _Examiner:
         self.findings = kept + [replace(finding, plugin=name) for finding in findings]
         self.findings += (causes := list(self._explain(target, target.failure_output)))
         if target.is_accelerator and target.failure_output and not causes:
-            self.findings += [replace(x, plugin=name) for x in stale_folders(name)]
+            suspects = list(stale_folders(name))
+            # A class that can count its chips also knows their nodes.
+            suspects += closed_nodes(name, target.failure_output) if not target.info.chips else ()
+            self.findings += [replace(x, plugin=name) for x in suspects]
         return Examination(name, target.info.library, stages, libraries.resolved(target.checkup))
 
     def _explain(self, target: Target, output: str) -> Iterator[Finding]:

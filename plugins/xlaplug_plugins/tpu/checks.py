@@ -160,7 +160,10 @@ def process_count(checkup: Checkup) -> Iterator[Finding]:
             explains=("plugin-misconfigured",),
         )
     elif world.local_size > 1 or has_other_slices or (len(hosts) > 1 and not is_alone):
-        checkup.skip_probe("it would wait for the other processes of the slice")
+        checkup.skip_probe(
+            "it would wait for the other processes of the slice. A program on it must be started "
+            "on every host at the same time"
+        )
 
 
 def _permission_error(paths: list[Path], what: str) -> Finding:

@@ -51,6 +51,13 @@ def platform_causes(
         message = f"To JAX, {_ALIAS!r} means the GPUs of every vendor, so {failed} must start too."
         fix = "Name the platform that has chips:"
         yield Cause(message, fix, setting(names), [variable], is_certain=True)
+    elif variable != "JAX_PLATFORMS" and failed and failed not in (*names, *accelerators):
+        message = f"{variable} only chooses the default, so JAX still starts {failed}."
+        fix = "Name the only platform that JAX should start:"
+        command = shell.export(
+            "JAX_PLATFORMS", with_chips if value == _ALIAS and with_chips else value
+        )
+        yield Cause(message, fix, command, [variable])
     elif failed or Upstream.NO_BACKEND.search(failure.text):
         asked = _ALIAS if expands and failed not in names else failed or next(iter(names), "")
         chips = {target.info.name: target.info.chips for target in inventory.targets}

@@ -79,7 +79,7 @@ class TorchXlaProbe:
             return False
         if not (target.info.is_accelerator and target.info.chips):
             return True
-        return "backend" in self.child.answers and not self._inventory.packages.get("jax")
+        return "version" in self.child.answers and not self._inventory.packages.get("jax")
 
     def _failed(self, accelerators: list[str]) -> Iterator[Finding]:
         child, failure = self.child, self.child.failure()
@@ -134,7 +134,8 @@ class TorchXlaProbe:
                     yield choose(f"This machine has no chips for {value!r}.", best)
                 else:
                     message = f"This build of {self._installed} has no plugin for {value}."
-                    yield Cause(message, "Install its build or its plugin for that device.")
+                    fix = "Install its build or its plugin for that device. To run without it:"
+                    yield choose(message, "CPU", fix)
             elif not near:
                 listed = ", ".join(sorted(known))
                 yield choose(f"torch_xla has no device {value!r}. It has {listed}.", best)

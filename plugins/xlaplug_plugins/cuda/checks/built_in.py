@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from xlaplug import host
@@ -28,6 +29,10 @@ def built_in_cuda(checkup: Checkup) -> Iterator[Finding]:
     names = [f"libcublas.so.{major}", cudnn]
     if gpus.visible_count() > 1 and jaxlib.version.release >= _FIRST_WITHOUT_NCCL:
         names.append("libnccl.so.2")
+    # Only some operations need these, so they count only if a copy lies off the search path.
+    for name in ("libcusolver.so.11", f"libcufft.so.{major - 1}", f"libcusparse.so.{major}"):
+        if not _find(checkup, name) and any(x.name == name for x in checkup.libraries_like(name)):
+            names.append(name)
     found = {name: _find(checkup, name) for name in names}
 
     if missing := [name for name, path in found.items() if not path]:
@@ -46,15 +51,31 @@ def built_in_cuda(checkup: Checkup) -> Iterator[Finding]:
         if runtime and runtime != major:
             message = f"{path} is a cuDNN for CUDA {runtime}, but {jaxlib} is for CUDA {major}."
             yield _fault(checkup, "library-missing", message, f"Install cuDNN for CUDA {major}")
+        elif not missing:
+            yield from _parts_of_cudnn(checkup, path, [x for x in found.values() if x])
     if not _has_ptxas(checkup):
         message = f"{jaxlib} needs ptxas to compile, but ptxas is not on PATH or in a toolkit."
         fix = f"Install cuda-nvcc for CUDA {major}, which a container has only in a devel image"
         yield _fault(checkup, "tool-missing", message, fix)
 
 
+def _parts_of_cudnn(checkup: Checkup, cudnn: Path, loaded: list[Path]) -> Iterator[Finding]:
+    """cuDNN opens its parts only at the first convolution, and aborts if one does not load."""
+    loader = checkup.loader()
+    version = cudnn.name.partition(".so")[2]
+    for path in (
+        *loaded,
+        *sorted(cudnn.parent.glob(f"libcudnn_*_infer.so{version}"), reverse=True),
+    ):
+        loader.load(path)
+    for fault in checkup.link_faults(loader):
+        yield replace(fault, severity="warning", explains=JAX_FAILURES)
+
+
 def _find(checkup: Checkup, name: str) -> Path | None:
-    """jaxlib's own search path has the folders of NVIDIA's wheels and of conda."""
-    own = [*host.find_installed(f"nvidia/*/lib/{name}"), *checkup.prefix.glob(f"lib/{name}")]
+    """jaxlib's own search path has the folders of NVIDIA's wheels, or in conda's build, conda's."""
+    own = host.find_installed(f"nvidia/*/lib/{name}")
+    own += checkup.prefix.glob(f"lib/{name}") if checkup.installer().name == "conda" else ()
     library = checkup.loader().find(name)
     return library.path if library else next(iter(own), None)
 

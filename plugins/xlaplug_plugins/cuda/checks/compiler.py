@@ -28,6 +28,7 @@ _MIN_CUDA: dict[facts.Release, facts.Release] = {
 }
 # Users report that earlier plugins generate Hopper's code for these GPUs, which ptxas refuses.
 _FIRST_JAX_FOR_NEW_GPUS = (0, 4, 38)
+_FIRST_WITH_RIGHT_CLAMP = (12, 6, 85)
 
 
 @dataclass
@@ -154,6 +155,18 @@ def _check_ptxas(
     usable = (x for x in found if not problem_with(x) and not facts.is_older(x.version, minimum))
     problem, better = problem_with(chosen), next(usable, None)
     # An old ptxas of the right major version mostly works, so report it only if a newer exists.
+    if (
+        better in (chosen, None)
+        and not problem
+        and facts.is_older(chosen.version, _FIRST_WITH_RIGHT_CLAMP)
+    ):
+        yield Finding(
+            "ptxas-unfit",
+            "info",
+            f"XLA uses {chosen}. XLA's makers report that CUDA 12 before 12.6.3 miscompiles some "
+            "programs that clamp values.",
+            f"If results are wrong, use ptxas {facts.dotted(_FIRST_WITH_RIGHT_CLAMP)} or later.",
+        )
     if better is chosen or not (problem or better):
         return
     reason = problem or f"is older than the {facts.dotted(minimum)} that the plugin requires"

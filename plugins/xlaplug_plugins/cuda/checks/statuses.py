@@ -59,6 +59,9 @@ def status_finding(status: int, message: str) -> Finding:
     kind = "fabric-manager-stopped" if status == _NOT_READY else "driver-init-failed"
     if status in MISMATCHES:
         kind, fix = "driver-mismatch", places.how_to_match()
+    elif status == NO_DEVICE and places.slurm_gave_no_gpu():
+        message += " This Slurm job was given no GPU."
+        fix, command = places.ASK_SLURM, ""
     elif status == _TOO_OLD:
         fix = f"{places.how_to_upgrade_driver()}."
     elif status == _OUT_OF_MEMORY and (limit := Limit.of("address space")).soft is not None:
