@@ -193,3 +193,18 @@ def test_the_older_platform_variable_does_not_keep_a_backend_from_starting(env):
     jax(env, f"def devices(): raise RuntimeError({failure!r})")
     os.environ["JAX_PLATFORM_NAME"] = "cpu"
     assert env.examine().only("jax-failed").command == "export JAX_PLATFORMS=cpu"
+
+
+@pytest.mark.parametrize(
+    ("body", "faults"),
+    [
+        ("if hasattr(jax, 'tree'): return 1\n  return jax.tree_map", []),
+        ("if OLD_JAX: return jax.tree_map", []),
+        ("with suppress(AttributeError): return jax.tree_map", []),
+        ("return jax.tree_map", ["jax-library-failed"]),
+    ],
+)
+def test_a_removed_name_inside_a_function(env, body, faults):
+    jax(env, "")
+    module(env, "model", "1", f"import jax\ndef f():\n  {body}", "jax")
+    assert env.examine().faults == faults

@@ -242,7 +242,9 @@ def test_nothing_is_written_to_the_examined_environment(env):
         return {path: path.lstat().st_mtime_ns for path in env.root.rglob("*")}
 
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["XDG_CACHE_HOME"] = str(env.root.parent / "cache")
     env.jax("0.10.2")
     before = contents()
     assert env.examine(end_to_end=True)["jax-backend"].severity == "ok"
     assert contents() == before
+    assert not (env.root.parent / "cache").exists()

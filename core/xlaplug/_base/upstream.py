@@ -71,7 +71,8 @@ class Upstream(Enum):
     # torch_xla's start-up.
     NO_PJRT_DEVICE = r"PJRT_DEVICE is not set|Missing XLA configuration|not implemented for XRT"
     UNKNOWN_PJRT_DEVICE = (
-        r"No PjRtPlugin registered for|Unknown (?:PJRT_DEVICE|device type)|device_kind .* invalid"
+        r"No PjRtPlugin registered for|Unknown (?:PJRT_DEVICE|device type)|device_kind .* invalid|"
+        r"Could not find registered platform with name"
     )
 
     # Python's tracebacks and import errors.

@@ -11,31 +11,28 @@ from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding, some_of
 from xlaplug.checks._holders import may_open
 
-_FOLDER_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*_(?:PATH|HOME|ROOT)")
+_FOLDER_VARIABLE = re.compile(r"[A-Z][A-Z0-9]*_(?:PATH|HOME|ROOT)")
 _RELEASE = re.compile(r"-[0-9][0-9.]*(?=/|$)")
 # The kernel gives these nodes to the accelerators of several vendors.
 _NODES = ("dev/kfd", "dev/dri/renderD*", "dev/accel/*")
 
 
 def stale_folders(plugin: str) -> Iterator[Finding]:
-    """Report the variables that name a folder of the plugin's runtime which is not there."""
+    """Report the variables that name a release of the plugin's runtime which was replaced."""
     mention = re.compile(rf"(?<![a-z]){re.escape(plugin)}(?![a-z])", re.IGNORECASE)
-    stale = {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if _FOLDER_VARIABLE.fullmatch(name) and value.startswith("/") and ":" not in value
-        if mention.search(f"{name} {value}") and not os.path.exists(value)
-    }
+    stale, commands = {}, []
+    for name, value in sorted(os.environ.items()):
+        is_related = _FOLDER_VARIABLE.fullmatch(name) and mention.search(f"{name} {value}")
+        if is_related and value.startswith("/") and not os.path.exists(value):
+            # An upgrade leaves the same folder under another release. Others are made on demand.
+            if others := glob("-[0-9]*".join(map(escape, _RELEASE.split(value)))):
+                stale[name] = value
+                commands.append(shell.export(name, max(others, key=os.path.getmtime)))
     if not stale:
         return
-    commands = []
-    for name, value in stale.items():
-        # An upgrade usually leaves the same folder under another release.
-        others = glob("-[0-9]*".join(map(escape, _RELEASE.split(value))))
-        commands.append(shell.export(name, others[0]) if len(others) == 1 else shell.unset(name))
     listed = ", and ".join(f"{name} is {value}" for name, value in stale.items())
     message = f"{listed}, but there is no such folder. That may be why {plugin} fails."
-    fix = "Name the folder that is installed, or none."
+    fix = "Name the release that is installed."
     yield Finding("setting-unfit", "warning", message, fix, command=" && ".join(commands))
 
 

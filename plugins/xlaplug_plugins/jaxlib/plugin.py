@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-from xlaplug import Option, World, errors, host, sdk
+import xlaplug_plugins
+from xlaplug import Option, World, errors, sdk
 from xlaplug_plugins.cpu import CpuPlugin
 
 
@@ -41,9 +43,10 @@ class JaxlibPlugin(sdk.PythonPlugin):
         return backend
 
     def library_path(self) -> str:
-        for library in host.find_installed("xlaplug_plugins/libpjrt_jaxlib.so"):
-            return str(library)
-        # An editable install may keep its libraries elsewhere.
+        # An editable install has two folders. Under `doctor --python`, neither is on the path.
+        for folder in xlaplug_plugins.__path__:
+            if (library := Path(folder, "libpjrt_jaxlib.so")).is_file():
+                return str(library.resolve())
         return super().library_path()
 
     def requires_xla_coordinator(self) -> bool:

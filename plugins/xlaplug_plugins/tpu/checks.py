@@ -40,13 +40,14 @@ def libtpu_choice(checkup: Checkup) -> Iterator[Finding]:
 
 
 def second_runtime(checkup: Checkup) -> Iterator[Finding]:
-    """Libraries such as transformers import TensorFlow whenever it is installed."""
+    """Before release 5, transformers imports TensorFlow whenever that is installed."""
+    transformers = checkup.package("transformers")
     tensorflow, installer = checkup.package("tensorflow"), checkup.installer
     if checkup.chips and tensorflow and (torch_xla := checkup.package("torch-xla")):
         replacement = installer(tensorflow).install(f"tensorflow-cpu=={tensorflow.version.public}")
         yield Finding(
             "plugins-clash",
-            "warning",
+            "warning" if transformers and transformers.version.major < 5 else "info",
             f"{tensorflow} starts libtpu when it is imported, as {torch_xla} does. A process that "
             "imports both can crash.",
             "Use the build of TensorFlow that leaves the TPU alone.",

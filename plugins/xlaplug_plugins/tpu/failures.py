@@ -7,7 +7,7 @@ from re import Match
 
 from xlaplug import host
 from xlaplug.checks import Check, Checkup, Finding, Limit, describe_process, shell
-from xlaplug_plugins.tpu import checks, chips
+from xlaplug_plugins.tpu import checks, chips, upstream
 
 _CHIP_VARIABLES = ("TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES", "TPU_VISIBLE_DEVICE_PATHS")
 _SLICE_VARIABLES = ("TPU_PROCESS_ADDRESSES", "TPU_PROCESS_BOUNDS", "CLOUD_TPU_TASK_ID")
@@ -110,24 +110,15 @@ def _no_metadata(checkup: Checkup, match: Match[str]) -> Finding:
 _ACCESS = (checks.chip_access, checks.chip_holders)
 # Each row has a message of libtpu, its reader, and the checks that know more if they found a fault.
 _ROWS: Sequence[tuple[str, Callable[[Checkup, Match[str]], Finding | None], Sequence[Check]]] = (
-    (r"already in use by (?:process with pid ([0-9]{1,9})|another process)", _busy, _ACCESS),
-    (r"open\(/dev/[\w/]+\): Device or resource busy()", _busy, _ACCESS),
-    (r"libtpu multi-process lockfile|/tmp/libtpu_lockfile", _lock_file, _ACCESS),
-    (
-        r"open\((/dev/[\w/]+)\): (?:Operation not permitted|Permission denied|No such file)",
-        _denied,
-        _ACCESS,
-    ),
-    (r"Couldn't mmap: [A-Za-z ]+", _cannot_map, ()),
-    (r"No \w+ device found|No TPU devices found", _no_device, (*_ACCESS, checks.libtpu_variables)),
-    (r"Expected [0-9]+ worker addresses, got [0-9]+", _wrong_addresses, (checks.libtpu_variables,)),
-    (
-        r"Failed to get global TPU topology|Failed to establish SliceBuilder grpc channel|"
-        r"Did you run your code on all TPU hosts",
-        _alone_in_slice,
-        _ACCESS,
-    ),
-    (r"Failed to get TPU metadata|[Cc]ould not determine TPU [\w ]+", _no_metadata, _ACCESS),
+    (upstream.IN_USE, _busy, _ACCESS),
+    (upstream.NODE_BUSY, _busy, _ACCESS),
+    (upstream.LOCK_FILE, _lock_file, _ACCESS),
+    (upstream.NODE_DENIED, _denied, _ACCESS),
+    (upstream.CANNOT_MAP, _cannot_map, ()),
+    (upstream.NO_DEVICE, _no_device, (*_ACCESS, checks.libtpu_variables)),
+    (upstream.WRONG_ADDRESSES, _wrong_addresses, (checks.libtpu_variables,)),
+    (upstream.ALONE_IN_SLICE, _alone_in_slice, _ACCESS),
+    (upstream.NO_METADATA, _no_metadata, _ACCESS),
 )
 
 

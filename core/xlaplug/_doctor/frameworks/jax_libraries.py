@@ -89,7 +89,7 @@ def library_findings(child: FrameworkChild) -> Iterator[Finding]:
             yield Finding(
                 "jax-library-failed",
                 _severity(module, owners.packages),
-                f"{cause.message} It will fail when it reaches {use[1]}.",
+                f"{cause.message} It fails if it reaches {use[1]}.",
                 cause.fix,
                 command=cause.command,
                 _about=cause.about,

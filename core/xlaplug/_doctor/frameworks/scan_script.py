@@ -19,7 +19,7 @@ _SMALL = 50_000
 _NOT_IMPORTED = re.compile(r"test|example|benchmark|__pycache__")
 _IMPORT = re.compile(r"\n *(?:from (jax\b[\w.]*) import (\([^)]*|.*)|import (jax\b.*))")
 # A library that suits several releases of JAX chooses among names under such a condition.
-_GUARD = re.compile(r"(?i)version|hasattr|TYPE_CHECKING|__name__")
+_GUARD = re.compile(r"(?i)version|hasattr|TYPE_CHECKING|__name__|_jax|jax_")
 _BINDING = re.compile(r"([\w.]+)(?: as (\w+))?")
 
 
@@ -98,9 +98,9 @@ def _lines(node: ast.AST, has_lazy_annotations: bool, in_functions: bool) -> Ite
     """Yield the lines that use a name with no guard, during the import or also in functions."""
     if isinstance(node, (ast.Attribute, ast.Import, ast.ImportFrom)):
         yield node.lineno
-    if isinstance(node, ast.Try):
+    if isinstance(node, ast.Try) or _is_guard(node):
         return
-    if isinstance(node, (ast.If, ast.IfExp)) and _GUARD.search(ast.dump(node.test)):
+    if isinstance(node, ast.With) and "suppress" in ast.dump(node.items[0]):
         return
     skipped = ["annotation", "returns"] if has_lazy_annotations else []
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)) and not in_functions:
@@ -109,3 +109,10 @@ def _lines(node: ast.AST, has_lazy_annotations: bool, in_functions: bool) -> Ite
         for child in value if isinstance(value, list) else [value]:
             if field not in skipped and isinstance(child, ast.AST):
                 yield from _lines(child, has_lazy_annotations, in_functions)
+                # The statements after a guard that returns are its other branch.
+                if _is_guard(child) and any(isinstance(x, ast.Return) for x in ast.walk(child)):
+                    break
+
+
+def _is_guard(node: ast.AST) -> bool:
+    return isinstance(node, (ast.If, ast.IfExp)) and bool(_GUARD.search(ast.dump(node.test)))

@@ -75,7 +75,12 @@ class TorchXlaProbe:
         """
         name, value = target.info.name, getenv(_DEVICE) or ""
         names = {x.upper() for x in (name, *self._aliases(name))}
-        if target.info.library or self._inventory.request.plugin or value.upper() not in names:
+        if target.info.library or self._inventory.request.plugin:
+            return False
+        # The plugin for GPUs that xlaplug would use is JAX's, and torch_xla has its own.
+        if "GPU" in names and not self._inventory.packages.get("jax"):
+            return True
+        if value.upper() not in names:
             return False
         if not (target.info.is_accelerator and target.info.chips):
             return True
@@ -148,11 +153,14 @@ class TorchXlaProbe:
         if backend != "CPU" or not (usable := self._usable(accelerators)):
             return Finding("torch-xla-device", "ok", f"{ran}.")
         reason = f"is {getenv(_DEVICE)!r}" if getenv(_DEVICE) else "is not set"
+        # Most builds have no support for GPUs, and only some releases list their devices.
+        is_gpu = "gpu" in self._aliases(usable[0])
+        is_sure = not is_gpu or self.child.answers.get("known")
         return Finding(
             "torch-xla-not-on-accelerator",
             "warning",
             f"{ran}, and not on {usable[0]}, because {_DEVICE} {reason}.",
-            "Choose the device:",
+            "Choose the device:" if is_sure else "With a build of torch_xla for GPUs, choose them:",
             command=shell.export(_DEVICE, self._name_of(usable[0])),
             _about=accelerators,
             _jax_output="",

@@ -28,7 +28,7 @@ _MIN_CUDA: dict[facts.Release, facts.Release] = {
 }
 # Users report that earlier plugins generate Hopper's code for these GPUs, which ptxas refuses.
 _FIRST_JAX_FOR_NEW_GPUS = (0, 4, 38)
-_FIRST_WITH_RIGHT_CLAMP = (12, 6, 85)
+_FIRST_RIGHT_FOR_HOPPER = (12, 6, 85)
 
 
 @dataclass
@@ -157,15 +157,16 @@ def _check_ptxas(
     # An old ptxas of the right major version mostly works, so report it only if a newer exists.
     if (
         better in (chosen, None)
+        and max(facts.capabilities(checkup), default=()) >= (9, 0)
         and not problem
-        and facts.is_older(chosen.version, _FIRST_WITH_RIGHT_CLAMP)
+        and facts.is_older(chosen.version, _FIRST_RIGHT_FOR_HOPPER)
     ):
         yield Finding(
             "ptxas-unfit",
             "info",
             f"XLA uses {chosen}. XLA's makers report that CUDA 12 before 12.6.3 miscompiles some "
-            "programs that clamp values.",
-            f"If results are wrong, use ptxas {facts.dotted(_FIRST_WITH_RIGHT_CLAMP)} or later.",
+            "programs for Hopper and later GPUs.",
+            f"If results are wrong, use ptxas {facts.dotted(_FIRST_RIGHT_FOR_HOPPER)} or later.",
         )
     if better is chosen or not (problem or better):
         return

@@ -22,7 +22,7 @@ def gpu_access(checkup: Checkup) -> Iterator[Finding]:
     if not (nodes or gpus.is_wsl() or os.path.isdir(root / "proc/driver/nvidia")):
         links = (root / f"sys/bus/pci/devices/{gpu.address}/driver" for gpu in gpus.pci_devices())
         others = {os.path.basename(os.readlink(link)) for link in links if link.is_symlink()}
-        fix, command = places.as_administrator(
+        fix, command = places.for_the_driver(
             "Install the driver from your distribution. If it is installed, load it to see why it "
             "did not start. Common causes are Secure Boot and a new kernel.",
             "sudo modprobe nvidia",
@@ -37,12 +37,13 @@ def gpu_access(checkup: Checkup) -> Iterator[Finding]:
             explains=("libcuda-missing", "driver-init-failed", *CLIENT_FAILURES),
         )
     elif denied := [str(node) for node in nodes if node.exists() and not may_open(node)]:
+        is_guest = host.container() or places.in_slurm_job()
         yield Finding(
             "node-permissions",
             "error" if wants_gpu else "warning",
             f"This user may not open {', '.join(denied)}.",
             places.how_to_join_group(os.stat(denied[0]).st_gid),
-            command="" if host.container() else shell.join("sudo", "chmod", "a+rw", *denied),
+            command="" if is_guest else shell.join("sudo", "chmod", "a+rw", *denied),
             explains=CLIENT_FAILURES,
         )
 

@@ -45,24 +45,24 @@ def shared_memory(checkup: Checkup) -> Iterator[Finding]:
     has_peers = (checkup.chips or 0) > 1 or (checkup.chips and nccl_settings.world().local_size > 1)
     if not has_peers or nccl_settings.is_on("NCCL_SHM_DISABLE"):
         return
-    if (free := _shared_memory_sizes()[1]) is not None and free <= _TOO_LITTLE:
+    if (free := shared_memory_sizes()[1]) is not None and free <= _TOO_LITTLE:
         yield replace(too_little_shared_memory(), severity="warning")
 
 
 def too_little_shared_memory() -> Finding:
-    total, free = _shared_memory_sizes()
+    total, free = shared_memory_sizes()
     message = "/dev/shm has too little room for NCCL, which joins the GPUs of a host through it."
     fix, command = places.how_to_enlarge_shared_memory()
     if total is not None and free is not None:
         message += f" It has {free >> 20} MiB free of {total >> 20} MiB."
-        if total > 16 * _TOO_LITTLE and free < total / 10:
+        if total >= 16 << 30 or (total > 16 * _TOO_LITTLE and free < total / 10):
             fix = "Remove the files that ended jobs left there, such as nccl-*. This lists them:"
             command = "ls -lhS /dev/shm"
     explains = [f"collective-failed:{words}" for words in upstream.SHARED_MEMORY_SIGNS]
     return Finding("shared-memory-low", "error", message, fix, command=command, explains=explains)
 
 
-def _shared_memory_sizes() -> tuple[int | None, int | None]:
+def shared_memory_sizes() -> tuple[int | None, int | None]:
     """Return the total and the free bytes. In a copied tree, only the mount's size is known."""
     if os.path.ismount(folder := host.sysroot() / "dev/shm"):
         usage = shutil.disk_usage(folder)

@@ -23,6 +23,8 @@ _FEATURES = {
     "NCCL_CUMEM_ENABLE": "GPU memory through the driver's cuMem calls",
 }
 
+_AMPLE_SHARED_MEMORY = 8 << 30
+
 
 def missing(checkup: Checkup, match: Match[str]) -> Finding | None:
     if any(facts.copies_of(checkup, "nccl")):
@@ -64,6 +66,10 @@ def locked_memory(checkup: Checkup, match: Match[str]) -> Finding | None:
 
 
 def shared_memory_full(checkup: Checkup, match: Match[str]) -> Finding:
+    free = nccl.shared_memory_sizes()[1]
+    if free is not None and free > _AMPLE_SHARED_MEMORY:
+        message = f"NCCL cannot create its files in /dev/shm, although {free >> 20} MiB are free."
+        return _without_shared_memory(message, "Let NCCL do without it, which is slower:")
     return nccl.too_little_shared_memory()
 
 
@@ -100,7 +106,9 @@ def _wrong_interface(checkup: Checkup, message: str, advice: str) -> Finding:
     names = [x.name for x in running if not x.is_host_only]
     # Within one host, loopback is the interface that no firewall or VPN gets in the way of.
     names = names if checkup.spans_hosts else ["lo"] if advice else [*names, "lo"]
-    others = [name for name in names if not stated or stated.value.lstrip("=") != name]
+    # If the host has only one interface, NCCL has chosen it by itself.
+    is_chosen = not stated and [x.name for x in running if x.name != "lo"] == names
+    others = [x for x in names if not is_chosen and not (stated and stated.value.lstrip("=") == x)]
     return Finding(
         "interface-unreachable",
         "error",

@@ -17,6 +17,8 @@ _DEFAULT_INTERFACES = ("ib", "^docker,lo,virbr", "docker", "lo", "virbr")
 _IP_VERSIONS = {"AF_INET": 4, "AF_INET6": 6}
 # The usual defaults are 64 KiB and 8 MiB, and NCCL registers more than that for each peer.
 _TOO_LITTLE_LOCKED = 64 << 20
+# Amazon's EFA devices are listed with InfiniBand's, but NCCL reaches them only through a plugin.
+_EFA = ("rdmap", "efa")
 _CAP_IPC_LOCK = 1 << 14
 
 
@@ -75,13 +77,15 @@ def infiniband(checkup: Checkup) -> Iterator[Finding]:
     if not is_used(checkup) or is_on("NCCL_IB_DISABLE"):
         return
     ports, chosen, stated = _ports(), _chosen_ports(), setting("NCCL_IB_HCA")
-    active = [name for (name, _), is_active in ports.items() if is_active]
+    active = [x for (x, _), is_up in ports.items() if is_up and not x.startswith(_EFA)]
     if stated and not chosen and not stated.value.startswith("^"):
+        has_own_ports = any(not name.startswith(_EFA) for name, _ in ports)
+        is_wanted = has_own_ports and checkup.spans_hosts
         listed = ", ".join(f"{a}:{b}{'' if up else ' (down)'}" for (a, b), up in ports.items())
         yield Finding(
             "setting-unfit",
             # Scripts often set it for every cluster, and that is harmless without such devices.
-            "warning" if active or (ports and checkup.spans_hosts) else "info",
+            "warning" if is_wanted else "info",
             f"{stated}, which matches no active port, so NCCL uses no InfiniBand or RoCE. This "
             f"host has {listed or 'no such device'}.",
             "Name the active devices." if active else "Bring a port up, or remove that setting.",

@@ -133,13 +133,16 @@ def how_to_upgrade_driver() -> str:
 
 def as_administrator(fix: str, command: str) -> tuple[str, str]:
     """Return the fix and the command, for a command that only the host's root can run."""
-    if gpus.is_wsl():
-        return _IN_WINDOWS, ""
     if in_slurm_job():
         return f"{fix} Ask the administrator to run `{command}` on this node.", ""
     if host.container():
         return f"{fix} Run `{command}` on the host, and start the container again.", ""
     return fix, command
+
+
+def for_the_driver(fix: str, command: str) -> tuple[str, str]:
+    """Like `as_administrator`, for a command that acts on the driver, which WSL does not own."""
+    return (_IN_WINDOWS, "") if gpus.is_wsl() else as_administrator(fix, command)
 
 
 def where_to_set_variables() -> str:

@@ -71,7 +71,7 @@ def status_finding(status: int, message: str) -> Finding:
         message += " There is no /dev/nvidia-uvm."
         fix, command = "Load the UVM module and create its node.", "sudo nvidia-modprobe -u -c 0"
     if command.startswith("sudo"):
-        fix, command = places.as_administrator(fix, command)
+        fix, command = places.for_the_driver(fix, command)
     return Finding(kind, "error", message, fix, command=command, explains=CLIENT_FAILURES)
 
 
