@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
+from doctor.small_index import put_uv_on_path
 from doctor.staged_cuda import build_wheels, copy_as_release, install
 from support.environments import PLAIN_JAX, Environment, build_library, forwarding_to
 from support.loopback import unset_proxies
@@ -15,6 +16,7 @@ def plain_shell(machine):
     for name in ("JAX_PLATFORMS", "LD_LIBRARY_PATH", "CUDA_ROOT", "CUDA_HOME", "CUDA_PATH"):
         os.environ.pop(name, None)
     unset_proxies()
+    put_uv_on_path()
     folders = os.environ["PATH"].split(":")
     os.environ["PATH"] = ":".join(x for x in folders if not shutil.which("ptxas", path=x))
 

@@ -20,7 +20,6 @@ def put_uv_on_path():
 
 class RealEnvironment:
     def __init__(self, root, tool):
-        put_uv_on_path()
         venv.create(root, symlinks=True)
         self.root, self.tool, self.python = root, tool, str(root / "bin/python")
         (self.site,) = root.glob("lib/python*/site-packages")

@@ -5,12 +5,14 @@ import os
 import pty
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from doctor.small_index import RealEnvironment, SmallIndex
 from support.command_line import call_cli
 from support.machine import write
+from xlaplug._doctor.fixes.applying import fix_packages
 
 SKEWED = {"jax": "0.10.2", "jaxlib": "0.9.0"}
 
@@ -93,6 +95,21 @@ def test_pips_settings_cannot_send_packages_elsewhere(index, tmp_path):
     os.environ["PIP_CONFIG_FILE"] = str(settings)
     assert "install.target" in fix(env, "--yes").stdout
     assert not (tmp_path / "elsewhere").exists()
+
+
+def test_uvs_settings_cannot_send_packages_elsewhere(index, tmp_path):
+    env = skewed(tmp_path, "uv")
+    with (index.folder / "uv.toml").open("a") as settings:
+        settings.write(f"\n[pip]\ntarget = '{tmp_path / 'elsewhere'}'")
+    assert "`target` sends packages elsewhere" in fix(env, "--yes").stdout
+    assert not (tmp_path / "elsewhere").exists()
+
+
+def test_an_interrupted_examination_keeps_the_way_back(index, tmp_path):
+    env = skewed(tmp_path, "uv")
+    examine = Mock(side_effect=[env.examine().diagnosis, KeyboardInterrupt])
+    diagnosis = fix_packages(examine, lambda *_: True)
+    assert not diagnosis.healthy and diagnosis.fixes[0].undo.endswith("jaxlib==0.9.0")
 
 
 def test_other_commands_are_only_printed(index, tmp_path):

@@ -127,10 +127,10 @@ def test_an_upgrade_keeps_to_the_limits_of_other_packages(env):
     ("requirement", "upgrade", "python", "reason"),
     [
         ("numpy>=2", False, "3.11.7", "there already: numpy 2.4.6"),
-        ("numpy<2", False, "3.13.0", "numpy<2 has no wheel for Python 3.13.0"),
+        ("numpy<2", False, "3.13.0", "numpy<2 does not exist for Python 3.13.0"),
         ("jax", True, "3.11.7", "no release after jax 0.10.2 is known for Python 3.11.7"),
-        ("jax>=0.11", False, "3.11.7", "has no wheel for Python 3.11.7"),
-        ("nvidia-cuda-nvcc-cu12>=13", False, "3.12.1", "has no wheel"),
+        ("jax>=0.11", False, "3.11.7", "does not exist for Python 3.11.7"),
+        ("nvidia-cuda-nvcc-cu12>=13", False, "3.12.1", "does not exist"),
     ],
 )
 def test_a_command_that_cannot_work_is_left_out(env, requirement, upgrade, python, reason):
@@ -173,6 +173,58 @@ def test_the_users_own_project_is_never_fetched_from_an_index(env):
     write(record / "direct_url.json", json.dumps({"url": "file:///project", "dir_info": {}}))
     assert "project 1 would have to change" in install(env, "numpy<2")
     assert "did not come from an index" in install(env, "project", upgrade=True)
+
+
+def test_a_local_dependency_is_kept(env):
+    env.package("chex", "0.1.5", "toolz", installer="uv")
+    write(env.package("toolz", "0.12+mine") / "direct_url.json", '{"dir_info": {}}')
+    assert {"--upgrade-package=chex", "toolz==0.12+mine"} < install(env, "chex", upgrade=True)
+
+
+def test_pip_leaves_condas_packages_alone(env):
+    env.package("chex", "0.1.7", "jax")
+    env.jax("0.9.0", installer="conda")
+    assert install(env, "chex", upgrade=True) == {"chex", "jax==0.9.0", "jaxlib==0.9.0"}
+    assert "conda installed it" in install(env, "jax>=0.10")
+
+
+def test_a_library_that_needs_a_jax_for_a_later_python_goes_back(env):
+    env.jax("0.9.0", installer="conda")
+    env.package("flax", "0.12.12", "jax>=0.11.1")
+    finding = vetted(env, lambda tool, get: tool._satisfy(get("flax"), ["jax>=0.11.1"], True))
+    assert "pip install 'flax<0.12.12' jax==0.9.0" in finding.command
+
+
+def test_numpy_1_stays_for_a_package_that_was_built_for_it(env):
+    env.package("model", "1", "numpy")
+    env.package("numpy", "1.26.4")
+    extension = "pandas/lib.cpython-311-x86_64-linux-gnu.so"
+    env.package("pandas", "2.0.3", "numpy>=1.21", files=[extension])
+    write(env.site / extension, "numpy.core._multiarray_umath")
+    assert install(env, "model", upgrade=True) == {"model", "numpy<2"}
+    assert install(env, "numpy>=2") == {"numpy>=2", "pandas>2.0.3"}
+    write(env.site / extension, "numpy.core._multiarray_umath numpy._core._multiarray_umath")
+    assert install(env, "model", upgrade=True) == {"model"}
+
+
+def test_two_commands_do_not_undo_each_other(env):
+    env.jax("0.10.2", jaxlib="0.9.0")
+    env.package("jaxlib", "0.9.0", "numpy>=2")
+    env.package("numpy", "1.26.4")
+    first, second = (x for x in env.examine().findings if x.id == "version-skew")
+    assert "jaxlib==0.10.2" in first.command
+    assert not second.command and "and then the doctor again" in second.fix
+
+
+def test_a_jax_whose_jaxlib_is_gone(env):
+    env.package("jax", "0.3.25")
+    assert install(env, "jaxlib<=0.3.25") == {"jax>0.3.25", "jaxlib>0.3.25"}
+
+
+def test_pip_serves_where_uv_is_gone(env):
+    env.jax("0.10.2", installer="uv")
+    os.environ["PATH"] = ""
+    assert " -m pip install" in vetted(env, lambda tool, _: tool.install("flax")).command
 
 
 def test_a_package_that_another_needs_is_not_removed(env):

@@ -143,6 +143,7 @@ def test_tensorflow_beside_torch_xla(tpu):
     tpu.package("tensorflow", "2.15.0")
     assert tpu.examine().faults == []
     tpu.package("torch-xla", "2.2.0")
+    tpu.package("torch", "2.2.0")
     assert tpu.examine()["plugins-clash"].severity == "info"
     tpu.package("transformers", "4.36.2")
     assert tpu.examine().only("plugins-clash").command.endswith("install tensorflow-cpu==2.15.0")

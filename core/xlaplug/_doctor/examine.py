@@ -10,6 +10,7 @@ from xlaplug._base.isolation.parent import describe_status, run_isolated
 from xlaplug._base.log import logger
 from xlaplug._discovery.request import Request
 from xlaplug._doctor.causes import group_by_cause
+from xlaplug._doctor.fixes.ordering import without_contrary_commands
 from xlaplug._doctor.job import without_launcher_warning
 from xlaplug._doctor.redaction import redacted
 from xlaplug._doctor.report import Diagnosis, Examination, Repair
@@ -42,7 +43,8 @@ def diagnose(
     else:
         with without_launcher_warning():
             diagnosis = examine(False)
-    return redacted(replace(diagnosis, findings=group_by_cause(diagnosis.findings)))
+    diagnosis = replace(diagnosis, findings=group_by_cause(diagnosis.findings))
+    return redacted(without_contrary_commands(diagnosis))
 
 
 def _examine(

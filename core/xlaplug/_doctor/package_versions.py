@@ -117,12 +117,14 @@ class VersionCheck:
         severity = min(map(self._severity, pins), key=("error", "warning", "info").index)
         lines = (f"{pin}, but {x} is installed." for pin, x in zip(pins, targets, strict=True))
         wanted = [f"{pin.target}{pin.versions}" for pin in pins]
+        found = zip(pins, targets, strict=True)
+        is_too_new = any(not can_all_hold([pin, _at_most(pin, x)]) for pin, x in found)
         return Finding(
             "version-skew",
             severity,
             "\n".join(lines),
             f"Install what {owner.name} asks for.",
-            command=self._installer(targets[0])._satisfy(owner, wanted),
+            command=self._installer(targets[0])._satisfy(owner, wanted, is_too_new),
             explains=_CONSEQUENCES if JAX_FAMILY.fullmatch(owner.name) else (),
             _about=[package.name for package in (owner, *targets)],
             _explains_about=dict.fromkeys(FRAMEWORK_FAILURES, (owner.name,)),
@@ -181,6 +183,10 @@ class VersionCheck:
                         explains=_CONSEQUENCES,
                         _about=[package.name],
                     )
+
+
+def _at_most(pin: Pin, target: Package) -> Pin:
+    return Pin(pin.owner, pin.target, SpecifierSet(f"<={target.version.public}"))
 
 
 def _is_within_jax(pin: Pin) -> bool:

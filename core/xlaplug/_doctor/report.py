@@ -28,11 +28,19 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Repair:
-    """A finding's command as the programs to run. `undo` covers all that it is likely to change."""
+    """A finding's command as the programs to run.
+
+    Attributes:
+        undo: A command that covers all that it is likely to change.
+        versions: The range that it asks for, of each package that it names or changes.
+        changed: The packages that it would add, replace or remove. A reinstall has none.
+    """
 
     steps: list[list[str]]
     tools: list[str]
     undo: str
+    versions: dict[str, str]
+    changed: list[str]
 
 
 @dataclass(frozen=True)

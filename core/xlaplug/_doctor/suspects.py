@@ -23,11 +23,11 @@ def stale_folders(plugin: str) -> Iterator[Finding]:
     stale, commands = {}, []
     for name, value in sorted(os.environ.items()):
         is_related = _FOLDER_VARIABLE.fullmatch(name) and mention.search(f"{name} {value}")
-        if is_related and value.startswith("/") and not os.path.exists(value):
-            # An upgrade leaves the same folder under another release. Others are made on demand.
-            if others := glob("-[0-9]*".join(map(escape, _RELEASE.split(value)))):
-                stale[name] = value
-                commands.append(shell.export(name, max(others, key=os.path.getmtime)))
+        is_gone = is_related and value.startswith("/") and not os.path.exists(value)
+        # An upgrade leaves the same folder under another release. Others are made on demand.
+        if is_gone and (others := glob("-[0-9]*".join(map(escape, _RELEASE.split(value))))):
+            stale[name] = value
+            commands.append(shell.export(name, max(others, key=os.path.getmtime)))
     if not stale:
         return
     listed = ", and ".join(f"{name} is {value}" for name, value in stale.items())

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from xlaplug import host
@@ -26,7 +27,7 @@ class Installer:
         if tool == "conda":
             self.name = "conda"
         elif tool == "uv" or (tool != "pip" and re.search(r"^uv *=", venv_settings, re.MULTILINE)):
-            self.name = "uv"
+            self.name = "uv" if shutil.which("uv") or not has_pip(packages) else "pip"
         else:
             self.name = "pip"
 
@@ -43,11 +44,17 @@ class Installer:
         """Return the command that removes `packages`."""
         return self._write(PackageCommand(self.name, "uninstall", tuple(x.name for x in packages)))
 
-    def _satisfy(self, owner: Package, requirements: Iterable[str]) -> str:
-        """Return the command that installs what `owner` needs, or else upgrades `owner`."""
-        fallback = PackageCommand(self.name, "upgrade", (owner.name,))
-        words = (pinned(owner), *requirements)
-        return self._write(PackageCommand(self.name, "install", words, fallback))
+    def _satisfy(
+        self, owner: Package, requirements: Iterable[str], is_too_new: bool = False
+    ) -> str:
+        """Return the command that installs what `owner` needs, or else replaces `owner`."""
+        tool = Installer(self._packages, owner).name
+        fallback = PackageCommand(tool, "upgrade", (owner.name,))
+        if is_too_new:
+            fallback = PackageCommand(tool, "install", (f"{owner.name}<{owner.version.public}",))
+        # Conda and pip cannot keep each other's packages by name.
+        kept = [pinned(owner)] if (tool == "conda") == (self.name == "conda") else []
+        return self._write(PackageCommand(self.name, "install", (*kept, *requirements), fallback))
 
     def _write(self, command: PackageCommand) -> str:
         text = escaping.join(*arguments_of(command, self._packages))
@@ -59,10 +66,9 @@ class Installer:
 def arguments_of(command: PackageCommand, packages: Packages) -> list[str]:
     python, words = packages.python, list(dict.fromkeys(command.requirements))
     if command.tool == "conda":
-        # `conda update` takes no versions, and `conda install` prefers the newest that fit.
-        has_versions = any(re.search(r"[<=>]", word) for word in words)
         verb, *flags = {
-            "upgrade": ["install", "--update-specs"] if has_versions else ["update"],
+            "upgrade": ["update"],
+            "restore": ["install", "--no-deps"],
             "reinstall": ["install", "--force-reinstall"],
             "uninstall": ["remove"],
         }.get(command.action, ["install"])
@@ -75,9 +81,16 @@ def arguments_of(command: PackageCommand, packages: Packages) -> list[str]:
         "restore": ["install", "--no-deps"],
         "uninstall": ["uninstall", *["--yes"] * (command.tool == "pip")],
     }[command.action]
+    if command.tool == "uv" and command.action == "upgrade":
+        # uv's --upgrade would also upgrade every dependency.
+        flags = [f"--upgrade-package={re.split(r'[^A-Za-z0-9._-]', word)[0]}" for word in words]
     if command.tool == "uv":
         return ["uv", "pip", verb, "--python", python.executable, *flags, *words]
     return [python.executable, "-m", "pip", verb, *flags, *words]
+
+
+def has_pip(packages: Packages) -> bool:
+    return bool(PathFinder.find_spec("pip", packages.python.path))
 
 
 def installer_of(package: Package) -> str:

@@ -23,6 +23,10 @@ class Interpreter:
     is_foreign: bool = False
 
     @property
+    def is_venv(self) -> bool:
+        return os.path.isfile(os.path.join(self.prefix, "pyvenv.cfg"))
+
+    @property
     def is_conda(self) -> bool:
         return os.path.isdir(os.path.join(self.prefix, "conda-meta"))
 

@@ -1,6 +1,8 @@
 """`doctor --fix`: runs the package command of one root cause at a time, and examines again."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from xlaplug._doctor.fixes.snapshot import Snapshot
 from xlaplug._doctor.pins import all_pins
 from xlaplug._doctor.report import AppliedFix, Diagnosis, Repair
 from xlaplug.checks._finding import Finding
-from xlaplug.checks._interpreter import Interpreter, interpreter_at
+from xlaplug.checks._interpreter import interpreter_at
 from xlaplug.checks._packages import Packages
 
 _MAX_ROUNDS = 5
@@ -36,7 +38,13 @@ def fix_packages(
             fix = _apply(fix, repair, diagnosis.environment["interpreter"])
         fixes.append(fix)
         if fix.outcome == "done" or fix.changes:
-            diagnosis = examine()
+            try:
+                diagnosis = examine()
+            except KeyboardInterrupt:
+                # The report must still come, since it says how to undo the changes.
+                message = "The examination after the last command was interrupted."
+                finding = Finding("check-crashed", "error", message, "Run the doctor again.")
+                return Diagnosis([finding], fixes=fixes)
         if fix.outcome == "failed":
             break
     return replace(diagnosis, fixes=fixes)
@@ -53,9 +61,9 @@ def _apply(fix: AppliedFix, repair: Repair, executable: str) -> AppliedFix:
     redirections = [f"PIP_{name.upper()}" for name in _OTHER_PLACES]
     variables = {name: x for name, x in os.environ.items() if name not in redirections}
     variables |= _ONLY_HERE | _AGREED
-    if obstacle := _obstacle(python, repair, variables):
-        return replace(fix, outcome="failed", problem=obstacle, undo="")
     packages = Packages(python)
+    if obstacle := _obstacle(packages, repair, variables):
+        return replace(fix, outcome="failed", problem=obstacle, undo="")
     before, unmet = {tool: Snapshot(packages, tool) for tool in repair.tools}, _unmet(packages)
     try:
         problem = _run(repair, variables)
@@ -73,6 +81,8 @@ def _apply(fix: AppliedFix, repair: Repair, executable: str) -> AppliedFix:
         undo += old.commands_back([x for x in own if x != "pip" or x in old.versions])
     if not problem and (broken := [text for text in _unmet(packages) if text not in unmet]):
         problem = f"It left requirements unmet: {'; '.join(broken)}."
+    if not problem and repair.changed and not changes:
+        problem = "It changed nothing, so the index has no other release that fits."
     outcome: Literal["failed", "done"] = "failed" if problem else "done"
     return replace(fix, outcome=outcome, problem=problem, changes=changes, undo=" && ".join(undo))
 
@@ -82,7 +92,17 @@ def _unmet(packages: Packages) -> list[str]:
     return [str(pin) for pin, target in found if not (target and pin.allows(target.version))]
 
 
-def _obstacle(python: Interpreter, repair: Repair, variables: dict[str, str]) -> str | None:
+def _obstacle(packages: Packages, repair: Repair, variables: dict[str, str]) -> str | None:
+    python = packages.python
+    # In a venv, the installer leaves the folders outside it alone.
+    for package in filter(None, map(packages.get, () if python.is_venv else repair.changed)):
+        if not package.site.is_relative_to(os.path.realpath(python.prefix)):
+            return f"{package} is in {package.site}, outside this environment. Run it yourself."
+    if "uv" in repair.tools and shutil.which("uv"):
+        command = ["uv", "pip", "install", "--show-settings", "pip"]
+        settings = subprocess.run(command, env=variables, capture_output=True, text=True).stdout
+        if match := re.search(r"^ *(target|prefix): Some", settings, re.MULTILINE):
+            return f"uv's setting `{match[1]}` sends packages elsewhere. Remove that setting."
     if not os.access(python.prefix, os.W_OK):
         return f"This user may not write to {python.prefix}. Ask its owner, or use a venv."
     if "pip" in repair.tools:

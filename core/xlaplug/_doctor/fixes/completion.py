@@ -65,13 +65,20 @@ def _is_on_index(package: Package, scope: Scope) -> bool:
     return not origin or (scope.includes(package.name) and "archive_info" in origin)
 
 
+def _is_condas(plan: Plan, package: Package) -> bool:
+    """pip and uv would overwrite conda's files, or fail halfway for lack of a record."""
+    return plan.tool != "conda" and package._read("INSTALLER").strip() == "conda"
+
+
 def _check_possible(plan: Plan, changes: Mapping[str, SpecifierSet], scope: Scope) -> None:
     for name, versions in changes.items():
         if not plan.may_exist(name, versions):
             python = plan.packages.python.version
-            raise CannotWorkError(f"{name}{versions} has no wheel for Python {python}")
+            raise CannotWorkError(f"{name}{versions} does not exist for Python {python}")
         if package := plan.installed(name):
             check_from_index(package, scope)
+            if _is_condas(plan, package):
+                raise CannotWorkError(f"{package} would have to change, and conda installed it")
     if changes or plan.unparsed or plan.has_unknown_extra():
         return
     present = [package for name in plan.named if (package := plan.installed(name))]
@@ -94,7 +101,8 @@ def _limits(
         current = plan.installed(pin.target)
         if plan.may_exist(pin.target, versions & pin.versions):
             if bounds := [str(bound) for bound in pin.versions if narrows(bound, versions)]:
-                can_move = plan.tool != "conda" and _is_on_index(pin.owner, scope)
+                can_move = "conda" not in (plan.tool, installer_of(pin.owner))
+                can_move = can_move and _is_on_index(pin.owner, scope)
                 is_free = can_move and pin.owner.name not in plan.named
                 if is_free and _may_be_empty(versions & pin.versions):
                     return limits, pin
@@ -138,10 +146,17 @@ def _hold_dependencies(
     if any(scope.is_framework(name) and not plan.installed(name) for name in changes):
         related = (x.name for x in plan.packages if scope.includes(x.name))
         at_risk |= {name for name in related if not scope.is_framework(name)}
+    for package in filter(None, map(plan.installed, sorted(at_risk - changes.keys()))):
+        if plan.tool != "conda" and (_is_condas(plan, package) or not _is_on_index(package, scope)):
+            plan.add(pinned(package))
+            at_risk.remove(package.name)
     by_owner: dict[Package, list[str]] = {}
     pins = [*pins, *ties_to_dependencies(plan, at_risk, pins)]
     for pin in (x for x in pins if x.target in at_risk - changes.keys()):
         current = plan.installed(pin.target)
+        # A dependency that is built for NumPy 1 is usually replaced by the same command.
+        if pin.because and pin.owner.name in at_risk:
+            continue
         if current and pin.allows(current.version) and pin.owner.name not in plan.named:
             upper = [str(x) for x in pin.versions if re.match(r"<|==|~=", x.operator)]
             by_owner.setdefault(pin.owner, []).extend(f"{pin.target}{bound}" for bound in upper)
@@ -153,5 +168,5 @@ def _hold_dependencies(
         is_short = len(limits) <= _MAX_LIMITS_WRITTEN or not scope.is_framework(owner.name)
         for requirement in limits if is_short else [pinned(owner)]:
             plan.add(requirement)
-    if kept := [owner.name for owner, limits in by_owner.items() if limits]:
+    if kept := [x.name for x, limits in by_owner.items() if limits and x.name not in at_risk]:
         plan.remarks.append(f"The command keeps to the requirements of {some_of(kept)}.")

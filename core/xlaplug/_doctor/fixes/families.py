@@ -64,9 +64,9 @@ def _skip_absent_jax(plan: Plan) -> None:
     if not lacking:
         return
     python, jax = plan.packages.python.version, plan.installed("jax")
-    problem = f"{lacking[0]}{wanted[lacking[0]]} has no wheel for Python {python}"
+    problem = f"{lacking[0]}{wanted[lacking[0]]} does not exist for Python {python}"
     later = SpecifierSet(f">{jax.version.public}" if jax else "")
-    is_pinned = _is_exact(wanted[lacking[0]])
+    is_pinned = _is_exact(wanted[lacking[0]]) or not plan.installed(lacking[0])
     if not (jax and is_pinned and all(plan.may_exist(name, later) for name in ("jax", *wanted))):
         raise CannotWorkError(problem)
     plan.add("jax")

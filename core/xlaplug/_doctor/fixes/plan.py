@@ -49,6 +49,15 @@ class Plan:
             self._upgraded.add(new.name)
 
     def command(self) -> PackageCommand:
+        # `conda update` takes no versions, so a later release is asked for by its range.
+        if (
+            self.tool == "conda"
+            and self.is_upgrade
+            and any(x.specifier for x in self.named.values())
+        ):
+            self.is_upgrade = False
+            for name, versions in list(self.changes().items())[:1]:
+                self.add(f"{name}{versions}")
         words = (*map(_shortest, self.named.values()), *self.unparsed)
         return PackageCommand(self.tool, "upgrade" if self.is_upgrade else "install", words)
 
@@ -56,9 +65,8 @@ class Plan:
         return None if name in self.removed else self.packages.get(name)
 
     def may_exist(self, name: str, versions: SpecifierSet) -> bool:
-        # Conda's channels have other releases than the package index.
-        listed_as = "" if self.tool == "conda" else name
-        return releases.may_exist(listed_as, versions, self.packages.python.version)
+        is_conda = self.tool == "conda"
+        return releases.may_exist(name, versions, self.packages.python.version, is_conda)
 
     def changes(self) -> dict[str, SpecifierSet]:
         """Return the packages that the installer would add or replace, with their new ranges."""

@@ -55,9 +55,9 @@ def is_known(name: str) -> bool:
     return name in _WITHOUT_WHEELS
 
 
-def may_exist(name: str, versions: SpecifierSet, python: str) -> bool:
+def may_exist(name: str, versions: SpecifierSet, python: str, in_conda: bool = False) -> bool:
     """Return False only if it is known that no release in `versions` can be installed."""
-    return bool(_candidates(name, versions, python))
+    return bool(_candidates(name, versions, python, in_conda))
 
 
 def is_newest(name: str, version: Version) -> bool:
@@ -72,8 +72,12 @@ def newest(name: str, versions: SpecifierSet, python: str) -> Version | None:
     return max(fitting.intersection(map(Version, (*last, _NEWEST[name]))), default=None)
 
 
-def _candidates(name: str, versions: SpecifierSet, python: str) -> list[Version]:
+def _candidates(
+    name: str, versions: SpecifierSet, python: str, in_conda: bool = False
+) -> list[Version]:
     rows = (*_WITHOUT_WHEELS.get(name, ()), *_WITHOUT_JAXLIB * bool(BUILT_WITH_JAXLIB.match(name)))
+    # Conda has other builds than the index, but none for a Python that a release has dropped.
+    rows = tuple(row for row in rows if row[1].startswith("<") or not in_conda)
     minor = ".".join(python.split(".")[:2])
     absent = [
         SpecifierSet(releases) for releases, pythons in rows if minor in SpecifierSet(pythons)

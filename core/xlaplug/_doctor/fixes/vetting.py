@@ -3,20 +3,34 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.machinery import PathFinder
 
 from xlaplug._base import escaping
 from xlaplug._doctor.fixes import completion
+from xlaplug._doctor.fixes.numpy_builds import numpy_1_pins
 from xlaplug._doctor.fixes.plan import CannotWorkError, NothingToDoError, Plan
 from xlaplug._doctor.fixes.snapshot import Snapshot
 from xlaplug._doctor.pins import Pin, Scope, all_pins, pins_of
 from xlaplug._doctor.report import Repair
 from xlaplug.checks._finding import Finding, some_of
-from xlaplug.checks._installer import arguments_of, for_conda
+from xlaplug.checks._installer import arguments_of, for_conda, has_pip
 from xlaplug.checks._package_command import PackageCommand
 from xlaplug.checks._packages import Packages, _version
+
+
+@dataclass
+class _Completed:
+    """A finding's commands after the checks. One that has nothing to do is None.
+
+    `touched` has the installer of each package that may change, and `changed` those that will.
+    """
+
+    commands: list[PackageCommand | None] = field(default_factory=list)
+    touched: dict[str, str] = field(default_factory=dict)
+    changed: set[str] = field(default_factory=set)
+    versions: dict[str, str] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
 
 
 class Vetting:
@@ -32,52 +46,54 @@ class Vetting:
         commands = [self._packages.commands.get(text) for text in texts]
         if not any(commands):
             return finding
-        known = [command for command in commands if command]
         try:
-            completed, touched, remarks = self._complete(known)
+            result = self._complete([command for command in commands if command])
         except CannotWorkError as reason:
             fix = f"{_as_sentence(finding.fix)} No command is given, because {reason}."
             return replace(finding, fix=fix.strip(), command="")
 
-        known = [command for command in completed if command]
-        steps = [arguments_of(command, self._packages) for command in known]
-        written = (escaping.join(*arguments_of(x, self._packages)) if x else "" for x in completed)
+        steps = [self._arguments(x, result.changed) if x else [] for x in result.commands]
+        written = (escaping.join(*step) for step in steps)
         texts = [next(written) if x else text for text, x in zip(texts, commands, strict=True)]
-        has_pip = PathFinder.find_spec("pip", self._packages.python.path)
-        if not has_pip and any(command.tool == "pip" for command in known):
+        tools = sorted({command.tool for command in result.commands if command})
+        if "pip" in tools and not has_pip(self._packages):
             steps.insert(0, [self._packages.python.executable, "-m", "ensurepip"])
             texts.insert(0, escaping.join(*steps[0]))
         text = " && ".join(filter(None, texts))
         if all(commands):
-            undo = " && ".join(self._undo(touched))
-            self.repairs[text] = Repair(steps, sorted({x.tool for x in known}), undo)
-        remarks += self._hidden_by_pythonpath(touched)
+            undo, steps = " && ".join(self._undo(result.touched)), list(filter(None, steps))
+            self.repairs[text] = Repair(steps, tools, undo, result.versions, sorted(result.changed))
+        remarks = [*result.remarks, *self._hidden_by_pythonpath(result.changed)]
         fix = " ".join([_as_sentence(finding.fix), *remarks]) if remarks else finding.fix
         return replace(finding, fix=fix, command=text)
+
+    def _arguments(self, command: PackageCommand, changed: set[str]) -> list[str]:
+        arguments = arguments_of(command, self._packages)
+        python = self._packages.python
+        sites = {str(x.site) for x in map(self._packages.get, changed) if x}
+        # Otherwise pip would move the package out of a folder that other environments share.
+        is_users = os.path.realpath(python.user_site) in sites and not python.is_venv
+        if is_users and command.tool == "pip" and "install" in arguments:
+            arguments.insert(arguments.index("install") + 1, "--user")
+        return arguments
 
     @cached_property
     def _pins(self) -> list[Pin]:
         # An extra that names a framework is for a feature that may not be in use.
         frameworks = ("jax", "jaxlib", "torch")
         pins = [x for x in pins_of(self._packages, self._scope) if x.extra]
-        return [*(x for x in pins if x.target not in frameworks), *all_pins(self._packages)]
+        pins = [pin for pin in pins if pin.target not in frameworks]
+        return [*pins, *all_pins(self._packages), *numpy_1_pins(self._packages)]
 
-    def _complete(
-        self, commands: Sequence[PackageCommand]
-    ) -> tuple[list[PackageCommand | None], dict[str, str], list[str]]:
-        """Return the commands, the packages that they may change with their tools, and remarks.
-
-        A command that has nothing to do becomes None.
-        """
-        completed: list[PackageCommand | None] = []
-        remarks: list[str] = []
+    def _complete(self, commands: Sequence[PackageCommand]) -> _Completed:
+        result = _Completed()
         removed: set[str] = set()
-        touched: dict[str, str] = {}
         for command in commands:
             plan = Plan(command, self._packages, removed)
             if command.action == "uninstall":
                 removed = removed | set(plan.named)
-                touched |= dict.fromkeys(plan.named, command.tool)
+                result.changed |= removed
+                result.touched |= dict.fromkeys(plan.named, command.tool)
             elif command.action == "reinstall":
                 for package in filter(None, map(self._packages.get, plan.named)):
                     completion.check_from_index(package, self._scope)
@@ -88,19 +104,23 @@ class Vetting:
                     plan = self._completed(plan, command.fallback)
                 except NothingToDoError:
                     # The other installer's command may still have something to do.
-                    if command is commands[-1] and not any(completed):
+                    if command is commands[-1] and not any(result.commands):
                         raise
-                    completed.append(None)
+                    result.commands.append(None)
                     continue
                 command, changes = plan.command(), set(plan.changes())
-                touched = dict.fromkeys(plan.dependencies(changes), command.tool) | touched
-                removed, remarks = removed - changes, remarks + plan.remarks
-            remarks += _other_index(plan, command)
-            completed.append(command)
+                may_change = dict.fromkeys(plan.dependencies(changes), command.tool)
+                result.touched = may_change | result.touched
+                result.changed |= changes
+                removed = removed - changes
+            named = {name: need.specifier for name, need in plan.named.items()}
+            result.versions |= {name: str(x) for name, x in (named | plan.changes()).items()}
+            result.remarks += [*plan.remarks, *_other_index(plan, command)]
+            result.commands.append(command)
         for pin in self._pins if removed else ():
-            if pin.target in removed and pin.owner.name not in touched and not pin.extra:
+            if pin.target in removed and pin.owner.name not in result.touched and not pin.extra:
                 raise CannotWorkError(f"it would remove {pin.target}, but {pin}")
-        return completed, touched, remarks
+        return result
 
     def _completed(self, plan: Plan, fallback: PackageCommand | None) -> Plan:
         try:
@@ -114,7 +134,7 @@ class Vetting:
                 completion.complete(plan, self._pins, self._scope)
             except CannotWorkError:
                 raise reason from None
-            instead = f"the command upgrades {some_of(fallback.requirements)} instead"
+            instead = f"the command takes another release of {next(iter(plan.named))} instead"
             plan.remarks.insert(0, f"That cannot be done, because {reason}. So {instead}.")
         return plan
 
@@ -140,9 +160,9 @@ class Vetting:
                 return
         raise NothingToDoError(f"what it would install is there already: {some_of(plan.named)}")
 
-    def _hidden_by_pythonpath(self, touched: Collection[str]) -> Iterator[str]:
+    def _hidden_by_pythonpath(self, changed: Collection[str]) -> Iterator[str]:
         first = set(map(os.path.realpath, filter(None, os.getenv("PYTHONPATH", "").split(":"))))
-        packages = filter(None, map(self._packages.get, sorted(touched)))
+        packages = filter(None, map(self._packages.get, sorted(changed)))
         if outside := [package for package in packages if str(package.site) in first]:
             yield f"Also take {outside[0].site} off PYTHONPATH, or its {outside[0]} still wins."
 

@@ -16,7 +16,7 @@ from importlib.machinery import PathFinder
 
 # Importing less source than this takes no longer than scanning a large library.
 _SMALL = 50_000
-_NOT_IMPORTED = re.compile(r"test|example|benchmark|__pycache__")
+_NOT_IMPORTED = re.compile(r"(?:.*_)?(?:test|example|benchmark)|__pycache__")
 _IMPORT = re.compile(r"\n *(?:from (jax\b[\w.]*) import (\([^)]*|.*)|import (jax\b.*))")
 # A library that suits several releases of JAX chooses among names under such a condition.
 _GUARD = re.compile(r"(?i)version|hasattr|TYPE_CHECKING|__name__|_jax|jax_")
