@@ -11,6 +11,7 @@ from xlaplug_plugins.cuda.checks import (
     driver,
     libraries,
     machine,
+    memory,
     nccl_network,
     nvml,
     settings,
@@ -28,6 +29,7 @@ _DRIVER = (machine.gpu_access, machine.gpu_visibility, driver.nvidia_driver)
 _DRIVER_AND_SETTINGS = (*_DRIVER, nvml.management_library, settings.device_variables)
 _LIBRARIES = (libraries.nvidia_libraries, built_in.built_in_cuda, *_DRIVER)
 _COMPILER = (compiler.ptxas_and_libdevice, built_in.built_in_cuda, driver.nvidia_driver)
+_MEMORY = (*_DRIVER, settings.allocator_variables, memory.free_memory)
 _NETWORK = (nccl_network.socket_interfaces, nccl_network.network_plugin)
 _FAILURES = ("load-failed", "program-failed", *CLIENT_FAILURES, *COLLECTIVE_FAILURES)
 
@@ -68,7 +70,7 @@ _ROWS: Sequence[tuple[str, Reader, Sequence[Check]]] = (
     (upstream.NO_COMPILER, library.no_compiler, _COMPILER),
     (upstream.PTX_TOO_NEW, library.ptx_too_new, _COMPILER),
     (upstream.NO_KERNEL, library.no_kernel, (driver.nvidia_driver,)),
-    (upstream.OUT_OF_MEMORY, library.out_of_memory, (*_DRIVER, settings.allocator_variables)),
+    (upstream.OUT_OF_MEMORY, library.out_of_memory, _MEMORY),
     (upstream.STATUS, _named_status, _DRIVER_AND_SETTINGS),
     (upstream.INFINIBAND_FAILED, nccl.infiniband, ()),
     (upstream.NO_CONNECTION, nccl.no_connection, ()),
