@@ -43,6 +43,14 @@ def _run_command() -> None:
     # `list` skips typer, because importing it takes longer than the command itself.
     if sys.argv[1:] in (["list"], ["list", "--json"]):
         print_plugins(as_json="--json" in sys.argv)
+    # The other commands import NumPy, and the doctor cannot start JAX until its imports are done.
+    elif sys.argv[1:2] == ["doctor"]:
+        from xlaplug_cli.commands.inspecting import doctor
+        from xlaplug_cli.root import new_app
+
+        doctor_alone = new_app()
+        doctor_alone.command()(doctor)
+        doctor_alone(prog_name="xlaplug")
     else:
         from xlaplug_cli.app import app
 

@@ -1,10 +1,5 @@
 """The list of commands."""
 
-from typing import Annotated
-
-import typer
-
-import xlaplug
 from xlaplug_cli.commands import (
     authoring,
     checking,
@@ -14,36 +9,11 @@ from xlaplug_cli.commands import (
     programs,
     tracing,
 )
-
-app = typer.Typer(
-    help="Find, configure, load and diagnose PJRT accelerator plugins.",
-    add_completion=False,
-    no_args_is_help=True,
-    # Rich's help format shows a switch as if it took a value.
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"xlaplug {xlaplug.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
-
+from xlaplug_cli.root import new_app
 
 _TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
+app = new_app()
 app.command("list")(inspecting.list_command)
 app.command()(inspecting.info)
 app.command()(inspecting.doctor)

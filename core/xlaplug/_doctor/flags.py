@@ -6,7 +6,6 @@ from pathlib import Path
 
 from xlaplug._base.upstream import Upstream
 from xlaplug._doctor.causes import PROBE_FAILURES
-from xlaplug._runtime.flag_advice import refusals
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding
 from xlaplug.checks._flag_text import Meant, as_meant, file_of, flag_name, split_flags, text_of
@@ -90,6 +89,9 @@ def refused_flags(
     """
     if not Upstream.BAD_FLAG.search(complaint):
         return
+    # The runtime imports NumPy, which would slow down a healthy run.
+    from xlaplug._runtime.flag_advice import refusals
+
     for variable in variables:
         flags, strays = as_meant(text_of(variable))
         if not (refused := {x.word: x for x in refusals(flags, complaint, path)}):

@@ -1,0 +1,36 @@
+"""The `xlaplug` command itself, without its subcommands."""
+
+from typing import Annotated
+
+import typer
+
+import xlaplug
+
+
+def new_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Find, configure, load and diagnose PJRT accelerator plugins.",
+        add_completion=False,
+        no_args_is_help=True,
+        # Rich's help format shows a switch as if it took a value.
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"xlaplug {xlaplug.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
