@@ -12,6 +12,7 @@ from xlaplug._doctor.inventory import Inventory
 from xlaplug._doctor.pins import JAX_FAMILY
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding, some_of
+from xlaplug.checks._interpreter import pythonpath_folders
 from xlaplug.checks._packages import Package
 
 # Container images often leave out headers, tests and bytecode, which does no harm.
@@ -78,9 +79,8 @@ class FileCheck:
                 explains=JAX_FAILURES if JAX_FAMILY.fullmatch(winner.name) else (),
             )
         elif hidden := [x for x in others if x.version != winner.version]:
-            entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
             reason, command = "it comes first in sys.path", ""
-            if str(winner.site) in map(os.path.realpath, entries):
+            if str(winner.site) in pythonpath_folders():
                 reason = "PYTHONPATH names it"
                 command = shell.remove_entry("PYTHONPATH", winner.site)
             elif str(winner.site) == os.path.realpath(self._python.user_site):

@@ -64,6 +64,11 @@ def all_pins(packages: Packages) -> list[Pin]:
     return [Pin(owner, need.name, need.specifier) for owner, need, extra in needs if not extra]
 
 
+def torch_for(torch_xla: Version) -> SpecifierSet:
+    """Return the releases of torch that this release of torch_xla links against."""
+    return SpecifierSet(f"=={torch_xla.major}.{torch_xla.minor}.*")
+
+
 def can_all_hold(pins: Sequence[Pin]) -> bool:
     samples = sample_versions(pin.versions for pin in pins)
     return any(all(pin.allows(version) for pin in pins) for version in samples)
@@ -130,7 +135,7 @@ def _undeclared(packages: Packages, declared: Sequence[Pin]) -> Iterator[Pin]:
             same = SpecifierSet(f"=={_release(jaxlib.version)}.*")
             yield Pin(jaxlib, plugin.name, same, because="they are built together")
     if torch_xla:
-        same = SpecifierSet(f"=={torch_xla.version.major}.{torch_xla.version.minor}.*")
+        same = torch_for(torch_xla.version)
         yield Pin(torch_xla, "torch", same, because="it links against that release")
 
 

@@ -35,6 +35,12 @@ def own_interpreter() -> Interpreter:
     return Interpreter(**_interpreter_script.describe())
 
 
+def pythonpath_folders() -> set[str]:
+    """Return the real path of each entry of PYTHONPATH."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return {os.path.realpath(entry) for entry in entries if entry}
+
+
 def interpreter_at(name: str, timeout: float | None) -> Interpreter:
     """Describe the Python that `name` gives: its path, its name on PATH, or its environment."""
     path = os.path.expanduser(name)

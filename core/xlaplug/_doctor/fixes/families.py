@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from xlaplug._doctor.fixes import releases
 from xlaplug._doctor.fixes.plan import CannotWorkError, Plan, requirements_of
-from xlaplug._doctor.pins import BUILT_WITH_JAXLIB, Pin
+from xlaplug._doctor.pins import BUILT_WITH_JAXLIB, Pin, torch_for
 from xlaplug.checks._installer import installer_of
 from xlaplug.checks._packages import Package
 
@@ -32,7 +32,7 @@ def ties_to_dependencies(plan: Plan, at_risk: set[str], pins: Sequence[Pin]) -> 
     if jax and may_pull_jax and (extras := _extras_in_use(plan, jax, pins)):
         plan.add(f"jax[{','.join(extras)}]")
     if xla:
-        ties.append(Pin(xla, "torch", SpecifierSet(f"=={xla.version.major}.{xla.version.minor}.*")))
+        ties.append(Pin(xla, "torch", torch_for(xla.version)))
     for owner, old, limit in releases.UNDECLARED_LIMITS if "jax" not in at_risk else ():
         if (package := plan.installed(owner)) and package.version in SpecifierSet(old):
             ties.append(Pin(package, _name(limit), Requirement(limit).specifier))

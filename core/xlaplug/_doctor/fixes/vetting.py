@@ -15,6 +15,7 @@ from xlaplug._doctor.pins import Pin, Scope, all_pins, pins_of
 from xlaplug._doctor.report import Repair
 from xlaplug.checks._finding import Finding, some_of
 from xlaplug.checks._installer import arguments_of, for_conda, has_pip
+from xlaplug.checks._interpreter import pythonpath_folders
 from xlaplug.checks._package_command import PackageCommand
 from xlaplug.checks._packages import Packages, _version
 
@@ -161,7 +162,7 @@ class Vetting:
         raise NothingToDoError(f"what it would install is there already: {some_of(plan.named)}")
 
     def _hidden_by_pythonpath(self, changed: Collection[str]) -> Iterator[str]:
-        first = set(map(os.path.realpath, filter(None, os.getenv("PYTHONPATH", "").split(":"))))
+        first = pythonpath_folders()
         packages = filter(None, map(self._packages.get, sorted(changed)))
         if outside := [package for package in packages if str(package.site) in first]:
             yield f"Also take {outside[0].site} off PYTHONPATH, or its {outside[0]} still wins."

@@ -11,7 +11,7 @@ from xlaplug._base.upstream import Upstream
 from xlaplug._doctor.frameworks import history
 from xlaplug._doctor.frameworks.failure import Cause, Failure
 from xlaplug._doctor.frameworks.owners import PACKAGE_OF_MODULE, Owners
-from xlaplug._doctor.pins import JAX_FAMILY
+from xlaplug._doctor.pins import JAX_FAMILY, torch_for
 from xlaplug.checks._packages import Package
 
 _OPTIONAL_IN_PYTHON = ("_bz2", "_ctypes", "_lzma", "_sqlite3", "_ssl", "zlib")
@@ -112,7 +112,7 @@ def _not_installed(module: str, user: Package | None, owners: Owners) -> Cause:
 
 
 def _torch_for(torch_xla: Package) -> str:
-    return f"torch=={torch_xla.version.major}.{torch_xla.version.minor}.*"
+    return f"torch{torch_for(torch_xla.version)}"
 
 
 def name_mismatch(

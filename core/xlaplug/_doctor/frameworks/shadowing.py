@@ -12,6 +12,7 @@ from xlaplug._doctor.frameworks.missing_names import missed_name
 from xlaplug._doctor.frameworks.owners import Owners
 from xlaplug.checks import shell
 from xlaplug.checks._finding import Finding
+from xlaplug.checks._interpreter import pythonpath_folders
 
 # Python has imported these before it puts the script's folder on its path.
 _LOADED_AT_START = {"abc", "codecs", "encodings", "genericpath", "io", "os", "posixpath", "stat"}
@@ -46,8 +47,7 @@ def hidden_modules(failure: Failure, owners: Owners) -> Iterator[Cause]:
 
 
 def is_on_python_path(folder: Path) -> bool:
-    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return os.path.realpath(folder) in map(os.path.realpath, entries)
+    return os.path.realpath(folder) in pythonpath_folders()
 
 
 def in_working_folder(framework: str, modules: Mapping[str, str]) -> Iterator[Finding]:

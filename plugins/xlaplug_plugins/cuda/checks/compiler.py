@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from xlaplug import host
 from xlaplug.checks import Checkup, Finding, shell
 from xlaplug_plugins.cuda import nvidia_wheels
@@ -98,7 +100,7 @@ def _install_command(checkup: Checkup, major: int) -> str:
     versions = f">={facts.dotted(first)},<{max(major, first[0]) + 1}"
     if installer.name == "conda":
         return installer.install(f"cuda-nvcc-tools{versions}")
-    name = re.split(r"[^\w-]", requirement)[0]
+    name = Requirement(requirement).name
     # A name such as nvidia-cuda-nvcc-cu12 sets the upper limit by itself.
     versions = versions.partition(",")[0] if name.endswith(f"-cu{major}") else versions
     wanted, plugin = [name + versions], facts.plugin_package(checkup)
@@ -154,7 +156,6 @@ def _check_ptxas(
     chosen = found[0]
     usable = (x for x in found if not problem_with(x) and not facts.is_older(x.version, minimum))
     problem, better = problem_with(chosen), next(usable, None)
-    # An old ptxas of the right major version mostly works, so report it only if a newer exists.
     if (
         better in (chosen, None)
         and max(facts.capabilities(checkup), default=()) >= (9, 0)
@@ -168,6 +169,7 @@ def _check_ptxas(
             "programs for Hopper and later GPUs.",
             f"If results are wrong, use ptxas {facts.dotted(_FIRST_RIGHT_FOR_HOPPER)} or later.",
         )
+    # An old ptxas of the right major version mostly works, so report it only if a newer exists.
     if better is chosen or not (problem or better):
         return
     reason = problem or f"is older than the {facts.dotted(minimum)} that the plugin requires"

@@ -50,6 +50,11 @@ def plugin_package(checkup: Checkup) -> Package | None:
     return checkup.package(f"jax-cuda{cuda_major(checkup)}-plugin")
 
 
+def component_of(library: str) -> str:
+    """Return the component that has a library, such as cuda-runtime for cudart."""
+    return nvidia_wheels.FOLDERS[library].replace("_", "-")
+
+
 def requirement_for(checkup: Checkup, component: str) -> tuple[str, Release]:
     """Return the plugin's requirement for a component such as cudnn, and its minimum version."""
     major, lines = cuda_major(checkup), []
@@ -89,8 +94,7 @@ def install_component(checkup: Checkup, component: str, *, upgrade: bool = False
     """Return the command that installs a component such as nccl, as the plugin requires it."""
     installer = checkup.installer(plugin_package(checkup))
     if installer.name != "conda":
-        requirement = requirement_for(checkup, component)[0].partition(";")[0].strip()
-        return installer.install(requirement, upgrade=upgrade)
+        return installer.install(requirement_for(checkup, component)[0], upgrade=upgrade)
     name = component if component.startswith(("cuda-", "cudnn", "nccl")) else f"lib{component}"
     names = {"cuda-nvcc": "cuda-nvcc-tools", "cuda-runtime": "cuda-cudart"}
     return installer.install(names.get(name, name), upgrade=upgrade)

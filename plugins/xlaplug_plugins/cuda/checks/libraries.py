@@ -1,10 +1,11 @@
 """Checks which copy of each NVIDIA library the plugin gets at run time, and whether it works."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from xlaplug import host
 from xlaplug.checks import Checkup, Finding, LoadedLibrary, shell
@@ -49,7 +50,7 @@ def nvidia_libraries(checkup: Checkup) -> Iterator[Finding]:
             fallback = wheel or checkup.prefix / "lib" / soname
             picked = loader.load(soname, plugin) or loader.load(fallback)
         if picked:
-            found.append((_component(name), soname, picked, wheel))
+            found.append((facts.component_of(name), soname, picked, wheel))
         elif name in _REQUIRED_BY_JAX:
             missing.append(soname)
 
@@ -181,8 +182,8 @@ def _missing(checkup: Checkup, major: int, names: list[str]) -> Finding:
 def _wheel_with(checkup: Checkup, soname: str) -> str | None:
     """Return a requirement for the wheel that has `soname`, if the plugin's would not bring it."""
     stem, _, major = soname.removeprefix("lib").partition(".so.")
-    requirement, minimum = facts.requirement_for(checkup, _component(stem))
-    name = re.split(r"[^\w-]", requirement)[0]
+    requirement, minimum = facts.requirement_for(checkup, facts.component_of(stem))
+    name = Requirement(requirement).name
     # Old plugins set no upper limit, so they get a cuDNN whose files have other names.
     if (wheel := checkup.package(name)) and wheel.version.major != int(major):
         return f"{name}=={major}.*"
@@ -190,7 +191,3 @@ def _wheel_with(checkup: Checkup, soname: str) -> str | None:
     needs = plugin.requirements(lambda other: other.startswith("nvidia-")) if plugin else ()
     is_complete = all(checkup.package(need.name) for need, _ in needs)
     return name if plugin and is_complete and not minimum else None
-
-
-def _component(library: str) -> str:
-    return nvidia_wheels.FOLDERS[library].replace("_", "-")

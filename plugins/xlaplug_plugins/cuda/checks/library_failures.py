@@ -21,10 +21,6 @@ def _library_in(match: Match[str]) -> str | None:
     return name if name in nvidia_wheels.FOLDERS else None
 
 
-def _component(name: str) -> str:
-    return nvidia_wheels.FOLDERS[name].replace("_", "-")
-
-
 def outdated(checkup: Checkup, match: Match[str]) -> Finding | None:
     return too_old(checkup, name) if (name := _library_in(match)) else None
 
@@ -40,7 +36,7 @@ def too_old(checkup: Checkup, name: str) -> Finding:
     if found and not wheel and not found.path.is_relative_to(checkup.prefix):
         fix = "Load a newer module, or install" if places.has_modules() else "Install"
         fix += " a newer copy in this environment."
-    command = facts.install_component(checkup, _component(name), upgrade=True)
+    command = facts.install_component(checkup, facts.component_of(name), upgrade=True)
     return Finding("library-too-old", "error", message, fix, command=command)
 
 
@@ -70,7 +66,7 @@ def why_not_loaded(checkup: Checkup, name: str) -> Finding | None:
     if not (path := wheel or (found.path if found else None)):
         fix = "Load its module, or install it." if places.has_modules() else "Install it."
         message = f"lib{name} is not in a wheel or on the search path."
-        command = facts.install_component(checkup, _component(name))
+        command = facts.install_component(checkup, facts.component_of(name))
         return Finding("library-missing", "error", message, fix, command=command)
     if refusal := checkup.ask_child(f"{facts.NATIVE}:ask_loader", path=str(path)).get("refusal"):
         message = f"The loader refuses {path}: {refusal}."
@@ -88,7 +84,7 @@ def _refused(checkup: Checkup, name: str, message: str, refusal: str, is_wheel: 
     others = [x for x in nvidia_wheels.FOLDERS if x != name and re.search(rf"lib{x}\.so", refusal)]
     if others and (shadowed := _shadowed(checkup, others[0])):
         return replace(shadowed, message=f"{message} {shadowed.message}")
-    component = _component(others[0] if others else name)
+    component = facts.component_of(others[0] if others else name)
     fix = f"Install a current {component} in this environment."
     command = facts.install_component(checkup, component, upgrade=True)
     owners = checkup.packages(f"nvidia-{component}", f"nvidia-{component}-cu*")
