@@ -1,0 +1,50 @@
+"""Recognizes the files of exported models, without importing a framework."""
+
+import io
+import struct
+import zipfile
+from typing import Literal, TypeAlias
+
+Framework: TypeAlias = Literal["jax", "torch"]
+
+ZIP_MAGIC = b"PK\x03\x04"
+_BYTECODE_MAGIC = b"ML\xefR"
+# Where the flatbuffer's table of fields has the position of `mlir_module_serialized`.
+_JAX_MODULE_SLOT = 30
+# The first is in files from PyTorch 2.8 and later, and the second in older ones.
+_TORCH_MEMBERS = ("archive_format", "serialized_exported_program.json")
+
+
+def is_model(data: bytes) -> bool:
+    """Whether the data is a serialized `jax.export` artifact or a `.pt2` file."""
+    return framework_of(data) is not None
+
+
+def framework_of(data: bytes) -> Framework | None:
+    if data.startswith(ZIP_MAGIC):
+        return "torch" if _is_pt2(data) else None
+    return "jax" if _is_jax_export(data) else None
+
+
+def _is_pt2(data: bytes) -> bool:
+    try:
+        names = zipfile.ZipFile(io.BytesIO(data)).namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return False
+    return any(name.rpartition("/")[2] in _TORCH_MEMBERS for name in names)
+
+
+def _is_jax_export(data: bytes) -> bool:
+    """The flatbuffer has no identifier, so this looks for bytecode in the field for the program."""
+
+    def number(form: str, position: int) -> int:
+        return int(struct.unpack_from(form, data, position)[0])
+
+    try:
+        table = number("<I", 0)
+        if (fields := table - number("<i", table)) < 0:
+            return False
+        field = table + number("<H", fields + _JAX_MODULE_SLOT)
+        return data.startswith(_BYTECODE_MAGIC, field + number("<I", field) + 4)
+    except struct.error:
+        return False
