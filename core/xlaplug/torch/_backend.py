@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from xlaplug.torch._autograd import with_eager_gradients
 from xlaplug.torch._decompositions import check_quantiles, decompositions
 from xlaplug.torch._lowering import Program, compile_program
 from xlaplug.torch._marks import marks
+from xlaplug.torch._recompiles import shape_counter
 from xlaplug.torch._results import Results
 from xlaplug.torch._tensors import as_numpy, torch
 from xlaplug.torch._weight_cache import on_devices
@@ -42,9 +44,11 @@ def compile_graph(
         )
 
     check_quantiles(graph)
+    # A graph that does not come from torch.compile has no traced code.
+    code = next(iter(torch._guards.TracingContext.get_traced_code() or ()), None)
     compiled = import_module("torch._dynamo.backends.common").aot_autograd(
-        fw_compiler=lambda aten_graph, _: _Graph(aten_graph, _weights(), mesh, settings),
-        bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings),
+        fw_compiler=lambda aten_graph, _: _Graph(aten_graph, _weights(), mesh, settings, code),
+        bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings, None),
         decompositions=decompositions(),
     )(graph, examples)
     return with_eager_gradients(compiled, graph)
@@ -65,12 +69,17 @@ class _Graph:
     """Compiles at the first call with each shape, when its sizes and shardings become known."""
 
     def __init__(
-        self, graph: Any, weights: set[int], mesh: Mesh | None, settings: dict[str, Any]
+        self,
+        graph: Any,
+        weights: set[int],
+        mesh: Mesh | None,
+        settings: dict[str, Any],
+        code: CodeType | None,
     ) -> None:
         # This makes torch pass the arguments as one list. Its wrappers ignore a class attribute.
         self._boxed_call = True
         self._graph, self._weights, self._settings = graph, weights, settings
-        self._unmarked_mesh, self._gradients = mesh, gradient_inputs(graph)
+        self._unmarked_mesh, self._gradients, self._code = mesh, gradient_inputs(graph), code
         # These operators count from the start of the storage, and not from that of the tensor.
         self._uses_offsets = any("as_strided" in str(x.target) for x in graph.graph.nodes)
         self._programs: dict[object, tuple[Program, Results]] = {}
@@ -92,6 +101,7 @@ class _Graph:
             results = Results(graph, unreached(graph, self._gradients, absent))
             program = compile_program(graph, arguments, results, mesh, splits, self._settings)
             self._programs[key] = program, results
+            self._count_shapes(arguments)
         program, results = self._programs[key]
 
         arrays = []
@@ -104,6 +114,16 @@ class _Graph:
         if program.checks and (failed := arrays.pop()).any():
             raise program.error(int(failed.argmax()))
         return results.build(arrays, arguments)
+
+    def _count_shapes(self, arguments: list[Any]) -> None:
+        if not self._code:
+            return
+        shapes = {i: x.shape for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
+        weights = tuple(shape for i, shape in shapes.items() if i in self._weights)
+        # A symbolic size is an argument too, and must not make a known shape seem new.
+        integers = frozenset(x for x in arguments if isinstance(x, int))
+        others = integers.difference(*shapes.values())
+        shape_counter.add(self._code, weights, (*shapes.values(), others))
 
     def _choose_mesh(self, marked: list[Mesh]) -> Mesh:
         if not marked:
