@@ -12,6 +12,7 @@ from xlaplug.errors import FailedPreconditionError
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
 _WITH_CONFIG_MODULE, _MODULE_NAME = 1, 1
 _MODULE_COMPUTATIONS, _MODULE_PROGRAM_SHAPE, _MODULE_ALIASES, _MODULE_DONORS = 3, 4, 8, 18
+_MODULE_ASSIGNMENT, _ASSIGNMENT_REPLICAS, _ASSIGNMENT_PARTITIONS = 15, 1, 2
 _ALIASES_ENTRIES, _ALIAS_PARAMETER = 1, 2
 _DONORS_ENTRIES, _DONOR_PARAMETER = 1, 1
 _COMPUTATION_INSTRUCTIONS, _COMPUTATION_ID, _INSTRUCTION_CALLED_IDS = 2, 5, 38
@@ -21,18 +22,32 @@ _LAYOUT_MINOR_TO_MAJOR = 1
 # The values of PrimitiveType that are not element types.
 TUPLE, TOKEN = 13, 17
 
-_HEADER = re.compile(rb"(?:\s|//[^\n]*+|/\*.*?\*/)*+HloModule\b[^\n]*", re.DOTALL)
+_COMMENTS = rb"(?:\s|//[^\n]*+|/\*.*?\*/)*+"
+_HEADER = re.compile(_COMMENTS + rb"HloModule\b[^\n]*", re.DOTALL)
+# A computation starts with its name, and has an instruction whose shape is written as in f32[2].
+_FIRST_COMPUTATION = re.compile(
+    _COMMENTS + rb"(?=ENTRY\s|(?!(?:builtin\.)?module\b)%?[\w.-]++\s*+[({])", re.DOTALL
+)
+_INSTRUCTION = re.compile(rb"=[\s(]*+[a-z]\w*+\[")
 
 
 def is_text(code: bytes) -> bool:
     return bool(_HEADER.match(code))
 
 
-def is_proto(code: bytes) -> bool:
+def with_header(text: bytes) -> bytes:
+    """Give HLO text the header that it may lack. Its lines keep their numbers."""
+    first = _FIRST_COMPUTATION.match(text)
+    if first and _INSTRUCTION.search(text, first.end()):
+        return first[0] + b"HloModule main " + text[first.end() :]
+    return text
+
+
+def is_proto(code: bytes | memoryview) -> bool:
     try:
         module = memoryview(code)
         # The first byte is the tag of the module's name.
-        return code[:1] == b"\n" and bool(computations(module) and entry_shapes(module))
+        return bytes(code[:1]) == b"\n" and bool(computations(module) and entry_shapes(module))
     except ValueError:
         return False
 
@@ -52,8 +67,16 @@ def from_own_text(code: bytes) -> bytes:
         raise not_valid("HLO", failure._upstream) from None
 
 
+def counts(code: bytes) -> dict[str, int]:
+    """Return `replicas` and `partitions` from the text's header, or a dumped proto's devices."""
+    if is_text(code):
+        return counts_in_text(code)
+    fields = {"replicas": _ASSIGNMENT_REPLICAS, "partitions": _ASSIGNMENT_PARTITIONS}
+    assignments = submessages(memoryview(code), _MODULE_ASSIGNMENT)
+    return {name: number_in(x, number) for x in assignments for name, number in fields.items()}
+
+
 def counts_in_text(code: bytes) -> dict[str, int]:
-    """Return the header's `replicas` and `partitions`. The proto has no such fields."""
     header = _HEADER.match(code)
     found = re.findall(rb"\b(replica_count|num_partitions)=(\d{1,9})", header[0] if header else b"")
     return {"replicas" if b"replica" in name else "partitions": int(n) for name, n in found}
@@ -104,6 +127,11 @@ def array_type(shape: memoryview) -> ArrayType | None:
 def minor_to_major(shape: memoryview) -> list[int]:
     layouts = submessages(shape, _SHAPE_LAYOUT)
     return [axis for layout in layouts for axis in integers(layout, _LAYOUT_MINOR_TO_MAJOR)]
+
+
+def major_to_minor(shape: memoryview) -> list[int]:
+    """Return the dimensions in their order in memory. A shape without a layout is row-major."""
+    return minor_to_major(shape)[::-1] or list(range(len(integers(shape, _SHAPE_DIMENSIONS))))
 
 
 def donated(module: memoryview) -> tuple[int, ...]:

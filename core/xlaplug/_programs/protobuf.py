@@ -93,6 +93,14 @@ def with_fields(message: memoryview, changes: Mapping[int, Sequence[int | bytes]
     return b"".join(pieces + [field(n, x) for n, values in changes.items() for x in values])
 
 
+def take_delimited(data: memoryview) -> tuple[memoryview, memoryview]:
+    """Return a message that follows its size, and the rest."""
+    size, rest = _take_varint(data)
+    if size > len(rest):
+        raise _damaged("it is cut short")
+    return rest[:size], rest[size:]
+
+
 def _damaged(problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"The HLO proto is damaged: {problem}.", hint="Copy or export it again."

@@ -86,7 +86,7 @@ def prepare(request: Request) -> Prepared:
 
 def _prepare_hlo(request: Request) -> Prepared:
     code = request.code
-    spread = _spread(request, hlo.counts_in_text(code), shardy=b"xla.sdy." in code)
+    spread = _spread(request, hlo.counts(code), shardy=b"xla.sdy." in code)
     module = code
     if hlo.is_text(code):
         hlo_operations.check_text(code)

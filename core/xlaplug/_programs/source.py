@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from xlaplug._base import files, text
 from xlaplug._programs import hlo
+from xlaplug._programs.dumps import snapshots
 from xlaplug._programs.jaxlib_mlir import is_bytecode
 from xlaplug.errors import InvalidArgumentError
 
@@ -33,7 +34,9 @@ def read_program(program: ProgramSource) -> bytes:
             f"A {type(program).__name__} is not a program.",
             hint=f"Pass StableHLO text, bytecode or a Path; from JAX, {_LOWERING}.",
         )
-    return code if is_bytecode(code) or hlo.is_proto(code) else _clean_text(code)
+    if is_bytecode(code) or hlo.is_proto(code):
+        return code
+    return snapshots.module_in(code) or hlo.with_header(_clean_text(code))
 
 
 def read_file(name: str | os.PathLike[str]) -> bytes:
