@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 import xlaplug
+from xlaplug_cli.parameters import Commands
 
 
 def new_app() -> typer.Typer:
     app = typer.Typer(
         help="Find, configure, load and diagnose PJRT accelerator plugins.",
-        add_completion=False,
+        cls=Commands,
         no_args_is_help=True,
         # Rich's help format shows a switch as if it took a value.
         rich_markup_mode=None,
@@ -21,8 +22,9 @@ def new_app() -> typer.Typer:
     return app
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(context: typer.Context, wanted: bool) -> None:
+    # Shell completion also parses the flags, and would take the version for a suggestion.
+    if wanted and not context.resilient_parsing:
         print(f"xlaplug {xlaplug.__version__}")
         raise typer.Exit
 

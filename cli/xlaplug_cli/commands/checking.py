@@ -100,7 +100,7 @@ def check(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Test a plugin against the contract of the PJRT C API, or test its operations."""
+    """Test a plugin against the PJRT C API, or test its operations."""
     # This import is late because the rules import NumPy, which other commands do not need.
     from xlaplug.conformance import _registry, _reports, _runner
 

@@ -45,7 +45,7 @@ def launch(
         ),
     ] = None,
     job_id: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Refuse ranks that have another job id.")
+        str | None, typer.Option(metavar="ID", help="Refuse ranks that have another job id.")
     ] = None,
     grace: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="How long a rank may take to stop.")
