@@ -25,6 +25,29 @@ size_t Compiled::OutputCount() const {
   return api_.Call(XLAPLUG_SLOT(PJRT_Executable_NumOutputs), WithHandle()).num_outputs;
 }
 
+std::optional<std::string> Compiled::Name() const {
+  auto result = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_Name), WithHandle());
+  if (!result) return std::nullopt;
+  return CopyString(result->executable_name, result->executable_name_size);
+}
+
+std::optional<std::vector<Shape>> Compiled::OutputShapes() const {
+  std::vector<Shape> shapes;
+  if (OutputCount() == 0) return shapes;
+  auto types = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_OutputElementTypes), WithHandle());
+  auto sizes = api_.CallOptional(XLAPLUG_SLOT(PJRT_Executable_OutputDimensions), WithHandle());
+  if (!types || !sizes || types->num_output_types != sizes->num_outputs) return std::nullopt;
+  const int64_t* dims = sizes->dims;
+  for (size_t i = 0; i < sizes->num_outputs; ++i) {
+    const int code = ReadEnum(api_.NotNull(types->output_types, "list of output types")[i]);
+    const size_t rank = api_.NotNull(sizes->dim_sizes, "list of output ranks")[i];
+    if (rank != 0) api_.NotNull(dims, "list of output dimensions");
+    shapes.push_back({element_types::FromCode(code), {dims, dims + rank}});
+    dims += rank;
+  }
+  return shapes;
+}
+
 std::optional<std::pair<std::string, std::string>> Compiled::OptimizedProgram() const {
   Padded<PJRT_Program> program;
   auto fill = [&](auto& args) {

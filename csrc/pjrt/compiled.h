@@ -3,10 +3,12 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "pjrt/api.h"
 #include "pjrt/named_value.h"
 #include "pjrt/program.h"
+#include "pjrt/shape.h"
 #include "pjrt/topology.h"
 
 namespace xlaplug {
@@ -25,6 +27,9 @@ class Compiled {
   ~Compiled();
 
   size_t OutputCount() const;
+  std::optional<std::string> Name() const;
+  // An output that is not an array of numbers has a null type.
+  std::optional<std::vector<Shape>> OutputShapes() const;
   // Returns the format and the code.
   std::optional<std::pair<std::string, std::string>> OptimizedProgram() const;
   std::optional<NamedValues> CostAnalysis() const;

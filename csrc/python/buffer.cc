@@ -92,25 +92,27 @@ PyObject* BlockUntilReady(PyObject* self, PyObject* const* args, Py_ssize_t coun
 }
 
 // Calls a Python function, for the protocols that are easier to write in Python.
-PyObject* Delegate(const char* module, const char* function, PyObject* self, PyObject* keywords) {
+template <typename... Objects>
+PyObject* Delegate(const char* module, const char* function, PyObject* keywords,
+                   Objects*... objects) {
   return Guarded([&] {
     const py::object callee = GetAttribute(Import(module), function);
-    const py::tuple arguments = py::make_tuple(py::handle(self));
+    const py::tuple arguments = py::make_tuple(py::handle(objects)...);
     return Checked([&] { return PyObject_Call(callee.ptr(), arguments.ptr(), keywords); });
   });
 }
 
 PyObject* Await(PyObject* self) {
-  return Delegate("xlaplug._runtime.awaiting", "until_ready", self, nullptr);
+  return Delegate("xlaplug._runtime.awaiting", "until_ready", nullptr, self);
 }
 
 PyObject* ToDlpack(PyObject* self, PyObject* args, PyObject* keywords) {
   if (!PyArg_ParseTuple(args, ":__dlpack__")) return nullptr;
-  return Delegate("xlaplug._runtime.dlpack", "export", self, keywords);
+  return Delegate("xlaplug._runtime.dlpack", "export", keywords, self);
 }
 
 PyObject* DlpackDevice(PyObject* self, PyObject*) {
-  return Delegate("xlaplug._native", "dlpack_device", self, nullptr);
+  return Delegate("xlaplug._native", "dlpack_device", nullptr, self);
 }
 
 // Implements bool(), int() and float(). Without it, `if done:` would be true for every buffer.
@@ -154,12 +156,25 @@ PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
   });
 }
 
-PyObject* BufferRepr(PyObject* self) {
-  return Guarded([&] {
-    const Buffer& buffer = Unwrap(self);
-    return py::str("<xlaplug.Buffer " + buffer.shape().view().ToString() +
-                   (buffer.delete_was_called() ? ", deleted>" : ">"));
-  });
+constexpr char kValues[] = "xlaplug._runtime.buffer_values";
+
+PyObject* Repr(PyObject* self) { return Delegate(kValues, "buffer_repr", nullptr, self); }
+PyObject* Str(PyObject* self) { return Delegate(kValues, "buffer_str", nullptr, self); }
+PyObject* ToList(PyObject* self, PyObject*) { return Delegate(kValues, "to_list", nullptr, self); }
+
+PyObject* Item(PyObject* self, PyObject* index) {
+  return Delegate(kValues, "item", nullptr, self, index);
+}
+
+PyObject* Format(PyObject* self, PyObject* specifier) {
+  return Delegate(kValues, "formatted", nullptr, self, specifier);
+}
+
+Py_ssize_t Length(PyObject* self) {
+  const auto& dims = Unwrap(self).shape().dims;
+  if (!dims.empty()) return dims.front();
+  PyErr_SetString(PyExc_TypeError, "A scalar has no len(). Use .size to count its elements.");
+  return -1;
 }
 
 PyGetSetDef buffer_properties[] = {
@@ -188,6 +203,13 @@ PyMethodDef buffer_methods[] = {
     {"delete", Adapted<Delete, PyObject*>, METH_NOARGS, "Free the device memory now."},
     {"is_deleted", Adapted<IsDeleted, PyObject*>, METH_NOARGS,
      "Return whether the buffer was deleted, or donated to a program."},
+    {"item", Item, METH_VARARGS,
+     "item($self, /, *index)\n--\n\n"
+     "Wait for the value, and return the only element, or that at `index`, as a Python number.\n\n"
+     "Raises InvalidArgumentError if there is no index and the size is not 1."},
+    {"tolist", ToList, METH_NOARGS,
+     "Wait for the value, and return it as nested lists of Python numbers."},
+    {"__format__", Format, METH_O, "Format the only element. Without a specifier, return str()."},
     {"__array__", AsMethod(ToArray), METH_VARARGS | METH_KEYWORDS,
      "Wait for the value, and return a copy on the host, or a read-only view with copy=False."},
     {"__dlpack__", AsMethod(ToDlpack), METH_VARARGS | METH_KEYWORDS,
@@ -201,7 +223,9 @@ void BindBuffer(py::module_& module) {
   static char doc[] =
       "An array on a device, from Client.put or a program. Read it with np.asarray.";
   PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(DeallocateBuffer)},
-                         {Py_tp_repr, reinterpret_cast<void*>(BufferRepr)},
+                         {Py_tp_repr, reinterpret_cast<void*>(Repr)},
+                         {Py_tp_str, reinterpret_cast<void*>(Str)},
+                         {Py_mp_length, reinterpret_cast<void*>(Length)},
                          {Py_am_await, reinterpret_cast<void*>(Await)},
                          {Py_nb_bool, reinterpret_cast<void*>(IsTrue)},
                          {Py_nb_int, reinterpret_cast<void*>(ToScalar<PyNumber_Long>)},
@@ -216,6 +240,17 @@ void BindBuffer(py::module_& module) {
   if (type == nullptr) throw py::error_already_set();
   buffer_type = reinterpret_cast<PyTypeObject*>(type);
   module.attr("Buffer") = py::handle(type);
+
+  // This works even if ml_dtypes lacks the element type.
+  module.def("type_text",
+             [](py::handle object) { return ToBuffer(object).shape().view().ToString(); });
+  module.def("was_donated", [](py::handle object) {
+    const Buffer& buffer = ToBuffer(object);
+    return !buffer.delete_was_called() && buffer.IsDeleted();
+  });
+  module.def("spans_processes", [](const Device& device) {
+    return device.client->AllDevices().size() > device.client->AddressableDevices().size();
+  });
 }
 
 py::object WrapBuffer(Buffer buffer) {

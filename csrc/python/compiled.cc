@@ -21,6 +21,18 @@ void BindCompiled(py::module_& module) {
           py::keep_alive<0, 1>());
 
   py::class_<Compiled, std::shared_ptr<Compiled>>(module, "Compiled")
+      .def("name", [](const Compiled& self) { return ToText(self.Name().value_or("")); })
+      .def("result_types",
+           [](const Compiled& self) -> std::optional<py::list> {
+             const auto shapes = CallWithoutGil([&] { return self.OutputShapes(); });
+             if (!shapes) return std::nullopt;
+             py::list types;
+             for (const Shape& shape : *shapes) {
+               types.append(shape.type ? py::cast(std::pair(shape.type->name, shape.dims))
+                                       : py::none());
+             }
+             return types;
+           })
       .def("optimized_program",
            [](const Compiled& self) -> std::optional<py::tuple> {
              const auto program = CallWithoutGil([&] { return self.OptimizedProgram(); });

@@ -105,7 +105,7 @@ def test_buffer_describes_itself(cpu):
     assert (buffer.ndim, buffer.size, buffer.device) == (2, 3, cpu.devices[2])
     assert buffer.block_until_ready() is buffer
     assert buffer.is_ready()
-    assert repr(buffer) == "<xlaplug.Buffer int64[1,3]>"
+    assert repr(buffer) == "<xlaplug.Buffer int64[1,3]: [[1, 2, 3]]>"
     assert np.asarray(buffer, np.float32).dtype == np.float32
 
 

@@ -1,10 +1,13 @@
 """A compiler's output, which can be inspected and saved without a device."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from xlaplug import _native
+from xlaplug._base.escaping import printable
 from xlaplug._base.files import check_descriptor, checked_path, is_stream, write_hint
 from xlaplug._base.jaxlib_adapter import print_hlo
 from xlaplug._programs import hlo
@@ -13,7 +16,12 @@ from xlaplug._programs.jaxlib_mlir import to_text
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.manifest import Manifest
 from xlaplug._runtime.compiler import Compiler
-from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
+from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError
+
+_Types: TypeAlias = Sequence[ArrayType | None] | None
+_MAX_NAME, _END_TYPES = 60, 3
+# The checks of dynamic sizes add results that a call removes. csrc/pjrt/dynamic_sizes.h has them.
+_SIZE_MARKER, _SIZE_REPORT_LENGTH = ArrayType("int32", (0, 23130)), 4
 
 
 class MemoryUse(NamedTuple):
@@ -50,6 +58,13 @@ class CompiledProgram:
         self._manifest = manifest
 
     @property
+    def name(self) -> str | None:
+        """The plugin's name for the program, such as "jit_step", or None if it gives none."""
+        with suppress(Error):
+            return self._native.name() or None
+        return None
+
+    @property
     def replicas(self) -> int:
         """The number of copies of the program that run together."""
         return self._manifest.spread.replicas
@@ -63,6 +78,15 @@ class CompiledProgram:
     def parameter_types(self) -> tuple[ArrayType | None, ...] | None:
         """The types that arguments must have. An unknown type, or an unknown list, is None."""
         return self._manifest.signature and self._manifest.signature.parameters
+
+    @property
+    def result_types(self) -> tuple[ArrayType | None, ...] | None:
+        """The types of a call's results. A dynamic or unknown type, or an unknown list, is None."""
+        signature = self._manifest.signature
+        types = signature.results if signature and signature.results else self._reported_results()
+        while types and types[-1] == _SIZE_MARKER and len(types) >= _SIZE_REPORT_LENGTH:
+            types = types[:-_SIZE_REPORT_LENGTH]
+        return types
 
     @property
     def donated(self) -> tuple[int, ...]:
@@ -124,10 +148,35 @@ class CompiledProgram:
                 hint=write_hint(failure, "choose another place"),
             ) from None
 
+    def _reported_results(self) -> tuple[ArrayType | None, ...] | None:
+        with suppress(Error):
+            if (types := self._native.result_types()) is not None:
+                return tuple(
+                    ArrayType(x[0], tuple(x[1])) if x and min(x[1], default=0) >= 0 else None
+                    for x in types
+                )
+        return None
+
     def _payload(self) -> bytes:
         return self._native.serialize()
 
     def __repr__(self) -> str:
-        types = self.parameter_types
-        listed = "..." if types is None else ", ".join(map(str, types))
-        return f"<xlaplug.{type(self).__name__} ({listed})>"
+        call = describe_call(self.name, self.parameter_types, self.result_types)
+        return f"<xlaplug.{type(self).__name__} {call}>"
+
+
+def describe_call(name: str | None, parameters: _Types, results: _Types) -> str:
+    """Return a form such as `jit_f(float32[4], int32[]) -> (float32[4])`, on one short line."""
+    name = name or ""
+    short = name if len(name) <= _MAX_NAME else f"{name[:_MAX_NAME]}..."
+    return f"{' '.join(printable(short).split())}({_listed(parameters)}) -> ({_listed(results)})"
+
+
+def _listed(types: _Types) -> str:
+    if types is None:
+        return "..."
+    words = ["?" if x is None else str(x) for x in types]
+    # A model's weights come first and its inputs last, so both ends are kept.
+    if len(words) > 2 * _END_TYPES + 1:
+        words[_END_TYPES:-_END_TYPES] = [f"... {len(words) - 2 * _END_TYPES} more ..."]
+    return ", ".join(words)

@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from xlaplug._runtime import ArrayType, Buffer
+from xlaplug._runtime import ArrayType, Buffer, buffer_values
 from xlaplug._runtime.collective_wait import ERROR_POLL_SECONDS, wait_for_all
 from xlaplug._runtime.host_arrays import no_memory_error
-from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, SharingError
+from xlaplug.errors import FailedPreconditionError, SharingError
 from xlaplug.spmd._grid import Grid
 from xlaplug.spmd._split import SpecTuple, Split, spec_of
 
@@ -109,6 +109,17 @@ class ShardedArray:
         """Return whether any shard was deleted or donated."""
         return any(buffer.is_deleted() for buffer in self._buffers)
 
+    def item(self, /, *index: int | tuple[int, ...]) -> Any:
+        """Gather the array, and return the only element, or that at `index`, as a Python number.
+
+        Raises InvalidArgumentError if there is no index and the size is not 1.
+        """
+        return buffer_values.item(self, index)
+
+    def tolist(self) -> Any:
+        """Gather the array, and return it as nested lists of Python numbers."""
+        return buffer_values.to_list(self)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise SharingError("Gathering shards needs a copy.", hint="Remove copy=False.")
@@ -133,18 +144,42 @@ class ShardedArray:
         return np.asarray(gathered, dtype)
 
     def __bool__(self) -> bool:
-        return bool(self._item())
+        return bool(self.item())
 
     def __int__(self) -> int:
-        return int(self._item())
+        return int(self.item())
 
     def __float__(self) -> float:
-        return float(self._item())
+        return float(self.item())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar has no len(). Use .size to count its elements.")
+        return self.shape[0]
+
+    def __format__(self, specifier: str) -> str:
+        return buffer_values.formatted(self, specifier)
+
+    def __str__(self) -> str:
+        device = self._mesh.client.devices[0]
+        return buffer_values.array_str(self, self._title(), self._check_printable, device)
 
     def __repr__(self) -> str:
+        return buffer_values.array_repr(self, self._title(), self._check_printable)
+
+    def _title(self) -> str:
         split = "per rank" if self._split.stacked else f"spec={self.spec}"
         array_type = ArrayType(self._dtype.name, self.shape)
-        return f"<xlaplug.spmd.ShardedArray {array_type}, {split}, on {self._mesh}>"
+        return f"xlaplug.spmd.ShardedArray {array_type}, {split}, on {self._mesh}"
+
+    def _check_printable(self) -> None:
+        """Printing never gathers from other processes, because often only one rank prints."""
+        for buffer in self._buffers:
+            buffer_values.check_not_deleted(buffer)
+        tiles = {self._split.tiles[position] for position in self._mesh._positions.values()}
+        if len(tiles) < math.prod(self._split.counts):
+            place = "in other processes" if self._mesh._has_remote_ranks else "on absent ranks"
+            raise buffer_values.NotShownError(f"partly {place}" if tiles else place)
 
     def _absent_error(self) -> FailedPreconditionError:
         return FailedPreconditionError(
@@ -159,8 +194,3 @@ class ShardedArray:
             hint=f"Gather it by calling {mesh}.put(array) in every process of that mesh, and read "
             "the result. Or use array.shards to read this process's parts.",
         )
-
-    def _item(self) -> Any:
-        if self.size != 1:
-            raise InvalidArgumentError(f"{self} is not a scalar.", hint="Read it with np.asarray.")
-        return np.asarray(self).item()

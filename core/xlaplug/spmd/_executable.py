@@ -11,6 +11,7 @@ from xlaplug._programs.jaxlib_mlir import Module
 from xlaplug._programs.source import ProgramSource, read_program
 from xlaplug._programs.storage.cache import CacheSpec
 from xlaplug._runtime import ArrayType, Buffer, Executable
+from xlaplug._runtime.compiled import describe_call
 from xlaplug._runtime.host_arrays import as_argument
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 from xlaplug.spmd import _annotations, _placement
@@ -65,9 +66,19 @@ class ShardedExecutable:
         return self._executable
 
     @property
+    def name(self) -> str | None:
+        """The name of `executable`, or None if there is none."""
+        return None if self._executable is None else self._executable.name
+
+    @property
     def parameter_types(self) -> tuple[ArrayType, ...]:
         """The type of each parameter, with the shape of the whole array."""
         return tuple(declared.type for declared in self._parameters)
+
+    @property
+    def result_types(self) -> tuple[ArrayType, ...]:
+        """The type of each result, with the shape of the whole array."""
+        return tuple(ArrayType(dtype.name, split.shape) for split, dtype in self._result_forms)
 
     @property
     def parameter_specs(self) -> tuple[SpecTuple | None, ...]:
@@ -113,8 +124,8 @@ class ShardedExecutable:
         return tuple([ShardedArray(mesh, split, dtype, shards) for (split, dtype), shards in pairs])
 
     def __repr__(self) -> str:
-        types = ", ".join(map(str, self.parameter_types))
-        return f"<xlaplug.spmd.ShardedExecutable ({types}) on {self._mesh}>"
+        call = describe_call(self.name, self.parameter_types, self.result_types)
+        return f"<xlaplug.spmd.ShardedExecutable {call} on {self._mesh}>"
 
     def _shards_of(
         self, index: int, value: object, from_host: dict[int, NDArray[Any]]
