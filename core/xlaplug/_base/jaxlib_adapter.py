@@ -96,6 +96,12 @@ def expand_chlo(module: Any) -> None:
 
 
 @translating_errors()
+def refine_shapes(code: bytes) -> bytes:
+    """Return bytecode in which every shape follows from main's. Shape assertions are checked."""
+    return bytes(_import("_jax").mlir.refine_polymorphic_shapes(code, enable_shardy=True))
+
+
+@translating_errors()
 def serialize_stablehlo(code: bytes, version: str, *, keep_shardy: bool = False) -> bytes:
     """Return a portable artifact of that version, in which newer operations are expanded."""
     return bytes(_import("_jax").mlir.serialize_portable_artifact(code, version, keep_shardy))

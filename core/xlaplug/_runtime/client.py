@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xlaplug import _native
+from xlaplug._base.numbers import check_int
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._native import Buffer, Device, Memory
 from xlaplug._options.resolution import values_of
 from xlaplug._options.values import Value
-from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.compile_options import Flags, read_flags
+from xlaplug._programs.models.reading import read_model
 from xlaplug._programs.request import read_request
 from xlaplug._programs.source import ProgramSource, read_file
 from xlaplug._programs.storage import container
@@ -25,6 +27,8 @@ from xlaplug._runtime.compiler import Compiler
 from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Executable, Loaded, SpanningExecutable
 from xlaplug._runtime.lone_client import warn_if_in_job
+from xlaplug._runtime.models.model import Model
+from xlaplug._runtime.models.placement import place
 from xlaplug._runtime.program_loader import ProgramLoader
 from xlaplug.errors import InvalidArgumentError
 
@@ -219,6 +223,43 @@ class Client:
         self._compiler.identity.check_can_load(header)
         load_on = partial(self._loader.load, manifest, payload)
         return self._make_executable(load_on, requested)
+
+    def load_model(
+        self,
+        model: object,
+        *,
+        device: Device | None = None,
+        devices: Iterable[Device] | None = None,
+        flags: Flags | None = None,
+        cache: CacheSpec = None,
+        max_shapes: int = 32,
+    ) -> Model:
+        """Load a model that JAX or PyTorch exported. The first call with each shape compiles it.
+
+        Opening a `.pt2` file can run code that is in it, and running any model can. Load only
+        models from a source that you trust.
+
+        Args:
+            model: A `jax.export.Exported` or a `torch.export.ExportedProgram`, the path of a file
+                that has one, or that file's bytes.
+            device: The device for the model's weights and calls. The default is the first one.
+            devices: The devices for a sharded model, in the order of its mesh. They may include
+                other processes' devices. The default is the first ones.
+            flags: As for `compile`.
+            cache: As for `compile`.
+            max_shapes: The most executables to keep. The one unused for longest is dropped first.
+
+        Raises:
+            InvalidArgumentError: It is not an exported model, or the devices do not fit it.
+            NotFoundError: The file cannot be read.
+            DataLossError: The file is damaged, or too new for the installed framework.
+            FailedPreconditionError: The framework or a custom pytree node is missing.
+        """
+        requested = self._device_set.select(device, devices, allow_remote=True)
+        limit = check_int("max_shapes", max_shapes, 1)
+        checked = read_flags({} if flags is None else flags)
+        exported = read_model(model)
+        return Model(exported, place(self, exported, requested, checked, cache), limit)
 
     def register_ffi_handler(self, name: str, handler: object) -> None:
         """Register a native XLA FFI handler for all clients of this plugin, permanently.

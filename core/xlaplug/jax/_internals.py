@@ -104,6 +104,11 @@ def allow_donation(platform: str) -> None:
         platforms.append(platform)
 
 
+def physical_type(aval: Any) -> Any:
+    """Return the abstract value of the array that holds an extended dtype, such as a PRNG key."""
+    return _find("core", "physical_aval")(aval)
+
+
 def make_client(name: str, table: object, options: Mapping[str, Any]) -> Any:
     def xla(function: str) -> Any:
         return _find("lib", f"xla_client.{function}")

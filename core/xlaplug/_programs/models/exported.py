@@ -1,14 +1,16 @@
 """What xlaplug needs to know about an exported model, whichever framework wrote it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from xlaplug._programs.array_type import ArrayType
-from xlaplug.errors import InvalidArgumentError
+from xlaplug._programs.models import dimensions
+from xlaplug.errors import Error, InvalidArgumentError, UnimplementedError
 
 _T = TypeVar("_T")
 
@@ -33,16 +35,36 @@ class StaticProgram(NamedTuple):
 
     It takes the stored weights that `weights` names, and then the model's inputs whose indices are
     in `inputs`. After the outputs, it returns a new value for each weight that `updates` names.
+    If it has `checks`, its last result has a boolean for each, which is true if that check failed.
     """
 
     code: bytes
     weights: tuple[str, ...]
     inputs: tuple[int, ...]
     updates: tuple[str, ...] = ()
+    checks: tuple[Callable[[], Error], ...] = ()
 
     def arguments(self, weights: Mapping[str, _T], inputs: Sequence[_T]) -> list[_T]:
         """Return the program's arguments, given all of the model's weights and inputs."""
         return [*(weights[name] for name in self.weights), *(inputs[i] for i in self.inputs)]
+
+    def raise_if_failed(self, failed: ArrayLike) -> None:
+        """Raise the error of the first check that failed, given the program's last result."""
+        for make_error, has_failed in zip(self.checks, np.asarray(failed), strict=True):
+            if has_failed:
+                raise make_error()
+
+
+class PartialCall(NamedTuple):
+    """The leaves of a call's first arguments by their index in `inputs`, and how to get the rest.
+
+    `flatten` takes the remaining arguments, and returns their leaves in the order of `inputs`.
+    `partial_call` takes some of them, and its indices count only the remaining leaves.
+    """
+
+    leaves: dict[int, Any]
+    flatten: Callable[[tuple[Any, ...], dict[str, Any]], list[Any]]
+    partial_call: Callable[[tuple[Any, ...], dict[str, Any]], "PartialCall"]
 
 
 class ExportedModel(ABC):
@@ -55,6 +77,12 @@ class ExportedModel(ABC):
     weights: Mapping[str, NDArray[Any]] = MappingProxyType({})
     # The axes of the mesh that a sharded model was exported for. It is empty for one device.
     mesh_axes: Mapping[str, int] = MappingProxyType({})
+    # The spec with which a sharded model splits an input, by its index, where that is known.
+    specs: Mapping[int, tuple[Any, ...]] = MappingProxyType({})
+    # The platforms that it was lowered for. It is empty if the program is the same for all.
+    platforms: tuple[str, ...] = ()
+    # The indices of the inputs whose memory the program may reuse for its results.
+    donated: frozenset[int] = frozenset()
 
     @abstractmethod
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
@@ -78,20 +106,69 @@ class ExportedModel(ABC):
         """Return a leaf of the framework's own, such as a tensor, in a form that NumPy can read."""
         return leaf
 
+    def is_immutable(self, leaf: object) -> bool:
+        """Whether the leaf's values never change, so that a copy on the device stays right."""
+        return False
+
+    def as_declared(self, index: int, array: NDArray[Any]) -> NDArray[Any]:
+        """Convert an array to the input's dtype, if the framework would do that in a call."""
+        return array
+
+    def partial_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PartialCall:
+        """Flatten the first arguments and some of the named ones, with the errors of `flatten`."""
+        raise UnimplementedError(
+            f"The model {self.name} holds its own weights, so its arguments cannot be bound.",
+            hint="To transfer an input only once, pass a buffer from client.put.",
+        )
+
+    @property
+    def dimensions(self) -> list[str]:
+        """The sorted names of the variables in the inputs' symbolic dimensions."""
+        symbolic = (size for x in self.inputs for size in x.shape if isinstance(size, str))
+        return sorted({name for size in symbolic for name in dimensions.variables(size)})
+
+    def types_for(self, sizes: Mapping[str, int], default: int = 1) -> list[ArrayType]:
+        """Return the inputs' types for these values of the variables. Others get `default`."""
+        values = dict.fromkeys(self.dimensions, default)
+        if unknown := sorted(sizes.keys() - values.keys()):
+            raise InvalidArgumentError(
+                f"The model has no symbolic dimension named {unknown[0]}.",
+                hint=f"It has {', '.join(values)}." if values else "All its shapes are fixed.",
+            )
+        values.update(sizes)
+        return [
+            ArrayType(x.dtype_name, tuple(dimensions.evaluate(size, values) for size in x.shape))
+            for x in self.inputs
+        ]
+
+    def check_type(self, index: int, given: ArrayType) -> None:
+        """Raise InvalidArgumentError if the dtype, the rank or a fixed dimension is wrong."""
+        if not _fits(declared := self.inputs[index], given):
+            raise InvalidArgumentError(
+                f"The input {declared.name} is {given}, but the model takes {declared}.",
+                hint="Convert it with astype."
+                if _fits(declared, given._replace(dtype_name=declared.dtype_name))
+                else "Pass that shape, or export the model with symbolic dimensions where the "
+                "sizes vary.",
+            )
+
     def program_for(self, types: Sequence[ArrayType], platform: str) -> StaticProgram:
         """Return the program for one type of each input, and for a client's `platform_name`.
 
         Raises InvalidArgumentError, which names the input, if a type does not fit the model.
         """
-        for declared, given in zip(self.inputs, types, strict=True):
-            if not _fits(declared, given):
-                raise InvalidArgumentError(
-                    f"The input {declared.name} is {given}, but the model takes {declared}.",
-                    hint="Convert it with astype."
-                    if _fits(declared, given._replace(dtype_name=declared.dtype_name))
-                    else "Pass that shape, or export the model with symbolic dimensions where the "
-                    "sizes vary.",
-                )
+        first_uses: dict[str, tuple[int, str]] = {}
+        for index, (declared, given) in enumerate(zip(self.inputs, types, strict=True)):
+            self.check_type(index, given)
+            for symbol, size in zip(declared.shape, given.shape, strict=True):
+                if isinstance(symbol, str):
+                    use = f"{size} in the input {declared.name} ({given} for {declared})"
+                    first_size, first_use = first_uses.setdefault(symbol, (size, use))
+                    if size != first_size:
+                        raise InvalidArgumentError(
+                            f"The dimension {symbol} is {first_use}, but {use}.",
+                            hint="Give it one size in all inputs.",
+                        )
         return self._lower(types, platform)
 
 

@@ -22,16 +22,17 @@ def is_model(data: bytes) -> bool:
 
 def framework_of(data: bytes) -> Framework | None:
     if data.startswith(ZIP_MAGIC):
-        return "torch" if _is_pt2(data) else None
+        return "torch" if file_names_in_zip(data).intersection(_TORCH_MEMBERS) else None
     return "jax" if _is_jax_export(data) else None
 
 
-def _is_pt2(data: bytes) -> bool:
+def file_names_in_zip(data: bytes) -> set[str]:
+    """Return the members' names without their folders, or none if the archive is damaged."""
     try:
         names = zipfile.ZipFile(io.BytesIO(data)).namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
-        return False
-    return any(name.rpartition("/")[2] in _TORCH_MEMBERS for name in names)
+        return set()
+    return {name.rpartition("/")[2] for name in names}
 
 
 def _is_jax_export(data: bytes) -> bool:

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from xlaplug._base import files
 from xlaplug._programs.models.exported import ExportedModel
-from xlaplug._programs.models.formats import ZIP_MAGIC, Framework, framework_of
+from xlaplug._programs.models.formats import ZIP_MAGIC, Framework, file_names_in_zip, framework_of
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
 # Each framework's class of exported models, as its module and its name.
@@ -14,6 +14,7 @@ _CLASSES: dict[Framework, tuple[str, str]] = {
     "jax": ("jax.export", "Exported"),
     "torch": ("torch.export", "ExportedProgram"),
 }
+_TORCH_EXPORT = 'torch.export.save(torch.export.export(module, example_args), "model.pt2")'
 _HOW_TO_EXPORT = (
     "Pass the result of jax.export.export or torch.export.export, or the file that its "
     "serialize() or torch.export.save gives."
@@ -56,9 +57,19 @@ def _framework_of_object(source: object) -> Framework:
 
 def _refuse(data: bytes, name: str) -> Framework:
     if data.startswith(ZIP_MAGIC):
+        members = file_names_in_zip(data)
+        if "constants.pkl" in members:
+            raise InvalidArgumentError(
+                f"{name} is TorchScript, which xlaplug cannot run.",
+                hint=f"Export the original module instead: {_TORCH_EXPORT}",
+            )
+        if "data.pkl" in members:
+            raise InvalidArgumentError(
+                f"{name} is from torch.save, so it has weights but no program.",
+                hint=f"Build the module, load those weights, and export it: {_TORCH_EXPORT}",
+            )
         raise InvalidArgumentError(
-            f"{name} is a zip archive, but not a whole .pt2 file.",
-            hint=f"{_HOW_TO_EXPORT} The files of torch.save and torch.jit.save cannot be used.",
+            f"{name} is a zip archive, but not a whole .pt2 file.", hint=_HOW_TO_EXPORT
         )
     raise InvalidArgumentError(
         f"{name} is neither a jax.export artifact nor a .pt2 file.",

@@ -1,0 +1,1 @@
+"""Runs exported models on a client, with one executable for each shape of their inputs."""

@@ -1,0 +1,187 @@
+"""Reads a `jax.export` artifact with JAX's own reader, without starting any backend of JAX."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
+from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.models.exported import ExportedModel, NamedType, PartialCall, StaticProgram
+from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+from xlaplug.jax import _internals
+from xlaplug.jax._exported_program import ExportedProgram
+from xlaplug.jax._pytrees import Parameters, leaf_names
+
+jax: Any = import_module("jax")
+
+# Unless its 64-bit mode is on, JAX converts each argument of these dtypes.
+_NARROWED = {"float64": "float32", "complex128": "complex64", "int64": "int32", "uint64": "uint32"}
+# JAX lowers for this platform with XLA's own operations, and for the others with library calls.
+_MOST_PORTABLE = "tpu"
+
+
+def read(source: Any, name: str) -> ExportedModel:
+    try:
+        exported = jax.export.deserialize(source) if isinstance(source, bytes) else source
+        program = ExportedProgram(exported)
+    except (ImportError, MemoryError):
+        raise
+    except Exception as failure:
+        # The reader checks nothing, so a damaged file may raise any exception.
+        if node := Upstream.UNREGISTERED_PYTREE.search(str(failure)):
+            raise FailedPreconditionError(
+                f"{name} has the custom pytree node {node[1]}, which this process has not "
+                "registered.",
+                hint="Before loading it, call jax.export.register_namedtuple_serialization or "
+                "register_pytree_node_serialization as the exporting program did. Or export it "
+                "with only dicts, lists and tuples.",
+            ) from None
+        raise DataLossError(
+            f"{name} is from jax.export, but JAX {jax.__version__} cannot read it: "
+            f"{str(failure)[:500].rstrip('.')}.",
+            hint="Upgrade JAX if a newer one wrote it. Otherwise copy or export it again.",
+        ) from failure
+    return JaxModel(exported, program)
+
+
+class JaxModel(ExportedModel):
+    def __init__(self, exported: Any, program: ExportedProgram) -> None:
+        self._program, self._avals = program, exported.in_avals
+        self._kept = tuple(exported.module_kept_var_idx)
+        self._parameters = _parameters(exported, dict(zip(self._kept, program.names, strict=True)))
+        # These skip a Python function in each call.
+        self.flatten = self._parameters.flatten  # type: ignore[method-assign]
+        self.unflatten = self._unflatten = exported.out_tree.unflatten  # type: ignore[method-assign]
+        self.name = exported.fun_name
+        self.platforms = tuple(exported.platforms)
+        self.mesh_axes = program.mesh_axes
+        self.donated = frozenset(self._kept[position] for position in program.donated)
+        self.inputs = tuple(map(_named_type, self._parameters.leaf_names, exported.in_avals))
+        results = leaf_names({"": exported.out_tree.unflatten(exported.out_avals)})
+        self.outputs = tuple(map(_named_type, [x or "result" for x in results], exported.out_avals))
+        if self.mesh_axes:
+            self.specs = _specs(exported, program.mesh_axes)
+
+    def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        return self._parameters.flatten(args, kwargs)
+
+    def unflatten(self, results: Sequence[Any]) -> Any:
+        return self._unflatten(results)
+
+    def partial_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PartialCall:
+        return self._parameters.partial_call(args, kwargs)
+
+    def is_immutable(self, leaf: object) -> bool:
+        return isinstance(leaf, jax.Array)
+
+    def unwrap(self, index: int, leaf: Any) -> object:
+        if not isinstance(leaf, jax.Array):
+            return leaf
+        name, expected = self.inputs[index].name, self._avals[index].dtype
+        if isinstance(leaf, jax.core.Tracer):
+            raise InvalidArgumentError(
+                f"The input {name} is being traced by JAX.",
+                hint="Call the model outside jax.jit and jax.grad, or use Exported.call there.",
+            )
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            if leaf.dtype != expected:
+                raise InvalidArgumentError(
+                    f"The input {name} has the dtype {leaf.dtype}, but the model takes {expected}.",
+                    hint="Make the key in the same way as the one that it was exported with.",
+                )
+            return jax.random.key_data(leaf)
+        return leaf
+
+    def as_declared(self, index: int, array: NDArray[Any]) -> NDArray[Any]:
+        declared = self.inputs[index]
+        if array.dtype == jax.dtypes.float0 == self._avals[index].dtype:
+            return np.zeros(array.shape, bool)
+        if _NARROWED.get(array.dtype.name) != declared.dtype_name:
+            return array
+        with np.errstate(over="ignore"):
+            narrow = array.astype(declared.dtype_name)
+        is_integer = array.dtype.kind in "iu"
+        lost = narrow != array if is_integer else np.isfinite(array) & ~np.isfinite(narrow)
+        if lost.any():
+            raise InvalidArgumentError(
+                f"The input {declared.name} has the value {array[lost][0]}, which does not fit "
+                f"{declared.dtype_name}.",
+                hint="Pass values in that type's range, or export the model with jax_enable_x64.",
+            )
+        return narrow
+
+    def _lower(self, types: Sequence[ArrayType], platform: str) -> StaticProgram:
+        chosen = next(x for x in (platform, _MOST_PORTABLE, *self.platforms) if x in self.platforms)
+        if chosen != platform:
+            logger.debug("The model has no code for %s, so that for %s is used.", platform, chosen)
+        try:
+            kept = [types[index] for index in self._kept]
+            code = self._program.with_types(kept, self.platforms.index(chosen))
+        except FailedPreconditionError as failure:
+            if not failure._upstream:
+                raise
+            raise self._not_refined(types, failure._upstream) from None
+        return StaticProgram(code, (), self._kept)
+
+    def _not_refined(self, types: Sequence[ArrayType], message: str) -> Exception:
+        shapes = "; ".join(
+            f"{declared.name} is {given} for {declared}"
+            for declared, given in zip(self.inputs, types, strict=True)
+            if declared.shape != given.shape
+        )
+        if assertion := Upstream.SHAPE_ASSERTION.search(message):
+            return InvalidArgumentError(
+                f"The inputs ({shapes}) do not match {assertion[1]}",
+                hint="Pass shapes that satisfy it, or export the model with other constraints.",
+            )
+        return FailedPreconditionError(
+            f"jaxlib cannot fix the model's shapes{shapes and f' ({shapes})'}: {message}",
+            hint="Export the model with fixed shapes and for one platform, or upgrade JAX.",
+        )._quoting(message)
+
+
+def _parameters(exported: Any, names: dict[int, str | None]) -> Parameters:
+    """`names` has the name of the Python parameter for each leaf that the program uses."""
+    args, kwargs = exported.in_tree.unflatten(exported.in_avals)
+    found, start = [], 0
+    for argument in args:
+        end = start + len(jax.tree.leaves(argument))
+        found.append(next(filter(None, map(names.get, range(start, end))), None))
+        start = end
+    # The arguments that a function takes as *args all have the same name.
+    taken = [*found, *kwargs]
+    unique = [name if taken.count(name) == 1 else None for name in found]
+    positional = {}
+    for position, (name, argument) in enumerate(zip(unique, args, strict=True)):
+        if name is None:
+            name = f"arg{position}"
+            while name in taken:
+                name += "_"
+        positional[name] = argument
+    return Parameters(positional, kwargs)
+
+
+def _named_type(name: str, aval: Any) -> NamedType:
+    array = _internals.physical_type(aval)
+    # The gradient of an integer has a dtype without values, which a program holds as booleans.
+    dtype_name = "bool" if array.dtype == jax.dtypes.float0 else array.dtype.name
+    shape = (str(x) if jax.export.is_symbolic_dim(x) else int(x) for x in array.shape)
+    return NamedType(name, dtype_name, tuple(shape))
+
+
+def _specs(exported: Any, axes: dict[str, int]) -> dict[int, tuple[Any, ...]]:
+    """An input that is left out is placed whole, and the program splits it in each call."""
+    mesh = jax.sharding.AbstractMesh(tuple(axes.values()), tuple(axes))
+    try:
+        shardings = exported.in_shardings_jax(mesh)
+    except (ValueError, AssertionError):
+        return {}
+    return {
+        index: tuple(x if isinstance(x, str | tuple) else None for x in sharding.spec)
+        for index, sharding in enumerate(shardings)
+        if sharding is not None and dict(sharding.mesh.shape) == axes
+    }

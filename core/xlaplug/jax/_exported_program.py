@@ -1,0 +1,127 @@
+"""Turns the module of a `jax.export` artifact into a plain program with fixed shapes.
+
+That module's main takes the platform's index if there are several, then a token for each ordered
+effect, then the arrays that the function uses. It returns those tokens, then the results. JAX's
+own `Exported.call` is not used, because it starts JAX's backends, which take the device's memory.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from xlaplug._base import jaxlib_adapter as jaxlib
+from xlaplug._programs import jaxlib_mlir, signature
+from xlaplug._programs.array_type import ArrayType, mlir_type
+from xlaplug._programs.child import convert_in_child
+from xlaplug._programs.jaxlib_mlir import Declaration, Module
+
+_ALIAS = "tf.aliasing_output"
+_OLD_MAIN = "_xlaplug_exported_main"
+# JAX moves the function here when it adds a main that computes the symbolic dimensions.
+_WRAPPED_MAIN = '"_wrapped_jax_export_main"'
+
+
+class ExportedProgram:
+    """`names` and `donated` refer to the arrays that main takes, by their position among those."""
+
+    def __init__(self, exported: Any) -> None:
+        self._code = bytes(exported.mlir_module_serialized)
+        self._version = jaxlib_mlir.PORTABLE.match(self._code)
+        self._has_platform_index = len(exported.platforms) > 1
+        self._tokens = len(exported.ordered_effects)
+        self._is_plain = not (
+            exported.uses_global_constants or self._has_platform_index or self._tokens
+        )
+        module = Module(self._code)
+        if module.has_older_shardings:
+            function = f"{jaxlib_mlir.__name__}:import_older_shardings"
+            self._code = convert_in_child(function, self._code, "Shardy")
+            module = Module(self._code)
+        arrays = module.parameters()[self._has_platform_index + self._tokens :]
+        self.donated = [index for index, x in enumerate(arrays) if signature.is_donated(x)]
+        self.names = _parameter_names(module, len(arrays))
+        self.mesh_axes = _mesh_axes(module, exported.nr_devices)
+
+    def with_types(self, types: Sequence[ArrayType], platform_index: int) -> bytes:
+        """Raises FailedPreconditionError, with jaxlib's message, if a shape assertion fails."""
+        if self._is_plain:
+            return self._code
+        module = Module(self._code)
+        with jaxlib.translating_errors(), module.ir.context, jaxlib.mlir_ir().Location.unknown():
+            self._add_main(module, types, platform_index)
+        refined = jaxlib.refine_shapes(jaxlib.to_bytecode(module.ir))
+        # With the artifact's own version, the plugins that could read it can read this.
+        version = b".".join(self._version.groups()).decode() if self._version else None
+        return jaxlib_mlir.serialize(
+            refined, version or jaxlib.stablehlo_version(), keep_shardy=True
+        )
+
+    def _add_main(self, module: Module, types: Sequence[ArrayType], platform_index: int) -> None:
+        ir, tokens = jaxlib.mlir_ir(), self._tokens
+        old_main: Any = module.main
+        parameters, results = module.parameters(), module.results()
+        arrays = parameters[self._has_platform_index + tokens :]
+        fixed = [ir.Type.parse(mlir_type(*array_type)) for array_type in types]
+        for attributes in (x.attributes for x in arrays if _ALIAS in x.attributes):
+            alias = attributes[_ALIAS]
+            attributes[_ALIAS] = ir.IntegerAttr.get(alias.type, alias.value - tokens)
+        old_main.attributes["sym_name"] = ir.StringAttr.get(_OLD_MAIN)
+        old_main.attributes["sym_visibility"] = ir.StringAttr.get("private")
+
+        def attributes_of(declarations: Sequence[Declaration]) -> Any:
+            return ir.ArrayAttr.get([ir.DictAttr.get(x.attributes) for x in declarations])
+
+        function_type = ir.FunctionType.get(fixed, [x.type for x in results[tokens:]])
+        header = {
+            "sym_name": ir.StringAttr.get("main"),
+            "function_type": ir.TypeAttr.get(function_type),
+            "arg_attrs": attributes_of(arrays),
+            "res_attrs": attributes_of(results[tokens:]),
+        }
+        with ir.InsertionPoint(old_main):
+            main = ir.Operation.create("func.func", attributes=header, regions=1)
+        body = main.regions[0].blocks.append(*fixed)
+
+        def add(name: str, result_type: Any, *operands: Any, **attributes: Any) -> Any:
+            return ir.Operation.create(name, [result_type], operands, attributes).result
+
+        with ir.InsertionPoint(body):
+            operands = []
+            if self._has_platform_index:
+                value = ir.Attribute.parse(f"dense<{platform_index}> : {parameters[0].type}")
+                operands.append(add("stablehlo.constant", parameters[0].type, value=value))
+            operands += [add("stablehlo.after_all", x.type) for x in results[:tokens]]
+            for value, declared in zip(body.arguments, arrays, strict=True):
+                is_fixed = value.type == declared.type
+                operands.append(
+                    value if is_fixed else add("stablehlo.convert", declared.type, value)
+                )
+            callee = {"callee": ir.FlatSymbolRefAttr.get(_OLD_MAIN)}
+            call = ir.Operation.create("func.call", [x.type for x in results], operands, callee)
+            ir.Operation.create("func.return", operands=list(call.results)[tokens:])
+
+
+def _parameter_names(module: Module, count: int) -> list[str | None]:
+    """An array's location starts with the name of the Python parameter that it belongs to."""
+    functions = {str(x.attributes["sym_name"]): x for x in module.children("func.func")}
+    # An export that calls another has that one's functions too, but under other names.
+    function: Any = functions.get(_WRAPPED_MAIN, module.main)
+    arguments = list(function.regions[0].blocks[0].arguments)
+    if len(arguments) < count:
+        return [None] * count
+    locations = (str(x.location) for x in arguments[len(arguments) - count :])
+    return [match and match[1] for match in (re.match(r'loc\("(\w+)["[.]', x) for x in locations)]
+
+
+def _mesh_axes(module: Module, size: int) -> dict[str, int]:
+    if size == 1:
+        return {}
+    sdy = jaxlib.shardy()
+    meshes = [
+        {axis.name: axis.size for axis in map(sdy.MeshAxisAttr, mesh.axes)}
+        for mesh in (sdy.MeshAttr(x.attributes["mesh"]) for x in module.children("sdy.mesh"))
+    ]
+    whole = [axes for axes in meshes if math.prod(axes.values()) == size]
+    # GSPMD's annotations name no axes.
+    return max(whole, key=len, default={"devices": size})
