@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from xlaplug._base.log import logger
 from xlaplug._base.upstream import Upstream
 from xlaplug._programs.array_type import ArrayType
-from xlaplug._programs.models.exported import ExportedModel, NamedType, PartialCall, StaticProgram
+from xlaplug._programs.models.exported import (
+    MOST_PORTABLE,
+    ExportedModel,
+    NamedType,
+    PartialCall,
+    StaticProgram,
+)
 from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from xlaplug.jax import _internals
 from xlaplug.jax._exported_program import ExportedProgram
@@ -20,8 +26,6 @@ jax: Any = import_module("jax")
 
 # Unless its 64-bit mode is on, JAX converts each argument of these dtypes.
 _NARROWED = {"float64": "float32", "complex128": "complex64", "int64": "int32", "uint64": "uint32"}
-# JAX lowers for this platform with XLA's own operations, and for the others with library calls.
-_MOST_PORTABLE = "tpu"
 
 
 def read(source: Any, name: str) -> ExportedModel:
@@ -63,8 +67,7 @@ class JaxModel(ExportedModel):
         self.inputs = tuple(map(_named_type, self._parameters.leaf_names, exported.in_avals))
         results = leaf_names({"": exported.out_tree.unflatten(exported.out_avals)})
         self.outputs = tuple(map(_named_type, [x or "result" for x in results], exported.out_avals))
-        if self.mesh_axes:
-            self.specs = _specs(exported, program.mesh_axes)
+        self.specs = {self._kept[position]: spec for position, spec in program.specs.items()}
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         return self._parameters.flatten(args, kwargs)
@@ -115,7 +118,7 @@ class JaxModel(ExportedModel):
         return narrow
 
     def _lower(self, types: Sequence[ArrayType], platform: str) -> StaticProgram:
-        chosen = next(x for x in (platform, _MOST_PORTABLE, *self.platforms) if x in self.platforms)
+        chosen = next(x for x in (platform, MOST_PORTABLE, *self.platforms) if x in self.platforms)
         if chosen != platform:
             logger.debug("The model has no code for %s, so that for %s is used.", platform, chosen)
         try:
@@ -171,17 +174,3 @@ def _named_type(name: str, aval: Any) -> NamedType:
     dtype_name = "bool" if array.dtype == jax.dtypes.float0 else array.dtype.name
     shape = (str(x) if jax.export.is_symbolic_dim(x) else int(x) for x in array.shape)
     return NamedType(name, dtype_name, tuple(shape))
-
-
-def _specs(exported: Any, axes: dict[str, int]) -> dict[int, tuple[Any, ...]]:
-    """An input that is left out is placed whole, and the program splits it in each call."""
-    mesh = jax.sharding.AbstractMesh(tuple(axes.values()), tuple(axes))
-    try:
-        shardings = exported.in_shardings_jax(mesh)
-    except (ValueError, AssertionError):
-        return {}
-    return {
-        index: tuple(x if isinstance(x, str | tuple) else None for x in sharding.spec)
-        for index, sharding in enumerate(shardings)
-        if sharding is not None and dict(sharding.mesh.shape) == axes
-    }

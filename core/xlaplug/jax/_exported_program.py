@@ -18,12 +18,10 @@ from xlaplug._programs.jaxlib_mlir import Declaration, Module
 
 _ALIAS = "tf.aliasing_output"
 _OLD_MAIN = "_xlaplug_exported_main"
-# JAX moves the function here when it adds a main that computes the symbolic dimensions.
-_WRAPPED_MAIN = '"_wrapped_jax_export_main"'
 
 
 class ExportedProgram:
-    """`names` and `donated` refer to the arrays that main takes, by their position among those."""
+    """`names`, `specs` and `donated` refer to the arrays that main takes, by their position among those."""
 
     def __init__(self, exported: Any) -> None:
         self._code = bytes(exported.mlir_module_serialized)
@@ -40,8 +38,9 @@ class ExportedProgram:
             module = Module(self._code)
         arrays = module.parameters()[self._has_platform_index + self._tokens :]
         self.donated = [index for index, x in enumerate(arrays) if signature.is_donated(x)]
-        self.names = _parameter_names(module, len(arrays))
-        self.mesh_axes = _mesh_axes(module, exported.nr_devices)
+        is_wrapped = bool(self._tokens) or any(x.array_type is None for x in arrays)
+        self.names = _parameter_names(module, len(arrays), is_wrapped=is_wrapped)
+        self.mesh_axes, self.specs = _shardings(module, arrays, exported.nr_devices)
 
     def with_types(self, types: Sequence[ArrayType], platform_index: int) -> bytes:
         """Raises FailedPreconditionError, with jaxlib's message, if a shape assertion fails."""
@@ -102,26 +101,40 @@ class ExportedProgram:
             ir.Operation.create("func.return", operands=list(call.results)[tokens:])
 
 
-def _parameter_names(module: Module, count: int) -> list[str | None]:
+def _parameter_names(module: Module, count: int, *, is_wrapped: bool) -> list[str | None]:
     """An array's location starts with the name of the Python parameter that it belongs to."""
-    functions = {str(x.attributes["sym_name"]): x for x in module.children("func.func")}
-    # An export that calls another has that one's functions too, but under other names.
-    function: Any = functions.get(_WRAPPED_MAIN, module.main)
+    function: Any = module.main
+    if is_wrapped:
+        # This main only computes the symbolic dimensions, and ends by calling the function.
+        *_, call = (x for x in function.regions[0].blocks[0] if x.operation.name == "func.call")
+        function = jaxlib.mlir_ir().SymbolTable(module.ir.operation)[
+            call.attributes["callee"].value
+        ]
     arguments = list(function.regions[0].blocks[0].arguments)
-    if len(arguments) < count:
-        return [None] * count
     locations = (str(x.location) for x in arguments[len(arguments) - count :])
     return [match and match[1] for match in (re.match(r'loc\("(\w+)["[.]', x) for x in locations)]
 
 
-def _mesh_axes(module: Module, size: int) -> dict[str, int]:
+def _shardings(
+    module: Module, arrays: Sequence[Declaration], size: int
+) -> tuple[dict[str, int], dict[int, tuple[Any, ...]]]:
+    """Return the axes of the mesh, and the spec of each array that is annotated with that mesh."""
     if size == 1:
-        return {}
+        return {}, {}
     sdy = jaxlib.shardy()
-    meshes = [
-        {axis.name: axis.size for axis in map(sdy.MeshAxisAttr, mesh.axes)}
-        for mesh in (sdy.MeshAttr(x.attributes["mesh"]) for x in module.children("sdy.mesh"))
-    ]
-    whole = [axes for axes in meshes if math.prod(axes.values()) == size]
+    meshes = {}
+    for mesh in module.children("sdy.mesh"):
+        stated = map(sdy.MeshAxisAttr, sdy.MeshAttr(mesh.attributes["mesh"]).axes)
+        meshes[mesh.attributes["sym_name"].value] = {axis.name: axis.size for axis in stated}
+    whole = [axes for axes in meshes.values() if math.prod(axes.values()) == size]
     # GSPMD's annotations name no axes.
-    return max(whole, key=len, default={"devices": size})
+    axes, specs = max(whole, key=len, default={"devices": size}), {}
+    for position, array in enumerate(arrays):
+        if "sdy.sharding" in array.attributes:
+            sharding = sdy.TensorShardingAttr(array.attributes["sdy.sharding"])
+            if meshes.get(getattr(sharding.mesh_or_ref, "value", None)) == axes:
+                dimensions = map(sdy.DimensionShardingAttr, sharding.dimension_shardings)
+                specs[position] = tuple(
+                    tuple(sdy.AxisRefAttr(axis).name for axis in x.axes) or None for x in dimensions
+                )
+    return axes, specs

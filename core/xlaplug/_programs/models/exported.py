@@ -2,17 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.models import dimensions
 from xlaplug.errors import Error, InvalidArgumentError, UnimplementedError
 
 _T = TypeVar("_T")
+
+# JAX lowers for this platform with XLA's own operations, and for the others with library calls.
+MOST_PORTABLE = "tpu"
 
 
 class NamedType(NamedTuple):
@@ -170,6 +176,41 @@ class ExportedModel(ABC):
                             hint="Give it one size in all inputs.",
                         )
         return self._lower(types, platform)
+
+    def compile(
+        self, types: Sequence[ArrayType], platform: str, compile_code: Callable[[bytes], _T]
+    ) -> tuple[StaticProgram, _T]:
+        """Return the result of `program_for`, and what `compile_code` makes of its code.
+
+        If the plugin lacks a library that this code calls, the model's portable code is tried.
+        """
+        program = self.program_for(types, platform)
+        try:
+            return program, compile_code(program.code)
+        except Error as error:
+            failure = error
+        lacks_handler = bool(Upstream.NO_FFI_HANDLER.search(failure._upstream))
+        if (
+            lacks_handler
+            and platform != MOST_PORTABLE
+            and {platform, MOST_PORTABLE} <= {*self.platforms}
+        ):
+            logger.debug("The plugin lacks a handler, so the code for %s is used.", MOST_PORTABLE)
+            program = self.program_for(types, MOST_PORTABLE)
+            with suppress(Error):
+                return program, compile_code(program.code)
+        if not self.platforms or platform in self.platforms:
+            raise failure
+        detail = f"The model was exported for {', '.join(self.platforms)}, and not for {platform}."
+        hint = f'Export it with platforms=["{platform}"].'
+        if lacks_handler and MOST_PORTABLE not in (platform, *self.platforms):
+            hint = (
+                f'Export it with platforms=["{platform}", "{MOST_PORTABLE}"], of which the second '
+                "calls no library and so runs on most plugins."
+            )
+        failure = failure._with_context(detail=detail)
+        failure._set_text(failure.summary, hint)
+        raise failure
 
 
 def _fits(declared: NamedType, given: ArrayType) -> bool:

@@ -7,11 +7,9 @@ from operator import itemgetter
 from typing import Any
 
 from xlaplug._base.log import logger
-from xlaplug._base.upstream import Upstream
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.models.exported import ExportedModel, StaticProgram
 from xlaplug._runtime.models.placement import Placement
-from xlaplug.errors import Error
 
 
 class Program:
@@ -49,33 +47,16 @@ class Programs:
         with self._compiling:
             if (program := self.by_key.get(key)) is None:
                 logger.debug("The model %s is compiled for the shapes %s.", self._model.name, key)
-                program = self._compile(types)
+                model, placement = self._model, self._placement
+                program = Program(
+                    model, *model.compile(types, placement.platform, placement.compile)
+                )
                 program.last_use = next(self.clock)
                 self.compiles += 1
                 if len(self.by_key) == self._limit:
                     del self.by_key[min(self.by_key, key=lambda x: self.by_key[x].last_use)]
                 self.by_key[key] = program
             return program
-
-    def _compile(self, types: Sequence[ArrayType]) -> Program:
-        model, platform = self._model, self._placement.platform
-        static = model.program_for(types, platform)
-        try:
-            return Program(model, static, self._placement.compile(static.code))
-        except Error as error:
-            raise self._explained(error) from None
-
-    def _explained(self, error: Error) -> Error:
-        exported_for, platform = self._model.platforms, self._placement.platform
-        if not exported_for or platform in exported_for:
-            return error
-        detail = f"The model was exported for {', '.join(exported_for)}, and not for {platform}."
-        hint = f'Export it with "{platform}" among its platforms.'
-        if Upstream.NO_FFI_HANDLER.search(error._upstream):
-            hint += ' An export for "tpu" needs the fewest handlers on any platform.'
-        explained = error._with_context(detail=detail)
-        explained._set_text(explained.summary, hint)
-        return explained
 
 
 def _selector(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
