@@ -1,5 +1,6 @@
 """Reads a `jax.export` artifact with JAX's own reader, without starting any backend of JAX."""
 
+import re
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug._base.log import logger
-from xlaplug._base.upstream import Upstream
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.models.exported import (
     MOST_PORTABLE,
@@ -26,6 +26,8 @@ jax: Any = import_module("jax")
 
 # Unless its 64-bit mode is on, JAX converts each argument of these dtypes.
 _NARROWED = {"float64": "float32", "complex128": "complex64", "int64": "int32", "uint64": "uint32"}
+_UNREGISTERED_PYTREE = re.compile(r"unregistered type `(.*?)`")
+_SHAPE_ASSERTION = re.compile(r"Input shapes do not match (.*?)\s*Using the following polymorphic")
 
 
 def read(source: Any, name: str) -> ExportedModel:
@@ -36,7 +38,7 @@ def read(source: Any, name: str) -> ExportedModel:
         raise
     except Exception as failure:
         # The reader checks nothing, so a damaged file may raise any exception.
-        if node := Upstream.UNREGISTERED_PYTREE.search(str(failure)):
+        if node := _UNREGISTERED_PYTREE.search(str(failure)):
             raise FailedPreconditionError(
                 f"{name} has the custom pytree node {node[1]}, which this process has not "
                 "registered.",
@@ -136,7 +138,7 @@ class JaxModel(ExportedModel):
             for declared, given in zip(self.inputs, types, strict=True)
             if declared.shape != given.shape
         )
-        if assertion := Upstream.SHAPE_ASSERTION.search(message):
+        if assertion := _SHAPE_ASSERTION.search(message):
             return InvalidArgumentError(
                 f"The inputs ({shapes}) do not match {assertion[1]}",
                 hint="Pass shapes that satisfy it, or export the model with other constraints.",

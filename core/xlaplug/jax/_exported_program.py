@@ -21,7 +21,7 @@ _OLD_MAIN = "_xlaplug_exported_main"
 
 
 class ExportedProgram:
-    """`names`, `specs` and `donated` refer to the arrays that main takes, by their position among those."""
+    """`names`, `specs` and `donated` go by the position among the arrays that main takes."""
 
     def __init__(self, exported: Any) -> None:
         self._code = bytes(exported.mlir_module_serialized)
