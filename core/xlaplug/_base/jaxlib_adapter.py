@@ -96,6 +96,11 @@ def expand_chlo(module: Any) -> None:
 
 
 @translating_errors()
+def remove_unused_functions(module: Any) -> None:
+    _run_passes(module, "builtin.module(symbol-dce)")
+
+
+@translating_errors()
 def refine_shapes(code: bytes) -> bytes:
     """Return bytecode in which every shape follows from main's. Shape assertions are checked."""
     return bytes(_import("_jax").mlir.refine_polymorphic_shapes(code, enable_shardy=True))

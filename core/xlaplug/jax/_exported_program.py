@@ -38,29 +38,39 @@ class ExportedProgram:
             module = Module(self._code)
         arrays = module.parameters()[self._has_platform_index + self._tokens :]
         self.donated = [index for index, x in enumerate(arrays) if signature.is_donated(x)]
-        is_wrapped = bool(self._tokens) or any(x.array_type is None for x in arrays)
-        self.names = _parameter_names(module, len(arrays), is_wrapped=is_wrapped)
+        is_symbolic = not all(x.type.has_static_shape for x in arrays)
+        self.names = _parameter_names(
+            module, len(arrays), is_wrapped=is_symbolic or self._tokens > 0
+        )
         self.mesh_axes, self.specs = _shardings(module, arrays, exported.nr_devices)
+        self._assertions = _only_assertions(module) if is_symbolic else None
 
     def with_types(self, types: Sequence[ArrayType], platform_index: int) -> bytes:
         """Raises FailedPreconditionError, with jaxlib's message, if a shape assertion fails."""
         if self._is_plain:
             return self._code
-        module = Module(self._code)
-        with jaxlib.translating_errors(), module.ir.context, jaxlib.mlir_ir().Location.unknown():
-            self._add_main(module, types, platform_index)
-        refined = jaxlib.refine_shapes(jaxlib.to_bytecode(module.ir))
+        # These come first, or else jaxlib would report some operation that the shapes do not fit.
+        if self._assertions:
+            self._refined(self._assertions, types, platform_index)
+        refined = self._refined(self._code, types, platform_index)
         # With the artifact's own version, the plugins that could read it can read this.
         version = b".".join(self._version.groups()).decode() if self._version else None
         return jaxlib_mlir.serialize(
             refined, version or jaxlib.stablehlo_version(), keep_shardy=True
         )
 
+    def _refined(self, code: bytes, types: Sequence[ArrayType], platform_index: int) -> bytes:
+        module = Module(code)
+        with jaxlib.translating_errors(), module.ir.context, jaxlib.mlir_ir().Location.unknown():
+            self._add_main(module, types, platform_index)
+        return jaxlib.refine_shapes(jaxlib.to_bytecode(module.ir))
+
     def _add_main(self, module: Module, types: Sequence[ArrayType], platform_index: int) -> None:
         ir, tokens = jaxlib.mlir_ir(), self._tokens
         old_main: Any = module.main
         parameters, results = module.parameters(), module.results()
-        arrays = parameters[self._has_platform_index + tokens :]
+        first_array = self._has_platform_index + tokens
+        arrays = parameters[first_array:]
         fixed = [ir.Type.parse(mlir_type(*array_type)) for array_type in types]
         for attributes in (x.attributes for x in arrays if _ALIAS in x.attributes):
             alias = attributes[_ALIAS]
@@ -90,7 +100,10 @@ class ExportedProgram:
             if self._has_platform_index:
                 value = ir.Attribute.parse(f"dense<{platform_index}> : {parameters[0].type}")
                 operands.append(add("stablehlo.constant", parameters[0].type, value=value))
-            operands += [add("stablehlo.after_all", x.type) for x in results[:tokens]]
+            operands += [
+                add("stablehlo.after_all", x.type)
+                for x in parameters[self._has_platform_index : first_array]
+            ]
             for value, declared in zip(body.arguments, arrays, strict=True):
                 is_fixed = value.type == declared.type
                 operands.append(
@@ -101,15 +114,33 @@ class ExportedProgram:
             ir.Operation.create("func.return", operands=list(call.results)[tokens:])
 
 
+def _last_call(main: Any) -> Any:
+    """With symbolic dimensions, main computes and checks them, and then calls the function."""
+    return [x for x in main.regions[0].blocks[0] if x.operation.name == "func.call"][-1]
+
+
+def _only_assertions(module: Module) -> bytes:
+    """Change the module so that its main only checks the shapes of its arguments."""
+    ir, parameters = jaxlib.mlir_ir(), module.parameters()
+    main: Any = module.main
+    body = main.regions[0].blocks[0]
+    list(body)[-1].erase()
+    _last_call(main).erase()
+    with module.ir.context, ir.Location.unknown(), ir.InsertionPoint(body):
+        ir.Operation.create("func.return")
+        function_type = ir.FunctionType.get([x.type for x in parameters], [])
+        main.attributes["function_type"] = ir.TypeAttr.get(function_type)
+        main.attributes["res_attrs"] = ir.ArrayAttr.get([])
+    jaxlib.remove_unused_functions(module.ir)
+    return jaxlib.to_bytecode(module.ir)
+
+
 def _parameter_names(module: Module, count: int, *, is_wrapped: bool) -> list[str | None]:
     """An array's location starts with the name of the Python parameter that it belongs to."""
     function: Any = module.main
     if is_wrapped:
-        # This main only computes the symbolic dimensions, and ends by calling the function.
-        *_, call = (x for x in function.regions[0].blocks[0] if x.operation.name == "func.call")
-        function = jaxlib.mlir_ir().SymbolTable(module.ir.operation)[
-            call.attributes["callee"].value
-        ]
+        callee = _last_call(function).attributes["callee"].value
+        function = jaxlib.mlir_ir().SymbolTable(module.ir.operation)[callee]
     arguments = list(function.regions[0].blocks[0].arguments)
     locations = (str(x.location) for x in arguments[len(arguments) - count :])
     return [match and match[1] for match in (re.match(r'loc\("(\w+)["[.]', x) for x in locations)]

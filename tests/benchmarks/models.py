@@ -1,0 +1,73 @@
+"""A warm call of a model against its bare executable: python tests/benchmarks/models.py"""
+
+import argparse
+import os
+
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+# JAX only exports here, so it needs no accelerator.
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import jax
+import numpy as np
+from calls import take_turns
+from rivals import timed
+from startup import describe_machine, verdict
+
+import xlaplug
+
+# Each layer has a kernel and a bias, which makes 100 weights.
+LAYERS, BATCH, AIM = 50, 8, 1.1
+
+
+def network(params, x):
+    for layer in params.values():
+        x = jax.nn.relu(x @ layer["kernel"] + layer["bias"])
+    return {"y": x}
+
+
+def timers(client, width):
+    random = np.random.default_rng(0)
+
+    def normal(*shape):
+        return random.normal(0, width**-0.5, shape).astype(np.float32)
+
+    params = {
+        f"layer{i:02}": {"kernel": normal(width, width), "bias": normal(width)}
+        for i in range(LAYERS)
+    }
+    x, batch = normal(BATCH, width), jax.export.symbolic_shape(f"b, {width}")
+    export = jax.export.export(jax.jit(network), platforms=[client.platform_name])
+    model = client.load_model(export(params, jax.ShapeDtypeStruct(batch, x.dtype)))
+    bare = client.compile(export(params, x).mlir_module_serialized)
+    buffers, x = jax.tree.map(client.put, (params, x))
+    flat = (*jax.tree.leaves(buffers), x)
+    np.testing.assert_allclose(model(buffers, x)["y"], bare(*flat)[0], rtol=1e-5)
+    call = 'model(params, x)["y"].block_until_ready()'
+    return {
+        "bare": timed("exe(*flat)[0].block_until_ready()", exe=bare, flat=flat),
+        "bound": timed('model(x)["y"].block_until_ready()', model=model.bind(params), x=x),
+        "buffers": timed(call, model=model, params=buffers, x=x),
+        "JAX arrays": timed(call, model=model.bind(), params=jax.device_put(params), x=x),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plugin", default="cpu")
+    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--widths", type=int, nargs="+", default=[16, 64, 256])
+    arguments = parser.parse_args()
+
+    client = xlaplug.create_client(arguments.plugin)
+    describe_machine(arguments.rounds)
+    for width in arguments.widths:
+        took = take_turns(timers(client, width), arguments.rounds)
+        bare = took.pop("bare")
+        print(f"100 weights of width {width}: the executable takes {np.median(bare) * 1e6:.1f} µs")
+        for name, seconds in took.items():
+            extra, ratio = np.median(seconds - bare) * 1e6, np.median(seconds / bare)
+            print(f"  {name:12}{extra:+7.1f} µs  {verdict(ratio, AIM)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
