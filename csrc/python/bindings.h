@@ -15,6 +15,7 @@ void BindClient(py::module_& module);
 void BindCompiled(py::module_& module);
 void BindDlpack(py::module_& module);
 void BindExecutable(py::module_& module);
+void BindGathering(py::module_& module);
 void BindTransfers(py::module_& module);
 void BindWaiting(py::module_& module);
 

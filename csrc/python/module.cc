@@ -19,6 +19,7 @@ PYBIND11_MODULE(_native, module) {
   BindWaiting(module);
   BindCompiled(module);
   BindExecutable(module);
+  BindGathering(module);
 
   // A relay is never deleted: in a forked child, its destructor would stop the parent's thread.
   py::class_<Relay, std::unique_ptr<Relay, py::nodelete>>(module, "Relay")
