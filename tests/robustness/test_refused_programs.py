@@ -414,8 +414,13 @@ class TestOptimizedPrograms:
     def test_a_bitcast_that_transposes(self, cpu):
         body = """a = f32[2,2]{1,0} reshape(x) b = f32[2,2]{0,1} bitcast(a)
             ROOT y = f32[2,2]{1,0} copy(b)"""
+        (y,) = cpu.compile(proto(body))(np.arange(4, dtype="f"))
+        assert np.asarray(y).tolist() == [[0, 2], [1, 3]]
+
+    @pytest.mark.parametrize("shape", ["f32[2,2]{1,0:T(2,1)}", "u8[16]{0}", "f32[2]{0}"])
+    def test_a_bitcast_that_changes_the_tiles_or_the_count(self, cpu, shape):
         with pytest.raises(errors.UnimplementedError, match=r"depends on layouts.*before_opt"):
-            cpu.compile(proto(body))
+            cpu.compile(proto(f"ROOT y = {shape} bitcast(x)"))
 
     def test_a_partitioned_program(self, cpu):
         text = hlo_text("ROOT y = f32[4] negate(x), sharding={devices=[2]<=[2]}")

@@ -53,9 +53,9 @@ def test_hlo_that_would_abort_the_parser(cpu):
         cpu.compile(HLO.replace("f32[8] add(x, x)", "f32[5] reshape(x)"))
 
 
-def test_hlo_that_would_be_read_in_the_wrong_order(cpu):
-    with pytest.raises(errors.UnimplementedError, match=r"layout \{0,1\}"):
-        cpu.compile(HLO.replace("f32[8]", "f32[2,4]{0,1}"))
+def test_hlo_with_a_column_major_parameter_is_read_in_the_right_order(cpu):
+    exe = cpu.compile("ENTRY e { x = f32[2,4]{0,1} parameter(0) ROOT y = f32[8] reshape(x) }")
+    np.testing.assert_array_equal(exe(X.reshape(2, 4))[0], X)
 
 
 def test_replicas(cpu):

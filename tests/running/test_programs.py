@@ -219,8 +219,8 @@ def test_refusals_when_only_the_plugin_can_parse(cpu, old_jaxlib, text, encode, 
 @pytest.mark.parametrize("layout", ["{0,1}", "{0, 1}", "auto", None])
 def test_layouts_and_replica_counts_are_read_from_attributes(cpu, layout, encode):
     if layout:
-        with pytest.raises(errors.UnimplementedError, match="layout"):
-            cpu.compile(encode(with_layout(layout)))
+        x = X[:4].reshape(2, 2)
+        np.testing.assert_array_equal(cpu.compile(encode(with_layout(layout)))(x)[0], 2 * x)
     else:
         (sums,) = cpu.compile(encode(REPLICATED)).run_per_device([1, 2])
         assert list(map(float, sums)) == [3, 3]

@@ -41,6 +41,12 @@ class Upstream(Enum):
     NO_HANDLER_OF_JAXLIB = (
         r"No FFI handler registered for (lapack_|blas_|tridiagonal_solve_|dce_sink|cpu_\w+_ffi\b)"
     )
+    CHECK_OPERATION = r"(?:registered for|call to|custom op) '?check\.|[Dd]ialect [`']check'"
+    OTHER_PLATFORM = (
+        r"(?:registered for|call to) (?:__(?:cu|onednn|gpu|triton)|cu(?:solver|dnn|blas)?_)"
+        r"|HLO opcode `[\w-]+` is not supported by"
+    )
+    NO_MEMORY_PLACEMENT = r"call to annotate_device_placement"
     NO_FFI_HANDLER = r"No FFI handler registered"
     DYNAMIC_SHAPES = r"Unbounded dynamism|dynamic_\w{1,40}' op can't be translated|shape_assertion"
     BAD_COMPILE_OPTION = r"No such compile option|While setting option"
@@ -50,6 +56,10 @@ class Upstream(Enum):
     MISSING_REPLICA = r"replica id #\d+ (not seen in replica groups|seen more than once)"
     RESOURCE_CONSTANT = r"Only dense elements attr are supported"
     NO_MAIN = r"requires module with `main`"
+
+    # Reading a jax.export artifact, and fixing its shapes.
+    UNREGISTERED_PYTREE = r"unregistered type `(.*?)`"
+    SHAPE_ASSERTION = r"Input shapes do not match (.*?)\s*Using the following polymorphic"
 
     # jaxlib's exceptions begin with the name of their status.
     STATUS = r"^([A-Z_]+): (.*)"

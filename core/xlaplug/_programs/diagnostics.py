@@ -8,7 +8,25 @@ USE_JAXLIB = (
     'create_client("jaxlib") or --plugin jaxlib.'
 )
 _HINTS = {
-    Upstream.NO_HANDLER_OF_JAXLIB: f"That is code in jaxlib, which this plugin lacks. {USE_JAXLIB}",
+    Upstream.NO_HANDLER_OF_JAXLIB: (
+        f"That is code in jaxlib, which this plugin lacks. {USE_JAXLIB} For this plugin, have JAX "
+        'write its linear algebra as plain operations: jax.export.export(f, platforms=["tpu"]), '
+        'or f.trace(*args).lower(lowering_platforms=("tpu",)). That covers Cholesky, QR, SVD, '
+        "eigh and triangular solves, but not eig, or LU, which solve, inv and det use."
+    ),
+    Upstream.CHECK_OPERATION: (
+        "The check.* operations are assertions in StableHLO's tests, and only its interpreter, "
+        "`stablehlo-translate --interpret`, has them. Remove them, and have main return the values "
+        "that they check. `xlaplug diff` then compares those with a reference."
+    ),
+    Upstream.OTHER_PLATFORM: (
+        "Only another platform's compiler has that operation. If the program is optimized, compile "
+        "the one from before optimization. Otherwise, lower it for this plugin's platform."
+    ),
+    Upstream.NO_MEMORY_PLACEMENT: (
+        "The program moves an array to another kind of memory, which this plugin cannot do. Lower "
+        f"it without memory kinds. {USE_JAXLIB}"
+    ),
     Upstream.NO_FFI_HANDLER: (
         "If the handler is yours, call client.register_ffi_handler first. If it is registered "
         "with JAX for the CPU, use the jaxlib plugin. Otherwise avoid that operation, or run the "

@@ -18,7 +18,7 @@ _DONORS_ENTRIES, _DONOR_PARAMETER = 1, 1
 _COMPUTATION_INSTRUCTIONS, _COMPUTATION_ID, _INSTRUCTION_CALLED_IDS = 2, 5, 38
 _PROGRAM_SHAPE_PARAMETERS, _PROGRAM_SHAPE_RESULT = 1, 2
 _SHAPE_TYPE, _SHAPE_DIMENSIONS, _SHAPE_TUPLE_SHAPES, _SHAPE_LAYOUT, _SHAPE_DYNAMIC = 2, 3, 4, 5, 6
-_LAYOUT_MINOR_TO_MAJOR = 1
+_LAYOUT_MINOR_TO_MAJOR, _LAYOUT_TILES, _LAYOUT_ELEMENT_BITS, _LAYOUT_MEMORY_SPACE = 1, 6, 7, 8
 # The values of PrimitiveType that are not element types.
 TUPLE, TOKEN = 13, 17
 
@@ -64,7 +64,8 @@ def from_own_text(code: bytes) -> bytes:
     except FailedPreconditionError as failure:
         if not failure._upstream:
             raise
-        raise not_valid("HLO", failure._upstream) from None
+        newer = "If a newer XLA wrote it, upgrade jaxlib, or dump it with --xla_dump_hlo_as_proto."
+        raise not_valid("HLO", failure._upstream)._with_context(hint=newer) from None
 
 
 def counts(code: bytes) -> dict[str, int]:
@@ -132,6 +133,21 @@ def minor_to_major(shape: memoryview) -> list[int]:
 def major_to_minor(shape: memoryview) -> list[int]:
     """Return the dimensions in their order in memory. A shape without a layout is row-major."""
     return minor_to_major(shape)[::-1] or list(range(len(integers(shape, _SHAPE_DIMENSIONS))))
+
+
+def tiles(shape: memoryview) -> list[memoryview]:
+    return [
+        x for each in submessages(shape, _SHAPE_LAYOUT) for x in submessages(each, _LAYOUT_TILES)
+    ]
+
+
+def is_stored_plainly(shape: memoryview) -> bool:
+    """Whether the layout is row-major, without tiles, packed elements or a memory space."""
+    order, layouts = major_to_minor(shape), submessages(shape, _SHAPE_LAYOUT)
+    stated = (
+        number_in(x, n) for x in layouts for n in (_LAYOUT_ELEMENT_BITS, _LAYOUT_MEMORY_SPACE)
+    )
+    return order == sorted(order) and not tiles(shape) and not any(stated)
 
 
 def donated(module: memoryview) -> tuple[int, ...]:

@@ -45,7 +45,7 @@ _MESH_GROUPS_MESH, _MESH_GROUPS_AXES, _MESH_AXES, _MESH_IDS, _MESH_IOTA = 1, 2, 
 _AXIS_SIZE, _TRANSFORM_SIZES, _TRANSFORM_ORDER = 2, 1, 2
 _REFERENCE_AXIS, _REFERENCE_PART, _PART_BEFORE, _PART_SIZE = 1, 2, 1, 2
 _SHAPE_TYPE, _SHAPE_DIMENSIONS, _SHAPE_TUPLE_SHAPES, _SHAPE_DYNAMIC = 2, 3, 4, 6
-_LITERAL_INT32S = 4
+_LITERAL_INT32S, _SHARDING, _SHARDING_NAMED = 4, 40, 14
 
 # These searches spare most instructions the slow decoding. They may match needlessly.
 _CHECKED = re.compile("|".join(["constant", "custom-call", *refusals.OPCODES]).encode())
@@ -174,6 +174,9 @@ class Instruction(Operation):
 
     def target(self) -> str:
         return text_in(self._message, _TARGET)
+
+    def has_named_sharding(self) -> bool:
+        return bool(submessages(_child(self._message, _SHARDING), _SHARDING_NAMED))
 
     def lacks_data(self) -> bool:
         return not _child(self._message, _LITERAL)

@@ -116,6 +116,9 @@ class _Operation(Operation):
     def target(self) -> str:
         return str(self.attributes["call_target_name"]).strip('"')
 
+    def has_named_sharding(self) -> bool:
+        return "{mesh[" in str(self.attributes.get("mhlo.sharding"))
+
     def lacks_data(self) -> bool:
         try:
             value = self.attributes["value"]

@@ -54,5 +54,9 @@ class Operation(ABC):
         """Return the name that a custom call calls."""
 
     @abstractmethod
+    def has_named_sharding(self) -> bool:
+        """Whether its HLO sharding names the axes of a mesh, as in the dumps of JAX 0.12."""
+
+    @abstractmethod
     def lacks_data(self) -> bool:
         """Whether a constant's values were left out."""

@@ -3,17 +3,42 @@
 XLA's early passes abort on a schedule, a fusion or a bitcast, or ignore the bitcast's layouts.
 """
 
+import math
+import re
+from collections.abc import Sequence
+
 from xlaplug._programs import hlo
 from xlaplug._programs.device_groups import COLLECTIVES
+from xlaplug._programs.hlo_editing import (
+    COMPUTATION_ID,
+    COMPUTATION_INSTRUCTIONS,
+    DIMENSIONS,
+    MODULE_COMPUTATIONS,
+    OPCODE,
+    OPERAND_IDS,
+    Builder,
+    NewIds,
+    Value,
+    array_shape,
+)
 from xlaplug._programs.hlo_operations import Computation, Instruction
-from xlaplug._programs.protobuf import field, replaced, submessages
+from xlaplug._programs.protobuf import (
+    field,
+    integers,
+    number_in,
+    replaced,
+    submessages,
+    text_in,
+    with_fields,
+)
 from xlaplug.errors import UnimplementedError
 
 # Field numbers in XLA's hlo.proto, each named after its message and field.
-_MODULE_COMPUTATIONS, _MODULE_SCHEDULE = 3, 7
-_COMPUTATION_INSTRUCTIONS, _COMPUTATION_IS_FUSION, _INSTRUCTION_OPCODE = 2, 7, 2
+_MODULE_ENTRY_NAME, _MODULE_SCHEDULE, _MODULE_SPMD_OUTPUT, _COMPUTATION_IS_FUSION = 2, 7, 12, 7
 _INSTRUCTION_FUSION_KIND, _INSTRUCTION_PREDECESSORS = 11, 37
-_FUSION, _BITCAST = field(_INSTRUCTION_OPCODE, "fusion"), field(_INSTRUCTION_OPCODE, "bitcast")
+_FUSION, _BITCAST = field(OPCODE, "fusion"), field(OPCODE, "bitcast")
+# Only the compiler makes the fusions that call these libraries.
+_CPU_LIBRARY = re.compile(rb"__(?:ynn|xnn|onednn)_fusion")
 # The order of these may be seen from outside the program.
 _ORDERED = {"custom-call", "async", "send", "recv", *COLLECTIVES}
 _HINT = (
@@ -22,56 +47,78 @@ _HINT = (
 )
 
 
-def unoptimized(module: bytes, partitions: int) -> bytes:
-    """Without a schedule, a custom fusion is kept, because the author chose its kernel."""
-    is_scheduled = bool(submessages(memoryview(module), _MODULE_SCHEDULE))
-    if is_scheduled and partitions > 1:
+def check_not_partitioned(module: bytes, partitions: int) -> None:
+    """Such a program has the shapes of one device's parts, and has lost its shardings."""
+    message = memoryview(module)
+    # Text keeps no mark of the partitioner but the name that it gives the entry.
+    is_marked = "_spmd" in text_in(message, _MODULE_ENTRY_NAME)
+    is_late = any(submessages(message, x) for x in (_MODULE_SCHEDULE, _MODULE_SPMD_OUTPUT))
+    if partitions > 1 and (is_marked or is_late):
         raise UnimplementedError(
             "The program is already optimized and partitioned, and would be partitioned again.",
             hint=_HINT,
         )
+
+
+def unoptimized(module: bytes) -> bytes:
+    """Without a schedule, a custom fusion is kept, because the author chose its kernel."""
+    is_scheduled = bool(submessages(memoryview(module), _MODULE_SCHEDULE))
     if not is_scheduled and _BITCAST not in module and _FUSION not in module:
         return module
+    ids = NewIds(memoryview(module))
 
     def in_computation(message: memoryview) -> bytes:
         computation = Computation(message)
-
-        def in_instruction(each: memoryview) -> bytes:
-            instruction, opcode = Instruction(each, computation), ""
+        out = Builder(ids.inside(number_in(message, COMPUTATION_ID)))
+        for each in computation.instructions:
+            instruction, changes = Instruction(each, computation), {}
             if instruction.opcode == "bitcast":
-                opcode = _bitcast_opcode(instruction)
+                changes = _in_place_of_bitcast(out, instruction, integers(each, OPERAND_IDS))
             elif instruction.opcode == "fusion":
                 is_custom = submessages(each, _INSTRUCTION_FUSION_KIND) == [b"kCustom"]
-                opcode = "call" if is_scheduled or not is_custom else ""
+                is_kept = is_custom and not is_scheduled and not _CPU_LIBRARY.search(each)
+                changes = {} if is_kept else {OPCODE: [b"call"]}
             if instruction.opcode.removesuffix("-done") not in _ORDERED:
                 # These keep a buffer from being overwritten too early, and are worked out again.
-                each = memoryview(replaced(each, _INSTRUCTION_PREDECESSORS, lambda _: None))
-            if not opcode:
-                return bytes(each)
-            return replaced(each, _INSTRUCTION_OPCODE, lambda _: opcode.encode())
-
-        changed = replaced(message, _COMPUTATION_INSTRUCTIONS, in_instruction)
-        return changed + field(_COMPUTATION_IS_FUSION, False)
+                changes[_INSTRUCTION_PREDECESSORS] = []
+            out.instructions.append(with_fields(each, changes))
+        return with_fields(
+            message, {COMPUTATION_INSTRUCTIONS: out.instructions, _COMPUTATION_IS_FUSION: []}
+        )
 
     unscheduled = replaced(memoryview(module), _MODULE_SCHEDULE, lambda _: None)
-    return replaced(memoryview(unscheduled), _MODULE_COMPUTATIONS, in_computation)
+    return replaced(memoryview(unscheduled), MODULE_COMPUTATIONS, in_computation)
 
 
-def _bitcast_opcode(bitcast: Instruction) -> str:
-    """Return the operation that does the same whatever layouts the compiler chooses."""
-    values = bitcast.operands() + bitcast.results()
-    orders = [hlo.minor_to_major(shape) for shape in bitcast.shapes()]
-    if len(values) == 2:
-        if values[0].sizes == values[1].sizes and orders[0] == orders[1]:
-            return "bitcast-convert" if values[0].dtype != values[1].dtype else "copy"
-        # The place of a dimension of size 1 does not move any element.
-        orders = [
-            [d for d in order if value.sizes[d : d + 1] != (1,)]
-            for order, value in zip(orders, values, strict=True)
-        ]
-        if values[0].dtype == values[1].dtype and all(x == sorted(x, reverse=True) for x in orders):
-            return "reshape"
-    raise UnimplementedError(
+def _in_place_of_bitcast(
+    out: Builder, bitcast: Instruction, operand_ids: list[int]
+) -> dict[int, Sequence[int | bytes]]:
+    """Add operations that do the same in any layout, and return the fields of the last one."""
+    shapes = bitcast.shapes()
+    if len(shapes) != 2 or not all(map(hlo.is_fixed_array, shapes)):
+        raise _depends_on_layouts(bitcast)
+    value, result = Value(operand_ids[0], bytes(shapes[0])), Value(0, bytes(shapes[1]))
+    orders = [hlo.major_to_minor(shape) for shape in shapes]
+    if [sorted(x) for x in orders] != [[*range(len(x.bounds))] for x in (value, result)]:
+        raise _depends_on_layouts(bitcast)
+    before, after = [value.bounds[d] for d in orders[0]], [result.bounds[d] for d in orders[1]]
+    # A tile interleaves the dimensions, so it must cover the same ones on both sides.
+    tiles = [hlo.tiles(shape) for shape in shapes]
+    if math.prod(before) != math.prod(after) or (
+        any(tiles) and (tiles[0] != tiles[1] or before[-2:] != after[-2:])
+    ):
+        raise _depends_on_layouts(bitcast)
+    stored = array_shape(*before, element=value.element)
+    value = out.add("transpose", stored, [value], b"".join(field(DIMENSIONS, d) for d in orders[0]))
+    value = out.add("reshape", array_shape(*after, element=value.element), [value])
+    if value.element != result.element:
+        value = out.add("bitcast-convert", value.shape_with(result.element), [value])
+    inverse = sorted(range(len(after)), key=orders[1].__getitem__)
+    return {OPCODE: [b"transpose"], OPERAND_IDS: [value.id], DIMENSIONS: inverse}
+
+
+def _depends_on_layouts(bitcast: Instruction) -> UnimplementedError:
+    return UnimplementedError(
         f"The program's {bitcast} depends on layouts, which the compiler would choose again.",
         hint=_HINT,
     )

@@ -62,6 +62,13 @@ def _check_call(call: Operation, spread: Spread) -> None:
     is_reshard = target in built_in_calls.RESHARDS
     if is_reshard and spread.partitions == 1 and call.operands() != call.results():
         raise _needs_partitions(call)
+    if is_reshard and spread.partitions > 1 and call.has_named_sharding():
+        raise UnimplementedError(
+            f"The program's {call} is from the middle of XLA's partitioning, and has a sharding "
+            "in a form on which older plugins abort.",
+            hint="Compile the framework's StableHLO: module.mlir in a dump, or in JAX, "
+            "lower(...).as_text().",
+        )
 
 
 def _check_sizes(operation: Operation) -> None:

@@ -1,5 +1,6 @@
 """Checks what a caller wants to compile, and prepares the program that the plugin is given."""
 
+import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from xlaplug._base.jaxlib_adapter import count_flops, mlir_ir
 from xlaplug._base.log import logger
 from xlaplug._base.numbers import check_int
 from xlaplug._programs import (
+    boundary,
     hlo,
     hlo_operations,
     mlir_operations,
@@ -18,10 +20,17 @@ from xlaplug._programs import (
     signature,
     unparsed,
 )
+from xlaplug._programs.comparisons import with_total_orders
 from xlaplug._programs.compile_options import Flags, Spread, read_flags
 from xlaplug._programs.jaxlib_mlir import Module, is_bytecode, with_plain_mesh_names
-from xlaplug._programs.source import ProgramSource, read_program
+from xlaplug._programs.source import ProgramSource, path_of, read_program
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+
+# Shardy's own output still has computations whose names begin in this way.
+_SHARDY_IN_HLO = re.compile(rb"xla\.sdy\.(?!inlinable_)")
+_COUNT_NOT_STATED = (
+    "JAX's HLO does not state its number of devices, but its StableHLO does: lower(...).as_text()."
+)
 
 
 class Request(NamedTuple):
@@ -31,6 +40,7 @@ class Request(NamedTuple):
     counts: dict[str, int]
     donate: tuple[int, ...]
     flags: Flags
+    path: os.PathLike[str] | None = None
 
 
 class Prepared(NamedTuple):
@@ -61,6 +71,7 @@ def read_request(
         {name: check_int(name, n, 1) for name, n in counts.items() if n is not None},
         tuple(sorted({check_int("donate", number, 0) for number in donors})),
         read_flags({} if flags is None else flags),
+        path_of(program),
     )
 
 
@@ -86,19 +97,23 @@ def prepare(request: Request) -> Prepared:
 
 def _prepare_hlo(request: Request) -> Prepared:
     code = request.code
-    spread = _spread(request, hlo.counts(code), shardy=b"xla.sdy." in code)
+    spread = _spread(request, hlo.counts(code), shardy=bool(_SHARDY_IN_HLO.search(code)))
     module = code
     if hlo.is_text(code):
         hlo_operations.check_text(code)
-        module = hlo.from_text(code)
+        module = with_total_orders(hlo.from_text(code))
     nesting.check_hlo(memoryview(module))
-    parameters, results = hlo.entry_shapes(memoryview(module))
-    for shape in parameters + results:
-        _check_layout(f"{{{','.join(map(str, hlo.minor_to_major(shape)))}}}")
-    refusals.check(hlo_operations.read(memoryview(module)), spread)
-    module = hlo_operations.with_listed_groups(optimized_hlo.unoptimized(module, spread.partitions))
+    optimized_hlo.check_not_partitioned(module, spread.partitions)
+    try:
+        refusals.check(hlo_operations.read(memoryview(module)), spread)
+    except InvalidArgumentError as error:
+        if spread.shardy and spread.partitions == 1:
+            raise error._with_context(hint=_COUNT_NOT_STATED) from None
+        raise
+    module = boundary.plain(optimized_hlo.unoptimized(module), spread.partitions)
+    module = hlo_operations.with_listed_groups(module)
     if request.donate:
-        _check_donors(request, len(parameters))
+        _check_donors(request, len(hlo.entry_shapes(memoryview(module))[0]))
         module = hlo.with_donors(module, request.donate)
     return Prepared("hlo", module, spread)
 
@@ -106,15 +121,14 @@ def _prepare_hlo(request: Request) -> Prepared:
 def _prepare_parsed(request: Request, module: Module, *, is_checked: bool) -> Prepared:
     if module.main is not None and not module.main.regions[0].blocks:
         raise unparsed.missing_body()
-    code, parameters = request.code, module.parameters()
-    for declaration in parameters + module.results():
-        if "mhlo.layout_mode" in declaration.attributes:
-            _check_layout(str(declaration.attributes["mhlo.layout_mode"]).strip('"'))
+    code, parameters, results = request.code, module.parameters(), module.results()
+    # Buffers are passed in the device's default layout, which gives the same values as any other.
+    layouts = [x.attributes.pop("mhlo.layout_mode", None) for x in parameters + results]
+    is_changed = any(x is not None and str(x) != '"default"' for x in layouts)
     spread = _spread(request, module.counts, shardy=module.uses_shardy)
-    is_changed = False
     if is_checked:
         refusals.check(mlir_operations.read(module), spread)
-        is_changed = mlir_operations.list_groups(module)
+        is_changed |= mlir_operations.list_groups(module)
     # Without a main, the plugin's error says what is wrong.
     if request.donate and module.main is not None:
         _check_donors(request, len(parameters))
@@ -124,9 +138,9 @@ def _prepare_parsed(request: Request, module: Module, *, is_checked: bool) -> Pr
                 parameter.attributes["jax.buffer_donor"] = true
         is_changed = True
     if scan.may_have_escaped_mesh_names(code) and module.has_escaped_mesh_names:
-        code = with_plain_mesh_names(module.rewritten(parameters))
+        code = with_plain_mesh_names(module.rewritten(parameters, results))
     elif is_changed:
-        code = module.rewritten(parameters)
+        code = module.rewritten(parameters, results)
     return Prepared("mlir", code, spread)
 
 
@@ -168,11 +182,12 @@ def _check_donors(request: Request, count: int) -> None:
 
 
 def _check_layout(layout: str) -> None:
-    """Allow only row-major layouts, which XLA writes from minor to major, as in {2,1,0}."""
+    """Only the parser can remove a layout. XLA writes the row-major one as in {2,1,0}."""
     order = list(map(int, re.findall(r"\d{1,9}", layout.partition(":")[0])))
     if layout == "auto" or order != sorted(order, reverse=True):
         raise UnimplementedError(
             f"The program asks for the layout {layout[:100]} for a parameter or a result, but "
             "arrays are passed in the device's default layout.",
-            hint="Lower it again with the default layouts.",
+            hint="Upgrade jaxlib, so that it can parse the program and change the layout, or lower "
+            "the program again with the default layouts.",
         )

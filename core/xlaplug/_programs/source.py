@@ -1,42 +1,55 @@
 """Reads a program from a string, bytes or a file."""
 
+import gzip
+import io
 import os
 import re
+import zlib
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
 from xlaplug._base import files, text
 from xlaplug._programs import hlo
-from xlaplug._programs.dumps import snapshots
+from xlaplug._programs.comparisons import with_total_orders
+from xlaplug._programs.dumps import other_files, siblings, snapshots
 from xlaplug._programs.jaxlib_mlir import is_bytecode
+from xlaplug._programs.models.formats import is_model
+from xlaplug._programs.storage import container
 from xlaplug.errors import InvalidArgumentError
 
 ProgramSource: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike[str]
 
 _LOWERING = "jax.jit(f).lower(*args).as_text()"
+_GZIP, _CHUNK = b"\x1f\x8b", 1 << 20
+
+
+def path_of(program: ProgramSource) -> os.PathLike[str] | None:
+    # Every program has a brace, so a single line without one can only be a file name.
+    if isinstance(program, str) and re.fullmatch(r"[^{\n\0]+", program):
+        return Path(program) if re.search(r"\.\w+$", program) or os.path.isfile(program) else None
+    return program if isinstance(program, os.PathLike) else None
 
 
 def read_program(program: ProgramSource) -> bytes:
-    """Return bytecode or an HLO proto unchanged, and text as UTF-8 with Unix line ends."""
-    # Every program has a brace, so a single line without one can only be a file name.
-    if isinstance(program, str) and re.fullmatch(r"[^{\n\0]+", program):
-        program = (
-            Path(program) if re.search(r"\.\w+$", program) or os.path.isfile(program) else program
-        )
-    if isinstance(program, os.PathLike):
-        code = read_file(program)
-    elif isinstance(program, str):
+    """Return bytecode, an HloModuleProto, or text as UTF-8 with Unix line ends."""
+    if (path := path_of(program)) is not None:
+        data = read_file(path)
+        with siblings.naming_source(path):
+            return _program_in(data)
+    if isinstance(program, str):
         code = program.encode(errors="backslashreplace")
     elif isinstance(program, bytes | bytearray | memoryview):
         code = bytes(program)
+    elif type(program).__name__ in ("Exported", "ExportedProgram"):
+        raise other_files.is_a_model()
     else:
         raise InvalidArgumentError(
             f"A {type(program).__name__} is not a program.",
             hint=f"Pass StableHLO text, bytecode or a Path; from JAX, {_LOWERING}.",
         )
-    if is_bytecode(code) or hlo.is_proto(code):
-        return code
-    return snapshots.module_in(code) or hlo.with_header(_clean_text(code))
+    return _program_in(code)
 
 
 def read_file(name: str | os.PathLike[str]) -> bytes:
@@ -49,7 +62,50 @@ def read_file(name: str | os.PathLike[str]) -> bytes:
         raise InvalidArgumentError(
             f"{name} is Python.", hint=f"Have it write {_LOWERING} to a file."
         )
+    path = files.checked_path(name)
+    with siblings.naming_source(path):
+        other_files.check_content(data, str(path))
+        if siblings.is_dumped(path) and not _may_be_run(data):
+            raise other_files.not_a_program(path)
     return data
+
+
+def _program_in(data: bytes) -> bytes:
+    if data.startswith(_GZIP):
+        data = _decompressed(data)
+    if is_bytecode(data):
+        return data
+    if module := data if hlo.is_proto(data) else snapshots.module_in(data):
+        return with_total_orders(module)
+    other_files.check_content(data)
+    if is_model(data):
+        raise other_files.is_a_model()
+    code = _clean_text(data)
+    other_files.check_one_program(code)
+    return hlo.with_header(code)
+
+
+def _may_be_run(data: bytes) -> bool:
+    if container.is_container(data) or is_model(data):
+        return True
+    try:
+        code = _program_in(data)
+    except InvalidArgumentError:
+        return False
+    is_mlir = is_bytecode(code) or re.search(rb'func\.func[^\n]{0,20}@main\b|= "main"', code)
+    return bool(is_mlir) or hlo.is_text(code) or hlo.is_proto(code)
+
+
+def _decompressed(data: bytes) -> bytes:
+    """XLA writes gzip with --xla_dump_compress_protos."""
+    with suppress(OSError, EOFError, zlib.error), gzip.open(io.BytesIO(data)) as file:
+        chunks = list(islice(iter(lambda: file.read(_CHUNK), b""), files.MAX_PIPED_BYTES // _CHUNK))
+        if not file.read(1):
+            return b"".join(chunks)
+    raise InvalidArgumentError(
+        "The compressed program is damaged, or unpacks to more than 2 GiB.",
+        hint="Copy it again, or unpack it with gunzip.",
+    )
 
 
 def _clean_text(code: bytes) -> bytes:

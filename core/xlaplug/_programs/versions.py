@@ -41,6 +41,8 @@ def _convert(code: bytes, attributes: Mapping[str, object], error: Error) -> byt
         ) from None
     # XLA gives parse failures no status code of their own.
     is_unreadable = Upstream.UNREADABLE_PROGRAM.search(error._upstream)
+    if Upstream.CHECK_OPERATION.search(error._upstream):
+        raise explain(error) from None
     if not newest or not (is_unreadable or (declared and declared > newest)):
         raise explain(error) from None
     logger.debug("The plugin cannot read the program, so it is converted to %s.", _dotted(newest))

@@ -21,6 +21,7 @@ from xlaplug._programs.compile_options import (
     Spread,
     assigned_ids,
 )
+from xlaplug._programs.dumps.siblings import naming_source
 from xlaplug._programs.request import Prepared, Request
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug._programs.storage.manifest import Manifest, read_manifest
@@ -32,7 +33,7 @@ from xlaplug._runtime.flag_trial import flags_in_force
 from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
 # Increase this when the same request would compile differently, so that older entries are not used.
-_CACHE_REVISION = 3
+_CACHE_REVISION = 4
 
 
 class ProgramLoader:
@@ -52,6 +53,12 @@ class ProgramLoader:
         self._launch_ids: dict[int, _native.LaunchIds] = {}
 
     def compile(
+        self, request: Request, cache: CompileCache | None, requested: tuple[Device, ...]
+    ) -> Loaded:
+        with naming_source(request.path):
+            return self._compile_or_reuse(request, cache, requested)
+
+    def _compile_or_reuse(
         self, request: Request, cache: CompileCache | None, requested: tuple[Device, ...]
     ) -> Loaded:
         # A recording needs the program's code, which the plugin sees only when it compiles.

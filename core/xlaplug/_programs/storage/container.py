@@ -10,6 +10,8 @@ from typing import Any
 
 from xlaplug._base.files import replacing
 from xlaplug._base.text import parse_json
+from xlaplug._programs.dumps import other_files
+from xlaplug._programs.models.formats import is_model
 from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 
 FORMAT_VERSION = 1
@@ -30,6 +32,9 @@ def pack(header: Mapping[str, Any], payload: bytes) -> bytes:
 
 def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
     if not is_container(data):
+        other_files.check_content(data)
+        if is_model(data):
+            raise other_files.is_a_model()
         raise InvalidArgumentError(
             "This is not an executable saved by xlaplug.",
             hint="Give a program to client.compile instead.",
