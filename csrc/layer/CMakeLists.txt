@@ -17,6 +17,10 @@ add_library(xlaplug_layer MODULE
   handles.cc
   padding.cc
   recorder.cc
+  timing/profiler.cc
+  timing/programs.cc
+  timing/timed_call.cc
+  timing/timeline.cc
   tracing.cc
   validation.cc
   wrapping.cc

@@ -23,6 +23,8 @@ class Handles {
   explicit Handles(const Plugin& plugin) : plugin_(plugin) {}
 
   void Add(void* handle, size_t creator);
+  // Returns false while the same address has other owners.
+  bool Forget(void* handle);
   // Destroys the handle in the plugin, now or later. `destroyer` is one of the Destroy functions.
   void Retire(void* handle, size_t destroyer);
   // Call this before the plugin destroys the client.
@@ -35,8 +37,6 @@ class Handles {
   std::map<size_t, size_t> Live();
 
  private:
-  // Returns false while the same address has other owners.
-  bool Forget(void* handle);
   // Runs `destroy` without the lock, on handles that have left the quarantine.
   template <typename Destroy>
   void Release(std::unique_lock<std::mutex>& lock, Destroy destroy);

@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -60,6 +62,24 @@ std::string DescribeProcess() {
   return rank ? fields + ", \"rank\": " + Quoted(rank) : fields;
 }
 
+// Returns null and leaves the reason in errno if it fails, or if `file` is not open.
+void* MapAndClose(int file, size_t size) {
+  if (file < 0) return nullptr;
+  // The mapping holds this lock until the process ends, which tells the reader when that was.
+  flock(file, LOCK_EX | LOCK_NB);
+  // Reserve the space now, because a full disk would later kill the program with SIGBUS.
+  errno = posix_fallocate(file, 0, size);
+  void* mapped =
+      errno ? MAP_FAILED : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  const int failure = errno;
+  close(file);
+  errno = failure;
+  return mapped == MAP_FAILED ? nullptr : mapped;
+}
+
+// An execution comes with several calls, so these reach about as far back as the calls do.
+uint64_t ExecutionsToKeep(uint64_t calls) { return calls / 2 + 1; }
+
 }  // namespace
 
 const char* RankInEnvironment() {
@@ -78,7 +98,7 @@ Recorder* Recorder::Get() {
   if (was_opened.load(std::memory_order_acquire)) return current;
   [[maybe_unused]] static const int registered = [] {
     std::atexit([] {
-      if (current != nullptr) current->file_->exited = 1;
+      if (current != nullptr) current->file_->exited = Now();
     });
     return pthread_atfork([] { open_mutex.lock(); }, [] { open_mutex.unlock(); }, ResetInChild);
   }();
@@ -88,26 +108,33 @@ Recorder* Recorder::Get() {
   return current;
 }
 
+Recorder::Recorder(std::string path, File* file, void* timeline, uint64_t capacity, int notes)
+    : path_(std::move(path)),
+      file_(file),
+      capacity_(capacity),
+      notes_(notes),
+      timeline_(*this, timeline, ExecutionsToKeep(capacity)) {}
+
 Recorder* Recorder::Open() {
   const uint64_t capacity = std::max(std::atoll(std::getenv(kLimitVariable)), 1LL);
   const size_t size = sizeof(File) + capacity * sizeof(Record);
   std::string path = std::getenv(kFolderVariable) + std::string("/XXXXXX");
   const int file = mkostemp(path.data(), O_CLOEXEC);
-  // Reserve the space now, because a full disk would later kill the program with SIGBUS.
-  if (file >= 0) errno = posix_fallocate(file, 0, size);
-  void* mapped =
-      errno ? MAP_FAILED : mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  const int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC;
-  const int notes = mapped == MAP_FAILED ? -1 : open((path + ".notes").c_str(), flags, 0600);
+  void* mapped = MapAndClose(file, size);
+  const int flags = O_CREAT | O_CLOEXEC;
+  void* timeline = mapped ? MapAndClose(open((path + ".runs").c_str(), O_RDWR | flags, 0600),
+                                        Timeline::FileSize(ExecutionsToKeep(capacity)))
+                          : nullptr;
+  const int notes =
+      timeline ? open((path + ".notes").c_str(), O_WRONLY | O_APPEND | flags, 0600) : -1;
   if (notes < 0) {
     const char* hint = errno == ENOENT ? "It started after the traced command had ended"
                                        : "Check TMPDIR, or lower --limit";
     PrintMessage("process %d is not traced: %s: %s. %s.", getpid(), path.c_str(),
                  std::strerror(errno), hint);
   }
-  if (file >= 0) close(file);
   if (notes < 0) return nullptr;
-  auto* recorder = new Recorder(static_cast<File*>(mapped), capacity, notes);
+  auto* recorder = new Recorder(path, static_cast<File*>(mapped), timeline, capacity, notes);
   recorder->Note(DescribeProcess() + ", \"threads\": " + std::to_string(kThreads));
   return recorder;
 }
@@ -148,6 +175,13 @@ InFlight* Recorder::InFlightSlot() {
       state.slot = &slot;
   }
   return state.slot;
+}
+
+int Recorder::SaveFile(const std::string& suffix, std::string_view data) const {
+  std::FILE* file = std::fopen((path_ + suffix).c_str(), "we");
+  if (file == nullptr) return errno;
+  const int failure = std::fwrite(data.data(), 1, data.size(), file) == data.size() ? 0 : errno;
+  return std::fclose(file) == 0 ? failure : errno;
 }
 
 void Recorder::Note(const std::string& fields) {

@@ -5,8 +5,10 @@
 #include <atomic>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "layer/functions.h"
+#include "layer/timing/timeline.h"
 
 namespace xlaplug::layer {
 
@@ -51,6 +53,10 @@ class Recorder {
   // Returns this thread's slot, or null if all slots are taken.
   InFlight* InFlightSlot();
 
+  Timeline& timeline() { return timeline_; }
+  // Writes a file whose name is that of the records and `suffix`. Returns errno, or 0.
+  int SaveFile(const std::string& suffix, std::string_view data) const;
+
   // Appends a note. `fields` is a JSON object without its braces.
   void Note(const std::string& fields);
   // Limits notes that could repeat without end. It is true for a function's first hundred.
@@ -61,18 +67,19 @@ class Recorder {
 
   struct File {
     std::atomic<uint64_t> count;
-    std::atomic<uint64_t> exited;
+    std::atomic<uint64_t> exited;  // when the process called exit, or 0
     Totals totals[kNamedCount];
     InFlight in_flight[kThreads];
   };
 
-  Recorder(File* file, uint64_t capacity, int notes)
-      : file_(file), capacity_(capacity), notes_(notes) {}
+  Recorder(std::string path, File* file, void* timeline, uint64_t capacity, int notes);
   static Recorder* Open();
 
+  const std::string path_;
   File* const file_;
   const uint64_t capacity_;
   const int notes_;
+  Timeline timeline_;
   std::atomic<uint64_t> notes_made_[kNamedCount] = {};
 };
 

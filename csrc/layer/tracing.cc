@@ -82,6 +82,18 @@ void RecordPlugin(const Plugin& plugin) {
   }
 }
 
+uint8_t CodeOf(const Plugin& plugin, PJRT_Error* error) {
+  const auto found =
+      plugin.TryCall(XLAPLUG_SLOT(PJRT_Error_GetCode), [&](auto& args) { args.error = error; });
+  return found && ReadEnum(found->code) ? ReadEnum(found->code) : PJRT_Error_Code_UNKNOWN;
+}
+
+std::optional<std::string> MessageOf(const Plugin& plugin, PJRT_Error* error) {
+  const auto found =
+      plugin.TryCall(XLAPLUG_SLOT(PJRT_Error_Message), [&](auto& args) { args.error = error; });
+  return found ? std::optional(CopyString(found->message, found->message_size)) : std::nullopt;
+}
+
 TracedCall::TracedCall(Recorder& recorder, const Plugin& plugin, size_t function, const void* args)
     : recorder_(recorder),
       plugin_(plugin),
@@ -114,19 +126,16 @@ TracedCall::~TracedCall() {
   in_flight_->function.store(outer_function_, kRelaxed);
 }
 
-void TracedCall::Finish(PJRT_Error* error) {
+uint64_t TracedCall::Finish(PJRT_Error* error) {
   record_.nanoseconds = Recorder::Now() - record_.start;
   if (error != nullptr) {
-    auto with_error = [&](auto& args) { args.error = error; };
-    const auto code = plugin_.TryCall(XLAPLUG_SLOT(PJRT_Error_GetCode), with_error);
-    record_.status = code && ReadEnum(code->code) ? ReadEnum(code->code) : PJRT_Error_Code_UNKNOWN;
-    if (const auto text = plugin_.TryCall(XLAPLUG_SLOT(PJRT_Error_Message), with_error)) {
-      Note("\"error\": " + Quoted(CopyString(text->message, text->message_size)));
-    }
+    record_.status = CodeOf(plugin_, error);
+    if (const auto message = MessageOf(plugin_, error)) Note("\"error\": " + Quoted(*message));
   } else if (args_ != nullptr) {
     record_.bytes = BytesOf(plugin_, record_.function, args_);
   }
   recorder_.Add(record_);
+  return record_.nanoseconds;
 }
 
 void TracedCall::Note(const std::string& fields) const {

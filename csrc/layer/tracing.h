@@ -7,6 +7,10 @@ namespace xlaplug::layer {
 
 void RecordPlugin(const Plugin& plugin);
 
+// Neither function destroys the error.
+uint8_t CodeOf(const Plugin& plugin, PJRT_Error* error);
+std::optional<std::string> MessageOf(const Plugin& plugin, PJRT_Error* error);
+
 // Records one call. Construct it before the call, and call Finish afterwards.
 class TracedCall {
  public:
@@ -16,7 +20,8 @@ class TracedCall {
   TracedCall& operator=(const TracedCall&) = delete;
   ~TracedCall();
 
-  void Finish(PJRT_Error* error);
+  // Returns how long the call took, in nanoseconds.
+  uint64_t Finish(PJRT_Error* error);
 
  private:
   void Note(const std::string& fields) const;

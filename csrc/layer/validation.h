@@ -16,6 +16,8 @@ class Validator {
 
   // Calls any named function, and reports the rules that the call breaks.
   PJRT_Error* Call(size_t function, void* args);
+  // Stops tracking a handle that belongs to the layer, not to the caller.
+  void Disown(void* handle) { handles_.Forget(handle); }
   void ReportLeaks();
 
  private:

@@ -10,6 +10,8 @@
 #include "layer/capture/capture.h"
 #include "layer/message.h"
 #include "layer/padding.h"
+#include "layer/timing/profiler.h"
+#include "layer/timing/timed_call.h"
 #include "layer/tracing.h"
 #include "layer/validation.h"
 
@@ -35,14 +37,39 @@ PJRT_Error* Forward(Wrapped& target, size_t function, void* args) {
                           : CallPadded(target.plugin, function, args);
 }
 
+PJRT_Error* ForwardTraced(Wrapped& target, Recorder& recorder, size_t function, void* args) {
+  const bool is_readable = AreReadable(function, args);
+  TracedCall call(recorder, target.plugin, function, is_readable ? args : nullptr);
+  if (!is_readable || !TimedCall::Follows(function)) {
+    PJRT_Error* error = Forward(target, function, args);
+    call.Finish(error);
+    return error;
+  }
+  Validator* validator = target.validator ? &*target.validator : nullptr;
+  TimedCall timed(recorder.timeline(), target.plugin, validator, function, args);
+  PJRT_Error* error = timed.is_deferred() ? nullptr : Forward(target, function, args);
+  timed.Finish(error, call.Finish(error));
+  return error;
+}
+
+// The profiler starts and stops outside the traced calls, so that the trace times only the plugin.
+[[gnu::noinline]] PJRT_Error* ForwardProfiled(Wrapped& target, Recorder& recorder, size_t function,
+                                              void* args) {
+  if (function == XLAPLUG_INDEX(PJRT_Client_Destroy) && AreReadable(function, args)) {
+    ProfileClientEnd(target.plugin, static_cast<PJRT_Client_Destroy_Args*>(args)->client);
+  }
+  PJRT_Error* error = ForwardTraced(target, recorder, function, args);
+  if (function == XLAPLUG_INDEX(PJRT_Client_Create) && !error && AreReadable(function, args)) {
+    ProfileNewClient(target.plugin, static_cast<PJRT_Client_Create_Args*>(args)->client);
+  }
+  return error;
+}
+
 [[gnu::noinline]] PJRT_Error* Dispatch(void* args, size_t function, size_t plugin) {
   Wrapped& target = *wrapped[plugin];
   Recorder* recorder = target.traces ? Recorder::Get() : nullptr;
   if (recorder == nullptr) return Forward(target, function, args);
-  TracedCall call(*recorder, target.plugin, function, AreReadable(function, args) ? args : nullptr);
-  PJRT_Error* error = Forward(target, function, args);
-  call.Finish(error);
-  return error;
+  return ForwardProfiled(target, *recorder, function, args);
 }
 
 // The capture lies outside the traced call, so that the trace times only the plugin.
@@ -142,6 +169,10 @@ const PJRT_Api* Wrap(const PJRT_Api* table, const void* code) {
       if (Validator::IsEnabled()) one->validator.emplace(one->plugin);
       FillTable(*one);
       if (one->traces) RecordPlugin(one->plugin);
+      if (IsProfilingEnabled()) {
+        one->table[offsetof(PJRT_Api, extension_start) / sizeof(void*)] =
+            InterposeProfiler(one->plugin);
+      }
     }
     const auto* ours = reinterpret_cast<const PJRT_Api*>(one->table.data());
     if (table == ours || table == one->plugin.table) return ours;
