@@ -15,7 +15,8 @@ PUT = "PJRT_Client_BufferFromHostBuffer"
 
 
 def calls_in(run, name=None):
-    return [x for x in run["events"] if x["ph"] == "X" and name in (None, x["name"])]
+    calls = (x for x in run["events"] if x["ph"] == "X" and x.get("cat") != "execution")
+    return [x for x in calls if name in (None, x["name"])]
 
 
 def test_a_program_that_does_not_use_xlaplug(trace, caller, cpu_library):

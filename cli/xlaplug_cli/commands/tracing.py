@@ -6,6 +6,7 @@ import typer
 
 from xlaplug._base.numbers import parse_size
 from xlaplug._commands.trace import recording, session
+from xlaplug._commands.trace.output import DEFAULT_NAME
 from xlaplug_cli.arguments import Json, as_usage_error
 from xlaplug_cli.output import print_json, reporting_errors
 from xlaplug_cli.views.trace import show_trace
@@ -16,10 +17,14 @@ def trace(
         list[str] | None, typer.Argument(metavar="COMMAND", help="The program to run.")
     ] = None,
     output: Annotated[
-        str, typer.Option(metavar="FILE", help="Write the trace here.")
-    ] = "xlaplug-trace.json",
+        str | None,
+        typer.Option(metavar="FILE", help="Write the trace here.", show_default=DEFAULT_NAME),
+    ] = None,
     validate: Annotated[
         bool, typer.Option("--validate", help="Also check its use of handles and structs.")
+    ] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also merge the events of the plugin's own profiler.")
     ] = False,
     limit: Annotated[
         int,
@@ -50,7 +55,7 @@ def trace(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Record every PJRT call that a program makes."""
+    """Record a program's PJRT calls and its time on each device."""
     if not command:
         raise typer.BadParameter("Give a command, as in: xlaplug trace -- python train.py")
     request = None
@@ -71,6 +76,7 @@ def trace(
             limit=limit,
             stdout=2 if as_json else 1,
             record=request,
+            profile=profile,
         )
     if as_json:
         print_json(summary)

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -6,20 +7,67 @@ from rich.table import Table
 from xlaplug_cli.views.layout import in_bytes, labelled, print_blocks, table
 
 _MAX_ROWS = 12
+_LONGEST_NAME = 80
+_PROGRAM_COLUMNS = {
+    "Runs": "executions",
+    "Device ms": "device_seconds",
+    "Waiting ms": "waiting_seconds",
+    "Compile ms": "compile_seconds",
+    "Recompiles": "recompiles",
+}
 _NO_PLUGIN = (
     "The command loaded no PJRT plugin. In JAX and PyTorch/XLA, cpu is a built-in backend. Choose "
-    "another with JAX_PLATFORMS or PJRT_DEVICE, or trace `xlaplug run PROGRAM`."
+    "another with JAX_PLATFORMS or PJRT_DEVICE, as in JAX_PLATFORMS=jaxlib, or trace "
+    "`xlaplug run PROGRAM`."
 )
 
 
 def show_trace(summary: Mapping[str, Any]) -> None:
-    print_blocks(_functions(summary["functions"]), labelled(_facts(summary)))
+    device_events = summary["profile"]["device_events"] if summary["profile"] else []
+    print_blocks(
+        _programs(summary["programs"]),
+        _device_events(device_events),
+        _functions(summary["functions"]),
+        labelled(_facts(summary)),
+    )
+
+
+def _table_of_numbers(*headings: str) -> Table:
+    shown = table(*headings)
+    for column in shown.columns[1:]:
+        column.justify = "right"
+    return shown
+
+
+def _programs(rows: list[dict[str, Any]]) -> Table:
+    shown = _table_of_numbers("Program", *_PROGRAM_COLUMNS)
+    if len({row["library"] for row in rows if row["library"]}) > 1:
+        rows = [
+            {**x, "name": f"{x['name']} ({os.path.basename(x['library'] or '')})"} for x in rows
+        ]
+    fields = _PROGRAM_COLUMNS.values()
+    if len(rest := rows[_MAX_ROWS:]) > 1:
+        sums = {name: sum(row[name] for row in rest) for name in fields}
+        rows = [*rows[:_MAX_ROWS], {"name": f"{len(rest)} others", **sums}]
+    for row in rows:
+        cells = (f"{row[x] * 1e3:,.2f}" if x.endswith("seconds") else f"{row[x]:,}" for x in fields)
+        shown.add_row(_shortened(row["name"]), *cells)
+    return shown
+
+
+def _device_events(rows: list[dict[str, Any]]) -> Table:
+    shown = _table_of_numbers("Device event", "Count", "Total ms")
+    for row in rows[:_MAX_ROWS]:
+        shown.add_row(_shortened(row["name"]), f"{row['count']:,}", f"{row['seconds'] * 1e3:,.2f}")
+    return shown
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
 
 
 def _functions(rows: list[dict[str, Any]]) -> Table:
-    shown = table("Function", "Calls", "Total ms", "Mean us")
-    for column in shown.columns[1:]:
-        column.justify = "right"
+    shown = _table_of_numbers("Function", "Calls", "Total ms", "Mean us")
     if len(rest := rows[_MAX_ROWS:]) > 1:
         sums = {name: sum(row[name] for row in rest) for name in ("calls", "seconds")}
         rows = [*rows[:_MAX_ROWS], {"name": f"{len(rest)} others", **sums}]
@@ -46,8 +94,13 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Unimplemented", ", ".join(f"{x['name']} ({x['unimplemented']})" for x in absent)
     for row in summary["functions"]:
         if row["errors"]:
-            message = (row["first_error"] or "").strip().partition("\n")[0][:300]
-            yield "Failed", f"{row['name']} ({row['errors']}): {message}"
+            yield "Failed", f"{row['name']} ({row['errors']}): {_first_error(row)}"
+    yield from _execution_facts(summary["programs"])
+    if profile := summary["profile"]:
+        if profile["events"]:
+            yield "Profile", f"{profile['events']:,} event(s) were merged into the trace."
+        for note in profile["notes"]:
+            yield "Profile", note
     for found in summary["violations"]:
         message = found["message"]
         if found["severity"] == "error" and found["count"] > 1:
@@ -64,9 +117,33 @@ def _facts(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     calls = f"{summary['calls']:,} calls of {summary['processes']} process(es)"
     if summary["calls_kept"] < summary["calls"]:
         calls = f"the first and last {summary['calls_kept']:,} of {calls}; see --limit"
+    if summary["executions_kept"] < summary["executions"]:
+        calls += ". It shows {executions_kept:,} of {executions:,} executions".format(**summary)
     yield "Trace", summary["problem"] or f"{summary['file']}, with {calls}"
     if recording := summary["recording"]:
         yield from _recording(recording)
+
+
+def _execution_facts(programs: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    def listed(field: str) -> str:
+        rows = sorted((row for row in programs if row[field]), key=lambda row: -row[field])
+        names = [f"{_shortened(row['name'])} ({row[field]:,})" for row in rows[:_MAX_ROWS]]
+        return ", ".join(names + ["..."] * (len(rows) > _MAX_ROWS))
+
+    for row in [row for row in programs if row["failed"]][:_MAX_ROWS]:
+        yield "Failed", f"{row['name']} ({row['failed']}): {_first_error(row)}"
+    # The table is in the order of device time, so it may not show these.
+    if names := listed("recompiles"):
+        yield "Recompiled", names
+    if names := listed("unfinished"):
+        yield "Unfinished", f"{names} had not ended when the process did."
+    if names := listed("untimed"):
+        yield "Untimed", f"{names} count only until Execute returned: the plugin reported no end."
+
+
+def _first_error(row: Mapping[str, Any]) -> str:
+    message: str = row["first_error"] or ""
+    return message.strip().partition("\n")[0][:300]
 
 
 def _recording(recording: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Writes the Trace Event format, which Perfetto and chrome://tracing open."""
 
+import itertools
 import json
 import os
 from collections import defaultdict
@@ -7,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xlaplug._base.escaping import printable
+from xlaplug._commands.trace import device_tracks
+from xlaplug._commands.trace.programs import name_programs
 from xlaplug._commands.trace.records import Process
 
 
@@ -14,8 +17,13 @@ def trace_text(processes: Sequence[Process], start: int, end: int) -> Iterator[s
     """Yield the JSON in pieces, because it is large. `start` and `end` are monotonic times."""
     yield '{"displayTimeUnit": "ns", "traceEvents": ['
     separator = "\n"
-    for process in processes:
-        for event in _events(process, start, end):
+    tracks = itertools.count(device_tracks.FIRST_TRACK)
+    for process, programs in name_programs(processes).items():
+        for event in itertools.chain(
+            _events(process, start, end),
+            device_tracks.execution_events(process, programs, tracks, start),
+            device_tracks.profile_events(process, tracks, start),
+        ):
             yield separator + event
             separator = ",\n"
     yield "\n]}\n"

@@ -1,12 +1,14 @@
 """Reads the files of a traced process. csrc/layer/recorder.h defines their layout."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlaplug._base.text import parse_json
+from xlaplug._commands.trace.executions import Timeline
 
 _HEADER = struct.Struct("=2Q")
 _TOTALS = struct.Struct("=5Qq")
@@ -20,6 +22,11 @@ _NOTE_TYPES: tuple[dict[str, type], ...] = (
     {"thread": int, "start": int, "function": str, "error": str},
     {"thread": int, "start": int, "options": dict},
     {"thread": int, "time": int, "function": str, "rule": str, "message": str, "count": int},
+    {"program": int, "owner": int, "name": str, "variant": int},
+    {"program": int, "failure": str},
+    {"device": int, "owner": int, "id": int, "has_id": bool, "kind": str},
+    {"owner": int, "profiler": str, "reason": str},
+    {"owner": int, "xspace": int, "time": int, "unix_time": int},
 )
 
 
@@ -41,17 +48,18 @@ class InFlight(NamedTuple):
 class Process:
     """One process's records. Unusable files raise ValueError, struct.error or OSError."""
 
-    def __init__(self, path: Path, notes: list[Any]) -> None:
+    def __init__(self, path: Path, notes: list[Any], last_seen: int = 0) -> None:
         info, *others = notes
         if not _has_fields(info, _INFO) or not all(map(_is_name, info["functions"])):
             raise ValueError(path)
         self.notes = [found for note in others if (found := _known_fields(note))]
+        self._libraries = {x["plugin"]: x["library"] for x in self.notes_with("library")}
         self.pid: int = info["pid"]
         rank = str(info.get("rank", "")).strip()
         self.rank = int(rank) if rank.isdecimal() and len(rank) < 10 else None
         self.command: str = " ".join(info["command"].replace("\0", " ").split())
         self.functions: list[str] = info["functions"]
-        self._path = path
+        self.path = path
         self._records_start = (
             _HEADER.size + _TOTALS.size * len(self.functions) + _IN_FLIGHT.size * info["threads"]
         )
@@ -63,6 +71,7 @@ class Process:
             totals = _TOTALS.iter_unpack(file.read(_TOTALS.size * len(self.functions)))
             slots = _IN_FLIGHT.iter_unpack(file.read(_IN_FLIGHT.size * info["threads"]))
         self.exited = bool(exited)
+        self._last_seen: int = max(exited, last_seen)
         self.kept = min(self.calls, record_bytes // _RECORD.size)
         self.totals = {name: Totals(*row) for name, row in zip(self.functions, totals, strict=True)}
         self.in_flight = [
@@ -71,27 +80,46 @@ class Process:
             if start and function < len(self.functions)
         ]
 
+    @property
+    def title(self) -> str:
+        return f"process {self.pid}" if self.rank is None else f"rank {self.rank}"
+
+    @property
+    def end(self) -> int:
+        """The last time at which the process is known to have been alive."""
+        return max([self._last_seen, *(call.start for call in self.in_flight)])
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.path.with_suffix(".runs"), self.end)
+
+    def library(self, plugin: int) -> str | None:
+        return self._libraries.get(plugin)
+
     def notes_with(self, field: str) -> list[dict[str, Any]]:
         return [note for note in self.notes if field in note]
 
     def records(self) -> Iterator[tuple[int, int, int, int, int, int, int]]:
         """Yield (start, nanoseconds, bytes, thread, function, plugin, status), in any order."""
         count = len(self.functions)
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             file.seek(self._records_start)
             for done in range(0, self.kept, _RECORDS_PER_READ):
                 data = file.read(_RECORD.size * min(_RECORDS_PER_READ, self.kept - done))
                 yield from (x for x in _RECORD.iter_unpack(data) if x[0] and x[4] < count)
 
 
-def read_processes(folder: Path) -> tuple[list[Process], int]:
+def read_processes(
+    folder: Path, last_seen: Mapping[Path, int] | None = None
+) -> tuple[list[Process], int]:
     """Return the recorded processes, and the number of others whose records are unusable."""
     # The recorder names its files with mkstemp.
     paths = list(folder.glob("??????"))
     processes = []
     for path in paths:
         with suppress(ValueError, struct.error, OSError):
-            processes.append(Process(path, _read_notes(path.with_suffix(".notes"))))
+            notes = _read_notes(path.with_suffix(".notes"))
+            processes.append(Process(path, notes, (last_seen or {}).get(path, 0)))
     return sorted(processes, key=lambda process: process.pid), len(paths) - len(processes)
 
 

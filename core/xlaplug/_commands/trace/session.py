@@ -16,11 +16,12 @@ from xlaplug._base import files
 from xlaplug._base.isolation.libc import die_with_parent
 from xlaplug._base.isolation.parent import cannot_start, describe_status
 from xlaplug._base.log import logger
-from xlaplug._commands.trace.chrome import trace_text
+from xlaplug._commands.trace.lifetimes import POLLING_SECONDS, Lifetimes
+from xlaplug._commands.trace.output import TraceFile
+from xlaplug._commands.trace.profiles import summarize_profiles
 from xlaplug._commands.trace.recording import RecordingFolder, Request
-from xlaplug._commands.trace.records import Process, read_processes
+from xlaplug._commands.trace.records import read_processes
 from xlaplug._commands.trace.summary import summarize
-from xlaplug._discovery.hooks import absolute_path
 
 DEFAULT_LIMIT = 500_000
 _FORWARDED = {
@@ -36,58 +37,62 @@ _SI_KERNEL = 0x80
 
 def trace(
     command: Sequence[str],
-    output: str,
+    output: str | None,
     *,
     validate: bool,
     limit: int,
     stdout: int,
     record: Request | None = None,
+    profile: bool = False,
 ) -> dict[str, Any]:
     """Run a command, write its trace, and return the summary."""
-    target = absolute_path(output)
-    _check_writable(target)
+    target = TraceFile(output)
     values = (word.partition("=")[2] for word in command)
     named = [shutil.which(command[0]), *command, *values]
-    files.check_not_an_input(target, "a file that the command names", named)
+    files.check_not_an_input(target.path, "a file that the command names", named)
     with _make_folder() as folder:
         preload = str(_without_separators(layer.preload_path(), folder))
         variables: dict[str, str | None] = {
             "LD_PRELOAD": ":".join(filter(None, [os.environ.get("LD_PRELOAD"), preload])),
             "_XLAPLUG_TRACE_FOLDER": folder,
             "_XLAPLUG_TRACE_LIMIT": str(limit),
+            "_XLAPLUG_TRACE_PROFILE": "1" if profile else None,
             **({"XLAPLUG_LAYER_VALIDATE": "1"} if validate else {}),
         }
         logger.debug("Preloading %s, which records into %s.", preload, folder)
         recording = RecordingFolder(record) if record else None
+        variables |= recording.variables() if recording else {}
+        lifetimes = Lifetimes(Path(folder))
         start = time.monotonic_ns()
         try:
-            status = _run(command, variables | (recording.variables() if recording else {}), stdout)
+            status = _run(command, variables, stdout, lifetimes)
         except errors.Error:
             if recording:
                 recording.remove()
             raise
         end = time.monotonic_ns()
-        processes, lost = read_processes(Path(folder))
+        processes, lost = read_processes(Path(folder), lifetimes.last_seen)
         # A shell or a launcher reports a signal as a status above 128.
         summary = summarize(processes, was_killed=not 0 <= status <= 128)
+        summary["profile"] = summarize_profiles(processes, start) if profile else None
         # Do not replace an earlier trace with an empty one.
-        is_usable = bool(summary["calls"]) or not (lost or files.has_content(target))
-        failure = _write(target, processes, start, end) if is_usable else None
+        is_usable = bool(summary["calls"]) or not (lost or files.has_content(target.path))
+        failure = target.write(processes, start, end) if is_usable else None
         written = is_usable and not failure
 
     recorded = recording.finish(bool(summary["plugins"])) if recording else None
     if lost and not failure:
         failure = (
             f"{lost} process(es) could not be recorded in {Path(folder).parent}, so "
-            f"{target} {'omits them' if written else 'was not written'}. Free some space there, "
-            "set TMPDIR to another folder, or lower --limit."
+            f"{target.path} {'omits them' if written else 'was not written'}. Free some space "
+            "there, set TMPDIR to another folder, or lower --limit."
         )
     has_failed = failure or any(found["severity"] == "error" for found in summary["violations"])
     if not (written or failure):
         # This is no failure of ours, so it does not change the command's status.
-        failure = f"No call was recorded, so {target} was left as it is."
+        failure = f"No call was recorded, so {target.path} was left as it is."
     return {
-        "file": str(target) if written else None,
+        "file": str(target.path) if written else None,
         "problem": failure,
         "ending": describe_status(status),
         "exit_status": 128 - status if status < 0 else status or int(bool(has_failed)),
@@ -96,34 +101,6 @@ def trace(
         "recording": recorded,
         **summary,
     }
-
-
-def _write(target: Path, processes: Sequence[Process], start: int, end: int) -> str | None:
-    """Write the trace, and return a description of the failure if that fails."""
-    libraries = (note["library"] for process in processes for note in process.notes_with("library"))
-    try:
-        files.check_not_an_input(target, "the library of a plugin", libraries)
-        with files.replacing() as replacement, replacement.open(target) as file:
-            file.writelines(piece.encode() for piece in trace_text(processes, start, end))
-    except errors.InvalidArgumentError as error:
-        return str(error)
-    except OSError as failure:
-        hint = files.write_hint(failure, "choose another --output")
-        return f"Cannot write {target}: {failure.strerror or failure}. {hint}"
-    return None
-
-
-def _check_writable(target: Path) -> None:
-    """Fail before the command runs, because the run may be long."""
-    files.check_descriptor(target)
-    folder = os.path.dirname(os.path.realpath(target))
-    can_create = files.is_stream(target) or (os.path.isdir(folder) and os.access(folder, os.W_OK))
-    is_protected = os.path.exists(target) and not os.access(target, os.W_OK)
-    if os.path.isdir(target) or is_protected or not can_create:
-        raise errors.FailedPreconditionError(
-            f"Cannot write the trace to {target}.",
-            hint="Name a file in a writable folder with --output.",
-        )
 
 
 def _make_folder() -> "tempfile.TemporaryDirectory[str]":
@@ -156,7 +133,9 @@ def _has_terminal() -> bool:
     return True
 
 
-def _run(command: Sequence[str], variables: Mapping[str, str | None], stdout: int) -> int:
+def _run(
+    command: Sequence[str], variables: Mapping[str, str | None], stdout: int, lifetimes: Lifetimes
+) -> int:
     """Run the command and forward signals to it, so that this process lives to write the trace."""
     awaited = {*_FORWARDED, signal.SIGCHLD}
     # A supervisor signals the whole process group, so the command would get each signal twice.
@@ -181,7 +160,8 @@ def _run(command: Sequence[str], variables: Mapping[str, str | None], stdout: in
         except OSError as failure:
             raise cannot_start(command[0], failure.errno or 0, failure.strerror or "") from None
         while child.poll() is None:
-            received = signal.sigtimedwait(awaited, 1)
+            lifetimes.poll()
+            received = signal.sigtimedwait(awaited, POLLING_SECONDS)
             # A signal from the kernel came from the terminal, which also sent it to the command.
             if received and received.si_signo in _FORWARDED and received.si_code != _SI_KERNEL:
                 (os.killpg if own_group else os.kill)(child.pid, received.si_signo)

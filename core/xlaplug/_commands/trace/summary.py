@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from xlaplug._commands.trace.programs import summarize_devices, summarize_programs
 from xlaplug._commands.trace.records import Process, Totals
 
 _COMPILES = ("PJRT_Client_Compile", "PJRT_Compile")
@@ -32,6 +33,10 @@ def summarize(processes: Sequence[Process], *, was_killed: bool) -> dict[str, An
         "plugins": [{"library": path, "api_version": api} for path, api in sorted(libraries)],
         "calls": sum(process.calls for process in processes),
         "calls_kept": sum(process.kept for process in processes),
+        "programs": summarize_programs(processes),
+        "devices": summarize_devices(processes),
+        "executions": sum(process.timeline.count for process in processes),
+        "executions_kept": sum(process.timeline.kept for process in processes),
         "functions": [
             {
                 "name": name,
