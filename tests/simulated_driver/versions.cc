@@ -1,4 +1,4 @@
-// cuFFT, CUPTI and cuSPARSE, of which JAX asks only the version when it starts.
+// cuFFT and cuSPARSE, of which JAX asks only the version when it starts.
 #include "calls.h"
 
 using namespace simulated;
@@ -7,11 +7,6 @@ extern "C" {
 
 int cufftGetVersion(int* version) {
   *version = 12400;
-  return Call(__func__);
-}
-
-int cuptiGetVersion(unsigned* version) {
-  *version = 130000;
   return Call(__func__);
 }
 

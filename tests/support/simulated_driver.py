@@ -24,7 +24,7 @@ _LIBRARIES = {
     "libnccl.so.2": "nccl.cc",
     "libcufft.so.11": "versions.cc",
     "libcufft.so.12": "versions.cc",
-    "libcupti.so.{}": "versions.cc",
+    "libcupti.so.{}": "cupti.cc",
     "libcusparse.so.12": "versions.cc",
 }
 
@@ -60,7 +60,7 @@ def _build(folder, headers):
         link(driver / "libcuda.so.1", *pool.map(compiled, SOURCES.glob("libcuda/*.cc")))
     for pattern, source in _LIBRARIES.items():
         for name, major in {pattern.format(major): major for major in (12, 13)}.items():
-            needs = [driver / "libcuda.so.1"] if source == "cudart.cc" else []
+            needs = [driver / "libcuda.so.1"] if source in ("cudart.cc", "cupti.cc") else []
             path = (driver if source == "nvml.cc" else toolkit) / name
             link(path, f"-DCUDA_MAJOR={major}", SOURCES / source, *needs)
 
@@ -85,7 +85,9 @@ class SimulatedDriver:
         _prepend("PYTHONPATH", self._python)
 
     def set(self, **settings):
-        """Set gpus, memory_mib, held_mib, delay_ms, version (as 12090) or capability (as 90)."""
+        """Set gpus, memory_mib, held_mib, delay_ms (of a copy), kernel_ms, version (as 12090) or
+        capability (as 90).
+        """
         for name, value in settings.items():
             os.environ[f"SIMULATED_CUDA_{name.upper()}"] = str(value)
 

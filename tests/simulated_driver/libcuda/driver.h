@@ -17,6 +17,7 @@ CUcontext ContextOf(int device);
 int DeviceOf(CUcontext context);
 inline int CurrentGpu() { return VisibleGpus().at(CurrentDevice()); }
 
+int DeviceOf(CUstream stream);
 int GpuOf(CUstream stream);
 // Runs `work` on the stream's own thread, after all that the stream was given before.
 void Enqueue(CUstream stream, std::function<void()> work);

@@ -1,14 +1,21 @@
 // Modules and their kernels. A kernel takes its turn on the stream, and computes nothing.
 #include <elf.h>
 
+#include <atomic>
 #include <cstring>
 #include <map>
+#include <mutex>
+#include <thread>
 
+#include "../kernel_observer.h"
 #include "driver.h"
 
 using namespace simulated;
 
-struct CUfunc_st {};
+// cudart's kernels are blocks of zeros, so they have no name.
+struct CUfunc_st {
+  const char* name;
+};
 
 struct CUmod_st {
   struct Variable {
@@ -16,7 +23,8 @@ struct CUmod_st {
     size_t bytes;
   };
   std::map<std::string, Variable> variables;
-  CUfunc_st kernel;
+  std::mutex mutex;
+  std::map<std::string, CUfunc_st> kernels;
 };
 
 namespace {
@@ -51,13 +59,26 @@ CUresult Load(const char* function, CUmodule* module, const void* image) {
   return CUDA_SUCCESS;
 }
 
-CUresult Launch(const char* function, CUstream stream) {
+const char* NameOf(CUfunction kernel) { return kernel->name ? kernel->name : "kernel"; }
+
+std::atomic<void (*)(const KernelRun&)> kernel_observer = nullptr;
+
+CUresult Launch(const char* function, const std::string& name, CUstream stream) {
   if (auto failure = Call(function, {{"gpu", GpuOf(stream)}})) return failure;
-  Enqueue(stream, [] {});
+  const std::chrono::milliseconds length(Setting("KERNEL_MS", 0));
+  Enqueue(stream, [name, length, device = DeviceOf(stream)] {
+    const auto start = std::chrono::steady_clock::now();
+    std::this_thread::sleep_for(length);
+    if (auto* observe = kernel_observer.load()) {
+      observe({name, device, start, std::chrono::steady_clock::now()});
+    }
+  });
   return CUDA_SUCCESS;
 }
 
 }  // namespace
+
+void simulated::ObserveKernels(void (*observer)(const KernelRun&)) { kernel_observer = observer; }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return Load(__func__, module, image);
@@ -86,8 +107,11 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module,
   return Call(__func__);
 }
 
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
-  *function = &module->kernel;
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  std::lock_guard lock(module->mutex);
+  auto& [kept_name, kernel] = *module->kernels.try_emplace(name).first;
+  kernel.name = kept_name.c_str();
+  *function = &kernel;
   return Call(__func__);
 }
 
@@ -105,16 +129,16 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, CUfun
   return Call(__func__);
 }
 
-CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, CUstream stream, void**, void**) {
-  return Launch(__func__, stream);
+CUresult cuLaunchKernel(CUfunction kernel, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, unsigned, CUstream stream, void**, void**) {
+  return Launch(__func__, NameOf(kernel), stream);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
-  return Launch(__func__, config->hStream);
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction kernel, void**, void**) {
+  return Launch(__func__, NameOf(kernel), config->hStream);
 }
 
-CUresult cuGraphLaunch(CUgraphExec, CUstream stream) { return Launch(__func__, stream); }
+CUresult cuGraphLaunch(CUgraphExec, CUstream stream) { return Launch(__func__, "graph", stream); }
 
 CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*,
                                 const cuuint64_t*, const cuuint64_t*, const cuuint32_t*,

@@ -96,7 +96,8 @@ CUresult Query(const Marker& marker) {
 
 namespace simulated {
 
-int GpuOf(CUstream stream) { return VisibleGpus().at(Find(stream)->device); }
+int DeviceOf(CUstream stream) { return Find(stream)->device; }
+int GpuOf(CUstream stream) { return VisibleGpus().at(DeviceOf(stream)); }
 
 void Enqueue(CUstream handle, std::function<void()> work) {
   const auto stream = Find(handle);
