@@ -1,5 +1,6 @@
 """The flags that commands share."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Annotated
@@ -27,7 +28,7 @@ def check_assignments(assignments: list[str] | None) -> list[str] | None:
     return assignments
 
 
-def _check_seconds(seconds: float | None) -> float | None:
+def check_seconds(seconds: float | None) -> float | None:
     if seconds is not None and not 0 < seconds <= 1e6:
         raise typer.BadParameter("Give a number of seconds above 0, up to a million.")
     return seconds
@@ -46,6 +47,19 @@ def parameter_numbers(text: str) -> list[int]:
 def parse_flags(flags: list[str] | None) -> dict[str, str | bool]:
     pairs = (flag.partition("=") for flag in flags or ())
     return {name: value if equals else True for name, equals, value in pairs}
+
+
+def parse_dimensions(dimensions: list[str] | None) -> dict[str, int]:
+    """A size without a name is under the key "", and stands for all other dimensions."""
+    sizes: dict[str, int] = {}
+    for text in (x for listed in dimensions or () for x in listed.split(",") if x.strip()):
+        name, _, size = (part.strip() for part in text.rpartition("="))
+        if not re.fullmatch(r"[0-9]{1,18}", size):
+            raise typer.BadParameter(
+                f"{short_repr(text)} is not a size. Write it as in batch=8.", param_hint="--dim"
+            )
+        sizes[name] = int(size)
+    return sizes
 
 
 PLUGIN_HELP = "A plugin's name, or the path of its library."
@@ -69,7 +83,16 @@ Options = Annotated[
 Flags = Annotated[
     list[str] | None, typer.Option("--flag", metavar="NAME=VALUE", help="Set an XLA flag.")
 ]
+INPUTS_HELP = "Arrays in .npy, .npz or safetensors files. NAME=FILE says which input a file is."
+GeneratedInputs = Annotated[
+    list[str] | None, typer.Argument(metavar="INPUT...", help=INPUTS_HELP, show_default="generated")
+]
+Dimensions = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=SIZE", help="Fix a symbolic dimension of a model."),
+]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed the generated inputs.")]
 Timeout = Annotated[
     float | None,
-    typer.Option(metavar="SECONDS", callback=_check_seconds, help="Stop a plugin after this long."),
+    typer.Option(metavar="SECONDS", callback=check_seconds, help="Stop a plugin after this long."),
 ]

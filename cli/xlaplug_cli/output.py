@@ -53,10 +53,13 @@ def _fail(error: Error, document: dict[str, Any] | None) -> NoReturn:
     if document is None:
         print(f"error: {error}", file=sys.stderr)
     else:
-        details = {"type": type(error).__name__, "code": error.code, "message": str(error)}
-        details |= {"summary": error.summary, "hint": error.hint}
-        print_json({**document, "error": details})
+        print_json({**document, "error": error_as_json(error)})
     sys.exit(1)
+
+
+def error_as_json(error: Error) -> dict[str, Any]:
+    details = {"type": type(error).__name__, "code": error.code, "message": str(error)}
+    return details | {"summary": error.summary, "hint": error.hint}
 
 
 def _print_warning(message: object, *_: object, **__: object) -> None:

@@ -238,7 +238,7 @@ def test_an_npy_file_that_holds_more_or_less_than_it_says():
     with pytest.raises(errors.InvalidArgumentError, match="Save an array"):
         READERS["npy"].read(sample.replace(b"(2, 2), }" + b" " * 13, b"(9999999, 99999999), }"))
     with pytest.warns(UserWarning, match=f"{len(sample)} more bytes"):
-        readers.with_file(readers.npy_files.read_array, "a.npy")(sample * 2)
+        readers.with_file(readers.read_array_file, "a.npy")(sample * 2)
 
 
 @quick

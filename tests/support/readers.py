@@ -27,7 +27,8 @@ from xlaplug._discovery.request import command_line_layer
 from xlaplug._distributed.coordinator import wire
 from xlaplug._distributed.coordinator.endpoint import endpoint_of
 from xlaplug._options.resolution import Resolver, layer_of, values_of
-from xlaplug._programs import diagnostics, hlo, npy_files, request, signature
+from xlaplug._programs import diagnostics, hlo, request, signature
+from xlaplug._programs.calls import array_files
 from xlaplug._programs.compile_options import Spread
 from xlaplug._programs.dynamic_sizes import with_size_checks
 from xlaplug._programs.protobuf import field
@@ -181,6 +182,17 @@ def quietly(read):
     return read_quietly
 
 
+def read_array_file(path):
+    return array_files.parse(path.read_bytes(), str(path))
+
+
+def archive_bytes(suffix):
+    with tempfile.TemporaryDirectory() as folder:
+        arrays = {"a.b": np.eye(2, dtype=np.float16), "c": np.array(3)}
+        array_files.write_archive(path := Path(folder, f"a.{suffix}"), arrays)
+        return path.read_bytes()
+
+
 def npy_bytes(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()
@@ -299,7 +311,10 @@ READERS = {
     "saved_header": Reader(saved_header, [json.dumps(HEADER).encode()]),
     "cache_size": Reader(lambda data: xlaplug.CompileCache("a", as_variable(data)), [b"1.5 GiB"]),
     "npy": Reader(
-        with_file(quietly(npy_files.read_array), "a.npy"), [npy_bytes(np.eye(2, dtype=">f2"))]
+        with_file(quietly(read_array_file), "a.npy"), [npy_bytes(np.eye(2, dtype=">f2"))]
+    ),
+    "archive": Reader(
+        with_file(quietly(read_array_file), "a"), list(map(archive_bytes, ["npz", "safetensors"]))
     ),
     "reproducer": Reader(
         with_file(lambda path: reproducers.read(path.parent), "reproducer.json"),

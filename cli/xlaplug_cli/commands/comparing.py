@@ -7,14 +7,18 @@ from xlaplug._base.files import check_descriptor, check_not_an_input, checked_pa
 from xlaplug._discovery.hooks import absolute_path
 from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import (
+    Dimensions,
     Flags,
+    GeneratedInputs,
     Json,
     Options,
     Plugin,
+    Seed,
     Timeout,
     Verbose,
     as_usage_error,
     check_assignments,
+    parse_dimensions,
     parse_flags,
 )
 from xlaplug_cli.output import print_json, reporting_errors, running_plugin_code
@@ -23,14 +27,12 @@ from xlaplug_cli.progress import showing_progress
 
 def diff(
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A program, a recording or a reproducer.")
-    ],
-    inputs: Annotated[
-        list[str] | None,
+        str,
         typer.Argument(
-            metavar="INPUT.npy", help="An .npy file per parameter.", show_default="generated"
+            metavar="SOURCE", help="A program, an exported model, a recording or a reproducer."
         ),
-    ] = None,
+    ],
+    inputs: GeneratedInputs = None,
     plugin: Plugin = None,
     options: Options = None,
     flags: Flags = None,
@@ -58,7 +60,8 @@ def diff(
     atol: Annotated[
         float | None, typer.Option(metavar="X", help="Use this absolute tolerance.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="Seed the generated inputs.")] = 0,
+    dimensions: Dimensions = None,
+    seed: Seed = 0,
     output: Annotated[
         str, typer.Option(metavar="FOLDER", help="Write the reproducers here.")
     ] = "xlaplug-diff",
@@ -76,6 +79,7 @@ def diff(
     from xlaplug._compare.worker import Side
     from xlaplug._programs.compile_options import read_flags
 
+    sizes = parse_dimensions(dimensions)
     with as_usage_error():
         tolerance = Tolerance(rtol, atol)
         sides = (
@@ -88,7 +92,8 @@ def diff(
     if html:
         with reporting_errors(as_json):
             check_descriptor(checked_path(html))
-            named = [source, *(inputs or ()), plugin, reference]
+            after_names = (x.partition("=")[2] for x in inputs or ())
+            named = [source, *(inputs or ()), *after_names, plugin, reference]
             check_not_an_input(html, "a file that the command reads", named, "--html")
     with running_plugin_code(as_json), showing_progress(quiet_in_logs=as_json) as on_step:
         report = compare(
@@ -98,6 +103,7 @@ def diff(
             tolerance,
             output=absolute_path(output),
             seed=seed,
+            sizes=sizes,
             on_step=on_step,
         )
     if not as_json:

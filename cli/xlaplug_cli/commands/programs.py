@@ -5,6 +5,8 @@ import typer
 from xlaplug._base.files import check_binary_output
 from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import (
+    INPUTS_HELP,
+    Dimensions,
     Flags,
     Json,
     Options,
@@ -12,6 +14,7 @@ from xlaplug_cli.arguments import (
     Timeout,
     Verbose,
     parameter_numbers,
+    parse_dimensions,
     parse_flags,
 )
 from xlaplug_cli.output import finish, reporting_errors, running_plugin_code
@@ -23,23 +26,28 @@ def run(
     program: Annotated[
         str,
         typer.Argument(
-            metavar="PROGRAM", help="A StableHLO or HLO file, a saved executable or a reproducer."
+            metavar="PROGRAM",
+            help="StableHLO, HLO, an exported model, a saved executable or a reproducer.",
         ),
     ],
     inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="INPUT.npy", help="An .npy file per parameter.")
+        list[str] | None, typer.Argument(metavar="INPUT...", help=INPUTS_HELP)
     ] = None,
     plugin: Plugin = None,
     options: Options = None,
+    flags: Flags = None,
     output: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Save the results: a folder, or an .npy file's name."),
+        typer.Option(
+            metavar="PATH",
+            help="Save the results: a folder, or an .npy, .npz or .safetensors file.",
+        ),
     ] = None,
     timeout: Timeout = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Compile a program and run it on .npy files."""
+    """Compile a program and run it on arrays in files."""
     _check_output(output, as_json)
     with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
@@ -48,13 +56,16 @@ def run(
             inputs=inputs or [],
             output=output,
             as_json=as_json,
+            flags=parse_flags(flags),
         )
         outcome.checked()
     finish(outcome, show_results, as_json)
 
 
 def compile_command(
-    program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A StableHLO or HLO file.")],
+    program: Annotated[
+        str, typer.Argument(metavar="PROGRAM", help="StableHLO, HLO or an exported model.")
+    ],
     plugin: Plugin = None,
     topology: Annotated[
         str | None,
@@ -77,6 +88,7 @@ def compile_command(
         typer.Option(metavar="N,...", help="Let results reuse these parameters."),
     ] = None,
     flags: Flags = None,
+    dimensions: Dimensions = None,
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Save the executable.")] = None,
     timeout: Timeout = None,
     as_json: Json = False,
@@ -89,6 +101,7 @@ def compile_command(
         "donate": [number for listed in donate or () for number in parameter_numbers(listed)],
         "flags": parse_flags(flags),
     }
+    sizes = parse_dimensions(dimensions)
     _check_output(output, as_json)
     with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
@@ -96,6 +109,7 @@ def compile_command(
             program=program,
             topology=topology,
             settings=settings,
+            sizes=sizes,
             output=output,
         )
     finish(outcome, show_compiled, as_json)

@@ -5,19 +5,25 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from xlaplug._base.files import check_not_an_input, checked_path, has_content
 from xlaplug._base.isolation.child import Report
-from xlaplug._base.upstream import Upstream
+from xlaplug._compare.workload import Workload
+from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._discovery.selection import select
 from xlaplug._options.assignments import parse_assignments
-from xlaplug._options.values import parse
+from xlaplug._programs.calls import saved
+from xlaplug._programs.calls.matching import listed
+from xlaplug._programs.calls.saved import Interface
+from xlaplug._programs.compile_options import read_flags
 from xlaplug._programs.request import Request, prepare, read_request
 from xlaplug._runtime import Client, CompiledProgram, Topology, startup
-from xlaplug.errors import Error, ResourceExhaustedError
+from xlaplug._runtime.typed_flags import with_typed_flags
+from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
 
 _TOO_LARGE_HINT = "Shard it over more devices, donate arguments, or choose a larger device."
 
@@ -30,12 +36,14 @@ def compile_file(
     topology: str | None,
     settings: Mapping[str, Any],
     output: str | None,
+    sizes: Mapping[str, int] | None = None,
 ) -> None:
-    request = read_request(Path(program), **settings)
+    workload = Workload(Path(program), (), sizes or {})
+    _check(workload, settings)
     choice = select(plugin)
     report(plugin=choice.name, topology=topology)
     if output:
-        check_not_an_input(output, "the program itself", [program])
+        check_not_an_input(output, "the program itself", [workload.path])
         check_not_an_input(output, "a file of the plugin", choice.files)
         # A bare name such as h100 is a model of hardware, even if there is such a file.
         if topology and re.search("[./]", topology):
@@ -53,16 +61,20 @@ def compile_file(
         kind, count, capacity = target.device_kind, target.device_count, target.device_memory
     report(device_kind=kind, device_count=count, device_memory=capacity)
 
-    start = time.monotonic()
+    platform = _platform(target, choice) if workload.model else ""
+    if workload.model and settings.get("donate"):
+        workload.code_for(platform)
+        settings = {**settings, "donate": _as_parameters(settings["donate"], workload.interface)}
     try:
-        compiled = _compile(target, request, settings)
+        made = workload.compile(platform, partial(_compile, target, workload, settings))
     except ResourceExhaustedError as error:
         report(fits=False)
         raise error._with_context("The program does not fit. ", hint=_TOO_LARGE_HINT) from None
+    compiled, request, seconds, splits = made
     use = compiled.memory_use()
     fits = use.total <= capacity if use and capacity else None
     report(
-        seconds=round(time.monotonic() - start, 3),
+        seconds=round(seconds, 3),
         replicas=compiled.replicas,
         partitions=compiled.partitions,
         memory=use and {**use._asdict(), "total": use.total},
@@ -74,28 +86,75 @@ def compile_file(
             f"The program does not fit, so {output} was left as it is.", hint=_TOO_LARGE_HINT
         )
     if output:
-        compiled.save(output)
+        _WithInterface(compiled, workload.interface._replace(splits=splits)).save(output)
         report(file=os.path.abspath(checked_path(output)))
     if fits is False:
         raise ResourceExhaustedError("The program does not fit.", hint=_TOO_LARGE_HINT)
 
 
+def _check(workload: Workload, settings: Mapping[str, Any]) -> None:
+    """Report what needs no plugin before its slow start."""
+    if workload.is_saved:
+        raise InvalidArgumentError(
+            f"{workload.path} is already compiled.",
+            hint="Name the program that it was compiled from, or pass it to `xlaplug run`.",
+        )
+    if workload.model and (settings.get("replicas") or settings.get("partitions")):
+        raise InvalidArgumentError(
+            f"{workload.path} is an exported model, which states its own devices.",
+            hint="Leave --replicas and --partitions out.",
+        )
+    workload.check_model()
+    read_flags(settings.get("flags") or {})
+
+
+def _platform(target: Client | Topology, choice: Choice) -> str:
+    """A topology does not name its platform, but the plugin for that hardware has the same name."""
+    if isinstance(target, Client):
+        return target.platform_name
+    found = ((name, x.outcome) for name, group in choice.catalog.items() for x in group)
+    return next((name for name, x in found if x is choice.hardware_plugin), choice.name)
+
+
+def _as_parameters(donors: Sequence[int], interface: Interface) -> list[int]:
+    """The user counts a model's inputs. Its parameters are its weights and the inputs it uses."""
+    if max(donors) >= len(interface.inputs):
+        raise InvalidArgumentError(
+            f"--donate names input {max(donors)}, but the model has {len(interface.inputs)}.",
+            hint=f"Count them from 0: {listed(interface.inputs)}.",
+        )
+    return [position for position, index in enumerate(interface.order or ()) if index in donors]
+
+
 def _compile(
-    target: Client | Topology, request: Request, settings: Mapping[str, Any]
-) -> CompiledProgram:
-    """Retry with a flag as a bool if the plugin asks for one. Only it knows the flags' types."""
-    flags = dict(request.flags)
-    while True:
-        try:
-            return target.compile(request.code, **{**settings, "flags": flags})
-        except Error as error:
-            match = Upstream.OPTION_NOT_A_BOOL.search(error._upstream)
-            if not match or not isinstance(text := flags.get(match[1]), str):
-                raise
-            try:
-                flags[match[1]] = bool(parse(text, bool))
-            except ValueError:
-                raise error from None
+    target: Client | Topology, workload: Workload, settings: Mapping[str, Any], code: bytes
+) -> tuple[CompiledProgram, Request, float, list[list[Any]] | None]:
+    """Also return the request, the seconds, and how devices share a model's arrays."""
+    splits = None
+    if workload.model and workload.model.mesh_axes:
+        # This import is late because it brings jaxlib, which a plain compile does not need.
+        from xlaplug._compare import placing
+
+        if (runnable := placing.of_program(code).runnable).partitions > 1:
+            code, splits = runnable.code, placing.splits_to_save(runnable)
+    request = read_request(code, **settings)
+    start = time.monotonic()
+    compiled: CompiledProgram = with_typed_flags(
+        lambda flags: target.compile(code, **{**settings, "flags": flags}),
+        {**workload.flags, **workload.plugin_flags, **request.flags},
+    )
+    return compiled, request, time.monotonic() - start, splits
+
+
+class _WithInterface(CompiledProgram):
+    """Saves the names of the inputs and results too, and a model's weights."""
+
+    def __init__(self, compiled: CompiledProgram, interface: Interface) -> None:
+        super().__init__(compiled._compiler, compiled._native, compiled._manifest)
+        self._compiled, self._interface = compiled, interface
+
+    def serialize(self) -> bytes:
+        return saved.pack(self._compiled.serialize(), self._interface)
 
 
 def _cost(compiled: CompiledProgram, request: Request) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Implements `xlaplug run`, which runs a program or a saved executable on .npy files."""
+"""Implements `xlaplug run`, which runs a program, a model or a saved executable on files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from xlaplug._base.files import check_binary_output, check_not_an_input
 from xlaplug._base.isolation.child import Report
-from xlaplug._compare import reproducers
+from xlaplug._compare.workload import Workload
 from xlaplug._discovery.hooks import absolute_path
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._discovery.selection import select
 from xlaplug._programs import npy_files
-from xlaplug._programs.compile_options import Flags
-from xlaplug._programs.source import read_file, read_program
-from xlaplug._programs.storage import container
+from xlaplug._programs.calls import array_files
+from xlaplug._programs.compile_options import Flags, read_flags
 from xlaplug._runtime import Client, Executable, startup
+from xlaplug._runtime.typed_flags import with_typed_flags
 from xlaplug.errors import InvalidArgumentError
 
 
@@ -29,81 +29,88 @@ def run_files(
     inputs: Sequence[str],
     output: str | None,
     as_json: bool,
+    flags: Flags | None = None,
 ) -> None:
-    # Read the files first, so that a mistyped name is reported before the plugin's slow start.
-    flags: Flags = {}
-    if reproducers.is_reproducer(program):
-        found = reproducers.read(program)
-        program, inputs = found.program, inputs or found.inputs
-        flags = {**found.flags, **found.plugin_flags}
-    data = read_file(program)
-    code = None if container.is_container(data) else read_program(data)
-    arrays = [npy_files.read_array(absolute_path(path)) for path in inputs]
-    npy_files.warn_of_glob_order(inputs)
-    if output:
+    workload = Workload(Path(program), inputs)
+    workload.check_model(needs_inputs=True)
+    if flags and workload.is_saved:
+        raise InvalidArgumentError(
+            f"{program} is already compiled, so a flag cannot change it.",
+            hint="Give --flag to `xlaplug compile`, or run the program that it was compiled from.",
+        )
+    target = absolute_path(output) if output else None
+    if output and target and not array_files.is_archive(target):
         npy_files.check_target(Path(output))
 
     choice = select(plugin)
     client = startup.start(choice, command_line_layer(options))
-    executable = client.load(data) if code is None else client.compile(code, flags=flags)
-    if code is not None and len(executable.devices) > 1:
-        results = _run_on_devices(client, executable, code, flags, inputs, arrays)
-    else:
-        results = _run(executable, inputs, arrays)
-
-    paths = npy_files.output_paths(absolute_path(output), len(results)) if output else []
-    # A result may replace an array, as when a program updates its state.
-    for target in paths:
-        # A file in the folder may be a link to a stream, too.
-        check_binary_output(target)
-        check_not_an_input(target, "the program or a file of the plugin", [program, *choice.files])
-    if paths:
-        npy_files.write_arrays(paths, results)
-    outputs: list[dict[str, Any]] = []
-    for index, array in enumerate(results):
-        outputs.append({"dtype": array.dtype.name, "shape": array.shape})
-        if paths:
-            outputs[-1]["file"] = str(paths[index])
-        elif as_json:
+    given = read_flags(flags or {})
+    results = _run(client, workload, {**workload.flags, **workload.plugin_flags, **given})
+    if workload.checks:
+        workload.raise_if_failed(results.pop())
+    names = workload.result_names(len(results))
+    outputs: list[dict[str, Any]] = [
+        {"dtype": array.dtype.name, "shape": array.shape} | ({"name": name} if name else {})
+        for array, name in zip(results, names, strict=True)
+    ]
+    if target:
+        _save(target, results, outputs, [workload.path or program, *choice.files])
+    for array, described in zip(results, () if target else outputs, strict=False):
+        if as_json:
             # JSON has no complex numbers, so each is a pair.
             pairs = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
-            outputs[-1]["values"] = pairs.tolist()
+            described["values"] = pairs.tolist()
         else:
-            outputs[-1]["text"] = np.array2string(array, max_line_width=78)
+            described["text"] = np.array2string(array, max_line_width=78)
     report(plugin=choice.name, outputs=outputs)
 
 
-def _run(
-    executable: Executable, paths: Sequence[str], arrays: Sequence[NDArray[Any]]
-) -> list[NDArray[Any]]:
-    arrays = [
-        npy_files.restore_dtype(path, arrays[index], executable._parameter_type(index))
-        for index, path in enumerate(paths)
-    ]
-    try:
-        return [np.asarray(buffer) for buffer in executable(*arrays)]
-    except InvalidArgumentError as error:
-        named = ", ".join(f"{index} is {path}" for index, path in enumerate(paths))
-        raise error._with_context(detail=f"Argument {named}." if paths else "") from None
+def _run(client: Client, workload: Workload, flags: Flags) -> list[NDArray[Any]]:
+    def load(code: bytes) -> tuple[bytes, Executable]:
+        if workload.is_saved:
+            return code, client.load(code)
+        return code, with_typed_flags(lambda typed: client.compile(code, flags=typed), flags)
 
+    code, executable = workload.compile(client.platform_name if workload.model else "", load)
+    if len(executable.devices) == 1:
+        return list(map(np.asarray, executable(*workload.arguments(executable.parameter_types))))
 
-def _run_on_devices(
-    client: Client,
-    executable: Executable,
-    code: bytes,
-    flags: Flags,
-    paths: Sequence[str],
-    arrays: Sequence[NDArray[Any]],
-) -> list[NDArray[Any]]:
-    """Each file has a whole array. For replicas, it has theirs along a first dimension."""
-    # These imports are late because they bring jaxlib, which a plain run does not need.
-    from xlaplug._compare import inputs
-    from xlaplug._compare.reading import Source
+    # This import is late because it brings jaxlib, which a plain run does not need.
+    from xlaplug._compare import placing
 
-    source = Source(code)
-    runnable = source.runnable
-    if runnable.partitions > 1:
-        executable = client.compile(runnable.code, flags=flags)
-    values = runnable.from_files(inputs.checked(arrays, source.parameter_types, paths))
+    if workload.is_saved:
+        runnable, types = placing.of_saved(executable._manifest, workload.interface)
+    else:
+        runnable, types = placing.of_program(code)
+        if runnable.partitions > 1:
+            _, executable = load(runnable.code)
+    values = runnable.from_files(workload.arguments(types))
     results = executable.run_per_device(*runnable.to_devices(values))
     return runnable.to_files(runnable.from_devices([list(map(np.asarray, x)) for x in results]))
+
+
+def _save(
+    target: Path,
+    results: Sequence[NDArray[Any]],
+    outputs: Sequence[dict[str, Any]],
+    kept: Sequence[str | Path],
+) -> None:
+    """Write the results, and add to each of `outputs` where it is."""
+    is_archive = array_files.is_archive(target)
+    paths = [target] if is_archive else npy_files.output_paths(target, len(results))
+    # A result may replace an array, as when a program updates its state.
+    for path in paths:
+        # A file in the folder may be a link to a stream, too.
+        check_binary_output(path)
+        check_not_an_input(path, "the program or a file of the plugin", kept)
+    if is_archive:
+        numbered = [f"output_{index}" for index in range(len(results))]
+        keys = [x.get("name", number) for x, number in zip(outputs, numbered, strict=True)]
+        keys = keys if len(set(keys)) == len(keys) else numbered
+        array_files.write_archive(target, dict(zip(keys, results, strict=True)))
+        for described, key in zip(outputs, keys, strict=True):
+            described.update(file=str(target), key=key)
+    elif paths:
+        npy_files.write_arrays(paths, results)
+        for described, path in zip(outputs, paths, strict=True):
+            described["file"] = str(path)

@@ -51,6 +51,12 @@ class Comparer:
                 worker.wait_until_started()
         return self._workers[0].name, self._workers[1].name
 
+    @property
+    def platform(self) -> str:
+        """The platform of the plugin that is tested."""
+        self._workers[0].wait_until_started()
+        return self._workers[0].platform
+
     def subject(self, source: Source) -> Subject:
         for worker in self._workers:
             worker.require_devices(source.replicas * source.partitions)

@@ -1,9 +1,12 @@
-"""Implements `xlaplug diff`, for a program, a reproducer or a recording."""
+"""Implements `xlaplug diff`, for a program, a model, a reproducer or a recording."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 from xlaplug._base import files
 from xlaplug._base.escaping import quote_path
@@ -12,11 +15,13 @@ from xlaplug._compare.comparer import Comparer
 from xlaplug._compare.reading import Source
 from xlaplug._compare.replay import replay
 from xlaplug._compare.report import Report
+from xlaplug._compare.results import Array
 from xlaplug._compare.tolerance import Tolerance
 from xlaplug._compare.worker import Side
-from xlaplug._programs.compile_options import Flags
-from xlaplug._programs.source import ProgramSource, read_file, read_program
-from xlaplug._programs.storage import container
+from xlaplug._compare.workload import Workload
+from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.dumps.siblings import naming_source
+from xlaplug._programs.source import ProgramSource
 from xlaplug._recording import Recording, is_recording, read_recording
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -30,20 +35,20 @@ def diff(
     *,
     output: Path | None,
     seed: int = 0,
+    sizes: Mapping[str, int] = MappingProxyType({}),
     on_step: Callable[[str], None] = lambda _: None,
 ) -> dict[str, Any]:
     """Return the report. Without inputs for a program, they are generated from `seed`."""
     name = os.fspath(source) if isinstance(source, os.PathLike) else None
-    recording, flags = None, dict[str, Any]()
+    recording = None
     if name is not None and os.path.isdir(files.checked_path(name)):
-        if given:
+        if given or sizes:
             raise InvalidArgumentError(
-                f"{name} is a folder, which has its own inputs.", hint="Leave the inputs out."
+                f"{name} is a folder, which has its own inputs.",
+                hint="Leave the inputs out." if given else "Leave --dim out.",
             )
         if reproducers.is_reproducer(name):
-            found = reproducers.read(name)
-            source, given, flags = Path(found.program), found.inputs, dict(found.flags)
-            plugin = plugin._replace(flags={**found.plugin_flags, **plugin.flags})
+            plugin = plugin._replace(flags={**reproducers.read(name).plugin_flags, **plugin.flags})
         else:
             recording = _read_recording(name)
     place = ""
@@ -61,13 +66,12 @@ def diff(
             replay(recording, comparer, report, on_call)
         else:
             # The plugins are starting meanwhile.
-            program = _read_source(source, flags)
-            types = program.parameter_types
-            is_given = bool(given) or not any(types)
-            calls = [inputs.read(given, types)] if is_given else inputs.generated(types, seed)
+            workload = _read_workload(source, given, sizes)
+            code = workload.code_for(comparer.platform if workload.model else "")
+            with naming_source(workload.path):
+                program = Source(code, None if workload.model else workload.path, workload.flags)
+            calls = _calls(workload, program.parameter_types, seed, report)
             names, subject = comparer.names, comparer.subject(program)
-            if not is_given:
-                report.add_note(f"The inputs were generated, with the seed {seed}.")
             for arrays in calls:
                 values = subject.runnable.from_files(arrays)
                 report.add(subject, comparer.examine_call(subject, values), None)
@@ -100,18 +104,33 @@ def _read_recording(name: str) -> Recording:
     return recording
 
 
-def _read_source(source: ProgramSource, flags: Flags) -> Source:
-    if not isinstance(source, os.PathLike):
-        return Source(read_program(source), None, flags)
-    data = read_file(source)
-    if os.fspath(source).endswith(".json"):
+def _read_workload(
+    source: ProgramSource, given: Sequence[object], sizes: Mapping[str, int]
+) -> Workload:
+    if isinstance(source, os.PathLike) and os.fspath(source).endswith(".json"):
         raise InvalidArgumentError(
             f"{source} is JSON, and not a program.",
             hint="Name the folder of a reproducer, or that of `xlaplug trace --record FOLDER`.",
         )
-    if container.is_container(data):
+    workload = Workload(source, given, sizes)
+    if workload.is_saved:
         raise InvalidArgumentError(
-            f"{source} is a saved executable, which has machine code and no operations.",
+            f"{workload.path or 'The program'} is a saved executable, which has machine code and "
+            "no operations.",
             hint="Name the program that it was compiled from.",
         )
-    return Source(read_program(data), os.fspath(source), flags)
+    workload.check_model()
+    return workload
+
+
+def _calls(
+    workload: Workload, types: Sequence[ArrayType | None], seed: int, report: Report
+) -> list[list[Array]]:
+    """A token needs no input, so an empty array stands for it."""
+    arrays = [x for x in types if x]
+    if workload.has_inputs or not (wanted := workload.generated_parameters(arrays)):
+        calls = [workload.arguments(arrays)]
+    else:
+        calls = list(map(workload.with_weights, inputs.generated(wanted, seed)))
+        report.add_note(f"The inputs were generated, with the seed {seed}.")
+    return [[next(call) if x else np.zeros(0, bool) for x in types] for call in map(iter, calls)]

@@ -1,67 +1,27 @@
-"""Checks the inputs that a user gives for a program, or makes some up."""
+"""Makes up inputs for a program that was given none."""
 
-import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from xlaplug._compare.results import Array
 from xlaplug._compare.rounding import epsilon, finfo, iinfo
-from xlaplug._discovery.hooks import absolute_path
-from xlaplug._programs import npy_files
 from xlaplug._programs.array_type import ArrayType
-from xlaplug._runtime.host_arrays import as_argument
-from xlaplug.errors import InvalidArgumentError, ResourceExhaustedError
+from xlaplug.errors import ResourceExhaustedError
 
 # What stands for a token, or for anything else that is not an array.
 _PLACEHOLDER = ArrayType("bool", (0,))
 
 
-def read(inputs: Sequence[object], types: Sequence[ArrayType | None]) -> list[Array]:
-    """Each input is a value or the path of an .npy file."""
-    paths = [os.fspath(x) if isinstance(x, str | os.PathLike) else "" for x in inputs]
-    npy_files.warn_of_glob_order(paths)
-    pairs = zip(paths, inputs, strict=True)
-    values = [npy_files.read_array(absolute_path(path)) if path else x for path, x in pairs]
-    return checked(values, types, paths)
-
-
-def checked(
-    inputs: Sequence[Any], types: Sequence[ArrayType | None], paths: Sequence[str]
-) -> list[Array]:
-    """Return an array for each parameter. Tokens need no input, and a path may be empty."""
-    wanted = [x for x in types if x]
-    if len(inputs) != len(wanted):
-        raise InvalidArgumentError(
-            f"The program takes {len(wanted)} argument(s) but got {len(inputs)}.",
-            hint="Give one for each parameter. JAX drops unused ones unless jit has "
-            "keep_unused=True.",
-        )
-    arrays = iter(list(map(_checked, range(len(inputs)), inputs, wanted, paths)))
-    return [next(arrays) if x else np.zeros(0, bool) for x in types]
-
-
-def _checked(index: int, given: Any, wanted: ArrayType, path: str) -> Array:
-    subject = f"Argument {index}"
-    if path:
-        subject, given = f"{subject}, {path},", npy_files.restore_dtype(path, given, wanted)
-    array = as_argument(given, wanted, subject)
-    if (found := ArrayType(array.dtype.name, array.shape)) != wanted:
-        raise InvalidArgumentError(
-            f"{subject} is {found} but the program takes {wanted}.",
-            hint="Give an array with that dtype and shape.",
-        )
-    return array.astype(wanted.dtype, copy=False)
-
-
-def generated(types: Sequence[ArrayType | None], seed: int) -> list[list[Array]]:
+def generated(
+    types: Sequence[ArrayType | None], seed: int, *, only_positive: bool = False
+) -> list[list[Array]]:
     """Return a set with both signs, and a positive one that roots and logarithms can take."""
     random = np.random.default_rng(seed)
     try:
         return [
             [_random(x or _PLACEHOLDER, random, is_positive) for x in types]
-            for is_positive in (False, True)
+            for is_positive in ((True,) if only_positive else (False, True))
         ]
     except (MemoryError, ValueError):
         raise ResourceExhaustedError(

@@ -26,7 +26,7 @@ class Source:
     partitions: int = 0
 
     def __post_init__(self) -> None:
-        stated = self.module.counts | (hlo.counts_in_text(self.code) if self._is_hlo else {})
+        stated = self.module.counts | (hlo.counts(self.code) if self._is_hlo else {})
         self.replicas = self.replicas or max(stated.get("replicas", 1), 1)
         self.partitions = self.partitions or max(stated.get("partitions", 1), 1)
         if self.replicas > 1 and self.partitions > 1:

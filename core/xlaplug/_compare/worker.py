@@ -68,9 +68,12 @@ class FaultError(Exception):
 class Worker:
     """Work is sent and awaited in separate steps, so that two workers can work at once."""
 
+    # The class whose methods the child calls.
+    _server_class = "xlaplug._compare.serving:Server"
+
     def __init__(self, side: Side, on_wait: Callable[[], None]) -> None:
         self.side, self._on_wait = side, on_wait
-        self.name, self.device_count = "", 0
+        self.name, self.platform, self.device_count = "", "", 0
         # The number of times that a crash or a hang has ended the child.
         self.deaths = 0
         self._wanted_devices = 0
@@ -88,7 +91,7 @@ class Worker:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
         with theirs:
-            arguments = {"descriptor": theirs.fileno()}
+            arguments = {"descriptor": theirs.fileno(), "server_class": self._server_class}
             output = 2 if request.verbose else self._log.fileno()
             self._child = subprocess.Popen(
                 python_command("xlaplug._compare.serving:serve", arguments),
@@ -109,7 +112,8 @@ class Worker:
         if self._is_starting:
             self._is_starting = False
             try:
-                self.name, self.device_count = self._receive(_START_SECONDS, "starting")
+                started = self._receive(_START_SECONDS, "starting")
+                self.name, self.platform, self.device_count = started
             except FaultError as failure:
                 self.close()
                 name = self.side.request.plugin

@@ -5,11 +5,12 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +20,12 @@ from xlaplug._programs.array_type import ArrayType, module_of
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
 
-def read_array(path: Path) -> NDArray[Any]:
-    data = files.read_bytes(path)
-    if not data.startswith(np.lib.format.MAGIC_PREFIX):
-        kind = "an .npz archive" if data.startswith(b"PK") else "not an .npy file"
-        raise InvalidArgumentError(f"{path} is {kind}.", hint="Save each input with numpy.save.")
+def is_npy(data: bytes) -> bool:
+    return data.startswith(np.lib.format.MAGIC_PREFIX)
+
+
+def parse(data: bytes, path: str) -> NDArray[Any]:
+    """`path` is how messages refer to the data."""
     # NumPy writes float8_e5m2 as a one-byte float, which it then refuses to read.
     if b"'descr': '<f1'" in data[:32]:
         data = data.replace(b"'<f1'", b"'|V1'", 1)
@@ -73,11 +75,6 @@ def warn_of_glob_order(paths: Sequence[str]) -> None:
 
 
 def check_target(target: Path) -> None:
-    if target.suffix == ".npz":
-        raise InvalidArgumentError(
-            f"Cannot write {target}, because .npz archives are not supported.",
-            hint="Name a folder or an .npy file.",
-        )
     if target.suffix != ".npy" and files.is_stream(target) and not target.is_dir():
         raise InvalidArgumentError(
             f"Cannot write the results to {target}, because it is not a folder.",
@@ -106,20 +103,26 @@ def output_paths(target: Path, count: int) -> list[Path]:
 
 def write_arrays(paths: Sequence[Path], arrays: Sequence[NDArray[Any]]) -> None:
     """Write all the files, and replace no existing file until all new ones are complete."""
+    with writing_results(paths[0].parent) as replacement:
+        for path, array in zip(paths, arrays, strict=True):
+            with replacement.open(path) as file:
+                save(file, array)
+
+
+@contextmanager
+def writing_results(folder: Path) -> Iterator[files.Replacement]:
     try:
-        with files.replacing([paths[0].parent]) as replacement:
-            for path, array in zip(paths, arrays, strict=True):
-                with replacement.open(path) as file:
-                    save(file, array)
+        with files.replacing([folder]) as replacement:
+            yield replacement
     except OSError as failure:
-        place = failure.filename2 or paths[0].parent
+        place = failure.filename2 or folder
         raise FailedPreconditionError(
             f"Cannot write the results to {place}: {failure.strerror or failure}.",
             hint=files.write_hint(failure, "choose another place with --output"),
         ) from None
 
 
-def save(file: BinaryIO, array: NDArray[Any]) -> None:
+def save(file: IO[bytes], array: NDArray[Any]) -> None:
     # Given a real file, NumPy writes through C and loses the cause of a failure.
     writer = SimpleNamespace(write=file.write)
     np.save(writer, array.view(f"V{array.itemsize}") if _lacks_npy_name(array.dtype) else array)
