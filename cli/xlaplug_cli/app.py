@@ -2,6 +2,7 @@
 
 from xlaplug_cli.commands import (
     authoring,
+    benchmarking,
     checking,
     comparing,
     inspecting,
@@ -19,6 +20,7 @@ app.command()(inspecting.info)
 app.command()(inspecting.doctor)
 app.command()(programs.run)
 app.command("compile")(programs.compile_command)
+app.command()(benchmarking.bench)
 app.command(context_settings=_TAKES_A_COMMAND)(launching.launch)
 app.command(context_settings=_TAKES_A_COMMAND)(tracing.trace)
 app.command()(comparing.diff)

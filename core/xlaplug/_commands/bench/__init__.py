@@ -1,0 +1,1 @@
+"""Implements `xlaplug bench`. Start at `session.py`."""
