@@ -45,7 +45,7 @@ def timers(client, width):
     call = 'model(params, x)["y"].block_until_ready()'
     return {
         "bare": timed("exe(*flat)[0].block_until_ready()", exe=bare, flat=flat),
-        "bound": timed('model(x)["y"].block_until_ready()', model=model.bind(params), x=x),
+        "bound": timed('model(x)["y"].block_until_ready()', model=model.bind(buffers), x=x),
         "buffers": timed(call, model=model, params=buffers, x=x),
         "JAX arrays": timed(call, model=model.bind(), params=jax.device_put(params), x=x),
     }

@@ -1,6 +1,5 @@
 """Reads a `jax.export` artifact with JAX's own reader, without starting any backend of JAX."""
 
-import re
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -9,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug._base.log import logger
+from xlaplug._base.upstream import Upstream
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.models.exported import (
     MOST_PORTABLE,
     ExportedModel,
     NamedType,
-    PartialCall,
     StaticProgram,
 )
 from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
@@ -26,8 +25,6 @@ jax: Any = import_module("jax")
 
 # Unless its 64-bit mode is on, JAX converts each argument of these dtypes.
 _NARROWED = {"float64": "float32", "complex128": "complex64", "int64": "int32", "uint64": "uint32"}
-_UNREGISTERED_PYTREE = re.compile(r"unregistered type `(.*?)`")
-_SHAPE_ASSERTION = re.compile(r"Input shapes do not match (.*?)\s*Using the following polymorphic")
 
 
 def read(source: Any, name: str) -> ExportedModel:
@@ -38,7 +35,7 @@ def read(source: Any, name: str) -> ExportedModel:
         raise
     except Exception as failure:
         # The reader checks nothing, so a damaged file may raise any exception.
-        if node := _UNREGISTERED_PYTREE.search(str(failure)):
+        if node := Upstream.UNREGISTERED_PYTREE.search(str(failure)):
             raise FailedPreconditionError(
                 f"{name} has the custom pytree node {node[1]}, which this process has not "
                 "registered.",
@@ -59,9 +56,7 @@ class JaxModel(ExportedModel):
         self._program, self._avals = program, exported.in_avals
         self._kept = tuple(exported.module_kept_var_idx)
         self._parameters = _parameters(exported, dict(zip(self._kept, program.names, strict=True)))
-        # These skip a Python function in each call.
-        self.flatten = self._parameters.flatten  # type: ignore[method-assign]
-        self.unflatten = self._unflatten = exported.out_tree.unflatten  # type: ignore[method-assign]
+        self._results = exported.out_tree
         self.name = exported.fun_name
         self.platforms = tuple(exported.platforms)
         self.mesh_axes = program.mesh_axes
@@ -75,10 +70,15 @@ class JaxModel(ExportedModel):
         return self._parameters.flatten(args, kwargs)
 
     def unflatten(self, results: Sequence[Any]) -> Any:
-        return self._unflatten(results)
+        return self._results.unflatten(results)
 
-    def partial_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PartialCall:
-        return self._parameters.partial_call(args, kwargs)
+    def skeleton(self, leaves: Sequence[int]) -> object:
+        return self._parameters.skeleton(leaves)
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[int, Any], Parameters]:
+        return self._parameters.bind(args, kwargs)
 
     def is_immutable(self, leaf: object) -> bool:
         return isinstance(leaf, jax.Array)
@@ -138,7 +138,7 @@ class JaxModel(ExportedModel):
             for declared, given in zip(self.inputs, types, strict=True)
             if declared.shape != given.shape
         )
-        if assertion := _SHAPE_ASSERTION.search(message):
+        if assertion := Upstream.SHAPE_ASSERTION.search(message):
             return InvalidArgumentError(
                 f"The inputs ({shapes}) do not match {assertion[1]}",
                 hint="Pass shapes that satisfy it, or export the model with other constraints.",

@@ -115,7 +115,6 @@ def make_client(name: str, table: object, options: Mapping[str, Any]) -> Any:
 
     if not xla("pjrt_plugin_loaded")(name):
         xla("load_pjrt_plugin_with_c_api")(name, table)
-        _find("lib", "_profiler.register_plugin_profiler")(table)
         for callback in _find("xla_bridge", "_plugin_callbacks"):
             callback(c_api=table)
     if not xla("pjrt_plugin_initialized")(name):
@@ -123,6 +122,15 @@ def make_client(name: str, table: object, options: Mapping[str, Any]) -> Any:
     # xla_bridge is bypassed, since it adds node_id and num_nodes even if the plugin rejects them.
     distributed_client = _find("distributed", "global_state.client")
     return xla("make_c_api_client")(name, dict(options), distributed_client)
+
+
+def register_profiler(table: object) -> None:
+    _find("lib", "_profiler.register_plugin_profiler")(table)
+
+
+def plugin_tables() -> list[object]:
+    """Return the function tables of the plugins that JAX itself has loaded."""
+    return [x.c_api for x in _find("xla_bridge", "_backend_factories").values() if x.c_api]
 
 
 def _find(module: str, path: str) -> Any:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
-from xlaplug._programs.models.exported import PartialCall
 from xlaplug.errors import InvalidArgumentError
 
 tree_util: Any = import_module("jax.tree_util")
@@ -25,8 +24,7 @@ class Parameters:
     def __init__(self, positional: Mapping[str, Any], named: Mapping[str, Any]) -> None:
         self._positional, self._named = dict(positional), dict(sorted(named.items()))
         self._skeletons = self._positional | self._named
-        structure = tree_util.tree_structure((tuple(positional.values()), self._named))
-        self._flatten = structure.flatten_up_to
+        self._structure = tree_util.tree_structure((tuple(positional.values()), self._named))
 
     @cached_property
     def leaf_names(self) -> list[str]:
@@ -34,22 +32,24 @@ class Parameters:
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         try:
-            leaves: list[Any] = self._flatten((args, kwargs))
+            leaves: list[Any] = self._structure.flatten_up_to((args, kwargs))
         except (ValueError, TypeError):
             return self._leaves(self._by_name(args, kwargs), self._skeletons)
         return leaves
 
-    def partial_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PartialCall:
+    def skeleton(self, leaves: Sequence[int]) -> object:
+        return self._structure.unflatten(leaves) if _is_plain(self._structure) else None
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[int, Any], Self]:
         given = self._by_name(args, kwargs)
         bound = {name: x for name, x in self._skeletons.items() if name in given}
         owners = [name for name, x in self._skeletons.items() for _ in tree_util.tree_leaves(x)]
         indices = [index for index, name in enumerate(owners) if name in bound]
-        rest = Parameters(
+        rest = type(self)(
             {name: x for name, x in self._positional.items() if name not in bound},
             {name: x for name, x in self._named.items() if name not in bound},
         )
-        leaves = dict(zip(indices, self._leaves(given, bound), strict=True))
-        return PartialCall(leaves, rest.flatten, rest.partial_call)
+        return dict(zip(indices, self._leaves(given, bound), strict=True)), rest
 
     def _by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         if len(args) > len(self._positional):
@@ -98,6 +98,12 @@ def leaf_names(skeletons: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _is_plain(structure: Any) -> bool:
+    node = structure.node_data()
+    is_plain = node is None or node[0] in (dict, list, tuple, type(None))
+    return is_plain and all(map(_is_plain, structure.children()))
+
+
 def _key_name(key: Any) -> str:
     return str(tree_util.keystr((key,), simple=True))
 
@@ -115,7 +121,7 @@ def _differences(expected: Any, given: Any, path: str) -> Iterator[str]:
     if tree_util.all_leaves([expected]):
         return
     if type(given) is not type(expected):
-        yield f"{path} is {_kind(given)} instead of {_kind(expected)}"
+        yield f"{path} has the type {type(given).__name__} instead of {type(expected).__name__}"
         return
     (wanted, wanted_node), (found, found_node) = _one_level(expected), _one_level(given)
     yield from _differences_among(wanted, found, f"{path}.")
@@ -128,7 +134,3 @@ def _one_level(node: Any) -> tuple[dict[str, Any], Any]:
     children: Sequence[tuple[Any, Any]]
     children, structure = tree_util.tree_flatten_with_path(node, lambda x: x is not node)
     return {_key_name(path[0]): child for path, child in children}, structure.node_data()[1]
-
-
-def _kind(value: object) -> str:
-    return "None" if value is None else f"of type {type(value).__name__}"

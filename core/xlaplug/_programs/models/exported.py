@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -61,16 +61,16 @@ class StaticProgram(NamedTuple):
                 raise make_error()
 
 
-class PartialCall(NamedTuple):
-    """The leaves of a call's first arguments by their index in `inputs`, and how to get the rest.
+class Parameters(Protocol):
+    """The structure of a model's arguments, or of those that remain after some were bound."""
 
-    `flatten` takes the remaining arguments, and returns their leaves in the order of `inputs`.
-    `partial_call` takes some of them, and its indices count only the remaining leaves.
-    """
+    def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]: ...
 
-    leaves: dict[int, Any]
-    flatten: Callable[[tuple[Any, ...], dict[str, Any]], list[Any]]
-    partial_call: Callable[[tuple[Any, ...], dict[str, Any]], "PartialCall"]
+    def skeleton(self, leaves: Sequence[int]) -> object: ...
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> "tuple[dict[int, Any], Parameters]": ...
 
 
 class ExportedModel(ABC):
@@ -92,7 +92,7 @@ class ExportedModel(ABC):
 
     @abstractmethod
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """Return one leaf of a call for each of `inputs`, as it was passed. Each call runs this.
+        """Return the leaf that was passed for each input. Each call runs this.
 
         Raises InvalidArgumentError, which names the path that is missing, extra or different.
         """
@@ -120,8 +120,17 @@ class ExportedModel(ABC):
         """Convert an array to the input's dtype, if the framework would do that in a call."""
         return array
 
-    def partial_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PartialCall:
-        """Flatten the first arguments and some of the named ones, with the errors of `flatten`."""
+    def skeleton(self, leaves: Sequence[int]) -> object:
+        """Return `(args, kwargs)` with these leaves, or None unless it is dicts, lists and tuples.
+
+        A call that has exactly this structure is flattened in C++, without `flatten`.
+        """
+        return None
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[int, Any], Parameters]:
+        """Return the leaves of some arguments by their index, and the parameters that remain."""
         raise UnimplementedError(
             f"The model {self.name} holds its own weights, so its arguments cannot be bound.",
             hint="To transfer an input only once, pass a buffer from client.put.",

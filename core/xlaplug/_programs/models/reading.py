@@ -40,7 +40,7 @@ def read_model(source: object, name: str | None = None) -> ExportedModel:
         raise FailedPreconditionError(
             f"{name} is from PyTorch, whose reader cannot be imported "
             f"({str(failure).splitlines()[0]}).",
-            hint="Install xlaplug's torch extra, which has torch and torchax.",
+            hint="Install xlaplug's torch extra, or run: pip install torch 'torchax>=0.0.14.dev0'",
         ) from failure
     model: ExportedModel = reader.read(source, name)
     return model

@@ -1,7 +1,6 @@
 """Converts the leaves of a model's call to arrays, and keeps copies of those that cannot change."""
 
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,55 +17,56 @@ def type_of(array: Any) -> ArrayType:
     return ArrayType(array.dtype.name, array.shape)
 
 
+class _Copy(list[Any]):
+    """The identity of an immutable leaf and its copy on the device, which the C++ code reads.
+
+    It is emptied when the leaf goes, so that no later object with that identity is taken for it.
+    """
+
+    def __init__(self, leaf: object, copy: object) -> None:
+        super().__init__((id(leaf), copy))
+        # A strong reference would be a cycle, and keep the copy until the next garbage collection.
+        own = weakref.ref(self)
+        self._watcher = weakref.ref(leaf, lambda _: (own() or []).clear())
+
+
 class Inputs:
-    """The inputs that a call supplies. `indices` has the place of each in the model's inputs."""
+    """A position counts all the model's weights and then its inputs. An index counts the inputs."""
 
-    def __init__(self, model: ExportedModel, placement: Placement, indices: Sequence[int]) -> None:
-        self.indices = indices
+    def __init__(self, model: ExportedModel, placement: Placement) -> None:
         self._model, self._placement = model, placement
-        self._on_device = placement.array_class
-        self._only_on_device = {placement.array_class}
+        self._first = len(model.weights)
         self._dtypes = [ArrayType(x.dtype_name, ()).dtype for x in model.inputs]
-        # For each input, this maps the identity of the last immutable leaf to its copy. An entry
-        # goes when its leaf does, so that a later object with that identity is not taken for it.
-        self._copies: list[dict[int, Any]] = [{} for _ in indices]
-        self._watchers: dict[int, weakref.ref[Any]] = {}
+        # Each position has at most one copy, so that a stream of batches does not fill the device.
+        self.copies: list[list[Any]] = [[] for _ in range(self._first + len(model.inputs))]
 
-    def arrays(self, leaves: list[Any]) -> list[Any]:
-        """Return an array for each leaf, on the device or on the host."""
-        if self._watchers:
-            leaves = list(map(dict.get, self._copies, map(id, leaves), leaves))
-        if self._only_on_device.issuperset(map(type, leaves)):
-            return leaves
-        on_device = self._on_device
-        return [x if type(x) is on_device else self._array(i, x) for i, x in enumerate(leaves)]
+    def converted(self, leaves: tuple[Any, ...], positions: list[int]) -> tuple[Any, ...]:
+        """Return the leaves with an array at those positions, on the device or on the host."""
+        arrays = None
+        for position in positions:
+            leaf, index = leaves[position], position - self._first
+            if type(leaf) is np.ndarray and leaf.dtype == self._dtypes[index]:
+                continue
+            array = self._on_host(index, leaf)
+            if self._model.is_immutable(leaf) and index not in self._model.donated:
+                array = self._put(index, array)
+                self.copies[position] = _Copy(leaf, array)
+            arrays = arrays or list(leaves)
+            arrays[position] = array
+        return tuple(arrays or leaves)
 
     def held(self, index: int, leaf: Any) -> Any:
-        """Return an array on the device for the model's input, which later calls all take."""
+        """Return an array on the device, which all later calls take for that input."""
         if index in self._model.donated:
             raise InvalidArgumentError(
                 f"The input {self._model.inputs[index].name} is donated, so the first call would "
                 "use it up.",
                 hint="Pass it in each call, or export the model without donating it.",
             )
-        if type(leaf) is self._on_device:
+        if type(leaf) is self._placement.array_class:
             self._model.check_type(index, type_of(leaf))
             return leaf
         return self._put(index, self._on_host(index, leaf))
-
-    def _array(self, position: int, leaf: Any) -> Any:
-        index = self.indices[position]
-        if type(leaf) is np.ndarray and leaf.dtype == self._dtypes[index]:
-            return leaf
-        array = self._on_host(index, leaf)
-        if index in self._model.donated or not self._model.is_immutable(leaf):
-            return array
-        copy, identity = self._put(index, array), id(leaf)
-        copies = {identity: copy}
-        self._copies[position] = copies
-        # The dict is new and watches its own leaf, so threads cannot pair it with another leaf.
-        self._watchers[position] = weakref.ref(leaf, lambda _: copies.clear())
-        return copy
 
     def _on_host(self, index: int, leaf: Any) -> Any:
         declared = self._model.inputs[index]

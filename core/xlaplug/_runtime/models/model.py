@@ -2,11 +2,14 @@
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from xlaplug._programs.models.exported import ExportedModel, NamedType, PartialCall, StaticProgram
+import numpy as np
+
+from xlaplug._native import gather
+from xlaplug._programs.models.exported import ExportedModel, NamedType, Parameters, StaticProgram
 from xlaplug._runtime.models.inputs import Inputs, type_of
 from xlaplug._runtime.models.placement import Placement
 from xlaplug._runtime.models.programs import Program, Programs
@@ -25,15 +28,13 @@ class Model:
     def __init__(self, model: ExportedModel, placement: Placement, max_shapes: int) -> None:
         self._model, self._placement = model, placement
         self._programs = Programs(model, placement, max_shapes)
-        self._flatten: Callable[..., list[Any]] = model.flatten
-        self._unflatten = model.unflatten
-        self._inputs = Inputs(model, placement, range(len(model.inputs)))
+        self._inputs = Inputs(model, placement)
         self._weight_count = len(model.weights)
-        # The stored weights, and then the bound inputs. A call appends the other inputs to them.
-        self._held = [placement.put(array) for array in model.weights.values()]
-        self._bound: list[int] = []
-        self._order: list[int] | None = None
-        self._partial_call: Callable[..., PartialCall] = model.partial_call
+        # This has all the weights and then all the inputs, with None for those that a call gives.
+        self._held = (*map(placement.put, model.weights.values()), *[None] * len(model.inputs))
+        # Only the weights' names are still needed, so this lets the host's copies go.
+        model.weights = dict.fromkeys(model.weights, np.empty(0))
+        self._take(model, list(range(self._weight_count, len(self._held))))
         self._symbolic = [
             self._weight_count + index
             for index, declared in enumerate(model.inputs)
@@ -49,7 +50,7 @@ class Model:
     @property
     def inputs(self) -> tuple[NamedType, ...]:
         """The name and type of each array that a call takes."""
-        return tuple(self._model.inputs[index] for index in self._inputs.indices)
+        return tuple(self._model.inputs[x - self._weight_count] for x in self._positions)
 
     @property
     def outputs(self) -> tuple[NamedType, ...]:
@@ -76,23 +77,26 @@ class Model:
             InvalidArgumentError: An argument does not fit the model, or the model donates it.
             UnimplementedError: The model is from PyTorch, which stores the weights in it.
         """
-        call, indices = self._partial_call(args, kwargs), self._inputs.indices
-        given = {indices[position]: leaf for position, leaf in call.leaves.items()}
-        rest = [index for index in indices if index not in given]
-        bound = copy.copy(self)
-        bound._held = self._held + [self._inputs.held(*pair) for pair in given.items()]
-        bound._bound = [*self._bound, *given]
-        bound._inputs = Inputs(self._model, self._placement, rest)
-        bound._flatten, bound._partial_call = call.flatten, call.partial_call
-        listed = [*range(-self._weight_count, 0), *bound._bound, *rest]
-        order = sorted(range(len(listed)), key=listed.__getitem__)
-        bound._order = None if listed == sorted(listed) else order
+        leaves, rest = self._parameters.bind(args, kwargs)
+        held, bound = list(self._held), copy.copy(self)
+        for number, leaf in leaves.items():
+            position = self._positions[number]
+            held[position] = self._inputs.held(position - self._weight_count, leaf)
+        bound._held, bound._inputs = tuple(held), Inputs(self._model, self._placement)
+        bound._take(rest, [x for x in self._positions if held[x] is None])
         return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arrays = self._held + self._inputs.arrays(self._flatten(args, kwargs))
-        if self._order:
-            arrays = [arrays[position] for position in self._order]
+        held, ready, copies = self._held, self._placement.array_class, self._inputs.copies
+        found = self._skeleton and gather(self._skeleton, (args, kwargs), held, ready, copies)
+        if not found:
+            found = gather(
+                self._positions, list(self._parameters.flatten(args, kwargs)), held, ready, copies
+            )
+            assert found
+        arrays, on_host = found
+        if on_host:
+            arrays = self._inputs.converted(arrays, on_host)
         programs = self._programs
         # Only the symbolic shapes are read here, because the executable checks the rest faster.
         key = tuple([arrays[position].shape for position in self._symbolic])
@@ -103,39 +107,45 @@ class Model:
         for index in program.unused:
             self._model.check_type(index, type_of(arrays[self._weight_count + index]))
         if program.static:
-            return self._unflatten(self._run_and_check(program, program.static, arrays))
+            return self._model.unflatten(self._run_and_check(program, program.static, arrays))
         try:
             results = program.executable(*(program.select(arrays) if program.select else arrays))
         except (InvalidArgumentError, FailedPreconditionError) as error:
             raise self._with_name(error, program, arrays) from None
-        return self._unflatten(results)
+        return self._model.unflatten(results)
 
     def __repr__(self) -> str:
         return f"<xlaplug.Model {self.name}({_listed(self.inputs)}) -> {_listed(self.outputs)}>"
 
+    def _take(self, parameters: Parameters, positions: list[int]) -> None:
+        """Set the parameters of a call, and the position of each of their leaves in `_held`."""
+        self._parameters, self._positions = parameters, positions
+        self._skeleton: Any = parameters.skeleton(positions)
+
     def _run_and_check(
-        self, program: Program, static: StaticProgram, arrays: list[Any]
+        self, program: Program, static: StaticProgram, arrays: tuple[Any, ...]
     ) -> Sequence[Any]:
         """Run a program that checks its inputs' values, or that replaces stored weights."""
         count, outputs = self._weight_count, len(self._model.outputs)
         # Calls that replace weights take turns, because each must see those of the last one.
         with self._updating if static.updates else nullcontext():
-            arrays[:count] = self._held[:count]
+            arrays = self._held[:count] + arrays[count:]
             try:
                 results = program.executable(*(program.select or tuple)(arrays))
             except (InvalidArgumentError, FailedPreconditionError) as error:
                 raise self._with_name(error, program, arrays) from None
             if static.checks:
                 static.raise_if_failed(results[-1])
-            for position, value in zip(program.updates, results[outputs:], strict=False):
-                self._held[position] = value
+            if static.updates:
+                new = dict(zip(program.updates, results[outputs:], strict=False))
+                self._held = tuple(map(new.get, range(len(self._held)), self._held))
         return results[:outputs]
 
     def _with_name(
         self,
         error: InvalidArgumentError | FailedPreconditionError,
         program: Program,
-        arrays: list[Any],
+        arrays: tuple[Any, ...],
     ) -> Exception:
         """The executable knows its arguments only by number."""
         inputs = self._model.inputs
