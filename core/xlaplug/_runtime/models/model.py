@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xlaplug._native import gather
+from xlaplug import _native
 from xlaplug._programs.models.exported import ExportedModel, NamedType, Parameters, StaticProgram
 from xlaplug._runtime.models.inputs import Inputs, type_of
 from xlaplug._runtime.models.placement import Placement
@@ -88,9 +88,11 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         held, ready, copies = self._held, self._placement.array_class, self._inputs.copies
-        found = self._skeleton and gather(self._skeleton, (args, kwargs), held, ready, copies)
+        found = self._skeleton and _native.gather(
+            self._skeleton, (args, kwargs), held, ready, copies
+        )
         if not found:
-            found = gather(
+            found = _native.gather(
                 self._positions, list(self._parameters.flatten(args, kwargs)), held, ready, copies
             )
             assert found
