@@ -44,7 +44,7 @@ class Upstream(Enum):
     CHECK_OPERATION = r"(?:registered for|call to|custom op) '?check\.|[Dd]ialect [`']check'"
     OTHER_PLATFORM = (
         r"(?:registered for|call to) (?:__(?:cu|onednn|gpu|triton)|cu(?:solver|dnn|blas)?_)"
-        r"|HLO opcode `[\w-]+` is not supported by"
+        r"|HLO opcode `[\w-]+` is not supported by|invalid JSON\s+in\s+xla\.\w+\.\w*BackendConfig"
     )
     NO_MEMORY_PLACEMENT = r"call to annotate_device_placement"
     NO_FFI_HANDLER = r"No FFI handler registered"

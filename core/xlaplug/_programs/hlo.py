@@ -24,11 +24,13 @@ TUPLE, TOKEN = 13, 17
 
 _COMMENTS = rb"(?:\s|//[^\n]*+|/\*.*?\*/)*+"
 _HEADER = re.compile(_COMMENTS + rb"HloModule\b[^\n]*", re.DOTALL)
-# A computation starts with its name, and has an instruction whose shape is written as in f32[2].
+# A computation's name is followed by its signature, or by an instruction such as `a = f32[2] ...`.
+_NAME = rb"%?[\w.-]++\s*+"
+_BODY = rb"\{" + _COMMENTS + rb"(?:ROOT\s++)?" + _NAME + rb"=[\s(]*+[a-z]\w*+\["
 _FIRST_COMPUTATION = re.compile(
-    _COMMENTS + rb"(?=ENTRY\s|(?!(?:builtin\.)?module\b)%?[\w.-]++\s*+[({])", re.DOTALL
+    _COMMENTS + rb"(?=ENTRY\s|" + _NAME + rb"(?:\([^\n]*?->[\s(]*+[a-z]\w*+\[|" + _BODY + rb"))",
+    re.DOTALL,
 )
-_INSTRUCTION = re.compile(rb"=[\s(]*+[a-z]\w*+\[")
 
 
 def is_text(code: bytes) -> bool:
@@ -37,8 +39,7 @@ def is_text(code: bytes) -> bool:
 
 def with_header(text: bytes) -> bytes:
     """Give HLO text the header that it may lack. Its lines keep their numbers."""
-    first = _FIRST_COMPUTATION.match(text)
-    if first and _INSTRUCTION.search(text, first.end()):
+    if first := _FIRST_COMPUTATION.match(text):
         return first[0] + b"HloModule main " + text[first.end() :]
     return text
 

@@ -35,7 +35,7 @@ from xlaplug.errors import UnimplementedError
 
 # Field numbers in XLA's hlo.proto, each named after its message and field.
 _MODULE_ENTRY_NAME, _MODULE_SCHEDULE, _MODULE_SPMD_OUTPUT, _COMPUTATION_IS_FUSION = 2, 7, 12, 7
-_INSTRUCTION_FUSION_KIND, _INSTRUCTION_PREDECESSORS = 11, 37
+_INSTRUCTION_FUSION_KIND, _INSTRUCTION_PREDECESSORS, _INSTRUCTION_CONFIG = 11, 37, 43
 _FUSION, _BITCAST = field(OPCODE, "fusion"), field(OPCODE, "bitcast")
 # Only the compiler makes the fusions that call these libraries.
 _CPU_LIBRARY = re.compile(rb"__(?:ynn|xnn|onednn)_fusion")
@@ -77,7 +77,10 @@ def unoptimized(module: bytes) -> bytes:
             elif instruction.opcode == "fusion":
                 is_custom = submessages(each, _INSTRUCTION_FUSION_KIND) == [b"kCustom"]
                 is_kept = is_custom and not is_scheduled and not _CPU_LIBRARY.search(each)
-                changes = {} if is_kept else {OPCODE: [b"call"]}
+                changes = {} if is_kept else {OPCODE: [b"call"], _INSTRUCTION_CONFIG: []}
+            if is_scheduled and instruction.opcode != "custom-call":
+                # This is what one backend decided, and another cannot parse it.
+                changes[_INSTRUCTION_CONFIG] = []
             if instruction.opcode.removesuffix("-done") not in _ORDERED:
                 # These keep a buffer from being overwritten too early, and are worked out again.
                 changes[_INSTRUCTION_PREDECESSORS] = []
@@ -108,6 +111,12 @@ def _in_place_of_bitcast(
         any(tiles) and (tiles[0] != tiles[1] or before[-2:] != after[-2:])
     ):
         raise _depends_on_layouts(bitcast)
+    # The place of a dimension of size 1 does not move any element.
+    moved = [
+        [d for d in o if x.bounds[d] != 1] for x, o in zip((value, result), orders, strict=True)
+    ]
+    if value.element == result.element and all(x == sorted(x) for x in moved):
+        return {OPCODE: [b"reshape"]}
     stored = array_shape(*before, element=value.element)
     value = out.add("transpose", stored, [value], b"".join(field(DIMENSIONS, d) for d in orders[0]))
     value = out.add("reshape", array_shape(*after, element=value.element), [value])

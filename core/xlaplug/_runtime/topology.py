@@ -11,6 +11,7 @@ from xlaplug._discovery.selection import select
 from xlaplug._options.resolution import Resolver, layer_of, values_of
 from xlaplug._options.source import CALL, Source, SourceKind
 from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.dumps.siblings import naming_source
 from xlaplug._programs.request import read_request
 from xlaplug._programs.source import ProgramSource
 from xlaplug._runtime import startup
@@ -99,7 +100,8 @@ class Topology:
         The arguments and the errors are the same as for `Client.compile`.
         """
         request = read_request(program, replicas, partitions, donate, flags)
-        prepared = self._compiler.prepare(request)
+        with naming_source(request.path):
+            prepared = self._compiler.prepare(request)
         spread = prepared.spread
         if spread.size > self.device_count:
             raise InvalidArgumentError(

@@ -13,6 +13,7 @@ from xlaplug.errors import Error
 # A timestamp or a computation's name may come before the number, and a long name is left out.
 _XLA_MODULE = re.compile(r"(?:^|\.)(module_\d{4,})(?:\.|$)")
 _JAX_TRACE = re.compile(r"jax_\d+_(.+?)\.(?:jaxpr\.\w+|eqn_count_pprof)")
+_TRITON_LOG = re.compile(r".+\.(?:canonicalize-cse|xtile-to-triton|triton-to-llvm)\.txt")
 _JAX_CACHE_ENTRY = re.compile(r".+-[0-9a-f]{64}-(?:cache|atime)")
 # The framework's own program comes first, because any plugin reads it. Protos keep all constants.
 _XLA_SOURCES = (
@@ -34,6 +35,7 @@ def is_dumped(path: Path) -> bool:
         _XLA_MODULE.search(path.name)
         or _XLA_MODULE.search(path.parent.name)
         or _JAX_TRACE.fullmatch(path.name)
+        or _TRITON_LOG.fullmatch(path.name)
         or _JAX_CACHE_ENTRY.fullmatch(path.name)
     )
 
