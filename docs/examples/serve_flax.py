@@ -17,11 +17,7 @@ import xlaplug
 
 NAME = "distilbert/distilgpt2"
 LAYERS, HEADS, WIDTH, WORDS, POSITIONS = 6, 12, 768, 50257, 1024
-PROMPTS = [
-    "The quick brown fox jumps over the lazy",
-    "One, two, three, four,",
-    "The president of the United States of",
-]
+PROMPTS = ["The president of the United States of", "One, two, three, four,", "Thank you very"]
 
 # JAX only exports here, so it must not take the accelerator's memory.
 jax.config.update("jax_platforms", "cpu")

@@ -1,5 +1,6 @@
 """Where a model's arrays and executables are kept, and for how long."""
 
+import dataclasses
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from support.jobs import require
 from support.manual import ROOT
 from support.processes import run_python
 from xlaplug import errors, spmd
+from xlaplug._base import jaxlib_adapter as jaxlib
 
 
 @pytest.fixture(scope="module")
@@ -195,6 +197,17 @@ def test_a_sharded_model_runs_on_its_mesh(cpu, shape, batches, axis_type):
         model(floats(4, 2), x)
 
 
+def test_shardings_in_their_older_form(cpu):
+    artifact = sharded("2*b, 4")
+    code = jaxlib.to_bytecode(jaxlib.parse_mlir(artifact.mlir_module_serialized))
+    older = jaxlib.serialize_stablehlo(code, jaxlib.stablehlo_version())
+    assert b"xla.sdy.meshes" in older
+    model = cpu.load_model(dataclasses.replace(artifact, mlir_module_serialized=older))
+    assert [array.name for array in model.inputs] == ["w", "x"]
+    y = model.bind(floats(4, 4))(floats(2, 4))["y"]
+    assert (y.spec, values(y)) == (("data", "model"), values(floats(2, 4) @ floats(4, 4)))
+
+
 def test_collectives_on_the_given_devices(cpu):
     mesh = AbstractMesh((2,), ("i",))
     total = jax.shard_map(lambda x: jax.lax.psum(x, "i"), mesh=mesh, in_specs=P("i"), out_specs=P())
@@ -221,6 +234,6 @@ def test_the_flax_example():
     require(find_spec("flax") and find_spec("transformers"), "flax and transformers")
     result = run_python((ROOT / "docs/examples/serve_flax.py").read_text(), bare=True)
     assert result.stdout.splitlines() == [
-        "A batch of 1 continues with [' dog']",
-        "A batch of 3 continues with [' dog', ' five', ' America']",
+        "A batch of 1 continues with [' America']",
+        "A batch of 3 continues with [' America', ' five', ' much']",
     ], result.stderr

@@ -32,16 +32,17 @@ class ExportedProgram:
             exported.uses_global_constants or self._has_platform_index or self._tokens
         )
         module = Module(self._code)
+        first_array = self._has_platform_index + self._tokens
+        arrays = module.parameters()[first_array:]
+        is_symbolic = not all(x.type.has_static_shape for x in arrays)
+        is_wrapped = is_symbolic or self._tokens > 0
+        self.names = _parameter_names(module, len(arrays), is_wrapped=is_wrapped)
+        self.donated = [index for index, x in enumerate(arrays) if signature.is_donated(x)]
         if module.has_older_shardings:
             function = f"{jaxlib_mlir.__name__}:import_older_shardings"
             self._code = convert_in_child(function, self._code, "Shardy")
             module = Module(self._code)
-        arrays = module.parameters()[self._has_platform_index + self._tokens :]
-        self.donated = [index for index, x in enumerate(arrays) if signature.is_donated(x)]
-        is_symbolic = not all(x.type.has_static_shape for x in arrays)
-        self.names = _parameter_names(
-            module, len(arrays), is_wrapped=is_symbolic or self._tokens > 0
-        )
+            arrays = module.parameters()[first_array:]
         self.mesh_axes, self.specs = _shardings(module, arrays, exported.nr_devices)
         self._assertions = _only_assertions(module) if is_symbolic else None
 

@@ -2,7 +2,6 @@
 
 import io
 import struct
-import zipfile
 from typing import Literal, TypeAlias
 
 Framework: TypeAlias = Literal["jax", "torch"]
@@ -28,6 +27,9 @@ def framework_of(data: bytes) -> Framework | None:
 
 def file_names_in_zip(data: bytes) -> set[str]:
     """Return the members' names without their folders, or none if the archive is damaged."""
+    # This import is late because every client imports this module, and few read a zip.
+    import zipfile
+
     try:
         names = zipfile.ZipFile(io.BytesIO(data)).namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):

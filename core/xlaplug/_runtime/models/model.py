@@ -92,9 +92,8 @@ class Model:
             self._skeleton, (args, kwargs), held, ready, copies
         )
         if not found:
-            found = _native.gather(
-                self._positions, list(self._parameters.flatten(args, kwargs)), held, ready, copies
-            )
+            leaves = list(self._parameters.flatten(args, kwargs))
+            found = _native.gather(self._positions, leaves, held, ready, copies)
             assert found
         arrays, on_host = found
         if on_host:
