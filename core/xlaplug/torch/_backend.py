@@ -112,7 +112,7 @@ class _Graph:
                 inputs = (placed[i] if i in placed else as_numpy(x) for i, x in tensors.items())
                 arrays = [np.asarray(x) for x in program.executable(*inputs)]
         if program.checks and (failed := arrays.pop()).any():
-            raise program.error(int(failed.argmax()))
+            raise program.checks[failed.argmax()].error()
         return results.build(arrays, arguments)
 
     def _count_shapes(self, arguments: list[Any]) -> None:

@@ -45,7 +45,8 @@ def conditions(name: str, arguments: dict[str, Any], result: Any) -> Iterator[tu
         yield jnp.broadcast_to(arguments["other"] == 0, result.shape), fault
     elif name in _FACTORIZATIONS:
         cause = "failed for this matrix, and cannot report that in its `info` result"
-        fault = Fault(UnimplementedError, cause, "Wrap it in torch.compiler.disable.")
+        hint = "Pass another matrix. Under torch.compile, torch.compiler.disable runs it eagerly."
+        fault = Fault(UnimplementedError, cause, hint)
         yield ~jnp.isfinite(result[0]), fault
         if name == "linalg_lu_factor_ex":
             yield jnp.diagonal(result[0], 0, -2, -1) == 0, fault

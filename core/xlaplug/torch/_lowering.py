@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from operator import getitem
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from xlaplug._base.jaxlib_adapter import cpu_client
 from xlaplug.errors import Error, ResourceExhaustedError, UnimplementedError
@@ -18,17 +18,23 @@ from xlaplug.torch._torchax import jax, jnp
 
 # For a platform that JAX knows, the program would call code in jaxlib that the plugin lacks.
 _PLATFORM = "xlaplug"
+_Parameters: TypeAlias = list[tuple[Tensor, Names]]
+_T = TypeVar("_T")
+
+
+class Check(NamedTuple):
+    """A condition that the program computes. If it has any, its last result says which failed."""
+
+    statement: str
+    fault: Fault
+
+    def error(self) -> Error:
+        return self.fault.kind(self.statement, hint=self.fault.hint)
 
 
 class Program(NamedTuple):
-    """If there are `checks`, an extra, last result says which of them failed."""
-
     executable: ShardedExecutable
-    checks: list[tuple[Any, Fault]]
-
-    def error(self, index: int) -> Error:
-        node, fault = self.checks[index]
-        return fault.kind(_about(node, fault.cause), hint=fault.hint)
+    checks: list[Check]
 
 
 def compile_program(
@@ -40,36 +46,55 @@ def compile_program(
     settings: Mapping[str, Any],
 ) -> Program:
     """Only the arguments listed in `splits` become parameters."""
-    interpreter = _Interpreter(graph, results.unreached)
 
+    def build(function: Callable[..., Any], parameters: _Parameters) -> ShardedExecutable:
+        return mesh.compile(_lower(function, parameters, mesh), **settings)
+
+    interpreter = _Interpreter(graph, results.unreached)
+    executable = _build_graph(interpreter, arguments, splits, results.computed, build)
+    return Program(executable, interpreter.checks)
+
+
+def lower_graph(graph: Any, arguments: Sequence[Any], name: str) -> tuple[str, list[Check]]:
+    """Return StableHLO for one device, with a parameter for each tensor among the arguments."""
+    interpreter = _Interpreter(graph, set())
+    whole = {i: () for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
+    (results,) = graph.graph.output_node().args
+
+    def build(function: Callable[..., Any], parameters: _Parameters) -> str:
+        function.__name__ = name  # JAX names the program after it.
+        return _lower(function, parameters)
+
+    return _build_graph(interpreter, arguments, whole, results, build), interpreter.checks
+
+
+def _build_graph(
+    interpreter: "_Interpreter",
+    arguments: Sequence[Any],
+    splits: Mapping[int, Names],
+    results: Sequence[Any],
+    build: Callable[[Callable[..., Any], _Parameters], _T],
+) -> _T:
     def run(*arrays: object) -> list[object]:
         traced = dict(zip(splits, arrays, strict=True))
         interpreter.run(*(traced.get(i, x) for i, x in enumerate(arguments)))
         failed = [jnp.stack(interpreter.failed)] if interpreter.failed else []
-        return [*(interpreter.env[node] for node in results.computed), *failed]
-
-    def build(function: Callable[..., Any], parameters: list[tuple[Tensor, Names]]) -> Any:
-        return mesh.compile(_lower(function, parameters, mesh), **settings)
+        return [*(interpreter.env[node] for node in results), *failed]
 
     try:
-        executable = build(run, [(arguments[i], names) for i, names in splits.items()])
+        return build(run, [(arguments[i], names) for i, names in splits.items()])
     except Exception as failure:
         # Neither JAX nor the plugin says which of PyTorch's operators it cannot handle.
         if interpreter.finished and not isinstance(failure, ResourceExhaustedError):
             build(lambda: [jnp.zeros(())], [])  # This fails if the options are at fault.
-            for node in _distinct_calls(graph):
+            for node in _distinct_calls(interpreter.module):
                 _build_alone(interpreter, node, build)
         raise
-    return Program(executable, interpreter.checks)
 
 
-def _lower(function: Callable[..., Any], parameters: list[tuple[Tensor, Names]], mesh: Mesh) -> str:
-    sharding, axes = jax.sharding, mesh.shape or {"x": 1}
-    abstract_mesh = sharding.AbstractMesh(tuple(axes.values()), tuple(axes))
-
+def _lower(function: Callable[..., Any], parameters: _Parameters, mesh: Mesh | None = None) -> str:
     def abstract_value(tensor: Tensor, names: Names) -> object:
-        spec = sharding.PartitionSpec(*(group or None for group in names))
-        placed = sharding.NamedSharding(abstract_mesh, spec)
+        placed = None if mesh is None else _sharding(mesh, names)
         return jax.ShapeDtypeStruct(tensor.shape, numpy_dtype(tensor.dtype), sharding=placed)
 
     level = torch.get_float32_matmul_precision()
@@ -79,6 +104,13 @@ def _lower(function: Callable[..., Any], parameters: list[tuple[Tensor, Names]],
             *(abstract_value(*x) for x in parameters)
         )
         return str(traced.lower(lowering_platforms=(_PLATFORM,)).as_text())
+
+
+def _sharding(mesh: Mesh, names: Names) -> Any:
+    sharding, axes = jax.sharding, mesh.shape or {"x": 1}
+    abstract_mesh = sharding.AbstractMesh(tuple(axes.values()), tuple(axes))
+    spec = sharding.PartitionSpec(*(group or None for group in names))
+    return sharding.NamedSharding(abstract_mesh, spec)
 
 
 @cache
@@ -117,7 +149,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         self._unreached = unreached
         self.extra_traceback = False
         self.finished = False
-        self.checks: list[tuple[Any, Fault]] = []
+        self.checks: list[Check] = []
         self.failed: list[Any] = []
 
     def run_node(self, node: Any) -> Any:
@@ -154,7 +186,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         named = named_arguments(node.target, args, kwargs)
         for failed, fault in conditions(node.target.overloadpacket.__name__, named, result):
             self.failed.append(jnp.any(failed))
-            self.checks.append((node, fault))
+            self.checks.append(Check(about(node, fault.cause), fault))
         return result
 
 
@@ -191,15 +223,15 @@ def _called_operator(node: Any) -> Any:
     return node.args[1] if str(node.target) == "with_effects" else node.target
 
 
-def _about(node: Any, statement: str) -> str:
+def about(node: Any, statement: str) -> str:
     location = (node.meta.get("stack_trace") or "").strip().splitlines()[-2:]
     return "\n".join([f"The operator {_called_operator(node)} {statement}.", *location])
 
 
 def _unsupported(node: Any, reason: str) -> UnimplementedError:
     return UnimplementedError(
-        _about(node, f"is not supported: {reason}"),
-        hint="Use another operator, or run it eagerly by wrapping it in torch.compiler.disable.",
+        about(node, f"is not supported: {reason}"),
+        hint="Use another operator. Under torch.compile, torch.compiler.disable runs it eagerly.",
     )
 
 

@@ -1,5 +1,6 @@
 """Converts tensors to NumPy arrays, including the dtypes that NumPy itself lacks."""
 
+from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ except ImportError as failure:
 Tensor: TypeAlias = Any
 
 
+@cache
 def numpy_dtype(dtype: object) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     if name not in BY_MLIR_NAME.values():
