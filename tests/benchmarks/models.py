@@ -39,15 +39,16 @@ def timers(client, width):
     export = jax.export.export(jax.jit(network), platforms=[client.platform_name])
     model = client.load_model(export(params, jax.ShapeDtypeStruct(batch, x.dtype)))
     bare = client.compile(export(params, x).mlir_module_serialized)
+    # Each has weights of its own, since shared ones would more often be in the processor's cache.
     buffers, x = jax.tree.map(client.put, (params, x))
-    flat = (*jax.tree.leaves(buffers), x)
+    flat = (*map(client.put, jax.tree.leaves(params)), x)
     np.testing.assert_allclose(model(buffers, x)["y"], bare(*flat)[0], rtol=1e-5)
     call = 'model(params, x)["y"].block_until_ready()'
     return {
         "bare": timed("exe(*flat)[0].block_until_ready()", exe=bare, flat=flat),
-        "bound": timed('model(x)["y"].block_until_ready()', model=model.bind(buffers), x=x),
+        "bound": timed('model(x)["y"].block_until_ready()', model=model.bind(params), x=x),
         "buffers": timed(call, model=model, params=buffers, x=x),
-        "JAX arrays": timed(call, model=model.bind(), params=jax.device_put(params), x=x),
+        "JAX arrays": timed(call, model=model, params=jax.device_put(params), x=x),
     }
 
 
