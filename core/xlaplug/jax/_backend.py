@@ -20,7 +20,7 @@ from xlaplug._options.resolution import values_of
 from xlaplug._recording.folder import FOLDER_VARIABLE
 from xlaplug._runtime import startup
 from xlaplug._runtime.lone_client import warn_if_in_job
-from xlaplug.jax import _internals, _recorded_cpu
+from xlaplug.jax import _internals, _profiler, _recorded_cpu
 from xlaplug.jax._table import table_through_layer
 
 _joined: Coordinator | None = None
@@ -65,7 +65,9 @@ def _make_client(name: str) -> object:
     attributes = library.attributes()
     if isinstance(newest := attributes.get("stablehlo_current_version"), list):
         _internals.lower_for_stablehlo(tuple(newest))
-    client = _internals.make_client(name, table_through_layer(choice.library), values_of(settings))
+    table = table_through_layer(choice.library)
+    client = _internals.make_client(name, table, values_of(settings))
+    _profiler.register(name, table)
     if expects_job and client.device_count() == client.local_device_count():
         warn_if_in_job(name, "JAX sees only this process's devices, as process 0 of 1")
     if attributes.get("supports_donation"):
