@@ -26,11 +26,13 @@ uint16_t ProgramOf(Timeline& timeline, const Plugin& plugin, PJRT_Executable* ex
       named ? CopyString(named->executable_name, named->executable_name_size) : "";
   size_t variant = 0;
   if (IsGenericName(name)) {
+    // Unlike the code, a fingerprint is the same after a program is saved and loaded.
     const auto known =
-        executable && code.empty()
-            ? plugin.TryCall(XLAPLUG_SLOT(PJRT_Executable_Fingerprint), with_executable)
-            : std::nullopt;
-    if (known) code = {known->executable_fingerprint, known->executable_fingerprint_size};
+        executable ? plugin.TryCall(XLAPLUG_SLOT(PJRT_Executable_Fingerprint), with_executable)
+                   : std::nullopt;
+    if (known && known->executable_fingerprint && known->executable_fingerprint_size != 0) {
+      code = {known->executable_fingerprint, known->executable_fingerprint_size};
+    }
     variant = std::hash<std::string_view>()(code);
   }
   return timeline.ProgramOf("\"owner\": " + std::to_string(plugin.number) + ", \"name\": " +

@@ -8,7 +8,7 @@
 
 namespace xlaplug::layer {
 
-// `code` tells apart programs that have no name of their own. It is empty if it is not known.
+// `code` tells programs apart that have neither a name of their own nor a fingerprint.
 uint16_t ProgramOf(Timeline& timeline, const Plugin& plugin, PJRT_Executable* executable,
                    std::string_view code);
 

@@ -120,7 +120,8 @@ void Timeline::Finish(Execution& execution, uint8_t status, const std::string& m
     file_->devices[record.device].running_since = 0;
   } else {
     if (queue.running && execution.unfinished_producers == 0) {
-      record.start = std::max({record.launch, queue.running->record.start, queue.overtaken_until});
+      record.start = std::max({record.launch, execution.last_producer_end,
+                               queue.running->record.start, queue.overtaken_until});
       queue.overtakers.push_back({record, execution.number});
       queue.overtaken_until = now;
     }
@@ -138,7 +139,10 @@ void Timeline::Finish(Execution& execution, uint8_t status, const std::string& m
   }
   has_handles_ = !handles_.empty();
   queue.unfinished.erase(execution.place_in_queue);
-  for (const auto& consumer : execution.consumers) --consumer->unfinished_producers;
+  for (const auto& consumer : execution.consumers) {
+    --consumer->unfinished_producers;
+    consumer->last_producer_end = now;
+  }
   StartNext(record.device, now);
   for (const auto& consumer : execution.consumers) StartNext(consumer->record.device, now);
   execution.consumers.clear();

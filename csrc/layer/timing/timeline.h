@@ -38,6 +38,7 @@ struct Execution {
   uint64_t number = 0;
   std::list<std::shared_ptr<Execution>>::iterator place_in_queue;
   size_t unfinished_producers = 0;
+  uint64_t last_producer_end = 0;
   std::vector<std::shared_ptr<Execution>> consumers;
   std::vector<const void*> handles;
   bool is_awaited = false;

@@ -38,9 +38,11 @@ def execution_events(
         yield f'{{"ph":"b",{span},"ts":{(one.launch - origin) / 1e3:.3f},"args":{{{args}}}}}'
         yield f'{{"ph":"e",{span},"ts":{(end - origin) / 1e3:.3f}}}'
         if one.start:
+            # A viewer drops a slice that its own rounding makes overlap the one before.
+            length = max(end - one.start - 2, 0)
             yield (
                 f'{{"ph":"X",{common},"cat":"execution","ts":{(one.start - origin) / 1e3:.3f},'
-                f'"dur":{(end - one.start) / 1e3:.3f},"args":{{{args}}}}}'
+                f'"dur":{length / 1e3:.3f},"args":{{{args}}}}}'
             )
 
 

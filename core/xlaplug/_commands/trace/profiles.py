@@ -56,6 +56,7 @@ def summarize_profiles(processes: Sequence[Process], start: int) -> dict[str, An
     total = 0
     for process in processes:
         on_host, on_devices = Counter[int](), Counter[int]()
+        explained = set()
         for profile in read_profiles(process, start):
             for plane in profile.planes:
                 is_device = plane.name.startswith("/device:")
@@ -72,9 +73,13 @@ def summarize_profiles(processes: Sequence[Process], start: int) -> dict[str, An
                     f"{subject} gave {profile.outside:,} event(s) that are left out, because their "
                     "times are not Unix times within the run."
                 )
+            if profile.problems or profile.outside:
+                explained.add(profile.owner)
         total += on_host.total() + on_devices.total()
         for owner in (note["plugin"] for note in process.notes_with("library")):
-            notes += _describe_sessions(process, owner, on_host[owner], on_devices[owner])
+            found = "only events of the host" if on_host[owner] else "no events"
+            is_fine = on_devices[owner] or owner in explained
+            notes += _describe_sessions(process, owner, None if is_fine else found)
     return {
         "events": total,
         "device_events": [
@@ -85,9 +90,7 @@ def summarize_profiles(processes: Sequence[Process], start: int) -> dict[str, An
     }
 
 
-def _describe_sessions(
-    process: Process, owner: int, on_host: int, on_devices: int
-) -> Iterator[str]:
+def _describe_sessions(process: Process, owner: int, shortfall: str | None) -> Iterator[str]:
     name = _library_name(process, owner)
     notes = [note for note in process.notes_with("profiler") if note["owner"] == owner]
     states = Counter(note["profiler"] for note in notes)
@@ -101,9 +104,8 @@ def _describe_sessions(
             f"The events of {name} are lost, because a process ended before it collected them. "
             "Let the command exit normally."
         )
-    elif states["started"] and not (states["failed"] or on_devices):
-        found = "only events of the host" if on_host else "no events"
-        yield f"The profiler of {name} reported {found}."
+    elif states["started"] and shortfall and not states["failed"]:
+        yield f"The profiler of {name} reported {shortfall}."
 
 
 def _library_name(process: Process, owner: int) -> str:
