@@ -61,8 +61,9 @@ def diff(
     Args:
         source: A program as text, bytes or a path, the result of `jax.jit(f).lower(...)`, or the
             folder of a recording or a reproducer.
-        inputs: An array or the path of an .npy file for each parameter. For a lowered function,
-            they may be pytrees. Without them, inputs are generated.
+        inputs: An array or the path of an .npy file for each parameter, or files of named arrays
+            as the command takes them. For a lowered function, they may be pytrees.
+            Without them, inputs are generated.
         plugin: A plugin's name, the path of its library, or a `DevicePlugin`.
         reference: The plugin whose results count as right.
         options: The plugin's create options, as a dict or each as `NAME=VALUE`.

@@ -104,6 +104,12 @@ def _check(workload: Workload, settings: Mapping[str, Any]) -> None:
             f"{workload.path} is an exported model, which states its own devices.",
             hint="Leave --replicas and --partitions out.",
         )
+    last = max(settings.get("donate") or (), default=-1)
+    if workload.model and last >= len(inputs := workload.model.inputs):
+        raise InvalidArgumentError(
+            f"--donate names input {last}, but the model has {len(inputs)}.",
+            hint=f"Count them from 0: {listed(x.name for x in inputs)}.",
+        )
     workload.check_model()
     read_flags(settings.get("flags") or {})
 
@@ -118,11 +124,6 @@ def _platform(target: Client | Topology, choice: Choice) -> str:
 
 def _as_parameters(donors: Sequence[int], interface: Interface) -> list[int]:
     """The user counts a model's inputs. Its parameters are its weights and the inputs it uses."""
-    if max(donors) >= len(interface.inputs):
-        raise InvalidArgumentError(
-            f"--donate names input {max(donors)}, but the model has {len(interface.inputs)}.",
-            hint=f"Count them from 0: {listed(interface.inputs)}.",
-        )
     return [position for position, index in enumerate(interface.order or ()) if index in donors]
 
 

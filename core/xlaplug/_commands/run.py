@@ -1,6 +1,7 @@
 """Implements `xlaplug run`, which runs a program, a model or a saved executable on files."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,10 +67,11 @@ def run_files(
 
 
 def _run(client: Client, workload: Workload, flags: Flags) -> list[NDArray[Any]]:
-    def load(code: bytes) -> tuple[bytes, Executable]:
+    def load(code: bytes, partitions: int | None = None) -> tuple[bytes, Executable]:
         if workload.is_saved:
             return code, client.load(code)
-        return code, with_typed_flags(lambda typed: client.compile(code, flags=typed), flags)
+        compile_with = partial(client.compile, code, partitions=partitions)
+        return code, with_typed_flags(lambda typed: compile_with(flags=typed), flags)
 
     code, executable = workload.compile(client.platform_name if workload.model else "", load)
     if len(executable.devices) == 1:
@@ -83,7 +85,7 @@ def _run(client: Client, workload: Workload, flags: Flags) -> list[NDArray[Any]]
     else:
         runnable, types = placing.of_program(code)
         if runnable.partitions > 1:
-            _, executable = load(runnable.code)
+            _, executable = load(runnable.code, runnable.partitions)
     values = runnable.from_files(workload.arguments(types))
     results = executable.run_per_device(*runnable.to_devices(values))
     return runnable.to_files(runnable.from_devices([list(map(np.asarray, x)) for x in results]))

@@ -11,6 +11,7 @@ from xlaplug._programs.child import convert_in_child
 from xlaplug._programs.compile_options import Flags
 from xlaplug._programs.hlo_editing import OPCODE
 from xlaplug._programs.jaxlib_mlir import Module
+from xlaplug._programs.request import prepare, read_request
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.sdk import _from_hlo
 
@@ -47,10 +48,8 @@ class Source:
             self.file = None
             proto = hlo.from_text(code) if hlo.is_text(code) else code
             if protobuf.field(OPCODE, "fusion") in proto:
-                raise UnimplementedError(
-                    "The program is HLO that a compiler has optimized, with fusions in it.",
-                    hint="Name the program from before optimization, as in lowered.as_text().",
-                )
+                # StableHLO has no fusions, so they become calls, as they do for a compile.
+                proto = prepare(read_request(code)).code
             code = convert_in_child(f"{__name__}:_hlo_to_bytecode", proto, "HLO")
         try:
             module = Module(code)
@@ -105,4 +104,10 @@ class Source:
 
 
 def _hlo_to_bytecode(proto: bytes) -> bytes:
-    return jaxlib.to_bytecode(_from_hlo.convert(proto).ir)
+    module = _from_hlo.convert(proto)
+    # A compiler adds copies, which StableHLO lacks and which change no value.
+    for copy in [x for x in module.operations() if x.name == "mhlo.copy"]:
+        if copy.results[0].type == copy.operands[0].type:
+            copy.results[0].replace_all_uses_with(copy.operands[0])
+            copy.erase()
+    return jaxlib.to_bytecode(module.ir)
