@@ -47,8 +47,11 @@ class _ProgramMesh(NamedTuple):
     partitions: list[int]
 
 
-def read(code: bytes, axes: Axes) -> Annotated:
-    """Read the annotations, and complete them so that the compiler cannot choose the open ones."""
+def read(code: bytes, axes: Axes, *, shardy: bool = False) -> Annotated:
+    """Read the annotations, and complete them so that the compiler cannot choose the open ones.
+
+    With `shardy`, a program without a mesh or any `mhlo.sharding` gets Shardy's annotations.
+    """
     try:
         module = None if hlo.is_text(code) or hlo.is_proto(code) else Module(code)
         if module is None or module.main is None:
@@ -61,6 +64,8 @@ def read(code: bytes, axes: Axes) -> Annotated:
             function = f"{jaxlib_mlir.__name__}:import_older_shardings"
             module = Module(convert_in_child(function, code, "Shardy"))
         with jaxlib.translating_errors(), module.ir.context:
+            if shardy and b"mhlo.sharding" not in code and not module.children("sdy.mesh"):
+                _add_empty_mesh(module)
             return _Reader(module, axes).read()
     except FailedPreconditionError as failure:
         if not failure._upstream:
@@ -70,6 +75,12 @@ def read(code: bytes, axes: Axes) -> Annotated:
             hint="Correct the program, or upgrade jaxlib if the program is newer. To compile it "
             "without reading its shardings, use client.compile, with partitions.",
         )._quoting(failure._upstream) from None
+
+
+def _add_empty_mesh(module: Module) -> None:
+    ir = jaxlib.mlir_ir()
+    holder = ir.Module.parse("sdy.mesh @xlaplug_replicated = <[]>")
+    module.ir.body.append(holder.body.operations[0])
 
 
 class _Reader:

@@ -34,7 +34,7 @@ class ShardedExecutable:
         cache: CacheSpec,
     ) -> None:
         mesh._check_not_partial("A program")
-        read = _annotations.read(read_program(program), mesh._axes)
+        read = _annotations.read(read_program(program), mesh._axes, shardy=mesh._uses_shardy)
         self._mesh = mesh
         self._parameters = read.parameters
         self._parameter_forms = [(x.split, x.type.dtype) for x in read.parameters]

@@ -18,6 +18,8 @@ from xlaplug.spmd._split import check_axes
 
 _MAX_RANKS = 2**20
 _MAX_AXES = 32
+# This is the CPU plugin's version of the API. Shardy is untested in older builds of XLA.
+_SHARDY_API = (0, 81)
 
 
 class Grid:
@@ -146,6 +148,12 @@ class Grid:
         if self.ranks != list(range(self.size)):
             parts.append(f"ranks={self.ranks}")
         return f"Mesh({', '.join(parts)})"
+
+    @property
+    def _uses_shardy(self) -> bool:
+        """Whether our own annotations are Shardy's, because GSPMD logs that it is deprecated."""
+        client = self._client
+        return "xla_version" in client.attributes and client.api_version >= _SHARDY_API
 
     def _check_not_partial(self, work: str) -> None:
         if 0 < len(self._all_devices) < self.size:

@@ -1,20 +1,18 @@
 """Copies arrays onto a mesh, from the host or from other devices."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
-from xlaplug._programs.array_type import ArrayType, mlir_type
+from xlaplug._programs.array_type import ArrayType
 from xlaplug._runtime import Buffer
 from xlaplug._runtime.host_arrays import as_array
-from xlaplug.spmd import _transfer
+from xlaplug.spmd import _resharding, _transfer
 from xlaplug.spmd._agreement import SAME_ARRAY, describe_split, describe_values
 from xlaplug.spmd._array import ShardedArray
 from xlaplug.spmd._collective_programs import is_supported
 from xlaplug.spmd._grid import Grid
-from xlaplug.spmd._hlo_builder import commas
 from xlaplug.spmd._split import Split
 
 
@@ -77,26 +75,12 @@ def _reshard(array: ShardedArray, split: Split) -> ShardedArray:
     mesh, buffers = array._mesh, array._buffers
     if buffers:
         name = f"a resharding of {ArrayType(array.dtype.name, array.shape)}"
-        arguments, devices = (array.dtype.name, array._split, split), mesh._all_devices.values()
-        reshard = mesh._compile_once(name, _identity_program, arguments, devices, "partitions")
+        arguments = (array.dtype.name, array._split, split, mesh._uses_shardy)
+        devices = mesh._all_devices.values()
+        reshard = mesh._compile_once(name, _resharding.program, arguments, devices, "partitions")
         (buffers,) = reshard.run_per_device(buffers)
     return ShardedArray(mesh, split, array.dtype, buffers)
 
 
 def _can_reshard(array: ShardedArray, target: Grid) -> bool:
     return array._mesh.size == target.size and array._split.is_even and not array._split.stacked
-
-
-def _identity_program(dtype_name: str, before: Split, after: Split) -> str:
-    tensor = mlir_type(dtype_name, before.shape)
-    parameter, result = (f'{tensor} {{mhlo.sharding = "{_sharding(x)}"}}' for x in (before, after))
-    return f"func.func @main(%x: {parameter}) -> ({result}) {{ return %x : {tensor} }}"
-
-
-def _sharding(split: Split) -> str:
-    tile_count, size = math.prod(split.counts), len(split.tiles)
-    if tile_count == 1:
-        return "{replicated}"
-    counts = commas((*split.counts, size // tile_count))
-    positions = commas(sorted(range(size), key=split.tiles.__getitem__))
-    return f"{{devices=[{counts}]{positions} last_tile_dim_replicate}}"
