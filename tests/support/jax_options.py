@@ -77,6 +77,10 @@ def report(recorder, name, devices, parameters):
             value = getattr(override, override.WhichOneof("value"))
             setattr(sent.executable_build_options.debug_options, flag, value)
         sent.ClearField("env_option_overrides")
+        if name == "cpu":
+            # The layer replaces the kind of fusion that this plugin lacks, and would ignore.
+            kinds = sent.executable_build_options.debug_options.xla_cpu_experimental_ynn_fusion_type
+            kinds[:] = sorted(set(kinds) - {5})
     print(json.dumps([fields_of(theirs), fields_of(ours)]))
 
 

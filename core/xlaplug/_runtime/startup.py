@@ -1,11 +1,13 @@
 """Creates the client of a chosen plugin, in steps that the doctor can also run one by one."""
 
+import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from xlaplug import _native
 from xlaplug._base.isolation.backtraces import split_backtrace
+from xlaplug._base.isolation.environment import temporary_variables
 from xlaplug._base.log import logger
 from xlaplug._base.upstream import Upstream
 from xlaplug._discovery.bare import BareLibrary
@@ -28,6 +30,7 @@ _NO_DEVICES = (
     "that this user or container can open their device files. If it has none, use another plugin; "
     "for JAX, set JAX_PLATFORMS=cpu."
 )
+_LOG_VARIABLES = ("TF_CPP_MIN_LOG_LEVEL", "TF_CPP_MAX_VLOG_LEVEL", "TF_CPP_VMODULE")
 
 
 def create_client(
@@ -98,11 +101,18 @@ def prepare(choice: Choice, call: Layer, *, configured: bool = False) -> dict[st
 def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
     check_flags(choice, settings)
     try:
-        return state_of(choice.library).load(choice.library)
+        with temporary_variables(_log_level()):
+            return state_of(choice.library).load(choice.library)
     except Error as error:
         if choice.origin.is_variable:
             error.variable = choice.origin.name
         raise
+
+
+def _log_level() -> dict[str, str]:
+    """Like JAX, hide XLA's informational lines. A library reads the level when it is loaded."""
+    has_chosen = any(name in os.environ for name in _LOG_VARIABLES)
+    return {} if has_chosen else {_LOG_VARIABLES[0]: "1"}
 
 
 def connect(
