@@ -13,7 +13,7 @@ from support.processes import run_python
     "block", [block for block in BLOCKS if block.language == "python"], ids=lambda block: block.page
 )
 def test_example_prints_what_its_comments_say(block, cpu_library, request):
-    if "xlaplug.torch" in block.text:
+    if "xlaplug.torch" in block.text or "torch.export" in block.text:
         require(find_spec("torchax"), "the torch extra")
     if "import iree" in block.text:
         require(find_spec("iree"), "iree-base-compiler and iree-base-runtime")
@@ -29,4 +29,7 @@ def test_example_prints_what_its_comments_say(block, cpu_library, request):
 @pytest.mark.pretrained
 def test_distilgpt2(shell):
     require(find_spec("transformers"), "transformers")
-    assert "then ' dog'" in shell("python docs/examples/distilgpt2.py")
+    # The example compares with eager mode itself. Compiling for a fifth shape would warn.
+    output = shell("python -W 'error:torch.compile has compiled' docs/examples/distilgpt2.py")
+    assert "then ' dog'" in output
+    assert "jumps over the lazy fox and the fox" in output

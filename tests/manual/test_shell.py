@@ -27,6 +27,7 @@ OUTCOMES = {
     "xlaplug launch -n 4 --plugin jaxlib -- python docs/examples/train.py": (0, "step 100: loss"),
     "xlaplug run block.mlir input_?.npy --output results": (0, "output_1.npy"),
     "xlaplug compile step.mlir --plugin tpu --topology v5e:2x2 --donate 0": (0, "TPU v5 lite"),
+    "xlaplug bench block.mlir --plugin cpu --plugin jaxlib": (0, "Relative"),
     "xlaplug doctor": (0, "gave the right answer"),
     "xlaplug doctor cuda": (1, "plugin-not-installed"),
     "xlaplug doctor --python ~/broken/venv": (0, "neither JAX nor a plugin"),
