@@ -100,10 +100,11 @@ class Model:
             arrays = self._inputs.converted(arrays, on_host)
         programs = self._programs
         # Only the symbolic shapes are read here, because the executable checks the rest faster.
-        key = tuple([arrays[position].shape for position in self._symbolic])
-        program = programs.by_key.get(key) or programs.add(
-            key, [type_of(array) for array in arrays[self._weight_count :]]
-        )
+        key: tuple[object, ...] = ()
+        for position in self._symbolic:
+            key += (arrays[position].shape,)
+        if (program := programs.by_key.get(key)) is None:
+            program = programs.add(key, list(map(type_of, arrays[self._weight_count :])))
         program.last_use = next(programs.clock)
         for index in program.unused:
             self._model.check_type(index, type_of(arrays[self._weight_count + index]))
