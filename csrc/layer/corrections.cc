@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "layer/fusion_types.h"
 #include "pjrt/named_value.h"
 #include "pjrt/xnnpack.h"
 
@@ -44,9 +45,10 @@ PJRT_Error* CallWith(const Plugin& plugin, size_t function, void* args, const ch
 PJRT_Error* Compile(const Plugin& plugin, PJRT_Client_Compile_Args& args) {
   constexpr size_t kFunction = XLAPLUG_INDEX(PJRT_Client_Compile);
   if (args.client && args.compile_options && IsXlaOnCpu(plugin, args.client)) {
-    PJRT_Error* error =
-        CallWith(plugin, kFunction, &args, args.compile_options, args.compile_options_size,
-                 WithoutXnnpack({args.compile_options, args.compile_options_size}));
+    std::string options = WithoutXnnpack({args.compile_options, args.compile_options_size});
+    DropUnknownFusionTypes(options, plugin.table->pjrt_api_version.minor_version);
+    PJRT_Error* error = CallWith(plugin, kFunction, &args, args.compile_options,
+                                 args.compile_options_size, options);
     if (error == nullptr || !NamesTheFlag(plugin, error)) return error;
     // A release that lacks the flag also lacks the kernel.
     plugin.Destroy(XLAPLUG_INDEX(PJRT_Error_Destroy), error);
