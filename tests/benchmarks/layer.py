@@ -1,4 +1,7 @@
-"""What the layer adds to a call, and a recording to a step: python tests/benchmarks/layer.py"""
+"""What the layer adds to a call and to an execution, and what a recording adds to a step.
+
+Run it as: python tests/benchmarks/layer.py
+"""
 
 import os
 import subprocess
@@ -79,13 +82,17 @@ def main():
             "tracing": (50, tracing, 500),
             "validating": (50, {"XLAPLUG_LAYER_VALIDATE": "1"}, None),
         }
-        timers = {"direct": Bare(library).trivial()}
+        callers = {"direct": Bare(library)}
         for name, (newer_by, variables, _) in modes.items():
             source = COPY.format(library=library, newer_by=newer_by)
             copy = build_library(Path(folder, f"lib{name}.so"), source)
             os.environ.update(variables, XLAPLUG_LAYER_PLUGIN=str(copy))
-            timers[name] = Bare(str(xlaplug.layer.library_path())).trivial()
-        took = take_turns(timers, ROUNDS)
+            callers[name] = Bare(str(xlaplug.layer.library_path()))
+        took = take_turns({name: bare.trivial() for name, bare in callers.items()}, ROUNDS)
+        runs = {
+            arity: take_turns({x: callers[x].run(arity) for x in ("direct", "tracing")}, ROUNDS)
+            for arity in (1, 100)
+        }
         assert list(Path(folder).glob("*.notes")), "nothing was traced"
 
     describe_machine(ROUNDS)
@@ -95,6 +102,10 @@ def main():
         verdict = f", {'within' if added <= aim else 'MISSES'} {aim}" if aim else ""
         ratio = np.median(took[name] / took["direct"])
         print(f"{name:11} {added:+5.0f} ns, {ratio:.1f} times{verdict}")
+    for arity, run in runs.items():
+        added = np.median(run["tracing"] - run["direct"]) * 1e6
+        ratio = np.median(run["tracing"] / run["direct"])
+        print(f"a traced execution with {arity} result(s) {added:+.1f} us, {ratio:.2f} times")
 
 
 if __name__ == "__main__":
