@@ -176,3 +176,29 @@ def test_a_model_is_sent_to_load_model(cpu, tmp_path):
     for model in (exported.serialize(), path):
         with pytest.raises(errors.InvalidArgumentError, match=r"client\.load_model"):
             cpu.load(model)
+
+
+@pytest.mark.parametrize(
+    ("named", "tiles"),
+    [
+        ("[{'a'}, {'b'}]", [(0, 0), (0, 1), (1, 0), (1, 1)]),
+        ("[{'b'}, {}]", [(0, 0), (1, 0), (0, 0), (1, 0)]),
+        ("[{}, {'b','a'}]", [(0, 0), (0, 2), (0, 1), (0, 3)]),
+        ("[{}, {}]", [(0, 0)] * 4),
+    ],
+)
+def test_a_sharding_that_names_the_axes_of_a_mesh(cpu, named, tiles):
+    sharding = f"{{mesh['a'=2,'b'=2], {named}}}"
+    exe = cpu.compile(f"""HloModule m, num_partitions=4
+      ENTRY e {{
+        x = f32[4,4] parameter(0), sharding={sharding}
+        n = s32[4,4] iota(), iota_dimension=0
+        m = s32[4,4] iota(), iota_dimension=1
+        ROOT y = (s32[4,4], s32[4,4]) tuple(n, m), sharding={{{sharding}, {sharding}}} }}""")
+    shape = exe.parameter_types[0].shape
+    assert shape == tuple(4 // (1 + max(along)) for along in zip(*tiles, strict=True))
+    rows, columns = exe.run_per_device([np.zeros(shape, np.float32)] * 4)
+    corners = [
+        (np.asarray(r)[0, 0], np.asarray(c)[0, 0]) for r, c in zip(rows, columns, strict=True)
+    ]
+    assert corners == [(row * shape[0], column * shape[1]) for row, column in tiles]

@@ -16,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 from xlaplug._programs.array_type import ArrayType
 
 X = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
-WEIGHTS = np.random.default_rng(1).normal(size=(64, 6)).astype(np.float32)
+WEIGHTS = np.random.default_rng(1).normal(size=(4, 6)).astype(np.float32)
 DTYPES = "bool int2 int4 uint4 int8 uint16 int32 uint32 int64 uint64 float4_e2m1fn float8_e5m2"
 DTYPES += " bfloat16 float16 float32 float64 complex64 complex128"
 EVERY_TYPE = [
@@ -32,9 +32,9 @@ DRAWINGS = dict.fromkeys(["hlo_as_dot", "hlo_as_html", "fusion_visualization"], 
 
 
 def dense(x):
-    """It has a large constant, transposed results, and work that the CPU gives to a library."""
+    """It has a constant that text omits, transposed results, and work for a library of the CPU."""
     moved = x.reshape(4, 16, 64).transpose(2, 0, 1)
-    return jnp.tanh(x @ WEIGHTS).T, jax.nn.softmax(x.T @ x / 64), moved
+    return jnp.tanh(x[:, :4] @ WEIGHTS).T, jax.nn.softmax(x.T @ x / 64), moved
 
 
 def manual(x):

@@ -7,7 +7,6 @@ otherwise read a buffer as if it had the stated layout.
 from collections.abc import Sequence
 
 from xlaplug._programs import hlo
-from xlaplug._programs.child import not_valid
 from xlaplug._programs.hlo_editing import (
     CALLED_IDS,
     COMPUTATION_ID,
@@ -44,7 +43,8 @@ def plain(module: bytes, partitions: int) -> bytes:
         module = _with_default_layouts(module)
         return _without_tuples(module) if partitions == 1 else module
     except RecursionError:
-        raise not_valid("HLO", "its tuples are nested too deeply.") from None
+        # Protobuf refuses much shallower nesting, so the plugin reports it.
+        return module
 
 
 def _with_default_layouts(module: bytes) -> bytes:

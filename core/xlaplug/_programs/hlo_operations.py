@@ -155,7 +155,8 @@ class Instruction(Operation):
                 ids = device_groups.iota(signed(iota, _IOTA_SIZES), signed(iota, _IOTA_ORDER))
                 return device_groups.split(ids, sum(signed(iota, _IOTA_GROUP_SIZE)))
             if on_mesh := _child(self._message, _MESH_GROUPS):
-                return _mesh_groups(on_mesh)
+                mesh = _child(on_mesh, _MESH_GROUPS_MESH)
+                return groups_on_mesh(mesh, submessages(on_mesh, _MESH_GROUPS_AXES))
         except (ValueError, LookupError, ArithmeticError):
             raise device_groups.malformed(self) from None
         groups = submessages(listed, _LISTED_LIST) or submessages(self._message, _OLD_GROUPS)
@@ -182,12 +183,12 @@ class Instruction(Operation):
         return not _child(self._message, _LITERAL)
 
 
-def _mesh_groups(message: memoryview) -> Groups:
-    mesh, parts = _child(message, _MESH_GROUPS_MESH), []
-    ids = signed(mesh, _MESH_IDS)
+def groups_on_mesh(mesh: memoryview, axes: list[memoryview]) -> Groups:
+    """Return the groups of a MeshProto's devices that differ only along those AxisRefProtos."""
+    ids, parts = signed(mesh, _MESH_IDS), []
     if iota := _child(mesh, _MESH_IOTA):
         ids = device_groups.iota(signed(iota, _TRANSFORM_SIZES), signed(iota, _TRANSFORM_ORDER))
-    for reference in submessages(message, _MESH_GROUPS_AXES):
+    for reference in axes:
         part = _child(reference, _REFERENCE_PART)
         before, size = sum(signed(part, _PART_BEFORE)), sum(signed(part, _PART_SIZE))
         parts.append(AxisPart(sum(signed(reference, _REFERENCE_AXIS)), before or 1, size))

@@ -20,9 +20,9 @@ from xlaplug._programs import (
     signature,
     unparsed,
 )
-from xlaplug._programs.comparisons import with_total_orders
 from xlaplug._programs.compile_options import Flags, Spread, read_flags
 from xlaplug._programs.jaxlib_mlir import Module, is_bytecode, with_plain_mesh_names
+from xlaplug._programs.older_fields import in_older_fields
 from xlaplug._programs.source import ProgramSource, path_of, read_program
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
@@ -101,7 +101,7 @@ def _prepare_hlo(request: Request) -> Prepared:
     module = code
     if hlo.is_text(code):
         hlo_operations.check_text(code)
-        module = with_total_orders(hlo.from_text(code))
+        module = in_older_fields(hlo.from_text(code))
     nesting.check_hlo(memoryview(module))
     optimized_hlo.check_not_partitioned(module, spread.partitions)
     try:

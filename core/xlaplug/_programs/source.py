@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 from xlaplug._base import files, text
 from xlaplug._programs import hlo
-from xlaplug._programs.comparisons import with_total_orders
 from xlaplug._programs.dumps import other_files, siblings, snapshots
 from xlaplug._programs.jaxlib_mlir import is_bytecode
 from xlaplug._programs.models.formats import is_model
+from xlaplug._programs.older_fields import in_older_fields
 from xlaplug._programs.storage import container
 from xlaplug.errors import InvalidArgumentError
 
@@ -76,7 +76,7 @@ def _program_in(data: bytes) -> bytes:
     if is_bytecode(data):
         return data
     if module := data if hlo.is_proto(data) else snapshots.module_in(data):
-        return with_total_orders(module)
+        return in_older_fields(module)
     other_files.check_content(data)
     if is_model(data):
         raise other_files.is_a_model()

@@ -6,9 +6,9 @@ checks are added to HLO, because only there does each shape say what XLA takes t
 
 from xlaplug._base import jaxlib_adapter
 from xlaplug._programs.child import convert_in_child, not_valid
-from xlaplug._programs.comparisons import with_total_orders
 from xlaplug._programs.dynamic_sizes.rewrite import add_checks
 from xlaplug._programs.hlo_operations import with_listed_groups
+from xlaplug._programs.older_fields import in_older_fields
 from xlaplug._programs.request import Prepared
 from xlaplug.errors import FailedPreconditionError
 
@@ -27,7 +27,7 @@ def with_size_checks(program: Prepared) -> Prepared:
         try:
             convert = f"{jaxlib_adapter.__name__}:stablehlo_to_hlo"
             module = with_listed_groups(convert_in_child(convert, module, "StableHLO"))
-            module = with_total_orders(module)
+            module = in_older_fields(module)
         except FailedPreconditionError as failure:
             return program._replace(
                 warning="jaxlib cannot convert this program, so its dynamic sizes are not checked "
