@@ -11,7 +11,7 @@ from jaxlib import xla_client
 import xlaplug
 from support.command_line import call_cli
 from support.processes import document_of, output_of, run_cli, run_python
-from support.programs import DOUBLE, custom_call
+from support.programs import DOUBLE, custom_call, program
 from xlaplug import errors, spmd
 
 MATRIX = np.float32([[4, 2, 1], [2, 5, 3], [1, 3, 6]])
@@ -87,6 +87,11 @@ def test_a_python_callback_is_refused(client):
 
     with pytest.raises(errors.UnimplementedError, match="callback"):
         client.compile(jax.jit(call_back).lower(MATRIX).as_text())
+
+
+def test_an_operation_of_an_unknown_dialect_is_refused(client):
+    with pytest.raises(errors.InvalidArgumentError, match=r"does not know: acme\.twice\."):
+        client.compile(program("f32", '%0 = "acme.twice"(%x) : (TYPE) -> TYPE'))
 
 
 def test_a_name_alone_is_not_a_callback(client):

@@ -55,6 +55,12 @@ class JaxlibBackend(sdk.Backend):
             return upstream.to_numpy(array)
 
     def compile(self, program: sdk.Program) -> sdk.Executable:
+        # jaxlib's compiler crashes on such an operation.
+        if unknown := upstream.unknown_operations(program.module):
+            raise errors.InvalidArgumentError(
+                f"The program has operations that XLA does not know: {', '.join(unknown)}.",
+                hint="Lower them to StableHLO, or remove them.",
+            )
         return self._load(program, self._client.compile_and_load, program.module)
 
     def compile_multi_device(self, program: sdk.Program) -> sdk.Executable:

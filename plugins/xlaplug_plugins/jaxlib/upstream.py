@@ -11,6 +11,7 @@ from xlaplug import errors
 # Importing JAX also registers jaxlib's custom calls, such as LAPACK's.
 jax = import_module("jax")
 _client = import_module("jaxlib.xla_client")
+_ir = import_module("jaxlib.mlir.ir")
 _shardings = import_module("jax._src.sharding_impls")
 
 VERSION: str = import_module("jaxlib.version").__version__
@@ -44,6 +45,18 @@ def new_client(device_count: int, **job: Any) -> Any:
 def load_lapack() -> None:
     """This imports SciPy, whose kernels the custom calls use. Without them, they crash."""
     import_module("jaxlib.cpu._lapack").initialize()
+
+
+def unknown_operations(module: Any) -> list[str]:
+    """Return the names of the module's operations that jaxlib has no definition of."""
+    names = set()
+
+    def visit(operation: Any) -> Any:
+        names.add(operation.name)
+        return _ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return sorted(x for x in names if not module.context.is_registered_operation(x))
 
 
 def read_options(serialized: bytes) -> Any:
