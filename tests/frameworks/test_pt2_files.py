@@ -69,6 +69,18 @@ def test_a_file_that_was_exported_on_a_gpu(cpu, linear):
     assert_same(cpu.load_model(data)(torch.ones(3)), module(torch.ones(3)))
 
 
+def test_the_format_of_pytorch_2_7(cpu, linear):
+    module, program = linear
+    serde, file = import_module("torch._export.serde.serialize"), io.BytesIO()
+    parts = serde.serialize(program)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("serialized_exported_program.json", parts.exported_program)
+        for name in ("state_dict", "constants", "example_inputs"):
+            archive.writestr(f"serialized_{name}.pt", getattr(parts, name))
+        archive.writestr("version", ".".join(map(str, serde.SCHEMA_VERSION)))
+    assert_same(cpu.load_model(file.getvalue())(torch.ones(3)), module(torch.ones(3)))
+
+
 def test_an_unregistered_class_with_named_fields_becomes_a_dict(cpu, unregistered, capfd):
     data = unregistered(["item"], lambda self, box: Box(box.item * 2), Box(torch.ones(2)))
     capfd.readouterr()

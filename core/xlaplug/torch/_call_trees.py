@@ -17,7 +17,9 @@ class Tree:
 
     def __init__(self, spec: Any) -> None:
         self._type, self._context = spec.type, spec.context
-        children = [Tree(x) for x in spec.children()]
+        # Older releases of PyTorch have only the attribute, and newer ones warn about it.
+        specs = spec.children() if hasattr(spec, "children") else spec.children_specs
+        children = [Tree(x) for x in specs]
         names = self._child_names(len(children))
         self._has_names = names is not None
         self.children: dict[Hashable, Tree] = dict(
