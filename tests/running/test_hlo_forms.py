@@ -5,6 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from xlaplug import errors
 from xlaplug._programs import hlo
@@ -167,7 +168,6 @@ def test_the_advice_for_linear_algebra_works(cpu):
 
 
 def test_a_model_is_sent_to_load_model(cpu, tmp_path):
-    pytest.importorskip("flatbuffers")
     exported = jax.export.export(jax.jit(jax.numpy.negative))(X)
     (path := tmp_path / "model.jax").write_bytes(exported.serialize())
     for model in (exported, exported.serialize(), path):
@@ -202,3 +202,9 @@ def test_a_sharding_that_names_the_axes_of_a_mesh(cpu, named, tiles):
         (np.asarray(r)[0, 0], np.asarray(c)[0, 0]) for r, c in zip(rows, columns, strict=True)
     ]
     assert corners == [(row * shape[0], column * shape[1]) for row, column in tiles]
+
+
+def test_an_executable_with_its_weights_is_sent_to_run(cpu):
+    saved = np.frombuffer(cpu.compile("func.func @main() { return }").serialize(), np.uint8)
+    with pytest.raises(errors.InvalidArgumentError, match=r"with its weights.*xlaplug run"):
+        cpu.load(safetensors.numpy.save({"xlaplug.executable": saved}))

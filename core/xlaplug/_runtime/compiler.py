@@ -26,6 +26,9 @@ from xlaplug.errors import Error, FailedPreconditionError
 
 _T = TypeVar("_T")
 _Made = TypeVar("_Made", _native.LoadedExecutable, _native.Compiled)
+# Without debug options, XLA converts Shardy's annotations to the older form of sharding. It then
+# turns this flag off by itself, and logs a warning.
+_SHARDING_V3 = "xla_enable_hlo_sharding_v3"
 
 
 class Compiler:
@@ -111,7 +114,8 @@ class Compiler:
             warnings.warn(f"{name} stays off, because it gives wrong results.", stacklevel=1)
 
         def compile_code(code: bytes) -> _Made:
-            return self._send(manifest, device_ids, partial(native_compile, program.format, code))
+            call = partial(native_compile, program.format, code)
+            return self._send(manifest, device_ids, call, is_hlo=program.format == "hlo")
 
         # Only StableHLO has versions, so HLO is never converted.
         attributes = self.library.attributes() if program.format == "mlir" else {}
@@ -154,13 +158,29 @@ class Compiler:
         # Another compiler may refuse any of XLA's flags.
         if not self._is_xla:
             return {}
-        return {**compile_options.JAX_FLAGS, **compile_options.CORRECTING_FLAGS}
+        return {
+            **compile_options.JAX_FLAGS,
+            **compile_options.CORRECTING_FLAGS,
+            _SHARDING_V3: False,
+        }
 
-    def _send(self, manifest: Manifest, ids: Sequence[int], call: Callable[[bytes], _T]) -> _T:
+    def _send(
+        self,
+        manifest: Manifest,
+        ids: Sequence[int],
+        call: Callable[[bytes], _T],
+        *,
+        is_hlo: bool = False,
+    ) -> _T:
         """Call the plugin with the serialized compile options."""
 
         def send(defaults: Flags) -> _T:
             flags = {**defaults, **manifest.flags}
+            # HLO may already have the newer form, which XLA reads only with the flag on.
+            is_wanted = manifest.spread.shardy and manifest.spread.partitions > 1 and not is_hlo
+            # A recording may also bring this flag, from a plugin that is newer than this one.
+            if flags.get(_SHARDING_V3) is False and not (is_wanted and _SHARDING_V3 in defaults):
+                del flags[_SHARDING_V3]
             flags |= {x: defaults[x] for x in compile_options.CORRECTING_FLAGS if x in defaults}
             options = compile_options.serialize(
                 manifest.spread, ids, flags, tupled=manifest.tupled, memory_limit=self.memory_limit

@@ -35,6 +35,12 @@ def unpack(data: bytes) -> tuple[dict[str, Any], bytes]:
         other_files.check_content(data)
         if is_model(data):
             raise other_files.is_a_model()
+        # The array's name is in the JSON header of a safetensors file.
+        if data[8:9] == b"{" and b'"xlaplug.executable"' in data[: 1 << 24]:
+            raise InvalidArgumentError(
+                "This is a model's executable together with its weights.",
+                hint="Pass it to `xlaplug run`, or pass the model's own file to client.load_model.",
+            )
         raise InvalidArgumentError(
             "This is not an executable saved by xlaplug.",
             hint="Give a program to client.compile instead.",
