@@ -17,9 +17,8 @@ def trace(
         list[str] | None, typer.Argument(metavar="COMMAND", help="The program to run.")
     ] = None,
     output: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Write the trace here.", show_default=DEFAULT_NAME),
-    ] = None,
+        str, typer.Option(metavar="FILE", help="Write the trace here.")
+    ] = DEFAULT_NAME,
     validate: Annotated[
         bool, typer.Option("--validate", help="Also check its use of handles and structs.")
     ] = False,

@@ -19,10 +19,10 @@ DEFAULT_NAME = "xlaplug-trace.json"
 class TraceFile:
     """It fails before the command runs if it cannot be written, because the run may be long."""
 
-    def __init__(self, name: str | None) -> None:
+    def __init__(self, name: str) -> None:
         self._rank = _rank_in_job()
-        self.path = absolute_path(DEFAULT_NAME if name is None else name)
-        if name is None and self._rank is not None:
+        self.path = absolute_path(name)
+        if name == DEFAULT_NAME and self._rank is not None:
             self.path = self._path_with_rank()
         _check_writable(self.path)
         self._stamp = _stamp(self.path)

@@ -37,7 +37,7 @@ _SI_KERNEL = 0x80
 
 def trace(
     command: Sequence[str],
-    output: str | None,
+    output: str,
     *,
     validate: bool,
     limit: int,
