@@ -85,7 +85,7 @@ Flags = Annotated[
 ]
 INPUTS_HELP = "Arrays in .npy, .npz or safetensors files. NAME=FILE says which input a file is."
 GeneratedInputs = Annotated[
-    list[str] | None, typer.Argument(metavar="INPUT...", help=INPUTS_HELP, show_default="generated")
+    list[str] | None, typer.Argument(metavar="INPUT", help=INPUTS_HELP, show_default="generated")
 ]
 Dimensions = Annotated[
     list[str] | None,

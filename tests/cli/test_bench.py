@@ -68,6 +68,11 @@ def test_a_crash_loses_no_other_result(fake):
     assert (absent["name"], absent["error"]["type"]) == ("acne", "NotFoundError")
 
 
+def test_each_plugin_needs_its_own_flag():
+    result = call_cli("bench", "p.mlir", "--plugin", "cpu", "jaxlib")
+    assert (result.returncode, "write --plugin jaxlib" in result.stderr) == (2, True)
+
+
 def test_the_table_for_several_devices_that_donate():
     header = "replica_count=2, input_output_alias={ {}: (0, {}, may-alias) }"
     Path("sum.hlo").write_text(SUM_OF_TWO_REPLICAS.replace("replica_count=2", header))

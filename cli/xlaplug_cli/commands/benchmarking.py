@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -66,6 +67,12 @@ def bench(
     from xlaplug._compare.workload import Workload
     from xlaplug._programs.compile_options import read_flags
 
+    for word in (inputs or ()) if plugins else ():
+        if re.fullmatch(r"\w+", word) and not os.path.exists(word):
+            raise typer.BadParameter(
+                f"There is no file {word}. If it is a plugin, write --plugin {word}.",
+                param_hint="INPUT",
+            )
     sizes = parse_dimensions(dimensions)
     with as_usage_error():
         checked = read_flags(parse_flags(flags))

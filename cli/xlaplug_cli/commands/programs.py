@@ -30,9 +30,7 @@ def run(
             help="StableHLO, HLO, an exported model, a saved executable or a reproducer.",
         ),
     ],
-    inputs: Annotated[
-        list[str] | None, typer.Argument(metavar="INPUT...", help=INPUTS_HELP)
-    ] = None,
+    inputs: Annotated[list[str] | None, typer.Argument(metavar="INPUT", help=INPUTS_HELP)] = None,
     plugin: Plugin = None,
     options: Options = None,
     flags: Flags = None,
