@@ -93,7 +93,7 @@ def plugin_file(path):
 def stablehlo(data):
     asked = request.read_request(data)
     if hlo.is_text(asked.code):
-        return hlo.counts_in_text(asked.code)
+        return hlo.counts(asked.code)
     if asked.code.startswith(b"ML"):
         return None
     request.prepare(asked)

@@ -17,6 +17,7 @@ from xlaplug._discovery.selection import select
 from xlaplug._programs import npy_files
 from xlaplug._programs.calls import array_files
 from xlaplug._programs.compile_options import Flags, read_flags
+from xlaplug._programs.dumps.siblings import naming_source
 from xlaplug._runtime import Client, Executable, startup
 from xlaplug._runtime.typed_flags import with_typed_flags
 from xlaplug.errors import InvalidArgumentError
@@ -83,9 +84,10 @@ def _run(client: Client, workload: Workload, flags: Flags) -> list[NDArray[Any]]
     if workload.is_saved:
         runnable, types = placing.of_saved(executable._manifest, workload.interface)
     else:
-        runnable, types = placing.of_program(code)
-        if runnable.partitions > 1:
-            _, executable = load(runnable.code, runnable.partitions)
+        with naming_source(workload.path):
+            runnable, types = placing.of_program(code)
+            if runnable.partitions > 1:
+                _, executable = load(runnable.code, runnable.partitions)
     values = runnable.from_files(workload.arguments(types))
     results = executable.run_per_device(*runnable.to_devices(values))
     return runnable.to_files(runnable.from_devices([list(map(np.asarray, x)) for x in results]))

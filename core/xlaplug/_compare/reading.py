@@ -11,6 +11,7 @@ from xlaplug._programs.child import convert_in_child
 from xlaplug._programs.compile_options import Flags
 from xlaplug._programs.hlo_editing import OPCODE
 from xlaplug._programs.jaxlib_mlir import Module
+from xlaplug._programs.older_fields import in_older_fields
 from xlaplug._programs.request import prepare, read_request
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.sdk import _from_hlo
@@ -46,7 +47,7 @@ class Source:
         if self._is_hlo:
             # Lines of the converted text would mean nothing to the user.
             self.file = None
-            proto = hlo.from_text(code) if hlo.is_text(code) else code
+            proto = in_older_fields(hlo.from_text(code)) if hlo.is_text(code) else code
             if protobuf.field(OPCODE, "fusion") in proto:
                 # StableHLO has no fusions, so they become calls, as they do for a compile.
                 proto = prepare(read_request(code)).code
