@@ -1,6 +1,7 @@
 """Creates the client of a chosen plugin, in steps that the doctor can also run one by one."""
 
 import os
+import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -112,7 +113,10 @@ def load(choice: Choice, settings: Mapping[str, Setting]) -> _native.Library:
 def _log_level() -> dict[str, str]:
     """Like JAX, hide XLA's informational lines. A library reads the level when it is loaded."""
     has_chosen = any(name in os.environ for name in _LOG_VARIABLES)
-    return {} if has_chosen else {_LOG_VARIABLES[0]: "1"}
+    # A command's child keeps them for --verbose. It has this module, which is slow to import.
+    child = sys.modules.get("xlaplug._base.isolation.child")
+    is_captured = child is not None and child.answers_descriptor >= 0
+    return {} if has_chosen or is_captured else {_LOG_VARIABLES[0]: "1"}
 
 
 def connect(
