@@ -72,13 +72,13 @@ def from_own_text(code: bytes) -> bytes:
 def counts(code: bytes) -> dict[str, int]:
     """Return `replicas` and `partitions` from the text's header, or a dumped proto's devices."""
     if is_text(code):
-        return counts_in_text(code)
+        return _counts_in_text(code)
     fields = {"replicas": _ASSIGNMENT_REPLICAS, "partitions": _ASSIGNMENT_PARTITIONS}
     assignments = submessages(memoryview(code), _MODULE_ASSIGNMENT)
     return {name: number_in(x, number) for x in assignments for name, number in fields.items()}
 
 
-def counts_in_text(code: bytes) -> dict[str, int]:
+def _counts_in_text(code: bytes) -> dict[str, int]:
     header = _HEADER.match(code)
     found = re.findall(rb"\b(replica_count|num_partitions)=(\d{1,9})", header[0] if header else b"")
     return {"replicas" if b"replica" in name else "partitions": int(n) for name, n in found}
