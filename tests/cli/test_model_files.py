@@ -231,7 +231,7 @@ def test_the_weights_of_a_pt2_file_are_saved_with_the_executable():
     np.save("ids.npy", ids)
     np.save("bad.npy", [[1, 9]] * 3)
     np.save("bias.npy", module[1].bias.detach().numpy() + 1)
-    succeeds("compile m.pt2 --dim 3 --output m.bin")
+    succeeds("compile m.pt2 --dim batch=3 --output m.bin")
     for name in ("m.pt2", "m.bin"):
         (output,) = document_of(succeeds(f"run {name} ids.npy --json"))["outputs"]
         np.testing.assert_allclose(output["values"], expected, atol=1e-5)

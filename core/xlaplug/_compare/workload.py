@@ -1,6 +1,7 @@
 """Reads a program and its inputs, in every form that `run`, `compile`, `diff` and `bench` take."""
 
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -284,6 +285,9 @@ def _interface_of(model: ExportedModel, program: StaticProgram) -> Interface:
 def _types_for(model: ExportedModel, given: Mapping[str, int]) -> list[ArrayType]:
     sizes = dict(given)
     default = sizes.pop(ANY_DIMENSION, None)
+    # PyTorch replaces the user's name for a dimension by one such as s31.
+    if len(sizes) == 1 and re.fullmatch(r"s\d+", " ".join(model.dimensions)):
+        sizes = dict(zip(model.dimensions, sizes.values(), strict=True))
     unknown = [x for x in sizes if x not in model.dimensions]
     if unknown or (default is None and len(sizes) < len(model.dimensions)):
         symbolic = (x for x in model.inputs if str in map(type, x.shape))
