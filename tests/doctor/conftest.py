@@ -32,6 +32,9 @@ def quick_jax(tmp_path):
     """Hide the real JAX from children, since it takes seconds to import."""
     module = f"{PLAIN_JAX}\n__version__ = {version('jax')!r}"
     folder = write(tmp_path / "quick/jax/__init__.py", module).parents[1]
+    # The doctor imports these if they are installed, and they need the real JAX.
+    for library in ("flax", "optax", "chex", "orbax", "orbax/checkpoint"):
+        write(folder / library / "__init__.py", "")
     os.environ["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 
 

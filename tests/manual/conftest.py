@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.manual import ROOT
+from support.manual import ROOT, XLA_LOG_LINE
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +25,7 @@ def shell():
         result = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=400)
         output = result.stdout + result.stderr
         assert (result.returncode, "Traceback" in output) == (status, False), command + output
+        assert status or not XLA_LOG_LINE.search(output), command + output
         return output
 
     return run

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 from support.jobs import require
-from support.manual import BLOCKS, ROOT
+from support.manual import BLOCKS, ROOT, XLA_LOG_LINE
 from support.processes import run_python
 
 
@@ -22,6 +22,7 @@ def test_example_prints_what_its_comments_say(block, cpu_library, request):
         shutil.copy(request.getfixturevalue("handlers"), "libmine.so")
     result = run_python(block.text, bare=True, ACME_LIBRARY=cpu_library, GLOO_SOCKET_IFNAME="lo")
     assert result.returncode == 0, result.stderr
+    assert not XLA_LOG_LINE.search(result.stderr), result.stderr
     assert result.stdout.splitlines() == re.findall(r"print\(.*\) +# (.*)", block.text)
 
 
