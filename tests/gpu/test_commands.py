@@ -1,4 +1,4 @@
-"""`list`, `info`, `trace` and `check` with the real CUDA plugin."""
+"""`list`, `info`, `trace`, `bench` and `check` with the real CUDA plugin."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from gpu.computed_rules import COMPUTED_RULES, UNFINISHED_RULES
 from support.processes import document_of, run_cli
-from support.programs import DOUBLE
+from support.programs import DOUBLE, program
 from support.recordings import record, values_of
 from xlaplug.conformance._registry import all_rules
 
@@ -95,6 +95,17 @@ def test_a_recording_of_jax_leaves_its_cpu_alone(tmp_path):
     values = [values_of(call) for call in recording.calls]
     assert values == [[[[[0, 1, 2], [3, 4, 5]]]], [[[-3, -2, -1]]]]
     assert [program.flags for program in recording.programs] == [{}, {}]
+
+
+@pytest.mark.wheels("cuda13")
+def test_bench_counts_the_flops_inside_cublas(tmp_path):
+    product = "%0 = stablehlo.dot %x, %x : (TYPE, TYPE) -> TYPE"
+    (path := tmp_path / "dot.mlir").write_text(program("512x512xf32", product))
+    flags = ["--flag=xla_gpu_autotune_level=0", "--flag=xla_gpu_enable_triton_gemm=false"]
+    (cuda,) = document_of(succeeds("bench", path, "--runs=3", "--json", *flags))["plugins"]
+    assert (cuda["cost"]["flops"], cuda["cost"]["source"]) == (2 * 512**3, "jaxlib")
+    assert "__cublas" in cuda["notes"][0]
+    assert cuda["peak_bytes"] >= cuda["memory"]["arguments"]
 
 
 def checked(*arguments):
