@@ -11,10 +11,12 @@
 namespace xlaplug::layer {
 namespace {
 
-bool IsXlaOnCpu(const Plugin& plugin, PJRT_Client* client) {
+NamedValues AttributesOf(const Plugin& plugin) {
   const auto found = plugin.TryCall(XLAPLUG_SLOT(PJRT_Plugin_Attributes), [](auto&) {});
-  if (!found) return false;
-  const NamedValues attributes = FromPjrt(found->attributes, found->num_attributes);
+  return found ? FromPjrt(found->attributes, found->num_attributes) : NamedValues();
+}
+
+bool IsXlaOnCpu(const Plugin& plugin, const NamedValues& attributes, PJRT_Client* client) {
   const auto is_version = [](const auto& attribute) { return attribute.first == "xla_version"; };
   if (std::none_of(attributes.begin(), attributes.end(), is_version)) return false;
   const auto name = plugin.TryCall(XLAPLUG_SLOT(PJRT_Client_PlatformName),
@@ -44,9 +46,11 @@ PJRT_Error* CallWith(const Plugin& plugin, size_t function, void* args, const ch
 
 PJRT_Error* Compile(const Plugin& plugin, PJRT_Client_Compile_Args& args) {
   constexpr size_t kFunction = XLAPLUG_INDEX(PJRT_Client_Compile);
-  if (args.client && args.compile_options && IsXlaOnCpu(plugin, args.client)) {
+  if (!args.client || !args.compile_options) return plugin.Call(kFunction, &args);
+  const NamedValues attributes = AttributesOf(plugin);
+  if (IsXlaOnCpu(plugin, attributes, args.client)) {
     std::string options = WithoutXnnpack({args.compile_options, args.compile_options_size});
-    DropUnknownFusionTypes(options, plugin.table->pjrt_api_version.minor_version);
+    if (LacksNewFusionTypes(attributes)) DropNewFusionTypes(options);
     PJRT_Error* error = CallWith(plugin, kFunction, &args, args.compile_options,
                                  args.compile_options_size, options);
     if (error == nullptr || !NamesTheFlag(plugin, error)) return error;

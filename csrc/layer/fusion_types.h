@@ -4,17 +4,28 @@
 
 #include <algorithm>
 #include <string>
+#include <vector>
 
+#include "pjrt/named_value.h"
 #include "xlaplug/sdk/protobuf.h"
 
 namespace xlaplug::layer {
 
+// The version of StableHLO dates a plugin's XLA. That of the API does not, because the jaxlib
+// plugin offers a new XLA through the SDK's older API.
+inline bool LacksNewFusionTypes(const NamedValues& attributes) {
+  const std::vector<int64_t> last_without = {1, 13, 3};
+  return std::any_of(attributes.begin(), attributes.end(), [&](const auto& attribute) {
+    const auto* version = std::get_if<std::vector<int64_t>>(&attribute.second);
+    return attribute.first == "stablehlo_current_version" && version && *version <= last_without;
+  });
+}
+
 // Changes serialized compile options in place. The plugin would ignore those kinds anyway.
-inline void DropUnknownFusionTypes(std::string& options, int api_minor_version) {
+inline void DropNewFusionTypes(std::string& options) {
   // Field numbers in XLA's compile_options.proto and xla.proto, named after message and field.
   constexpr int kOptionsBuild = 3, kBuildDebug = 3, kDebugYnnFusionTypes = 422;
-  constexpr int kOldApi = 81, kLastTypeOfOldApi = 4;
-  if (api_minor_version > kOldApi) return;
+  constexpr int kLastOldType = 4;
   std::string_view types = options;
   try {
     for (int field : {kOptionsBuild, kBuildDebug, kDebugYnnFusionTypes}) {
@@ -23,7 +34,7 @@ inline void DropUnknownFusionTypes(std::string& options, int api_minor_version) 
   } catch (const sdk::Error&) {
     return;  // The plugin reports malformed options itself.
   }
-  const auto is_unknown = [](signed char type) { return type > kLastTypeOfOldApi; };
+  const auto is_unknown = [](signed char type) { return type > kLastOldType; };
   const auto known = std::find_if_not(types.begin(), types.end(), is_unknown);
   if (known == types.end()) return;
   // The list is a set, so repeating a known kind drops the other and keeps every length as it is.

@@ -46,6 +46,17 @@ def test_jax_on_an_older_xla(site):
     assert (result.stdout, result.stderr) == ("262144.0\n", "")
 
 
+def test_a_newer_xla_keeps_the_fusions_that_the_older_one_would_log():
+    code = """
+        import jax
+        x = np.random.default_rng(0).random((8, 32, 32, 32), np.float32)
+        convolve = jax.jit(lambda x: jax.lax.conv(x, x[:, :, :3, :3], (1, 1), "SAME"))
+        ours, own = (jax.device_put(x, jax.devices(name)[0]) for name in ("jaxlib", "cpu"))
+        print(np.array_equal(convolve(ours), convolve(own)))
+    """
+    assert run_python(code, JAX_PLATFORMS="jaxlib,cpu").stdout == "True\n"
+
+
 @pytest.mark.parametrize(
     "chosen", [{}, {"TF_CPP_MIN_LOG_LEVEL": "0"}, {"TF_CPP_VMODULE": "absent=1"}], ids=str
 )
