@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support.spanning import START
+from xlaplug import spmd
 from xlaplug.spmd import Mesh
 
 
@@ -44,3 +45,10 @@ def test_one_rank_of_a_job_can_print(job):
     second.go_on()
     assert first.succeeds() == "partly in other processes> pending> pending>\n[3.]\n"
     assert second.succeeds() == "[3.]\n"
+
+
+def test_a_meshs_own_programs_have_names(cpu):
+    mesh = Mesh(cpu, x=2)
+    x = mesh.put(spmd.Generator(0).normal(mesh, (4, 4)), "x")
+    spmd.all_reduce(x, "x")
+    assert [x.name for x in mesh.programs] == ["random_normal", "reshard", "all-reduce"]

@@ -52,7 +52,7 @@ def build(kind: str, shard: ArrayType, global_shape: Shape) -> str:
     result, tensor = value.convert(shard.dtype_name), mlir_type(*shard)
     declared = ", ".join(f"%{name}: {mlir_type(dtype)}" for name, dtype in parameters.items())
     body = "\n".join([*builder.lines, f"return {result.name} : {tensor}"])
-    return f"func.func @main({declared}) -> {tensor} {{\n{body}\n}}"
+    return f"module @random_{kind} {{ func.func @main({declared}) -> {tensor} {{\n{body}\n}} }}"
 
 
 def _join_words(high: Value, low: Value) -> Value:

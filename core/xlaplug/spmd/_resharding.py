@@ -11,6 +11,10 @@ from xlaplug.spmd._split import Shape, Split
 
 
 def program(dtype_name: str, before: Split, after: Split, shardy: bool) -> str:
+    return f"module @reshard {{\n{_module_body(dtype_name, before, after, shardy)}\n}}"
+
+
+def _module_body(dtype_name: str, before: Split, after: Split, shardy: bool) -> str:
     tensor = mlir_type(dtype_name, before.shape)
     if not shardy:
         given, wanted = (f'{tensor} {{mhlo.sharding = "{_gspmd(x)}"}}' for x in (before, after))
