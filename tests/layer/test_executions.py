@@ -1,6 +1,7 @@
 """The time that `trace` gives to each program. A gate makes one slow, so no speed is assumed."""
 
 import json
+import re
 import sys
 from itertools import combinations
 from pathlib import Path
@@ -68,6 +69,7 @@ def test_time_behind_a_slow_program_counts_once(run_script, flags):
         for _ in range(5):
             (y,) = fast(y)
         (z,) = remote(client.put(first, client.devices[1]))
+        repr(y)  # This begins to wait, so the whole of the timer counts.
         threading.Timer(HOLD, slow.open).start()
         assert (np.asarray(y)[0], np.asarray(z)[0]) == (64, 4)
     """
@@ -76,10 +78,15 @@ def test_time_behind_a_slow_program_counts_once(run_script, flags):
     slow, fast, remote = (run["rows"][name] for name in ("slow", "fast", "remote"))
     assert run["programs"][0] == slow
     assert [x["executions"] for x in (slow, fast, remote)] == [1, 5, 1]
-    assert slow["device_seconds"] > HOLD > fast["device_seconds"] + remote["device_seconds"]
+    assert slow["device_seconds"] > HOLD
+    for row in fast, remote:
+        spans = spans_of(run, row["name"])
+        assert row["device_seconds"] + row["queued_seconds"] == pytest.approx(sum(spans))
+        assert row["device_seconds"] < max(spans) - HOLD
     assert min(spans_of(run, "fast") + spans_of(run, "remote")) > HOLD
     assert (fast["queued_seconds"] > 5 * HOLD, slow["queued_seconds"]) == (True, 0)
-    assert fast["waiting_seconds"] > HOLD / 2 > slow["waiting_seconds"]
+    assert fast["waiting_seconds"] > HOLD
+    assert slow["waiting_seconds"] < slow["device_seconds"] - HOLD
     assert [x["unfinished"] + x["untimed"] + x["failed"] for x in (slow, fast, remote)] == [0, 0, 0]
 
     tracks = tracks_of(run)
@@ -243,11 +250,15 @@ def test_a_slow_loop_in_jax_comes_first_in_the_text(site, tmp_path):
         step, y = jax.jit(step), np.ones((128, 128), np.float32)
         step(y), step(y[0])
         np.asarray(step(step(jax.jit(loop)(y))))
+        double = jax.jit(lambda x: 2 * x)
+        jax.block_until_ready([double(y), double(y[0]), double(y[:2])])
     """
     file = tmp_path / "t.json"
     result = run_cli("trace", "--output", file, sys.executable, "-c", script, JAX_PLATFORMS="acme")
     lines = [line.split() for line in result.stderr[result.stderr.index("Program ") :].splitlines()]
-    assert [line[:2] for line in lines[1:3]] == [["jit_loop", "1"], ["jit_step", "4"]]
+    starts = [line[:2] for line in lines]
+    assert (starts[1], ["jit_step", "4"] in starts) == (["jit_loop", "1"], True)
+    assert re.search(r"Same name +3 programs called jit__lambda", result.stderr)
     assert ["Recompiled", "jit_step", "(1)"] in lines
     slices = tracks_of({"events": json.loads(file.read_text())["traceEvents"]})["device 0 (cpu)"]
     # A viewer shows only slices that follow each other, or lie wholly within another.
@@ -260,6 +271,7 @@ def test_ranks_that_each_run_trace_keep_each_others_files(caller, fake, tmp_path
     job = {"WORLD_SIZE": 3, "LOCAL_WORLD_SIZE": 3}
     result = run_cli("trace", "--json", caller, fake, "none", RANK=1, LOCAL_RANK=1, **job)
     assert Path(document_of(result)["file"]).name == "xlaplug-trace-rank1.json"
+    assert Path("xlaplug-trace.json").read_text() == Path("xlaplug-trace-rank1.json").read_text()
 
     # Rank 0 starts and ends while rank 2 is running.
     trace = ["trace", "--json", "--output", "t.json"]

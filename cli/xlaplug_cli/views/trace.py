@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -135,10 +136,31 @@ def _execution_facts(programs: list[dict[str, Any]]) -> Iterator[tuple[str, str]
     # The table is in the order of device time, so it may not show these.
     if names := listed("recompiles"):
         yield "Recompiled", names
+    yield from _common_names(programs)
     if names := listed("unfinished"):
         yield "Unfinished", f"{names} had not ended when the process did."
     if names := listed("untimed"):
         yield "Untimed", f"{names} count only until Execute returned: the plugin reported no end."
+
+
+def _common_names(programs: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """A lambda that is compiled for shape after shape has many rows, each without a recompile."""
+    groups = defaultdict(list)
+    for row in programs:
+        if row["common_name"] and row["executions"]:
+            groups[row["common_name"]].append(row)
+    for name, rows in groups.items():
+        if len(rows) > 1:
+            device, compiling = (
+                sum(row[field] for row in rows) * 1e3
+                for field in ("device_seconds", "compile_seconds")
+            )
+            yield (
+                "Same name",
+                f"{len(rows):,} programs called {_shortened(name)} took {device:,.2f} ms on "
+                f"devices and {compiling:,.2f} ms to compile. They may be recompiles of one; to "
+                "find out, give each function or module its own name.",
+            )
 
 
 def _first_error(row: Mapping[str, Any]) -> str:

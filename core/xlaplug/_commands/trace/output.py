@@ -22,9 +22,12 @@ class TraceFile:
     def __init__(self, name: str) -> None:
         self._rank = _rank_in_job()
         self.path = absolute_path(name)
+        self.copies: list[Path] = []
         if name == DEFAULT_NAME and self._rank is not None:
-            self.path = self._path_with_rank()
-        _check_writable(self.path)
+            # A script that reads the default name must find it in a job too.
+            self.copies, self.path = [self.path], self._path_with_rank()
+        for path in (self.path, *self.copies):
+            _check_writable(path)
         self._stamp = _stamp(self.path)
 
     def write(self, processes: Sequence[Process], start: int, end: int) -> str | None:
@@ -33,8 +36,12 @@ class TraceFile:
         try:
             with self._avoiding_other_ranks():
                 files.check_not_an_input(self.path, "the library of a plugin", libraries)
-                with files.replacing() as replacement, replacement.open(self.path) as file:
-                    file.writelines(piece.encode() for piece in trace_text(processes, start, end))
+                with files.replacing() as replacement, ExitStack() as stack:
+                    paths = (self.path, *self.copies)
+                    opened = [stack.enter_context(replacement.open(path)) for path in paths]
+                    for piece in trace_text(processes, start, end):
+                        for file in opened:
+                            file.write(piece.encode())
         except errors.InvalidArgumentError as error:
             return str(error)
         except OSError as failure:
@@ -46,7 +53,7 @@ class TraceFile:
     def _avoiding_other_ranks(self) -> Iterator[None]:
         """A name that the user chose may be this rank's alone, so it stays unless it is taken."""
         with ExitStack() as stack:
-            if self._rank is not None and not files.is_stream(self.path):
+            if self._rank is not None and not (self.copies or files.is_stream(self.path)):
                 with suppress(OSError):
                     folder = os.open(self.path.parent, os.O_RDONLY)
                     stack.callback(os.close, folder)

@@ -10,8 +10,11 @@ from xlaplug._commands.trace.records import Process
 
 
 class Program(NamedTuple):
+    """`common_name` is the name without its number, if other programs have that name too."""
+
     name: str
     library: str | None
+    common_name: str | None = None
 
 
 _OTHER_PROGRAMS = Program("(other programs)", None)
@@ -27,7 +30,9 @@ def name_programs(processes: Sequence[Process]) -> dict[Process, dict[int, Progr
 
     def program(note: dict[str, Any], library: str | None) -> Program:
         numbers, name = variants[note["name"], library], note["name"] or "(no name)"
-        return Program(f"{name}#{numbers[note['variant']]}" if len(numbers) > 1 else name, library)
+        if len(numbers) == 1:
+            return Program(name, library)
+        return Program(f"{name}#{numbers[note['variant']]}", library, name)
 
     named = {}
     for process in processes:

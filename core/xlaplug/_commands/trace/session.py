@@ -49,7 +49,8 @@ def trace(
     target = TraceFile(output)
     values = (word.partition("=")[2] for word in command)
     named = [shutil.which(command[0]), *command, *values]
-    files.check_not_an_input(target.path, "a file that the command names", named)
+    for path in (target.path, *target.copies):
+        files.check_not_an_input(path, "a file that the command names", named)
     with _make_folder() as folder:
         preload = str(_without_separators(layer.preload_path(), folder))
         variables: dict[str, str | None] = {
