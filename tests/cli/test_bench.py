@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.lax import while_loop
 
 from support.command_line import call_cli
 from support.processes import document_of
@@ -85,7 +86,7 @@ def test_the_table_for_several_devices_that_donate():
 
 
 def test_an_endless_loop_ends_at_the_time_limit():
-    loop = lowered(lambda x: jax.lax.while_loop(lambda y: y[0, 0] > 0, jnp.sqrt, x))
+    loop = lowered(lambda x: while_loop(lambda y: y[0, 0] > 0, jnp.sqrt, x))
     Path("p.mlir").write_bytes(loop)
     with mock.patch.object(TimedPlugin, "_receive", autospec=True, side_effect=impatient):
         result = call_cli("bench", "p.mlir", "--timeout", "100")
@@ -129,13 +130,43 @@ def work_of(client, code):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: jax.lax.fori_loop(0, 10, lambda _, y: y @ x, x),
+        lambda x: jax.lax.fori_loop(0, x[0, 0].astype(int), lambda _, y: y @ x, x),
+        lambda x: while_loop(lambda s: s[0] < 9, lambda s: (s[0] + 2, s[1] @ x), (0, x)),
+        lambda x: while_loop(lambda s: s[0] <= 9, lambda s: (s[0] + 1, s[1] @ x), (0, x)),
         lambda x: jax.lax.cond(x[0, 0] > 0, lambda: x @ x, lambda: x),
     ],
 )
 def test_control_flow_gets_no_count(cpu, function):
     cost, (note,) = work_of(cpu, lowered(function))
     assert (cost, "a loop's body once" in note) == (None, True)
+
+
+def repeated(x, times):
+    return jax.lax.fori_loop(0, times, lambda _, y: y @ x, x)
+
+
+@pytest.mark.parametrize(
+    ("function", "products"),
+    [
+        (lambda x: jax.lax.scan(lambda y, w: (y @ w, None), x, jnp.stack([x] * 12))[0], 12),
+        (lambda x: jax.lax.fori_loop(2, 7, lambda _, y: repeated(y, 3) @ x, x) @ x, 5 * 4 + 1),
+        (
+            lambda x: while_loop(lambda s: s[1] < 9, lambda s: (s[0] @ x, s[1] + 1), (x, 3)),
+            6,
+        ),
+    ],
+)
+def test_a_loop_of_fixed_length_is_counted_for_each_trip(cpu, function, products):
+    cost, _ = work_of(cpu, lowered(function))
+    assert cost["flops"] == pytest.approx(products * PRODUCT_FLOPS, rel=1e-3)
+    assert (cost["bytes_accessed"], cost["source"]) == (None, "jaxlib")
+
+
+def test_a_saved_executable_that_may_hide_a_loop_gets_no_count(cpu):
+    executable = cpu.compile(lowered(lambda x: repeated(x, 10)))
+    absent = errors.UnimplementedError("It is absent.")
+    with mock.patch.object(type(executable), "optimized_program", side_effect=absent):
+        assert count_work(executable, None)[0] is None
 
 
 def test_without_a_cost_analysis_the_source_is_counted():

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from xlaplug._base import jaxlib_adapter as jaxlib
+from xlaplug._commands.bench.loops import count_with_loops
 from xlaplug._programs.request import Prepared
 from xlaplug._runtime import Executable
 from xlaplug.errors import Error
@@ -23,11 +24,13 @@ def count_work(
     with suppress(Error):
         analysis = executable.cost_analysis()
         optimized = executable.optimized_program()
-    written = _as_hlo_text(source)
+    module, written = _as_hlo(source)
     text, devices = optimized or written, len(executable.devices)
     flops = accessed = None
     if not analysis:
         reason = "The plugin gives no cost analysis"
+    elif not text:
+        reason = "The plugin does not show whether the program has a loop"
     elif _CONTROL_FLOW.search(text):
         reason = "The cost analysis counts a loop's body once, and cannot know which branch runs"
     else:
@@ -41,14 +44,10 @@ def count_work(
             reason = "The cost analysis is incomplete" * (flops is None or accessed is None)
 
     origin = "plugin"
-    if (
-        flops is None
-        and source
-        and written
-        and not (_CONTROL_FLOW.search(written) or _calls(written))
-    ):
+    if flops is None and source and written and not _calls(written):
         with suppress(Error):
-            flops, origin = max(source.estimate_flops(), 0) * devices, "jaxlib"
+            if (counted := count_with_loops(module)) is not None:
+                flops, origin = counted * source.spread.replicas, "jaxlib"
     if flops is None and accessed is None:
         return None, [f"{reason}, so the flops and the bytes are not known."]
     effects = {
@@ -61,12 +60,13 @@ def count_work(
     return {"flops": flops, "bytes_accessed": accessed, "source": origin}, notes
 
 
-def _as_hlo_text(source: Prepared | None) -> str:
+def _as_hlo(source: Prepared | None) -> tuple[bytes, str]:
+    """Return the proto and the text, which are empty if jaxlib cannot read the program."""
     with suppress(Error):
         if source:
-            is_hlo = source.format == "hlo"
-            return jaxlib.print_hlo(source.code if is_hlo else jaxlib.stablehlo_to_hlo(source.code))
-    return ""
+            module = source.code if source.format == "hlo" else jaxlib.stablehlo_to_hlo(source.code)
+            return module, jaxlib.print_hlo(module)
+    return b"", ""
 
 
 def _calls(text: str) -> list[str]:
