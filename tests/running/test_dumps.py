@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -18,9 +19,12 @@ from xlaplug import errors
 from xlaplug._compare import reading
 from xlaplug._programs import hlo
 from xlaplug._programs.dumps import snapshots
+from xlaplug._programs.source import read_program
 
 # These are the endings of programs. Those in RUNS must run, and the others may be explained.
 PROGRAM = r"optimizations\.txt|\.hlo(\.pb(\.gz)?)?|snapshot.*\.pb|(module|compile)\.mlir|lowered.pb"
+# The CPU plugin cannot read the HLO that later releases write for a shard_map.
+HAS_OLDER_SHARDINGS = jax.__version_info__ < (0, 11)
 RUNS = {
     "everything": r"\.hlo\.pb|snapshot.*\.pb",
     "short": None,
@@ -29,7 +33,7 @@ RUNS = {
     "snapshot": r"\.pb",
     "text_snapshot": None,
     "sharded": r"before_optimizations\.hlo\.pb",
-    "manual": r"before_optimizations\.txt",
+    "manual": r"before_optimizations\.txt" if HAS_OLDER_SHARDINGS else None,
     "jax": r"\.mlir|lowered\.\w+|debug\.hlo",
 }
 
@@ -87,7 +91,7 @@ def test_every_file_runs_or_is_explained(cpu, root, folder):
             if not re.search(rf"({PROGRAM}|\d{{4}}\.[^/]*after_.*\.txt)$", str(path)):
                 assert "It cannot be compiled or loaded." in error.summary, path
                 assert str(path) in error.summary
-            assert not error._upstream or named_file(error.hint), path
+            assert not error._upstream or re.search(r": use \S|module\.mlir", error.hint), path
             continue
         if len(exe.devices) == 1:
             assert_same(exe(dumping.X), expected)
@@ -141,6 +145,15 @@ def test_a_module_of_the_same_number_from_another_run_is_not_named(cpu, root, tm
     assert not named_file(raised.value.hint)
 
 
+def test_hlo_that_is_newer_than_the_plugin_points_to_stablehlo(cpu, root, tmp_path):
+    before = only(root, "everything/*before*.hlo.pb")
+    for name in (before.name, after := before.name.replace("before", "after")):
+        (tmp_path / name).write_bytes(before.read_bytes().replace(b"\x04tanh", b"\x04tonh"))
+    with pytest.raises(errors.Error, match=r"(?s)Unknown opcode.*module\.mlir") as raised:
+        cpu.compile(tmp_path / after)
+    assert not named_file(raised.value.hint)
+
+
 @pytest.mark.parametrize("name", ["payload", "pickled", "executable"])
 def test_loading_one_of_jax_s_executables(cpu, root, name):
     with pytest.raises(errors.InvalidArgumentError, match=r"an executable that (JAX|jaxlib)"):
@@ -162,7 +175,23 @@ def test_a_sharded_proto_states_its_partitions(cpu, root):
 def test_a_manual_region_runs_from_before_and_after_shardy(root):
     for pattern in ("*before_optimizations.txt", "*after_shardy-xla*.txt"):
         found = run(only(root / "manual", pattern), root / "x.npy")
-        assert_same(found, np.load(root / "manual.npz").values())
+        if HAS_OLDER_SHARDINGS or not isinstance(found, str):
+            assert_same(found, np.load(root / "manual.npz").values())
+        else:
+            assert ("module.mlir" in found, named_file(found)) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        ("everything/*before*.txt", "were left out"),
+        ("sharded/*before*.txt", "were left out"),
+        ("sharded/*after*.hlo.pb", "already optimized and partitioned"),
+    ],
+)
+def test_diff_does_not_compare_what_is_not_the_program(root, pattern, words):
+    with pytest.raises(errors.Error, match=words):
+        reading.Source(read_program(only(root, pattern)))
 
 
 class TestSnapshots:

@@ -46,6 +46,9 @@ class Upstream(Enum):
         r"(?:registered for|call to) (?:__(?:cu|onednn|gpu|triton)|cu(?:solver|dnn|blas)?_)"
         r"|HLO opcode `[\w-]+` is not supported by|invalid JSON\s+in\s+xla\.\w+\.\w*BackendConfig"
     )
+    NEWER_HLO = (
+        r"Unknown opcode: |(?:CustomCallOp with|Sharding instruction must have) a sharding attr"
+    )
     NO_MEMORY_PLACEMENT = r"call to annotate_device_placement"
     NO_FFI_HANDLER = r"No FFI handler registered"
     DYNAMIC_SHAPES = r"Unbounded dynamism|dynamic_\w{1,40}' op can't be translated|shape_assertion"

@@ -5,15 +5,15 @@ from functools import cached_property
 
 from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._compare.runnable import Runnable, partitioned
-from xlaplug._programs import hlo, jaxlib_mlir, protobuf
+from xlaplug._programs import boundary, hlo, hlo_operations, jaxlib_mlir, optimized_hlo, protobuf
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.child import convert_in_child
 from xlaplug._programs.compile_options import Flags
+from xlaplug._programs.diagnostics import USE_STABLEHLO
 from xlaplug._programs.hlo_editing import OPCODE
 from xlaplug._programs.jaxlib_mlir import Module
 from xlaplug._programs.older_fields import in_older_fields
-from xlaplug._programs.request import prepare, read_request
-from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from xlaplug.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from xlaplug.sdk import _from_hlo
 
 
@@ -47,10 +47,15 @@ class Source:
         if self._is_hlo:
             # Lines of the converted text would mean nothing to the user.
             self.file = None
-            proto = in_older_fields(hlo.from_text(code)) if hlo.is_text(code) else code
+            proto = code
+            if hlo.is_text(code):
+                hlo_operations.check_text(code)
+                proto = in_older_fields(hlo.from_text(code))
+            partitions = self.partitions or hlo.counts(code).get("partitions", 1)
+            optimized_hlo.check_not_partitioned(proto, partitions)
             if protobuf.field(OPCODE, "fusion") in proto:
                 # StableHLO has no fusions, so they become calls, as they do for a compile.
-                proto = prepare(read_request(code)).code
+                proto = boundary.plain(optimized_hlo.unoptimized(proto), partitions)
             code = convert_in_child(f"{__name__}:_hlo_to_bytecode", proto, "HLO")
         try:
             module = Module(code)
@@ -96,9 +101,14 @@ class Source:
 
     @cached_property
     def runnable(self) -> Runnable:
-        if self.partitions > 1:
+        if self.partitions == 1:
+            return Runnable(self.code, self.replicas)
+        try:
             return partitioned(jaxlib.to_bytecode(self.module.ir), self.partitions)
-        return Runnable(self.code, self.replicas)
+        except Error as error:
+            if self._is_hlo:
+                error._set_text(error.summary, USE_STABLEHLO)
+            raise
 
     def as_text(self) -> str:
         return str(self.module.ir.operation.get_asm())

@@ -7,7 +7,12 @@ USE_JAXLIB = (
     "The jaxlib plugin is the installed JAX's own CPU runtime: use "
     'create_client("jaxlib") or --plugin jaxlib.'
 )
+USE_STABLEHLO = (
+    "Compile the framework's StableHLO: module.mlir in a dump that XLA_FLAGS asked for, or in JAX, "
+    "lower(...).as_text()."
+)
 _HINTS = {
+    Upstream.NEWER_HLO: f"The plugin may be older than the program's XLA. {USE_STABLEHLO}",
     Upstream.NO_HANDLER_OF_JAXLIB: (
         f"That is code in jaxlib, which this plugin lacks. {USE_JAXLIB} For this plugin, have JAX "
         'write its linear algebra as plain operations: jax.export.export(f, platforms=["tpu"]), '

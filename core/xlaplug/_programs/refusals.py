@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from xlaplug._programs import built_in_calls, device_groups
 from xlaplug._programs.compile_options import Spread
+from xlaplug._programs.diagnostics import USE_STABLEHLO
 from xlaplug._programs.operations import Operation
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 
@@ -66,8 +67,7 @@ def _check_call(call: Operation, spread: Spread) -> None:
         raise UnimplementedError(
             f"The program's {call} is from the middle of XLA's partitioning, and has a sharding "
             "in a form on which older plugins abort.",
-            hint="Compile the framework's StableHLO: module.mlir in a dump, or in JAX, "
-            "lower(...).as_text().",
+            hint=USE_STABLEHLO,
         )
 
 

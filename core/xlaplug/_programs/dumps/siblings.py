@@ -26,7 +26,8 @@ _IN_EVERY_FILE = (
     Upstream.NO_HANDLER_OF_JAXLIB,
     Upstream.NO_MEMORY_PLACEMENT,
 )
-_OMITTED_CONSTANT = re.compile(rb"constant\(\{\.\.\.\}\)|__elided__")
+# These are omitted constants, and a shard_map in the form that only the newest plugins read.
+_UNUSABLE = re.compile(rb'constant\(\{\.\.\.\}\)|__elided__|ToLocalShape".*, sharding=\{+mesh\[')
 
 
 def is_dumped(path: Path) -> bool:
@@ -51,6 +52,8 @@ def naming_source(name: str | os.PathLike[str] | None) -> Iterator[None]:
             raise
         if (source := _better_file(Path(os.path.expanduser(name)))) is None:
             raise
+        if Upstream.NEWER_HLO.search(error._upstream) and source.suffix != ".mlir":
+            raise
         hint = f"The same dump has the whole program from before optimization: use {source}"
         what = f"{name} is a stage of XLA's own work on a program. " if error._upstream else ""
         named = error._with_context(what, hint=hint)
@@ -63,7 +66,7 @@ def _better_file(path: Path) -> Path | None:
         for candidate in _sources(path):
             if candidate.samefile(path):
                 break
-            if not _OMITTED_CONSTANT.search(candidate.read_bytes()):
+            if not _UNUSABLE.search(candidate.read_bytes()):
                 return candidate
     return None
 
