@@ -1,5 +1,7 @@
 """Which array becomes which input. Each array is its own name here, so a swap would show."""
 
+import warnings
+
 import pytest
 
 from xlaplug import errors
@@ -102,3 +104,13 @@ def test_a_stored_weight_is_replaced_only_by_its_name():
 def test_plain_files_keep_their_order_with_a_warning():
     with pytest.warns(UserWarning, match="so b gets a.npy, and not b.npy"):
         assert matched(["a", "b"], "b.npy", "a.npy", keeps_order=True) == ["b.npy", "a.npy"]
+
+
+@pytest.mark.parametrize("keeps_order", [False, True])
+def test_files_that_look_swapped_get_a_warning(keeps_order):
+    """JAX sorts the keys of a dict, so the order is not the one in the user's code."""
+    names = ["batch.attention_mask", "batch.input_ids"]
+    with pytest.warns(UserWarning, match="batch.input_ids gets mask.npy, and not ids.npy"):
+        matched(names, "ids.npy", "mask.npy", keeps_order=keeps_order)
+    with warnings.catch_warnings(action="error"):
+        assert matched(names, "mask.npy", "ids.npy", keeps_order=keeps_order)[0] == "mask.npy"

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 from support.command_line import call_cli, call_cli_without_child
 from support.processes import document_of, output_of
 from support.programs import SUM_OF_TWO_REPLICAS, program
+from xlaplug._programs.storage import container
 
 # All have one shape, so that only their names tell them apart.
 A, B, X = np.random.default_rng(0).normal(size=(3, 4, 4)).astype(np.float32)
@@ -114,6 +115,25 @@ def test_a_result_that_safetensors_cannot_hold_replaces_nothing():
     assert Path("o.safetensors").read_text() == "earlier"
 
 
+def test_results_replace_an_input_archive_only_as_its_new_values():
+    np.savez("all.npz", a=A, b=B, x=X)
+    assert "arrays that are not results" in fails("run m.jax all.npz --output all.npz")
+    assert list(np.load("all.npz")) == ["a", "b", "x"]
+    Path("p.mlir").write_text(program("4x4xf32"))
+    np.savez("state.npz", X)
+    succeeds("run p.mlir state.npz --output state.npz")
+    np.testing.assert_array_equal(np.load("state.npz")["output_0"], 2 * X)
+
+
+def test_a_later_description_of_the_call_is_refused_but_still_loads(cpu):
+    succeeds("compile m.mlir --output m.bin")
+    header, payload = container.unpack(Path("m.bin").read_bytes())
+    header["call"]["format"] += 1
+    Path("m.bin").write_bytes(container.pack(header, payload))
+    assert "Upgrade xlaplug" in fails("run m.bin in.npy w.npz")
+    assert_right(cpu.load("m.bin")(B, A, X)[1])
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("unpickled",)
@@ -132,6 +152,7 @@ class Trap:
         ("run bare.mlir w.npz in.npy", "debug_info=True"),
         ("run m.jax w.npz w.safetensors in.npy", "are for params.b"),
         ("run m.jax trap.npz", "x in trap.npz"),
+        ("run m.jax trap.npz", "Save each array of numbers under its own path"),
         ("run m.jax weights.pt", "a pickle from torch.save"),
         ("run m.jax cut.safetensors", "Cannot read cut.safetensors"),
         ("run w.safetensors m.jax", "Name the program first"),

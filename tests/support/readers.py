@@ -21,17 +21,19 @@ from support.programs import DOUBLE
 from support.recordings import FORMAT_1, lines_of, sealed_log
 from xlaplug._commands.trace import chrome, records, summary
 from xlaplug._commands.trace.recording import parse_calls
-from xlaplug._compare import reproducers
+from xlaplug._compare import placing, reproducers
 from xlaplug._discovery import bare, environment
 from xlaplug._discovery.request import command_line_layer
 from xlaplug._distributed.coordinator import wire
 from xlaplug._distributed.coordinator.endpoint import endpoint_of
 from xlaplug._options.resolution import Resolver, layer_of, values_of
 from xlaplug._programs import diagnostics, hlo, request, signature
-from xlaplug._programs.calls import array_files
+from xlaplug._programs.calls import array_files, names, saved
 from xlaplug._programs.compile_options import Spread
+from xlaplug._programs.dumps import snapshots
 from xlaplug._programs.dynamic_sizes import with_size_checks
 from xlaplug._programs.protobuf import field
+from xlaplug._programs.source import read_program
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.manifest import CompilerIdentity, read_manifest
 from xlaplug._recording import read_recording
@@ -193,6 +195,26 @@ def archive_bytes(suffix):
         return path.read_bytes()
 
 
+def saved_call(data):
+    """Read the header's `call`, and use it as `run` does."""
+    _, interface = saved.unpack(sealed(b'{"call": ' + data + b"}"), "a")
+    for check in interface.checks:
+        str(xlaplug.Error._from_data(check))
+    runnable, types = placing.of_saved(read_manifest(HEADER), interface)
+    # A plausible shape only, because the user's array must have it before it is split.
+    if all(max(x.shape, default=0) < 100 and len(x.shape) < 4 for x in types if x):
+        runnable.to_devices([(np.zeros(x.shape if x else ()),) for x in types])
+    return interface
+
+
+def snapshot(data):
+    module = read_program(data)
+    if hlo.is_proto(module):
+        request.prepare(request.read_request(module))
+        names.parameter_names(module)
+    return snapshots.is_snapshot(data) and snapshots.read_snapshot(data)
+
+
 def npy_bytes(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()
@@ -224,6 +246,26 @@ HLO_INSTRUCTIONS = [
 ]
 
 
+def snapshot_samples():
+    """The two kinds of snapshot, and a bare module with what is rewritten for older plugins."""
+    shape = hlo_shape(4, [2])
+    module = hlo_module([shape], hlo_instruction("parameter"))
+    literal, stream = field(1, shape) + field(4, b"\1\2"), struct.pack("<Q", len(shape)) + shape
+    message = field(1, module) + field(2, field(2, field(2, len(stream) + 8)))
+    named = field(2, field(1, field(2, 2))) + field(3, field(1, b""))
+    newer = hlo_instruction("compare", field(102, "TOTAL"), field(40, field(14, named)))
+    return [
+        field(1, field(1, module)) + field(2, literal),
+        field(1, message)[1:] + stream + bytes(8),
+        hlo_module([field(2, hlo.TUPLE) + field(4, shape)], newer),
+    ]
+
+
+CALL = {
+    **{"format": 1, "inputs": ["x"], "results": ["y"], "weights": ["w"], "sha256": ""},
+    **{"order": [1, 0], "checks": [{"type": "OutOfRangeError", "summary": "No."}]},
+    "splits": [[[[4], [2], [[0], [1]]], [[], [], [[], []]]], []],
+}
 DYNAMIC = b"""HloModule m
 f { n = s32[] parameter(0) x = f32[4] iota(), iota_dimension=0
   d = f32[<=4] set-dimension-size(x, n), dimensions={0} ROOT s = f32[<=2] slice(d), slice={[0:2]} }
@@ -309,6 +351,8 @@ READERS = {
         ],
     ),
     "saved_header": Reader(saved_header, [json.dumps(HEADER).encode()]),
+    "saved_call": Reader(saved_call, [json.dumps(CALL).encode()]),
+    "snapshot": Reader(snapshot, snapshot_samples()),
     "cache_size": Reader(lambda data: xlaplug.CompileCache("a", as_variable(data)), [b"1.5 GiB"]),
     "npy": Reader(
         with_file(quietly(read_array_file), "a.npy"), [npy_bytes(np.eye(2, dtype=">f2"))]

@@ -1,5 +1,6 @@
 """Implements `xlaplug run`, which runs a program, a model or a saved executable on files."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -56,6 +57,7 @@ def run_files(
         for array, name in zip(results, names, strict=True)
     ]
     if target:
+        _check_nothing_lost(target, workload.inputs, results)
         _save(target, results, outputs, [workload.path or program, *choice.files])
     for array, described in zip(results, () if target else outputs, strict=False):
         if as_json:
@@ -91,6 +93,16 @@ def _run(client: Client, workload: Workload, flags: Flags) -> list[NDArray[Any]]
     values = runnable.from_files(workload.arguments(types))
     results = executable.run_per_device(*runnable.to_devices(values))
     return runnable.to_files(runnable.from_devices([list(map(np.asarray, x)) for x in results]))
+
+
+def _check_nothing_lost(
+    target: Path, inputs: Sequence[array_files.Input], results: Sequence[NDArray[Any]]
+) -> None:
+    """Results may replace an archive only if they can be the new values of all its arrays."""
+    shapes = Counter(x.shape for x in results)
+    for given in inputs:
+        if Counter(x.shape for x in (given.arrays or {}).values()) - shapes:
+            check_not_an_input(target, "an input with arrays that are not results", [given.path])
 
 
 def _save(

@@ -1,8 +1,13 @@
 """Works out how the whole arrays of a call are shared among the devices that run a program."""
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from xlaplug._base.numbers import check_int
 from xlaplug._compare.reading import Source
 from xlaplug._compare.runnable import Runnable
 from xlaplug._programs.array_type import ArrayType
@@ -39,7 +44,7 @@ def of_saved(manifest: Manifest, interface: Interface) -> Placement:
         stacked = [x and x._replace(shape=(replicas, *x.shape)) for x in types]
         return Placement(Runnable(b"", replicas), stacked)
     try:
-        parameters, results = ([_split(*x) for x in side] for side in interface.splits)
+        parameters, results = ([_split(partitions, *x) for x in side] for side in interface.splits)
         whole = [x and x._replace(shape=y.shape) for x, y in zip(types, parameters, strict=True)]
     except (TypeError, ValueError):
         raise damage_error() from None
@@ -51,5 +56,14 @@ def splits_to_save(runnable: Runnable) -> list[list[Any]]:
     return [[(x.shape, x.counts, x.tiles) for x in side] for side in sides]
 
 
-def _split(shape: Sequence[int], counts: Sequence[int], tiles: Sequence[Sequence[int]]) -> Split:
-    return Split(tuple(shape), tuple(counts), tuple(map(tuple, tiles)))
+def _split(
+    devices: int, shape: Sequence[int], counts: Sequence[int], tiles: Sequence[Sequence[int]]
+) -> Split:
+    """Raise TypeError or ValueError unless every tile of the array is on a device."""
+    sizes = tuple(check_int("A size", x, 0, 2**63) for x in shape)
+    cuts = tuple(check_int("A count", x, 1, devices + 1) for x in counts)
+    held = tuple(tuple(map(operator.index, tile)) for tile in tiles)
+    is_sound = (len(held), len(cuts)) == (devices, len(sizes)) and math.prod(cuts) <= devices
+    if not is_sound or set(held) != set(np.ndindex(cuts)):
+        raise ValueError
+    return Split(sizes, cuts, held)

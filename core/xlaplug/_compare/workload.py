@@ -60,13 +60,13 @@ class Workload:
         self._snapshot: bytes | None = None
         self._interface: Interface | None = None
         self._read(source)
-        self._inputs = list(map(array_files.read_input, inputs))
-        npy_files.warn_of_glob_order([x.path for x in self._inputs if not x.name])
+        self.inputs = list(map(array_files.read_input, inputs))
+        npy_files.warn_of_glob_order([x.path for x in self.inputs if not x.name])
         self._sizes = sizes
-        if sizes and (self._inputs or not (self.model and self.model.dimensions)):
+        if sizes and (self.inputs or not (self.model and self.model.dimensions)):
             raise InvalidArgumentError(
                 "The inputs already fix the model's sizes."
-                if self._inputs and self.model
+                if self.inputs and self.model
                 else f"{self.path} is not an exported model with symbolic dimensions.",
                 hint="Leave --dim out.",
             )
@@ -94,8 +94,8 @@ class Workload:
     @property
     def has_inputs(self) -> bool:
         """Whether the user gave inputs, or the file has its own that can be used."""
-        if self._inputs or not self._snapshot:
-            return bool(self._inputs)
+        if self.inputs or not self._snapshot:
+            return bool(self.inputs)
         # Some snapshots, such as those of several devices, have a usable program all the same.
         with suppress(UnimplementedError):
             return bool(self._snapshot_inputs)
@@ -148,13 +148,13 @@ class Workload:
                 try:
                     self.model.check_type(index, given)
                 except InvalidArgumentError as error:
-                    origin = self._model_inputs[index].origin if self._inputs else ""
+                    origin = self._model_inputs[index].origin if self.inputs else ""
                     raise error._with_context(detail=origin and f"It is {origin}.") from None
 
     @cached_property
     def _model_types(self) -> list[ArrayType]:
         assert self.model
-        if not self._inputs:
+        if not self.inputs:
             return _types_for(self.model, self._sizes)
         arrays = (np.asarray(self._model_inputs[i].value) for i in range(len(self.model.inputs)))
         return [ArrayType(x.dtype.name, x.shape) for x in arrays]
@@ -175,7 +175,7 @@ class Workload:
         # A program has always taken .npy files in their order, whatever they are called.
         is_model_file = bool(self.model or (self._interface and self._interface.order is not None))
         found = Matcher(inputs, weights).match(
-            self._inputs,
+            self.inputs,
             keeps_order=not is_model_file and self._are_all_unnamed,
             has_defaults=self._snapshot is not None,
         )
@@ -190,13 +190,13 @@ class Workload:
 
     @property
     def _are_all_unnamed(self) -> bool:
-        return all(x.arrays is None and not x.name for x in self._inputs)
+        return all(x.arrays is None and not x.name for x in self.inputs)
 
     def arguments(self, types: Sequence[ArrayType | None] | None) -> list[NDArray[Any]]:
         """Return the given array for each parameter. An unknown type, or list, is None."""
         if types is None:
             stated = self.interface.order or self.interface.inputs
-            count = sum(1 if x.arrays is None else len(x.arrays) for x in self._inputs)
+            count = sum(1 if x.arrays is None else len(x.arrays) for x in self.inputs)
             types = [None] * (len(stated) or count or len(self._snapshot_inputs))
         found, order = self._given(types)
         if len(order) != len(types):
@@ -247,11 +247,11 @@ class Workload:
 
     def _needs_names(self, types: Sequence[ArrayType | None]) -> bool:
         """Reading the names is slow, so files that plainly fit by position do without them."""
-        if self._snapshot and not self._inputs:
+        if self._snapshot and not self.inputs:
             return False
-        if self._interface or not self._are_all_unnamed or len(self._inputs) != len(types):
+        if self._interface or not self._are_all_unnamed or len(self.inputs) != len(types):
             return True
-        stems = (os.fsencode(PurePath(x.path).stem) for x in self._inputs if x.path)
+        stems = (os.fsencode(PurePath(x.path).stem) for x in self.inputs if x.path)
         return len(set(types)) < len(types) and any(stem in self._code for stem in stems)
 
     def _checked(self, given: Given, wanted: ArrayType | None, index: int) -> NDArray[Any]:

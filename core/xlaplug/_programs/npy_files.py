@@ -19,6 +19,12 @@ from xlaplug._base import files
 from xlaplug._programs.array_type import ArrayType, module_of
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
+_SAVE_AGAIN = "Save an array of numbers again with numpy.save."
+_PICKLED = (
+    "NumPy pickles a dict or a ragged list. Save each array of numbers under its own path, as in "
+    'numpy.savez(file, **{"params.w": w}).'
+)
+
 
 def is_npy(data: bytes) -> bool:
     return data.startswith(np.lib.format.MAGIC_PREFIX)
@@ -35,7 +41,7 @@ def parse(data: bytes, path: str) -> NDArray[Any]:
     except Exception as failure:
         raise InvalidArgumentError(
             f"Cannot read {path}: {str(failure)[:300]}.",
-            hint="Save an array of numbers again with numpy.save.",
+            hint=_PICKLED if b"'descr': '|O'" in data[:32] else _SAVE_AGAIN,
         ) from None
     if extra := len(data) - stream.tell():
         warnings.warn(

@@ -67,15 +67,15 @@ class Matcher:
             self._place(file, is_last_try=True)
         rest = [given for values in unnamed.values() for given in values]
         lone = [x for x in inputs if x.arrays is None and not x.name]
-        if keeps_order:
-            self._warn_of_order(lone)
-        else:
-            for index, file in self._named_by_file(lone).items():
+        by_name = self._named_by_file(lone)
+        if not keeps_order:
+            for index, file in by_name.items():
                 self._fill(index, Given(file.value, file.path))
                 rest = [x for x in rest if x.origin != file.path]
         free = [index for index in range(self._count) if index not in self._found]
         if len(rest) == len(free):
             self._found.update(zip(free, rest, strict=True))
+            self._warn_of_order(lone, by_name, free)
         elif rest or not has_defaults:
             raise self._count_error(free, rest)
         return self._found
@@ -154,13 +154,24 @@ class Matcher:
         claims = Counter(index for index, _ in pairs)
         return {index: file for index, file in pairs if claims[index] == 1}
 
-    def _warn_of_order(self, files: Sequence[Input]) -> None:
-        for index, file in self._named_by_file(files).items():
-            if len(files) == self._count and files[index] is not file:
+    def _warn_of_order(
+        self, files: Sequence[Input], by_name: dict[int, Input], by_order: Sequence[int]
+    ) -> None:
+        """Warn if a file went by its position, but its name points to another input."""
+        likely = dict(by_name)
+        stems = [PurePath(file.path).stem for file in files]
+        words = {index: "".join(self._paths[index][-1:]).split("_") for index in by_order}
+        for file, stem in zip(files, stems, strict=True):
+            found = [index for index in by_order if stem in words[index]]
+            if len(found) == stems.count(stem) == 1 and not stem.isdigit():
+                likely.setdefault(found[0], file)
+        places = {self._found[index].origin for index in by_order}
+        for index, file in likely.items():
+            if file.path in places and (given := self._found[index].origin) != file.path:
                 warnings.warn(
                     f"The files are passed in their order, so {self._names[index]} gets "
-                    f"{files[index].path or 'another value'}, and not {file.path}. To match "
-                    f"them by name, write {self._names[index]}={file.path}.",
+                    f"{given or 'another value'}, and not {file.path}. To match them by name, "
+                    f"write {self._names[index]}={file.path}.",
                     stacklevel=1,
                 )
                 return

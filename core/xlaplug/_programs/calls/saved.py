@@ -5,6 +5,7 @@ docs/commands.md describes the format.
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -18,8 +19,11 @@ from xlaplug._programs.calls.array_files import (
     to_safetensors,
 )
 from xlaplug._programs.storage import container
+from xlaplug.errors import FailedPreconditionError
 
 _EXECUTABLE = "xlaplug.executable"
+# The version of the header's `call`. It is apart from the file's, which any release must load.
+_CALL_FORMAT = 1
 
 
 class Interface(NamedTuple):
@@ -51,7 +55,8 @@ def pack(executable: bytes, interface: Interface) -> bytes:
         return executable
     header, payload = container.unpack(executable)
     weights = interface.weights
-    header["call"] = interface._asdict() | {"weights": list(weights), "sha256": _digest(weights)}
+    stored = {"format": _CALL_FORMAT, "weights": list(weights), "sha256": _digest(weights)}
+    header["call"] = interface._asdict() | stored
     packed = container.pack(header, payload)
     if not weights:
         return packed
@@ -68,10 +73,16 @@ def unpack(data: bytes, path: str) -> tuple[bytes, Interface]:
     header, _ = container.unpack(data)
     if "call" not in header:
         return data, Interface()
-    try:
-        return data, _read_interface(header["call"], arrays)
-    except (KeyError, TypeError, ValueError):
-        raise container.damage_error() from None
+    with suppress(KeyError, TypeError, ValueError):
+        if (version := header["call"]["format"]) == _CALL_FORMAT:
+            return data, _read_interface(header["call"], arrays)
+        if version > _CALL_FORMAT:
+            raise FailedPreconditionError(
+                f"{path} describes its inputs in format {version}, and this xlaplug reads format "
+                f"{_CALL_FORMAT}.",
+                hint="Upgrade xlaplug, or compile the program again.",
+            )
+    raise container.damage_error()
 
 
 def _read_interface(call: Mapping[str, Any], arrays: Arrays) -> Interface:
