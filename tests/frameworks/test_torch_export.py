@@ -21,7 +21,7 @@ def seed():
 def test_a_file_serves_each_batch_size(cpu, tmp_path):
     layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)
     module = nn.Sequential(*layers, nn.Dropout()).eval()
-    program = export(module, torch.randn(2, 3, 4, 4), dynamic=[{0: Dim.DYNAMIC}])
+    program = export(module, torch.randn(2, 3, 4, 4), dynamic=[{0: Dim("batch")}])
     torch.export.save(program, tmp_path / "my model.pt2")
     model = cpu.load_model(tmp_path / "my model.pt2")
     assert model.name == "Sequential"
@@ -97,6 +97,18 @@ def test_a_graph_may_rely_on_the_strides_of_its_example(cpu):
     program = export(lambda self, x: x.t().view(-1), x, dynamic=[{1: Dim.DYNAMIC}])
     x = torch.randn(2, 5)
     assert_same(cpu.load_model(saved(program))(x), x.t().reshape(-1))
+
+
+def test_a_view_is_refused_where_the_graph_reads_its_memory(cpu):
+    def forward(self, x):
+        return x.unsqueeze(0).as_strided((2,), (1,), 1)
+
+    x = torch.arange(6.0).reshape(3, 2)
+    model = cpu.load_model(export(forward, x[:2]))
+    assert_same(model(x[:2]), forward(None, x[:2]))
+    for view in (x[1:], x[:2].t()):
+        with pytest.raises(errors.InvalidArgumentError, match="input x is a view"):
+            model(view)
 
 
 def test_the_modes_inside_forward_count_and_the_callers_do_not(cpu):

@@ -1,6 +1,6 @@
 """`load_model` with torch.export programs: pytrees, constant arguments and dynamic dimensions."""
 
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
@@ -116,6 +116,20 @@ def test_named_tuples_and_keys_that_look_alike(cpu):
     assert_same(model(*args), forward(None, *args))
 
 
+def test_plain_pytrees_go_by_key_and_an_ordered_dict_keeps_its_order(cpu):
+    def forward(self, tree, *, mask):
+        return {"z": [torch.cat([*tree.values()]), mask], "a": (tree["a"],)}
+
+    b, a = ones(1), ones(1) * 2
+    plain = cpu.load_model(program := export(forward, {"b": b, "a": a}, mask=None))
+    assert_same(plain({"a": a, "b": b}, mask=None), program.module()({"a": a, "b": b}, mask=None))
+    with pytest.raises(errors.InvalidArgumentError, match="fixed it as None"):
+        plain({"a": a, "b": b}, mask=a)
+    ordered = cpu.load_model(export(forward, OrderedDict(b=b, a=a), mask=None))
+    with pytest.raises(errors.InvalidArgumentError, match=r"tree has the order \['a', 'b'\]"):
+        ordered(OrderedDict(a=a, b=b), mask=None)
+
+
 @pytest.fixture(scope="module")
 def derived(cpu):
     def forward(self, pairs, longer, rows):
@@ -174,6 +188,45 @@ def test_a_branch_on_a_size_holds_only_for_such_sizes(cpu, forward, call, sizes,
     args, kwargs = call(ones(7))
     with pytest.raises(errors.InvalidArgumentError, match=r"% 3|3\*s\d+"):
         model(*args, **kwargs)
+
+
+def branch_on_one(self, x):
+    return x + 1 if x.shape[0] == 1 else x - 1
+
+
+def test_a_size_below_a_minimum_of_2_runs_with_one_warning(cpu):
+    program = export(branch_on_one, ones(3), dynamic=[{0: Dim("n", min=2)}])
+    model = cpu.load_model(program)
+    with pytest.warns(RuntimeWarning, match="input x is 1, but .* minimum of 2") as caught:
+        found = [model(ones(size)) for size in (2, 1, 0)]
+    assert len(caught.list) == 1
+    assert_same(found, [program.module()(ones(size)) for size in (2, 1, 0)])
+
+
+def test_a_branch_on_1_is_checked_if_the_export_follows_the_warning(cpu):
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        model = cpu.load_model(saved(export(branch_on_one, ones(3), dynamic=[ROWS])))
+    with pytest.raises(errors.InvalidArgumentError, match=r"x\.shape\[0\] != 1"):
+        model(ones(1))
+
+
+def test_a_minimum_of_1_is_enforced(cpu):
+    program = export(lambda self, x: -x, ones(3), dynamic=[{0: Dim("n", min=1)}])
+    with pytest.raises(errors.InvalidArgumentError, match="is 0, but the model takes at least 1"):
+        cpu.load_model(program)(ones(0))
+
+
+def test_a_shape_that_holds_only_from_size_2_is_refused_below_it(cpu):
+    def forward(self, x):
+        return x[:2].sum() / x[:2].shape[0]
+
+    sizes = [{0: Dim("n")}]
+    model = cpu.load_model(saved(export(forward, ones(3), dynamic=sizes)))
+    assert_same(model(ones(2)), ones(()))
+    with pytest.raises(errors.InvalidArgumentError, match=r"slice.* \[1\], but .* assumed \[2\]"):
+        model(ones(1))
+    squeezed = cpu.load_model(export(lambda self, x: x.squeeze(), ones(3, 2), dynamic=sizes))
+    assert_same(squeezed(ones(1, 2)), ones(2))
 
 
 def test_a_condition_that_is_an_assertion_in_the_graph(cpu):

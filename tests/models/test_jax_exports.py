@@ -93,6 +93,7 @@ X = floats(1, 3)
         (({"dense": {"kernel": 1}}, X), {}, "params.dense.bias is missing"),
         ((with_dense(gain=1), X), {}, "params.dense.gain is extra"),
         (({"dense": {"kernel": 1, "bais": 1}}, X), {}, "bias is missing; params.dense.bais is ex"),
+        (({"dense": {"kernel": 1, 2: 1}}, X), {}, "bias is missing; params.dense.2 is extra"),
         (({"dense": [1, 2]}, X), {}, "params.dense has the type list instead of dict"),
         ((PARAMS,), {}, r"x is missing. Call it as model\(params, x, \*, scale\)"),
         ((PARAMS, X, 1), {}, "3 positional argument"),

@@ -32,7 +32,9 @@ def product():
 def puts(cpu, monkeypatch):
     """The shape of each array that `put` transfers."""
     shapes, put = [], cpu.put
-    monkeypatch.setattr(cpu, "put", lambda x, *rest: shapes.append(x.shape) or put(x, *rest))
+    monkeypatch.setattr(
+        cpu, "put", lambda x, *rest, **named: shapes.append(x.shape) or put(x, *rest, **named)
+    )
     return shapes
 
 
@@ -112,6 +114,45 @@ def test_a_jax_array_is_transferred_once(cpu, product, puts):
     assert puts == [(2,)]
 
 
+def test_a_jax_array_over_memory_that_changes_gives_the_answer_of_jax(cpu, product):
+    model, memory, x = cpu.load_model(product), xlaplug.empty(2), floats(1, 2)
+    weights = jax.dlpack.from_dlpack(memory, copy=False)
+    for number in (1, 5):
+        memory[:] = number
+        assert values(model(weights, x)) == values(product.call(weights, x))
+        assert values(model(weights, x)) == [[number, 2 * number]]
+
+
+def test_jax_does_not_reuse_memory_that_a_model_reads(cpu, product):
+    model, weights, x = cpu.load_model(product), jnp.ones(2) + 1, floats(1, 2)
+    model(weights, x)
+    new = jax.jit(lambda w: w + 1, donate_argnums=0)(weights).block_until_ready()
+    weights.delete()
+    assert values(model(weights, x)) == [[2, 4]]
+    assert values(model(new, x)) == [[3, 6]]
+    with pytest.raises(errors.InvalidArgumentError, match=r"input w: .*deleted"):
+        model(weights, x)
+
+
+def test_a_call_keeps_no_reference(cpu):
+    model = cpu.load_model(exported(lambda tree: {"y": [tree["x"][0], None]}, {"x": (1.0,)}))
+    leaf = cpu.put(np.float32(1))
+    fits, differs = {"x": (leaf,)}, {"x": (leaf, leaf)}
+
+    def counts():
+        result = model(fits)
+        with pytest.raises(errors.InvalidArgumentError):
+            model(differs)
+        gc.collect(1)
+        parts = (leaf, fits, fits["x"], differs["x"], result, result["y"], result["y"][0])
+        return [getrefcount(part) for part in parts]
+
+    first = counts()
+    assert counts() == first
+    # Each part of the result has its owner, the tuple, the loop's variable and the argument.
+    assert first[-3:] == [4, 4, 4]
+
+
 def test_a_new_jax_array_is_not_taken_for_a_dead_one(cpu, product):
     model, identities = cpu.load_model(product), set()
     for number in range(50):
@@ -124,7 +165,9 @@ def test_a_new_jax_array_is_not_taken_for_a_dead_one(cpu, product):
 
 def test_copies_go_with_their_array_or_model(cpu, product, monkeypatch):
     made, put = [], cpu.put
-    monkeypatch.setattr(cpu, "put", lambda *args: made.append(put(*args)) or made[-1])
+    monkeypatch.setattr(
+        cpu, "put", lambda *args, **named: made.append(put(*args, **named)) or made[-1]
+    )
     model, first, second = cpu.load_model(product), jnp.ones(2), jnp.zeros(2)
 
     def are_held():

@@ -19,7 +19,7 @@ from xlaplug._programs.models.exported import (
 from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from xlaplug.jax import _internals
 from xlaplug.jax._exported_program import ExportedProgram
-from xlaplug.jax._pytrees import Parameters, leaf_names
+from xlaplug.jax._pytrees import Parameters, is_plain, leaf_names
 
 jax: Any = import_module("jax")
 
@@ -57,6 +57,7 @@ class JaxModel(ExportedModel):
         self._kept = tuple(exported.module_kept_var_idx)
         self._parameters = _parameters(exported, dict(zip(self._kept, program.names, strict=True)))
         self._results = exported.out_tree
+        self.has_plain_result = is_plain(exported.out_tree)
         self.name = exported.fun_name
         self.platforms = tuple(exported.platforms)
         self.mesh_axes = program.mesh_axes
@@ -98,8 +99,15 @@ class JaxModel(ExportedModel):
                     f"The input {name} has the dtype {leaf.dtype}, but the model takes {expected}.",
                     hint="Make the key in the same way as the one that it was exported with.",
                 )
-            return jax.random.key_data(leaf)
-        return leaf
+            leaf = jax.random.key_data(leaf)
+        try:
+            # A view from np.asarray would keep the leaf alive, and with it the copy on the device.
+            return leaf.__array__()
+        except RuntimeError as failure:
+            raise InvalidArgumentError(
+                f"JAX cannot read the input {name}: {str(failure).splitlines()[0].rstrip('.')}.",
+                hint="Pass an array that is whole in this process, and not deleted or donated.",
+            ) from failure
 
     def as_declared(self, index: int, array: NDArray[Any]) -> NDArray[Any]:
         declared = self.inputs[index]

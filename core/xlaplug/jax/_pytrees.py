@@ -38,7 +38,7 @@ class Parameters:
         return leaves
 
     def skeleton(self, leaves: Sequence[int]) -> object:
-        return self._structure.unflatten(leaves) if _is_plain(self._structure) else None
+        return self._structure.unflatten(leaves) if is_plain(self._structure) else None
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[int, Any], Self]:
         given = self._by_name(args, kwargs)
@@ -98,10 +98,10 @@ def leaf_names(skeletons: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _is_plain(structure: Any) -> bool:
+def is_plain(structure: Any) -> bool:
     node = structure.node_data()
-    is_plain = node is None or node[0] in (dict, list, tuple, type(None))
-    return is_plain and all(map(_is_plain, structure.children()))
+    is_builtin = node is None or node[0] in (dict, list, tuple, type(None))
+    return is_builtin and all(map(is_plain, structure.children()))
 
 
 def _key_name(key: Any) -> str:
@@ -131,6 +131,9 @@ def _differences(expected: Any, given: Any, path: str) -> Iterator[str]:
 
 def _one_level(node: Any) -> tuple[dict[str, Any], Any]:
     """Return a node's children by name, and its static data."""
+    # JAX sorts the keys, which fails if they have several types.
+    if type(node) is dict:
+        return {str(key): child for key, child in node.items()}, None
     children: Sequence[tuple[Any, Any]]
     children, structure = tree_util.tree_flatten_with_path(node, lambda x: x is not node)
     return {_key_name(path[0]): child for path, child in children}, structure.node_data()[1]

@@ -1,6 +1,6 @@
 """Names the leaves of an exported program's pytrees, and finds those leaves in a call."""
 
-from collections import Counter, defaultdict, namedtuple
+from collections import Counter, OrderedDict, defaultdict, namedtuple
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -36,6 +36,18 @@ class Tree:
         for key, child in self.children.items():
             yield from child.paths((*root, key))
 
+    @property
+    def is_plain(self) -> bool:
+        is_builtin = self._type in (None, dict, list, tuple)
+        return is_builtin and all(x.is_plain for x in self.children.values())
+
+    def with_leaves(self, leaves: Iterator[Any]) -> Any:
+        """Return the dicts, lists and tuples of a plain tree."""
+        if self.is_leaf:
+            return next(leaves)
+        children = {key: child.with_leaves(leaves) for key, child in self.children.items()}
+        return children if self._type is dict else self._type(children.values())
+
     def collect(self, value: Any, path: Path, leaves: list[Any]) -> None:
         """Append the value's leaves. Raises Mismatch if it has another structure."""
         if self.is_leaf:
@@ -56,6 +68,12 @@ class Tree:
 
     def _children_of(self, value: Any, path: Path) -> Mapping[Any, Any]:
         if self._has_names and isinstance(value, Mapping):
+            is_ordered = self._type is OrderedDict and value.keys() == self.children.keys()
+            if is_ordered and list(value) != list(self.children):
+                raise Mismatch(
+                    f"{dotted(path)} has the order {list(value)!r:.200} instead of "
+                    f"{list(self.children)!r:.200}"
+                )
             return value
         if self._has_names and isinstance(value, tuple) and hasattr(value, "_asdict"):
             return dict(value._asdict())
@@ -83,7 +101,8 @@ class Parameters:
     """The parameters of an exported `forward`, each with the tree of its argument."""
 
     def __init__(self, spec: Any, names: Sequence[str] | None) -> None:
-        positional, named = (x.children for x in Tree(spec).children.values())
+        self._tree = Tree(spec)
+        positional, named = (x.children for x in self._tree.children.values())
         self._positional = [names[i] if names else f"args_{i}" for i in range(len(positional))]
         self._named = list(map(str, named))
         self.trees: dict[Hashable, Tree] = dict(
@@ -92,6 +111,9 @@ class Parameters:
         self.trees |= named
         self.paths = [path for name, tree in self.trees.items() for path in tree.paths((name,))]
         self._is_flat = all(tree.is_leaf for tree in self.trees.values())
+
+    def skeleton(self, leaves: Sequence[Any]) -> object:
+        return self._tree.with_leaves(iter(leaves)) if self._tree.is_plain else None
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         count = len(self._positional)

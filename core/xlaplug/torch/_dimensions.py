@@ -15,6 +15,11 @@ from xlaplug.torch._call_trees import Tree
 from xlaplug.torch._tensors import Tensor, torch
 
 _WIDEN = "or export the model again with dynamic_shapes that allow this size"
+_BELOW_MINIMUM = (
+    "but the export has a minimum of 2 for it, as Dim.AUTO and Dim.DYNAMIC give. The graph runs, "
+    "as it does in PyTorch, but it has lost any branch of forward on such a size. To have the "
+    "branches checked, export with torch.fx.experimental._config.backed_size_oblivious = True."
+)
 
 
 class _Use(NamedTuple):
@@ -26,10 +31,16 @@ class _Use(NamedTuple):
 
 
 class Sizes:
-    """Evaluates the strides in an export's examples, for one value of each variable."""
+    """Evaluates the shapes and strides in an export's examples, for one value of each variable."""
 
-    def __init__(self, values: Mapping[str, int]) -> None:
+    def __init__(self, values: Mapping[str, int], below_minimum: list[str]) -> None:
         self._evaluate = cache(lambda expression: _evaluate(expression, values) or 0)
+        self.has_small = any(value < 2 for value in values.values())
+        # This has a warning for each size of 0 or 1 whose range starts at 2.
+        self.below_minimum = below_minimum
+
+    def shape(self, example: Tensor) -> list[int]:
+        return [self._evaluate(_expression(x)) for x in example.shape]
 
     def strides(self, example: Tensor) -> list[int]:
         return [self._evaluate(_expression(x)) for x in example.stride()]
@@ -69,12 +80,15 @@ def solve_sizes(
                 f"{expected} here.",
                 hint=" ".join(f"{x.place} is {x.expression} = {x.size}." for x in sources),
             )
+    below_minimum = []
     for expression, bounds in ranges.items():
         if (value := _evaluate(expression, values)) is not None and expression.free_symbols:
             same = (x for x in uses if str(x.expression) == str(expression))
             origin = origins[min(map(str, expression.free_symbols))]
-            _check_range(expression, value, bounds, next(same, origin))
-    return Sizes(values)
+            _check_range(expression, value, bounds, use := next(same, origin))
+            if value < bounds.lower:
+                below_minimum.append(f"{use.place} is {use.size}, {_BELOW_MINIMUM}")
+    return Sizes(values, below_minimum)
 
 
 def check_guards(guards: Sequence[str], trees: Mapping[Any, Tree], leaves: Sequence[Any]) -> None:
@@ -154,10 +168,10 @@ def _solve(use: _Use, variable: str, values: Mapping[str, int]) -> int:
 
 
 def _check_range(expression: Any, value: int, bounds: Any, use: _Use) -> None:
-    # The tracer assumes that a size is at least 2, and PyTorch runs the graph for 0 and 1 too.
+    # Dim.AUTO has the minimum 2 even where 1 is meant too, so PyTorch runs the graph for 0 and 1.
     if value > bounds.upper:
         limit = f"at most {bounds.upper}"
-    elif bounds.lower > 2 and value < bounds.lower:
+    elif bounds.lower != 2 and value < bounds.lower:
         limit = f"at least {bounds.lower}"
     else:
         return

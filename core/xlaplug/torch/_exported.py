@@ -1,5 +1,6 @@
 """Reads a `torch.export` program for `Client.load_model`."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,8 +29,7 @@ _NUMBER_DTYPES = {
 
 
 def read(source: Any, name: str) -> ExportedModel:
-    is_file = isinstance(source, bytes)
-    return _TorchModel(load_program(source, name) if is_file else source, name, copy=not is_file)
+    return _TorchModel(load_program(source, name) if isinstance(source, bytes) else source, name)
 
 
 class _Constant(NamedTuple):
@@ -51,7 +51,7 @@ class _Constant(NamedTuple):
 
 
 class _TorchModel(ExportedModel):
-    def __init__(self, program: Any, name: str, *, copy: bool) -> None:
+    def __init__(self, program: Any, name: str) -> None:
         self.name = _class_name(program)
         signature = program.graph_signature
         self._input_specs, self._output_specs = signature.input_specs, signature.output_specs
@@ -59,9 +59,10 @@ class _TorchModel(ExportedModel):
         self._graph = _retracing.prepare(program.graph_module)
         check_quantiles(self._graph)
         self._stored = StoredWeights(program)
-        self.weights = self._stored.arrays(program, copy=copy)
+        self.weights = self._stored.arrays(program)
         self._ranges = dict(program.range_constraints)
         self._guards = list(getattr(program, "_guards_code", ()))
+        self._has_warned = False
         self._read_inputs(program)
         self._read_outputs(program)
 
@@ -76,8 +77,6 @@ class _TorchModel(ExportedModel):
         leaves = list(results)
         for index, value in self._constant_results.items():
             leaves.insert(index, value)
-        if self._result_spec.type is None:
-            return leaves[0]
         try:
             return self._result_spec.unflatten(leaves)
         except Exception as failure:
@@ -86,8 +85,22 @@ class _TorchModel(ExportedModel):
                 hint="Export a wrapper that returns tuples, lists and dicts of tensors.",
             ) from failure
 
+    def skeleton(self, leaves: Sequence[int]) -> object:
+        if any(x.value is not None for x in self._constants.values()):
+            return None
+        return self._parameters.skeleton(self._with_constants(leaves))
+
     def unwrap(self, index: int, leaf: object) -> object:
-        return as_numpy(leaf) if isinstance(leaf, torch.Tensor) else leaf
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        name = self.inputs[index].name
+        if name in self._strided and (leaf.storage_offset() or not leaf.is_contiguous()):
+            raise InvalidArgumentError(
+                f"The input {name} is a view, and the model reads its memory with as_strided. "
+                "On the device it has only its own elements.",
+                hint="Pass a copy, from clone(memory_format=torch.contiguous_format).",
+            )
+        return as_numpy(leaf)
 
     def _lower(self, types: Sequence[ArrayType], platform: str) -> StaticProgram:
         shapes = [x.shape for x in types]
@@ -110,6 +123,9 @@ class _TorchModel(ExportedModel):
         tokens = [None] * (len(graph.graph.find_nodes(op="placeholder")) - len(arguments))
         text, checks = lower_graph(graph, [*tokens, *arguments], self.name)
         self._check_dtypes(returned[len(updates) :])
+        if sizes.below_minimum and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(sizes.below_minimum[0], RuntimeWarning, stacklevel=1)
         errors = tuple(check.error for check in checks)
         indices = tuple(range(len(inputs)))
         return StaticProgram(text.encode(), self._stored.distinct, indices, updates, errors)
@@ -191,6 +207,7 @@ class _TorchModel(ExportedModel):
         names = leaf_names(self._parameters.paths)
         placeholders = {name: node for name, (_, node) in zip(names, given, strict=True)}
         self._merged = _merged_inputs.find_merged(program, placeholders)
+        self._strided = {name for name, node in placeholders.items() if _strides_matter(node)}
         for index, name in enumerate(names):
             spec, node = given[index]
             if _kind(spec) == "ConstantArgument":
@@ -209,8 +226,8 @@ class _TorchModel(ExportedModel):
         pairs = zip(self._output_specs, program.graph.output_node().args[0], strict=True)
         returned = [(spec, node) for spec, node in pairs if spec.kind.name == "USER_OUTPUT"]
         self._constant_results: dict[int, Any] = {}
-        outputs = []
-        for index, name in enumerate(leaf_names(list(Tree(self._result_spec).paths()))):
+        tree, outputs = Tree(self._result_spec), []
+        for index, name in enumerate(leaf_names(list(tree.paths()))):
             spec, node = returned[index]
             if _kind(spec) == "ConstantArgument":
                 self._constant_results[index] = spec.arg.value
@@ -219,6 +236,8 @@ class _TorchModel(ExportedModel):
             else:
                 outputs.append(_named_type(name, node.meta["val"]))
         self.outputs = tuple(outputs)
+        constants = self._constant_results.values()
+        self.has_plain_result = tree.is_plain and all(x is None for x in constants)
 
 
 def _class_name(program: Any) -> str:
@@ -226,6 +245,15 @@ def _class_name(program: Any) -> str:
     stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
     classes = (kind for stack in stacks for path, kind in stack.values() if not path)
     return str(next(classes, "forward")).rpartition(".")[2]
+
+
+def _strides_matter(node: Any) -> bool:
+    """Whether `as_strided` reads this node's memory, directly or through other views."""
+    return any(
+        "as_strided" in str(user.target) or (_retracing.is_view(user) and _strides_matter(user))
+        for user in node.users
+        if user.args and user.args[0] is node
+    )
 
 
 def _kind(spec: Any) -> str:

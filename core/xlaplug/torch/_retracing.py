@@ -80,6 +80,11 @@ def fake_tensors() -> Iterator[None]:
         yield
 
 
+def is_view(node: Any) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return schema is not None and any(x.alias_info for x in schema.returns)
+
+
 def run_graph(module: Any, sizes: Sizes, *arguments: Any) -> Any:
     """Unlike a plain call, this passes each node's line of source code on to the new trace."""
     with torch.fx.traceback.preserve_node_meta():
@@ -94,8 +99,11 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
 
     def run_node(self, node: Any) -> Any:
         result, example = super().run_node(node), node.meta.get("val")
-        schema = getattr(node.target, "_schema", None)
-        if schema is None or any(x.alias_info for x in schema.returns):
+        if not hasattr(node.target, "_schema"):
+            return result
+        if self._sizes.has_small and all(map(torch.is_tensor, (result, example))):
+            self._check_shape(node, result, example)
+        if is_view(node):
             return result
         if isinstance(result, list | tuple) and isinstance(example, list | tuple):
             return [self._with_layout(node, *pair) for pair in zip(result, example, strict=True)]
@@ -115,6 +123,18 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
                 for x in args
             ]
         return super().call_function(target, args, kwargs)
+
+    def _check_shape(self, node: Any, result: Tensor, example: Tensor) -> None:
+        """The export took each size for 2 or more, so it has fixed `len(x[:2])` as 2.
+
+        `squeeze` may change the rank, as it does in eager mode.
+        """
+        if result.ndim == example.ndim and (then := self._sizes.shape(example)) != [*result.shape]:
+            raise InvalidArgumentError(
+                about(node, f"gives the shape {[*result.shape]}, but the export assumed {then}"),
+                hint="PyTorch assumes that a dynamic size is at least 2. Pad the input, or export "
+                "the model for this size separately.",
+            )
 
     def _with_layout(self, node: Any, result: Any, example: Any) -> Any:
         """Give a new tensor the layout that it had in the export, as later views rely on that.

@@ -45,13 +45,10 @@ class StoredWeights:
         self._views = {name: view for view, name in first_names.items()}
         self.distinct = tuple(self._views)
 
-    def arrays(self, program: Any, *, copy: bool) -> dict[str, NDArray[Any]]:
+    def arrays(self, program: Any) -> dict[str, NDArray[Any]]:
         """Return the values. This object does not keep them, so they can go after the upload."""
         tensors = _tensors_of(program)
-        return {
-            name: np.array(as_numpy(tensors[name]), order="C", copy=copy or None)
-            for name in self.distinct
-        }
+        return {name: np.asarray(as_numpy(tensors[name]), order="C") for name in self.distinct}
 
     def examples(self) -> list[Tensor]:
         """Return an empty tensor for each array, with the layout that the graph's views rely on."""

@@ -79,7 +79,7 @@ class ExportedModel(ABC):
     name: str
     inputs: tuple[NamedType, ...]
     outputs: tuple[NamedType, ...]
-    # The arrays that the model itself holds. Nothing may change them after the model is read.
+    # The arrays that the model itself holds. They may share the memory of a framework's object.
     weights: Mapping[str, NDArray[Any]] = MappingProxyType({})
     # The axes of the mesh that a sharded model was exported for. It is empty for one device.
     mesh_axes: Mapping[str, int] = MappingProxyType({})
@@ -89,17 +89,19 @@ class ExportedModel(ABC):
     platforms: tuple[str, ...] = ()
     # The indices of the inputs whose memory the program may reuse for its results.
     donated: frozenset[int] = frozenset()
+    # Whether the result has nothing but dicts, lists, tuples, None and arrays. C++ then builds it.
+    has_plain_result = False
 
     @abstractmethod
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """Return the leaf that was passed for each input. Each call runs this.
+        """Return the leaf that was passed for each input.
 
         Raises InvalidArgumentError, which names the path that is missing, extra or different.
         """
 
     @abstractmethod
     def unflatten(self, results: Sequence[Any]) -> Any:
-        """Return the model's result, given one leaf for each of `outputs`. Each call runs this."""
+        """Return the model's result, given one leaf for each of `outputs`."""
 
     @abstractmethod
     def _lower(self, types: Sequence[ArrayType], platform: str) -> StaticProgram:

@@ -49,7 +49,8 @@ class Inputs:
                 continue
             array = self._on_host(index, leaf)
             if self._model.is_immutable(leaf) and index not in self._model.donated:
-                array = self._put(index, array)
+                # On the CPU the leaf may itself share the memory of an array that does change.
+                array = self._put(index, array, may_share=True)
                 self.copies[position] = _Copy(leaf, array)
             arrays = arrays or list(leaves)
             arrays[position] = array
@@ -78,10 +79,10 @@ class Inputs:
             leaf = as_argument(unwrapped, scalar, f"The input {declared.name}")
         return self._model.as_declared(index, leaf)
 
-    def _put(self, index: int, array: Any) -> Any:
+    def _put(self, index: int, array: Any, *, may_share: bool = False) -> Any:
         self._model.check_type(index, type_of(array))
         try:
-            return self._placement.put(array, index)
+            return self._placement.put(array, index, may_share=may_share)
         except InvalidArgumentError as error:
             name = self._model.inputs[index].name
             raise error._with_context(detail=f"That is the input {name}.") from None

@@ -1,15 +1,16 @@
 """The public `Model`, which runs an exported model with the pytrees that it was exported with."""
 
 import copy
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from xlaplug import _native
-from xlaplug._programs.models.exported import ExportedModel, NamedType, Parameters, StaticProgram
+from xlaplug._programs.models.exported import ExportedModel, NamedType, Parameters
 from xlaplug._runtime.models.inputs import Inputs, type_of
 from xlaplug._runtime.models.placement import Placement
 from xlaplug._runtime.models.programs import Program, Programs
@@ -24,6 +25,25 @@ class Model:
     buffers as its leaves, or sharded arrays if the model is sharded. The first call with each shape
     compiles. The call raises `InvalidArgumentError`, which names the input, if one does not fit.
     """
+
+    # Python reads these faster, above all in the copy that `bind` makes.
+    __slots__ = (
+        "__weakref__",
+        "_array_class",
+        "_held",
+        "_inputs",
+        "_list_steps",
+        "_model",
+        "_parameters",
+        "_placement",
+        "_positions",
+        "_programs",
+        "_result_steps",
+        "_steps",
+        "_symbolic",
+        "_updating",
+        "_weight_count",
+    )
 
     def __init__(self, model: ExportedModel, placement: Placement, max_shapes: int) -> None:
         self._model, self._placement = model, placement
@@ -41,6 +61,10 @@ class Model:
             if any(isinstance(size, str) for size in declared.shape)
         ]
         self._updating = threading.Lock()
+        self._array_class = placement.array_class
+        self._result_steps: tuple[object, ...] = ()
+        if model.has_plain_result:
+            self._result_steps = tuple(_steps(model.unflatten(range(len(model.outputs)))))
 
     @property
     def name(self) -> str:
@@ -87,33 +111,31 @@ class Model:
         return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        held, ready, copies = self._held, self._placement.array_class, self._inputs.copies
-        found = self._skeleton and _native.gather(
-            self._skeleton, (args, kwargs), held, ready, copies
-        )
-        if not found:
-            leaves = list(self._parameters.flatten(args, kwargs))
-            found = _native.gather(self._positions, leaves, held, ready, copies)
+        # This is one function, because even a further call or loop shows in a small model's time.
+        held, ready, copies = self._held, self._array_class, self._inputs.copies
+        if not (found := _native.gather(self._steps, (args, kwargs), held, ready, copies)):
+            leaves = self._parameters.flatten(args, kwargs)
+            found = _native.gather(self._list_steps, leaves, held, ready, copies)
             assert found
         arrays, on_host = found
         if on_host:
             arrays = self._inputs.converted(arrays, on_host)
-        programs = self._programs
         # Only the symbolic shapes are read here, because the executable checks the rest faster.
         key: tuple[object, ...] = ()
         for position in self._symbolic:
             key += (arrays[position].shape,)
-        if (program := programs.by_key.get(key)) is None:
-            program = programs.add(key, list(map(type_of, arrays[self._weight_count :])))
-        program.last_use = next(programs.clock)
-        for index in program.unused:
-            self._model.check_type(index, type_of(arrays[self._weight_count + index]))
-        if program.static:
-            return self._model.unflatten(self._run_and_check(program, program.static, arrays))
-        try:
-            results = program.executable(*(program.select(arrays) if program.select else arrays))
-        except (InvalidArgumentError, FailedPreconditionError) as error:
-            raise self._with_name(error, program, arrays) from None
+        program = self._programs.latest
+        if program is None or program.key != key:
+            program = self._programs.get(key, map(type_of, arrays[self._weight_count :]))
+        if program.is_direct:
+            try:
+                results = program.executable(*arrays)
+            except (InvalidArgumentError, FailedPreconditionError) as error:
+                raise self._with_name(error, program, arrays) from None
+        else:
+            results = self._run(program, arrays)
+        if self._result_steps:
+            return _native.build_tree(self._result_steps, results)
         return self._model.unflatten(results)
 
     def __repr__(self) -> str:
@@ -122,18 +144,20 @@ class Model:
     def _take(self, parameters: Parameters, positions: list[int]) -> None:
         """Set the parameters of a call, and the position of each of their leaves in `_held`."""
         self._parameters, self._positions = parameters, positions
-        self._skeleton: Any = parameters.skeleton(positions)
+        self._steps = tuple(_steps(parameters.skeleton(positions)))
+        self._list_steps = tuple(_steps(positions))
 
-    def _run_and_check(
-        self, program: Program, static: StaticProgram, arrays: tuple[Any, ...]
-    ) -> Sequence[Any]:
-        """Run a program that checks its inputs' values, or that replaces stored weights."""
-        count, outputs = self._weight_count, len(self._model.outputs)
+    def _run(self, program: Program, arrays: tuple[Any, ...]) -> Sequence[Any]:
+        """Run a program that leaves out inputs, checks their values, or replaces stored weights."""
+        count, outputs, static = self._weight_count, len(self._model.outputs), program.static
+        for index in program.unused:
+            self._model.check_type(index, type_of(arrays[count + index]))
         # Calls that replace weights take turns, because each must see those of the last one.
         with self._updating if static.updates else nullcontext():
-            arrays = self._held[:count] + arrays[count:]
+            if static.updates:
+                arrays = self._held[:count] + arrays[count:]
             try:
-                results = program.executable(*(program.select or tuple)(arrays))
+                results = program.executable(*program.select(arrays))
             except (InvalidArgumentError, FailedPreconditionError) as error:
                 raise self._with_name(error, program, arrays) from None
             if static.checks:
@@ -164,6 +188,20 @@ class Model:
         names = [*self._model.weights, *(x.name for x in inputs)]
         numbered = [f"{number} is {names[x]}" for number, x in enumerate(program.positions)]
         return error._with_context(detail=f"Argument {_shortened(numbered)}." if numbered else "")
+
+
+def _steps(skeleton: Any) -> Iterator[object]:
+    """Describe a tree of positions as csrc/python/gathering.cc reads it."""
+    if isinstance(skeleton, int):
+        yield skeleton
+        return
+    yield from (type(skeleton), len(skeleton or ()))
+    for child in skeleton or ():
+        if isinstance(skeleton, dict):
+            # A key from a literal is interned too, so the lookup need not compare characters.
+            yield sys.intern(child) if type(child) is str else child
+            child = skeleton[child]
+        yield from _steps(child)
 
 
 def _listed(arrays: Sequence[NamedType]) -> str:

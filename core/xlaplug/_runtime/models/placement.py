@@ -23,8 +23,8 @@ class Placement(Protocol):
 
     def compile(self, code: bytes) -> Callable[..., Sequence[Any]]: ...
 
-    def put(self, array: Any, index: int | None = None) -> Any:
-        """Copy a host array. `index` is that of the input, or None for a stored weight."""
+    def put(self, array: Any, index: int | None = None, *, may_share: bool = False) -> Any:
+        """Transfer a host array. `index` is that of the input, or None for a stored weight."""
 
 
 class _OneDevice:
@@ -38,8 +38,8 @@ class _OneDevice:
     def compile(self, code: bytes) -> Callable[..., Sequence[Any]]:
         return self._client.compile(code, device=self._device, **self._options)
 
-    def put(self, array: Any, index: int | None = None) -> Any:
-        return self._client.put(array, self._device)
+    def put(self, array: Any, index: int | None = None, *, may_share: bool = False) -> Any:
+        return self._client.put(array, self._device, copy=None if may_share else True)
 
 
 class _OnMesh:
@@ -61,7 +61,7 @@ class _OnMesh:
         executable: Callable[..., Sequence[Any]] = self.mesh.compile(code, **self._options)
         return executable
 
-    def put(self, array: Any, index: int | None = None) -> Any:
+    def put(self, array: Any, index: int | None = None, *, may_share: bool = False) -> Any:
         return self.mesh.put(array, () if index is None else self._specs.get(index, ()))
 
 

@@ -1,7 +1,7 @@
 """The executables of one model, of which the most recently used are kept."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
 from operator import itemgetter
 from typing import Any
@@ -15,47 +15,58 @@ from xlaplug._runtime.models.placement import Placement
 class Program:
     """An executable. Its caller has a list of all the model's weights and then all its inputs."""
 
-    __slots__ = ("executable", "last_use", "positions", "select", "static", "unused", "updates")
-
     def __init__(
-        self, model: ExportedModel, static: StaticProgram, executable: Callable[..., Sequence[Any]]
+        self,
+        key: Hashable,
+        model: ExportedModel,
+        static: StaticProgram,
+        executable: Callable[..., Sequence[Any]],
     ) -> None:
         weights = {name: position for position, name in enumerate(model.weights)}
         everything = range(len(weights) + len(model.inputs))
-        self.executable = executable
+        self.key, self.executable = key, executable
+        # The code is dropped, as it may be large.
+        self.static = static._replace(code=b"")
         self.positions = static.arguments(weights, everything[len(weights) :])
-        self.select = None if self.positions == list(everything) else _selector(self.positions)
+        self.select = _selector(self.positions)
         # The executable checks its own arguments, but it never sees these inputs.
         self.unused = sorted(set(range(len(model.inputs))).difference(static.inputs))
         self.updates = [weights[name] for name in static.updates]
+        # Whether the executable takes the whole list, and returns just the outputs.
+        self.is_direct = self.positions == [*everything] and not (static.updates or static.checks)
         self.last_use = 0
-        # This is None if the results are just the outputs. The code is dropped, as it may be large.
-        self.static = static._replace(code=b"") if static.updates or static.checks else None
 
 
 class Programs:
     """A lookup takes no lock, so a call never waits while another thread compiles a new shape."""
 
     def __init__(self, model: ExportedModel, placement: Placement, limit: int) -> None:
-        self.by_key: dict[Hashable, Program] = {}
-        self.clock = count(1)
+        # This was the last result of `get`, so a caller that needs it again may just take it.
+        self.latest: Program | None = None
         self.compiles = 0
+        self._by_key: dict[Hashable, Program] = {}
+        self._clock = count(1)
         self._model, self._placement, self._limit = model, placement, limit
         self._compiling = threading.Lock()
 
-    def add(self, key: Hashable, types: Sequence[ArrayType]) -> Program:
+    def get(self, key: Hashable, types: Iterable[ArrayType]) -> Program:
+        """The types are read only if the program must be compiled."""
+        self.latest = program = self._by_key.get(key) or self._add(key, list(types))
+        program.last_use = next(self._clock)
+        return program
+
+    def _add(self, key: Hashable, types: Sequence[ArrayType]) -> Program:
         with self._compiling:
-            if (program := self.by_key.get(key)) is None:
+            if (program := self._by_key.get(key)) is None:
                 logger.debug("The model %s is compiled for the shapes %s.", self._model.name, key)
                 model, placement = self._model, self._placement
-                program = Program(
-                    model, *model.compile(types, placement.platform, placement.compile)
-                )
-                program.last_use = next(self.clock)
+                compiled = model.compile(types, placement.platform, placement.compile)
+                program = Program(key, model, *compiled)
+                program.last_use = next(self._clock)
                 self.compiles += 1
-                if len(self.by_key) == self._limit:
-                    del self.by_key[min(self.by_key, key=lambda x: self.by_key[x].last_use)]
-                self.by_key[key] = program
+                if len(self._by_key) == self._limit:
+                    del self._by_key[min(self._by_key.values(), key=lambda x: x.last_use).key]
+                self._by_key[key] = program
             return program
 
 
