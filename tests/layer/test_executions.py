@@ -164,6 +164,20 @@ def test_an_execution_counts_until_its_process_is_killed(run_script):
     assert second["ts"] - (first["ts"] + first["dur"]) > 1e6
 
 
+def test_an_execution_has_ended_once_the_caller_has_its_result(run_script):
+    """On one processor, the plugin usually wakes the caller before it reports the completion."""
+    script = '''
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        square = xlaplug.create_client("cpu").compile("""HloModule square
+            ENTRY main { x = f32[300,300] parameter(0)
+              ROOT y = f32[300,300] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+            }""")
+        square(np.ones((300, 300), np.float32))[0].block_until_ready()
+        os._exit(0)
+    '''
+    assert run_script(script)["rows"]["square"]["unfinished"] == 0
+
+
 def test_a_plugin_that_works_inside_execute_and_has_no_callbacks(run_script, fake):
     script = f"""
         import ctypes

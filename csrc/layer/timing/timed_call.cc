@@ -70,10 +70,10 @@ TimedCall::TimedCall(Timeline& timeline, const Plugin& plugin, Validator* valida
       Launch(As<PJRT_LoadedExecutable_Execute_Args>());
       break;
     case XLAPLUG_INDEX(PJRT_Event_Await):
-      timeline.Await(As<PJRT_Event_Await_Args>().event, true);
+      ending_ = timeline.Await(As<PJRT_Event_Await_Args>().event, true);
       break;
     case XLAPLUG_INDEX(PJRT_Event_OnReady):
-      timeline.Await(As<PJRT_Event_OnReady_Args>().event, false);
+      Listen(As<PJRT_Event_OnReady_Args>());
       break;
     case XLAPLUG_INDEX(PJRT_Buffer_ToHostBuffer):
       if (const auto& read = As<PJRT_Buffer_ToHostBuffer_Args>(); read.dst != nullptr) {
@@ -116,11 +116,20 @@ TimedCall::~TimedCall() {
     timeline_.Finish(*execution, PJRT_Error_Code_UNKNOWN, "The plugin threw an exception.");
   }
   if (awaited_) timeline_.Return(*awaited_);
+  if (listener_) {
+    auto& call = As<PJRT_Event_OnReady_Args>();
+    call.callback = listener_->callback;
+    call.user_arg = listener_->user_arg;
+  }
 }
 
 void TimedCall::Finish(PJRT_Error* error, uint64_t nanoseconds) {
   if (placement_) return FinishLaunch(As<PJRT_LoadedExecutable_Execute_Args>(), error);
-  if (error != nullptr) return;
+  if (error != nullptr) {
+    if (listener_) delete static_cast<Listener*>(As<PJRT_Event_OnReady_Args>().user_arg);
+    return;
+  }
+  if (ending_) timeline_.Finish(*ending_, 0, {});
   switch (function_) {
     case XLAPLUG_INDEX(PJRT_Client_Compile): {
       const auto& call = As<PJRT_Client_Compile_Args>();
@@ -143,6 +152,11 @@ void TimedCall::Finish(PJRT_Error* error, uint64_t nanoseconds) {
       const auto& call = As<PJRT_Buffer_ReadyEvent_Args>();
       return timeline_.AddDerivedHandle(call.buffer, call.event, Timeline::Role::kResultEvent);
     }
+    case XLAPLUG_INDEX(PJRT_Buffer_ToHostBuffer): {
+      const auto& call = As<PJRT_Buffer_ToHostBuffer_Args>();
+      if (call.dst == nullptr) return;
+      return timeline_.AddDerivedHandle(call.src, call.event, Timeline::Role::kResultEvent);
+    }
     case XLAPLUG_INDEX(PJRT_Buffer_CopyToDevice): {
       const auto& call = As<PJRT_Buffer_CopyToDevice_Args>();
       return timeline_.AddDerivedHandle(call.buffer, call.dst_buffer, Timeline::Role::kResult);
@@ -152,6 +166,20 @@ void TimedCall::Finish(PJRT_Error* error, uint64_t nanoseconds) {
       return timeline_.AddDerivedHandle(call.buffer, call.dst_buffer, Timeline::Role::kResult);
     }
   }
+}
+
+// A plugin may wake the caller before it sets the completion event. On a busy machine the caller
+// then takes the processor, and its own work would count as the execution's.
+void TimedCall::Listen(PJRT_Event_OnReady_Args& call) {
+  auto execution = timeline_.Await(call.event, false);
+  if (!execution || call.callback == nullptr) return;
+  listener_.emplace(Listener{timeline_, std::move(execution), call.callback, call.user_arg});
+  call.user_arg = new Listener(*listener_);
+  call.callback = [](PJRT_Error* error, void* user_arg) {
+    const std::unique_ptr<Listener> listener(static_cast<Listener*>(user_arg));
+    if (error == nullptr) listener->timeline.Finish(*listener->execution, 0, {});
+    listener->callback(error, listener->user_arg);
+  };
 }
 
 void TimedCall::Launch(PJRT_LoadedExecutable_Execute_Args& call) {

@@ -48,10 +48,19 @@ class TimedCall {
   void Finish(PJRT_Error* error, uint64_t nanoseconds);
 
  private:
+  // The caller's own callback for an event of an execution.
+  struct Listener {
+    Timeline& timeline;
+    std::shared_ptr<Execution> execution;
+    PJRT_Event_OnReadyCallback callback;
+    void* user_arg;
+  };
+
   template <typename Args>
   Args& As() const {
     return *static_cast<Args*>(args_);
   }
+  void Listen(PJRT_Event_OnReady_Args& call);
   void Launch(PJRT_LoadedExecutable_Execute_Args& call);
   void FinishLaunch(PJRT_LoadedExecutable_Execute_Args& call, PJRT_Error* error);
 
@@ -63,6 +72,10 @@ class TimedCall {
   bool is_deferred_ = false;
   // The program for which the caller waits as long as this call lasts.
   std::optional<uint16_t> awaited_;
+  // The execution that has ended if this call succeeds.
+  std::shared_ptr<Execution> ending_;
+  // The plugin gets a copy on the heap, because it may call back before this call returns.
+  std::optional<Listener> listener_;
   std::shared_ptr<const Placement> placement_;
   Executions executions_;
   // These are the completion events if the caller has asked for none.

@@ -100,20 +100,15 @@ void Timeline::Return(uint16_t program) {
 
 void Timeline::Finish(Execution& execution, uint8_t status, const std::string& message) {
   std::lock_guard lock(mutex_);
-  const uint64_t now = Recorder::Now();
   ExecutionRecord& record = execution.record;
+  if (status != 0) SetStatus(execution, status, message);
+  if (record.end != 0) return;
+  const uint64_t now = Recorder::Now();
   Queue& queue = queues_[record.device];
   ProgramTotals& totals = file_->programs[record.program];
   Advance(record.device, now);
   record.end = now;
-  record.status = status;
   ++totals.ended;
-  if (status == kEndUnknown) {
-    ++totals.ends_unknown;
-  } else if (status != 0 && totals.failed++ == 0) {
-    recorder_.Note("\"program\": " + std::to_string(record.program) +
-                   ", \"failure\": " + Quoted(message));
-  }
   if (queue.running == &execution) {
     queue.running = nullptr;
     queue.overtakers.clear();
@@ -146,6 +141,19 @@ void Timeline::Finish(Execution& execution, uint8_t status, const std::string& m
   StartNext(record.device, now);
   for (const auto& consumer : execution.consumers) StartNext(consumer->record.device, now);
   execution.consumers.clear();
+}
+
+void Timeline::SetStatus(Execution& execution, uint8_t status, const std::string& message) {
+  ExecutionRecord& record = execution.record;
+  ProgramTotals& totals = file_->programs[record.program];
+  record.status = status;
+  Write(record, execution.number);
+  if (status == kEndUnknown) {
+    ++totals.ends_unknown;
+  } else if (totals.failed++ == 0) {
+    recorder_.Note("\"program\": " + std::to_string(record.program) +
+                   ", \"failure\": " + Quoted(message));
+  }
 }
 
 // The first quarter keeps the start of the run, and the rest is a ring that keeps its end.
@@ -231,17 +239,18 @@ void Timeline::AddDerivedHandle(const void* result, const void* derived, Role ro
   if (found != handles_.end()) AddHandle(derived, std::shared_ptr(found->second.execution), role);
 }
 
-void Timeline::Await(const void* handle, bool is_certain) {
-  if (!has_handles_) return;
+std::shared_ptr<Execution> Timeline::Await(const void* handle, bool is_certain) {
+  if (!has_handles_) return nullptr;
   std::lock_guard lock(mutex_);
   const auto found = handles_.find(handle);
+  if (found == handles_.end()) return nullptr;
+  const auto& [execution, role] = found->second;
   // Frameworks put a callback on every completion event, without waiting for it.
-  if (found == handles_.end() || (!is_certain && found->second.role == Role::kCompletionEvent)) {
-    return;
+  const bool waits = is_certain || role != Role::kCompletionEvent;
+  if (waits && !std::exchange(execution->is_awaited, true)) {
+    BeginWait(execution->record.program, Recorder::Now());
   }
-  Execution& execution = *found->second.execution;
-  if (std::exchange(execution.is_awaited, true)) return;
-  BeginWait(execution.record.program, Recorder::Now());
+  return execution;
 }
 
 std::optional<uint16_t> Timeline::BlockOn(const void* result) {

@@ -77,14 +77,15 @@ class Timeline {
   Executions Launch(uint16_t program, const std::vector<uint16_t>& devices,
                     const void* const* const* arguments, size_t width);
   void Return(uint16_t program);
+  // The first call gives the time of the end. A later one can only add a failure.
   void Finish(Execution& execution, uint8_t status, const std::string& message);
 
   // The results and events of an execution are known until it ends, or they are destroyed.
   void AddHandles(const std::shared_ptr<Execution>& execution, const void* const* results,
                   size_t count, const void* completion_event);
   void AddDerivedHandle(const void* result, const void* derived, Role role);
-  // Counts the caller as waiting until the handle's execution ends.
-  void Await(const void* handle, bool is_certain);
+  // Counts the caller as waiting until the handle's execution ends. Returns that one, or null.
+  std::shared_ptr<Execution> Await(const void* handle, bool is_certain);
   // Counts the caller as waiting until Return, if the result is not yet computed.
   std::optional<uint16_t> BlockOn(const void* result);
   // Returns true if `may_adopt` and the layer now owns the handle, as a pending completion event.
@@ -126,6 +127,7 @@ class Timeline {
   uint16_t Intern(std::map<std::string, uint16_t>& known, size_t room, const char* kind,
                   const std::string& fields);
   void Write(const ExecutionRecord& record, uint64_t number);
+  void SetStatus(Execution& execution, uint8_t status, const std::string& message);
   void Start(Execution& execution, uint64_t now);
   void StartNext(uint16_t device, uint64_t now);
   void Advance(uint16_t device, uint64_t now);
