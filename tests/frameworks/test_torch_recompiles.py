@@ -51,3 +51,19 @@ def test_layers_of_different_sizes_give_no_warning(cpu, warned):
         layer = compiled(torch.nn.Linear(size, 2), cpu)
         assert layer(torch.ones(size)).shape == (2,)
     assert not warned()
+
+
+def test_each_program_is_named_after_its_function(cpu, monkeypatch):
+    """Otherwise `trace` would count them as recompiles of one program."""
+
+    def double(x):
+        return x * 2
+
+    made, compile_program = [], cpu.compile
+    monkeypatch.setattr(
+        cpu, "compile", lambda *a, **k: made.append(compile_program(*a, **k)) or made[-1]
+    )
+    torch.compiler.reset()
+    compiled(torch.nn.Linear(2, 2), cpu)(compiled(double, cpu)(torch.ones(2))).sum().backward()
+    names = ["jit_double", "jit_Linear.forward", "jit_Linear.forward_backward"]
+    assert [x.name for x in made] == names

@@ -44,14 +44,25 @@ def compile_graph(
         )
 
     check_quantiles(graph)
-    # A graph that does not come from torch.compile has no traced code.
-    code = next(iter(torch._guards.TracingContext.get_traced_code() or ()), None)
+    code, name = _traced_function()
     compiled = import_module("torch._dynamo.backends.common").aot_autograd(
-        fw_compiler=lambda aten_graph, _: _Graph(aten_graph, _weights(), mesh, settings, code),
-        bw_compiler=lambda aten_graph, _: _Graph(aten_graph, set(), mesh, settings, None),
+        fw_compiler=lambda aten, _: _Graph(aten, name, _weights(), mesh, settings, code),
+        bw_compiler=lambda aten, _: _Graph(aten, f"{name}_backward", set(), mesh, settings, None),
         decompositions=decompositions(),
     )(graph, examples)
     return with_eager_gradients(compiled, graph)
+
+
+def _traced_function() -> tuple[CodeType | None, str]:
+    """Return the code that the graph is from, and a name for its programs.
+
+    PyTorch wraps its own modules and functions. A graph from outside torch.compile has no code.
+    """
+    traced = torch._guards.TracingContext.get_traced_code() or ()
+    for code in traced:
+        if not code.co_qualname.startswith("wrap_inline."):
+            return code, code.co_qualname.rpartition("<locals>.")[2]
+    return next(iter(traced), None), "graph"
 
 
 def _weights() -> set[int]:
@@ -71,6 +82,7 @@ class _Graph:
     def __init__(
         self,
         graph: Any,
+        name: str,
         weights: set[int],
         mesh: Mesh | None,
         settings: dict[str, Any],
@@ -78,7 +90,7 @@ class _Graph:
     ) -> None:
         # This makes torch pass the arguments as one list. Its wrappers ignore a class attribute.
         self._boxed_call = True
-        self._graph, self._weights, self._settings = graph, weights, settings
+        self._graph, self._name, self._weights, self._settings = graph, name, weights, settings
         self._unmarked_mesh, self._gradients, self._code = mesh, gradient_inputs(graph), code
         # These operators count from the start of the storage, and not from that of the tensor.
         self._uses_offsets = any("as_strided" in str(x.target) for x in graph.graph.nodes)
@@ -99,7 +111,9 @@ class _Graph:
             logger.debug("Compiling a PyTorch graph for %s.", mesh)
             graph = self._with_fixed_shapes(arguments)
             results = Results(graph, unreached(graph, self._gradients, absent))
-            program = compile_program(graph, arguments, results, mesh, splits, self._settings)
+            program = compile_program(
+                graph, self._name, arguments, results, mesh, splits, self._settings
+            )
             self._programs[key] = program, results
             self._count_shapes(arguments)
         program, results = self._programs[key]

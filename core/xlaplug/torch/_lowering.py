@@ -39,6 +39,7 @@ class Program(NamedTuple):
 
 def compile_program(
     graph: Any,
+    name: str,
     arguments: Sequence[Any],
     results: Results,
     mesh: Mesh,
@@ -48,7 +49,7 @@ def compile_program(
     """Only the arguments listed in `splits` become parameters."""
 
     def build(function: Callable[..., Any], parameters: _Parameters) -> ShardedExecutable:
-        return mesh.compile(_lower(function, parameters, mesh), **settings)
+        return mesh.compile(_lower(function, name, parameters, mesh), **settings)
 
     interpreter = _Interpreter(graph, results.unreached)
     executable = _build_graph(interpreter, arguments, splits, results.computed, build)
@@ -62,8 +63,7 @@ def lower_graph(graph: Any, arguments: Sequence[Any], name: str) -> tuple[str, l
     (results,) = graph.graph.output_node().args
 
     def build(function: Callable[..., Any], parameters: _Parameters) -> str:
-        function.__name__ = name  # JAX names the program after it.
-        return _lower(function, parameters)
+        return _lower(function, name, parameters)
 
     return _build_graph(interpreter, arguments, whole, results, build), interpreter.checks
 
@@ -92,11 +92,14 @@ def _build_graph(
         raise
 
 
-def _lower(function: Callable[..., Any], parameters: _Parameters, mesh: Mesh | None = None) -> str:
+def _lower(
+    function: Callable[..., Any], name: str, parameters: _Parameters, mesh: Mesh | None = None
+) -> str:
     def abstract_value(tensor: Tensor, names: Names) -> object:
         placed = None if mesh is None else _sharding(mesh, names)
         return jax.ShapeDtypeStruct(tensor.shape, numpy_dtype(tensor.dtype), sharding=placed)
 
+    function.__name__ = name  # JAX names the program after it.
     level = torch.get_float32_matmul_precision()
     precision = jax.default_matmul_precision("default" if level == "medium" else level)
     with jax.enable_x64(True), precision, jax.default_device(_host_device()):
