@@ -241,6 +241,7 @@ def test_an_execution_that_overtakes_another_keeps_its_time(run_script):
         results = blocked(ones), quick(ones)
         time.sleep(HOLD)
         futures[1].set_result([ones])
+        results[1][0].block_until_ready()
         time.sleep(HOLD)
         finish(results, 0)
     """
@@ -248,7 +249,7 @@ def test_an_execution_that_overtakes_another_keeps_its_time(run_script):
     assert run["exit_status"] == 0, run["output"]
     seconds = {name: row["device_seconds"] for name, row in run["rows"].items()}
     assert (seconds["early"] > 4 * HOLD, seconds["late"]) == (True, 0)
-    assert min(seconds["blocked"], seconds["quick"]) > 0.9 * HOLD
+    assert min(seconds["blocked"], seconds["quick"]) > HOLD
     assert sum(seconds.values()) == pytest.approx(run["devices"][0]["busy_seconds"])
     assert seconds["blocked"] + seconds["quick"] == pytest.approx(*spans_of(run, "blocked"))
 
