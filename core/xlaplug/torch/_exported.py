@@ -60,6 +60,7 @@ class _TorchModel(ExportedModel):
         check_quantiles(self._graph)
         self._stored = StoredWeights(program)
         self.weights = self._stored.arrays(program)
+        self.weight_aliases = {x: y for x, y in self._stored.names.items() if x != y}
         self._ranges = dict(program.range_constraints)
         self._guards = list(getattr(program, "_guards_code", ()))
         self._has_warned = False

@@ -81,6 +81,8 @@ class ExportedModel(ABC):
     outputs: tuple[NamedType, ...]
     # The arrays that the model itself holds. They may share the memory of a framework's object.
     weights: Mapping[str, NDArray[Any]] = MappingProxyType({})
+    # The other names of tied weights, each with the name that the array has in `weights`.
+    weight_aliases: Mapping[str, str] = MappingProxyType({})
     # The axes of the mesh that a sharded model was exported for. It is empty for one device.
     mesh_axes: Mapping[str, int] = MappingProxyType({})
     # The spec with which a sharded model splits an input, by its index, where that is known.
