@@ -269,3 +269,29 @@ def test_the_weights_of_a_pt2_file_are_saved_with_the_executable():
     weight, saved = module[1].weight.detach().numpy().tobytes(), Path("m.bin").read_bytes()
     Path("m.bin").write_bytes(saved.replace(weight, bytes(len(weight))))
     assert "damaged" in fails("run m.bin ids.npy")
+
+
+@pytest.mark.skipif(not find_spec("torchax"), reason="needs the torch extra")
+def test_a_state_dict_has_a_tied_weight_under_both_names():
+    import torch
+
+    class Tied(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = self.second = torch.nn.Parameter(torch.zeros(4, 4))
+            self.calls = torch.nn.Buffer(torch.zeros(()))
+
+        def forward(self, x):
+            self.calls += 1
+            return {"y": x @ self.first @ self.second, "calls": self.calls * 10}
+
+    torch.export.save(torch.export.export(Tied(), (torch.tensor(X),)), "m.pt2")
+    succeeds("compile m.pt2 --output m.bin")
+    for name, keys in ("m.pt2", "first second"), ("m.bin", "first"), ("m.bin", "second"):
+        np.savez("state.npz", calls=np.float32(2), **dict.fromkeys(keys.split(), A))
+        succeeds(f"run {name} in.npy state.npz --output o.npz")
+        results = np.load("o.npz")
+        np.testing.assert_allclose(results["y"], X @ A @ A, atol=1e-5)
+        assert (results["calls"], results["updated.calls"]) == (30, 3)
+    np.savez("state.npz", first=A, second=B)
+    assert "in state.npz differ" in fails("run m.bin in.npy state.npz")

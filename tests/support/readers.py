@@ -264,6 +264,7 @@ def snapshot_samples():
 CALL = {
     **{"format": 1, "inputs": ["x"], "results": ["y"], "weights": ["w"], "sha256": ""},
     **{"order": [1, 0], "checks": [{"type": "OutOfRangeError", "summary": "No."}]},
+    "aliases": {"v": "w"},
     "splits": [[[[4], [2], [[0], [1]]], [[], [], [[], []]]], []],
 }
 DYNAMIC = b"""HloModule m

@@ -18,7 +18,7 @@ from xlaplug._compare import reproducers
 from xlaplug._programs import npy_files
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.calls import array_files, names, saved
-from xlaplug._programs.calls.matching import Given, Matcher, listed
+from xlaplug._programs.calls.matching import Given, Matcher, listed, merge_aliases
 from xlaplug._programs.calls.saved import Interface
 from xlaplug._programs.compile_options import Flags
 from xlaplug._programs.dumps.siblings import naming_source
@@ -163,7 +163,9 @@ class Workload:
     def _model_inputs(self) -> dict[int, Given]:
         model = self.model
         assert model
-        found = self._match([x.name for x in model.inputs], list(model.weights))
+        found = self._match(
+            [x.name for x in model.inputs], list(model.weights), model.weight_aliases
+        )
         for index, (name, dtype_name, shape) in enumerate(model.inputs):
             # Only the dtype is used here, so it does not matter that the shape may be symbolic.
             wanted = ArrayType(dtype_name, cast(tuple[int, ...], shape))
@@ -171,14 +173,19 @@ class Workload:
             found[index] = found[index]._replace(value=array)
         return found
 
-    def _match(self, inputs: Sequence[str], weights: Sequence[str]) -> dict[int, Given]:
+    def _match(
+        self, inputs: Sequence[str], weights: Sequence[str], aliases: Mapping[str, str]
+    ) -> dict[int, Given]:
         # A program has always taken .npy files in their order, whatever they are called.
         is_model_file = bool(self.model or (self._interface and self._interface.order is not None))
-        found = Matcher(inputs, weights).match(
+        found = Matcher(inputs, [*weights, *aliases], is_model=is_model_file).match(
             self.inputs,
             keeps_order=not is_model_file and self._are_all_unnamed,
             has_defaults=self._snapshot is not None,
         )
+        every = [*inputs, *weights, *aliases]
+        tied = (len(inputs) + weights.index(name) for name in aliases.values())
+        merge_aliases(found, every, dict(enumerate(tied, len(inputs) + len(weights))))
         kept = [x for index, x in enumerate(weights, len(inputs)) if index not in found]
         if 0 < len(kept) < len(weights):
             warnings.warn(
@@ -224,12 +231,12 @@ class Workload:
 
     def _given(self, types: Sequence[ArrayType | None]) -> tuple[dict[int, Given], Sequence[int]]:
         if self._interface and self._interface.order is not None:
-            inputs, _, weights, order, *_ = self._interface
-            found = self._model_inputs if self.model else self._match(inputs, list(weights))
+            inputs, _, weights, order, *_, aliases = self._interface
+            found = self._model_inputs if self.model else self._match(inputs, [*weights], aliases)
             stored = (Given(x, f"stored in {self.path}") for x in weights.values())
             return dict(enumerate(stored, len(inputs))) | found, order or ()
         stated = self.interface.inputs if self._needs_names(types) else ()
-        found = self._match(stated if len(stated) == len(types) else [""] * len(types), ())
+        found = self._match(stated if len(stated) == len(types) else [""] * len(types), (), {})
         if len(found) < len(types):
             if len(self._snapshot_inputs) != len(types):
                 raise InvalidArgumentError(
@@ -273,12 +280,14 @@ class Workload:
 def _interface_of(model: ExportedModel, program: StaticProgram) -> Interface:
     first = len(model.inputs)
     weights = {name: first + index for index, name in enumerate(model.weights)}
+    outputs = [x.name for x in model.outputs]
     return Interface(
         [x.name for x in model.inputs],
-        [*(x.name for x in model.outputs), *program.updates],
+        [*outputs, *(f"updated.{x}" if x in outputs else x for x in program.updates)],
         model.weights,
         program.arguments(weights, range(first)),
         [make_error()._to_data() for make_error in program.checks],
+        aliases=model.weight_aliases,
     )
 
 

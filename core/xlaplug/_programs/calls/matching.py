@@ -3,10 +3,12 @@
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import PurePath
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from xlaplug._programs.calls.array_files import Input
 from xlaplug._programs.calls.names import parts_of
@@ -22,7 +24,7 @@ _WRAPPERS = ("params", "model", "module", "state_dict", "_orig_mod")
 _HOLDERS = ("value", "raw_value")
 _NUMBERED = re.compile(r"(?:arr_|arg_?|input_?)?(\d{1,9})")
 _MAX_LISTED = 8
-_DROPPED = "JAX drops unused ones unless jit has keep_unused=True."
+_DROPPED = " JAX drops a lowered function's unused arguments unless jit has keep_unused=True."
 
 
 class Given(NamedTuple):
@@ -41,7 +43,10 @@ def listed(names: Iterable[str]) -> str:
 class Matcher:
     """`names` has "" for an input without a name. `weights` are filled only by their names."""
 
-    def __init__(self, names: Sequence[str], weights: Sequence[str] = ()) -> None:
+    def __init__(
+        self, names: Sequence[str], weights: Sequence[str] = (), *, is_model: bool = False
+    ) -> None:
+        self._why_extra = "" if is_model else _DROPPED
         self._names, self._count = [*names, *weights], len(names)
         self._paths = list(map(parts_of, self._names))
         self._found: dict[int, Given] = {}
@@ -202,7 +207,7 @@ class Matcher:
         return InvalidArgumentError(
             f"The program has no input{where} for {what}. Its inputs are "
             f"{listed([*near, *(x for x in known if x not in near)])}.",
-            hint=f"Rename or remove what is extra. Of a lowered function's arguments, {_DROPPED}",
+            hint=f"Rename or remove what is extra.{self._why_extra}",
         )
 
     def _ambiguous_error(self, file: Input, key: str, found: _Candidates) -> InvalidArgumentError:
@@ -225,8 +230,23 @@ class Matcher:
             summary += f" {len(rest)} array(s) remain for {listed(map(self._label, free))}."
         else:
             summary += f" Nothing was given for {listed(map(self._label, free))}."
-        advice = f" {_DROPPED}" if len(rest) > len(free) else ""
+        advice = self._why_extra if len(rest) > len(free) else ""
         return InvalidArgumentError(summary, hint=f"Give one for each parameter.{advice}")
+
+
+def merge_aliases(
+    found: dict[int, Given], names: Sequence[str], targets: Mapping[int, int]
+) -> None:
+    """Move each array that was given under a tied weight's other name to that weight."""
+    for alias, index in targets.items():
+        if (given := found.pop(alias, None)) is not None:
+            first = found.setdefault(index, given)
+            if np.asarray(first.value).tobytes() != np.asarray(given.value).tobytes():
+                raise InvalidArgumentError(
+                    f"The model ties {names[alias]} to {names[index]}, but {first.origin} and "
+                    f"{given.origin} differ.",
+                    hint="Leave one out, or export a model that has both weights.",
+                )
 
 
 def _without_holder(path: _Path) -> _Path:

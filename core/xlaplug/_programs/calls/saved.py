@@ -42,6 +42,8 @@ class Interface(NamedTuple):
     # For the parameters and for the results of a sharded model: each array's shape, its number of
     # tiles in each dimension, and the tile of each device.
     splits: Sequence[Sequence[Any]] | None = None
+    # The other names of tied weights, each with the name that the array has in `weights`.
+    aliases: Mapping[str, str] = MappingProxyType({})
 
 
 def is_saved(data: bytes) -> bool:
@@ -56,7 +58,7 @@ def pack(executable: bytes, interface: Interface) -> bytes:
     header, payload = container.unpack(executable)
     weights = interface.weights
     stored = {"format": _CALL_FORMAT, "weights": list(weights), "sha256": _digest(weights)}
-    header["call"] = interface._asdict() | stored
+    header["call"] = interface._asdict() | stored | {"aliases": dict(interface.aliases)}
     packed = container.pack(header, payload)
     if not weights:
         return packed
@@ -96,7 +98,8 @@ def _read_interface(call: Mapping[str, Any], arrays: Arrays) -> Interface:
         order = [check_int("order", x, 0, len(inputs) + len(names)) for x in order]
     checks = list(map(dict, call["checks"]))
     inputs += [] if arrays else names
-    return Interface(inputs, results, weights, order, checks, call["splits"])
+    aliases = {str(x): name for x, name in dict(call["aliases"]).items() if name in weights}
+    return Interface(inputs, results, weights, order, checks, call["splits"], aliases)
 
 
 def _digest(weights: Arrays) -> str:
