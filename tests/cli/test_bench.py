@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax.lax import while_loop
 
-from support.command_line import call_cli
+from support.command_line import call_cli, call_cli_without_child
 from support.processes import document_of
 from support.programs import DOUBLE, SUM_OF_TWO_REPLICAS
 from support.python_backends import running
@@ -160,6 +160,12 @@ def test_a_loop_of_fixed_length_is_counted_for_each_trip(cpu, function, products
     cost, _ = work_of(cpu, lowered(function))
     assert cost["flops"] == pytest.approx(products * PRODUCT_FLOPS, rel=1e-3)
     assert (cost["bytes_accessed"], cost["source"]) == (None, "jaxlib")
+
+
+def test_compile_counts_such_a_loop_in_the_same_way():
+    Path("p.mlir").write_bytes(lowered(lambda x: repeated(x, 10)))
+    cost = document_of(call_cli_without_child("compile", "p.mlir", "--json"))["cost"]
+    assert cost["flops"] == pytest.approx(10 * PRODUCT_FLOPS, rel=1e-3)
 
 
 def test_a_saved_executable_that_may_hide_a_loop_gets_no_count(cpu):

@@ -11,6 +11,7 @@ from typing import Any
 
 from xlaplug._base.files import check_not_an_input, checked_path, has_content
 from xlaplug._base.isolation.child import Report
+from xlaplug._commands.bench.cost import flops_in_loops
 from xlaplug._compare.workload import Workload
 from xlaplug._discovery.choice import Choice
 from xlaplug._discovery.request import command_line_layer
@@ -26,6 +27,8 @@ from xlaplug._runtime.typed_flags import with_typed_flags
 from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError
 
 _TOO_LARGE_HINT = "Shard it over more devices, donate arguments, or choose a larger device."
+# Below this ratio the plugin's analysis is near enough, and it has the bytes and the time too.
+_LOOPS_MATTER = 1.1
 
 
 def compile_file(
@@ -159,6 +162,12 @@ class _WithInterface(CompiledProgram):
 
 
 def _cost(compiled: CompiledProgram, request: Request) -> dict[str, Any] | None:
+    # The plugin counts a loop's body once. The search spares other programs the import of jaxlib.
+    with suppress(Error):
+        if b"while" in request.code:
+            flops = flops_in_loops(source := prepare(request))
+            if flops and flops > _LOOPS_MATTER * source.estimate_flops():
+                return _counted_by_jaxlib(flops)
     if analysis := compiled.cost_analysis():
         return {
             "flops": analysis.get("flops"),
@@ -167,6 +176,9 @@ def _cost(compiled: CompiledProgram, request: Request) -> dict[str, Any] | None:
             "source": "plugin",
         }
     with suppress(Error):
-        flops = prepare(request).estimate_flops()
-        return {"flops": flops, "bytes_accessed": None, "optimal_seconds": None, "source": "jaxlib"}
+        return _counted_by_jaxlib(prepare(request).estimate_flops())
     return None
+
+
+def _counted_by_jaxlib(flops: float) -> dict[str, Any]:
+    return {"flops": flops, "bytes_accessed": None, "optimal_seconds": None, "source": "jaxlib"}

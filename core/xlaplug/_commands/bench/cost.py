@@ -60,6 +60,13 @@ def count_work(
     return {"flops": flops, "bytes_accessed": accessed, "source": origin}, notes
 
 
+def flops_in_loops(source: Prepared) -> float | None:
+    """Return one device's flops if the program has loops, and all of them have a fixed length."""
+    module, written = _as_hlo(source)
+    counted = count_with_loops(module) if " while(" in written and not _calls(written) else None
+    return counted and counted / source.spread.partitions
+
+
 def _as_hlo(source: Prepared | None) -> tuple[bytes, str]:
     """Return the proto and the text, which are empty if jaxlib cannot read the program."""
     with suppress(Error):
