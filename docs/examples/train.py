@@ -34,7 +34,9 @@ def train_step(up: jax.Array, down: jax.Array, x: jax.Array) -> tuple[jax.Array,
 
 def compile_step(mesh: spmd.Mesh) -> spmd.ShardedExecutable:
     """JAX only lowers the step, and needs no devices for that."""
-    axes = jax.sharding.AbstractMesh(tuple(mesh.shape.values()), tuple(mesh.shape))
+    # With automatic axes, the compiler chooses how the values in between are split.
+    automatic = (jax.sharding.AxisType.Auto,) * len(mesh.shape)
+    axes = jax.sharding.AbstractMesh(tuple(mesh.shape.values()), tuple(mesh.shape), automatic)
     arguments = [
         jax.ShapeDtypeStruct(shape, np.float32, sharding=jax.NamedSharding(axes, jax.P(*spec)))
         for shape, spec in (*WEIGHTS.values(), ((BATCH, WIDTH), BATCH_SPEC))

@@ -17,7 +17,7 @@ from xlaplug.spmd import Mesh, ShardedArray, _annotations
 
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.normal(size=(2, 8, 8)).astype(np.float32)
-ABSTRACT = AbstractMesh((2, 4), ("data", "model"))
+ABSTRACT = AbstractMesh((2, 4), ("data", "model"), (jax.sharding.AxisType.Auto,) * 2)
 
 
 def placed(*spec, on=ABSTRACT):

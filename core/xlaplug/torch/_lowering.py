@@ -111,7 +111,9 @@ def _lower(
 
 def _sharding(mesh: Mesh, names: Names) -> Any:
     sharding, axes = jax.sharding, mesh.shape or {"x": 1}
-    abstract_mesh = sharding.AbstractMesh(tuple(axes.values()), tuple(axes))
+    # From JAX 0.11 the default is explicit axes, with which a sharded contraction is an error.
+    automatic = (sharding.AxisType.Auto,) * len(axes)
+    abstract_mesh = sharding.AbstractMesh(tuple(axes.values()), tuple(axes), automatic)
     spec = sharding.PartitionSpec(*(group or None for group in names))
     return sharding.NamedSharding(abstract_mesh, spec)
 
