@@ -54,6 +54,22 @@ def test_functions_that_round_otherwise(function, argument):
     assert named(with_defects("functions_round_otherwise", function, argument)) == []
 
 
+@pytest.mark.parametrize("function", [lax.lgamma, lax.digamma])
+def test_gamma_functions_near_their_zeros(function):
+    x = np.linspace(0.5, 2.5, 200, dtype=np.float32)
+    assert not with_defects("functions_round_otherwise", function, x, rtol=0)["agree"]
+    assert named(with_defects("functions_round_otherwise", function, x)) == []
+
+
+@pytest.mark.parametrize("precision", ["default", "highest"])
+def test_rounded_operands_are_explained_where_they_are_permitted(precision):
+    report = with_defects(
+        "dot_has_reduced_precision", lambda x: jnp.dot(x.T, x, precision=precision), X
+    )
+    assert named(report) == ["dot_general"]
+    assert any("TF32" in note for note in report["notes"]) == (precision == "default")
+
+
 def test_a_fault_among_honest_differences():
     report = with_defects(
         "functions_round_otherwise,sine_is_cosine", lambda x: cancelling(jnp.sin(x)), X

@@ -25,6 +25,8 @@ _FLUSHED_TERMS = 1024
 _LONG_SUM = 4096
 # In theory a very long sum may lose every digit, and a bound that allowed it would find nothing.
 _LARGEST_DRIFT = 1e-3
+# Near their zeros these subtract larger terms. Against SciPy, XLA's are off by 35 epsilons of 1.
+_CANCELLING, _CANCELLING_UNITS = ("chlo.digamma", "chlo.lgamma"), 40
 _STANDARD_ERRORS = 7
 _BYTES_THAT_NEVER_RECUR = 4
 
@@ -165,6 +167,8 @@ class Judged:
         smallest = float(rounding.finfo(expected[0].dtype).smallest_subnormal)
         allowed = units * (gap * size_of(expected) + smallest)
         allowed += _FLUSHED_TERMS * rounding.smallest_normal(expected[0].dtype)
+        if self._step.operation in _CANCELLING:
+            allowed += _CANCELLING_UNITS * min(gap, SINGLE_EPSILON)
         with suppress(FaultError):
             if self._rule is Rule.SUM:
                 allowed = allowed + self._error_of_a_sum(index, gap, units)

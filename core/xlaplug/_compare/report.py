@@ -10,6 +10,12 @@ from xlaplug._programs.compile_options import Flags
 from xlaplug.errors import Error
 
 _MAX_TEXT = 4000
+_PRODUCTS = ("stablehlo.convolution", "stablehlo.dot", "stablehlo.dot_general")
+_DEFAULT_PRECISION = (
+    "At the default precision, an accelerator may round the operands of a product, as to TF32. If "
+    "the error is under 1%, rule that out by lowering the program with "
+    "JAX_DEFAULT_MATMUL_PRECISION=highest, or accept it with --rtol."
+)
 
 
 class Report:
@@ -45,6 +51,8 @@ class Report:
         if found.is_repeat:
             self.add_note(f"Calls of {name} that failed as earlier ones did were not all examined.")
         for culprit in found.culprits:
+            if _may_round_operands(culprit):
+                self.add_note(_DEFAULT_PRECISION)
             key = culprit.operations, culprit.kind, culprit.dtype, culprit.location
             if key not in self._culprits:
                 self._culprits[key] = self._describe(culprit) | {"program": name, "call": call}
@@ -91,3 +99,9 @@ class Report:
                 self.add_note(str(error))
                 self._output = None
         return self._folders.get(culprit)
+
+
+def _may_round_operands(culprit: Culprit) -> bool:
+    is_single = culprit.dtype in ("float32", "complex64")
+    is_default = "HIGHEST" not in culprit.text and "algorithm" not in culprit.text
+    return culprit.kind == "wrong" and culprit.operation in _PRODUCTS and is_single and is_default

@@ -239,7 +239,10 @@ class Worker:
 
 
 def _refusal(error: Error, doing: str) -> FaultError:
-    summary = error.summary if len(error.summary) < 1000 else f"...{error.summary[-1000:]}"
+    summary = error.summary
+    if len(summary) > 1000:
+        # Some compilers print the program before the reason, and others after it.
+        summary = f"{summary[:500]} ... {summary[-500:]}"
     if doing == "running":
         # A plugin may refuse a dtype only when it is given an array of it.
         kind: Kind = "refused" if isinstance(error, UnimplementedError) else "crash"
