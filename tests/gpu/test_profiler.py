@@ -43,7 +43,9 @@ def profiled(tmp_path, script, **variables):
     command = ("trace", "--profile", "--json", "--output", file, "--", sys.executable, "-c", script)
     result = run_cli(*command, **variables)
     summary = document_of(result)
-    assert (result.returncode, summary["profile"]["notes"]) == (0, []), result.stderr
+    # The real CUPTI reports a dropped event in a process's later profiles, yet loses no kernel.
+    notes = [x for x in summary["profile"]["notes"] if " 1 events dropped because" not in x]
+    assert (result.returncode, notes) == (0, []), result.stderr
     events = sorted(json.loads(file.read_text())["traceEvents"], key=lambda x: x["ts"])
     titles = {x["pid"]: x["args"]["name"] for x in events if x["name"] == "process_name"}
     on_gpu = [x for x in events if x["ph"] == "X" and titles[x["pid"]].endswith("/device:GPU:0")]
