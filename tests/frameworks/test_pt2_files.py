@@ -1,12 +1,13 @@
 """`load_model` with `.pt2` files from other machines, and with files that only look like them."""
 
 import io
-import sys
+import re
 import zipfile
 from importlib import import_module
 
 import pytest
 
+from support.processes import output_of
 from support.torch_exports import assert_same, export, module_of, needs_torchax, saved, torch
 from xlaplug import errors
 
@@ -140,12 +141,17 @@ def test_pytorchs_other_files_are_explained(cpu, tmp_path):
 
 
 @pytest.mark.parametrize("package", ["torch", "torchax"])
-def test_a_missing_package_is_named(cpu, linear, monkeypatch, package):
-    data = saved(linear[1])
-    for name in [x for x in sys.modules if x.startswith("xlaplug.torch")]:
-        monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(
-        errors.FailedPreconditionError, match=f"(?si)needs (py)?{package}.*pip install"
-    ):
-        cpu.load_model(data)
+def test_a_missing_package_is_named(linear, tmp_path, package):
+    (path := tmp_path / "linear.pt2").write_bytes(saved(linear[1]))
+    # Importing the adapter again in this process would leave later tests with two copies of it.
+    printed = output_of(
+        f"""
+        import sys
+        sys.modules[{package!r}] = None
+        try:
+            xlaplug.create_client("cpu").load_model({str(path)!r})
+        except xlaplug.errors.FailedPreconditionError as error:
+            print(error)
+        """
+    )
+    assert re.search(f"(?si)needs (py)?{package}.*pip install", printed), printed

@@ -65,5 +65,7 @@ def test_each_program_is_named_after_its_function(cpu, monkeypatch):
     )
     torch.compiler.reset()
     compiled(torch.nn.Linear(2, 2), cpu)(compiled(double, cpu)(torch.ones(2))).sum().backward()
+    compiled(torch.nn.Sequential(torch.nn.ReLU()), cpu)(torch.ones(2))
     names = ["jit_double", "jit_Linear.forward", "jit_Linear.forward_backward"]
+    names.append("jit_Sequential.forward")
     assert [x.name for x in made] == names

@@ -61,7 +61,9 @@ def _traced_function() -> tuple[CodeType | None, str]:
     traced = torch._guards.TracingContext.get_traced_code() or ()
     for code in traced:
         if not code.co_qualname.startswith("wrap_inline."):
-            return code, code.co_qualname.rpartition("<locals>.")[2]
+            # The first code that is traced for a Sequential is its __iter__.
+            name = code.co_qualname.rpartition("<locals>.")[2]
+            return code, name.replace(".__iter__", ".forward")
     return next(iter(traced), None), "graph"
 
 
