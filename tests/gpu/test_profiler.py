@@ -43,7 +43,7 @@ def profiled(tmp_path, script, **variables):
     command = ("trace", "--profile", "--json", "--output", file, "--", sys.executable, "-c", script)
     result = run_cli(*command, **variables)
     summary = document_of(result)
-    # The real CUPTI reports a dropped event in a process's later profiles, yet loses no kernel.
+    # On hardware, CUPTI reports one dropped event if jax.profiler runs too. No kernel is missing.
     notes = [x for x in summary["profile"]["notes"] if " 1 events dropped because" not in x]
     assert (result.returncode, notes) == (0, []), result.stderr
     events = sorted(json.loads(file.read_text())["traceEvents"], key=lambda x: x["ts"])
