@@ -43,7 +43,7 @@ def profiled(tmp_path, script, **variables):
     command = ("trace", "--profile", "--json", "--output", file, "--", sys.executable, "-c", script)
     result = run_cli(*command, **variables)
     summary = document_of(result)
-    # On hardware, CUPTI reports one dropped event if jax.profiler runs too. No kernel is missing.
+    # CUPTI reports one dropped event in each of a process's later profiles, but loses no kernel.
     notes = [x for x in summary["profile"]["notes"] if " 1 events dropped because" not in x]
     assert (result.returncode, notes) == (0, []), result.stderr
     events = sorted(json.loads(file.read_text())["traceEvents"], key=lambda x: x["ts"])
@@ -94,11 +94,13 @@ def test_queued_kernels_count_once(simulated_driver, tmp_path):
 
 
 @pytest.mark.wheels("cuda12-jax")
-def test_a_traced_program_may_use_jax_profiler_itself(tmp_path):
+def test_a_traced_program_may_use_jax_profiler_itself(gpus, tmp_path):
     script = OWN_PROFILE.format(folder=str(tmp_path))
-    _, executions, kernels, output = profiled(tmp_path, script, **IN_JAX)
+    summary, executions, kernels, output = profiled(tmp_path, script, **IN_JAX)
     assert ("kernels: 2\n" in output, len(kernels), len(executions)) == (True, 4, 4), output
     assert "profiler_controller" not in output
+    if gpus.are_simulated:
+        assert any("events dropped" in note for note in summary["profile"]["notes"])
 
 
 @pytest.mark.wheels("cuda12-jax")

@@ -39,7 +39,8 @@ struct Activity {
   std::set<std::string> names;
   RequestBuffer* request = nullptr;
   ReturnBuffer* give_back = nullptr;
-  std::atomic<bool> is_subscribed = false;
+  std::atomic<bool> is_subscribed = false, has_profiled = false;
+  std::atomic<size_t> dropped = 0;
 };
 Activity& activity = *new Activity;
 
@@ -99,6 +100,8 @@ int cuptiGetTimestamp(uint64_t* time) {
 int cuptiSubscribe(void** subscriber) {
   if (auto failure = Call(__func__)) return failure;
   *subscriber = &activity;
+  // The real one reports a dropped record in each profile after the first, but loses no kernel.
+  activity.dropped = activity.has_profiled.exchange(true) ? 1 : 0;
   return activity.is_subscribed.exchange(true) ? kAlreadySubscribed : 0;
 }
 
@@ -132,7 +135,7 @@ int cuptiActivityGetNextRecord(uint8_t* buffer, size_t filled, uint8_t** record)
 }
 
 int cuptiActivityGetNumDroppedRecords(void*, uint32_t, size_t* count) {
-  *count = 0;
+  *count = activity.dropped.exchange(0);
   return Call(__func__);
 }
 
