@@ -20,7 +20,7 @@ from support.simulated_driver import SimulatedDriver, build_once
 from xlaplug import layer
 
 # What a machine with a GPU may lack.
-LEFT_OUT = ("xlaplug", "xla_plugins", "xla_cpu_pjrt", "xdist", "cloudpickle", "pynvml", "nvidia_ml")
+LEFT_OUT = ("xlaplug", "xla_plugins", "xla_cpu_pjrt", "xdist", "pynvml", "nvidia_ml")
 
 
 def python_without_cpu_wheel(prefix: Path) -> Path:

@@ -13,7 +13,7 @@ _PACKAGES = {
     "scikit_build_core": "scikit-build-core",
     "elftools": "pyelftools",
     **{x: x for x in ("jax", "jaxlib", "ml_dtypes", "numpy", "packaging", "psutil")},
-    **{x: x for x in ("rich", "typer", "hypothesis", "pytest")},
+    **{x: x for x in ("cloudpickle", "flatbuffers", "rich", "typer", "hypothesis", "pytest")},
 }
 
 
