@@ -11,7 +11,12 @@ from xlaplug._programs.hlo_editing import (
     CALLED_IDS,
     COMPUTATION_ID,
     COMPUTATION_INSTRUCTIONS,
+    MODULE_ALIASES,
     MODULE_COMPUTATIONS,
+    MODULE_DONORS,
+    MODULE_ENTRY_ID,
+    MODULE_ENTRY_NAME,
+    MODULE_PROGRAM_SHAPE,
     OPCODE,
     SHAPE,
     Builder,
@@ -30,8 +35,7 @@ from xlaplug._programs.protobuf import (
 )
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
-_MODULE_ENTRY_NAME, _MODULE_PROGRAM_SHAPE, _MODULE_ENTRY_ID = 2, 4, 6
-_MODULE_ALIASES, _MODULE_DONORS, _PARAMETER_NUMBER = 8, 18, 9
+_PARAMETER_NUMBER = 9
 _PROGRAM_SHAPE_PARAMETERS, _PROGRAM_SHAPE_RESULT, _PROGRAM_SHAPE_NAMES = 1, 2, 3
 _SHAPE_DIMENSIONS, _SHAPE_TUPLE_SHAPES, _SHAPE_LAYOUT = 3, 4, 5
 _LAYOUT_MINOR_TO_MAJOR = 1
@@ -62,11 +66,11 @@ def _with_default_layouts(module: bytes) -> bytes:
         return replaced(instruction, SHAPE, _default) if is_parameter else bytes(instruction)
 
     def in_computation(computation: memoryview) -> bytes:
-        if number_in(computation, COMPUTATION_ID) != number_in(message, _MODULE_ENTRY_ID):
+        if number_in(computation, COMPUTATION_ID) != number_in(message, MODULE_ENTRY_ID):
             return bytes(computation)
         return replaced(computation, COMPUTATION_INSTRUCTIONS, in_instruction)
 
-    changed = replaced(message, _MODULE_PROGRAM_SHAPE, in_program_shape)
+    changed = replaced(message, MODULE_PROGRAM_SHAPE, in_program_shape)
     return replaced(memoryview(changed), MODULE_COMPUTATIONS, in_computation)
 
 
@@ -89,19 +93,19 @@ def _without_tuples(module: bytes) -> bytes:
     def unpacked(value: Value) -> list[Value]:
         return [y for x in out.unpack(value) for y in unpacked(x)] if value.is_tuple else [value]
 
-    returned = submessage(submessage(message, _MODULE_PROGRAM_SHAPE), _PROGRAM_SHAPE_RESULT)
-    callee = field(CALLED_IDS, number_in(message, _MODULE_ENTRY_ID))
+    returned = submessage(submessage(message, MODULE_PROGRAM_SHAPE), _PROGRAM_SHAPE_RESULT)
+    callee = field(CALLED_IDS, number_in(message, MODULE_ENTRY_ID))
     call = out.add("call", bytes(returned), [packed(bytes(x)) for x in parameters], callee)
     root = out.pack(*unpacked(call))
     shape = b"".join(field(_PROGRAM_SHAPE_PARAMETERS, x) for x in arrays)
     shape += b"".join(field(_PROGRAM_SHAPE_NAMES, f"p{index}") for index in range(len(arrays)))
     changes: dict[int, Sequence[int | bytes]] = {
-        _MODULE_PROGRAM_SHAPE: [shape + field(_PROGRAM_SHAPE_RESULT, root.shape)],
-        _MODULE_ENTRY_ID: [number],
-        _MODULE_ENTRY_NAME: [f"xlaplug.{number}".encode()],
+        MODULE_PROGRAM_SHAPE: [shape + field(_PROGRAM_SHAPE_RESULT, root.shape)],
+        MODULE_ENTRY_ID: [number],
+        MODULE_ENTRY_NAME: [f"xlaplug.{number}".encode()],
         # These only save memory, and they name the parameters by their former numbers.
-        _MODULE_ALIASES: [],
-        _MODULE_DONORS: [],
+        MODULE_ALIASES: [],
+        MODULE_DONORS: [],
     }
     entry = out.as_computation(number, root)
     return with_fields(message, changes) + field(MODULE_COMPUTATIONS, entry)

@@ -14,6 +14,7 @@ from xlaplug._programs.hlo_editing import (
     COMPUTATION_INSTRUCTIONS,
     DIMENSIONS,
     MODULE_COMPUTATIONS,
+    MODULE_ENTRY_NAME,
     OPCODE,
     OPERAND_IDS,
     Builder,
@@ -34,7 +35,7 @@ from xlaplug._programs.protobuf import (
 from xlaplug.errors import UnimplementedError
 
 # Field numbers in XLA's hlo.proto, each named after its message and field.
-_MODULE_ENTRY_NAME, _MODULE_SCHEDULE, _MODULE_SPMD_OUTPUT, _COMPUTATION_IS_FUSION = 2, 7, 12, 7
+_MODULE_SCHEDULE, _MODULE_SPMD_OUTPUT, _COMPUTATION_IS_FUSION = 7, 12, 7
 _INSTRUCTION_FUSION_KIND, _INSTRUCTION_PREDECESSORS, _INSTRUCTION_CONFIG = 11, 37, 43
 _FUSION, _BITCAST = field(OPCODE, "fusion"), field(OPCODE, "bitcast")
 # Only the compiler makes the fusions that call these libraries.
@@ -51,7 +52,7 @@ def check_not_partitioned(module: bytes, partitions: int) -> None:
     """Such a program has the shapes of one device's parts, and has lost its shardings."""
     message = memoryview(module)
     # Text keeps no mark of the partitioner but the name that it gives the entry.
-    is_marked = "_spmd" in text_in(message, _MODULE_ENTRY_NAME)
+    is_marked = "_spmd" in text_in(message, MODULE_ENTRY_NAME)
     is_late = any(submessages(message, x) for x in (_MODULE_SCHEDULE, _MODULE_SPMD_OUTPUT))
     if partitions > 1 and (is_marked or is_late):
         raise UnimplementedError(

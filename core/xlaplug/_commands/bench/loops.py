@@ -13,6 +13,11 @@ from xlaplug._programs.hlo_editing import (
     LITERAL,
     LITERAL_INT32S,
     LOCAL_IDS,
+    MODULE_ALIASES,
+    MODULE_DONORS,
+    MODULE_ENTRY_ID,
+    MODULE_ENTRY_NAME,
+    MODULE_PROGRAM_SHAPE,
     NAME,
     OPCODE,
 )
@@ -28,8 +33,7 @@ from xlaplug._programs.protobuf import (
 )
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
-_MODULE_ENTRY_NAME, _MODULE_PROGRAM_SHAPE, _MODULE_ENTRY_ID = 2, 4, 6
-_MODULE_ALIASES, _MODULE_DONORS, _COMPUTATION_PROGRAM_SHAPE = 8, 18, 4
+_COMPUTATION_PROGRAM_SHAPE = 4
 _INSTRUCTION_TUPLE_INDEX, _INSTRUCTION_DIRECTION, _LITERAL_INT64S = 13, 63, 5
 
 
@@ -46,11 +50,11 @@ def count_with_loops(module: bytes) -> float | None:
     def once(number: int) -> float:
         entry = computations[number]
         changes: dict[int, Sequence[int | bytes]] = {
-            _MODULE_ENTRY_ID: [number],
-            _MODULE_ENTRY_NAME: [bytes(submessage(entry, NAME))],
-            _MODULE_PROGRAM_SHAPE: [bytes(submessage(entry, _COMPUTATION_PROGRAM_SHAPE))],
-            _MODULE_ALIASES: [],
-            _MODULE_DONORS: [],
+            MODULE_ENTRY_ID: [number],
+            MODULE_ENTRY_NAME: [bytes(submessage(entry, NAME))],
+            MODULE_PROGRAM_SHAPE: [bytes(submessage(entry, _COMPUTATION_PROGRAM_SHAPE))],
+            MODULE_ALIASES: [],
+            MODULE_DONORS: [],
         }
         return max(jaxlib.count_flops(with_fields(message, changes), is_hlo=True), 0)
 
@@ -70,7 +74,7 @@ def count_with_loops(module: bytes) -> float | None:
                 raise _UnknownCountError
         return total
 
-    entry = number_in(message, _MODULE_ENTRY_ID)
+    entry = number_in(message, MODULE_ENTRY_ID)
     try:
         return repeated(entry) + once(entry)
     except (_UnknownCountError, RecursionError):

@@ -5,13 +5,19 @@ from contextlib import suppress
 
 from xlaplug._base import jaxlib_adapter as jaxlib
 from xlaplug._programs import hlo
-from xlaplug._programs.hlo_editing import COMPUTATION_ID, COMPUTATION_INSTRUCTIONS, NAME, OPCODE
+from xlaplug._programs.hlo_editing import (
+    COMPUTATION_ID,
+    COMPUTATION_INSTRUCTIONS,
+    MODULE_ENTRY_ID,
+    NAME,
+    OPCODE,
+)
 from xlaplug._programs.jaxlib_mlir import Module, is_bytecode
 from xlaplug._programs.protobuf import number_in, submessages, text_in
 from xlaplug.errors import Error
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
-_MODULE_ENTRY_ID, _INSTRUCTION_METADATA, _INSTRUCTION_PARAMETER, _METADATA_OP_NAME = 6, 7, 9, 2
+_INSTRUCTION_METADATA, _INSTRUCTION_PARAMETER, _METADATA_OP_NAME = 7, 9, 2
 _MADE_UP = re.compile(r"(Arg|arg|param|parameter)_?\d*")
 # JAX names every result, but "result" and "result[0]" say no more than a position.
 _NAMED_RESULT = re.compile(rb'result_info = "(?!(?:result)?(?:\[\d+\])?")')
@@ -60,7 +66,7 @@ def _unescaped(text: str) -> str:
 
 
 def _in_hlo(module: memoryview) -> list[str]:
-    names, entry = {}, number_in(module, _MODULE_ENTRY_ID)
+    names, entry = {}, number_in(module, MODULE_ENTRY_ID)
     for computation in (
         x for x in hlo.computations(module) if number_in(x, COMPUTATION_ID) == entry
     ):

@@ -19,7 +19,9 @@ from xlaplug._programs.hlo_editing import (
     LITERAL,
     LITERAL_INT32S,
     LOCAL_IDS,
+    MODULE_ALIASES,
     MODULE_COMPUTATIONS,
+    MODULE_ENTRY_ID,
     NAME,
     OPCODE,
     OPERAND_IDS,
@@ -35,7 +37,6 @@ from xlaplug._programs.protobuf import field, integers, number_in, submessages, 
 from xlaplug.errors import UnimplementedError
 
 # Field numbers in XLA's hlo.proto and xla_data.proto, each named after its message and field.
-_MODULE_ENTRY_ID, _MODULE_ALIASES = 6, 8
 _ALIASES_ENTRIES, _ALIAS_OUTPUT_INDEX = 1, 1
 # A module and a computation use the same number for their program shape.
 _PROGRAM_SHAPE, _PROGRAM_SHAPE_RESULT = 4, 2
@@ -46,7 +47,7 @@ _MANUAL = (b"SPMDFullToShardShape", b"xla.sdy.GlobalToLocalShape")
 
 def add_checks(module: memoryview) -> bytes | None:
     """Return the rewritten HloModuleProto, or None if it has nothing to check."""
-    rewriter, entry_id = _Rewriter(module), number_in(module, _MODULE_ENTRY_ID)
+    rewriter, entry_id = _Rewriter(module), number_in(module, MODULE_ENTRY_ID)
     roots = {
         number_in(x, COMPUTATION_ID): rewriter.rewrite(x, number_in(x, COMPUTATION_ID) == entry_id)
         for x in hlo.computations(module)
@@ -61,7 +62,7 @@ def add_checks(module: memoryview) -> bytes | None:
         _PROGRAM_SHAPE: _program_shapes(module, new_root),
     }
     if new_root.is_tuple and not old_root.is_tuple:
-        changes[_MODULE_ALIASES] = [*map(_alias_first_result, submessages(module, _MODULE_ALIASES))]
+        changes[MODULE_ALIASES] = [*map(_alias_first_result, submessages(module, MODULE_ALIASES))]
     return with_fields(module, changes)
 
 
