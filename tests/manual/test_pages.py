@@ -2,13 +2,24 @@ import re
 
 import pytest
 
-from support.manual import BLOCKS, PAGES, ROOT
+from support.manual import BLOCKS, PAGES, ROOT, SUBJECTS
 from xlaplug_plugins.cuda import CudaPlugin
 from xlaplug_plugins.tpu import TpuPlugin
+
+RUN_ELSEWHERE = {
+    "README": ".ci/run",
+    "launching": "tests/jobs/test_other_launchers.py",
+    "writing-a-plugin": "test_walkthrough.py",
+}
 
 
 def test_no_example_is_in_a_language_that_nothing_runs():
     assert {block.language for block in BLOCKS} == {"python", "sh", "cpp", "toml", "json", "text"}
+
+
+def test_the_commands_of_every_page_are_run():
+    run = {*RUN_ELSEWHERE, *(page for pages in SUBJECTS.values() for page in pages)}
+    assert {block.page for block in BLOCKS if block.language == "sh"} <= run
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -20,8 +31,11 @@ def test_links_lead_somewhere(page):
         assert anchor in ("", *anchors), path
 
 
-def test_the_readme_lists_every_page():
-    assert [page for page in PAGES[1:] if f"| [{page.name}]" not in PAGES[0].read_text()] == []
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/index.md"
+    linked = {index.parent / path for path in re.findall(r"\]\(([\w./-]+)", index.read_text())}
+    assert set(index.parent.rglob("*.md")) - linked - {index} == set()
+    assert "](docs/index.md)" in PAGES[0].read_text()
 
 
 @pytest.mark.parametrize("plugin", [CudaPlugin, TpuPlugin])

@@ -6,7 +6,30 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 XLA_LOG_LINE = re.compile(r"^[IWE]\d{4} ", re.MULTILINE)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The pages that are written by hand. Those in docs/reference/ are generated.
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/tutorials/*.md")),
+]
+
+# tests/manual/test_shell_SUBJECT.py runs the commands of these pages.
+SUBJECTS = {
+    "commands": ["commands", "index"],
+    "diagnosing": ["diagnose", "doctor", "doctor-clusters", "fixes", "hardware", "frameworks"],
+    "running": ["run", "running", "models", "compiling", "configuration", "jobs", "spmd"],
+    "authoring": [
+        "write-a-plugin",
+        "python-backends",
+        "plugin-class",
+        "rules",
+        "operators",
+        "comparing",
+        "recording",
+        "tracing",
+        "benchmarking",
+    ],
+}
 
 
 class Block(NamedTuple):
@@ -28,3 +51,7 @@ BLOCKS = [
 
 def blocks_of(page, language):
     return [block for block in BLOCKS if block[:2] == (page, language)]
+
+
+def shell_blocks(subject):
+    return [block for page in SUBJECTS[subject] for block in blocks_of(page, "sh")]
