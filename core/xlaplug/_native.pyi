@@ -34,50 +34,112 @@ class Topology:
     def compile(self, format: str, code: bytes, compile_options: bytes, /) -> Compiled: ...
 
 class Memory:
+    """A memory space of a device. `Client.put` takes one in place of a device."""
+
     @property
-    def id(self) -> int: ...
+    def id(self) -> int:
+        """The plugin's number for this memory space."""
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> str:
+        """The plugin's name for this kind of memory, such as "device" or "pinned_host"."""
 
 class Device:
+    """One device of a client, from `Client.devices` or `Client.all_devices`."""
+
     @property
-    def id(self) -> int: ...
+    def id(self) -> int:
+        """The device's number, which is unique in `Client.all_devices`."""
     @property
-    def kind(self) -> str: ...
+    def kind(self) -> str:
+        """The plugin's name for the hardware, such as "cpu" or "TPU v5 lite"."""
     @property
-    def process_index(self) -> int: ...
+    def process_index(self) -> int:
+        """The `Client.process_index` of the process that can address this device."""
     @property
-    def local_hardware_id(self) -> int: ...
+    def local_hardware_id(self) -> int:
+        """The hardware's own number on this host, such as a CUDA ordinal, or -1 if it has none."""
     @property
-    def attributes(self) -> dict[str, _Value]: ...
+    def attributes(self) -> dict[str, _Value]:
+        """What else the plugin says about the device. Each plugin has its own names."""
     @property
-    def memories(self) -> list[Memory]: ...
+    def memories(self) -> list[Memory]:
+        """The memory spaces that this device can address."""
     @property
-    def default_memory(self) -> Memory: ...
-    def memory_stats(self) -> dict[str, int] | None: ...
+    def default_memory(self) -> Memory:
+        """The memory space in which arrays are put unless another is named."""
+    def memory_stats(self) -> dict[str, int] | None:
+        """Return the allocator's statistics, or None if the plugin keeps none, as on the CPU.
+
+        There is always "bytes_in_use". Others, such as "bytes_limit", depend on the plugin.
+        """
 
 @final
 class Buffer:
+    """An array on a device, from `Client.put` or from a program.
+
+    Its shape and dtype are known at once, even while its value is still being computed. It has a
+    `len`, but it cannot be indexed or iterated. Each of these waits for the value, and raises the
+    error of the work if that failed:
+
+    - `np.asarray(buffer)` returns a new copy. With `copy=False` it returns a read-only view, which
+      stays valid even after `delete`, or raises `SharingError` if the host cannot read the buffer.
+    - `bool`, `int`, `float` and format specifiers read a buffer that has one element.
+    - `torch.from_dlpack(buffer)` and similar functions share its memory. The memory is marked
+      read-only, which PyTorch does not enforce.
+    - `await buffer` returns the buffer. You can cancel it, or use `asyncio.timeout`.
+
+    Reading a buffer that was deleted or donated raises `FailedPreconditionError`.
+    """
+
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
     @property
-    def dtype(self) -> np.dtype[Any]: ...
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of the elements."""
     @property
-    def ndim(self) -> int: ...
+    def ndim(self) -> int:
+        """The number of dimensions."""
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of elements."""
     @property
-    def device(self) -> Device: ...
+    def device(self) -> Device:
+        """The device that holds the array."""
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The bytes that the array would take in NumPy. The device may use more or fewer."""
     @property
-    def memory(self) -> Memory: ...
-    def is_ready(self) -> bool: ...
-    def block_until_ready(self, timeout: float | None = None) -> Self: ...
-    def delete(self) -> None: ...
-    def is_deleted(self) -> bool: ...
-    def item(self, /, *index: int | tuple[int, ...]) -> Any: ...
-    def tolist(self) -> Any: ...
+    def memory(self) -> Memory:
+        """The memory space that holds the array."""
+    def is_ready(self) -> bool:
+        """Return whether the work that computes the value has ended, even if it failed.
+
+        Raises:
+            FailedPreconditionError: The buffer was deleted or donated.
+        """
+    def block_until_ready(self, timeout: float | None = None) -> Self:
+        """Wait for the value, and return this buffer. Neither a timeout nor Ctrl-C stops the work.
+
+        Args:
+            timeout: The most seconds to wait. None means no limit.
+
+        Raises:
+            DeadlineExceededError: The value is not ready after `timeout` seconds.
+            Error: The work that computes the value failed.
+        """
+    def delete(self) -> None:
+        """Free the device memory once no work uses it. This does not wait for that work."""
+    def is_deleted(self) -> bool:
+        """Return whether the buffer was deleted, or donated to a program."""
+    def item(self, /, *index: int | tuple[int, ...]) -> Any:
+        """Wait for the value, and return the only element, or that at `index`, as a Python number.
+
+        Raises:
+            InvalidArgumentError: There is no index, and the size is not 1.
+        """
+    def tolist(self) -> Any:
+        """Wait for the value, and return it as nested lists of Python numbers."""
     def __len__(self) -> int: ...
     def __format__(self, specifier: str, /) -> str: ...
     def __bool__(self) -> bool: ...
@@ -169,5 +231,22 @@ def add_exit_report(socket: int, linger_seconds: float, /) -> None: ...
 
 class Callable:
     def __init__(self, loaded: LoadedExecutable) -> None: ...
-    def __call__(self, *arguments: object) -> tuple[Buffer, ...]: ...
+    def __call__(self, *arguments: object) -> tuple[Buffer, ...]:
+        """Start the program with one argument for each parameter, and return its results.
+
+        An argument must have exactly the parameter's dtype and shape. It is one of these:
+
+        - A buffer of this client.
+        - A NumPy array or scalar, or anything with `__array__`. It is copied, and never cast.
+        - A Python number, or a list of them. It takes the parameter's dtype if it fits, but a
+          float is never converted to an integer.
+
+        The call usually returns before the device has finished. An error during the run is raised
+        when you wait for a result.
+
+        Raises:
+            InvalidArgumentError: The arguments do not match the parameters.
+            FailedPreconditionError: A buffer was deleted or donated.
+            RankFailedError: The program spans processes, and one of them has failed.
+        """
     def run_per_device(self, *arguments: Sequence[object]) -> tuple[tuple[Buffer, ...], ...]: ...

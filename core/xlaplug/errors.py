@@ -30,12 +30,14 @@ __all__ = [
 class Error(Exception):
     """The base class of everything that xlaplug raises. `str(error)` has the summary and the hint.
 
+    The wording may change between releases, so a program should look at the class and the fields.
+    When a plugin fails, xlaplug raises the subclass for the plugin's status.
+
     Attributes:
-        summary: What happened.
         hint: What to do about it, or None.
-        code: The number of the PJRT status.
+        code: The number of the PJRT status, from 1 to 16.
         variable: The environment variable that is at fault, or None.
-        options: The names of the create options that are at fault.
+        options: The names of the create options that are at fault. It is often empty.
         requirement: The package whose installation would fix it, as pip spells it, or None.
     """
 
@@ -67,6 +69,8 @@ class Error(Exception):
 
     @property
     def summary(self) -> str:
+        """What happened, including the plugin's own message."""
+
         return str(self) if self._summary is None else self._summary
 
     @summary.setter
@@ -124,66 +128,105 @@ _FIELD_TYPES: dict[str, Any] = {
 
 
 class CancelledError(Error):
+    """The work was stopped before it finished, as a job is by a signal."""
+
     code = 1
 
 
 class UnknownError(Error):
+    """Something failed, and no other status describes it."""
+
     code = 2
 
 
 class InvalidArgumentError(Error, ValueError):
+    """An argument, an option, a variable or a program is wrong. It is also a `ValueError`."""
+
     code = 3
 
 
 class DeadlineExceededError(Error):
+    """A time limit expired. The work may still finish."""
+
     code = 4
 
 
 class NotFoundError(Error):
+    """A plugin, a library, a file or something else that was named does not exist."""
+
     code = 5
 
 
 class AlreadyExistsError(Error):
+    """A key, a rank or a handler's name is already taken."""
+
     code = 6
 
 
 class PermissionDeniedError(Error):
+    """The process is not allowed to use something, such as a device or a folder."""
+
     code = 7
 
 
 class ResourceExhaustedError(Error):
+    """The device or the host has run out of memory, or of another resource.
+
+    For a device, the message has the allocator's statistics, and its options with their sources.
+    The host runs out when xlaplug converts, reads or gathers an array, as under `ulimit -v`.
+    """
+
     code = 8
 
 
 class FailedPreconditionError(Error):
+    """The call is valid, but not in the present state, as with a buffer that was deleted."""
+
     code = 9
 
 
 class AbortedError(Error):
+    """The work was given up because something that it depends on failed."""
+
     code = 10
 
 
 class OutOfRangeError(Error):
+    """An index or a size is past the end of its valid range."""
+
     code = 11
 
 
 class UnimplementedError(Error):
+    """The plugin, or xlaplug, does not support this.
+
+    A function that the plugin lacks raises this when it is first needed.
+    """
+
     code = 12
 
 
 class InternalError(Error):
+    """The plugin, or xlaplug, has a fault of its own."""
+
     code = 13
 
 
 class UnavailableError(Error):
+    """A device, a port or a service cannot be used now. It may work later."""
+
     code = 14
 
 
 class DataLossError(Error):
+    """A file or other data is damaged, or cannot be decoded."""
+
     code = 15
 
 
 class UnauthenticatedError(Error):
+    """A peer could not prove who it is."""
+
     code = 16
 
 
@@ -192,11 +235,15 @@ class LoadError(FailedPreconditionError):
 
 
 class SharingError(InvalidArgumentError, BufferError):
-    """Memory cannot be handed over without a copy."""
+    """Memory cannot be shared without a copy. It is also a `ValueError` and a `BufferError`."""
 
 
 class RankFailedError(AbortedError):
-    """A process of the job died, failed, or left too early. `rank` is its rank, if known."""
+    """A process of the job died, failed, or left too early.
+
+    Attributes:
+        rank: The rank of that process, or None if it is not known.
+    """
 
     def __init__(self, message: str, rank: int | None = None, **fields: Any) -> None:
         super().__init__(message, **fields)

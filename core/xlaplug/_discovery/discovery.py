@@ -21,10 +21,13 @@ _registered: dict[str, Candidate] = {}
 
 
 def register_plugin(name: str, device_plugin: DevicePlugin) -> None:
-    """Register `device_plugin` under `name` in this process. It shadows others of that name.
+    """Register `device_plugin` under `name` in this process.
+
+    It shadows every other plugin of that name, and a second call replaces the first. Names ignore
+    letter case.
 
     Raises:
-        InvalidArgumentError: The name is not valid, or the object is not a valid DevicePlugin.
+        InvalidArgumentError: The name is not valid, or the object is not a valid `DevicePlugin`.
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*", name.strip()):
         raise InvalidArgumentError(

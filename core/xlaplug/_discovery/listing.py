@@ -27,7 +27,21 @@ class Shadowed:
 
 @dataclass(frozen=True, kw_only=True)
 class PluginInfo:
-    """One plugin. `reason` says why it is the default or not, and `problem` why it cannot run."""
+    """What is known about one plugin without loading it. `list_plugins` returns these.
+
+    Attributes:
+        name: The name by which `create_client` chooses it.
+        origin: Where it was found, such as an entry point or a variable.
+        library: The path of its library, or None if none was found.
+        library_origin: Which of the plugin's `library_candidates` that is, or None.
+        chips: The number of its chips on this host, or None if they cannot be counted.
+        priority: Its `DevicePlugin.priority`, or None if it is too broken to have one.
+        default: Whether `create_client()` would use it.
+        reason: Why it is the default, or why it is not.
+        problem: Why it cannot be used, or None.
+        shadowed: The other plugins of this name, and its own other libraries, which are not used.
+            Each has an `origin` and a `library`.
+    """
 
     name: str
     origin: str

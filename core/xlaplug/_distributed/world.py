@@ -21,10 +21,15 @@ _DEFAULT = "default"
 class World:
     """This process's rank among all of the job's processes, and among those on its host.
 
+    Two worlds are equal if their ranks and sizes are.
+
     Attributes:
-        rank, size: This process's index in the job, and the number of processes.
-        local_rank, local_size: The same, on this host. Worlds are equal if these four fields are.
-        address, port: Where rank 0 runs the coordinator.
+        rank: This process's index in the job.
+        size: The number of processes in the job.
+        local_rank: This process's index on its host.
+        local_size: The number of processes on this host.
+        address: The host on which rank 0 runs the coordinator: a name, IPv4 or IPv6.
+        port: The coordinator's port.
         job_id: A string that keeps the ranks of other jobs out of the coordinator.
         sources: For each field, the variable that `from_env` read it from, or "default".
     """
@@ -40,7 +45,7 @@ class World:
 
     @classmethod
     def from_env(cls) -> Self:
-        """Return the world that the launcher's variables give.
+        """Return the world that the launcher's variables give. It calls no service.
 
         It knows torchrun, PyTorch/XLA, Open MPI, MPICH, Intel MPI, Slurm, TPU slices and the
         indexed jobs of Kubernetes. It warns if the result is a job of one although some launcher's

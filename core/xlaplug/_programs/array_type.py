@@ -56,7 +56,11 @@ def module_of(dtype_name: str) -> ModuleType:
 class ArrayType(NamedTuple):
     """The element type and shape of an array, such as a program's parameter.
 
-    `dtype_name` is the name in NumPy or ml_dtypes. `str()` gives a form such as `float32[2,3]`.
+    `str()` gives a form such as `float32[2,3]`.
+
+    Attributes:
+        dtype_name: The name of the element type in NumPy or ml_dtypes.
+        shape: The size of each dimension.
     """
 
     dtype_name: str
@@ -64,7 +68,7 @@ class ArrayType(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The NumPy dtype. Raises FailedPreconditionError if ml_dtypes is too old to have it."""
+        """The NumPy dtype. It raises `FailedPreconditionError` if ml_dtypes is too old for it."""
         if (scalar := getattr(module_of(self.dtype_name), self.dtype_name, None)) is None:
             raise FailedPreconditionError(
                 f"The installed ml_dtypes has no {self.dtype_name}.",

@@ -74,7 +74,7 @@ class Client:
 
     @property
     def process_index(self) -> int:
-        """The index of this process in the job, or 0 outside a job."""
+        """This process's rank in the job, or 0 if the client does not span a job."""
         return self._native.process_index()
 
     @property
@@ -94,7 +94,11 @@ class Client:
 
     @property
     def all_devices(self) -> list[Device]:
-        """The devices of all processes, sorted by `id`. That may differ from the rank order."""
+        """The devices of all processes, sorted by `id`. That may differ from the rank order.
+
+        Another process's device can be named only in `devices` of `compile`, `load`, `load_model`
+        and `spmd.Mesh`. If the plugin's client does not span the job, these are just `devices`.
+        """
         self._has_listed_job = True
         return list(self._device_set.all_devices)
 
@@ -114,10 +118,14 @@ class Client:
         """Transfer an array or a buffer to a device, and return the resulting buffer.
 
         Args:
-            array: A buffer, or anything that NumPy can convert to a numeric array.
+            array: Anything that NumPy can convert to a numeric array, with any strides and either
+                byte order. A buffer of this client is copied from device to device, without
+                waiting. Another client's buffer is awaited, and goes through the host.
             device: A device or a memory space of this client. The default is the first device.
             copy: True copies the data, so the array may be changed afterwards. False shares the
-                array's memory, and None shares it if possible. Do not change a shared array.
+                array's memory, and None shares it if possible. Sharing needs a CPU device and a
+                dense array aligned to 64 bytes, such as one from `empty`. Do not change a shared
+                array while the buffer exists or work uses it.
 
         Raises:
             InvalidArgumentError: The value is not numeric, or the device is not this client's.
@@ -136,6 +144,10 @@ class Client:
         self, array: object, device: Device | None = None, *, copy: bool | None = None
     ) -> Buffer:
         """Return a buffer for another library's array, without a copy if possible.
+
+        A shared array is kept alive while the buffer exists or work uses it, and must not be
+        changed during that time. A copied array may be changed at once. An array on an accelerator
+        must be contiguous, and on CUDA or ROCm it is shared only if aligned to 16 bytes.
 
         Args:
             array: Any object with `__dlpack__`, such as a PyTorch tensor or a JAX array.
@@ -169,12 +181,19 @@ class Client:
             program: StableHLO or HLO, as text, as bytes, or as the path of a file.
             device: The only device to run on. By default, a program runs where its buffers are.
             devices: The devices for a program with several replicas or partitions, ordered by
-                replica. They may include other processes' devices. The default is the first ones.
-            replicas: The number of copies of the program. By default, the program states it.
-            partitions: The number of devices for each copy. By default, the program states it.
+                replica. They may include other processes' devices. The default is the first ones
+                of `Client.devices`, or of `Client.all_devices` if this process has too few.
+            replicas: The number of copies of the program. By default, the program states it, but
+                an `HloModuleProto` does so only if XLA dumped it.
+            partitions: The number of devices for each copy. The default is as for `replicas`.
             donate: The indices of the parameters whose memory may be reused for the results.
-            flags: XLA flags for this compile. They override `XLA_FLAGS`.
-            cache: A folder, a `CompileCache`, True for the default folder, or False for no cache.
+            flags: XLA flags for this compile, as in `{"xla_dump_to": "dump"}`. They override
+                `XLA_FLAGS`. An unknown flag is an error, and so is `xla_disable_hlo_passes`
+                together with `xla_enable_hlo_passes_only`. As in JAX's `compiler_options`, it may
+                also hold `optimization_level` (by default "UNKNOWN", which leaves it to the
+                compiler) and `memory_fitting_level` (by default "O2"). Each is "O0" to "O3", or
+                "UNKNOWN".
+            cache: A folder, a `CompileCache`, True for `CompileCache()`, or False for no cache.
                 By default, the cache is used if `XLAPLUG_CACHE_DIR` is set.
 
         Raises:
@@ -263,6 +282,9 @@ class Client:
 
     def register_ffi_handler(self, name: str, handler: object) -> None:
         """Register a native XLA FFI handler for all clients of this plugin, permanently.
+
+        The handler serves the execute stage, and cannot be replaced. The plugin calls it during
+        registration, so any function that is not a typed FFI handler crashes the process.
 
         Args:
             name: The name of the custom call by which programs use the handler.

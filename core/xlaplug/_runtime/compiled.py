@@ -45,7 +45,7 @@ class MemoryUse(NamedTuple):
 
     @property
     def total(self) -> int:
-        """The bytes that one device needs in total."""
+        """The bytes that one device needs: `arguments + results + temporaries + code - aliased`."""
         return self.arguments + self.results - self.aliased + self.temporaries + self.code
 
 
@@ -76,7 +76,11 @@ class CompiledProgram:
 
     @property
     def parameter_types(self) -> tuple[ArrayType | None, ...] | None:
-        """The types that arguments must have. An unknown type, or an unknown list, is None."""
+        """The types that arguments must have. An unknown type, or an unknown list, is None.
+
+        They come from the plugin's optimized program, or else from the program's own text. Where a
+        type is unknown, only the plugin's own checks apply.
+        """
         return self._manifest.signature and self._manifest.signature.parameters
 
     @property
@@ -94,7 +98,10 @@ class CompiledProgram:
         return self._manifest.signature.donated if self._manifest.signature else ()
 
     def cost_analysis(self) -> dict[str, float] | None:
-        """Return estimates for one device, such as "flops", or None if the plugin has none."""
+        """Return the compiler's estimates for one device, or None if the plugin has none.
+
+        Typical keys are "flops" and "bytes accessed".
+        """
         return self._native.cost_analysis()
 
     def memory_use(self) -> MemoryUse | None:

@@ -33,10 +33,10 @@ class Loaded(NamedTuple):
 class Executable(_native.Callable, CompiledProgram):
     """A program that is ready to run, which `Client.compile` and `Client.load` return.
 
-    Call it with one buffer, array or Python number for each parameter. The call returns a tuple of
-    buffers, often before the device has finished. An error during the run is raised when you wait
-    for a result. The call itself raises `InvalidArgumentError` if the arguments do not match the
-    parameters, and `FailedPreconditionError` if a buffer was deleted or donated.
+    Call it with one buffer, array or Python number for each parameter, and it returns a tuple of
+    buffers. It runs on the device of its buffers, or on the first device when it is given none.
+    The first call on each other device compiles it again, unless `device` restricted it to one.
+    A program with several replicas or partitions is run with `run_per_device`.
     """
 
     def __init__(

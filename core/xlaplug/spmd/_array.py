@@ -14,7 +14,13 @@ from xlaplug.spmd._split import SpecTuple, Split, spec_of
 
 
 class ShardedArray:
-    """An array with a shard on each device of a mesh. `np.asarray` gathers it on the host."""
+    """An array with a shard on each device of a mesh, from `Mesh.put` or from a program.
+
+    It is awaited, deleted, printed and read like a `Buffer`. If any of its devices failed, awaiting
+    or reading it raises the error. `np.asarray` gathers it on the host, and raises
+    `FailedPreconditionError` unless this process has every part. `mesh.put(array)`, called in
+    every process of the mesh, gives each of them all the parts.
+    """
 
     __slots__ = ("__weakref__", "_buffers", "_dtype", "_mesh", "_split")
 
@@ -55,7 +61,10 @@ class ShardedArray:
 
     @property
     def spec(self) -> SpecTuple | None:
-        """The axes that split each dimension, or None if axes cannot describe the shards."""
+        """The axes that split each dimension, or None if axes cannot describe the shards.
+
+        It is None for a stack of the ranks' shards, as after a collective over explicit groups.
+        """
         return spec_of(self._split, self._mesh._axes)
 
     @property
@@ -112,7 +121,8 @@ class ShardedArray:
     def item(self, /, *index: int | tuple[int, ...]) -> Any:
         """Gather the array, and return the only element, or that at `index`, as a Python number.
 
-        Raises InvalidArgumentError if there is no index and the size is not 1.
+        Raises:
+            InvalidArgumentError: There is no index, and the size is not 1.
         """
         return buffer_values.item(self, index)
 

@@ -20,11 +20,20 @@ def all_reduce(
     op: Op = "sum",
     pin_layout: bool = True,
 ) -> ShardedArray:
-    """Return an array in which each rank has the reduction, by `op`, of its group's shards.
+    """Return an array in which each rank has the reduction of its group's shards.
+
+    A collective is compiled once for each shape, dtype and set of options. None takes a type under
+    8 bits, or an 8-bit float other than `float8_e4m3fn` and `float8_e5m2`. If no spec can describe
+    which ranks hold equal results, the result's `spec` is None, and its global array is the stack
+    of the ranks' results.
 
     Args:
+        x: The array whose shards are reduced.
         axis: The mesh axis or axes along which ranks form a group. The default is all axes.
-        groups: Lists of ranks, all of the same length, to use instead of `axis`.
+        groups: Lists of ranks to use instead of `axis`. They must have equal lengths, and include
+            every rank that is present.
+        op: "sum", "mean", "prod", "min" or "max". Booleans take only "min" and "max". Integers do
+            not take "mean", and complex numbers take neither "min" nor "max".
         pin_layout: Whether to fix the layout, so that ranks that compile separately agree on it.
 
     Raises:
@@ -77,7 +86,10 @@ def all_to_all(
     concat_dim: int | None = None,
     pin_layout: bool = True,
 ) -> ShardedArray:
-    """Like `all_gather`, but each rank gets only its slice of each shard, along `split_dim`."""
+    """Like `all_gather`, but each rank gets only its slice of each shard, along `split_dim`.
+
+    The slices are concatenated along `concat_dim`, whose default is that of `all_gather`'s `dim`.
+    """
     grouping = grouping_of(x, axis, groups)
     split_dim = grouping.check_split_dim("split_dim", split_dim)
     concat_dim = grouping.check_concat_dim("concat_dim", concat_dim)
@@ -92,11 +104,15 @@ def permute(
     shift: int | None = None,
     pairs: Iterable[tuple[int, int]] | None = None,
 ) -> ShardedArray:
-    """Return an array in which the shards have moved within each group. See also `all_reduce`.
+    """Return an array in which the shards have moved within each group.
+
+    Give either `shift` or `pairs`. XLA cannot pin a permute's layout. See `all_reduce` for the
+    rest.
 
     Args:
-        shift: The number of positions by which to rotate the shards.
-        pairs: Instead, (source, target) positions in the group. A rank without a source gets zeros.
+        shift: The number of positions by which to rotate the shards: position `i` sends its shard
+            to `i + shift`.
+        pairs: The (source, target) positions in the group. A rank without a source gets zeros.
     """
     grouping = grouping_of(x, axis, groups)
     if (shift is None) == (pairs is None):

@@ -91,8 +91,12 @@ class ShardedExecutable:
     def __call__(self, *arguments: object) -> tuple[ShardedArray, ...]:
         """Start the program, and return one sharded array for each result.
 
-        Each argument is a whole host array, or a sharded array on this mesh. Raises
-        InvalidArgumentError if the arguments do not match the parameters.
+        Each argument is a whole host array, or a sharded array on this mesh. One with another split
+        than its parameter is resharded on the devices at every call. Pass a plain buffer to
+        `Mesh.put` first.
+
+        Raises:
+            InvalidArgumentError: The arguments do not match the parameters.
         """
         if len(arguments) != len(self._parameters):
             raise InvalidArgumentError(

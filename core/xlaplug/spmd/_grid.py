@@ -118,7 +118,10 @@ class Grid:
         return groups
 
     def select(self, /, **where: int | slice) -> Self:
-        """Return a sub-mesh, as in `select(data=1)`. A slice keeps its axis; an int drops it."""
+        """Return a sub-mesh, as in `select(data=1)`. Its ranks keep their numbers.
+
+        A slice keeps its axis, and an integer drops it.
+        """
         check_axes(list(where), self._axes)
         kept = {name: _read_index(name, size, where.get(name)) for name, size in self._axes.items()}
         part = copy.copy(self)

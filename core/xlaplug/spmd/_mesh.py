@@ -19,15 +19,19 @@ from xlaplug.spmd._split import Spec, along, of_tiles, read_spec, stacked
 class Mesh(Grid):
     """A grid of devices with named axes, as in `Mesh(client, data=2, model=4)`.
 
-    Its positions are called ranks, and are numbered in row-major order. The constructor and the
-    methods raise `InvalidArgumentError` for an argument that does not fit the mesh.
+    Its positions are called ranks, and are numbered in row-major order. It has at most 32 axes and
+    1,048,576 ranks. `mesh[1, :2]` is a sub-mesh, as from `select`. The constructor and the methods
+    raise `InvalidArgumentError` for an argument that does not fit the mesh.
 
     Args:
+        client: The client that owns the devices.
         shape: The size of each axis, as an alternative to keywords.
-        ranks: The ranks that this process holds, by default all. A `World` means an equal share.
-        devices: One device for each of those ranks. The default is the client's first devices.
-            With devices of other processes, such as `client.all_devices`, the mesh spans those
+        devices: One device for each of `ranks`. The default is the client's first devices. With
+            devices of other processes, such as `client.all_devices`, the mesh spans those
             processes. They must all make the same calls on it, in the same order.
+        ranks: The ranks that are present, by default all. A `World` means an equal share of them.
+            Nothing runs for the other ranks.
+        **axes: The size of each axis.
     """
 
     def compile(
@@ -38,19 +42,35 @@ class Mesh(Grid):
         flags: Flags | None = None,
         cache: CacheSpec = None,
     ) -> ShardedExecutable:
-        """Compile StableHLO that has sharding annotations, with the options of `Client.compile`.
+        """Compile StableHLO that has Shardy's or GSPMD's annotations, as text, bytecode or a file.
+
+        `donate`, `flags` and `cache` are as for `Client.compile`. The program's axes are matched to
+        the mesh's by name if both use the same names, and otherwise by position. A parameter or a
+        result without an annotation is replicated.
+
+        jaxlib must be able to parse the program. Shardy's older `xla.sdy.*` form is converted in a
+        child process, which takes about a second.
 
         Raises:
             FailedPreconditionError: Some ranks are absent, or the mesh's processes disagree.
-            UnimplementedError: A parameter or a result has an unsupported sharding.
+            UnimplementedError: A parameter or a result has an unsupported sharding, such as one
+                with sub-axes, with unreduced axes, or on a single pinned device.
         """
         return ShardedExecutable(self, program, donate, flags, cache)
 
     def put(self, array: ArrayLike, spec: Spec = ()) -> ShardedArray:
         """Return a copy, on this mesh, of a host array, a buffer or a sharded array.
 
-        `spec` names the axes that split each dimension, as in `("data", None)`. The array is
-        replicated along the other axes.
+        It does not wait for a sharded array that keeps its split. It reshards one on the devices,
+        with a program that may communicate, if that array is split evenly by a spec, has no absent
+        rank, and is on a mesh of the same size. Otherwise it waits for the array, as it does for a
+        buffer, and copies it through the host.
+
+        Args:
+            array: The whole array. On a mesh that spans processes, each must pass the same one.
+            spec: The axes that split each dimension, as in `"data"` or `(None, "model")`.
+                `[("data", "model")]` splits one dimension by both. Each dimension must split
+                evenly. The array is replicated along the other axes.
         """
         source = array if isinstance(array, ShardedArray) else as_array(array, "The value")
         split = along(source.shape, read_spec(spec, source.ndim, self._axes), self._axes)
@@ -66,8 +86,10 @@ class Mesh(Grid):
         its rank's device is not copied.
 
         Ranks that differ only along axes that `spec` leaves out must get equal shards. Host arrays,
-        and buffers that are ready in host memory, are compared. Reading any other buffer would
-        block, so the caller must make sure of those, and of the shards of absent ranks.
+        and buffers that are ready in host memory, are compared, and refused if they differ. Reading
+        any other buffer would block, so **the caller must make sure that those are equal**, and
+        likewise the shards of absent ranks. Otherwise the value depends on the replica that is
+        read.
         """
         arrays = {
             rank: x if isinstance(x, Buffer) else as_array(x, f"The shard of rank {rank}")

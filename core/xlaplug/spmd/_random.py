@@ -28,10 +28,16 @@ _SAME_STATE = "Use one seed and make the same draws in every process. The shards
 
 
 class Generator:
-    """A counter-based generator. Its state is `seed` and `offset`, two unsigned 64-bit integers.
+    """A source of random arrays whose values depend on neither the mesh nor the split.
 
-    Each method returns a `ShardedArray` of `shape` on `mesh`, split by `spec` as in `Mesh.put`.
-    A wrong argument raises `InvalidArgumentError` and leaves the state unchanged.
+    Each method returns a `ShardedArray` of `shape` on `mesh`, split by `spec` as in `Mesh.put`,
+    except that the split may be uneven. When a dimension of size n is split into k parts, each has
+    the size ceil(n / k), but the last ones may be shorter or empty. A wrong argument raises
+    `InvalidArgumentError` and leaves the state unchanged.
+
+    Args:
+        seed: The key, an unsigned 64-bit integer.
+        offset: The number of elements that were already drawn. With `seed`, it is the whole state.
     """
 
     def __init__(self, seed: int, offset: int = 0) -> None:

@@ -45,15 +45,24 @@ def spawn(
 ) -> list[_T]:
     """Call `fn(rank, *args)` in one new process per chip, and return this host's results in order.
 
+    This is `xlaplug launch` for a function. The function is sent with cloudpickle, so a lambda
+    works. The main script does not run again, so a rank has only those of the script's names that
+    the function uses.
+
     Args:
         fn: The function. The rank is left out if it has no parameter for it.
         args: Its other arguments. They, the function and its result must be picklable.
         nprocs: The number of processes on each host. The default is one per chip.
         plugin: The plugin that configures the ranks, as for `create_client`.
-        nnodes, node_rank: The number of hosts, and this host's index among them.
-        address, port: Where host 0 runs the coordinator. The default address is MASTER_ADDR.
-        job_id: A text that keeps the ranks of other jobs out of this one.
-        grace: The seconds between SIGTERM and SIGKILL when ranks are stopped.
+        nnodes: The number of hosts. Make the same call on each of them.
+        node_rank: This host's index among them.
+        address: The address of host 0, which runs the coordinator. The default is `MASTER_ADDR`.
+        port: The coordinator's port. On one host, the default is a free port. Across hosts, it is
+            `XLA_COORDINATOR_PORT`, or else 8547.
+        job_id: A text that keeps the ranks of other jobs out of this one. On one host, the default
+            is random. Across hosts, it is `XLAPLUG_JOB_ID`, or else made from `MASTER_PORT`.
+        grace: The seconds between SIGTERM and SIGKILL when ranks are stopped. If a signal stops
+            the job and a rank had to be killed, a warning names it before the signal takes effect.
 
     Raises:
         InvalidArgumentError: An argument is wrong, or cannot be pickled.

@@ -23,7 +23,9 @@ class Coordinator:
     """This process's membership of a job. Get it from `Coordinator.start`; any thread may use it.
 
     Keys and values are bytes, and text is encoded as UTF-8. Time-outs are in seconds, and default
-    to that of `start`. After a rank has failed, every call that would wait raises RankFailedError.
+    to that of `start`. Once a rank has failed, every call that would wait raises `RankFailedError`.
+
+    Leaving a `with` block closes it. If an exception ends the block, this rank counts as failed.
     """
 
     def __init__(self, config: JoinConfig) -> None:
@@ -52,11 +54,14 @@ class Coordinator:
 
         Args:
             world: This process's place in the job. The default is `World.from_env()`.
-            timeout: How long to wait. The default is XLAPLUG_COORDINATOR_TIMEOUT, or 300.
-            link_timeout: How long a host may be unreachable before it counts as dead. The default
-                is XLAPLUG_COORDINATOR_LINK_TIMEOUT, or 10.
-            tls: The files for mutual TLS. The default comes from the JAX_MTLS_ variables.
-            preemption_sync: Whether to handle SIGTERM, for `reached_sync_point`.
+            timeout: The seconds to wait, here and by default in later calls. The default is
+                `XLAPLUG_COORDINATOR_TIMEOUT`, or 300.
+            link_timeout: The seconds that a host may be unreachable before it counts as dead. The
+                default is `XLAPLUG_COORDINATOR_LINK_TIMEOUT`, or 10.
+            tls: The files for mutual TLS. The default comes from JAX's `JAX_MTLS_CERT_FILE`,
+                `JAX_MTLS_KEY_FILE`, `JAX_MTLS_CA_FILE` and `JAX_MTLS_PEER_URI_PREFIX`.
+            preemption_sync: Whether to handle SIGTERM, for `reached_sync_point`. Give it on every
+                rank. While the coordinator is open, SIGTERM then does not end the process.
 
         Raises:
             InvalidArgumentError: An argument or one of the job's variables is wrong.
@@ -84,7 +89,12 @@ class Coordinator:
         return self._membership.config.world
 
     def put(self, key: Data, value: Data, *, overwrite: bool = False) -> None:
-        """Publish a value. Raise AlreadyExistsError if the key has one, unless `overwrite`."""
+        """Publish a value, of up to nearly 2 GiB, for every rank to read.
+
+        Raises:
+            AlreadyExistsError: The key has a value, and `overwrite` is false.
+            DeadlineExceededError: The service did not answer within the time-out of `start`.
+        """
         name, data = _as_bytes(key, "key"), _as_bytes(value, "value")
         if not self._keys.put(name, data, overwrite=overwrite):
             raise errors.AlreadyExistsError(
@@ -93,7 +103,12 @@ class Coordinator:
             )
 
     def get(self, key: Data, timeout: float | None = None) -> bytes:
-        """Wait for the key's value and return it. Raise DeadlineExceededError at the time-out."""
+        """Wait until the key has a value, and return it.
+
+        Raises:
+            DeadlineExceededError: No rank put the key within `timeout` seconds.
+            RankFailedError: A rank failed before the key had a value.
+        """
         limit = self._seconds(timeout)
         if (value := self._keys.wait_for(_as_bytes(key, "key"), limit)) is None:
             departed = self._membership.first_departed
@@ -105,14 +120,21 @@ class Coordinator:
         return value
 
     def try_get(self, key: Data) -> bytes | None:
-        """Return the key's value, or None if it has none yet and the job has no fault to raise."""
+        """Return the key's value, or None if it has none yet.
+
+        Raises:
+            RankFailedError: The key has no value, and a rank has failed.
+        """
         if (value := self._keys.try_get(_as_bytes(key, "key"))) is None:
             # Otherwise a loop that polls for a dead rank's key would never end.
             self._membership.check()
         return value
 
     def delete(self, key: Data) -> None:
-        """Remove the key and its value, if it has one. The key can then be put again."""
+        """Remove that one key and its value, if it has one. The key can then be put again.
+
+        The service keeps a value until it is deleted, so in a long job delete those of past steps.
+        """
         self._keys.delete(_as_bytes(key, "key"))
 
     def barrier(self, name: Data = "", timeout: float | None = None) -> None:
@@ -125,7 +147,7 @@ class Coordinator:
         self._barriers.wait(_as_bytes(name, "name"), self._seconds(timeout))
 
     def check(self) -> None:
-        """Raise the job's fault, if it has one. This sends nothing."""
+        """Raise the job's fault, if it has one. It sends nothing, so every step may call it."""
         self._membership.check()
 
     def reached_sync_point(self, step: int) -> bool:
@@ -147,7 +169,10 @@ class Coordinator:
         return self._preemption.reached(operator.index(step))
 
     def close(self) -> None:
-        """Leave the job. If `create_client` joined it, this process stays until it exits."""
+        """Leave the job, without waiting for the other ranks. Exiting the process does the same.
+
+        If `create_client` joined the job, this process stays in it until it exits.
+        """
         self._close(None)
 
     def __enter__(self) -> Self:

@@ -24,8 +24,12 @@ MOST_PORTABLE = "tpu"
 class NamedType(NamedTuple):
     """The name and the type of one array among a model's inputs or outputs.
 
-    `name` is the array's path with dots, such as "params.dense.kernel". A dimension of `shape` is
-    a string if it is symbolic, such as "b" or "2*b". `str()` gives a form such as `float32[b,3]`.
+    `str()` gives a form such as `float32[b,3]`.
+
+    Attributes:
+        name: The array's path with dots, such as "params.dense.kernel".
+        dtype_name: The name of the element type in NumPy or ml_dtypes.
+        shape: The size of each dimension. A symbolic one is a string, such as "b" or "2*b".
     """
 
     name: str

@@ -25,9 +25,10 @@ class CompileCache:
     """The location and size of a compile cache. Pass it to `Client.compile` as `cache`.
 
     Args:
-        folder: The default is `XLAPLUG_CACHE_DIR`, or else `xlaplug` in the user's cache folder.
+        folder: The default is `XLAPLUG_CACHE_DIR`, or else `xlaplug` in `XDG_CACHE_HOME` or in
+            `~/.cache`.
         size: A number of bytes, or text such as "500MB". The default is `XLAPLUG_CACHE_SIZE`, or
-            else 2 GiB.
+            else 2 GiB. Beyond it, the least recently used entries are removed.
 
     Raises:
         InvalidArgumentError: The folder is not a valid path, or the size is not a valid size.

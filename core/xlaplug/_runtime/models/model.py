@@ -88,7 +88,7 @@ class Model:
 
     @property
     def compile_count(self) -> int:
-        """How often a new shape was compiled, here or in a model that `bind` relates to this."""
+        """How often a new shape was compiled. A model and those from its `bind` share the count."""
         return self._programs.compiles
 
     def bind(self, /, *args: Any, **kwargs: Any) -> "Model":
