@@ -1,0 +1,76 @@
+"""The parts of a reference page, and the links between them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+# A fenced block and a link are matched too, so that nothing inside them becomes a link.
+_MENTION = re.compile(
+    r"(?s:```.*?```)|\[[^\]]*\]\([^)]*\)"
+    r"|`?docs/(?P<path>[\w/-]+\.(?:md|py))(?P<anchor>#[\w-]+)?`?|`(?P<name>[^`]+)`"
+)
+
+
+def anchor_of(heading: str) -> str:
+    """Return the anchor that both GitHub and the site give to a heading."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
+def fenced(language: str, code: str) -> str:
+    return f"```{language}\n{code}\n```"
+
+
+def bullet(term: str, description: str) -> str:
+    text = " ".join(description.split())
+    return f"- {term}: {text}" if term and text else f"- {term}{text}"
+
+
+@dataclass
+class Section:
+    """A heading and its paragraphs. A mention of one of `names` links to it."""
+
+    heading: str
+    paragraphs: list[str]
+    names: list[str] = field(default_factory=list)
+    children: list["Section"] = field(default_factory=list)
+
+    def walk(self, level: int = 1) -> Iterator[tuple[int, "Section"]]:
+        yield level, self
+        for child in self.children:
+            yield from child.walk(level + 1)
+
+
+def render(pages: Mapping[str, Section]) -> dict[str, str]:
+    """Return the Markdown of each page, by its file name."""
+    targets = {file: dict(_targets(file, page)) for file, page in pages.items()}
+    # Of two pages that define a name, the page of the mention wins, and then the earlier one.
+    shared = {name: url for file in reversed(targets) for name, url in targets[file].items()}
+    rendered = {}
+    for file, page in pages.items():
+        links = shared | {name: url.removeprefix(file) for name, url in targets[file].items()}
+        parts = ["<!-- docs/tools/reference.py writes this page. Edit the source, and run it. -->"]
+        for level, section in page.walk():
+            elsewhere = {name: url for name, url in links.items() if name not in section.names}
+            parts.append(f"{'#' * level} {section.heading}")
+            parts += (_linked(text, elsewhere) for text in section.paragraphs if text)
+        rendered[file] = "\n\n".join(parts) + "\n"
+    return rendered
+
+
+def _targets(file: str, page: Section) -> Iterator[tuple[str, str]]:
+    anchors = set()
+    for _, section in page.walk():
+        if (anchor := anchor_of(section.heading)) in anchors:
+            raise ValueError(f"Two headings of {file} have the anchor #{anchor}. Rename one.")
+        anchors.add(anchor)
+        yield from ((name, f"{file}#{anchor}") for name in section.names)
+
+
+def _linked(text: str, links: Mapping[str, str]) -> str:
+    def link(found: re.Match[str]) -> str:
+        if found["path"]:
+            return f"[{found['path']}](../{found['path']}{found['anchor'] or ''})"
+        url = links.get((found["name"] or "").removesuffix("()"))
+        return f"[{found[0]}]({url})" if url else found[0]
+
+    return _MENTION.sub(link, text)
