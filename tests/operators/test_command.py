@@ -126,14 +126,16 @@ def test_the_plugins_own_known_failures_serve_both_kinds_of_check(site):
         "honest",
         "from support.miscompiling import MiscompilingPlugin\n"
         "class Plugin(MiscompilingPlugin):\n"
-        "    known_failures = {'stablehlo.sine': 'It is a cosine.', 'devices-3': 'A rule.'}\n",
+        "    known_failures = {'sine': 'It is a cosine.', 'abs/i8': '', 'table-1': 'A rule.'}\n",
     )
     result = call_cli(
         "check", "honest", "--operators", "--group", "sin", "-o", "defects=sine_is_cosine", "--json"
     )
     found = {(x["verdict"], x["known"]) for x in document_of(result)["operators"]}
     assert (result.returncode, found) == (0, {("fail", "It is a cosine."), ("pass", None)})
-    assert call_cli("check", "honest", "--rule", "table-1").returncode == 0
+    result = call_cli("check", "honest", "--rule", "table-1", "--json")
+    (rule,) = document_of(result)["results"]
+    assert (result.returncode, result.stderr, rule["known"]) == (0, "", "A rule.")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from support.page_reports import check_report, diff_report, operator
 from xlaplug._compare.results import Culprit, Examination
-from xlaplug.conformance import _reports
+from xlaplug.conformance import _known, _reports
 from xlaplug.conformance._operators.findings import Findings
 from xlaplug.errors import InvalidArgumentError
 
@@ -27,12 +27,24 @@ def saved(tmp_path):
         ("StableHLO.Sine: Not yet.", "stablehlo.sine"),
         ("stablehlo.sine/bfloat16 # Not yet.", "stablehlo.sine/bfloat16"),
         ("stablehlo.sine bfloat16: Not yet.", "stablehlo.sine/bfloat16"),
+        ("sine Not yet.", "stablehlo.sine"),
+        ("sine bf16 Not yet.", "stablehlo.sine/bfloat16"),
+        ("Devices-3: Not yet.", "devices-3"),
         ("abs/int8 Not yet.", "stablehlo.abs/int8"),
         ("chlo.erf:f32 Not yet.", "chlo.erf/float32"),
     ],
 )
 def test_the_ways_to_write_a_known_failure(saved, line, key):
     assert _reports.read_known(saved(line)) == {key: "Not yet."}
+    assert _known.of_plugin("acme", {line.removesuffix(" Not yet."): "Why."}) == {key: "Why."}
+
+
+@pytest.mark.parametrize("key", ["stablehlo.sin", "sine/half", "sine half", "devics-3", "", ","])
+def test_a_mistyped_key_of_a_class_excuses_nothing(key):
+    with pytest.warns(
+        UserWarning, match=f"The known failure '{key}' of the plugin acme is ignored"
+    ):
+        assert _known.of_plugin("acme", {key: "No.", "table-1": "Why."}) == {"table-1": "Why."}
 
 
 @pytest.mark.parametrize(

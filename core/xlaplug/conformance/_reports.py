@@ -1,7 +1,6 @@
 """Reads known failures and earlier reports, and writes JUnit XML."""
 
 import os
-import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +8,7 @@ from xml.etree import ElementTree
 
 from xlaplug._base import escaping, files, text
 from xlaplug._discovery.hooks import absolute_path
-from xlaplug.conformance._operators import names
-from xlaplug.conformance._registry import select_rules
+from xlaplug.conformance import _known
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
 
@@ -18,15 +16,11 @@ def read_known(path: str) -> dict[str, str]:
     """Read known failures. A line has a rule, a group or an operation, and perhaps a reason."""
     known: dict[str, str] = {}
     for line in _read_text(path).splitlines():
-        if entry := re.fullmatch(r"\s*([^\s#:]+)[\s#:]*(.*)", line):
-            try:
-                if names.is_operation(entry[1]) or "/" in entry[1]:
-                    *keys, reason = names.read_entry(entry[1], entry[2])
-                else:
-                    keys, reason = [rule.name for rule in select_rules([entry[1]])], entry[2]
-            except InvalidArgumentError as error:
-                raise error._with_context(f"In {path}: ") from None
-            known |= dict.fromkeys(keys, reason.strip() or f"listed in {path}")
+        try:
+            keys, reason = _known.read_line(line)
+        except InvalidArgumentError as error:
+            raise error._with_context(f"In {path}: ") from None
+        known |= dict.fromkeys(keys, reason.strip() or f"listed in {path}")
     return known
 
 

@@ -13,9 +13,9 @@ from typing import Any
 from xlaplug._base.isolation.parent import Outcome, describe_status, fatal_lines
 from xlaplug._base.log import logger
 from xlaplug._discovery.request import Request
-from xlaplug.conformance import _readiness
+from xlaplug.conformance import _known, _readiness
 from xlaplug.conformance._operators.names import is_operation
-from xlaplug.conformance._registry import Needs, Rule, all_rules, select_rules
+from xlaplug.conformance._registry import Needs, Rule, all_rules
 from xlaplug.conformance._stopwatch import Overdue, Stopwatch
 
 DEFAULT_TIMEOUT = 10.0
@@ -108,16 +108,14 @@ def run_suite(
     on_step: Callable[[str], None] = lambda _: None,
 ) -> dict[str, Any]:
     """Return the report of `xlaplug check`. `known` adds to the plugin's own known failures."""
+    given = {name: reason for key, reason in known.items() for name in _known.read_key(key)}
     run = _Run(request, rules)
     with tempfile.TemporaryDirectory(prefix="xlaplug-check-") as folder:
         while run.pending:
             run.start_child(Path(folder, "stopwatch"), on_step)
-    known = {
-        rule.name: reason
-        for name, reason in {**run.facts["known"], **known}.items()
-        if not is_operation(name)
-        for rule in select_rules([name])
-    }
+    # Reading an operation's name would import jaxlib, and no rule needs it.
+    own = {key: reason for key, reason in run.facts["known"].items() if not is_operation(key)}
+    known = _known.of_plugin(run.facts["plugin"], own) | given
     results = [
         {
             "rule": rule.name,

@@ -12,6 +12,7 @@ from xlaplug._compare.results import Culprit
 from xlaplug._compare.tolerance import Tolerance
 from xlaplug._compare.worker import Side
 from xlaplug._discovery.hooks import absolute_path
+from xlaplug.conformance import _known
 from xlaplug.conformance._operators import names
 from xlaplug.conformance._operators.cases import Program
 from xlaplug.conformance._operators.export import Group, Selection, export
@@ -39,6 +40,7 @@ def run_operators(
     parent = absolute_path(output) if output else None
     describe = "xlaplug.conformance._worker:describe_plugin"
     facts = replace(plugin.request, timeout=None).run(describe).checked()
+    own = _known.of_plugin(facts["plugin"], facts["known"])
     findings, doing = Findings(), "starting the plugins"
 
     def on_group(group: Group) -> None:
@@ -67,7 +69,6 @@ def run_operators(
             parent = None
             return None
 
-    own = {name.lower(): reason for name, reason in facts["known"].items()}
     results = [
         {**x, "known": names.known_reason({**own, **known}, x["operation"], x["dtype"])}
         for x in findings.results(write_reproducer)
