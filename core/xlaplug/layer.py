@@ -12,17 +12,20 @@ __all__ = ["include_path", "library_path", "preload_path"]
 
 
 def library_path() -> Path:
-    """Return the path of the layer, a PJRT plugin that forwards to XLAPLUG_LAYER_PLUGIN."""
+    """Return the path of the layer, a PJRT plugin that forwards to `XLAPLUG_LAYER_PLUGIN`."""
     return _installed("libxlaplug_layer.so")
 
 
 def preload_path() -> Path:
-    """Return the library for LD_PRELOAD that puts the layer in front of every loaded plugin."""
+    """Return the library for `LD_PRELOAD` that puts the layer in front of every loaded plugin.
+
+    That library finds the layer in its own folder.
+    """
     return _installed("libxlaplug_preload.so")
 
 
 def include_path() -> Path:
-    """Return the folder with pjrt_c_api.h and the SDK's headers."""
+    """Return the folder with `pjrt_c_api.h` and the C++ SDK's headers."""
     return _installed("include")
 
 

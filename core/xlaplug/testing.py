@@ -98,9 +98,12 @@ def diff(
 def assert_agrees(
     source: object, *inputs: object, plugin: _Plugin, **settings: Unpack[_Settings]
 ) -> None:
-    """Raise AssertionError, with each operation at fault, unless a plugin agrees with a reference.
+    """Assert that a plugin agrees with a reference. The arguments are those of `diff`.
 
-    It also fails if a part could not be compared. The arguments are those of `diff`.
+    Raises:
+        AssertionError: An operation is at fault, or a part could not be compared. The message is
+            what `xlaplug diff` prints.
+        xlaplug.Error: An argument is invalid, or a plugin does not start.
     """
     __tracebackhide__ = True
     report = diff(source, *inputs, plugin=plugin, **settings)

@@ -17,16 +17,29 @@ overridden: ContextVar[Collection[str]] = ContextVar("overridden", default=())
 
 @dataclass(frozen=True)
 class Unchecked:
-    """Wraps the value of an option, or a choice, that is newer than the plugin's schema."""
+    """Wraps the value of an option, or a choice, that is newer than the plugin's schema.
+
+    An example is `create_client("acme", {"new_option": Unchecked(3)})`. The type of an option that
+    the schema has is still checked.
+
+    Attributes:
+        value: The value to send to the library.
+    """
 
     value: object
 
 
 @dataclass(frozen=True)
 class EnvVar:
-    """A variable that sets an option indirectly. It is read as `type` and passed to `convert`.
+    """An environment variable whose value must be translated to set an `Option`.
 
-    If `convert` returns None, the variable does not set the option.
+    An example is `EnvVar("ACME_POOL_MB", int, lambda mib: mib << 20)`.
+
+    Attributes:
+        name: The name of the variable.
+        type: The type that its text is read as: `str`, `int`, `float`, `bool` or `list`.
+        convert: A function from that value to the option's. If it returns None, the variable does
+            not set the option.
     """
 
     name: str
@@ -36,10 +49,24 @@ class EnvVar:
 
 @dataclass(frozen=True)
 class Option:
-    """One create option. `type` is str, int, float, bool or list (of integers).
+    """One create option in a plugin's `option_schema`.
 
-    `minimum` and `maximum` are inclusive, and bound each element of a list. Of the variables in
-    `env`, the first that is set is used. A wrong declaration raises InvalidArgumentError.
+    The declaration serves validation, the flag `-o`, the variable `XLAPLUG_<PLUGIN>_<OPTION>` and
+    `xlaplug info`.
+
+    Attributes:
+        name: The name that the library knows the option by.
+        type: `str`, `int`, `float`, `bool` or `list`, which is a list of integers.
+        help: A sentence for `xlaplug info`.
+        minimum: The least value that is allowed. It bounds each element of a list.
+        maximum: The greatest value that is allowed. It bounds each element of a list.
+        choices: The only values that are allowed, if there are any. Text matches in any letter
+            case.
+        env: Further variables that set the option, each as a name or an `EnvVar`. The first that is
+            set is used.
+
+    Raises:
+        InvalidArgumentError: The declaration is wrong.
     """
 
     name: str
@@ -89,7 +116,7 @@ class Option:
         return [entry if isinstance(entry, str) else entry.name for entry in self.env]
 
     def from_env(self) -> Value | None:
-        """Return the value that the variables in `env` give, or None if none is set.
+        """Return the checked value that the variables in `env` give, or None if none is set.
 
         Raises:
             InvalidArgumentError: A variable's value is not valid for this option.

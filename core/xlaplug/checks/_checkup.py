@@ -47,7 +47,7 @@ class Checkup:
         return _network.job_spans_hosts()
 
     def interfaces(self) -> list[_network.Interface]:
-        """Return the network interfaces, with `name`, `is_up`, `addresses` and `is_host_only`."""
+        """Return this host's network interfaces, each as an `Interface`."""
         return _network.interfaces()
 
     def package(self, name: str) -> Package | None:
@@ -59,7 +59,10 @@ class Checkup:
         return self._packages.matching(*patterns)
 
     def installer(self, like: Package | None = None) -> Installer:
-        """Return a writer of commands for the installer that installed `like`, by default JAX."""
+        """Return a writer of commands for the installer that installed `like`, by default JAX.
+
+        Its commands are meant for `Finding.command`.
+        """
         return Installer(self._packages, like)
 
     def loader(self) -> Loader:
@@ -109,3 +112,4 @@ class Checkup:
 
 
 Check: TypeAlias = Callable[[Checkup], Iterable[Finding]]
+"""A function from a `Checkup` to findings. `DevicePlugin.doctor_checks` returns these."""

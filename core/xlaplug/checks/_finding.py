@@ -9,7 +9,7 @@ Severity: TypeAlias = Literal["ok", "info", "warning", "error"]
 
 @dataclass(frozen=True)
 class Finding:
-    """One result of a check. Raises InvalidArgumentError if a field has the wrong form.
+    """One result of a check.
 
     Attributes:
         id: A stable name, such as "acme-powered-off".
@@ -18,11 +18,14 @@ class Finding:
         fix: What to do about it, in words.
         command: The fix as a command for a POSIX shell.
         explains: The ids of the findings that this fault would cause, which are then shown under
-            it. An entry such as "client-failed:busy" applies only if that finding's message has
-            the text after the colon. For an info finding only such entries apply, and it becomes
-            an error if it explains one.
+            it. An entry such as "client-failed:busy" applies only if that finding's message has the
+            text after the colon. For an info finding only such entries apply, and it becomes an
+            error if it explains one.
         plugin: The plugin's name. The doctor sets it.
         caused_by: The id of the root cause. The doctor sets it.
+
+    Raises:
+        InvalidArgumentError: A field has the wrong form.
     """
 
     id: str

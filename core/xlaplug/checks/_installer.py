@@ -17,7 +17,11 @@ _CONDA_PROGRAMS = ("conda", "mamba", "micromamba")
 
 
 class Installer:
-    """Writes commands for the installer called `name`: pip, uv or conda. It runs none of them."""
+    """Writes commands for a package installer, and runs none. `Checkup.installer` makes one.
+
+    Attributes:
+        name: "pip", "uv" or "conda".
+    """
 
     def __init__(self, packages: Packages, like: Package | None = None) -> None:
         self._packages, self._python = packages, packages.python

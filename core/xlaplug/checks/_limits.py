@@ -18,7 +18,13 @@ _RESOURCES = {
 
 @dataclass(frozen=True)
 class Limit:
-    """A resource limit. `soft` and `hard` are in bytes or files, and None means no limit."""
+    """A resource limit of this process. `Limit.of` reads one, and `str()` gives the soft limit.
+
+    Attributes:
+        resource: "locked memory", "address space" or "open files".
+        soft: The limit that applies now, in bytes or files, or None for no limit.
+        hard: The most that this user may raise it to, or None for no limit.
+    """
 
     resource: Resource
     soft: int | None
@@ -38,7 +44,11 @@ class Limit:
         return str(self.soft) if self.resource == "open files" else f"{self.soft >> 10} KiB"
 
     def how_to_raise(self) -> tuple[str, str]:
-        """Return a fix, and a command if this user may raise the limit without help."""
+        """Return a fix and a command, which suit the place where the process runs.
+
+        The fix knows containers and Slurm. The command is empty unless this user may raise the
+        limit without help.
+        """
         flag, name, value = _RESOURCES[self.resource]
         if self.hard is None or (value.isdigit() and self.hard > (self.soft or 0)):
             return "Raise the limit before the job starts:", f"ulimit -{flag} {self.hard or value}"

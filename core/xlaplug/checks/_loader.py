@@ -14,10 +14,15 @@ from xlaplug.checks._interpreter import Interpreter
 
 @dataclass(eq=False)
 class LoadedLibrary:
-    """The file that the loader picks for a name. `shadows` has the copies later in the search.
+    """The file that the dynamic loader picks for a library's name.
 
-    `found_by` is path, LD_PRELOAD, RPATH, LD_LIBRARY_PATH, RUNPATH, cache or system. `needed_by`
-    is the library or program that asked for it.
+    Attributes:
+        name: The name that was asked for, without a folder.
+        path: The file.
+        found_by: The step of the search that found it: "path", "LD_PRELOAD", "RPATH",
+            "LD_LIBRARY_PATH", "RUNPATH", "cache" or "system".
+        needed_by: The library or program that asked for it.
+        shadows: The other copies, which come later in the search.
     """
 
     name: str
@@ -39,9 +44,12 @@ class MissingLibrary:
 
 
 class Loader:
-    """Simulates one process of the examined Python, without loading anything.
+    """Simulates glibc's loader in one process of the examined Python, and loads nothing.
 
-    `Checkup.loader` makes one. `libraries` lists what `load` has added, in order.
+    `Checkup.loader` makes one.
+
+    Attributes:
+        libraries: What `load` has added, in order.
     """
 
     def __init__(self, python: Interpreter) -> None:

@@ -20,7 +20,14 @@ _HOST_COUNTS = ("GROUP_WORLD_SIZE", "PET_NNODES", "NNODES", "SLURM_JOB_NUM_NODES
 
 @dataclass(frozen=True)
 class Interface:
-    """A network interface. `addresses` is None in a copied tree, since sysfs has no addresses."""
+    """A network interface of this host. `Checkup.interfaces` lists them.
+
+    Attributes:
+        name: Its name, such as "eth0".
+        is_up: Whether it is up.
+        addresses: Its addresses with their networks. It is None in a tree that was copied to
+            `XLAPLUG_SYSROOT`, since sysfs has no addresses.
+    """
 
     name: str
     is_up: bool

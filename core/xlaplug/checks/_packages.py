@@ -24,7 +24,13 @@ _NO_VERSION = Version("0.dev0")
 
 @dataclass(eq=False)
 class Package:
-    """An installed package. `name` is in lower case with hyphens, and `folder` has its metadata."""
+    """A package that is installed in the examined environment. `Checkup.package` finds one.
+
+    Attributes:
+        name: Its name, in lower case with hyphens.
+        version: Its version, as a `packaging.version.Version`.
+        folder: The folder of its metadata.
+    """
 
     name: str
     version: Version

@@ -25,8 +25,9 @@ def pytest_cases(
         plugin: A plugin's name, or the path of its library.
         rules: The names of the rules or groups to run. By default, all rules run.
         options: Create options, each as `NAME=VALUE`.
-        known_failures: The rules or groups that may fail, each with a reason.
-        timeout: The time limit for each rule, in seconds. The default is 10.
+        known_failures: The rules or groups that may fail, each with a reason. They add to the
+            plugin class's `known_failures`.
+        timeout: The seconds that the plugin may spend on each rule. The default is 10.
 
     Raises:
         InvalidArgumentError: No rule or group has one of the names in `rules`.

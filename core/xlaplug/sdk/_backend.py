@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 
 class JobDevice(NamedTuple):
-    """A device of any process of the job. Frameworks name it by `id`."""
+    """A device of any process of the job, for `Backend.job_devices`.
+
+    Attributes:
+        id: The number by which frameworks and `Program.device_ids` name the device.
+        process_index: The index of the process that has it.
+    """
 
     id: int
     process_index: int
@@ -25,48 +30,57 @@ class Executable:
     """An optional base for what `Backend.compile` returns, which can say more than a function."""
 
     parameter_shardings: "Sequence[Sharding] | None" = None
-    """How each parameter is split over the partitions. None means as in the program."""
+    """How the compiler split each parameter over the partitions. None means as in the program."""
 
     result_shardings: "Sequence[Sharding] | None" = None
-    """How each result is split over the partitions. None means as in the program."""
+    """How the compiler split each result over the partitions. None means as in the program."""
 
     optimized_hlo: bytes | None = None
     """The HloModuleProto that each device runs, if the compiler is XLA. It has the shardings."""
 
     code_bytes: int = 0
-    """The size of the generated code."""
+    """The size of the generated code, which `memory_use()` reports."""
 
     temporary_bytes: int = 0
-    """The memory that one device needs for intermediate values."""
+    """The memory that one device needs for intermediate values, which `memory_use()` reports."""
 
     costs: Mapping[str, float] = MappingProxyType({})
-    """Estimates for one device, such as "flops"."""
+    """Estimates for one device, such as "flops", which `cost_analysis()` reports."""
 
     def __call__(self, *arguments: Any) -> Any:
-        """Run the program, as `Backend.compile` describes."""
+        """Run the program, as `Backend.compile` describes. A subclass must define this."""
         raise UnimplementedError(f"{type(self).__name__} cannot run.", hint="Define __call__().")
 
     def serialize(self) -> bytes:
-        """Return the bytes for `Backend.deserialize`."""
+        """Return the bytes for `Backend.deserialize`. This needs `Backend.platform_version`."""
         raise UnimplementedError("This plugin cannot serialize executables.")
 
 
 class Backend:
     """Compiles and runs the programs of one client. A subclass must define `compile`.
 
+    Each client gets one backend, created as `Backend(options, store)`. A `device` is an index among
+    this process's devices. Frameworks read `supports_donation`, `stablehlo_version` and
+    `attributes` before there is a client, so set those on the class. The constructor may set the
+    names and the devices.
+
     An exception reaches the caller as a PJRT error with its traceback, and a class from
-    `xlaplug.errors` chooses the status. A `device` is an index among this process's devices.
+    `xlaplug.errors` chooses the status.
 
     Attributes:
-        options: The create options, with the types that the plugin's `option_schema` declares.
-        store: The job's key-value store, or None if the client has none.
+        options: The create options, checked and typed by the plugin's `option_schema`.
+        store: The job's key-value store if the plugin `requires_xla_coordinator`, or None if the
+            client has none.
     """
 
     stablehlo_version: ClassVar[str | None] = None
-    """The newest version that the compiler reads, such as "1.9.0". Programs are converted to it."""
+    """The newest version of StableHLO that the compiler reads, such as "1.9.0".
+
+    Programs are converted to it, and JAX lowers for it. None means jaxlib's version.
+    """
 
     supports_donation: ClassVar[bool] = False
-    """If True, a call may overwrite the arguments that `Program.donated` lists."""
+    """If True, the arguments that `Program.donated` lists are writable, and JAX donates too."""
 
     is_thread_safe: ClassVar[bool] = False
     """If True, several threads may be in its methods and functions at once. If not, only one is."""
@@ -80,13 +94,19 @@ class Backend:
     """The name that frameworks see. None means the plugin's name."""
 
     platform_version: str = "unversioned"
-    """Saving executables needs this. Change it whenever the generated code changes."""
+    """The version of the compiler. Saving executables needs it.
+
+    Change it whenever the generated code changes, so that older executables are refused.
+    """
 
     device_kind: str | None = None
     """The model of the devices. None means the platform's name."""
 
     device_count: int = 1
-    """The number of devices in this process."""
+    """The number of devices in this process.
+
+    `compile` runs for each device that a program is used on, and `program.devices` says which.
+    """
 
     process_index: int = 0
     """The index of this process in the job."""
@@ -99,10 +119,19 @@ class Backend:
         self.store = store
 
     def compile(self, program: "Program") -> Callable[..., Any]:
-        """Return a function that runs a program for one device.
+        """Return a function, or an `Executable`, that runs a program for one device.
 
-        The function takes an array for each parameter, and must not change them. It returns a list
-        with an array for each result, or a `concurrent.futures.Future` of that list.
+        The function takes an array for each parameter, and must not change one that is not donated.
+        It returns a list with an array for each result, or a lone array. A result of the wrong
+        dtype or shape is an error, and is never cast.
+
+        The function may return a `concurrent.futures.Future` of the list instead. The call then
+        returns at once, and NumPy results are copied when the future has them. A call waits for its
+        arguments.
+
+        Raises:
+            NotImplementedError: The compiler lacks something that the program needs. `xlaplug
+                check` counts that as unsupported.
         """
         raise UnimplementedError(
             f"{type(self).__name__} has no compiler.", hint="Define compile()."
@@ -111,8 +140,10 @@ class Backend:
     def compile_multi_device(self, program: "Program") -> Callable[..., Any]:
         """Return a function that runs a program on all of its devices in this process.
 
-        Each argument and each result is a list, with an array for each of `program.devices`.
-        Replicas that never communicate do not come here, but go to `compile` for each device.
+        Each argument and each result is a list, with a shard for each of `program.devices`. One
+        call serves all devices, so a host that starts them one at a time, as torch_xla's threads
+        do, gets an error. Replicas that never communicate do not come here, but go to `compile` for
+        each device.
         """
         raise UnimplementedError(
             f"The program is for {program.replicas * program.partitions} devices, and "
@@ -128,8 +159,13 @@ class Backend:
         """Return the backend's own array with this value. It may keep `array`.
 
         With this and `to_host`, compiled functions take and return such arrays, and not NumPy's.
-        The SDK cannot see inside them, so change one only if it is donated. With donation, a result
-        must not be a view of another array.
+        They have no address, so DLPack cannot export them. A result without a NumPy `dtype` is
+        checked when it is read. The SDK cannot see inside them, so the backend must keep two rules:
+
+        - It must not change an array that it has returned, unless that array is donated to it.
+        - With donation, a result must be an argument itself or have memory of its own, and must not
+          be a view. The SDK copies a result that is also another result, or an argument that was
+          not donated.
         """
         return array
 
@@ -138,7 +174,10 @@ class Backend:
         return array
 
     def memory_stats(self, device: int) -> Mapping[str, int]:
-        """Return "bytes_in_use", and any other of PJRT's figures, such as "bytes_limit"."""
+        """Return "bytes_in_use", which is required, and any other of PJRT's figures for `device`.
+
+        An example of the others is "bytes_limit".
+        """
         raise UnimplementedError("This plugin has no memory statistics.")
 
     def close(self) -> None:

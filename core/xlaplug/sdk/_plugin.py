@@ -14,12 +14,16 @@ from xlaplug.sdk._backend import Backend
 
 
 class PythonPlugin(DevicePlugin):
-    """A plugin whose library forwards to a `Backend`. A subclass must set `backend`."""
+    """A `DevicePlugin` whose library forwards to a `Backend`. A subclass must set `backend`."""
 
     backend: type[Backend]
-    """The class of which each client gets one instance. It may be a property, to import it late."""
+    """The class of which each client gets one instance.
+
+    Make it a property if its import is slow, because listing plugins imports the plugin's class.
+    """
 
     flag_variables: Sequence[str] = ()
+    """Empty, so that no child process tries XLA's flags before a client is created."""
     _library_works_alone = False
 
     def library_path(self) -> str:

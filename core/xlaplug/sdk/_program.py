@@ -30,19 +30,24 @@ class CompileOptions(NamedTuple):
 
 
 class Program:
-    """A program in plain StableHLO. One for a single device has no shardings left in it.
+    """A program in plain StableHLO, whether the framework sent StableHLO or HLO.
+
+    CHLO is expanded, as are XLA's calls for `erf`, the largest k elements and the like, unless the
+    backend's `attributes` have `xla_version`. A program for a single device has no shardings left
+    in it. Parameters and results are arrays of fixed shape: a program with tokens or tuples at its
+    boundary is refused before it reaches the backend.
 
     Attributes:
         name: The name that the framework gave it.
-        parameter_types: The type of each parameter, as a whole array.
-        result_types: The type of each result, as a whole array.
+        parameter_types: The `dtype` and `shape` of each parameter, as a whole array.
+        result_types: The `dtype` and `shape` of each result, as a whole array.
         donated: The indices of the arguments that a call may overwrite.
         replicas: The number of copies of the program that run together.
         partitions: The number of devices that each replica is split over.
         device_ids: The id of the device for each partition of each replica, in any process.
         devices: The indices of those among them that are in this process, in the same order.
         flags: The compile flags that the caller gave.
-        compile_options: XLA's CompileOptionsProto, for anything else.
+        compile_options: XLA's `CompileOptionsProto` as bytes, for anything else.
     """
 
     def __init__(self, module: Module, options: CompileOptions, version: str | None) -> None:

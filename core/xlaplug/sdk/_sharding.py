@@ -6,9 +6,12 @@ from xlaplug.spmd._split import Split
 
 
 class Sharding(NamedTuple):
-    """Dimension d of `shape` is cut into `counts[d]` tiles, and partition p holds `tiles[p]`.
+    """How an array is split over a program's partitions. `str()` gives XLA's notation.
 
-    `str()` gives XLA's notation.
+    Attributes:
+        shape: The shape of the whole array.
+        counts: The number of tiles that each dimension is cut into.
+        tiles: For each partition, the position of its tile in each dimension.
     """
 
     shape: tuple[int, ...]
