@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -62,14 +62,28 @@ def parse_dimensions(dimensions: list[str] | None) -> dict[str, int]:
     return sizes
 
 
-PLUGIN_HELP = "A plugin's name, or the path of its library."
-Plugin = Annotated[str | None, typer.Option("--plugin", metavar="PLUGIN", help=PLUGIN_HELP)]
+def timeout_flag(description: str, default: str | bool = True) -> Any:
+    return typer.Option(
+        metavar="SECONDS", callback=check_seconds, help=description, show_default=default
+    )
+
+
+PLUGIN_HELP = "A plugin's name in any letter case, or the path of its library or JSON file."
+_DEFAULT_PLUGIN = "as `xlaplug list` shows"
+Plugin = Annotated[
+    str | None,
+    typer.Option("--plugin", metavar="PLUGIN", help=PLUGIN_HELP, show_default=_DEFAULT_PLUGIN),
+]
 PluginArgument = Annotated[
     str | None,
-    typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default="as `xlaplug list` shows"),
+    typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default=_DEFAULT_PLUGIN),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the plugin's own output.")]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print only one JSON document on standard output.")
+]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show the plugin's own output on standard error.")
+]
 Options = Annotated[
     list[str] | None,
     typer.Option(
@@ -89,10 +103,12 @@ GeneratedInputs = Annotated[
 ]
 Dimensions = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=SIZE", help="Fix a symbolic dimension of a model."),
+    typer.Option(
+        "--dim",
+        metavar="NAME=SIZE",
+        help="Fix a model's symbolic dimension, as in batch=8. A size alone fixes all that "
+        "are not named.",
+    ),
 ]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed the generated inputs.")]
-Timeout = Annotated[
-    float | None,
-    typer.Option(metavar="SECONDS", callback=check_seconds, help="Stop a plugin after this long."),
-]
+Timeout = Annotated[float | None, timeout_flag("Stop a plugin after this long.")]

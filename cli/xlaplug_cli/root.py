@@ -7,10 +7,18 @@ import typer
 import xlaplug
 from xlaplug_cli.parameters import Commands
 
+_HELP = """Find, configure, load and diagnose PJRT accelerator plugins.
+
+If a job does not see its GPU or TPU, start with `xlaplug doctor`.
+
+The exit status is 0 when all is well, 1 when a fault was found or the work failed, and 2 for wrong
+usage. XLAPLUG_DEBUG=1 logs each decision, and NO_COLOR=1 turns colour off.
+"""
+
 
 def new_app() -> typer.Typer:
     app = typer.Typer(
-        help="Find, configure, load and diagnose PJRT accelerator plugins.",
+        help=_HELP,
         cls=Commands,
         no_args_is_help=True,
         # Rich's help format shows a switch as if it took a value.

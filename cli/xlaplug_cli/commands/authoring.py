@@ -21,7 +21,11 @@ def new(
     python: Annotated[bool, typer.Option("--python", help="Start a backend in Python.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a plugin's package, with its tests, into a new folder."""
+    """Write a plugin's package, with its tests, into a new folder.
+
+    \b
+    xlaplug new acme --python
+    """
     from xlaplug._commands.new.writing import write_package
 
     if native + python + (library is not None) > 1:

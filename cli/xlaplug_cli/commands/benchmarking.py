@@ -8,18 +8,19 @@ import typer
 from xlaplug import Error
 from xlaplug._discovery.request import Request
 from xlaplug_cli.arguments import (
+    PLUGIN_HELP,
     Dimensions,
     Flags,
     GeneratedInputs,
     Json,
     Options,
     Seed,
-    Timeout,
     Verbose,
     as_usage_error,
     check_seconds,
     parse_dimensions,
     parse_flags,
+    timeout_flag,
 )
 from xlaplug_cli.output import error_as_json, print_json, running_plugin_code
 from xlaplug_cli.progress import showing_progress
@@ -39,7 +40,7 @@ def bench(
         typer.Option(
             "--plugin",
             metavar="PLUGIN",
-            help="A plugin's name, or the path of its library. Repeat it to compare plugins.",
+            help=f"{PLUGIN_HELP} To compare plugins, repeat it or use commas.",
         ),
     ] = None,
     options: Options = None,
@@ -48,7 +49,10 @@ def bench(
     seconds: Annotated[
         float,
         typer.Option(
-            "--seconds", metavar="SECONDS", callback=check_seconds, help="Run each for this long."
+            "--seconds",
+            metavar="SECONDS",
+            callback=check_seconds,
+            help="Run each for this long, but at least 5 and at most 100,000 times.",
         ),
     ] = 1,
     runs: Annotated[
@@ -56,11 +60,19 @@ def bench(
         typer.Option(metavar="N", min=1, max=10**7, help="Run each this many times instead."),
     ] = None,
     seed: Seed = 0,
-    timeout: Timeout = None,
+    timeout: Annotated[
+        float | None, timeout_flag("Give up on a plugin if one compile or turn takes longer.")
+    ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Time a program on one plugin or several."""
+    """Time a program on one plugin or several.
+
+    --flag applies to all plugins, and -o to those that have the option.
+
+    \b
+    xlaplug bench block.mlir --plugin cpu --plugin jaxlib
+    """
     # These imports are late because they bring NumPy, which other commands do not need.
     from xlaplug._commands.bench import session
     from xlaplug._compare.worker import Side

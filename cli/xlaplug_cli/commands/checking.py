@@ -11,11 +11,11 @@ from xlaplug_cli.arguments import (
     Json,
     Options,
     PluginArgument,
-    Timeout,
     Verbose,
     as_usage_error,
     check_assignments,
     parse_flags,
+    timeout_flag,
 )
 from xlaplug_cli.output import (
     print_json,
@@ -41,17 +41,38 @@ def check(
     options: Options = None,
     rules: Annotated[
         list[str] | None,
-        typer.Option("--rule", "--group", metavar="NAME", help="Run only this rule or group."),
+        typer.Option(
+            "--rule",
+            "--group",
+            metavar="NAME",
+            help="Run only these rules or groups, which --list shows. Repeat it or use commas. "
+            "With --operators, the groups are JAX's primitives.",
+        ),
     ] = None,
     known: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Rules or operations that may fail, one on each line."),
+        typer.Option(
+            metavar="FILE",
+            help="Failures that leave the exit status at 0. Each line has a rule, a group or an "
+            "operation, and then a reason.",
+        ),
     ] = None,
     compare: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Fail only on regressions from this report."),
+        typer.Option(
+            metavar="FILE",
+            help="An earlier --json report. Fail only if something newly fails, or no longer "
+            "passes. With --operators, use the same seed, cases and release of JAX.",
+        ),
     ] = None,
-    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    junit: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Also write JUnit XML. A crash or a hang is a failure, and what is known to "
+            "fail or unsupported is a skip.",
+        ),
+    ] = None,
     only_list: Annotated[
         bool, typer.Option("--list", help="Only list the rules, or the groups of cases.")
     ] = False,
@@ -61,13 +82,18 @@ def check(
     ] = False,
     operations: Annotated[
         list[str] | None,
-        _with_operators("--operation", "NAME", "run only the cases that have this operation."),
+        _with_operators(
+            "--operation",
+            "NAME",
+            "run only the cases that have this operation, such as stablehlo.sine or sine.",
+        ),
     ] = None,
     every_case: Annotated[
         bool, _with_operators("--all", None, "run every case instead of a sample.")
     ] = False,
     seed: Annotated[
-        int | None, _with_operators("--seed", "N", "choose another sample and other inputs.")
+        int | None,
+        _with_operators("--seed", "N", "choose another sample and other inputs. The default is 0."),
     ] = None,
     reference: Annotated[
         str | None,
@@ -85,22 +111,45 @@ def check(
         _with_operators("--reference-flag", "NAME=VALUE", "an XLA flag of the reference."),
     ] = None,
     rtol: Annotated[
-        float | None, _with_operators("--rtol", "NUMBER", "allow this relative error.")
+        float | None,
+        _with_operators(
+            "--rtol", "NUMBER", "replace the built-in rules by this relative tolerance."
+        ),
     ] = None,
     atol: Annotated[
-        float | None, _with_operators("--atol", "NUMBER", "allow this absolute error.")
+        float | None,
+        _with_operators(
+            "--atol", "NUMBER", "replace the built-in rules by this absolute tolerance."
+        ),
     ] = None,
     html: Annotated[
-        str | None, _with_operators("--html", "FILE", "also write the report as a page.")
+        str | None,
+        _with_operators(
+            "--html",
+            "FILE",
+            "also write the matrix of operations and dtypes as a self-contained page.",
+        ),
     ] = None,
     output: Annotated[
-        str | None, _with_operators("--output", "FOLDER", "write a reproducer for each fault.")
+        str | None,
+        _with_operators("--output", "FOLDER", "write a reproducer for each failure and refusal."),
     ] = None,
-    timeout: Timeout = None,
+    timeout: Annotated[
+        float | None, timeout_flag("Replace the time limit of a rule, a compile or a run.")
+    ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Test a plugin against the PJRT C API, or test its operations."""
+    """Test a plugin against the PJRT C API, or test its operations.
+
+    Without --timeout, each rule may spend 10 s in the plugin's own calls, and starting the plugin
+    may take four times as long. With --operators, the limit for a compile or a run is at least
+    60 s, and an operation that has hung three times is left out from then on.
+
+    \b
+    xlaplug check acme
+    xlaplug check acme --operators --group neg,abs --html operators.html
+    """
     # This import is late because the rules import NumPy, which other commands do not need.
     from xlaplug.conformance import _registry, _reports, _runner
 

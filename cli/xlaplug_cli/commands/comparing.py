@@ -14,12 +14,12 @@ from xlaplug_cli.arguments import (
     Options,
     Plugin,
     Seed,
-    Timeout,
     Verbose,
     as_usage_error,
     check_assignments,
     parse_dimensions,
     parse_flags,
+    timeout_flag,
 )
 from xlaplug_cli.output import print_json, reporting_errors, running_plugin_code
 from xlaplug_cli.progress import showing_progress
@@ -37,7 +37,11 @@ def diff(
     options: Options = None,
     flags: Flags = None,
     reference: Annotated[
-        str, typer.Option(metavar="PLUGIN", help="The plugin whose results count as right.")
+        str,
+        typer.Option(
+            metavar="PLUGIN",
+            help="The plugin whose results count as right. It may be --plugin with other flags.",
+        ),
     ] = "jaxlib",
     reference_options: Annotated[
         list[str] | None,
@@ -55,22 +59,43 @@ def diff(
         ),
     ] = None,
     rtol: Annotated[
-        float | None, typer.Option(metavar="X", help="Use this relative tolerance.")
+        float | None,
+        typer.Option(metavar="X", help="Replace the built-in rules by this relative tolerance."),
     ] = None,
     atol: Annotated[
-        float | None, typer.Option(metavar="X", help="Use this absolute tolerance.")
+        float | None,
+        typer.Option(metavar="X", help="Replace the built-in rules by this absolute tolerance."),
     ] = None,
     dimensions: Dimensions = None,
     seed: Seed = 0,
     output: Annotated[
-        str, typer.Option(metavar="FOLDER", help="Write the reproducers here.")
+        str, typer.Option(metavar="FOLDER", help="Write the reproducers here. Earlier ones stay.")
     ] = "xlaplug-diff",
-    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a web page.")] = None,
-    timeout: Timeout = None,
+    html: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Also write a self-contained page, with the culprits, the error along each "
+            "program, and a matrix of operations and dtypes.",
+        ),
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        timeout_flag(
+            "When a compile or a run counts as a hang.", "60, plus 20 times the reference's time"
+        ),
+    ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Find the operations on which a plugin is wrong."""
+    """Find the operations on which a plugin is wrong.
+
+    -o and --flag apply only to --plugin. A recording's own flags apply to both plugins.
+
+    \b
+    xlaplug trace --record rec -- python train.py
+    xlaplug diff rec --plugin acme
+    """
     # These imports are late because they bring NumPy, which other commands do not need.
     from xlaplug._compare.diff import diff as compare
     from xlaplug._compare.page import write_page

@@ -16,7 +16,10 @@ from xlaplug_cli.views.info import show_info
 
 
 def list_command(as_json: Json = False) -> None:
-    """Show every plugin, and which is the default. Loads no library."""
+    """Show every plugin, and which is the default. Loads no library.
+
+    Each has its origin, library and chips, and the plugins that it shadows.
+    """
     print_plugins(as_json)
 
 
@@ -27,7 +30,10 @@ def info(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Show a plugin's version, extensions, options and devices."""
+    """Show a plugin's version, extensions, options and devices.
+
+    It also shows the plugin's attributes and memories, and where each option's value came from.
+    """
     request = Request(plugin, options or (), timeout, verbose)
     with running_plugin_code(as_json):
         outcome = request.run("xlaplug._commands.info:describe")
@@ -36,12 +42,21 @@ def info(
 
 def doctor(
     plugin: Annotated[
-        str | None, typer.Argument(metavar="PLUGIN", help=PLUGIN_HELP, show_default="all")
+        str | None,
+        typer.Argument(
+            metavar="PLUGIN",
+            help=f"{PLUGIN_HELP} It is examined even if it has no chips.",
+            show_default="all",
+        ),
     ] = None,
     options: Options = None,
     python: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Examine this interpreter's environment instead."),
+        typer.Option(
+            metavar="PATH",
+            help="Examine another environment, given by its folder or its interpreter (Python "
+            "3.7 or later). xlaplug need not be installed there.",
+        ),
     ] = None,
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Run on every rank, to compare them.")
@@ -52,10 +67,19 @@ def doctor(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With --fix, do not ask.")] = False,
     timeout: Timeout = 120,
     as_json: Json = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a bug report.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a bug report in Markdown.")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
-    """Find why an accelerator does not work, and say what to do."""
+    """Find why an accelerator does not work, and say what to do.
+
+    Without PLUGIN, -o applies to the default plugin.
+
+    \b
+    xlaplug doctor cuda
+    xlaplug doctor --python ~/broken/venv --fix
+    """
     if as_json and markdown:
         raise typer.BadParameter("Give --json or --markdown, not both.")
     if yes and not fix:

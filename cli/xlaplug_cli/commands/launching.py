@@ -25,37 +25,64 @@ def launch(
             "--nprocs",
             "-n",
             metavar="N",
-            help="Processes on this host.",
+            help="Processes on this host, the same on every host.",
             show_default="one per chip",
         ),
     ] = None,
     plugin: Plugin = None,
     options: Options = None,
-    nnodes: Annotated[int, typer.Option(metavar="N", help="Hosts in the job.")] = 1,
+    nnodes: Annotated[
+        int, typer.Option(metavar="N", help="Hosts in the job. Run the command on each.")
+    ] = 1,
     node_rank: Annotated[
         int | None, typer.Option(metavar="N", help="This host's number, from 0.")
     ] = None,
-    address: Annotated[str | None, typer.Option(metavar="HOST", help="Node 0's address.")] = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST", help="Node 0's address.", show_default="MASTER_ADDR"),
+    ] = None,
     port: Annotated[
         int | None,
         typer.Option(
             metavar="N",
             help="The coordinator's port.",
-            show_default="a free one; 8547 across hosts",
+            show_default="a free one; across hosts, XLA_COORDINATOR_PORT or 8547",
         ),
     ] = None,
     job_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Refuse ranks that have another job id.")
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="Refuse ranks that have another job id.",
+            show_default="random; across hosts, XLAPLUG_JOB_ID or one made from MASTER_PORT",
+        ),
     ] = None,
     grace: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="How long a rank may take to stop.")
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            min=0,
+            help="The time between SIGTERM and SIGKILL. Raise it to allow for a checkpoint.",
+        ),
     ] = DEFAULT_GRACE,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what each rank would get.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Show each rank's device, variables and create options, and start nothing.",
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Run a command once for each chip, as the ranks of one job."""
+    """Run a command once for each chip, as the ranks of one job.
+
+    --plugin and -o apply to every rank. When a rank fails, the others are stopped, and its exit
+    status is returned.
+
+    \b
+    xlaplug launch -- python train.py
+    xlaplug launch --nnodes 2 --node-rank 0 --address host0 -- python train.py
+    """
     if not (command or dry_run):
         raise typer.BadParameter("Give a command, as in: xlaplug launch -- python train.py")
     with as_usage_error():

@@ -38,14 +38,20 @@ def run(
         str | None,
         typer.Option(
             metavar="PATH",
-            help="Save the results: a folder, or an .npy, .npz or .safetensors file.",
+            help="Save the results instead of printing them: in a folder, or in an .npy, .npz or "
+            ".safetensors file. Existing files are replaced.",
         ),
     ] = None,
     timeout: Timeout = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Compile a program and run it on arrays in files."""
+    """Compile a program and run it on arrays in files.
+
+    \b
+    xlaplug run block.mlir input_?.npy --output results
+    xlaplug run model.jax weights.safetensors x.npy --output results.npz
+    """
     _check_output(output, as_json)
     with running_plugin_code(as_json):
         outcome = Request(plugin, options or (), timeout, verbose).run(
@@ -83,16 +89,32 @@ def compile_command(
     ] = None,
     donate: Annotated[
         list[str] | None,
-        typer.Option(metavar="N,...", help="Let results reuse these parameters."),
+        typer.Option(
+            metavar="N,...",
+            help="Let results reuse the memory of these parameters, counted from 0. A model's "
+            "weights are not counted.",
+        ),
     ] = None,
     flags: Flags = None,
     dimensions: Dimensions = None,
-    output: Annotated[str | None, typer.Option(metavar="FILE", help="Save the executable.")] = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Save the executable, for `xlaplug run` or `Client.load`."
+        ),
+    ] = None,
     timeout: Timeout = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Compile a program, and report its memory use and cost."""
+    """Compile a program, and report its memory use and cost.
+
+    The exit status is 1 if the program does not fit. With --topology, -o sets an option of the
+    topology.
+
+    \b
+    xlaplug compile step.mlir --plugin tpu --topology v5e:2x2
+    """
     settings = {
         "replicas": replicas,
         "partitions": partitions,

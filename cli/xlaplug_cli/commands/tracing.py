@@ -17,7 +17,11 @@ def trace(
         list[str] | None, typer.Argument(metavar="COMMAND", help="The program to run.")
     ] = None,
     output: Annotated[
-        str, typer.Option(metavar="FILE", help="Write the trace here.")
+        str,
+        typer.Option(
+            metavar="FILE",
+            help="Write the trace here. An existing file is replaced, unless no call was made.",
+        ),
     ] = DEFAULT_NAME,
     validate: Annotated[
         bool, typer.Option("--validate", help="Also check its use of handles and structs.")
@@ -27,7 +31,14 @@ def trace(
     ] = False,
     limit: Annotated[
         int,
-        typer.Option(metavar="N", min=1, max=10**9, help="Calls to keep for each process."),
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=10**9,
+            help="Calls to keep for each process: a quarter from the start, and the rest from "
+            "the end. Half as many executions are kept. Each takes 32 bytes of memory and of "
+            "TMPDIR. The summary counts them all.",
+        ),
     ] = session.DEFAULT_LIMIT,
     record: Annotated[
         str | None,
@@ -37,13 +48,18 @@ def trace(
         str | None,
         typer.Option(
             metavar="SIZE",
-            help="The most that the recording may take, as in 500MB.",
+            help="The most that all processes together may record, as in 500MB or 4GiB. Each "
+            "adds a log of 4 KiB beyond it.",
             show_default=recording.DEFAULT_SIZE,
         ),
     ] = None,
     record_calls: Annotated[
         str | None,
-        typer.Option(metavar="RANGE", help="Record only these runs of programs, as in 100-120."),
+        typer.Option(
+            metavar="RANGE",
+            help="Record only these runs of programs, as in 7, 100-120, 100- or -20. Both ends "
+            "are included, and each process counts from 1.",
+        ),
     ] = None,
     skip_debug_callbacks: Annotated[
         bool,
@@ -54,7 +70,14 @@ def trace(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Record a program's PJRT calls and its time on each device."""
+    """Record a program's PJRT calls and its time on each device.
+
+    It exits with the command's status. With --json, the command's own output goes to standard
+    error.
+
+    \b
+    xlaplug trace --validate -- python train.py
+    """
     if not command:
         raise typer.BadParameter("Give a command, as in: xlaplug trace -- python train.py")
     request = None

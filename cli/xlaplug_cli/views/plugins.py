@@ -21,6 +21,8 @@ def show_plugins(plugins: Sequence[PluginInfo]) -> None:
         if default
         else "There is no default: no plugin has both a library and a chip.",
     )
+    if default is None or default.name == "cpu":
+        print("If you expected a GPU or TPU, run `xlaplug doctor`.")
 
 
 def _details(plugin: PluginInfo) -> Iterator[str]:
