@@ -99,7 +99,9 @@ class ApiPages:
         yield fenced("python", "\n".join([header, *constants]))
         private = {base.name for base in kind.mro() if base.path not in self._exported}
         bases = (str(x) for x in kind.bases if str(x).split(".")[-1] not in private)
-        if names := [f"`{name}`" for name in bases]:
+        if (names := [f"`{name}`" for name in bases]) == ["`NamedTuple`"]:
+            yield "A named tuple."
+        elif names:
             yield f"A subclass of {' and '.join(names)}."
 
     def _constructor(self, kind: griffe.Class) -> griffe.Parameters:
