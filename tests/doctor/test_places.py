@@ -94,6 +94,15 @@ def test_no_gpu_in_sight_is_a_fault_only_if_one_is_asked_for(machine, place, wor
     assert len(faults(gpu_checks.gpu_access(checkup))) == 1
 
 
+@pytest.mark.parametrize("plugin", ["cuda", "tpu"])
+def test_absent_hardware_comes_before_the_advice_to_install_its_plugin(env, plugin):
+    env.jax("0.10.2", module="def devices(): raise AssertionError\n__version__ = '0.10.2'")
+    os.environ["JAX_PLATFORMS"] = plugin
+    report = env.examine()
+    assert report.faults == ["no-hardware", "plugin-not-installed"]
+    assert report["jax-failed"].caused_by == "no-hardware"
+
+
 def test_the_variable_of_a_slurm_job_without_gpus_is_not_unset(gpu_host):
     stage(gpu_host, "SLURM_JOB_ID=7 CUDA_VISIBLE_DEVICES=NoDevFiles")
     (finding,) = gpu_checks.gpu_visibility(checkup_of(chips=0))

@@ -90,7 +90,14 @@ def chip_access(checkup: Checkup) -> Iterator[Finding]:
     if not (count := chips.chip_count()):
         if checkup.needed:
             message, fix = "This machine has no TPU.", "Run this on the TPU VM itself."
-            yield Finding("no-hardware", "warning", message, fix, explains=CLIENT_FAILURES)
+            # As an error, this comes before the advice to install a library that could not work.
+            yield Finding(
+                "no-hardware",
+                "warning" if checkup.library else "error",
+                message,
+                fix,
+                explains=CLIENT_FAILURES,
+            )
     elif not (nodes := chips.nodes()):
         yield Finding(
             "tpu-nodes-missing",
@@ -189,4 +196,4 @@ def _bad_value(checkup: Checkup, kind: str, name: str, problem: str, hint: str |
     )
 
 
-CHECKS = (libtpu_choice, second_runtime, chip_access, chip_holders, libtpu_variables, process_count)
+CHECKS = (chip_access, libtpu_choice, second_runtime, chip_holders, libtpu_variables, process_count)

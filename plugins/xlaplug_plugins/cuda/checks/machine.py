@@ -75,9 +75,10 @@ def _no_gpus(checkup: Checkup, on_host: int, wants_gpu: bool) -> Iterator[Findin
             explains=NO_GPU_FAILURES,
         )
     elif not checkup.chips and (checkup.needed or (wants_gpu and places.has_special_gpu_access())):
+        # As an error, this comes before the advice to install a plugin that could not work here.
         yield Finding(
             "no-hardware",
-            "warning" if checkup.needed else "info",
+            "info" if not checkup.needed else "warning" if checkup.library else "error",
             *places.why_no_gpu(),
             explains=NO_GPU_FAILURES,
         )
