@@ -1,4 +1,7 @@
-"""Reads facts about this machine for plugins, without loading or importing anything."""
+"""Reads facts about this machine for plugins, without loading or importing anything.
+
+Hardware is read under the folder that `XLAPLUG_SYSROOT` names, so a test can stage it as files.
+"""
 
 import json
 import os
@@ -42,7 +45,14 @@ _CGROUPS = {"kubepods": "kubernetes", "/libpod-": "podman", "/docker/": "docker"
 
 
 class PciDevice(NamedTuple):
-    """A device on the PCI bus: its address, and its vendor, device and class ids."""
+    """A device on the PCI bus. An id that cannot be read is 0.
+
+    Attributes:
+        address: Its place on the bus, such as `0000:3b:00.0`.
+        vendor: The vendor's id, such as `0x10DE`.
+        device: The model's id.
+        device_class: The class, subclass and interface as three bytes, such as `0x030200`.
+    """
 
     address: str
     vendor: int
@@ -56,10 +66,12 @@ def getenv(name: str) -> str | None:
 
 
 def sysroot() -> Path:
-    """Return the folder whose `sys/`, `proc/` and `dev/` describe the hardware, usually `/`.
+    """Return the folder whose `sys/`, `proc/` and `dev/` describe the hardware.
+
+    It is `XLAPLUG_SYSROOT` if that is set, and otherwise `/`.
 
     Raises:
-        NotFoundError: XLAPLUG_SYSROOT does not name a folder.
+        NotFoundError: `XLAPLUG_SYSROOT` does not name a folder.
     """
     root = Path(os.path.expanduser(setting("XLAPLUG_SYSROOT") or "/"))
     if not os.path.isdir(root):
@@ -72,7 +84,12 @@ def sysroot() -> Path:
 
 
 def read_text(path: str | Path) -> str:
-    """Return the text of the file at `path` under the sysroot, or "" if it cannot be read."""
+    """Return the text of a file under `sysroot`, or "" if it cannot be read.
+
+    Args:
+        path: A relative path, such as `proc/driver/acme/version`. An absolute path is read as it
+            is, outside the sysroot.
+    """
     try:
         return (sysroot() / path).read_text(errors="replace")
     except OSError:
@@ -80,7 +97,11 @@ def read_text(path: str | Path) -> str:
 
 
 def container() -> str | None:
-    """Return "docker", "podman", "kubernetes", "apptainer" or "enroot" in such a container."""
+    """Return the kind of container that this process runs in, or None if it is in none.
+
+    The kinds are "docker", "podman", "kubernetes", "apptainer" and "enroot". Singularity counts as
+    "apptainer", and a pod as "kubernetes" whatever its runtime is.
+    """
     root, cgroups = sysroot(), read_text("proc/self/cgroup")
     by_cgroup = next((name for sign, name in _CGROUPS.items() if sign in cgroups), None)
     for name, signs in _CONTAINERS.items():
@@ -91,7 +112,10 @@ def container() -> str | None:
 
 
 def pci_devices(vendor: int) -> list[PciDevice]:
-    """Return the PCI devices that have this vendor id, in order of address."""
+    """Return the PCI devices that have this vendor id, in order of address.
+
+    A container sees all of its host's devices here, even those that it may not open.
+    """
     root = sysroot()
     folders = (path.relative_to(root) for path in sorted(root.glob("sys/bus/pci/devices/*")))
     return [
@@ -102,7 +126,11 @@ def pci_devices(vendor: int) -> list[PciDevice]:
 
 
 def find_installed(pattern: str) -> list[Path]:
-    """Return the installed files that match a glob such as `acme/*.so`, in `sys.path` order."""
+    """Return the installed files that match a glob such as `acme/*.so`, in `sys.path` order.
+
+    Their package is not imported. Under `xlaplug doctor --python`, the examined environment is
+    searched instead.
+    """
     roots = dict.fromkeys(os.path.realpath(entry) for entry in _search_path())
     return [
         path for root in roots if os.path.isdir(root) for path in sorted(Path(root).glob(pattern))

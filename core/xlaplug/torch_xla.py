@@ -71,13 +71,22 @@ class _Adapter:
 
 
 def register_device(name: str) -> None:
-    """Offer a plugin that was registered after `import torch_xla` as PJRT_DEVICE=NAME."""
+    """Offer a plugin to torch_xla as `PJRT_DEVICE=NAME`, with its name in upper case.
+
+    Call it only for a plugin that `register_plugin` added after `import torch_xla`.
+    """
     logger.debug("Registering the plugin %s with torch_xla.", name)
     _plugins().register_plugin(name.upper(), _adapt(name))
 
 
 def entry_point() -> object:
-    """Offer every plugin to torch_xla, and return the default one. A failure is only a warning."""
+    """Offer every plugin to torch_xla, and return the one that `PJRT_DEVICE` names.
+
+    torch_xla calls this when it is imported. Names that torch_xla or another package uses are left
+    out, and a failure is only a warning. A `DevicePlugin` cannot itself be an entry point in
+    `torch_xla.plugins`, so a package that needs one there declares `acme =
+    "xlaplug.torch_xla:entry_point"`.
+    """
     try:
         taken = {point.name.lower() for point in entry_points(group="torch_xla.plugins")}
         for name in discover().keys() - taken - _BUILT_IN:

@@ -21,7 +21,11 @@ def _count_in_flags(flags: str) -> int | None:
 
 
 class CpuPlugin(DevicePlugin):
-    """Runs XLA on the host's processor. It is the default when no accelerator is found."""
+    """The plugin `cpu`: XLA on the host's processor, from the xla-cpu-pjrt wheel.
+
+    It is the default when no accelerator is found. It lacks LAPACK's linear algebra, and its client
+    stays in one process. `JaxlibPlugin` has neither limit.
+    """
 
     priority = 0
     is_accelerator = False
@@ -48,7 +52,8 @@ class CpuPlugin(DevicePlugin):
         Option(
             "cpu_device_count",
             int,
-            "How many devices to split the processor into. The plugin's default is 4.",
+            "How many devices to split the processor into. The plugin's default is 4. In "
+            "XLA_FLAGS, it is --xla_force_host_platform_device_count.",
             minimum=1,
             # Each device starts threads, and the plugin aborts when it can start no more.
             maximum=2048,
@@ -74,6 +79,7 @@ class CpuPlugin(DevicePlugin):
         return {} if options else {"cpu_device_count": 4}
 
     def machine_features(self) -> list[str]:
+        """Return the processor's instruction sets, from `/proc/cpuinfo`."""
         # This ignores XLAPLUG_SYSROOT, because the real processor is the one that runs the code.
         cpuinfo = Path("/proc/cpuinfo").read_text(errors="replace")
         listed = re.search(r"^(flags|Features)\s*:(.*)", cpuinfo, re.MULTILINE)

@@ -29,9 +29,9 @@ _joined: Coordinator | None = None
 def register_platform(name: str) -> None:
     """Make `jax.devices(name)` return a plugin's devices. Call this before using JAX.
 
-    A plugin that JAX_PLATFORMS names needs no call. A platform that JAX or another package
-    provides is not replaced, but JAX's own GPU backend is limited to this rank's GPU, and its own
-    CPU backend is replaced under `xlaplug trace --record`.
+    JAX keeps its default devices. A plugin that `JAX_PLATFORMS` names needs no call. A platform
+    that JAX or another package provides is not replaced, but JAX's own GPU backend is limited to
+    this rank's GPU, and its own CPU backend is replaced under `xlaplug trace --record`.
 
     Raises:
         NotFoundError: No plugin has this name.
@@ -91,12 +91,17 @@ def _register_lowerings(choice: Choice, platform: str) -> None:
 def initialize_distributed() -> Coordinator:
     """Make JAX join the job. Call this instead of `jax.distributed.initialize`, before using JAX.
 
+    The rank comes from `World.from_env`. With several processes on a host, JAX's CUDA or TPU
+    backend is given this rank's chip. JAX's preemption sync is not started, so use the
+    coordinator's.
+
     Returns:
         The open coordinator, or else a new one. It stays open until the process exits.
 
     Raises:
         AlreadyExistsError: `jax.distributed.initialize` was called.
         FailedPreconditionError: JAX has already started, or its version is not supported.
+        Error: JAX cannot be limited to this rank's GPU, or the job cannot be joined.
     """
     if _joined and _internals.is_distributed():
         return _joined

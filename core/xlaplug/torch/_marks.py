@@ -22,8 +22,17 @@ marks = import_module("torch.utils.weak").WeakIdKeyDictionary()
 def mark_sharding(tensor: _T, mesh: Mesh, spec: Spec = ()) -> _T:
     """Make the "xlaplug" backend split a weight or an input over `mesh`, and return the tensor.
 
+    A graph that uses a marked tensor runs on its mesh, and the graph's other tensors are
+    replicated. All marked tensors of one graph must have the same mesh. Outputs are ordinary
+    tensors.
+
+    Args:
+        tensor: The weight or input. It stays on the host, unchanged.
+        mesh: The devices to split it over.
+        spec: The mesh axis of each dimension, as in `Mesh.put`. The default replicates the tensor.
+
     Raises:
-        InvalidArgumentError: `spec`, which is as in `Mesh.put`, does not fit the tensor or mesh.
+        InvalidArgumentError: `spec` does not fit the tensor or the mesh.
     """
     given: Tensor = tensor
     if not isinstance(given, torch.Tensor) or not isinstance(mesh, Mesh):

@@ -18,8 +18,11 @@ _keep_alive: list["CoordinatorStore"] = []
 class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
     """The coordinator as a `torch.distributed.Store`, for `init_process_group(store=...)`.
 
-    The methods take and return what those of the base class do. `get` and `wait` raise
+    Its keys are separate from those of `Coordinator.put`. `get` and `wait` raise
     `DeadlineExceededError` on a timeout, and `RankFailedError` if a rank has failed.
+
+    Args:
+        coordinator: An open coordinator. Its timeout becomes the store's.
     """
 
     def __init__(self, coordinator: Coordinator) -> None:
@@ -34,26 +37,36 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
         _keep_alive.append(self)
 
     def set(self, key: str, value: str | bytes) -> None:
+        """Store a value, replacing any that the key has."""
         self._keys.put(key.encode(), _bytes(value), overwrite=True)
 
     def get(self, key: str) -> bytes:
+        """Wait until the key has a value, and return it."""
         return self._get(key, self.timeout.total_seconds())
 
     def add(self, key: str, amount: int) -> int:
+        """Add to the key's counter, which starts at 0, and return the new count."""
         path = self._keys.path_of(key.encode())
         return int(self._keys.call(lambda c: c.key_value_increment(path, amount), is_write=True))
 
     def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
+        """Wait until every key has a value. `timeout` defaults to the store's."""
         end = time.monotonic() + (timeout or self.timeout).total_seconds()
         for key in keys:
             self._get(key, max(0, end - time.monotonic()))
 
     def check(self, keys: Sequence[str]) -> bool:
+        """Return whether every key has a value, without waiting for one."""
         if not (found := all(self._keys.try_get(key.encode()) is not None for key in keys)):
             self._coordinator.check()
         return found
 
     def compare_set(self, key: str, expected: str | bytes, desired: str | bytes) -> bytes:
+        """Store `desired` if the key's value is `expected`. An absent key counts as empty.
+
+        Returns:
+            The value that the key then has, or `expected` if it has none.
+        """
         name, wanted, value = key.encode(), _bytes(expected), _bytes(desired)
 
         def change(keys: Keys) -> bytes:
@@ -66,6 +79,8 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
         return bytes(self._while_locked(key, change))
 
     def delete_key(self, key: str) -> bool:
+        """Remove the key, and return whether it had a value."""
+
         def change(keys: Keys) -> bool:
             existed = keys.try_get(key.encode()) is not None
             keys.delete(key.encode())
@@ -74,13 +89,16 @@ class CoordinatorStore(torch.distributed.Store):  # type: ignore[misc]
         return bool(self._while_locked(key, change))
 
     def num_keys(self) -> int:
+        """Return the number of keys that have a value."""
         return len(self._keys.call(lambda c: c.key_value_dir_get_bytes(self._keys.path)))
 
-    # torch's C++ code looks these two methods up under other names.
     deleteKey = delete_key
+    """`delete_key`, under the name that torch's C++ code looks up."""
     getNumKeys = num_keys
+    """`num_keys`, under the name that torch's C++ code looks up."""
 
     def clone(self) -> "CoordinatorStore":
+        """Return this same store, which threads may share."""
         return self
 
     def _while_locked(self, key: str, change: Callable[[Keys], object]) -> Any:

@@ -24,7 +24,8 @@ SCHEMA = (
     Option(
         "allocator",
         str,
-        "The device memory allocator. vmm needs plugin 0.10.2, address 0.12.1.",
+        "The device memory allocator. vmm needs plugin 0.10.2, address 0.12.1. A true "
+        "PJRT_ALLOCATOR_CUDA_ASYNC means cuda_async.",
         choices=_ALLOCATORS,
         env=(
             EnvVar("PJRT_ALLOCATOR_CUDA_ASYNC", bool, lambda on: "cuda_async" if on else None),
@@ -35,7 +36,8 @@ SCHEMA = (
         "memory_fraction",
         float,
         "The share of each GPU's memory that the allocator may use. It does not limit platform, "
-        "address or cuda_async. The plugin's default is 0.75.",
+        "address or cuda_async. The plugin's default is 0.75. Above 1, it needs "
+        "TF_FORCE_UNIFIED_MEMORY.",
         minimum=0,
         env=(
             "PJRT_ALLOCATOR_FRACTION",
@@ -53,21 +55,27 @@ SCHEMA = (
     Option(
         "collective_memory_size",
         int,
-        "Bytes for NCCL's user buffers, taken when one is first needed. Plugin 0.12.1 takes those "
-        "from a preallocated bfc share instead. The XLA_ variable is in MiB.",
+        "Bytes outside the allocator's share for NCCL's user buffers, taken when one is first "
+        "needed. Plugin 0.12.1 takes those from a preallocated default or bfc share instead. The "
+        "XLA_ variable is in MiB.",
         minimum=0,
         env=(EnvVar("XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB", int, lambda mib: mib << 20),),
     ),
     Option(
         "visible_devices",
         list,
-        "The GPUs to use, among those that CUDA shows. A process's first client, JAX's included, "
-        "fixes them for all later ones.",
+        "The GPUs to use, as indexes into those that CUDA shows. A process's first client, JAX's "
+        "included, fixes them for all later ones.",
         minimum=0,
     ),
     Option("node_id", int, "This process's rank in the job.", minimum=0),
     Option("num_nodes", int, "The number of processes in the job.", minimum=1, maximum=2**31 - 1),
-    Option("platform_name", str, "The platform that XLA looks up.", choices=("gpu", "cuda")),
+    Option(
+        "platform_name",
+        str,
+        "The platform that XLA looks up. The default is gpu.",
+        choices=("gpu", "cuda"),
+    ),
     Option("enable_mock_nccl", bool, "Simulate collectives without communicating."),
     Option("mock_gpu_topology", str, "The slices x hosts x GPUs to simulate, such as 2x1x8."),
     Option(

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
 
 
 class CudaPlugin(DevicePlugin):
-    """Runs on NVIDIA GPUs. The library comes from JAX's or OpenXLA's wheel for CUDA 12 or 13."""
+    """The plugin `cuda`, or `gpu`: NVIDIA GPUs, through JAX's or OpenXLA's wheel.
+
+    The `cuda` and `cuda13` extras install the library. If it is too old for an option, its error
+    names the option. docs/hardware.md explains memory, and GPUs in a job.
+    """
 
     priority = 200
     option_schema = SCHEMA
@@ -34,7 +38,13 @@ class CudaPlugin(DevicePlugin):
     _has_peers = False
 
     def library_candidates(self) -> Mapping[str, Path]:
-        """Return the installed libraries by origin, with the newest usable CUDA first."""
+        """Return the installed libraries by origin, with the newest usable CUDA first.
+
+        CUDA 13 comes first unless the driver is older than 580, or a GPU that the process may open
+        is older than Turing (compute capability 7.5), as a V100 is. `CUDA_VISIBLE_DEVICES` does not
+        change the order. WSL shows neither the driver's version nor the GPU's model, so install
+        only one library there.
+        """
         return nvidia_wheels.plugin_libraries((12, 13) if generations.needs_cuda_12() else (13, 12))
 
     def library_path(self) -> str:
@@ -48,9 +58,28 @@ class CudaPlugin(DevicePlugin):
         )
 
     def physical_chip_count(self) -> int:
+        """Count the GPUs from the file system, without starting the driver.
+
+        The first case that applies gives the GPUs. `CUDA_VISIBLE_DEVICES` then selects among them,
+        by index, by `GPU-` UUID or its prefix, or by `MIG-` name.
+
+        - `GPU_NUM_DEVICES` is set: its value.
+        - `/dev/nvidiaN` nodes exist: the driver's GPUs that have a node, so a container counts only
+          its own. GPUs that a cgroup blocks are left out.
+        - WSL: one, if Windows supplies libcuda. Its single node does not show the count, so set
+          `GPU_NUM_DEVICES` if there are more.
+        - The driver is loaded, with no nodes: on a host all of its GPUs, because nodes are created
+          on first use. In a container, none.
+        - No driver: on a host, the GPUs on the PCI bus. In a container, none.
+        """
         return gpus.usable_count()
 
     def client_create_options(self) -> dict[str, Any]:
+        """Return the options that variables set, with this rank's place in the job and its GPU.
+
+        A process that is alone on its host sees every GPU. If a host runs several, each gets
+        `visible_devices=[local rank]`, or `[0]` if `CUDA_VISIBLE_DEVICES` names just one GPU.
+        """
         world = World.from_env()
         options = {option.name: option.from_env() for option in SCHEMA} | {
             "platform_name": "gpu",
@@ -72,6 +101,10 @@ class CudaPlugin(DevicePlugin):
             )
 
     def validate_client(self, client: "Client") -> None:
+        """Refuse a client that did not get its `visible_devices`.
+
+        Without that option, warn if the client has fewer GPUs than CUDA shows.
+        """
         # Only XLA's own GPU client numbers its devices as CUDA does.
         if client.platform_name != "cuda":
             return
@@ -106,6 +139,7 @@ class CudaPlugin(DevicePlugin):
         return explain(checkup, output)
 
     def requires_xla_coordinator(self) -> bool:
+        """Return whether the job has several processes."""
         return World.from_env().size > 1
 
     def host_index(self) -> int:
@@ -116,6 +150,13 @@ class CudaPlugin(DevicePlugin):
         return value if isinstance(value, int) else world.rank // world.local_size
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        """Record the local rank, and give the process its own MIG instance if it has one.
+
+        If `CUDA_VISIBLE_DEVICES` lists several devices and one is a `MIG-` name, each rank keeps
+        only its own entry and uses device 0. `xlaplug launch` sets that before the rank starts.
+        Under another launcher `create_client` sets it, and raises an error if CUDA has already
+        started with fewer devices than are listed.
+        """
         # A whole GPU is chosen by an option, so that others stay visible for peer-to-peer copies.
         if local_world_size > 1:
             is_new_process = "_XLAPLUG_PLANNING" in os.environ
@@ -139,14 +180,24 @@ class CudaPlugin(DevicePlugin):
         return listed[own[0]] if own[0] < len(listed) else str(own[0])
 
     def before_load(self, library: Path) -> None:
+        """Preload NVIDIA's libraries that are installed as wheels, and hide informational logs.
+
+        Like JAX, this leaves `TF_CPP_MIN_LOG_LEVEL=1` set if the variable had no value.
+        """
         # JAX does the same. Otherwise every client logs a dozen lines when it starts.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
         nvidia_wheels.preload(library)
 
     def compile_flags(self, library: Path) -> dict[str, str | bool]:
+        """Prefer the wheel's ptxas and libdevice, and turn off sharded autotuning in a job.
+
+        A flag in `XLA_FLAGS` wins, so `--xla_gpu_cuda_data_dir=FOLDER` selects a system toolkit.
+        Plugin 0.4.38 picks its ptxas before it reads a compile's flags, so it uses one on `PATH`
+        unless `XLA_FLAGS` has that flag. `xla_gpu_shard_autotuning` is off because ranks that share
+        the work would wait a day for one that has the program in its cache.
+        """
         flags: dict[str, str | bool] = {}
         if self._has_peers or self.requires_xla_coordinator():
-            # With sharded autotuning, ranks wait a day for a rank that has the program cached.
             flags["xla_gpu_shard_autotuning"] = False
         # By default XLA prefers a system toolkit to the wheel, even if its version differs.
         if folder := nvidia_wheels.toolkit_folder(library):

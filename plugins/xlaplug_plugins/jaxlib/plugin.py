@@ -11,7 +11,11 @@ from xlaplug_plugins.cpu import CpuPlugin
 
 
 class JaxlibPlugin(sdk.PythonPlugin):
-    """The installed JAX's own CPU runtime, which has linear algebra and spans a job."""
+    """The plugin `jaxlib`: the installed JAX's own CPU client, which can span a job.
+
+    It has linear algebra, and the handlers that `jax.ffi` registers for the CPU. It is never the
+    default, and the doctor starts it only when it is named. docs/hardware.md has its limits.
+    """
 
     priority = -1
     can_be_default = False
@@ -28,11 +32,18 @@ class JaxlibPlugin(sdk.PythonPlugin):
             env=CpuPlugin.option_schema[0].env,
         ),
         Option("node_id", int, "This process's rank in the job.", minimum=0),
-        Option("num_nodes", int, "The number of processes in the job.", minimum=1, maximum=2**20),
+        Option(
+            "num_nodes",
+            int,
+            "The number of processes in the job. With 1, the client stays in this process.",
+            minimum=1,
+            maximum=2**20,
+        ),
         Option(
             "network_interface",
             str,
-            "The interface for collectives between hosts. The default is the one towards rank 0.",
+            "The interface for collectives between hosts. The default is the one towards rank 0. "
+            "A job on one host always uses loopback.",
             env="GLOO_SOCKET_IFNAME",
         ),
     )
@@ -50,6 +61,7 @@ class JaxlibPlugin(sdk.PythonPlugin):
         return super().library_path()
 
     def requires_xla_coordinator(self) -> bool:
+        """Return whether the job has several processes."""
         return World.from_env().size > 1
 
     def client_create_options(self) -> dict[str, Any]:

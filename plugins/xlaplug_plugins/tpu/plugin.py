@@ -14,8 +14,12 @@ if TYPE_CHECKING:
     from xlaplug.checks import Check, Checkup, Finding
 
 _SCHEMA = (
-    Option("ml_framework_name", str, "The framework's name, for libtpu's own records."),
-    Option("ml_framework_version", str, "The framework's version, for libtpu's own records."),
+    Option(
+        "ml_framework_name",
+        str,
+        "The framework's name, for libtpu's records. The default is xlaplug.",
+    ),
+    Option("ml_framework_version", str, "The framework's version. The default is xlaplug's."),
     Option(
         "max_inflight_computations",
         int,
@@ -37,7 +41,11 @@ _SCHEMA = (
 
 
 class TpuPlugin(DevicePlugin):
-    """Runs on Cloud TPUs. The library is TPU_LIBRARY_PATH, or else the libtpu wheel's."""
+    """The plugin `tpu`: Cloud TPUs, through libtpu. It is untested on a TPU.
+
+    The library is `TPU_LIBRARY_PATH` if that is set, and otherwise comes from the `tpu` extra.
+    docs/hardware.md explains slices and the metadata service.
+    """
 
     priority = 300
     option_schema = _SCHEMA
@@ -78,6 +86,11 @@ class TpuPlugin(DevicePlugin):
         )
 
     def physical_chip_count(self) -> int:
+        """Count the chips, from v2 to TPU8, by their PCI ids.
+
+        Each half of a TPU7x chip counts as one. If `TPU_VISIBLE_CHIPS` is set, the count is at most
+        its length.
+        """
         count = chips.chip_count()
         return min(count, len(chips.visible_entries()) or count)
 
@@ -94,11 +107,25 @@ class TpuPlugin(DevicePlugin):
                 os.environ[name] = value
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        """Give this process one chip, by setting libtpu's variables.
+
+        - `TPU_CHIPS_PER_PROCESS_BOUNDS` is `1,1,1`. On TPU7x, all bounds have a fourth axis.
+        - `TPU_PROCESS_BOUNDS` is `TPU_HOST_BOUNDS` times `TPU_CHIPS_PER_HOST_BOUNDS`, axis by axis.
+          A value that is already set is kept if it has a place for each process. If it has places
+          only for this host's processes, the job stays on this host.
+        - `TPU_VISIBLE_CHIPS` is the local rank, or that entry of a list that is already set. A
+          single chip that is already set is treated as this rank's own.
+        - `TPU_PROCESS_ADDRESSES` is each host with each port from 8476. A list that is already set
+          is kept if it has an address for each process.
+        - `TPU_PROCESS_PORT` is the port of this process in that list.
+        - `CLOUD_TPU_TASK_ID` is `TPU_WORKER_ID` times the local size, plus the local rank.
+        """
         variables = processes.rank_variables(Slice(), local_rank, local_world_size)
         logging.getLogger("xlaplug").debug("Local rank %d sets %s.", local_rank, variables)
         os.environ.update(variables)
 
     def configure_process(self, world: World) -> None:
+        """Give each of a host's processes one chip. A host's only process keeps them all."""
         # A host's only process keeps all of its chips, which is libtpu's default.
         if world.local_size > 1:
             self.configure_multiprocess(world.local_rank, world.local_size)
@@ -127,6 +154,10 @@ class TpuPlugin(DevicePlugin):
         return topologies.describe(name)
 
     def before_load(self, library: Path) -> None:
+        """Refuse variables on which libtpu would exit, and keep it from stalling off a TPU VM.
+
+        Without chips, or under `XLAPLUG_SYSROOT`, this sets `TPU_SKIP_MDS_QUERY=1`.
+        """
         # Otherwise libtpu asks a cloud metadata address, and stalls where there is none.
         if not chips.on_real_tpu_host():
             os.environ["TPU_SKIP_MDS_QUERY"] = "1"
