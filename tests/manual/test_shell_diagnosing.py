@@ -36,7 +36,10 @@ def case(block):
     return pytest.param(block, id=block.page, marks=marks)
 
 
-@pytest.mark.parametrize("block", [case(block) for block in shell_blocks("diagnosing")])
+# The tutorial has a test of its own, since its steps share one shell.
+@pytest.mark.parametrize(
+    "block", [case(block) for block in shell_blocks("diagnosing") if block.page != "diagnose"]
+)
 def test_commands(block, shell, site, folder):
     if "acme" in block.text.lower():
         acme.install(site)
