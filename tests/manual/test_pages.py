@@ -40,7 +40,7 @@ def test_the_index_lists_every_page():
 
 @pytest.mark.parametrize("plugin", [CudaPlugin, TpuPlugin])
 def test_every_option_and_variable_is_documented(plugin):
-    manual = (ROOT / "docs/hardware.md").read_text()
+    manual = (ROOT / "docs/reference/plugins.md").read_text()
     for option in plugin.option_schema:
         for name in (option.name, *(getattr(entry, "name", entry) for entry in option.env)):
             assert f"`{name}`" in manual
