@@ -77,16 +77,21 @@ def test_only_rank_0_reads_the_input_and_the_commands_flags_are_its_own(job):
 
 
 @pytest.mark.parametrize(
-    ("failure", "status", "message"),
+    ("failure", "status", "message", "hint"),
     [
-        ("exit 7", 7, "exited with status 7"),
-        ("kill -KILL $$", 137, "was killed by SIGKILL"),
+        ("exit 7", 7, "exited with status 7", ""),
+        (
+            "kill -KILL $$",
+            137,
+            "was killed by SIGKILL",
+            " If nobody sent that signal, check the system's log for a lack of memory.",
+        ),
     ],
 )
-def test_a_failure_stops_the_rest(failure, status, message):
+def test_a_failure_stops_the_rest(failure, status, message, hint):
     result = run_cli("launch", "-n", 3, "sh", "-c", f"[ $RANK = 2 ] && {failure}; exec sleep 300")
     assert result.exit_code == status
-    assert result.stderr == f"error: Rank 2 {message}. The other ranks were stopped.\n"
+    assert result.stderr == f"error: Rank 2 {message}. The other ranks were stopped.{hint}\n"
 
 
 @pytest.mark.parametrize("manager", ["", "closing"])

@@ -25,6 +25,8 @@ from xlaplug._distributed.ranks import name_ranks
 
 # After a failure, the other ranks get this many seconds to report it themselves.
 _REPORT_TIME = 1
+# A rank that gets SIGKILL prints nothing, so its output cannot tell the cause.
+_AFTER_SIGKILL = "If nobody sent that signal, check the system's log for a lack of memory."
 
 
 def main(descriptor: int, request_size: int) -> None:
@@ -155,7 +157,8 @@ class _Supervisor:
         rank, status = self._first_rank + index, ranks[index].returncode
         others = " The other ranks were stopped." if self.processes.running else ""
         summary = f"Rank {rank} {describe_status(status)}.{others}"
-        return errors.RankFailedError(summary, rank), status
+        hint = _AFTER_SIGKILL if status == -signal.SIGKILL else None
+        return errors.RankFailedError(summary, rank, hint=hint), status
 
     def _report(self) -> tuple[first_failure.Failure | None, int]:
         """Return the first failure that a rank reported, and the failed rank's local index."""
