@@ -169,10 +169,7 @@ class ExportedModel(ABC):
         if not _fits(declared := self.inputs[index], given):
             raise InvalidArgumentError(
                 f"The input {declared.name} is {given}, but the model takes {declared}.",
-                hint="Convert it with astype."
-                if _fits(declared, given._replace(dtype_name=declared.dtype_name))
-                else "Pass that shape, or export the model with symbolic dimensions where the "
-                "sizes vary.",
+                hint=_how_to_fit(declared, given),
             )
 
     def program_for(self, types: Sequence[ArrayType], platform: str) -> StaticProgram:
@@ -228,6 +225,18 @@ class ExportedModel(ABC):
         failure = failure._with_context(detail=detail)
         failure._set_text(failure.summary, hint)
         raise failure
+
+
+def _how_to_fit(declared: NamedType, given: ArrayType) -> str:
+    if len(given.shape) != len(declared.shape):
+        return f"Pass an array with {len(declared.shape)} dimension(s), not {len(given.shape)}."
+    for index, (wanted, size) in enumerate(zip(declared.shape, given.shape, strict=True)):
+        if isinstance(wanted, int) and wanted != size:
+            return (
+                f"Give dimension {index} the size {wanted}. If that size must vary, export the "
+                "model with a symbolic dimension there."
+            )
+    return f"Convert it to {declared.dtype_name}, as with astype."
 
 
 def _fits(declared: NamedType, given: ArrayType) -> bool:
