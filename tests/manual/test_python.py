@@ -8,10 +8,11 @@ from support.jobs import require
 from support.manual import BLOCKS, ROOT, XLA_LOG_LINE
 from support.processes import run_python
 
+# test_run_tutorial.py runs the page "run", whose examples depend on each other.
+EXAMPLES = [block for block in BLOCKS if block.language == "python" and block.page != "run"]
 
-@pytest.mark.parametrize(
-    "block", [block for block in BLOCKS if block.language == "python"], ids=lambda block: block.page
-)
+
+@pytest.mark.parametrize("block", EXAMPLES, ids=lambda block: block.page)
 def test_example_prints_what_its_comments_say(block, cpu_library, request):
     if "xlaplug.torch" in block.text or "torch.export" in block.text:
         require(find_spec("torchax"), "the torch extra")

@@ -22,7 +22,8 @@ def case(block):
     return pytest.param(block, id=block.page, marks=marks)
 
 
-@pytest.mark.parametrize("block", [case(block) for block in shell_blocks("running")])
+# test_run_tutorial.py runs the tutorial, whose steps depend on each other.
+@pytest.mark.parametrize("block", [case(x) for x in shell_blocks("running") if x.page != "run"])
 def test_commands(block, shell, use_wheel):
     if "--plugin tpu" in block.text:
         use_wheel("tpu")
