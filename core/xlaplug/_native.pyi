@@ -89,6 +89,15 @@ class Buffer:
     - `await buffer` returns the buffer. You can cancel it, or use `asyncio.timeout`.
 
     Reading a buffer that was deleted or donated raises `FailedPreconditionError`.
+
+    Printing follows NumPy's print options, and raises no error. Where it cannot show the values, it
+    shows `pending`, `deleted`, `donated`, `failed` with the error, or `too large to print`.
+
+    - `print` and `str` wait for the value, and copy up to 128 MiB to the host. If the client spans
+      processes, they wait only 10 s, because the value may need a rank that waits for this one.
+    - `repr`, which debuggers call, waits 0.1 s and copies up to 4 MiB. If that wait was too short,
+      no `repr` waits in the next second.
+    - A larger buffer is printed in place if `np.asarray(buffer, copy=False)` can read it.
     """
 
     @property

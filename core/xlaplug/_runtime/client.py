@@ -41,6 +41,9 @@ class Client:
 
     The client lives until it and all its devices, buffers and executables are dropped. When the
     plugin fails, a method raises the class in `xlaplug.errors` for the plugin's status.
+
+    Dropping it waits for its unfinished work for up to 10 s, or for half a second if any wait has
+    timed out or been interrupted. After that, or after Ctrl-C, it is destroyed in the background.
     """
 
     def __init__(self, compiler: Compiler, native: _native.Client, peers: "Peers | None") -> None:
@@ -117,6 +120,11 @@ class Client:
     ) -> Buffer:
         """Transfer an array or a buffer to a device, and return the resulting buffer.
 
+        No value is changed on the way. A masked array is refused if any element is masked, also
+        inside a list, so pass `array.filled(value)`. A list of integers that NumPy would round to
+        floats, such as `[1, 2**63 + 1]`, is refused too. Booleans that store True as a byte other
+        than 1, as Pillow's do, are copied with 1 in its place, so they cannot be shared.
+
         Args:
             array: Anything that NumPy can convert to a numeric array, with any strides and either
                 byte order. A buffer of this client is copied from device to device, without
@@ -178,7 +186,9 @@ class Client:
         """Compile a program, and return an executable.
 
         Args:
-            program: StableHLO or HLO, as text, as bytes, or as the path of a file.
+            program: StableHLO text or bytecode, HLO text with or without its `HloModule` line, a
+                serialized `HloModuleProto`, a dump of XLA, or the path of any of them. Text may be
+                UTF-8, UTF-16 or UTF-32, with or without a byte order mark, with any line endings.
             device: The only device to run on. By default, a program runs where its buffers are.
             devices: The devices for a program with several replicas or partitions, ordered by
                 replica. They may include other processes' devices. The default is the first ones
@@ -216,7 +226,10 @@ class Client:
         """Load a saved program without compiling it, and return an executable.
 
         A saved program is machine code, so load it only if you would trust a library from the
-        same source.
+        same source. It needs the build of the plugin that made it, and a processor that has every
+        instruction that it may use. A build is identified by the SHA-256 of its library. For the
+        CPU plugin that takes about a second, once in a process that saves a program or that loads
+        one from another installation.
 
         Args:
             saved: The path of a file from `CompiledProgram.save`, or the bytes from `serialize`.
@@ -256,7 +269,8 @@ class Client:
         """Load a model that JAX or PyTorch exported. The first call with each shape compiles it.
 
         Opening a `.pt2` file can run code that is in it, and running any model can. Load only
-        models from a source that you trust.
+        models from a source that you trust. Reading a model from JAX imports `jax`, but starts none
+        of its backends.
 
         Args:
             model: A `jax.export.Exported` or a `torch.export.ExportedProgram`, the path of a file
@@ -285,6 +299,9 @@ class Client:
 
         The handler serves the execute stage, and cannot be replaced. The plugin calls it during
         registration, so any function that is not a typed FFI handler crashes the process.
+
+        A plugin silently ignores a handler for an FFI version that it does not know. So this
+        compiles a call to the handler, and raises an error with both versions if that fails.
 
         Args:
             name: The name of the custom call by which programs use the handler.

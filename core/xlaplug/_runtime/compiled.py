@@ -50,7 +50,11 @@ class MemoryUse(NamedTuple):
 
 
 class CompiledProgram:
-    """A compiled program, which `Topology.compile` returns. Every `Executable` is also one."""
+    """A compiled program, which `Topology.compile` returns. Every `Executable` is also one.
+
+    It prints as its name and its types, with `?` for a dynamic or unknown one. Of a long list, it
+    shows the first and last three.
+    """
 
     def __init__(self, compiler: Compiler, native: _native.Compiled, manifest: Manifest) -> None:
         self._compiler = compiler

@@ -19,7 +19,8 @@ class ShardedArray:
     It is awaited, deleted, printed and read like a `Buffer`. If any of its devices failed, awaiting
     or reading it raises the error. `np.asarray` gathers it on the host, and raises
     `FailedPreconditionError` unless this process has every part. `mesh.put(array)`, called in
-    every process of the mesh, gives each of them all the parts.
+    every process of the mesh, gives each of them all the parts. Printing never gathers from other
+    processes, and says where the missing shards are.
     """
 
     __slots__ = ("__weakref__", "_buffers", "_dtype", "_mesh", "_split")

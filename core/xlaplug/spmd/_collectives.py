@@ -27,6 +27,15 @@ def all_reduce(
     which ranks hold equal results, the result's `spec` is None, and its global array is the stack
     of the ranks' results.
 
+    Some plugins lack these reductions or get them wrong, so they are rewritten on every plugin:
+
+    - For `prod` of complex numbers, each device gathers its group's shards and multiplies them,
+      since NCCL would multiply the real and imaginary parts separately.
+    - Any reduction of 8-bit floats, and `mean` of 16-bit floats, runs in 32 bits and is rounded
+      once. The CPU plugin and GPUs before Hopper cannot reduce 8-bit floats.
+    - `min` and `max` of floats run on integers with the same order, so that a NaN in any shard
+      gives NaN, as in NumPy. NCCL and the CPU plugin would ignore the NaN.
+
     Args:
         x: The array whose shards are reduced.
         axis: The mesh axis or axes along which ranks form a group. The default is all axes.

@@ -35,6 +35,10 @@ class Generator:
     the size ceil(n / k), but the last ones may be shorter or empty. A wrong argument raises
     `InvalidArgumentError` and leaves the state unchanged.
 
+    The algorithm is Threefry-2x32, keyed by the seed. An element's counter is `offset` plus its
+    row-major index in the global array, and a draw advances `offset` by that array's size. For
+    32-bit types, the first draw of `bits` or `uniform` equals `jax.random`'s with `key(seed)`.
+
     Args:
         seed: The key, an unsigned 64-bit integer.
         offset: The number of elements that were already drawn. With `seed`, it is the whole state.
@@ -89,7 +93,11 @@ class Generator:
         mean: float = 0.0,
         std: float = 1.0,
     ) -> ShardedArray:
-        """Draw floats of 16 to 64 bits from the normal distribution with this `mean` and `std`."""
+        """Draw floats of 16 to 64 bits from the normal distribution with this `mean` and `std`.
+
+        It uses the Box-Muller transform, built from separately rounded sums and products, because
+        the last bit of XLA's own functions depends on the array's shape.
+        """
         name = _dtype_name(dtype, _FLOATS)
         shift = _finite("mean", mean, compute_type(name))
         if (scale := _finite("std", std, compute_type(name))) < 0:

@@ -22,10 +22,17 @@ _joining_for_client = threading.Lock()
 class Coordinator:
     """This process's membership of a job. Get it from `Coordinator.start`; any thread may use it.
 
-    Keys and values are bytes, and text is encoded as UTF-8. Time-outs are in seconds, and default
-    to that of `start`. Once a rank has failed, every call that would wait raises `RankFailedError`.
+    Keys and values are bytes, and text is encoded as UTF-8. Once a rank has failed, every call that
+    would wait raises `RankFailedError`. Ctrl-C interrupts any call. Leaving a `with` block closes
+    the coordinator, and if an exception ends the block, this rank counts as failed. A forked child
+    cannot use the coordinator, and its exit changes nothing.
 
-    Leaving a `with` block closes it. If an exception ends the block, this rank counts as failed.
+    Time-outs are in seconds, and default to that of `start`, which `put`, `try_get` and `delete`
+    always have. When one expires, the call still waits for the service's last answer, so that
+    `get(key, timeout=0)` finds a value that is there. So `DeadlineExceededError` comes 1.5 s late
+    if the service is paused or silent, and at most about 30 s late if it is busy but answers pings.
+    The job can continue after a pause. A `put` or `delete` that timed out may still take effect,
+    but never after a later one of the same rank.
     """
 
     def __init__(self, config: JoinConfig) -> None:
@@ -51,6 +58,9 @@ class Coordinator:
         preemption_sync: bool = False,
     ) -> "Coordinator":
         """Join the job, and return the coordinator once all ranks have joined.
+
+        The ranks may start in any order. If rank 0 is late, the others join within 0.25 s of its
+        start. Rank 0 gives the service's process at least 30 s to start, whatever the time-out.
 
         Args:
             world: This process's place in the job. The default is `World.from_env()`.
@@ -105,6 +115,8 @@ class Coordinator:
     def get(self, key: Data, timeout: float | None = None) -> bytes:
         """Wait until the key has a value, and return it.
 
+        It waits until the time-out even if all other ranks have finished.
+
         Raises:
             DeadlineExceededError: No rank put the key within `timeout` seconds.
             RankFailedError: A rank failed before the key had a value.
@@ -140,6 +152,17 @@ class Coordinator:
     def barrier(self, name: Data = "", timeout: float | None = None) -> None:
         """Wait until every rank has called this with the same name, as often as this rank has.
 
+        A name can be used again, and every step may have a new one, because the service forgets a
+        barrier once every rank has its result.
+
+        If it times out on one rank, it times out on all, also on a rank that arrives later. But it
+        may pass just before the service falls silent, and then time out on a rank whose answer was
+        held up. That rank's next use of the name raises `AbortedError`.
+
+        A rank that is interrupted here, as by Ctrl-C, withdraws. The others keep waiting, and its
+        next call with that name is the same barrier. If the last rank arrived before the
+        withdrawal did, the others have passed, and that call returns at once.
+
         Raises:
             DeadlineExceededError: The time-out expired, on this rank or on another.
             RankFailedError: A rank failed, or left the job without reaching the barrier.
@@ -153,7 +176,8 @@ class Coordinator:
     def reached_sync_point(self, step: int) -> bool:
         """Return whether to save a checkpoint at this step. Call this at every step.
 
-        After a SIGTERM to any rank, it returns True once, at the same step on all ranks.
+        After a SIGTERM to any rank, it returns True once, at the same step on all ranks. It stores
+        nothing in the service.
 
         Raises:
             FailedPreconditionError: The coordinator was started without `preemption_sync`.

@@ -19,6 +19,8 @@ _REQUIRE_TLS = "JAX_DISTRIBUTED_VERIFY_SECURE_CREDENTIALS"
 class MutualTls:
     """The PEM files for mutual TLS between the ranks and the coordinator.
 
+    Pass it to `Coordinator.start` as `tls`. That raises an error if jaxlib is older than 0.12.1.
+
     Attributes:
         cert_file: This rank's certificate chain. Rank 0's must name the coordinator's address.
         key_file: The certificate's private key, without a password.

@@ -24,6 +24,15 @@ _ABANDONED_AFTER_SECONDS = 3600
 class CompileCache:
     """The location and size of a compile cache. Pass it to `Client.compile` as `cache`.
 
+    An entry's key covers the program, every compile and create option, `XLA_FLAGS` and the plugin's
+    other flag variables, the devices and their memory limit, the processor's features, the
+    library's SHA-256 and xlaplug's version. For a tool that the plugin runs, such as ptxas, it
+    covers only the tool's folder.
+
+    Entries are machine code, so they are kept in a private subfolder, and are not used if others
+    can access it. They are checksummed and written atomically. If one is damaged or removed, the
+    program is compiled again. If the cache cannot be written, xlaplug warns.
+
     Args:
         folder: The default is `XLAPLUG_CACHE_DIR`, or else `xlaplug` in `XDG_CACHE_HOME` or in
             `~/.cache`.

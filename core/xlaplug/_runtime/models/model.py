@@ -20,10 +20,34 @@ from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 class Model:
     """An exported model, which `Client.load_model` returns. Threads may share it.
 
-    Call it as the exported function was called. Each leaf of an argument is a buffer, an array, a
-    framework's own array or a Python number. The result has the exported function's structure, with
+    Call it as the exported function was called. The result has that function's structure, with
     buffers as its leaves, or sharded arrays if the model is sharded. The first call with each shape
     compiles. The call raises `InvalidArgumentError`, which names the input, if one does not fit.
+
+    For a model from JAX:
+
+    - A buffer or an array must have the exported dtype, but a 64-bit NumPy or JAX array is
+      narrowed to 32 bits if its values fit. A 64-bit export keeps its 64 bits, whatever
+      `jax_enable_x64` says. A Python number or a list of them takes the exported dtype if it fits.
+    - A PRNG key is a key of the exported kind, or its `uint32` data. A key in the result is a
+      buffer of that data, which the next call accepts.
+    - A buffer for a donated argument is used up. A NumPy or JAX array for it is not.
+    - An argument that the function does not use must still be passed, and is checked. Ordered
+      effects need no tokens.
+    - A positional argument may be passed by its name. JAX keeps no name for one that the function
+      ignores or takes as `*args`, so the first of those is `arg0`. A lone result is `result`.
+
+    For a model from PyTorch:
+
+    - Pass tensors, arrays or buffers of the exported dtypes. A view is refused for an input that
+      `as_strided` reads.
+    - What was exported by keyword must be passed by keyword. A dict is matched by key, and an
+      `OrderedDict` must keep its order.
+    - The export has fixed the value of a number, a string or None, so pass the same.
+    - The export's guards, and the ranges and relations of its dynamic dimensions, are checked. The
+      dimensions have PyTorch's own names, such as `s43`.
+    - If one tensor was the example of several inputs, the graph reads only one of them. A call in
+      which they differ is refused.
     """
 
     # Python reads these faster, above all in the copy that `bind` makes.
