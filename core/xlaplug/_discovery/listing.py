@@ -21,6 +21,13 @@ SELECTOR = "PJRT_DEVICE"
 
 @dataclass(frozen=True)
 class Shadowed:
+    """A plugin or a library that is not used, because another takes precedence.
+
+    Attributes:
+        origin: Where it was found.
+        library: The path of its library, or None if it has none.
+    """
+
     origin: str
     library: str | None
 

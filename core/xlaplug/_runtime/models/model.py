@@ -135,6 +135,7 @@ class Model:
         return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Start the model, and return its results. `Model` has the rules for the arguments."""
         # This is one function, because even a further call or loop shows in a small model's time.
         held, ready, copies = self._held, self._array_class, self._inputs.copies
         if not (found := _native.gather(self._steps, (args, kwargs), held, ready, copies)):
