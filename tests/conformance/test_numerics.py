@@ -145,3 +145,5 @@ def test_a_wrong_operation_is_caught(defective, monkeypatch, operation):
     monkeypatch.setenv("TO", wrong)
     (message,) = messages(defective, f"numerics-{number}").values()
     assert re.fullmatch(r".* is \[.*\], not \[.*\]\.", message, re.DOTALL)
+    if number in (24, 25):
+        assert message.startswith(f"The result of stablehlo.{operation} (float32) is")

@@ -1,6 +1,7 @@
 """The test harness: a plugin's client, with helpers that move arrays and run programs."""
 
 import ctypes
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -291,4 +292,6 @@ class Harness:
         loaded = self.compile(make_program(body, inputs, outputs))
         (results,) = self.run_on_each(loaded, [list(map(self.put, inputs))], len(outputs))
         for number, (result, wanted) in enumerate(zip(results, outputs, strict=True)):
-            self.expect_value(result, wanted, f"Result {number}", tolerance)
+            source = re.search(rf'%{number} = "?(stablehlo\.\w+)', body)
+            subject = f"The result of {source[1]}" if source else f"Result {number}"
+            self.expect_value(result, wanted, subject, tolerance)
