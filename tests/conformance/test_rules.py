@@ -173,7 +173,7 @@ def test_a_known_group_covers_its_rules():
 
 
 def test_the_manual_states_every_rule():
-    manual = (Path(__file__).parents[2] / "docs/rules.md").read_text()
-    stated = re.findall(r"^\| `([a-z]+-\d+)` \| ([^|]*) \|$", manual, re.MULTILINE)
+    manual = (Path(__file__).parents[2] / "docs/reference/rules.md").read_text()
+    stated = re.findall(r"^- `([a-z]+-\d+)`: (.*)$", manual, re.MULTILINE)
     assert stated == [(rule.name, rule.statement) for rule in all_rules()]
     assert len(dict(stated)) == len(stated) >= 100

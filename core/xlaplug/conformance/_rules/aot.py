@@ -1,4 +1,8 @@
-"""PJRT_Compile, which compiles ahead of time: for a topology, and without loading."""
+"""`PJRT_Compile`, which compiles ahead of time: for the client's topology, and without loading.
+
+`NOT_FOUND` for a valid program counts as `unsupported`, since that is XLA's answer when a plugin
+has no compiler for topologies.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,3 +1,5 @@
+"""The attributes of the plugin."""
+
 from typing import Any
 
 from xlaplug.conformance._expect import Unsupported, expect, expect_equal

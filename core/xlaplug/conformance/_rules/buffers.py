@@ -1,3 +1,5 @@
+"""What a buffer reports, and how long it lives."""
+
 import ctypes
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Creating, describing and destroying a client."""
+
 import re
 from contextlib import suppress
 

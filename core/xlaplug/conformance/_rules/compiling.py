@@ -1,3 +1,5 @@
+"""Compiling programs, and what an executable reports."""
+
 import ctypes
 from collections.abc import Callable
 from contextlib import suppress

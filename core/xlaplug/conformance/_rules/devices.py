@@ -1,3 +1,5 @@
+"""A client's devices and their descriptions."""
+
 from functools import partial
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Calls that may reuse the memory of their arguments."""
+
 import numpy as np
 
 from xlaplug._runtime.host_arrays import empty

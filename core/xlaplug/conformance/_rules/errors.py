@@ -1,3 +1,5 @@
+"""The errors that functions return."""
+
 from contextlib import suppress
 
 from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_equal, expect_text

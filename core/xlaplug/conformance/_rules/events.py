@@ -1,3 +1,5 @@
+"""Waiting for work, and callbacks."""
+
 import time
 from collections.abc import Callable
 from functools import partial

@@ -1,3 +1,5 @@
+"""Arrays with a `device_layout`. A plugin may refuse a layout, or ignore it and report its own."""
+
 import ctypes
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Asynchronous transfer managers, which create buffers first and fill them later."""
+"""Asynchronous host-to-device transfer managers, which create buffers and fill them later."""
 
 import time
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""The memories of devices."""
+
 from contextlib import suppress
 
 from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_text

@@ -1,3 +1,5 @@
+"""Arrays and programs on several devices of one client."""
+
 import numpy as np
 
 from xlaplug.conformance._expect import expect, expect_equal, expect_error

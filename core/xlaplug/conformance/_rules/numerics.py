@@ -1,4 +1,7 @@
-"""The operations that JAX and PyTorch emit for common models, in the forms that they emit."""
+"""The operations that JAX and PyTorch emit for a training step, in the forms that they emit.
+
+A backend that refuses an operation as `UNIMPLEMENTED` gets `unsupported` for the rules that use it.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view

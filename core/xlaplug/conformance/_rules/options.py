@@ -1,3 +1,5 @@
+"""The create options of a client."""
+
 from contextlib import suppress
 from typing import Any
 

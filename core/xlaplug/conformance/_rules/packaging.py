@@ -1,3 +1,5 @@
+"""The library as a file. These rules do not load it."""
+
 import re
 from pathlib import Path
 

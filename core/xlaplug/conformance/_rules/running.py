@@ -1,3 +1,5 @@
+"""Calling an executable."""
+
 import numpy as np
 
 from xlaplug.conformance._expect import PluginError, Unsupported, expect, expect_equal, expect_error

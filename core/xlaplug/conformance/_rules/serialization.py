@@ -1,3 +1,5 @@
+"""Saving executables and loading them again."""
+
 from xlaplug.conformance._expect import expect_error
 from xlaplug.conformance._harness import DOUBLE, Harness, X
 from xlaplug.conformance._registry import rule

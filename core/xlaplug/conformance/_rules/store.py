@@ -1,4 +1,9 @@
-"""The key-value callbacks. The nodes of a job are clients in this process, one on each thread."""
+"""The key-value callbacks. The nodes of a job are clients in one process, one on each thread.
+
+Two clients get a shared store and the options `node_id` and `num_nodes`, as JAX gives them in a
+job, so the plugin must allow several clients. If the plugin's class declares its options without
+those two, there is one client with only the store.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

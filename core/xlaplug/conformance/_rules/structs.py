@@ -1,3 +1,5 @@
+"""Argument structs from callers that were built with another header."""
+
 from contextlib import suppress
 
 import numpy as np

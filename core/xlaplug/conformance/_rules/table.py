@@ -1,3 +1,5 @@
+"""The table of functions that `GetPjrtApi` returns, and its extensions."""
+
 from xlaplug._runtime.custom_calls import executable_ranges
 from xlaplug.conformance import _abi
 from xlaplug.conformance._expect import Unsupported, expect, expect_equal

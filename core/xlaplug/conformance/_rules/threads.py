@@ -1,3 +1,5 @@
+"""Calls from several threads at once."""
+
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier

@@ -1,3 +1,5 @@
+"""Descriptions of hardware, with a client and without one."""
+
 from contextlib import suppress
 
 from xlaplug.conformance._expect import Unsupported, expect, expect_equal

@@ -1,3 +1,5 @@
+"""Moving arrays between the host and a device."""
+
 from typing import Any
 
 import numpy as np
