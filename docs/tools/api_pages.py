@@ -71,7 +71,7 @@ class ApiPages:
         if isinstance(item, griffe.Function):
             section.paragraphs.append(fenced("python", self._signatures.function(shown, item)))
         elif isinstance(item, griffe.Attribute):
-            section.paragraphs.append(fenced("python", self._signatures.attribute(shown, item)))
+            section.paragraphs.append(self._signatures.attribute(item))
         elif isinstance(item, griffe.Class):
             section.paragraphs += self._class_header(path, item)
             members = self._members(item)

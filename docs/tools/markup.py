@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+_NOTICE = "<!-- docs/tools/reference.py writes this page. Edit the source, and run it. -->"
 # A fenced block and a link are matched too, so that nothing inside them becomes a link.
 _MENTION = re.compile(
     r"(?s:```.*?```)|\[[^\]]*\]\([^)]*\)"
@@ -39,6 +40,9 @@ class Section:
         for child in self.children:
             yield from child.walk(level + 1)
 
+    def contents(self) -> str:
+        return ", ".join(f"[{x.heading}](#{anchor_of(x.heading)})" for x in self.children)
+
 
 def render(pages: Mapping[str, Section]) -> dict[str, str]:
     """Return the Markdown of each page, by its file name."""
@@ -48,11 +52,15 @@ def render(pages: Mapping[str, Section]) -> dict[str, str]:
     rendered = {}
     for file, page in pages.items():
         links = shared | {name: url.removeprefix(file) for name, url in targets[file].items()}
-        parts = ["<!-- docs/tools/reference.py writes this page. Edit the source, and run it. -->"]
+        parts = []
         for level, section in page.walk():
             elsewhere = {name: url for name, url in links.items() if name not in section.names}
             parts.append(f"{'#' * level} {section.heading}")
             parts += (_linked(text, elsewhere) for text in section.paragraphs if text)
+            if level == 1 and len(page.children) > 3:
+                parts.append(f"**On this page:** {page.contents()}")
+        # MkDocs takes a page's title from its first line, so the notice comes second.
+        parts.insert(1, _NOTICE)
         rendered[file] = "\n\n".join(parts) + "\n"
     return rendered
 

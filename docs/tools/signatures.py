@@ -40,15 +40,17 @@ class Signatures:
                 self.unexported.append(target)
         return target.name.lstrip("_")
 
-    def attribute(self, name: str, attribute: griffe.Attribute) -> str:
-        text = name
+    def attribute(self, attribute: griffe.Attribute) -> str:
+        """Return sentences, because a block of code for each field would double a page's length."""
+        sentences = []
         if attribute.annotation is not None and str(attribute.annotation) != "TypeAlias":
-            text += f": {self.expression(attribute.annotation)}"
-        is_default = {"class-attribute", "module-attribute"} & attribute.labels
+            sentences.append(f"Type: `{self.expression(attribute.annotation)}`.")
+        is_declared = {"class-attribute", "module-attribute"} & attribute.labels
         value = attribute.value
-        if is_default and value is not None and not isinstance(value, griffe.ExprCall):
-            text += f" = {self.expression(value)}"
-        return text
+        if is_declared and value is not None and not isinstance(value, griffe.ExprCall):
+            label = "Default" if sentences else "Value"
+            sentences.append(f"{label}: `{self.expression(value)}`.")
+        return " ".join(sentences)
 
     def call(self, name: str, parameters: griffe.Parameters, returns: str = "") -> str:
         words = list(self._parameters(parameters))

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from support.manual import BLOCKS, PAGES, ROOT, SUBJECTS
+from support.manual import BLOCKS, PAGES, ROOT, SUBJECTS, anchors_of
 from xlaplug_plugins.cuda import CudaPlugin
 from xlaplug_plugins.tpu import TpuPlugin
 
@@ -26,9 +26,7 @@ def test_the_commands_of_every_page_are_run():
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / path if path else page
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-        anchors = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
-        assert anchor in ("", *anchors), path
+        assert anchor in ("", *anchors_of(target.read_text())), path
 
 
 def test_the_index_lists_every_page():

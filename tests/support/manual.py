@@ -55,3 +55,10 @@ def blocks_of(page, language):
 
 def shell_blocks(subject):
     return [block for page in SUBJECTS[subject] for block in blocks_of(page, "sh")]
+
+
+def anchors_of(markdown):
+    """The anchors that GitHub gives to the headings."""
+    prose = re.sub(r"^```.*?^```", "", markdown, flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
