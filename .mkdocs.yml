@@ -94,6 +94,7 @@ nav:
           - reference/layer.md
           - reference/conformance.md
           - reference/testing.md
+          - reference/rules.md
   - Project:
       - performance.md
       - architecture.md

@@ -1,4 +1,4 @@
-"""Writes docs/reference/ from the docstrings and from the commands' help."""
+"""Writes docs/reference/ from the docstrings, the commands' help and the conformance rules."""
 
 import argparse
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 from api_pages import ApiPages
 from cli_page import cli_page
 from markup import render
+from rules_page import rules_page
 
 ROOT = Path(__file__).parents[2]
 _PRIVATE_PATH = re.compile(r"\bxlaplug\w*(?:[./]\w+)*[./]_[a-z]\w*|\b_native\b")
@@ -18,7 +19,7 @@ def generate(root: Path) -> tuple[dict[str, str], list[str]]:
     """Return the text of each page by its file name, and the faults of the source."""
     api = ApiPages(root)
     commands, without_help = cli_page()
-    pages = render(api.pages | {"cli.md": commands})
+    pages = render(api.pages | {"cli.md": commands, "rules.md": rules_page()})
     faults = [f"{name} has no docstring." for name in api.undocumented]
     faults += (f"`{name}` has no help." for name in without_help)
     for file, text in pages.items():

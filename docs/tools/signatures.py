@@ -1,5 +1,6 @@
 """Writes signatures as a user would type them, without private names."""
 
+import re
 from collections.abc import Collection, Iterator
 
 import griffe
@@ -27,7 +28,8 @@ class Signatures:
 
     def expression(self, expression: str | griffe.Expr | None) -> str:
         if not isinstance(expression, griffe.Expr):
-            return str(expression)
+            # griffe writes a string as `repr` does, and the source has double quotes.
+            return re.sub(r"^'([^\"]*)'$", r'"\1"', str(expression))
         if not isinstance(expression, griffe.ExprName | griffe.ExprAttribute):
             return "".join(map(self.expression, expression.iterate(flat=False)))
         target = self._find(expression)

@@ -61,6 +61,7 @@ def test_list(cpu_library):
     text = call_cli("list").stdout
     assert cpu_library in text
     assert "cpu is the default: the highest priority" in text
+    assert "If you expected a GPU or TPU, run `xlaplug doctor`." in text
 
 
 @pytest.mark.parametrize("command", ["list", pytest.param("doctor", marks=pytest.mark.slow)])

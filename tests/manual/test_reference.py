@@ -23,7 +23,7 @@ _Size = int | str
 _LIMIT = 5
 
 
-def fit(size: _Size, /, *more: int, limit: int = _LIMIT) -> sample.Fit:
+def fit(size: _Size, /, *more: int, limit: int = _LIMIT) -> sample.Result:
     """Fit it to a `World`, as docs/jobs.md#faults says and `xlaplug._base.files` does.
 
     Args:
@@ -53,7 +53,7 @@ class Plain:
 FIT = """## `fit`
 
 ```python
-xlaplug.layer.fit(size: int | str, /, *more: int, limit: int = 5) -> Fit
+xlaplug.layer.fit(size: int | str, /, *more: int, limit: int = 5) -> Result
 ```
 
 Fit it to a [`World`](xlaplug.md#world), as [jobs.md](../jobs.md#faults) says and \
@@ -100,7 +100,9 @@ def test_a_change_of_the_source_is_noticed_and_written(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.pyc"))
     with (tmp_path / "core/xlaplug/layer.py").open("a") as module:
         module.write(ADDED)
-    (tmp_path / "core/xlaplug/_base/sample.py").write_text('class Fit:\n    """It is returned."""')
+    (tmp_path / "core/xlaplug/_base/sample.py").write_text(
+        'class Result:\n    """It is returned."""'
+    )
     page, left_over = tmp_path / "docs/reference/layer.md", tmp_path / "docs/reference/old.md"
     left_over.write_text("# Old")
 
@@ -125,5 +127,5 @@ def test_a_change_of_the_source_is_noticed_and_written(tmp_path):
     text = page.read_text()
     assert FIT in text
     assert "### `Plain.told`\n\nType: `int`. Default: `3`.\n\nThis one is described." in text
-    assert "## `Fit`\n\nxlaplug makes these objects." in text
+    assert "## `Result`\n\nxlaplug makes these objects." in text
     assert ("_private" in text, left_over.exists()) == (False, False)

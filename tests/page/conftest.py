@@ -1,23 +1,13 @@
-import shutil
-from importlib.util import find_spec
-
 import pytest
 
-from support.jobs import require
+from support.browser import chromium
 from xlaplug._compare.page import write_page
 
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium")
-    require(program and find_spec("playwright"), "chromium and playwright")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        # No name resolves, so the browser's own services reach nothing either.
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
+    with chromium() as opened:
+        yield opened
 
 
 @pytest.fixture

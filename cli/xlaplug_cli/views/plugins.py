@@ -15,14 +15,14 @@ def show_plugins(plugins: Sequence[PluginInfo]) -> None:
             "\n".join(_details(plugin)),
         )
     default = next((plugin for plugin in plugins if plugin.default), None)
-    print_blocks(
-        rows,
+    summary = (
         f"* {default.name} is the default: {default.reason}."
         if default
-        else "There is no default: no plugin has both a library and a chip.",
+        else "There is no default: no plugin has both a library and a chip."
     )
     if default is None or default.name == "cpu":
-        print("If you expected a GPU or TPU, run `xlaplug doctor`.")
+        summary += "\nIf you expected a GPU or TPU, run `xlaplug doctor`."
+    print_blocks(rows, summary)
 
 
 def _details(plugin: PluginInfo) -> Iterator[str]:
