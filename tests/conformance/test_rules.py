@@ -177,3 +177,4 @@ def test_the_manual_states_every_rule():
     stated = re.findall(r"^- `([a-z]+-\d+)`: (.*)$", manual, re.MULTILINE)
     assert stated == [(rule.name, rule.statement) for rule in all_rules()]
     assert len(dict(stated)) == len(stated) >= 100
+    assert f"[{len(stated)} rules]" in (Path(__file__).parents[2] / "docs/rules.md").read_text()

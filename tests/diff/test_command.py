@@ -56,13 +56,13 @@ def test_from_a_training_script_to_the_line_at_fault():
         "diff", "rec", "--plugin", "buggy", "--html", "page.html", MISCOMPILING_DEFECTS=defects
     )
     assert shown.returncode == 1
-    text = (
-        shown.stdout.replace(f"{ROOT}/", "").replace(f"{Path.cwd()}/", "").replace("buggy", "acme")
-    )
-    (documented,) = blocks_of("comparing", "text")
+    text = shown.stdout.replace("buggy", "acme")
+    for folder in ROOT, Path.cwd():
+        text = text.replace(f"{folder}/", "/home/me/xlaplug/")
+    (documented,) = [x for x in blocks_of("write-a-plugin", "text") if "is wrong" in x.text]
     for line in documented.text.splitlines():
         # The digits depend on the processor.
-        assert line in text or line.startswith("  It gave")
+        assert line in text or line.startswith(("  It gave", "..."))
     assert "rnn.py:10" in Path("page.html").read_text()
 
     folder = Path("xlaplug-diff/tanh-1")

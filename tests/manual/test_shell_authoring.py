@@ -13,17 +13,17 @@ from support.manual import blocks_of, shell_blocks
 OUTCOMES = {
     "python docs/examples/transformer.py": (0, ""),
     "xlaplug bench block.mlir --plugin cpu --plugin jaxlib": (0, "Relative"),
-    "xlaplug trace --record rnn-run -- python docs/examples/rnn.py": (0, "loss"),
-    "xlaplug diff rnn-run --plugin cpu": (0, "All agree"),
     "xlaplug check acme": (0, "known"),
     "xlaplug check acme --operators --group neg,abs --html operators.html": (0, "acme with jaxlib"),
     "JAX_PLATFORMS=acme xlaplug trace -- python train.py": (0, "PJRT_Client_Compile"),
     "xlaplug trace --record rec -- python train.py": (0, "1 call(s) of 1 program(s)"),
 }
 TRAIN = "import jax; print(jax.numpy.add(jax.device_count(), 0), 'devices')"
+# test_walkthrough.py runs the tutorial, whose steps depend on each other.
+BLOCKS = [block for block in shell_blocks("authoring") if block.page != "write-a-plugin"]
 
 
-@pytest.mark.parametrize("block", shell_blocks("authoring"), ids=lambda block: block.page)
+@pytest.mark.parametrize("block", BLOCKS, ids=lambda block: block.page)
 def test_commands(block, shell, site):
     if "acme" in block.text.lower():
         acme.install(site)

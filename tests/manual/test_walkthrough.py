@@ -1,4 +1,4 @@
-"""docs/writing-a-plugin.md, from top to bottom."""
+"""The tutorial for vendors and docs/writing-a-plugin.md, from top to bottom."""
 
 import os
 import re
@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from support.environments import build_library, forwarding_to
-from support.manual import blocks_of
+from support.manual import BLOCKS, blocks_of
 from support.programs import DOUBLE
 from xlaplug._base.elf import read_elf
 
 # Each test builds and installs a package.
 pytestmark = pytest.mark.slow
 
-IN_PYTHON, WRAPPING, FROM_NOTHING, RUNNING = blocks_of("writing-a-plugin", "sh")
+WRAPPING, FROM_NOTHING, RUNNING = blocks_of("writing-a-plugin", "sh")
 IDENTITY, OWN_SLOT = blocks_of("writing-a-plugin", "cpp")
 COUNT_DEVICES = "python -c 'import jax; print(jax.device_count())'"
 
@@ -28,14 +28,33 @@ def pip_installs_into_the_site(site, folder, monkeypatch):
     monkeypatch.setenv("PATH", str(pip.parent), prepend=os.pathsep)
 
 
-def test_in_python(shell):
+def expect_shown(shown, output):
+    """The sizes and the last digits depend on the machine, and "..." stands for any lines."""
+    for line in shown.replace("/home/me/xlaplug", os.getcwd()).splitlines():
+        assert line == "..." or re.sub(r"(?<=It gave ).*|\d+ KiB", "", line) in output
+
+
+def test_the_tutorial(shell, site, monkeypatch):
     # No compiler is needed.
     os.environ.update(CC="false", CXX="false")
-    _, _, tests, check, jax = map(shell, IN_PYTHON.commands)
+    outputs = {}
+    for block in (x for x in BLOCKS if x.page == "write-a-plugin"):
+        if block.language == "sh":
+            for command in block.commands:
+                output = outputs[command] = shell(command, int("diff rnn-run" in command))
+            if "pip install -e" in block.text:
+                # Python reads no .pth file in a folder that is only on PYTHONPATH.
+                (editable,) = site.root.glob("*acme*.pth")
+                monkeypatch.setenv("PYTHONPATH", editable.read_text().strip(), prepend=os.pathsep)
+        elif block.language == "text":
+            expect_shown(block.text, output)
+        else:
+            written = Path("acme/src/acme/__init__.py").read_text()
+            assert block.text in re.sub(r" *#.*\n", "", written)
+    tests = outputs["pytest acme"]
     passed = int(re.search(r"(\d+) passed", tests)[1])
     assert (passed > 160, "xfailed" in tests) == (True, False)
-    assert check.count("has every function that it needs") == 4
-    assert "6.0" in jax.splitlines()
+    assert outputs["xlaplug check acme"].count("has every function that it needs") == 4
 
 
 def test_around_a_library(shell, cpu_library, tmp_path):
