@@ -11,6 +11,8 @@ from xlaplug._discovery.hooks import absolute_path
 from xlaplug.conformance import _known
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
+_MAX_BYTES = 256 << 20
+
 
 def read_known(path: str) -> dict[str, str]:
     """Read known failures. A line has a rule, a group or an operation, and perhaps a reason."""
@@ -29,7 +31,7 @@ def read_verdicts(path: str, *, of_operators: bool = False) -> dict[str, str]:
     saved, flag = _read_text(path), " --operators" * of_operators
     try:
         report = text.parse_json(saved)
-        verdicts = {_key(x): str(x["verdict"]) for x in _results(report)}
+        verdicts = {_key(x): _verdict(x) for x in _results(report)}
     except (ValueError, KeyError, TypeError):
         problem = "is not a report"
     else:
@@ -106,6 +108,13 @@ def _results(report: Mapping[str, Any]) -> list[dict[str, Any]]:
     return list(report["operators" if "operators" in report else "results"])
 
 
+def _verdict(result: Mapping[str, Any]) -> str:
+    """A mistyped "pass" would otherwise hide a regression."""
+    if (verdict := result["verdict"]) not in ("pass", "fail", "unsupported"):
+        raise ValueError(verdict)
+    return str(verdict)
+
+
 def _subject(result: Mapping[str, Any]) -> dict[str, str]:
     """Return the fields that say what a verdict is about."""
     fields = ("rule",) if "rule" in result else ("operation", "dtype")
@@ -117,4 +126,4 @@ def _key(result: Mapping[str, Any]) -> str:
 
 
 def _read_text(path: str) -> str:
-    return text.decode(files.read_bytes(absolute_path(path)))
+    return text.decode(files.read_bytes(absolute_path(path), limit=_MAX_BYTES))
