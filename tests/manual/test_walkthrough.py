@@ -36,7 +36,7 @@ def expect_shown(shown, output):
 
 def test_the_tutorial(shell, site, monkeypatch):
     # No compiler is needed.
-    os.environ.update(CC="false", CXX="false")
+    os.environ.update(CC="false", CXX="false", COLUMNS="500")
     outputs = {}
     for block in (x for x in BLOCKS if x.page == "write-a-plugin"):
         if block.language == "sh":
