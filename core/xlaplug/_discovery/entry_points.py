@@ -4,13 +4,13 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from importlib.metadata import EntryPoint, distributions
 
 from xlaplug._base.escaping import printable
 from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.candidate import Candidate
 from xlaplug._discovery.hooks import check_plugin
 from xlaplug._discovery.origin import Origin, OriginKind
+from xlaplug._discovery.packages import EntryPoint, installed_packages, parse_entry_points
 from xlaplug.errors import LoadError
 
 GROUP = "xlaplug.plugins"
@@ -26,14 +26,15 @@ class CorruptPackageWarning(UserWarning):
 
 
 def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint]:
-    """Read each package separately, because one corrupt file makes `entry_points()` fail."""
+    """Read each package separately, so that one corrupt file does not hide the others."""
     found: dict[tuple[str, str, str], EntryPoint] = {}
-    for distribution in distributions(path=path):
+    for package in installed_packages(path):
         try:
-            text = distribution.read_text("entry_points.txt") or ""
-            points = distribution.entry_points if any(group in text for group in groups) else ()
+            text = package.read_text("entry_points.txt") or ""
+            is_wanted = any(group in text for group in groups)
+            points = list(parse_entry_points(text, package)) if is_wanted else []
         except Exception as failure:
-            place = getattr(distribution, "_path", "a package")
+            place = getattr(package, "_path", "a package")
             summary = f"Skipped {place}: its entry points cannot be read ({failure})."
             error = LoadError(summary, hint="Reinstall it.")
             warnings.warn(CorruptPackageWarning(error), stacklevel=1)
@@ -47,7 +48,7 @@ def read_entry_points(groups: Sequence[str], path: list[str]) -> list[EntryPoint
 def package_name(point: EntryPoint) -> str:
     # Only this field is read, because parsing the file takes longer than the rest of discovery.
     try:
-        metadata = (point.dist and point.dist.read_text("METADATA")) or ""
+        metadata = point.package.read_text("METADATA") or ""
     except (OSError, ValueError):
         metadata = ""
     match = re.search(r"^Name: *(\S+)", metadata, re.MULTILINE)

@@ -1,16 +1,14 @@
 """Finds the PJRT library among a wheel's files, or says why there is none."""
 
-import csv
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import Distribution, EntryPoint, distributions
 from pathlib import Path
 
 from xlaplug import host
-from xlaplug._base.elf import read_elf
 from xlaplug._discovery.environment import NAMES_AND_PATHS
+from xlaplug._discovery.packages import EntryPoint, Package, installed_packages
 from xlaplug.errors import NotFoundError
 
 _SYSTEM_BY_SUFFIX = {".dll": "Windows", ".dylib": "macOS"}
@@ -24,12 +22,14 @@ class LibraryElsewhereError(NotFoundError):
 
 def library_in(module: str, point: EntryPoint | None) -> Path:
     folder = module.replace(".", "/")
-    declaring = point.dist if point else None
+    declaring = point.package if point else None
     in_folder = partial(host.find_installed, f"{folder}/**/*.so*")
     for search in (in_folder, partial(_recorded_files, declaring)):
         libraries = [path for path in search() if _is_library(path)]
         # Reading ELF files is slow, and most wheels have only one library.
         if len(libraries) > 1 or (libraries and "cpython" in libraries[0].name):
+            from xlaplug._base.elf import read_elf
+
             libraries = [path for path in libraries if read_elf(path).defines("GetPjrtApi")]
         if libraries:
             # One wheel may hold the libraries of several modules.
@@ -40,6 +40,8 @@ def library_in(module: str, point: EntryPoint | None) -> Path:
 
 
 def _why_none(module: str, recorded: Sequence[Path], present: Sequence[Path]) -> NotFoundError:
+    from xlaplug._base.elf import read_elf
+
     name_it = f"name its library in {NAMES_AND_PATHS}"
     for_linux = [x for x in recorded if ".so" in x.suffixes and not _other_system(x)]
     if lost := [path for path in for_linux if not os.path.isfile(path)]:
@@ -66,9 +68,9 @@ def _why_none(module: str, recorded: Sequence[Path], present: Sequence[Path]) ->
     )
 
 
-def _owner_of(folder: str) -> Distribution | None:
+def _owner_of(folder: str) -> Package | None:
     """Return the package that installed a module which has no entry point."""
-    for package in distributions(path=host._search_path()):
+    for package in installed_packages(host._search_path()):
         with suppress(OSError, ValueError):
             lines = (package.read_text("RECORD") or "").splitlines()
             if any(line.startswith((f"{folder}/", f"{folder}.py,")) for line in lines):
@@ -76,7 +78,9 @@ def _owner_of(folder: str) -> Distribution | None:
     return None
 
 
-def _recorded_files(package: Distribution | None) -> list[Path]:
+def _recorded_files(package: Package | None) -> list[Path]:
+    import csv
+
     # From Python 3.12 on, `Distribution.files` leaves out the files that are gone.
     try:
         rows = csv.reader(((package and package.read_text("RECORD")) or "").splitlines())

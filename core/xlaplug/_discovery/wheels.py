@@ -2,12 +2,12 @@
 
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
-from importlib.metadata import EntryPoint
 
 from xlaplug._discovery.bare import WheelLibrary, short_name
 from xlaplug._discovery.candidate import Candidate
 from xlaplug._discovery.entry_points import package_name
 from xlaplug._discovery.origin import Origin, OriginKind
+from xlaplug._discovery.packages import EntryPoint
 from xlaplug._discovery.registration import jax_name_of
 from xlaplug._discovery.wheel_files import library_in
 from xlaplug.host import find_installed
