@@ -116,12 +116,11 @@ def pci_devices(vendor: int) -> list[PciDevice]:
 
     A container sees all of its host's devices here, even those that it may not open.
     """
-    root = sysroot()
-    folders = (path.relative_to(root) for path in sorted(root.glob("sys/bus/pci/devices/*")))
+    folders = sorted(sysroot().glob("sys/bus/pci/devices/*"))
     return [
-        PciDevice(folder.name, vendor, _read_id(folder / "device"), _read_id(folder / "class"))
+        PciDevice(folder.name, vendor, _read_id(folder, "device"), _read_id(folder, "class"))
         for folder in folders
-        if _read_id(folder / "vendor") == vendor
+        if _read_id(folder, "vendor") == vendor
     ]
 
 
@@ -131,7 +130,10 @@ def find_installed(pattern: str) -> list[Path]:
     Their package is not imported. Under `xlaplug doctor --python`, the examined environment is
     searched instead.
     """
-    roots = dict.fromkeys(os.path.realpath(entry) for entry in _search_path())
+    # Most folders lack the pattern's first part, and to see that is quicker than to search them.
+    first = "" if re.match(r"[^/]*[*?[]", pattern) else pattern.partition("/")[0]
+    entries = (x for x in _search_path() if os.path.lexists(os.path.join(x or ".", first)))
+    roots = dict.fromkeys(map(os.path.realpath, entries))
     return [
         path for root in roots if os.path.isdir(root) for path in sorted(Path(root).glob(pattern))
     ]
@@ -150,8 +152,9 @@ def _look_in(path: list[str]) -> None:
     ]
 
 
-def _read_id(path: Path) -> int:
+def _read_id(folder: Path, name: str) -> int:
     try:
-        return int(read_text(path), 16)
-    except ValueError:
+        with open(os.path.join(folder, name), "rb") as file:
+            return int(file.read(), 16)
+    except (OSError, ValueError):
         return 0

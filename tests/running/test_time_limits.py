@@ -9,6 +9,7 @@ import pytest
 from support.processes import output_of, run_python
 from support.programs import DOUBLE
 from xlaplug import layer
+from xlaplug._runtime.time_limits import limits_in
 
 LIMIT = "xla_cpu_collective_call_terminate_timeout_seconds"
 
@@ -23,6 +24,14 @@ def limit_in_force(folder, plugin="cpu", **variables):
 
 def test_the_limit_is_lifted(tmp_path):
     assert limit_in_force(tmp_path) == 2**31 - 1
+
+
+def test_only_the_limits_that_a_library_names_in_full_are_found(tmp_path):
+    other = "xla_gpu_executable_terminate_timeout"
+    (tmp_path / "one").write_text(f"{other}_ms\0{LIMIT.replace('cpu', 'gpu')}\0{LIMIT}\0")
+    (tmp_path / "two").write_text(f"{other}\0{LIMIT}")
+    assert limits_in([tmp_path / "one"]) == [LIMIT]
+    assert limits_in([tmp_path / "two", tmp_path / "absent"]) == [other]
 
 
 def test_the_limit_is_lifted_behind_another_library(tmp_path, cpu_library):

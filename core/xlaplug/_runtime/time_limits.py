@@ -16,6 +16,7 @@ _LIMITS = (
     "xla_gpu_first_collective_call_terminate_timeout_seconds",
     "xla_gpu_executable_terminate_timeout",
 )
+_IN_EVERY_NAME = b"_terminate_timeout"
 # Only some of the flags take -1 to mean no limit, but all take the largest 32-bit number.
 _SECONDS = 2**31 - 1
 
@@ -34,8 +35,18 @@ def limits_in(libraries: Iterable[str]) -> list[str]:
             open(library, "rb") as file,
             mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents,
         ):
-            found.update(x for x in _LIMITS if contents.find(f"{x}\0".encode()) >= 0)
+            found |= _names_in(contents)
     return sorted(found)
+
+
+def _names_in(contents: mmap.mmap) -> set[str]:
+    """Search once for the part that all the names have, because a library is large."""
+    found: set[str] = set()
+    at, reach = -1, max(map(len, _LIMITS))
+    while len(found) < len(_LIMITS) and (at := contents.find(_IN_EVERY_NAME, at + 1)) >= 0:
+        nearby = contents[max(at - reach, 0) : at + reach]
+        found.update(x for x in _LIMITS if f"{x}\0".encode() in nearby)
+    return found
 
 
 @contextmanager
