@@ -12,7 +12,6 @@ from xlaplug._discovery.base import DevicePlugin, TopologySpec
 from xlaplug._discovery.discovery import register_plugin
 from xlaplug._discovery.listing import PluginInfo, list_plugins
 from xlaplug._discovery.selection import get_plugin
-from xlaplug._distributed.world import World
 from xlaplug._options.schema import EnvVar, Option, Unchecked
 from xlaplug.errors import Error
 
@@ -55,6 +54,8 @@ if TYPE_CHECKING:
     from xlaplug._commands.launch.spawning import spawn
     from xlaplug._distributed.coordinator.api import Coordinator
     from xlaplug._distributed.coordinator.tls import MutualTls
+    from xlaplug._distributed.world import World
+    from xlaplug._programs.models.exported import NamedType
     from xlaplug._runtime import (
         ArrayType,
         Buffer,
@@ -65,12 +66,11 @@ if TYPE_CHECKING:
         Executable,
         Memory,
         MemoryUse,
-        Model,
-        NamedType,
         Topology,
         create_client,
         empty,
     )
+    from xlaplug._runtime.models.model import Model
 else:
     _MODULES = (
         "checks",
@@ -85,12 +85,16 @@ else:
     )
     _DEFINED_IN = {
         "Coordinator": "_distributed.coordinator.api",
+        "Model": "_runtime.models.model",
         "MutualTls": "_distributed.coordinator.tls",
+        "NamedType": "_programs.models.exported",
+        "World": "_distributed.world",
         "spawn": "_commands.launch.spawning",
     }
 
     def __getattr__(name: str) -> object:
-        # These are imported on demand, because NumPy alone takes longer than listing plugins.
+        # These are imported on demand, so that a program pays only for what it uses. NumPy alone
+        # takes longer than listing plugins.
         if name in _MODULES:
             return import_module(f"xlaplug.{name}")
         if name not in __all__:

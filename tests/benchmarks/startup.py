@@ -10,7 +10,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-TARGET = 0.25
+TARGETS = {"list the plugins": 0.25, "start to first result": 0.15}
 
 XLAPLUG_ADD = '''
 import numpy as np, xlaplug
@@ -66,7 +66,7 @@ def main():
     print(f"{'':24}{'xlaplug':>9}{'JAX':>9}{'ratio':>7}")
     for name, commands in RACES.items():
         ours, theirs = medians(commands, rounds)
-        print(f"{name:24}{ours:8.3f}s{theirs:8.3f}s  {verdict(ours / theirs, TARGET)}")
+        print(f"{name:24}{ours:8.3f}s{theirs:8.3f}s  {verdict(ours / theirs, TARGETS[name])}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import errno
 import os
 import re
 import stat
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -42,6 +41,9 @@ def as_stored(path: Path) -> Path:
     """Find the Unicode form that is on disk: macOS stores names as NFD, and people type NFC."""
     if str(path).isascii() or os.path.lexists(path):
         return path
+
+    import unicodedata
+
     found = Path()
     for part in path.parts:
         spellings = (part, *(unicodedata.normalize(form, part) for form in ("NFC", "NFD")))

@@ -6,7 +6,6 @@ jaxlib is slow to import, so each function imports only what it needs, when it i
 import io
 import os
 import re
-import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -20,8 +19,8 @@ from xlaplug.errors import Error, FailedPreconditionError
 _LOG_LEVEL_WARNING = 1
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 # These two are never converted to strings, so they may hold any bytes. Group 1 is another string.
-_VALUE_OR_SYMBOL = re.compile(rb"(?:= |@)%b|(%b)" % (_STRING, _STRING))
-_ESCAPE = re.compile(rb"\\(?:\\|([89A-Fa-f][0-9A-Fa-f]))")
+_VALUE_OR_SYMBOL = rb"(?:= |@)%b|(%b)" % (_STRING, _STRING)
+_ESCAPE = rb"\\(?:\\|([89A-Fa-f][0-9A-Fa-f]))"
 
 
 @contextmanager
@@ -78,7 +77,7 @@ def parse_mlir(code: bytes) -> Any:
         module = read(code, context)
     if may_abort:
         printed = module.operation.get_asm(binary=True, large_elements_limit=16)
-        if not _is_utf8(_VALUE_OR_SYMBOL.sub(lambda match: match[1] or b"", printed)):
+        if not _is_utf8(re.sub(_VALUE_OR_SYMBOL, lambda match: match[1] or b"", printed)):
             raise ValueError("The name of an operation, an attribute or an axis is not UTF-8.")
     return module
 
@@ -193,7 +192,7 @@ def _run_passes(module: Any, pipeline: str) -> None:
 
 def _is_utf8(text: bytes) -> bool:
     """Whether MLIR text is UTF-8, counting the bytes that its strings write as escapes."""
-    raw = _ESCAPE.sub(lambda match: bytes([int(match[1] or b"5C", 16)]), text)
+    raw = re.sub(_ESCAPE, lambda match: bytes([int(match[1] or b"5C", 16)]), text)
     return raw.decode(errors="ignore").encode() == raw
 
 
@@ -202,6 +201,9 @@ def _import(submodule: str) -> Any:
     name = f"jaxlib.{submodule}"
     if name in sys.modules or threading.current_thread() is not threading.main_thread():
         return import_module(name)
+
+    import signal
+
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
     delayed: list[int] = []

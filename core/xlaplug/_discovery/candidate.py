@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 from xlaplug._discovery.base import DevicePlugin
@@ -7,14 +6,20 @@ from xlaplug._discovery.origin import Origin
 from xlaplug.errors import Error
 
 
-@dataclass(frozen=True, eq=False)
 class Candidate:
     """A plugin that was found. It is created on demand, so a broken one affects no other."""
 
-    name: str
-    origin: Origin
-    make: Callable[[], DevicePlugin]
-    aliases: tuple[str, ...] = ()
+    def __init__(
+        self,
+        name: str,
+        origin: Origin,
+        make: Callable[[], DevicePlugin],
+        aliases: tuple[str, ...] = (),
+    ) -> None:
+        self.name = name
+        self.origin = origin
+        self.make = make
+        self.aliases = aliases
 
     @cached_property
     def outcome(self) -> DevicePlugin | Error:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,6 @@ from xlaplug._discovery.base import DevicePlugin
 from xlaplug._discovery.discovery import Catalog
 from xlaplug._discovery.hooks import call_dict_hook, call_hook, chip_count_of, library_of, overrides
 from xlaplug._discovery.origin import Origin
-from xlaplug._distributed.world import World
 from xlaplug._options.assignments import Text
 from xlaplug._options.resolution import Given, Layer, Resolver, Setting, layer_of, values_of
 from xlaplug._options.schema import read_value
@@ -22,12 +21,12 @@ from xlaplug._options.source import COMMAND_LINE, Source, SourceKind
 from xlaplug.errors import Error, InvalidArgumentError
 
 
-@dataclass(frozen=True, eq=False)
 class Choice:
-    name: str
-    origin: Origin
-    plugin: DevicePlugin
-    catalog: Catalog
+    def __init__(self, name: str, origin: Origin, plugin: DevicePlugin, catalog: Catalog) -> None:
+        self.name = name
+        self.origin = origin
+        self.plugin = plugin
+        self.catalog = catalog
 
     @cached_property
     def library(self) -> Path:
@@ -84,6 +83,8 @@ class Choice:
         hooks = ("configure_process", "configure_single_process", "configure_multiprocess")
         # Invalid rank variables must not stop a plugin that does not use them.
         if not configured and overrides(self.hardware_plugin, *hooks):
+            from xlaplug._distributed.world import World
+
             call_hook(self.hardware_plugin.configure_process, World.from_env())
         settings = self.resolve_options(call)
         for name, (value, source) in settings.items():
@@ -115,7 +116,7 @@ class Choice:
         names = [*self.catalog, *aliases]
         layer: Layer = {}
         for alias in (alias for alias in aliases if alias not in self.catalog):
-            resolver = replace(self.resolver, plugin_name=alias, other_plugin_names=names)
+            resolver = self.resolver._replace(plugin_name=alias, other_plugin_names=names)
             layer |= resolver._own_variables({})
         under_own_name = self.resolver._own_variables({}) if layer else {}
         return {name: given for name, given in layer.items() if name not in under_own_name}

@@ -2,7 +2,6 @@
 
 import os
 import re
-from difflib import get_close_matches
 from functools import partial
 from typing import TypeAlias
 
@@ -36,6 +35,9 @@ def look_up(spec: PluginSpec, catalog: Catalog) -> Candidate:
         if isinstance(candidate.outcome, DevicePlugin) and name in candidate.outcome.aliases:
             return candidate
     _refuse_project(spec.strip())
+
+    from difflib import get_close_matches
+
     near = get_close_matches(name, catalog, 1)
     raise NotFoundError(
         f"No plugin is called {spec.strip()!r}." + (f" Did you mean {near[0]!r}?" if near else ""),

@@ -1,5 +1,5 @@
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 
 class OriginKind(Enum):
@@ -16,8 +16,7 @@ class OriginKind(Enum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """Where a plugin was found. `name` is that of the variable or package, if there is one."""
 
     kind: OriginKind

@@ -1,7 +1,7 @@
 """Options written as `name=value` or `name:type=value`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from xlaplug._base.text import short_repr
 from xlaplug._options.schema import Unchecked, read_text
@@ -10,8 +10,7 @@ from xlaplug._options.values import KIND_NAMES
 from xlaplug.errors import InvalidArgumentError
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(NamedTuple):
     """A value as the user typed it, which is not yet parsed as its option's type."""
 
     text: str

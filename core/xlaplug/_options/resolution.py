@@ -4,8 +4,6 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import NamedTuple, TypeAlias
 
 from xlaplug._base.log import logger
@@ -51,8 +49,7 @@ def variable_name(plugin_name: str, option_name: str = "") -> str:
     return re.sub(r"\W", "_", f"XLAPLUG_{plugin_name}_{option_name}").upper()
 
 
-@dataclass(frozen=True)
-class Resolver:
+class Resolver(NamedTuple):
     """With `closed`, a name outside the schema is refused; otherwise only a likely typo is."""
 
     plugin_name: str
@@ -131,6 +128,8 @@ class Resolver:
         return values.widen(plain, kind) if kind else plain
 
     def _refuse_unknown(self, name: str, source: Source) -> None:
+        from difflib import get_close_matches
+
         near = get_close_matches(name.lower(), self.schema, 1, 0.6 if self.closed else 0.85)
         if not (near or self.closed):
             return

@@ -1,11 +1,10 @@
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 SourceKind = Enum("SourceKind", "CALL COMMAND_LINE VARIABLE FILE PLUGIN")
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """Where an option's value came from. `name` is what reports show for it."""
 
     kind: SourceKind

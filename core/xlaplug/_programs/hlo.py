@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from xlaplug._base import jaxlib_adapter
 from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType
-from xlaplug._programs.child import convert_in_child, not_valid
 from xlaplug._programs.protobuf import field, integers, number_in, submessage, submessages, text_in
 from xlaplug.errors import FailedPreconditionError
 
@@ -55,11 +54,15 @@ def is_proto(code: bytes | memoryview) -> bool:
 
 def from_text(code: bytes) -> bytes:
     """Parse in a child, because jaxlib aborts on some mistakes, such as a wrong reshape."""
+    from xlaplug._programs.child import convert_in_child
+
     return convert_in_child(f"{__name__}:from_own_text", code, "HLO")
 
 
 def from_own_text(code: bytes) -> bytes:
     """Parse in this process, which is safe only for text that xlaplug wrote."""
+    from xlaplug._programs.child import not_valid
+
     try:
         return jaxlib_adapter.parse_hlo(code.decode(errors="replace"))
     except FailedPreconditionError as failure:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from xlaplug._programs import hlo
@@ -29,12 +28,12 @@ _TOKEN = re.compile(
 _DEFINITION = re.compile(rf"(?:\s|{COMMENT})*+=")
 
 
-@dataclass
 class Node:
     """A function or an alias: its own depth, and the depth at which it uses each other one."""
 
-    depth: int = 0
-    uses: dict[Hashable, int] = field(default_factory=dict)
+    def __init__(self, depth: int = 0, uses: Mapping[Hashable, int] | None = None) -> None:
+        self.depth = depth
+        self.uses = dict(uses or {})
 
     def use(self, name: Hashable, depth: int) -> None:
         self.uses[name] = max(self.uses.get(name, 0), depth)

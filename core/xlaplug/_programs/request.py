@@ -8,21 +8,9 @@ from typing import NamedTuple
 from xlaplug._base.jaxlib_adapter import count_flops, mlir_ir
 from xlaplug._base.log import logger
 from xlaplug._base.numbers import check_int
-from xlaplug._programs import (
-    boundary,
-    hlo,
-    hlo_operations,
-    mlir_operations,
-    nesting,
-    optimized_hlo,
-    refusals,
-    scan,
-    signature,
-    unparsed,
-)
+from xlaplug._programs import hlo, nesting, refusals, scan, signature
 from xlaplug._programs.compile_options import Flags, Spread, read_flags
 from xlaplug._programs.jaxlib_mlir import Module, is_bytecode, with_plain_mesh_names
-from xlaplug._programs.older_fields import in_older_fields
 from xlaplug._programs.source import ProgramSource, path_of, read_program
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 
@@ -83,6 +71,8 @@ def prepare(request: Request) -> Prepared:
     is_needed = request.donate or scan.may_affect_results(code, request.counts.get("partitions", 1))
     is_checked = scan.may_be_refused(code)
     if is_needed or is_checked or scan.may_have_escaped_mesh_names(code) or scan.may_crash(code):
+        from xlaplug._programs import unparsed
+
         logger.debug("The program is not a plain one, so jaxlib parses it.")
         try:
             return _prepare_parsed(request, Module(code), is_checked=is_checked)
@@ -96,6 +86,9 @@ def prepare(request: Request) -> Prepared:
 
 
 def _prepare_hlo(request: Request) -> Prepared:
+    from xlaplug._programs import boundary, hlo_operations, optimized_hlo
+    from xlaplug._programs.older_fields import in_older_fields
+
     code = request.code
     spread = _spread(request, hlo.counts(code), shardy=bool(_SHARDY_IN_HLO.search(code)))
     module = code
@@ -119,6 +112,8 @@ def _prepare_hlo(request: Request) -> Prepared:
 
 
 def _prepare_parsed(request: Request, module: Module, *, is_checked: bool) -> Prepared:
+    from xlaplug._programs import mlir_operations, unparsed
+
     if module.main is not None and not module.main.regions[0].blocks:
         raise unparsed.missing_body()
     code, parameters, results = request.code, module.parameters(), module.results()
@@ -146,6 +141,8 @@ def _prepare_parsed(request: Request, module: Module, *, is_checked: bool) -> Pr
 
 def _prepare_unparsed(request: Request, text: str, reason: str) -> Prepared:
     """The plugin may be newer than jaxlib, so follow what is spelled as JAX spells it, and warn."""
+    from xlaplug._programs import unparsed
+
     stated, layouts, shardy = unparsed.attributes(text, reason)
     for layout in layouts:
         _check_layout(layout)

@@ -1,6 +1,5 @@
 """Reads a program from a string, bytes or a file."""
 
-import gzip
 import io
 import os
 import re
@@ -15,7 +14,6 @@ from xlaplug._programs import hlo
 from xlaplug._programs.dumps import other_files, siblings, snapshots
 from xlaplug._programs.jaxlib_mlir import is_bytecode
 from xlaplug._programs.models.formats import is_model
-from xlaplug._programs.older_fields import in_older_fields
 from xlaplug._programs.storage import container
 from xlaplug.errors import InvalidArgumentError
 
@@ -76,6 +74,8 @@ def _program_in(data: bytes) -> bytes:
     if is_bytecode(data):
         return data
     if module := data if hlo.is_proto(data) else snapshots.module_in(data):
+        from xlaplug._programs.older_fields import in_older_fields
+
         return in_older_fields(module)
     other_files.check_content(data)
     if is_model(data):
@@ -98,6 +98,8 @@ def _may_be_run(data: bytes) -> bool:
 
 def _decompressed(data: bytes) -> bytes:
     """XLA writes gzip with --xla_dump_compress_protos."""
+    import gzip
+
     with suppress(OSError, EOFError, zlib.error), gzip.open(io.BytesIO(data)) as file:
         chunks = list(islice(iter(lambda: file.read(_CHUNK), b""), files.MAX_PIPED_BYTES // _CHUNK))
         if not file.read(1):

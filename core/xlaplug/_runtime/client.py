@@ -15,24 +15,21 @@ from xlaplug._native import Buffer, Device, Memory
 from xlaplug._options.resolution import values_of
 from xlaplug._options.values import Value
 from xlaplug._programs.compile_options import Flags, read_flags
-from xlaplug._programs.models.reading import read_model
 from xlaplug._programs.request import read_request
 from xlaplug._programs.source import ProgramSource, read_file
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.cache import CacheSpec, cache_for
 from xlaplug._programs.storage.manifest import read_manifest
-from xlaplug._runtime import custom_calls, dlpack, transfers
+from xlaplug._runtime import transfers
 from xlaplug._runtime.collective_wait import CollectiveLimiter
 from xlaplug._runtime.compiler import Compiler
 from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Executable, Loaded, SpanningExecutable
-from xlaplug._runtime.lone_client import warn_if_in_job
-from xlaplug._runtime.models.model import Model
-from xlaplug._runtime.models.placement import place
 from xlaplug._runtime.program_loader import ProgramLoader
 from xlaplug.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
+    from xlaplug._runtime.models.model import Model
     from xlaplug._runtime.peers import Peers
 
 
@@ -168,6 +165,8 @@ class Client:
             SharingError: The array cannot be exported, is on a device that this client does not
                 have, or needs a copy although `copy` is False.
         """
+        from xlaplug._runtime import dlpack
+
         device_type = self._compiler.choice.hardware_plugin.dlpack_device_type
         return dlpack.import_array(array, self._device_set, device_type, device, copy)
 
@@ -265,7 +264,7 @@ class Client:
         flags: Flags | None = None,
         cache: CacheSpec = None,
         max_shapes: int = 32,
-    ) -> Model:
+    ) -> "Model":
         """Load a model that JAX or PyTorch exported. The first call with each shape compiles it.
 
         Opening a `.pt2` file can run code that is in it, and running any model can. Load only
@@ -288,6 +287,10 @@ class Client:
             DataLossError: The file is damaged, or too new for the installed framework.
             FailedPreconditionError: The framework or a custom pytree node is missing.
         """
+        from xlaplug._programs.models.reading import read_model
+        from xlaplug._runtime.models.model import Model
+        from xlaplug._runtime.models.placement import place
+
         requested = self._device_set.select(device, devices, allow_remote=True)
         limit = check_int("max_shapes", max_shapes, 1)
         checked = read_flags({} if flags is None else flags)
@@ -313,6 +316,8 @@ class Client:
             FailedPreconditionError: The plugin does not support the handler's FFI version.
             UnimplementedError: The plugin has no FFI extension.
         """
+        from xlaplug._runtime import custom_calls
+
         compile_text = partial(self.compile, cache=False)
         custom_calls.register(self._compiler.state, self._native, compile_text, name, handler)
 
@@ -328,6 +333,8 @@ class Client:
 
     def _warn_if_alone(self, consequence: str) -> None:
         if not self._has_warned and not self._device_set.spans_job:
+            from xlaplug._runtime.lone_client import warn_if_in_job
+
             way_out = ", or use client.devices in place of all_devices to stay in this process"
             self._has_warned = warn_if_in_job(self._compiler.choice.name, consequence, way_out)
 

@@ -1,6 +1,5 @@
 """Loads a program on a client's devices, from its source, the cache or saved bytes."""
 
-import hashlib
 import os
 import re
 import warnings
@@ -25,7 +24,6 @@ from xlaplug._programs.dumps.siblings import naming_source
 from xlaplug._programs.request import Prepared, Request
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug._programs.storage.manifest import Manifest, read_manifest
-from xlaplug._recording.folder import FOLDER_VARIABLE
 from xlaplug._runtime.compiler import Compiler, with_signature
 from xlaplug._runtime.device_set import DeviceSet
 from xlaplug._runtime.executable import Loaded
@@ -62,7 +60,7 @@ class ProgramLoader:
         self, request: Request, cache: CompileCache | None, requested: tuple[Device, ...]
     ) -> Loaded:
         # A recording needs the program's code, which the plugin sees only when it compiles.
-        if cache is None or FOLDER_VARIABLE in os.environ:
+        if cache is None or _is_recorded():
             return self._compile(self._compiler.prepare(request), request.flags, requested)
         try:
             key = self._cache_key(request, cache, requested)
@@ -167,6 +165,8 @@ class ProgramLoader:
     def _cache_key(
         self, request: Request, cache: CompileCache, requested: tuple[Device, ...]
     ) -> str:
+        import hashlib
+
         compiler = self._compiler
         flags = compiler.flags(request.flags)
         inputs = (
@@ -189,6 +189,12 @@ class ProgramLoader:
             hashlib.sha256(request.code).hexdigest(),
         )
         return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+
+
+def _is_recorded() -> bool:
+    from xlaplug._recording.folder import FOLDER_VARIABLE
+
+    return FOLDER_VARIABLE in os.environ
 
 
 def _ids(devices: tuple[Device, ...]) -> list[int]:

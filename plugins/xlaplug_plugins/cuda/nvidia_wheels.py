@@ -1,7 +1,6 @@
 """Finds the CUDA plugin, and NVIDIA's libraries and compiler tools, in their wheels."""
 
 import ctypes
-import logging
 import re
 import warnings
 from collections.abc import Sequence
@@ -66,6 +65,8 @@ def is_for_jax(plugin_library: Path) -> bool:
 
 
 def preload(plugin_library: Path) -> None:
+    import logging
+
     for name in FOLDERS:
         try:
             if found := wheel_library(plugin_library, name):

@@ -5,12 +5,13 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from xlaplug import DevicePlugin, Option, TopologySpec, World, errors, host
-from xlaplug_plugins.cuda import generations, gpus, mig, nvidia_wheels, topologies
+import xlaplug
+from xlaplug import DevicePlugin, Option, TopologySpec, errors, host
+from xlaplug_plugins.cuda import generations, gpus, nvidia_wheels
 from xlaplug_plugins.cuda.options import SCHEMA, check_devices, validate, warn_of_missing_devices
 
 if TYPE_CHECKING:
-    from xlaplug import Client
+    from xlaplug import Client, World
     from xlaplug.checks import Check, Checkup, Finding
 
 
@@ -80,7 +81,7 @@ class CudaPlugin(DevicePlugin):
         A process that is alone on its host sees every GPU. If a host runs several, each gets
         `visible_devices=[local rank]`, or `[0]` if `CUDA_VISIBLE_DEVICES` names just one GPU.
         """
-        world = World.from_env()
+        world = xlaplug.World.from_env()
         options = {option.name: option.from_env() for option in SCHEMA} | {
             "platform_name": "gpu",
             "node_id": world.rank,
@@ -140,10 +141,10 @@ class CudaPlugin(DevicePlugin):
 
     def requires_xla_coordinator(self) -> bool:
         """Return whether the job has several processes."""
-        return World.from_env().size > 1
+        return xlaplug.World.from_env().size > 1
 
     def host_index(self) -> int:
-        world = World.from_env()
+        world = xlaplug.World.from_env()
         # Division is wrong if hosts have unequal numbers of ranks, or get ranks round-robin.
         node = "SLURM_NODEID" if world.sources["rank"].startswith("SLURM") else "GROUP_RANK"
         value = Option(node, int, minimum=0, env=node).from_env()
@@ -159,20 +160,22 @@ class CudaPlugin(DevicePlugin):
         """
         # A whole GPU is chosen by an option, so that others stay visible for peer-to-peer copies.
         if local_world_size > 1:
+            from xlaplug_plugins.cuda import mig
+
             is_new_process = "_XLAPLUG_PLANNING" in os.environ
             mig.keep_own_instance(local_rank, is_new_process)
             if is_new_process:
                 # xlaplug's start-up hook in JAX reads this, and limits the rank to its own GPU.
                 os.environ["_XLAPLUG_GPUS_AT_LAUNCH"] = os.getenv("CUDA_VISIBLE_DEVICES", "all")
         with suppress(errors.InvalidArgumentError):
-            world = World.from_env()
+            world = xlaplug.World.from_env()
             # Do not set the variables needlessly, because they would override a child's own.
             if (world.local_rank, world.local_size) == (local_rank, local_world_size):
                 return
         os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(local_rank)
         os.environ["PJRT_LOCAL_PROCESS_COUNT"] = str(local_world_size)
 
-    def assigned_chip(self, world: World) -> str | None:
+    def assigned_chip(self, world: "World") -> str | None:
         value = host.getenv("XLAPLUG_CUDA_VISIBLE_DEVICES")
         if value or not (own := _own_devices(world)):
             return value
@@ -211,10 +214,12 @@ class CudaPlugin(DevicePlugin):
         return {**of_library(library), **self.known_failures}
 
     def describe_topology(self, name: str) -> TopologySpec:
+        from xlaplug_plugins.cuda import topologies
+
         return topologies.describe(name)
 
 
-def _own_devices(world: World) -> list[int] | None:
+def _own_devices(world: "World") -> list[int] | None:
     if world.local_size == 1:
         return None
     # A scheduler that gives each task one GPU shows it to that task as number 0.

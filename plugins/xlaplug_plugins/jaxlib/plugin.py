@@ -5,8 +5,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import xlaplug
 import xlaplug_plugins
-from xlaplug import Option, World, errors, sdk
+from xlaplug import Option, errors, sdk
 from xlaplug_plugins.cpu import CpuPlugin
 
 
@@ -62,10 +63,10 @@ class JaxlibPlugin(sdk.PythonPlugin):
 
     def requires_xla_coordinator(self) -> bool:
         """Return whether the job has several processes."""
-        return World.from_env().size > 1
+        return xlaplug.World.from_env().size > 1
 
     def client_create_options(self) -> dict[str, Any]:
-        world = World.from_env()
+        world = xlaplug.World.from_env()
         return {"node_id": world.rank, "num_nodes": world.size} if world.size > 1 else {}
 
     def validate_options(self, options: Mapping[str, Any]) -> None:

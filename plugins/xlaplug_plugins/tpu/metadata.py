@@ -1,6 +1,5 @@
 """Reads a TPU VM's place in its slice from the VM's metadata service."""
 
-import logging
 import re
 import time
 
@@ -32,6 +31,8 @@ def ask_if_allowed() -> dict[str, str]:
 
 def read_variables(address: str, timeout: float = 2) -> dict[str, str]:
     """Ask the service at `address` for the topology, and return it as libtpu's variables."""
+    import logging
+
     text = _get(address, "tpu-env", timeout)
     settings = dict(re.findall(r"^(\w+): *['\"]?([^'\"\r\n]*)", text, re.MULTILINE))
     variables = {name: settings[key] for key, name in _VARIABLES.items() if settings.get(key)}
@@ -44,6 +45,7 @@ def read_variables(address: str, timeout: float = 2) -> dict[str, str]:
 
 def _get(address: str, attribute: str, timeout: float) -> str:
     """Try again after a failure that may pass, as when the VM has only just started."""
+    import logging
     from http.client import HTTPException
 
     for tries in range(1, _TRIES + 1):

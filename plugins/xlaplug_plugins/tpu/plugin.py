@@ -1,4 +1,3 @@
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -6,11 +5,12 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import xlaplug
-from xlaplug import DevicePlugin, Option, TopologySpec, World, errors, host
-from xlaplug_plugins.tpu import chips, processes, topologies
+from xlaplug import DevicePlugin, Option, TopologySpec, errors, host
+from xlaplug_plugins.tpu import chips
 from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds
 
 if TYPE_CHECKING:
+    from xlaplug import World
     from xlaplug.checks import Check, Checkup, Finding
 
 _SCHEMA = (
@@ -102,6 +102,8 @@ class TpuPlugin(DevicePlugin):
 
     def configure_single_process(self) -> None:
         """Limit this process to chip 0, for debugging. Variables that are already set are kept."""
+        from xlaplug_plugins.tpu import processes
+
         for name, value in processes.single_chip_variables().items():
             if not host.getenv(name):
                 os.environ[name] = value
@@ -120,12 +122,18 @@ class TpuPlugin(DevicePlugin):
         - `TPU_PROCESS_PORT` is the port of this process in that list.
         - `CLOUD_TPU_TASK_ID` is `TPU_WORKER_ID` times the local size, plus the local rank.
         """
+        import logging
+
+        from xlaplug_plugins.tpu import processes
+
         variables = processes.rank_variables(Slice(), local_rank, local_world_size)
         logging.getLogger("xlaplug").debug("Local rank %d sets %s.", local_rank, variables)
         os.environ.update(variables)
 
-    def configure_process(self, world: World) -> None:
+    def configure_process(self, world: "World") -> None:
         """Give each of a host's processes one chip. A host's only process keeps them all."""
+        from xlaplug_plugins.tpu import processes
+
         # A host's only process keeps all of its chips, which is libtpu's default.
         if world.local_size > 1:
             self.configure_multiprocess(world.local_rank, world.local_size)
@@ -133,7 +141,7 @@ class TpuPlugin(DevicePlugin):
         else:
             processes.warn_if_world_misses_the_slice(Slice(), world)
 
-    def assigned_chip(self, world: World) -> str | None:
+    def assigned_chip(self, world: "World") -> str | None:
         return host.getenv("TPU_VISIBLE_CHIPS")
 
     def probe_variables(self) -> dict[str, str]:
@@ -151,6 +159,8 @@ class TpuPlugin(DevicePlugin):
         return explain(checkup, output)
 
     def describe_topology(self, name: str) -> TopologySpec:
+        from xlaplug_plugins.tpu import topologies
+
         return topologies.describe(name)
 
     def before_load(self, library: Path) -> None:

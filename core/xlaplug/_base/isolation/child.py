@@ -12,7 +12,7 @@ from xlaplug import errors
 from xlaplug._base.escaping import printable
 from xlaplug._base.isolation.backtraces import split_backtrace
 from xlaplug._base.isolation.libc import die_with_parent
-from xlaplug._base.log import logger
+from xlaplug._base.log import standard_logger
 
 
 class Report(Protocol):
@@ -65,7 +65,7 @@ def serve(
 
 def _redirect_debug_log(descriptor: int | None) -> None:
     global debug_stream
-    debug_stream = None
+    debug_stream, logger = None, standard_logger()
     if descriptor is None:
         logger.disabled = True
     elif not logger.handlers:

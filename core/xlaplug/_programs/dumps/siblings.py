@@ -1,6 +1,5 @@
 """Finds, for any file of a dump, the file of the same dump that is best to compile."""
 
-import glob
 import os
 import re
 from collections.abc import Iterator
@@ -73,6 +72,8 @@ def _better_file(path: Path) -> Path | None:
 
 def _sources(path: Path) -> list[Path]:
     if traced := _JAX_TRACE.fullmatch(path.name):
+        import glob
+
         # JAX numbers its traces and its compiles apart, so only a single match is sure.
         found = list(path.parent.glob(f"jax_ir*_jit_{glob.escape(traced[1])}_compile.mlir"))
         return found if len(found) == 1 else []

@@ -5,10 +5,6 @@ checks are added to HLO, because only there does each shape say what XLA takes t
 """
 
 from xlaplug._base import jaxlib_adapter
-from xlaplug._programs.child import convert_in_child, not_valid
-from xlaplug._programs.dynamic_sizes.rewrite import add_checks
-from xlaplug._programs.hlo_operations import with_listed_groups
-from xlaplug._programs.older_fields import in_older_fields
 from xlaplug._programs.request import Prepared
 from xlaplug.errors import FailedPreconditionError
 
@@ -22,6 +18,12 @@ _SOURCES = {
 def with_size_checks(program: Prepared) -> Prepared:
     if program.warning or not any(name in program.code for name in _SOURCES[program.format]):
         return program
+
+    from xlaplug._programs.child import convert_in_child, not_valid
+    from xlaplug._programs.dynamic_sizes.rewrite import add_checks
+    from xlaplug._programs.hlo_operations import with_listed_groups
+    from xlaplug._programs.older_fields import in_older_fields
+
     module = program.code
     if program.format == "mlir":
         try:

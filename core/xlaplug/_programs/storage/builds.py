@@ -1,8 +1,8 @@
 """Identifies the build of a plugin's library by its hash, because most have no build id."""
 
-import hashlib
 import os
 from contextlib import suppress
+from functools import cached_property
 
 from xlaplug._programs.storage.cache import CompileCache
 from xlaplug.errors import FailedPreconditionError
@@ -15,9 +15,14 @@ class Build:
         self._path = path
         self._stat = os.stat(path)
         self._digest: str | None = None
-        # Equal stamps mean that the file is unchanged, so hundreds of megabytes need no hashing.
-        identity = (path, self._stat.st_ctime_ns, _file_version(self._stat))
-        self.stamp = hashlib.sha256(ascii(identity).encode()).hexdigest()
+
+    @cached_property
+    def stamp(self) -> str:
+        """Equal stamps mean that the file is unchanged, so its megabytes need no hashing."""
+        import hashlib
+
+        identity = (self._path, self._stat.st_ctime_ns, _file_version(self._stat))
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
     def digest(self, cache: CompileCache | None = None) -> str:
         """Return the library's SHA-256. A cache keeps it for other processes."""
@@ -29,6 +34,8 @@ class Build:
         return self._digest
 
     def _hash(self) -> str:
+        import hashlib
+
         with suppress(OSError), open(self._path, "rb") as file:
             if _file_version(os.fstat(file.fileno())) == _file_version(self._stat):
                 return hashlib.file_digest(file, "sha256").hexdigest()

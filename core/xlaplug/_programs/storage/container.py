@@ -1,6 +1,5 @@
 """The file format of saved executables and cache entries. docs/compiling.md describes it."""
 
-import hashlib
 import json
 import struct
 from collections.abc import Mapping
@@ -77,6 +76,8 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 
 def _digest(text: bytes, payload: bytes) -> bytes:
+    import hashlib
+
     digest = hashlib.sha256(text)
     digest.update(payload)
     return digest.digest()
