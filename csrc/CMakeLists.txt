@@ -3,16 +3,17 @@ project(xlaplug LANGUAGES CXX)
 
 set(XLAPLUG_PJRT_INCLUDE_DIR "$ENV{XLAPLUG_PJRT_INCLUDE_DIR}"
     CACHE PATH "The folder that holds pjrt_c_api.h; by default the xla-cpu-pjrt wheel's")
-option(XLAPLUG_WERROR "Treat compiler warnings as errors" OFF)
+option(XLAPLUG_WERROR "Turn on compiler warnings, as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+# With this set, pybind11 does not test the compiler for link-time optimization.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF CACHE BOOL "Use link-time optimization")
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(Threads REQUIRED)
 
 # This is not cached, because an isolated build's wheel is gone by the next build.
 set(pjrt_include_dir "${XLAPLUG_PJRT_INCLUDE_DIR}")
@@ -31,28 +32,64 @@ if(NOT EXISTS "${pjrt_include_dir}/pjrt_c_api.h")
     "XLAPLUG_PJRT_INCLUDE_DIR to the folder that holds the header.")
 endif()
 
-add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${XLAPLUG_WERROR}>:-Werror>)
+if(XLAPLUG_WERROR)
+  add_compile_options(-Wall -Wextra -Wshadow -Werror)
+endif()
 
 # Each call zeroes a struct. By default, GCC does that with an x86 instruction that starts slowly.
-include(CheckCXXCompilerFlag)
-check_cxx_compiler_flag(-mstringop-strategy=libcall has_stringop_strategy)
-add_compile_options($<$<BOOL:${has_stringop_strategy}>:-mstringop-strategy=libcall>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_compile_options(-mstringop-strategy=libcall)
+endif()
 
-file(GLOB pjrt_sources CONFIGURE_DEPENDS pjrt/*.cc)
-add_library(xlaplug_pjrt STATIC ${pjrt_sources})
-target_include_directories(xlaplug_pjrt PUBLIC "${PROJECT_SOURCE_DIR}" PRIVATE sdk)
-target_include_directories(xlaplug_pjrt SYSTEM PUBLIC "${pjrt_include_dir}")
-target_link_libraries(xlaplug_pjrt PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+include_directories("${PROJECT_SOURCE_DIR}" sdk)
+include_directories(SYSTEM "${pjrt_include_dir}")
 
-file(GLOB native_sources CONFIGURE_DEPENDS net/*.cc python/*.cc)
-pybind11_add_module(_native NO_EXTRAS ${native_sources})
-target_link_libraries(_native PRIVATE xlaplug_pjrt)
-# Parsing headers takes most of the build's time, and a unity build does it once.
-set_target_properties(_native xlaplug_pjrt PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# Compiles a target as one translation unit, because parsing headers takes a third of the time. The
+# level of optimization is as low as the target's work allows, because users wait for this build.
+function(compile_as_one_unit target level)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(${target} PRIVATE -pthread $<$<CONFIG:Release>:${level}>)
+  target_link_libraries(${target} PRIVATE -pthread ${CMAKE_DL_LIBS})
+endfunction()
+
+# These run for each call, transfer or read. In one unit, calls between them are inlined.
+set(hot_sources
+  pjrt/api.cc
+  pjrt/buffer.cc
+  pjrt/donated.cc
+  pjrt/event.cc
+  pjrt/executable.cc
+  pjrt/signature.cc
+  pjrt/upload.cc
+  python/arrays.cc
+  python/buffer.cc
+  python/deferred.cc
+  python/executable.cc
+  python/gathering.cc
+  python/gil.cc
+  python/reading.cc
+  python/waiting.cc)
+file(GLOB cold_sources RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS
+     net/*.cc pjrt/*.cc python/*.cc)
+list(REMOVE_ITEM cold_sources ${hot_sources})
+
+add_library(hot OBJECT ${hot_sources})
+add_library(cold OBJECT ${cold_sources})
+compile_as_one_unit(hot -O2)
+compile_as_one_unit(cold -Og)
+target_link_libraries(hot PRIVATE pybind11::module)
+target_link_libraries(cold PRIVATE pybind11::module)
+
+# Of an inline function that both units have, the linker keeps the first copy.
+pybind11_add_module(_native NO_EXTRAS $<TARGET_OBJECTS:hot> $<TARGET_OBJECTS:cold>)
+target_link_libraries(_native PRIVATE -pthread ${CMAKE_DL_LIBS})
+target_link_options(_native PRIVATE
+  "LINKER:--version-script=${PROJECT_SOURCE_DIR}/python/exports.map")
 install(TARGETS _native LIBRARY DESTINATION xlaplug)
 
-add_subdirectory(bridge)
+# The longer one starts first.
 add_subdirectory(layer)
+add_subdirectory(bridge)
 
 install(FILES "${pjrt_include_dir}/pjrt_c_api.h" DESTINATION xlaplug/include)
 install(DIRECTORY sdk/xlaplug DESTINATION xlaplug/include)

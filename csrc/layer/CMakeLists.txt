@@ -26,13 +26,10 @@ add_library(xlaplug_layer MODULE
   wrapping.cc
   ../pjrt/named_value.cc
   ../pjrt/xnnpack.cc)
-target_include_directories(xlaplug_layer PRIVATE
-  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/sdk" "${CMAKE_CURRENT_BINARY_DIR}")
-target_include_directories(xlaplug_layer SYSTEM PRIVATE "${pjrt_include_dir}")
-target_link_libraries(xlaplug_layer PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+compile_as_one_unit(xlaplug_layer -O2)
+target_include_directories(xlaplug_layer PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_options(xlaplug_layer PRIVATE
   "LINKER:-z,nodelete" "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-set_target_properties(xlaplug_layer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(xlaplug_preload MODULE preload.cc)
 # Its dlsym needs a tail call, so it is optimized in every kind of build.

@@ -7,14 +7,17 @@
 
 namespace xlaplug::sdk {
 
-template <typename Args>
-PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body)(Args&)) noexcept {
+namespace detail {
+
+// These two are apart from Guarded so that they are compiled once, and not for each function.
+[[gnu::cold, gnu::noinline]] inline PJRT_Error* ShortStructError(const char* name) {
+  return NewError(PJRT_Error_Code_INVALID_ARGUMENT,
+                  name + std::string(" was given a struct that is too short."));
+}
+
+[[gnu::cold, gnu::noinline]] inline PJRT_Error* CaughtError(const char* name) {
   try {
-    if (args == nullptr || args->struct_size < least_size) {
-      throw InvalidArgument(name + std::string(" was given a struct that is too short."));
-    }
-    body(*args);
-    return nullptr;
+    throw;
   } catch (const Error& error) {
     return NewError(error.code, error.what());
   } catch (const std::bad_alloc&) {
@@ -23,6 +26,19 @@ PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body
     return NewError(PJRT_Error_Code_INTERNAL, failure.what());
   } catch (...) {
     return NewError(PJRT_Error_Code_INTERNAL, name + std::string(" threw an exception."));
+  }
+}
+
+}  // namespace detail
+
+template <typename Args>
+PJRT_Error* Guarded(const char* name, size_t least_size, Args* args, void (*body)(Args&)) noexcept {
+  try {
+    if (args == nullptr || args->struct_size < least_size) return detail::ShortStructError(name);
+    body(*args);
+    return nullptr;
+  } catch (...) {
+    return detail::CaughtError(name);
   }
 }
 
@@ -54,7 +70,7 @@ void HandOver(std::string bytes, Args& args, Holder*& holder, void (*&deleter)(H
 
 }  // namespace detail
 
-inline PJRT_Error* Absent(const char* name) {
+[[gnu::cold, gnu::noinline]] inline PJRT_Error* Absent(const char* name) {
   return NewError(PJRT_Error_Code_UNIMPLEMENTED, name + std::string(" is not implemented."));
 }
 
