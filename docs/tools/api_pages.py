@@ -1,9 +1,11 @@
 """The reference pages of the Python API, from its docstrings and stubs."""
 
+import ast
 import re
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import griffe
 from markup import Section, bullet, fenced
@@ -20,6 +22,17 @@ _NOT_CONSTRUCTED = {
 _TITLES = {"parameters": "Arguments", "other parameters": "Keyword arguments"}
 
 
+class _AllFields(griffe.Extension):
+    """Adds the fields that griffe misses, such as those of `self.a, self.b = pair`."""
+
+    def on_class_members(self, *, node: Any, cls: griffe.Class, **_: Any) -> None:
+        known = {*cls.members, *(dir(Exception) if "Exception" in map(str, cls.bases) else ())}
+        for part in ast.walk(node):
+            match part:
+                case ast.Attribute(ast.Name("self"), name, ast.Store()) if name not in known:
+                    cls.set_member(name, griffe.Attribute(name))
+
+
 class ApiPages:
     """Reads the source under `root`. Only the plugins are imported, for their option schemas.
 
@@ -34,6 +47,7 @@ class ApiPages:
             docstring_parser="google",
             docstring_options={"warnings": False, "returns_multiple_items": False},
             allow_inspection=False,
+            extensions=griffe.load_extensions(_AllFields()),
         )
         core, plugins = (resolved(loader.load(name)) for name in ("xlaplug", "xlaplug_plugins"))
         modules = [core, *_public_modules(core)]
@@ -63,9 +77,7 @@ class ApiPages:
 
     def _section(self, module: str, name: str, item: griffe.Object) -> Section:
         path = f"{module}.{name}"
-        # A plain word such as `diff` or `empty` often means something else.
-        names = [path, path.removeprefix("xlaplug."), name]
-        section = Section(f"`{name}`", [], [x for x in names if not re.fullmatch("[a-z]+", x)])
+        section = Section(f"`{name}`", [], [path, path.removeprefix("xlaplug."), name])
         shown = name if item.parent and item.parent.is_class else path
         members: Iterator[tuple[str, griffe.Object]] = iter(())
         if isinstance(item, griffe.Function):
@@ -94,7 +106,10 @@ class ApiPages:
         constants = (
             f"    {name} = {x.value}"
             for name, x in kind.members.items()
-            if name in inherited and isinstance(x, griffe.Attribute) and isinstance(x.value, str)
+            if name in inherited
+            and name[0] != "_"
+            and isinstance(x, griffe.Attribute)
+            and isinstance(x.value, str)
         )
         yield fenced("python", "\n".join([header, *constants]))
         private = {base.name for base in kind.mro() if base.path not in self._exported}

@@ -11,7 +11,8 @@ from xlaplug_cli.app import app
 
 # Help is plain text. These are the words that Markdown should show as code.
 _CODE = re.compile(
-    r"`[^`]*`|(?P<word>(?<![\w-])(?:--?[a-z][\w-]*|[A-Z:]+=[A-Z]+|[A-Z]+_[A-Z_]+|\.[a-z][a-z0-9]+))"
+    r"`[^`]*`|(?P<word>(?<![\w-])"
+    r"(?:--?[a-z][\w-]*|[A-Z:]+=[A-Z]+|[A-Z]+_[A-Z_=\d]+|\.[a-z][a-z0-9]+))"
 )
 
 
@@ -56,8 +57,10 @@ def _plain_notes(text: str) -> str:
     for note in re.split(r"; (?![^(]*\))", found[2]):
         if default := re.fullmatch(r"default: \(?(.*?)\)?", note):
             sentences.append(f"Default: {default[1]}.")
+        elif bounds := re.fullmatch(r"(.*)<=x<=(.*)", note):
+            sentences.append(f"From {bounds[1]} to {bounds[2]}.")
         elif note != "required":
-            sentences.append(f"Range: `{note}`.")
+            sentences.append(note.replace("x>=", "At least ") + ".")
     return " ".join(sentences)
 
 

@@ -12,11 +12,6 @@ _MENTION = re.compile(
 )
 
 
-def anchor_of(heading: str) -> str:
-    """Return the anchor that both GitHub and the site give to a heading."""
-    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
-
-
 def fenced(language: str, code: str) -> str:
     return f"```{language}\n{code}\n```"
 
@@ -35,26 +30,37 @@ class Section:
     names: list[str] = field(default_factory=list)
     children: list["Section"] = field(default_factory=list)
 
+    @property
+    def url(self) -> str:
+        """The anchor that both GitHub and the site give to the heading."""
+        return "#" + re.sub(r"[^\w -]", "", self.heading.lower()).replace(" ", "-")
+
     def walk(self, level: int = 1) -> Iterator[tuple[int, "Section"]]:
         yield level, self
         for child in self.children:
             yield from child.walk(level + 1)
 
     def contents(self) -> str:
-        return ", ".join(f"[{x.heading}](#{anchor_of(x.heading)})" for x in self.children)
+        return ", ".join(f"[{x.heading}]({x.url})" for x in self.children)
 
 
 def render(pages: Mapping[str, Section]) -> dict[str, str]:
-    """Return the Markdown of each page, by its file name."""
+    """Return the Markdown of each page, by its file name.
+
+    A mention links to a member of its own class, or else to a name on its own page, or else to the
+    first page that has the name.
+    """
     targets = {file: dict(_targets(file, page)) for file, page in pages.items()}
-    # Of two pages that define a name, the page of the mention wins, and then the earlier one.
     shared = {name: url for file in reversed(targets) for name, url in targets[file].items()}
     rendered = {}
     for file, page in pages.items():
-        links = shared | {name: url.removeprefix(file) for name, url in targets[file].items()}
+        on_page = {name: url.removeprefix(file) for name, url in targets[file].items()}
         parts = []
         for level, section in page.walk():
-            elsewhere = {name: url for name, url in links.items() if name not in section.names}
+            if level <= 2:
+                members = {x.names[-1].split(".")[-1]: x.url for x in section.children if x.names}
+                links = shared | on_page | members
+            elsewhere = {name: url for name, url in links.items() if url != section.url}
             parts.append(f"{'#' * level} {section.heading}")
             parts += (_linked(text, elsewhere) for text in section.paragraphs if text)
             if level == 1 and len(page.children) > 3:
@@ -66,19 +72,21 @@ def render(pages: Mapping[str, Section]) -> dict[str, str]:
 
 
 def _targets(file: str, page: Section) -> Iterator[tuple[str, str]]:
-    anchors = set()
+    seen = set()
     for _, section in page.walk():
-        if (anchor := anchor_of(section.heading)) in anchors:
-            raise ValueError(f"Two headings of {file} have the anchor #{anchor}. Rename one.")
-        anchors.add(anchor)
-        yield from ((name, f"{file}#{anchor}") for name in section.names)
+        if section.url in seen:
+            raise ValueError(f"Two headings of {file} have the anchor {section.url}. Rename one.")
+        seen.add(section.url)
+        yield from ((name, file + section.url) for name in section.names)
 
 
 def _linked(text: str, links: Mapping[str, str]) -> str:
     def link(found: re.Match[str]) -> str:
         if found["path"]:
             return f"[{found['path']}](../{found['path']}{found['anchor'] or ''})"
-        url = links.get((found["name"] or "").removesuffix("()"))
-        return f"[{found[0]}]({url})" if url else found[0]
+        name = (found["name"] or "").removesuffix("()")
+        # A plain word such as `diff` or `empty` often means something else.
+        is_plain = re.fullmatch("[a-z]+", name)
+        return f"[{found[0]}]({links[name]})" if name in links and not is_plain else found[0]
 
     return _MENTION.sub(link, text)

@@ -39,7 +39,7 @@ def bare() -> None: ...
 
 
 class Plain:
-    """It has two fields.
+    """It has fields, and `library_path`.
 
     Attributes:
         told: This one is described.
@@ -48,7 +48,11 @@ class Plain:
     told: int = 3
     untold: int
 
-    def _private(self) -> None: ...
+    def library_path(self) -> None:
+        """It shares its name with a function."""
+
+    def _private(self) -> None:
+        self.unpacked, self._hidden = 1, 2
 '''
 FIT = """## `fit`
 
@@ -115,6 +119,7 @@ def test_a_change_of_the_source_is_noticed_and_written(tmp_path):
     of_the_source = [
         "xlaplug.layer.bare has no docstring.",
         "xlaplug.layer.Plain.untold has no docstring.",
+        "xlaplug.layer.Plain.unpacked has no docstring.",
         "layer.md shows the private path xlaplug._base.",
     ]
     stale = [
@@ -127,5 +132,6 @@ def test_a_change_of_the_source_is_noticed_and_written(tmp_path):
     text = page.read_text()
     assert FIT in text
     assert "### `Plain.told`\n\nType: `int`. Default: `3`.\n\nThis one is described." in text
+    assert "[`library_path`](#plainlibrary_path)" in text
     assert "## `Result`\n\nxlaplug makes these objects." in text
     assert ("_private" in text, left_over.exists()) == (False, False)
