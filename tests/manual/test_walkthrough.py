@@ -30,6 +30,8 @@ def pip_installs_into_the_site(site, folder, monkeypatch):
 
 def expect_shown(shown, output):
     """The sizes and the last digits depend on the machine, and "..." stands for any lines."""
+    # A path with a space is quoted.
+    output = output.replace("'", "")
     for line in shown.replace("/home/me/xlaplug", os.getcwd()).splitlines():
         assert line == "..." or re.sub(r"(?<=It gave ).*|\d+ KiB", "", line) in output
 
