@@ -1,19 +1,13 @@
 """For every parser, damaged or enormous input must give a value or an xlaplug.Error."""
 
-import re
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xlaplug
+from support.damage import with_awkward_tokens
 from support.readers import READERS
 
-AWKWARD = [
-    *(b"", b" ", b"\n", b'"', b"\\", b"\0", b"\xff", b"[", b"]", b"{", b"}", b"<", b",", b"-1"),
-    *(b"null", b"true", b"[]", b"{}", b"1e999", b"NaN", b"9" * 30, b"0x" + b"f" * 5000),
-    *(rb"\ud800", rb"\u0000", "²".encode(), b"[" * 2000 + b"]" * 2000),
-]
 MEGABYTE = 1 << 20
 
 
@@ -22,13 +16,10 @@ MEGABYTE = 1 << 20
 @given(st.data())
 def test_damage_gives_a_value_or_an_error(name, data):
     sample = data.draw(st.sampled_from(READERS[name].samples))
-    tokens = re.findall(rb"\w+|.", sample, re.DOTALL)
-    changes = st.tuples(st.integers(0, len(tokens) - 1), st.sampled_from(AWKWARD + tokens))
-    for place, replacement in data.draw(st.lists(changes, min_size=1, max_size=3)):
-        tokens[place] = replacement
+    damaged = data.draw(with_awkward_tokens(sample))
     READERS[name].read(sample)
     try:
-        READERS[name].read(b"".join(tokens))
+        READERS[name].read(damaged)
     except xlaplug.Error as error:
         assert len(str(error)) < 10_000
         assert str(error).endswith(".")
@@ -77,6 +68,10 @@ def test_values_and_symbols_may_hold_any_bytes():
         ("shardings", b"func.func @main() {}", b"sdy.mesh @m = <[], device_ids=[", "nested more"),
         ("refusals", b"", b"dynamic_", None),
         ("saved_header", b"", b'{"a":', "damaged"),
+        ("known_failures", b"", b"stablehlo.add ", None),
+        ("known_failures", b"", b" :", None),
+        ("reproducer", b"", b" " * (16 * MEGABYTE + 1), "more than 16,777,216 bytes"),
+        ("recording", b"", b" " * (MEGABYTE + 1), "recording.json is damaged"),
         ("cache_size", b"1", b" x", "bytes above 0"),
     ],
     ids=lambda value: repr(value)[:20],

@@ -27,6 +27,7 @@ from xlaplug._discovery.request import command_line_layer
 from xlaplug._distributed.coordinator import wire
 from xlaplug._distributed.coordinator.endpoint import endpoint_of
 from xlaplug._options.resolution import Resolver, layer_of, values_of
+from xlaplug._options.source import Source, SourceKind
 from xlaplug._programs import diagnostics, hlo, request, signature
 from xlaplug._programs.calls import array_files, names, saved
 from xlaplug._programs.compile_options import Spread
@@ -37,6 +38,7 @@ from xlaplug._programs.source import read_program
 from xlaplug._programs.storage import container
 from xlaplug._programs.storage.manifest import CompilerIdentity, read_manifest
 from xlaplug._recording import read_recording
+from xlaplug.conformance._reports import read_known
 from xlaplug.spmd import _annotations
 
 SCHEMA = {
@@ -89,7 +91,8 @@ def named_libraries(data):
 
 def plugin_file(path):
     plugin = bare.plugin_at(path)
-    return plugin.library_path(), resolved(layer_of(plugin.client_create_options(), str(path)))
+    source = Source(SourceKind.FILE, str(path))
+    return plugin.library_path(), resolved(layer_of(plugin.client_create_options(), source))
 
 
 def stablehlo(data):
@@ -364,6 +367,10 @@ READERS = {
     "reproducer": Reader(
         with_file(lambda path: reproducers.read(path.parent), "reproducer.json"),
         [b'{"format": 1, "inputs": ["input_0.npy"], "flags": {"a": true}, "plugin_flags": {}}'],
+    ),
+    "known_failures": Reader(
+        with_file(lambda path: read_known(str(path)), "known.txt"),
+        [b"# a\nbuffers: b\nstablehlo.sine/bfloat16 # c\nstablehlo.add float32: d"],
     ),
     "trace": Reader(trace, [TRACE]),
     "recording": Reader(recording, [RECORDING]),

@@ -16,6 +16,7 @@ from xlaplug._recording.flags import touches_files
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
 _PROGRAM, _MANIFEST, _FORMAT = "program.mlir", "reproducer.json", 1
+_MAX_MANIFEST_BYTES = 16 << 20
 
 
 class Reproducer(NamedTuple):
@@ -70,7 +71,7 @@ def is_reproducer(path: str | os.PathLike[str]) -> bool:
 
 def read(path: str | os.PathLike[str]) -> Reproducer:
     folder = files.checked_path(path)
-    saved = text.decode(files.read_bytes(folder / _MANIFEST))
+    saved = text.decode(files.read_bytes(folder / _MANIFEST, limit=_MAX_MANIFEST_BYTES))
     try:
         manifest = text.parse_json(saved)
         version = int(manifest["format"])

@@ -2,6 +2,7 @@
 
 import glob
 import io
+import math
 import os
 import re
 import warnings
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug._base import files
+from xlaplug._base.text import short_repr
 from xlaplug._programs.array_type import ArrayType, module_of
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -37,6 +39,7 @@ def parse(data: bytes, path: str) -> NDArray[Any]:
         data = data.replace(b"'<f1'", b"'|V1'", 1)
     stream = io.BytesIO(data)
     try:
+        _check_length(data)
         array = np.lib.format.read_array(stream, allow_pickle=False)
     except Exception as failure:
         raise InvalidArgumentError(
@@ -50,6 +53,16 @@ def parse(data: bytes, path: str) -> NDArray[Any]:
             stacklevel=1,
         )
     return array
+
+
+def _check_length(data: bytes) -> None:
+    """NumPy allocates what the header states before it finds that the data is missing."""
+    stream, npy = io.BytesIO(data), np.lib.format
+    is_first = npy.read_magic(stream) == (1, 0)
+    # Format 3 differs from 2 only in the encoding of its fields' names.
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(stream)
+    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > len(data) - stream.tell():
+        raise ValueError(f"it has too few bytes for the shape {short_repr(shape)}")
 
 
 def restore_dtype(path: str, array: NDArray[Any], expected: ArrayType | None) -> NDArray[Any]:

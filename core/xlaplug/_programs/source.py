@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeAlias
 
@@ -101,9 +101,11 @@ def _decompressed(data: bytes) -> bytes:
     import gzip
 
     with suppress(OSError, EOFError, zlib.error), gzip.open(io.BytesIO(data)) as file:
-        chunks = list(islice(iter(lambda: file.read(_CHUNK), b""), files.MAX_PIPED_BYTES // _CHUNK))
-        if not file.read(1):
-            return b"".join(chunks)
+        # The first pass keeps nothing, so a file that is refused takes no memory.
+        sizes = accumulate(map(len, iter(lambda: file.read(_CHUNK), b"")))
+        if all(size <= files.MAX_PIPED_BYTES for size in sizes):
+            file.rewind()
+            return file.read()
     raise InvalidArgumentError(
         "The compressed program is damaged, or unpacks to more than 2 GiB.",
         hint="Copy it again, or unpack it with gunzip.",

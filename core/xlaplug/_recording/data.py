@@ -30,14 +30,20 @@ def _size_of(folder: Path, digest: str) -> int | None:
     return found.st_size if found and stat.S_ISREG(found.st_mode) else None
 
 
-def read_data(folder: Path, digest: str) -> bytes:
+def read_data(folder: Path, digest: str, limit: int) -> bytes:
     path = folder / DATA / digest
-    if _size_of(folder, digest) is None:
-        raise errors.DataLossError(f"{path} is missing.", hint=RECORD_AGAIN)
+    if (size := _size_of(folder, digest)) is None:
+        raise errors.DataLossError(f"{path!s:.1000} is missing.", hint=RECORD_AGAIN)
+    if size > limit:
+        raise errors.DataLossError(f"{path} has more than {limit:,} bytes.", hint=RECORD_AGAIN)
     try:
         data = path.read_bytes()
     except OSError as failure:
         raise unreadable(path, failure) from None
+    except MemoryError:
+        raise errors.ResourceExhaustedError(
+            f"{path} does not fit in memory.", hint="Use a larger machine."
+        ) from None
     if digest_of(data) != digest:
         raise errors.DataLossError(f"{path} is damaged.", hint=RECORD_AGAIN)
     return data
@@ -48,14 +54,17 @@ class StoredArray(NamedTuple):
     minor_to_major: tuple[int, ...]
     digest: str
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.type.shape) * self.type.dtype.itemsize
+
     def is_present(self, folder: Path) -> bool:
         """Check the file's size alone, since its content is checked when it is loaded."""
-        size = math.prod(self.type.shape) * self.type.dtype.itemsize
-        return _size_of(folder, self.digest) == size
+        return _size_of(folder, self.digest) == self.size
 
     def load(self, folder: Path) -> NDArray[Any]:
         """Return a read-only array in row-major order."""
-        flat = np.frombuffer(read_data(folder, self.digest), self.type.dtype)
+        flat = np.frombuffer(read_data(folder, self.digest, self.size), self.type.dtype)
         order = self.minor_to_major[::-1]
         stored = flat.reshape([self.type.shape[axis] for axis in order])
         array = np.asarray(

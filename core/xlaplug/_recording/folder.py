@@ -20,6 +20,7 @@ NOTES = {
     "prints-skipped": "jax.debug.print was left out of the compiled programs.",
     "callbacks-skipped": "jax.debug.callback was left out of the compiled programs.",
 }
+_MAX_SMALL_BYTES = 1 << 20
 RECORD_AGAIN = "Copy the recording again, or make a new one with `xlaplug trace --record`."
 
 
@@ -46,7 +47,7 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} {problem}, so it is not a recording.",
                 hint="Name the folder that `xlaplug trace --record` wrote.",
             )
-        fields = parse_json(path.read_bytes().decode())
+        fields = parse_json(read_small(path).decode())
     except OSError as failure:
         raise unreadable(path, failure) from None
     except ValueError:
@@ -64,6 +65,11 @@ def read_manifest(folder: Path) -> Manifest:
         if version == VERSION and all(isinstance(fields.get(x), kinds[x]) for x in kinds):
             return Manifest(*map(fields.get, kinds))  # type: ignore[arg-type]
     raise errors.DataLossError(f"{path} is damaged.", hint=RECORD_AGAIN)
+
+
+def read_small(path: Path) -> bytes:
+    """Return nothing for a file that is far too large to be the manifest or the usage."""
+    return path.read_bytes() if path.stat().st_size <= _MAX_SMALL_BYTES else b""
 
 
 def unreadable(path: Path, failure: OSError) -> errors.Error:

@@ -12,6 +12,8 @@ from xlaplug._recording.data import StoredArray, digest_of
 from xlaplug._recording.folder import unreadable
 
 _CHECKSUM_LENGTH = 16
+# This holds a call with over a million arguments. A longer line fails its checksum.
+_MAX_LINE_BYTES = 64 << 20
 _DTYPES = frozenset(BY_XLA_NUMBER.values())
 _MAX_RANK = 64  # NumPy's limit
 
@@ -66,12 +68,12 @@ def read_log(path: Path) -> Log:
     log = Log(f"the process of {path.name}")
     try:
         with path.open("rb") as file:
-            status = _checked(file.readline())
+            status = _checked(file.readline(_MAX_LINE_BYTES))
             log.call_count, log.has_exited = _count(status["calls"]), status["exited"] is True
             log.stopped = None if status["stopped"] is None else _count(status["stopped"], 2**16)
             # A line after these was cut short by a crash or a full disk, or is still being written.
             for _ in range(_count(status["lines"])):
-                _add(log, _checked(file.readline()))
+                _add(log, _checked(file.readline(_MAX_LINE_BYTES)))
     except (ValueError, TypeError, KeyError):
         log.is_damaged = True
     except OSError as failure:

@@ -49,8 +49,8 @@ class Program:
     device_ids: tuple[int, ...]
 
 
-def load_program(folder: Path, compiled: Compile, xla_flags: str) -> Program:
-    code, serialized = read_data(folder, compiled.code), read_data(folder, compiled.options)
+def load_program(folder: Path, compiled: Compile, xla_flags: str, limit: int) -> Program:
+    code, serialized = (read_data(folder, x, limit) for x in (compiled.code, compiled.options))
     if compiled.format not in ("mlir", "hlo"):
         raise errors.UnimplementedError(f"Its format is {compiled.format!a}, not MLIR or HLO.")
     try:

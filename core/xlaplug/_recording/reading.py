@@ -10,7 +10,14 @@ from pathlib import Path
 from xlaplug import errors
 from xlaplug._base.files import checked_path
 from xlaplug._recording.calls import Call, CallBuilder
-from xlaplug._recording.folder import USAGE, Manifest, read_manifest, read_notes, unreadable
+from xlaplug._recording.folder import (
+    USAGE,
+    Manifest,
+    read_manifest,
+    read_notes,
+    read_small,
+    unreadable,
+)
 from xlaplug._recording.gaps import gaps_of, in_ranges
 from xlaplug._recording.log import Log, read_log
 from xlaplug._recording.matching import match_parts
@@ -53,9 +60,7 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
     folder = Path(os.path.abspath(checked_path(path)))
     manifest = read_manifest(folder)
     try:
-        usage = _USAGE.fullmatch(
-            (folder / USAGE).read_bytes() if (folder / USAGE).is_file() else b""
-        )
+        usage = _USAGE.fullmatch(read_small(folder / USAGE) if (folder / USAGE).is_file() else b"")
         logs = [read_log(log) for log in _numbered(folder, r"process-(\d+)\.log").values()]
         gaps = list(
             _absent_processes(folder, manifest, int(usage[2]) if usage else None, len(logs))
@@ -63,7 +68,7 @@ def read_recording(path: str | os.PathLike[str]) -> Recording:
     except OSError as failure:
         raise unreadable(folder, failure) from None
 
-    programs = _load_programs(folder, logs, gaps)
+    programs = _load_programs(folder, logs, manifest.size_limit, gaps)
     reasons = {log: {number: x[2] for number, x in log.dropped.items()} for log in logs}
     for log in logs:
         unusable = (x.number for x in log.calls.values() if x.program not in programs[log])
@@ -114,14 +119,16 @@ def _absent_processes(
         )
 
 
-def _load_programs(folder: Path, logs: list[Log], gaps: list[str]) -> dict[Log, dict[int, Program]]:
+def _load_programs(
+    folder: Path, logs: list[Log], limit: int, gaps: list[str]
+) -> dict[Log, dict[int, Program]]:
     loaded: dict[tuple[str, ...], Program | None] = {}
     programs: dict[Log, dict[int, Program]] = {log: {} for log in logs}
     for log in logs:
         for number, compiled in log.compiles.items():
             if (key := compiled[:3]) not in loaded:
                 try:
-                    loaded[key] = load_program(folder, compiled, log.xla_flags)
+                    loaded[key] = load_program(folder, compiled, log.xla_flags, limit)
                 except errors.PermissionDeniedError:
                     raise
                 except errors.Error as error:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug._base import files
-from xlaplug._programs import npy_files
+from xlaplug._programs import archives, npy_files
 from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType
 from xlaplug.errors import InvalidArgumentError, UnimplementedError
 
@@ -92,14 +92,10 @@ def parse_safetensors(data: bytes, path: str) -> dict[str, NDArray[Any]]:
 
 def _parse_npz(data: bytes, path: str) -> dict[str, NDArray[Any]]:
     # numpy.load would refuse float8_e5m2, and would return a member that is no array as bytes.
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(data))
+    with archives.opened(data, path) as archive:
         listed = [x for x in archive.infolist() if not x.is_dir()]
-        members = [(x.filename, archive.read(x)) for x in listed if x.filename.endswith(".npy")]
-    except Exception as failure:
-        raise InvalidArgumentError(
-            f"Cannot read {path}: {str(failure)[:300]}.", hint="Copy or save it again."
-        ) from None
+        arrays = (x for x in listed if x.filename.endswith(".npy"))
+        members = [(x.filename, archives.read_member(archive, x)) for x in arrays]
     if others := [x.filename for x in listed if not x.filename.endswith(".npy")]:
         if any(name.endswith(".pkl") for name in others):
             raise InvalidArgumentError(

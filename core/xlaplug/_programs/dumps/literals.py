@@ -17,6 +17,7 @@ _LITERAL_SHAPE, _LITERAL_PARTS, _SHAPE_TYPE, _SHAPE_TUPLE_SHAPES = 1, 10, 2, 4
 _VARINT_FIELDS = {"bool": 2, "int32": 4, "int64": 5, "uint32": 6, "uint64": 7}
 _RAW_FIELDS = (3, 8, 9, 11, 12, 13, *range(15, 34), 35, 36)
 _SHAPE_SIZE_BYTES = 8
+_MAX_RANK = 64  # NumPy's limit
 
 
 def from_proto(literal: memoryview) -> list[NDArray[Any]]:
@@ -65,6 +66,8 @@ def _array_type(shape: memoryview) -> ArrayType:
             "The snapshot has a token, or an array of dynamic shape or of an unknown type.",
             hint="Make the snapshot of a function that takes and returns arrays of fixed shape.",
         )
+    if len(stated.shape) > _MAX_RANK:
+        raise ValueError("an array has too many dimensions")
     return stated
 
 
@@ -91,5 +94,7 @@ def _varints(data: bytes) -> NDArray[np.uint64]:
 
 def _in_logical_order(flat: NDArray[Any], shape: memoryview, stated: ArrayType) -> NDArray[Any]:
     order = hlo.major_to_minor(shape)
+    if sorted(order) != list(range(len(stated.shape))):
+        raise ValueError("a layout does not name each dimension once")
     stored = flat.reshape([stated.shape[axis] for axis in order])
     return stored.transpose(np.argsort(order).tolist()).copy()

@@ -26,7 +26,9 @@ _IN_EVERY_FILE = (
     Upstream.NO_MEMORY_PLACEMENT,
 )
 # These are omitted constants, and a shard_map in the form that only the newest plugins read.
-_UNUSABLE = re.compile(rb'constant\(\{\.\.\.\}\)|__elided__|ToLocalShape".*, sharding=\{+mesh\[')
+_UNUSABLE = re.compile(
+    rb'(?m)constant\(\{\.\.\.\}\)|__elided__|^(?>.*?ToLocalShape").*, sharding=\{++mesh\['
+)
 
 
 def is_dumped(path: Path) -> bool:
@@ -65,7 +67,7 @@ def _better_file(path: Path) -> Path | None:
         for candidate in _sources(path):
             if candidate.samefile(path):
                 break
-            if not _UNUSABLE.search(candidate.read_bytes()):
+            if candidate.is_file() and not _UNUSABLE.search(candidate.read_bytes()):
                 return candidate
     return None
 

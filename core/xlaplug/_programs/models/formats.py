@@ -22,7 +22,7 @@ def is_model(data: bytes) -> bool:
 def framework_of(data: bytes) -> Framework | None:
     if data.startswith(ZIP_MAGIC):
         return "torch" if file_names_in_zip(data).intersection(_TORCH_MEMBERS) else None
-    return "jax" if _is_jax_export(data) else None
+    return "jax" if program_in_jax_export(data) is not None else None
 
 
 def file_names_in_zip(data: bytes) -> set[str]:
@@ -37,7 +37,7 @@ def file_names_in_zip(data: bytes) -> set[str]:
     return {name.rpartition("/")[2] for name in names}
 
 
-def _is_jax_export(data: bytes) -> bool:
+def program_in_jax_export(data: bytes) -> memoryview | None:
     """The flatbuffer has no identifier, so this looks for bytecode in the field for the program."""
 
     def number(form: str, position: int) -> int:
@@ -46,8 +46,10 @@ def _is_jax_export(data: bytes) -> bool:
     try:
         table = number("<I", 0)
         if (fields := table - number("<i", table)) < 0:
-            return False
+            return None
         field = table + number("<H", fields + _JAX_MODULE_SLOT)
-        return data.startswith(_BYTECODE_MAGIC, field + number("<I", field) + 4)
+        start = field + number("<I", field) + 4
+        is_bytecode = data.startswith(_BYTECODE_MAGIC, start)
+        return memoryview(data)[start : start + number("<I", start - 4)] if is_bytecode else None
     except struct.error:
-        return False
+        return None

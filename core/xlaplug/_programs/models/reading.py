@@ -6,7 +6,13 @@ from importlib import import_module
 
 from xlaplug._base import files
 from xlaplug._programs.models.exported import ExportedModel
-from xlaplug._programs.models.formats import ZIP_MAGIC, Framework, file_names_in_zip, framework_of
+from xlaplug._programs.models.formats import (
+    ZIP_MAGIC,
+    Framework,
+    file_names_in_zip,
+    framework_of,
+    program_in_jax_export,
+)
 from xlaplug.errors import FailedPreconditionError, InvalidArgumentError
 
 # Each framework's class of exported models, as its module and its name.
@@ -29,6 +35,7 @@ def read_model(source: object, name: str | None = None) -> ExportedModel:
     if isinstance(source, bytes | bytearray | memoryview):
         name, source = name or "The data", bytes(source)
         framework = framework_of(source) or _refuse(source, name)
+        _check_for_damage(source, name, framework)
     else:
         framework, name = _framework_of_object(source), "The model"
     # The readers are in the frameworks' adapters, which are imported only for their own models.
@@ -44,6 +51,17 @@ def read_model(source: object, name: str | None = None) -> ExportedModel:
         ) from failure
     model: ExportedModel = reader.read(source, name)
     return model
+
+
+def _check_for_damage(data: bytes, name: str, framework: Framework) -> None:
+    # These imports are late because every client imports this module, and few read a model.
+    from xlaplug._programs import archives
+    from xlaplug._programs.models import trial_parse
+
+    if framework == "torch":
+        archives.check_contents(data, name)
+    else:
+        trial_parse.check_program(bytes(program_in_jax_export(data) or b""), name)
 
 
 def _framework_of_object(source: object) -> Framework:
