@@ -15,6 +15,7 @@
 #include <mutex>
 #include <utility>
 
+#include "layer/at_exit.h"
 #include "layer/json.h"
 #include "layer/message.h"
 
@@ -97,7 +98,7 @@ bool Recorder::IsEnabled() {
 Recorder* Recorder::Get() {
   if (was_opened.load(std::memory_order_acquire)) return current;
   [[maybe_unused]] static const int registered = [] {
-    std::atexit([] {
+    RunAtExit([] {
       if (current != nullptr) current->file_->exited = Now();
     });
     return pthread_atfork([] { open_mutex.lock(); }, [] { open_mutex.unlock(); }, ResetInChild);

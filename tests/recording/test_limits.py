@@ -128,6 +128,16 @@ def test_a_kill(tmp_path):
     assert "ends during or after call 10 of process" in gap
 
 
+def test_a_client_that_outlives_python_leaves_no_gap(tmp_path):
+    script = """
+        import ctypes
+        client.compile(DOUBLE)(x)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
+    """
+    recording = record(tmp_path, START, script).recording
+    assert (len(recording.calls), recording.gaps) == (1, [])
+
+
 def test_a_forked_worker_that_only_drops_buffers_leaves_no_gap(tmp_path):
     script = """
         import jax, warnings

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "layer/at_exit.h"
 #include "layer/capture/digest.h"
 #include "layer/json.h"
 #include "layer/recorder.h"
@@ -51,7 +52,7 @@ bool IsCaptureEnabled() { return !CaptureSettings::Get().folder.empty(); }
 CaptureState& CaptureState::Get() {
   if (CaptureState* state = process_state) return *state;
   [[maybe_unused]] static const int registered = [] {
-    std::atexit(FinishAtExit);
+    RunAtExit(FinishAtExit);
     return pthread_atfork([] { state_mutex.lock(); }, [] { state_mutex.unlock(); },
                           [] {
                             process_state = nullptr;

@@ -1,6 +1,5 @@
 #include "layer/timing/profiler.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "layer/at_exit.h"
 #include "layer/json.h"
 #include "layer/recorder.h"
 
@@ -183,15 +183,6 @@ void EndProfilesAtExit() {
   }
 }
 
-void RegisterExitHandlers() {
-  // Handlers run in reverse order, so this precedes those of the libraries that have just started.
-  std::atexit(EndProfilesAtExit);
-  // xlaplug skips those handlers if a client outlives Python, so Python must call this one too.
-  const auto is_running = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
-  const auto at_exit = reinterpret_cast<int (*)(void (*)())>(dlsym(RTLD_DEFAULT, "Py_AtExit"));
-  if (is_running && at_exit && is_running()) at_exit(EndProfilesAtExit);
-}
-
 void Profiler::Start() {
   ProfilerCreateArgs args = {sizeof(args), kProfileOptions.data(), kProfileOptions.size(), nullptr};
   if (!Succeeds(real_.create(&args))) return;
@@ -199,7 +190,8 @@ void Profiler::Start() {
   is_running_ = CallOnSession(real_.start);
   if (!is_running_) return void(CallOnSession(real_.destroy));
   NoteProfiler(plugin_, "started");
-  [[maybe_unused]] static const bool is_registered = (RegisterExitHandlers(), true);
+  // Handlers run in reverse order, so this precedes those of the libraries that have just started.
+  [[maybe_unused]] static const bool is_registered = (RunAtExit(EndProfilesAtExit), true);
 }
 
 template <size_t kPlugin, void* (Profiler::*kMember)(void*)>
