@@ -1,6 +1,8 @@
 // The start of every simulated function: it logs the call, and fails it if a test asked for that.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <initializer_list>
 #include <utility>
 
@@ -36,9 +38,10 @@ long Setting(const char* name, long otherwise);
 #define SUCCEEDS(name) \
   int name() { return simulated::Call(__func__); }
 
-// Defines a function whose first argument receives an opaque handle.
-#define MAKES_HANDLE(name)            \
-  int name(void** handle) {           \
-    *handle = new char[64]();         \
-    return simulated::Call(__func__); \
+// Defines a function whose first argument receives an opaque handle, which needs no freeing.
+#define MAKES_HANDLE(name)                           \
+  int name(void** handle) {                          \
+    static std::atomic<uintptr_t> count;             \
+    *handle = reinterpret_cast<void*>(64 * ++count); \
+    return simulated::Call(__func__);                \
   }

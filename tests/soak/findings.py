@@ -1,16 +1,17 @@
-"""Fails on AddressSanitizer's reports in a folder: python tests/soak/findings.py FOLDER
+"""Fails on AddressSanitizer's reports and on skips: python tests/soak/findings.py FOLDER JUNIT_FILE
 
 Python and XLA leak by design at exit, and a suppression would hide every leak that has them on its
-stack. So a leak counts only if the code that allocated is xlaplug's or the fake's.
+stack. So a leak counts only if the code that allocated is xlaplug's or a stand-in's.
 """
 
 import re
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
-OURS = re.compile(
-    r"of .*\n(#.*/(libasan|libstdc\+\+)[^/\n]*\n)*#.*/(_native\.|libxlaplug_|libpjrt_fake)[^/\n]*\n"
-)
+# A Python plugin's copy of the bridge has the plugin's name, in a folder of its own.
+LIBRARIES = r"_native\.|libxlaplug_|libpjrt_(fake|jaxlib)|xlaplug-libraries/|simulated-driver/"
+OURS = re.compile(rf"of .*\n(#.*/(libasan|libstdc\+\+)[^/\n]*\n)*#.*/({LIBRARIES}).*\n")
 # This leak is deliberate; key_value_store.cc gives the reason.
 DELIBERATE = re.compile(r"SetStoreCallbacks")
 LEAK = re.compile(r"^(?:Direct|Indirect) leak of .*\n(?:#.*\n)+", re.MULTILINE)
@@ -23,6 +24,13 @@ def findings(report):
     return [x for x in LEAK.findall(report) if OURS.search(x) and not DELIBERATE.search(x)]
 
 
+def skips(junit):
+    cases = ElementTree.fromstring(junit).iterfind(".//testcase[skipped]")
+    return [f"{case.get('name')} was skipped, so it covers nothing." for case in cases]
+
+
 if __name__ == "__main__":
-    reports = (path.read_text(errors="replace") for path in Path(sys.argv[1]).iterdir())
-    sys.exit("\n".join(x for report in reports for x in findings(report)) or None)
+    folder, junit = map(Path, sys.argv[1:])
+    reports = (path.read_text(errors="replace") for path in folder.iterdir())
+    found = [x for report in reports for x in findings(report)]
+    sys.exit("\n".join(found or skips(junit.read_bytes())) or None)

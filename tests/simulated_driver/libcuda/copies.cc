@@ -24,8 +24,10 @@ CUresult Delayed(const char* function, size_t bytes, CUstream stream, std::funct
 
 CUresult Copy(const char* function, CUdeviceptr to, CUdeviceptr from, size_t bytes,
               CUstream stream) {
-  return Delayed(function, bytes, stream,
-                 [=] { memmove(BytesAt(to, bytes), BytesAt(from, bytes), bytes); });
+  return Delayed(function, bytes, stream, [=] {
+    // An empty array has the null address, which memmove may not be given.
+    if (bytes != 0) memmove(BytesAt(to, bytes), BytesAt(from, bytes), bytes);
+  });
 }
 
 template <typename T>
