@@ -111,4 +111,5 @@ def test_search_and_examples_work_without_the_network(visit):
 def test_wide_tables_and_long_names_fit_a_phone(visit):
     for path in "performance.html", "reference/plugins.html":
         page = visit(path, 360)
+        # Tables and code may use the margin of 16 pixels, and scroll within it.
         assert page.locator("article").evaluate("x => x.scrollWidth - x.clientWidth") <= 16, path
