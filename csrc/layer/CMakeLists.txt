@@ -26,7 +26,9 @@ add_library(xlaplug_layer MODULE
   wrapping.cc
   ../pjrt/named_value.cc
   ../pjrt/xnnpack.cc)
-compile_as_one_unit(xlaplug_layer -O2)
+compile_as_one_unit(xlaplug_layer -O1)
+# With this, the thunk in each slot is only a jump.
+target_compile_options(xlaplug_layer PRIVATE $<$<CONFIG:Release>:-foptimize-sibling-calls>)
 target_include_directories(xlaplug_layer PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_options(xlaplug_layer PRIVATE
   "LINKER:-z,nodelete" "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
