@@ -16,7 +16,7 @@ from xlaplug._programs.models.exported import (
     NamedType,
     StaticProgram,
 )
-from xlaplug.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
+from xlaplug.errors import DataLossError, Error, FailedPreconditionError, InvalidArgumentError
 from xlaplug.jax import _internals
 from xlaplug.jax._exported_program import ExportedProgram
 from xlaplug.jax._pytrees import Parameters, is_plain, leaf_names
@@ -28,12 +28,17 @@ _NARROWED = {"float64": "float32", "complex128": "complex64", "int64": "int32", 
 
 
 def read(source: Any, name: str) -> ExportedModel:
+    program = None
     try:
         exported = jax.export.deserialize(source) if isinstance(source, bytes) else source
         program = ExportedProgram(exported)
+        _check_agreement(exported, program)
+        return JaxModel(exported, program)
     except (ImportError, MemoryError):
         raise
     except Exception as failure:
+        if isinstance(failure, Error) and program is not None:
+            raise
         # The reader checks nothing, so a damaged file may raise any exception.
         if node := Upstream.UNREGISTERED_PYTREE.search(str(failure)):
             raise FailedPreconditionError(
@@ -48,7 +53,14 @@ def read(source: Any, name: str) -> ExportedModel:
             f"{str(failure)[:500].rstrip('.')}.",
             hint="Upgrade JAX if a newer one wrote it. Otherwise copy or export it again.",
         ) from failure
-    return JaxModel(exported, program)
+
+
+def _check_agreement(exported: Any, program: ExportedProgram) -> None:
+    """The artifact describes its program a second time, and damage may change only one."""
+    kept = list(exported.module_kept_var_idx)
+    is_ordered = kept == sorted(set(kept).intersection(range(len(exported.in_avals))))
+    if not is_ordered or len(exported.out_avals) != program.result_count or not exported.platforms:
+        raise ValueError("its description does not match its program")
 
 
 class JaxModel(ExportedModel):

@@ -34,6 +34,7 @@ class ExportedProgram:
         module = Module(self._code)
         first_array = self._has_platform_index + self._tokens
         arrays = module.parameters()[first_array:]
+        self.result_count = len(module.results()) - self._tokens
         is_symbolic = not all(x.type.has_static_shape for x in arrays)
         is_wrapped = is_symbolic or self._tokens > 0
         self.names = _parameter_names(module, len(arrays), is_wrapped=is_wrapped)

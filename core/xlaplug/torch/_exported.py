@@ -10,7 +10,7 @@ import numpy as np
 from xlaplug._base.text import short_repr
 from xlaplug._programs.array_type import ArrayType
 from xlaplug._programs.models.exported import ExportedModel, NamedType, StaticProgram
-from xlaplug.errors import InvalidArgumentError, UnimplementedError
+from xlaplug.errors import Error, InvalidArgumentError, UnimplementedError
 from xlaplug.torch import _dimensions, _merged_inputs, _retracing
 from xlaplug.torch._call_trees import Parameters, Tree, leaf_names
 from xlaplug.torch._decompositions import check_quantiles
@@ -29,7 +29,19 @@ _NUMBER_DTYPES = {
 
 
 def read(source: Any, name: str) -> ExportedModel:
-    return _TorchModel(load_program(source, name) if isinstance(source, bytes) else source, name)
+    if not isinstance(source, bytes):
+        return _TorchModel(source, name)
+    program = load_program(source, name)
+    try:
+        return _TorchModel(program, name)
+    except (AttributeError, LookupError, TypeError, ValueError) as failure:
+        if isinstance(failure, Error):
+            raise
+        # PyTorch's reader accepts a file whose parts are missing or do not match.
+        raise InvalidArgumentError(
+            f"{name} has a program that xlaplug cannot read: {short_repr(failure)}.",
+            hint="Export it again with the installed PyTorch.",
+        ) from failure
 
 
 class _Constant(NamedTuple):
