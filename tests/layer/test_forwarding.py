@@ -9,6 +9,9 @@ from support.processes import run_python
 from support.programs import DOUBLE
 from xlaplug import layer
 
+# A sanitizer's runtime must stay the first library.
+PRELOAD = f"{os.environ.get('LD_PRELOAD', '')} {layer.preload_path()}".strip()
+
 
 def call(caller, library, **variables):
     env = {**os.environ, **{name: str(value) for name, value in variables.items()}}
@@ -23,7 +26,7 @@ def test_short_structs_are_refused_without_the_layer_and_work_with_it(
     assert "error: " in call(caller, library).stdout
     for result in (
         call(caller, layer.library_path(), XLAPLUG_LAYER_PLUGIN=library),
-        call(caller, library, LD_PRELOAD=layer.preload_path()),
+        call(caller, library, LD_PRELOAD=PRELOAD),
     ):
         assert (result.returncode, result.stdout) == (0, "16\n" if plugin == "cpu" else "8\n")
 
@@ -98,7 +101,7 @@ def test_the_preload_does_not_change_other_lookups(tmp_path):
         print(ask(0), ask(1), hasattr(ctypes.CDLL({str(second)!r}), "GetPjrtApi"))
         print(float(np.asarray(xlaplug.create_client().compile({DOUBLE!r})([1] * 8)[0])[0]))
     """
-    result = run_python(script, LD_PRELOAD=layer.preload_path())
+    result = run_python(script, LD_PRELOAD=PRELOAD)
     assert result.stdout == "1 2 False\n2.0\n", result.stderr
     needs = subprocess.run(["ldd", layer.preload_path()], capture_output=True, text=True).stdout
     assert "libc.so" in needs
