@@ -180,3 +180,22 @@ def test_the_simulated_driver_faults_when_the_host_reads_device_memory(simulated
     """
     result = run_python(START, script, JAX_PLATFORMS="cuda")
     assert (result.stdout, result.returncode) == ("True\n", -signal.SIGSEGV)
+
+
+@pytest.mark.wheels("cuda12-jax")
+def test_the_simulated_driver_reads_a_small_pageable_source_at_once(simulated_driver):
+    """XLA frees its table of the other GPUs' addresses without waiting for the copy."""
+    simulated_driver.set(delay_ms=100)
+    script = """
+        from ctypes import CDLL, byref, c_size_t, c_void_p, create_string_buffer
+        cuda, context, memory, size = CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_size_t(4)
+        cuda.cuInit(0)
+        cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
+        cuda.cuCtxSetCurrent(context)
+        cuda.cuMemAlloc_v2(byref(memory), size)
+        cuda.cuMemcpyHtoDAsync_v2(memory, host := create_string_buffer(b"old"), size, None)
+        host.value = b"new"
+        cuda.cuMemcpyDtoH_v2(result := create_string_buffer(4), memory, size)
+        print(result.value.decode())
+    """
+    assert output_of(script) == "old\n"

@@ -103,6 +103,7 @@ def test_the_preload_does_not_change_other_lookups(tmp_path):
     """
     result = run_python(script, LD_PRELOAD=PRELOAD)
     assert result.stdout == "1 2 False\n2.0\n", result.stderr
-    needs = subprocess.run(["ldd", layer.preload_path()], capture_output=True, text=True).stdout
+    without_preload = {**os.environ, "LD_PRELOAD": ""}
+    needs = subprocess.check_output(["ldd", layer.preload_path()], env=without_preload, text=True)
     assert "libc.so" in needs
     assert "libstdc++" not in needs

@@ -38,11 +38,10 @@ void Run(PJRT_Client* client, char* text) {
   auto* device = CALL(PJRT_Client_AddressableDevices, a.client = client).addressable_devices[0];
   float values[] = {0, 1, 2, 3, 4, 5, 6, 7};
   const int64_t count = 8;
-  PJRT_Buffer* x =
+  const auto put =
       CALL(PJRT_Client_BufferFromHostBuffer, a.client = client, a.device = device, a.data = values,
-           a.type = PJRT_Buffer_Type_F32, a.dims = &count, a.num_dims = 1)
-          .buffer;
-  PJRT_Buffer *y, **arguments = &x, **results = &y;
+           a.type = PJRT_Buffer_Type_F32, a.dims = &count, a.num_dims = 1);
+  PJRT_Buffer *x = put.buffer, *y, **arguments = &x, **results = &y;
   PJRT_ExecuteOptions options{};
   options.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE;
   CALL(PJRT_LoadedExecutable_Execute, a.executable = executable, a.options = &options,
@@ -50,6 +49,9 @@ void Run(PJRT_Client* client, char* text) {
   auto read = CALL(PJRT_Buffer_ToHostBuffer, a.src = y, a.dst = values, a.dst_size = sizeof values);
   CALL(PJRT_Event_Await, a.event = read.event);
   std::printf("%g\n", values[7]);
+  for (PJRT_Event* event : {put.done_with_host_buffer, read.event}) {
+    CALL(PJRT_Event_Destroy, a.event = event);
+  }
   for (PJRT_Buffer* buffer : {x, y}) CALL(PJRT_Buffer_Destroy, a.buffer = buffer);
   CALL(PJRT_LoadedExecutable_Destroy, a.executable = executable);
 }

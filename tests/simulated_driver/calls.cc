@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -56,6 +57,18 @@ long Setting(const char* name, long otherwise) {
 void Fault(const char* what) {
   fprintf(stderr, "Simulated CUDA driver: %s\n", what);
   abort();
+}
+
+void* NewHandle() {
+  // The chain keeps every handle reachable, because some have no function that frees them.
+  struct Handle {
+    char bytes[64];
+    Handle* previous;
+  };
+  static std::atomic<Handle*> last;
+  auto* handle = new Handle();
+  handle->previous = last.exchange(handle);
+  return handle;
 }
 
 }  // namespace simulated

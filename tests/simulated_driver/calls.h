@@ -1,8 +1,6 @@
 // The start of every simulated function: it logs the call, and fails it if a test asked for that.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
 #include <initializer_list>
 #include <utility>
 
@@ -32,16 +30,18 @@ long Setting(const char* name, long otherwise);
 // Reports a misuse that would give wrong data on hardware, which no test here could notice.
 [[noreturn]] void Fault(const char* what);
 
+// Returns zeroed bytes that last as long as the process.
+void* NewHandle();
+
 }  // namespace simulated
 
 // Defines a function that has no outputs. It may ignore its arguments, since the caller owns them.
 #define SUCCEEDS(name) \
   int name() { return simulated::Call(__func__); }
 
-// Defines a function whose first argument receives an opaque handle, which needs no freeing.
-#define MAKES_HANDLE(name)                           \
-  int name(void** handle) {                          \
-    static std::atomic<uintptr_t> count;             \
-    *handle = reinterpret_cast<void*>(64 * ++count); \
-    return simulated::Call(__func__);                \
+// Defines a function whose first argument receives an opaque handle.
+#define MAKES_HANDLE(name)            \
+  int name(void** handle) {           \
+    *handle = simulated::NewHandle(); \
+    return simulated::Call(__func__); \
   }

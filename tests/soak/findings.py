@@ -12,8 +12,10 @@ from xml.etree import ElementTree
 # A Python plugin's copy of the bridge has the plugin's name, in a folder of its own.
 LIBRARIES = r"_native\.|libxlaplug_|libpjrt_(fake|jaxlib)|xlaplug-libraries/|simulated-driver/"
 OURS = re.compile(rf"of .*\n(#.*/(libasan|libstdc\+\+)[^/\n]*\n)*#.*/({LIBRARIES}).*\n")
-# This leak is deliberate; key_value_store.cc gives the reason.
-DELIBERATE = re.compile(r"SetStoreCallbacks")
+# These leaks are deliberate. key_value_store.cc gives its reason, and caller.cc tests the layer.
+DELIBERATE = re.compile(r"SetStoreCallbacks|Misbehave")
+# Python or XLA holds these, so they are lost with an owner that is not ours.
+HELD_BY_OTHERS = re.compile(r"Indirect .*\n(#.*\n)*?#.*(ToStore|xlaplug::Relay|simulated-driver/)")
 LEAK = re.compile(r"^(?:Direct|Indirect) leak of .*\n(?:#.*\n)+", re.MULTILINE)
 FAULT = re.compile(r"ERROR: (?!LeakSanitizer: detected)|FATAL|fatal error|CHECK failed")
 
@@ -21,7 +23,8 @@ FAULT = re.compile(r"ERROR: (?!LeakSanitizer: detected)|FATAL|fatal error|CHECK 
 def findings(report):
     if FAULT.search(report):
         return [report]
-    return [x for x in LEAK.findall(report) if OURS.search(x) and not DELIBERATE.search(x)]
+    ours = filter(OURS.search, LEAK.findall(report))
+    return [x for x in ours if not (DELIBERATE.search(x) or HELD_BY_OTHERS.match(x))]
 
 
 def skips(junit):

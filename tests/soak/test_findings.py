@@ -22,6 +22,12 @@ def test_a_leak_of_the_bridge_or_the_simulated_driver_counts(library):
     assert findings(f"Direct leak of 8 byte(s) in 1 object(s) allocated from:\n{frames}")
 
 
+@pytest.mark.parametrize(("kind", "count"), [("Direct", 1), ("Indirect", 0)])
+def test_a_relay_that_is_lost_with_its_python_object_does_not_count(kind, count):
+    frames = f"#0 f a.cc:1 /lib/{ASAN}\n#1 xlaplug::Relay::Join a.cc:1 /lib/_native.so\n"
+    assert len(findings(f"{kind} leak of 8 byte(s) in 1 object(s) from:\n{frames}")) == count
+
+
 def test_a_skipped_test_is_a_finding():
     junit = '<testsuite><testcase name="a"/><testcase name="b"><skipped/></testcase></testsuite>'
     assert skips(junit) == ["b was skipped, so it covers nothing."]

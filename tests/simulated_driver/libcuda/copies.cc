@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <string>
 #include <thread>
 
 #include "driver.h"
@@ -10,6 +11,8 @@
 using namespace simulated;
 
 namespace {
+
+constexpr size_t kMaxStagedBytes = 1024;
 
 CUdeviceptr Address(const void* on_host) { return reinterpret_cast<CUdeviceptr>(on_host); }
 
@@ -24,6 +27,11 @@ CUresult Delayed(const char* function, size_t bytes, CUstream stream, std::funct
 
 CUresult Copy(const char* function, CUdeviceptr to, CUdeviceptr from, size_t bytes,
               CUstream stream) {
+  // NVIDIA's driver has read pageable memory when it returns, and XLA frees small tables at once.
+  if (bytes != 0 && bytes <= kMaxStagedBytes && IsPageable(from)) {
+    const std::string staged(BytesAt(from, bytes), bytes);
+    return Delayed(function, bytes, stream, [=] { staged.copy(BytesAt(to, bytes), bytes); });
+  }
   return Delayed(function, bytes, stream, [=] {
     // An empty array has the null address, which memmove may not be given.
     if (bytes != 0) memmove(BytesAt(to, bytes), BytesAt(from, bytes), bytes);

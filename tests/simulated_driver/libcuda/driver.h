@@ -29,6 +29,8 @@ CUdeviceptr Allocate(int device, size_t bytes);
 void Free(CUdeviceptr address);
 // Returns the host's address of these bytes. Unallocated device memory causes a fault.
 char* BytesAt(CUdeviceptr address, size_t bytes);
+// Whether this is host memory that is not pinned.
+bool IsPageable(CUdeviceptr address);
 
 CUgraphNode AddNode(CUgraph graph, CUgraphNodeType type);
 

@@ -113,6 +113,11 @@ char* BytesAt(CUdeviceptr address, size_t bytes) {
   return memory->contents + (address - memory->start);
 }
 
+bool IsPageable(CUdeviceptr address) {
+  LockedMemory memory;
+  return !memory->IsOnDevice(address) && !Containing(memory->pinned, address);
+}
+
 }  // namespace simulated
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
