@@ -67,6 +67,7 @@ set(hot_sources
   python/executable.cc
   python/gathering.cc
   python/gil.cc
+  python/plain_put.cc
   python/reading.cc
   python/waiting.cc)
 file(GLOB cold_sources RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS

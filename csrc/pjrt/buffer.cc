@@ -22,7 +22,7 @@ void Buffer::QueryShape() {
                 "Make it return arrays of numbers only.");
   }
   auto plain = api().Call(XLAPLUG_SLOT(PJRT_Buffer_Dimensions), WithHandle());
-  spec_ = MakeSpec(device(), {type, {plain.dims, plain.dims + plain.num_dims}});
+  spec_ = MakeSpec(device(), ShapeView{type, plain.dims, plain.num_dims});
   auto dynamic =
       api().CallOptional(XLAPLUG_SLOT(PJRT_Buffer_DynamicDimensionIndices), WithHandle());
   is_dynamic_ = (dynamic && dynamic->num_dynamic_dims != 0) || UnpaddedDimensions() != shape().dims;
@@ -62,6 +62,16 @@ bool Buffer::IsDense() const {
   const int64_t* order = layout.minor_to_major;
   return layout.num_tiles == 0 && layout.minor_to_major_size == rank &&
          std::is_sorted(order, order + rank, std::greater<>());
+}
+
+bool Buffer::IsHostArray() const {
+  using Storage = BufferSpec::Storage;
+  if (delete_was_called()) CheckNotDeleted();
+  const Storage known = spec_->storage.load(std::memory_order_relaxed);
+  if (known == Storage::kHostArray) return true;
+  if (!IsOnCpu() || !Pin::IsSupported(api()) || !IsDense()) return false;
+  if (known == Storage::kUnknown) spec_->storage = Storage::kHostArray;
+  return true;
 }
 
 Event Buffer::ReadyEvent() const {

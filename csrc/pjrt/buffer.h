@@ -13,13 +13,23 @@ namespace xlaplug {
 // The device and the shape of an array. The shape's type is null while it is unknown. Buffers share
 // a spec, so that creating one only increments a reference count.
 struct BufferSpec {
+  BufferSpec(const Device& where, Shape what) : device(where), shape(std::move(what)) {}
+
   Device device;
   Shape shape;
+  // Buffers from the same upload call, or the same result of a program, have one memory and layout.
+  // So the plugin is asked once whether the host can read them. Different results may differ.
+  enum class Storage { kUnknown, kHostArray, kMayDiffer };
+  mutable std::atomic<Storage> storage = Storage::kUnknown;
 };
 using SharedSpec = std::shared_ptr<const BufferSpec>;
 
 inline SharedSpec MakeSpec(const Device& device, Shape shape) {
-  return std::make_shared<const BufferSpec>(BufferSpec{device, std::move(shape)});
+  return std::make_shared<const BufferSpec>(device, std::move(shape));
+}
+
+inline SharedSpec MakeSpec(const Device& device, const ShapeView& view) {
+  return MakeSpec(device, Shape{view.type, {view.dims, view.dims + view.rank}});
 }
 
 // An array on a device. Delete frees the memory but keeps the handle, so that a thread which still
@@ -63,6 +73,8 @@ class Buffer {
   bool IsOnCpu() const;
   // Whether the memory that a Pin exposes has HostArray's layout.
   bool IsDense() const;
+  // Whether a Pin exposes host memory with that layout.
+  bool IsHostArray() const;
 
   Event ReadyEvent() const;
   // Waits for the value and writes it in HostArray's layout.

@@ -24,6 +24,10 @@ struct Device {
   // A stream on which another library can signal that its array is ready, if the plugin has one.
   std::optional<intptr_t> ExternalStream() const;
 
+  bool operator==(const Device& other) const {
+    return client == other.client && handle == other.handle;
+  }
+
   std::shared_ptr<Client> client;
   PJRT_Device* handle;
 };

@@ -1,6 +1,7 @@
 #include "pjrt/executable.h"
 
 #include <algorithm>
+#include <map>
 
 #include "pjrt/dynamic_sizes.h"
 #include "pjrt/out_of_memory.h"
@@ -22,11 +23,25 @@ void AddRepeated(const Scratch::List<PJRT_Buffer*>& inputs, size_t count,
   }
 }
 
+// Equal shapes share a spec. With one for each array, a call would often miss the cache.
+void AddSpecs(const Device& device, const Shapes& shapes, std::vector<SharedSpec>& specs) {
+  std::map<std::pair<const ElementType*, std::vector<int64_t>>, SharedSpec> by_shape;
+  for (const Shape& shape : shapes) {
+    SharedSpec& spec = by_shape[{shape.type, shape.dims}];
+    if (spec == nullptr) {
+      spec = MakeSpec(device, shape);
+    } else {
+      spec->storage = BufferSpec::Storage::kMayDiffer;
+    }
+    specs.push_back(spec);
+  }
+}
+
 // PJRT takes one list for each device. This returns where each of them starts in `handles`.
-Scratch::List<PJRT_Buffer**> Rows(Scratch::List<PJRT_Buffer*>& handles, size_t count,
-                                  Scratch& scratch) {
-  auto rows = scratch.Make<PJRT_Buffer**>(count);
-  for (size_t i = 0; i < count; ++i) rows[i] = handles.data() + i * (handles.size() / count);
+inline Scratch::List<PJRT_Buffer**> Rows(PJRT_Buffer** handles, size_t count, size_t width,
+                                         Scratch& scratch) {
+  auto rows = scratch.Reserve<PJRT_Buffer**>(count);
+  for (size_t i = 0; i < count; ++i) rows.push_back(handles + i * width);
   return rows;
 }
 
@@ -111,10 +126,8 @@ void Executable::SetSignature(Signature signature) {
   parameter_specs_.clear();
   result_specs_.clear();
   for (const Device& device : devices_) {
-    for (const Shape& shape : signature_.parameters.value_or(Shapes())) {
-      parameter_specs_.push_back(shape.type ? MakeSpec(device, shape) : nullptr);
-    }
-    for (const Shape& shape : signature_.results) result_specs_.push_back(MakeSpec(device, shape));
+    if (signature_.parameters) AddSpecs(device, *signature_.parameters, parameter_specs_);
+    AddSpecs(device, signature_.results, result_specs_);
   }
 }
 
@@ -122,30 +135,32 @@ Executable::LaunchResult Executable::Execute(const Scratch::List<Argument>& argu
                                              Scratch& scratch) const {
   const size_t count = arguments.size() / devices_.size();
   signature_.CheckCount(count);
-  const Argument* next = arguments.data();
+  size_t position = 0, on_host = 0;
   for (const Device& device : devices_) {
-    for (size_t i = 0; i < count; ++i) signature_.Check(i, *next++, device);
+    for (size_t i = 0; i < count; ++i, ++position) {
+      const Argument& argument = arguments[position];
+      CheckArgument(i, argument, device, ParameterSpec(position));
+      on_host += argument.buffer == nullptr;
+    }
   }
   // If one device rejected its arguments, the others would wait for it forever in a collective.
   if (devices_.size() > 1) CheckNoneWasDonated(arguments);
 
   devices_.front().client->donated_handles().DestroyFinished();
 
-  const auto is_on_host = [](const Argument& argument) { return argument.buffer == nullptr; };
-  auto uploads =
-      scratch.Reserve<Buffer>(std::count_if(arguments.begin(), arguments.end(), is_on_host));
-  auto inputs = scratch.Make<const Buffer*>(arguments.size());
+  auto uploads = scratch.Reserve<Buffer>(on_host);
+  auto inputs = scratch.Reserve<const Buffer*>(arguments.size());
   Shared shared;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].buffer == nullptr) {
       uploads.push_back(CopyFromHost({devices_[i / count]}, arguments[i].host,
-                                     signature_.parameters ? parameter_specs_[i] : nullptr));
+                                     ParameterSpec(i) ? parameter_specs_[i] : nullptr));
     } else if (arguments[i].buffer->IsShared()) {
       shared.parameters.push_back(i % count);
       if (auto owner = arguments[i].buffer->ExternalOwner())
         shared.owners.push_back(std::move(owner));
     }
-    inputs[i] = arguments[i].buffer ? arguments[i].buffer : &uploads.back();
+    inputs.emplace_back(arguments[i].buffer ? arguments[i].buffer : &uploads.back());
   }
   try {
     return ExplainErrors(devices_.front(), [&] { return Launch(inputs, shared, scratch); });
@@ -167,8 +182,8 @@ void Executable::CheckNoneWasDonated(const Scratch::List<Argument>& arguments) c
 Executable::LaunchResult Executable::Launch(const Scratch::List<const Buffer*>& buffers,
                                             Shared& shared, Scratch& scratch) const {
   const size_t rows = devices_.size(), count = buffers.size() / rows;
-  auto inputs = scratch.Make<PJRT_Buffer*>(buffers.size());
-  for (size_t i = 0; i < buffers.size(); ++i) inputs[i] = buffers[i]->handle();
+  auto inputs = scratch.Reserve<PJRT_Buffer*>(buffers.size());
+  for (const Buffer* buffer : buffers) inputs.push_back(buffer->handle());
   auto outputs = scratch.Make<PJRT_Buffer*>(result_specs_.size());
   const bool needs_events = outputs.empty() || !shared.owners.empty() || signature_.donates;
   auto events = scratch.Make<PJRT_Event*>(needs_events ? rows : 0);
@@ -181,8 +196,8 @@ Executable::LaunchResult Executable::Launch(const Scratch::List<const Buffer*>& 
   if (signature_.donates) AddRepeated(inputs, count, kept);
   options.fields.non_donatable_input_indices = kept.data();
   options.fields.num_non_donatable_input_indices = kept.size();
-  const auto input_rows = Rows(inputs, rows, scratch);
-  const auto output_rows = Rows(outputs, rows, scratch);
+  const auto input_rows = Rows(inputs.data(), rows, count, scratch);
+  const auto output_rows = Rows(outputs.data(), rows, signature_.results.size(), scratch);
   api().Call(XLAPLUG_SLOT(PJRT_LoadedExecutable_Execute), [&](auto& args) {
     args.executable = loaded_.get();
     args.options = &options.fields;

@@ -69,6 +69,11 @@ class Executable {
   };
 
   const Api& api() const { return devices_.front().client->api(); }
+  // Returns null if the shape is unknown.
+  const BufferSpec* ParameterSpec(size_t position) const {
+    const BufferSpec* spec = signature_.parameters ? parameter_specs_[position].get() : nullptr;
+    return spec && spec->shape.type ? spec : nullptr;
+  }
   void Adopt(PJRT_LoadedExecutable* handle);
   void QueryDevices();
   void CheckNoneWasDonated(const Scratch::List<Argument>& arguments) const;
@@ -81,7 +86,7 @@ class Executable {
   std::optional<Compiled> compiled_;
   Signature signature_;
   std::shared_ptr<LaunchIds> launch_ids_;
-  // These are ordered by device. A parameter's spec is null if its shape is unknown.
+  // These are ordered by device.
   std::vector<SharedSpec> parameter_specs_;
   std::vector<SharedSpec> result_specs_;
 };

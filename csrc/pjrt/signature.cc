@@ -34,8 +34,7 @@ Error DeviceMismatch(size_t index, const Device& given, const Device& wanted) {
 
 std::string ArgumentName(size_t index) { return "Argument " + std::to_string(index); }
 
-void Signature::CheckCount(size_t count) const {
-  if (!parameters || count == parameters->size()) return;
+void Signature::RefuseCount(size_t count) const {
   throw InvalidArgument(
       "The program takes " + std::to_string(parameters->size()) +
           (parameters->size() == 1 ? " argument " : " arguments ") + FormatShapes(*parameters) +
@@ -45,19 +44,14 @@ void Signature::CheckCount(size_t count) const {
                                       : "."));
 }
 
-void Signature::Check(size_t index, const Argument& argument, const Device& device) const {
+void RefuseArgument(size_t index, const Argument& argument, const Device& device,
+                    const BufferSpec* wanted) {
   const Buffer* buffer = argument.buffer;
   if (buffer != nullptr) {
     if (buffer->IsKnownDeleted()) throw DeletedBufferError(ArgumentName(index), *buffer);
-    if (buffer->device().client != device.client || buffer->device().handle != device.handle) {
-      throw DeviceMismatch(index, buffer->device(), device);
-    }
+    if (!(buffer->device() == device)) throw DeviceMismatch(index, buffer->device(), device);
   }
-  if (parameters && (*parameters)[index].type) {
-    const ShapeView wanted = (*parameters)[index].view();
-    const ShapeView given = buffer ? buffer->shape().view() : argument.host.shape;
-    if (!(given == wanted)) throw ShapeMismatch(index, given, wanted);
-  }
+  throw ShapeMismatch(index, argument.shape(), wanted->shape.view());
 }
 
 }  // namespace xlaplug

@@ -12,6 +12,8 @@ namespace xlaplug {
 struct Argument {
   const Buffer* buffer;
   HostArray host;
+
+  ShapeView shape() const { return buffer ? buffer->shape().view() : host.shape; }
 };
 
 // A shape without a type is not known before the program runs.
@@ -23,10 +25,27 @@ struct Signature {
   Shapes results;
   bool donates = false;
 
-  void CheckCount(size_t count) const;
-  // Throws unless `argument` can be parameter `index` on `device`.
-  void Check(size_t index, const Argument& argument, const Device& device) const;
+  void CheckCount(size_t count) const {
+    if (parameters && count != parameters->size()) RefuseCount(count);
+  }
+
+ private:
+  [[noreturn, gnu::cold]] void RefuseCount(size_t count) const;
 };
+
+// The message is built apart, so that CheckArgument is small enough to inline.
+[[noreturn, gnu::cold]] void RefuseArgument(size_t index, const Argument& argument,
+                                            const Device& device, const BufferSpec* wanted);
+
+// Throws unless `argument` can be parameter `index` on `device`. `wanted` is null if it is unknown.
+inline void CheckArgument(size_t index, const Argument& argument, const Device& device,
+                          const BufferSpec* wanted) {
+  const Buffer* buffer = argument.buffer;
+  if ((buffer && (buffer->IsKnownDeleted() || !(buffer->device() == device))) ||
+      (wanted && !(argument.shape() == wanted->shape.view()))) {
+    RefuseArgument(index, argument, device, wanted);
+  }
+}
 
 std::string ArgumentName(size_t index);
 

@@ -6,25 +6,24 @@
 namespace xlaplug {
 namespace {
 
-void CheckTypeIsKnown(const Api& api, const ElementType& type) {
-  if (api.minor_version() >= type.since_minor) return;
+[[noreturn, gnu::cold]] void RefuseType(const Api& api, const ElementType& type) {
   throw Error(PJRT_Error_Code_UNIMPLEMENTED,
               std::string(type.name) + " needs PJRT API 0." + std::to_string(type.since_minor) +
                   " and this plugin implements " + api.version() + ".",
               "Convert the array to a wider type, or use a newer plugin.");
 }
 
-SharedSpec SpecOf(const Device& device, const ShapeView& view) {
-  return MakeSpec(device, {view.type, {view.dims, view.dims + view.rank}});
+void CheckTypeIsKnown(const Api& api, const ElementType& type) {
+  if (api.minor_version() < type.since_minor) RefuseType(api, type);
 }
 
-// Returns the buffer, and an event that is ready when the plugin no longer needs the array.
-std::pair<Buffer, Event> Upload(const Destination& target, const HostArray& array, SharedSpec spec,
-                                PJRT_HostBufferSemantics semantics) {
+// `done` becomes an event that is ready when the plugin no longer needs the array.
+Buffer Upload(const Destination& target, const HostArray& array, SharedSpec&& spec,
+              PJRT_HostBufferSemantics semantics, std::optional<Event>& done) {
   const Device& device = target.device;
   const Api& api = device.client->api();
   CheckTypeIsKnown(api, *array.shape.type);
-  if (spec == nullptr) spec = SpecOf(device, array.shape);
+  if (spec == nullptr) spec = MakeSpec(device, array.shape);
   auto result = ExplainErrors(device, [&] {
     return api.Call(XLAPLUG_SLOT(PJRT_Client_BufferFromHostBuffer), [&](auto& args) {
       args.client = device.client->handle();
@@ -37,15 +36,16 @@ std::pair<Buffer, Event> Upload(const Destination& target, const HostArray& arra
       args.memory = target.memory;
     });
   });
-  Event done(api, result.done_with_host_buffer);
-  return {Buffer(std::move(spec), api.NotNull(result.buffer, "buffer")), std::move(done)};
+  done.emplace(api, result.done_with_host_buffer);
+  return {std::move(spec), api.NotNull(result.buffer, "buffer")};
 }
 
 }  // namespace
 
 Buffer CopyFromHost(const Destination& target, const HostArray& array, SharedSpec spec) {
-  return Upload(target, array, std::move(spec), PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
-      .first;
+  std::optional<Event> done;
+  return Upload(target, array, std::move(spec), PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
+                done);
 }
 
 Buffer ShareFromHost(const Destination& target, const HostArray& array,
@@ -54,9 +54,10 @@ Buffer ShareFromHost(const Destination& target, const HostArray& array,
   if (!target.device.client->api().Has(XLAPLUG_SLOT(PJRT_Event_OnReady))) {
     return CopyFromHost(target, array);
   }
-  auto [buffer, done] = Upload(target, array, nullptr, PJRT_HostBufferSemantics_kImmutableZeroCopy);
-  if (Event::KeepUntilEnd(std::make_shared<const Event>(std::move(done)), owner)) {
-    return std::move(buffer);
+  std::optional<Event> done;
+  Buffer buffer = Upload(target, array, nullptr, PJRT_HostBufferSemantics_kImmutableZeroCopy, done);
+  if (Event::KeepUntilEnd(std::make_shared<const Event>(std::move(*done)), owner)) {
+    return buffer;
   }
   buffer.ReadyEvent().Await();
   return CopyFromHost(target, array);
@@ -66,7 +67,7 @@ Buffer ViewOnDevice(const Device& device, const HostArray& array, intptr_t strea
                     std::shared_ptr<void> owner) {
   const Api& api = device.client->api();
   CheckTypeIsKnown(api, *array.shape.type);
-  SharedSpec spec = SpecOf(device, array.shape);
+  SharedSpec spec = MakeSpec(device, array.shape);
   RowMajorLayout layout(array.shape.rank);
   // The plugin holds the only reference, so `weak_owner` shows whether it has called back.
   auto* holder =

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "python/arguments.h"
 #include "python/arrays.h"
 #include "python/calls.h"
 #include "python/deferred.h"
@@ -60,15 +61,18 @@ PyObject* Adapted(PyObject* self, Unused) {
   return Guarded([&] { return Function(Unwrap(self)); });
 }
 
-// Returns the value of a method's only parameter, or None.
-py::handle OnlyArgument(const char* method, const char* name, PyObject* const* args,
-                        Py_ssize_t count, PyObject* names) {
-  const Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
-  if (count + named > 1 ||
-      (named == 1 && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), name) != 0)) {
-    throw py::type_error(std::string(method) + "() takes one optional argument, " + name);
-  }
-  return count + named == 0 ? Py_None : args[0];
+// Returns the values of a method's parameters, which are None unless they were given.
+template <size_t N>
+std::array<PyObject*, N> OptionalArguments(const char* method,
+                                           const std::array<const char*, N>& parameters,
+                                           PyObject* const* args, size_t count, PyObject* names) {
+  std::array<PyObject*, N> values;
+  values.fill(Py_None);
+  if (ReadArguments(parameters, args, count, names, values)) return values;
+  std::string message = std::string(method) + "() takes ";
+  message += N == 1 ? "one optional argument" : "these optional arguments";
+  for (const char* name : parameters) message += std::string(", ") + name;
+  throw py::type_error(message);
 }
 
 double ToSeconds(py::handle timeout) {
@@ -84,9 +88,9 @@ PyObject* BlockUntilReady(PyObject* self, PyObject* const* args, Py_ssize_t coun
                           PyObject* names) {
   return Guarded([&] {
     const Buffer& buffer = Unwrap(self);
-    const double seconds =
-        ToSeconds(OnlyArgument("block_until_ready", "timeout", args, count, names));
-    Wait(buffer, seconds);
+    const auto [timeout] =
+        OptionalArguments<1>("block_until_ready", {"timeout"}, args, count, names);
+    Wait(buffer, ToSeconds(timeout));
     return py::reinterpret_borrow<py::object>(self);
   });
 }
@@ -137,15 +141,10 @@ int IsTrue(PyObject* self) {
   return truth ? truth.ptr() == Py_True : -1;
 }
 
-PyObject* ToArray(PyObject* self, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {"dtype", "copy", nullptr};
-  PyObject* dtype = Py_None;
-  PyObject* copy = Py_None;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "|OO", const_cast<char**>(names), &dtype,
-                                   &copy)) {
-    return nullptr;
-  }
+PyObject* ToArray(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* names) {
   return Guarded([&]() -> py::object {
+    const auto [dtype, copy] =
+        OptionalArguments<2>("__array__", {"dtype", "copy"}, args, count, names);
     py::object array = copy == Py_False ? ViewAsArray(self) : CopyToArray(Unwrap(self));
     if (dtype == Py_None) return array;
     const py::object wanted = CallMethod(Import("numpy"), "dtype", py::handle(dtype));
@@ -210,7 +209,7 @@ PyMethodDef buffer_methods[] = {
     {"tolist", ToList, METH_NOARGS,
      "Wait for the value, and return it as nested lists of Python numbers."},
     {"__format__", Format, METH_O, "Format the only element. Without a specifier, return str()."},
-    {"__array__", AsMethod(ToArray), METH_VARARGS | METH_KEYWORDS,
+    {"__array__", AsMethod(ToArray), METH_FASTCALL | METH_KEYWORDS,
      "Wait for the value, and return a copy on the host, or a read-only view with copy=False."},
     {"__dlpack__", AsMethod(ToDlpack), METH_VARARGS | METH_KEYWORDS,
      "Wait for the value, and return a DLPack capsule that shares its memory."},
@@ -240,20 +239,9 @@ void BindBuffer(py::module_& module) {
   if (type == nullptr) throw py::error_already_set();
   buffer_type = reinterpret_cast<PyTypeObject*>(type);
   module.attr("Buffer") = py::handle(type);
-
-  // This works even if ml_dtypes lacks the element type.
-  module.def("type_text",
-             [](py::handle object) { return ToBuffer(object).shape().view().ToString(); });
-  module.def("was_donated", [](py::handle object) {
-    const Buffer& buffer = ToBuffer(object);
-    return !buffer.delete_was_called() && buffer.IsDeleted();
-  });
-  module.def("spans_processes", [](const Device& device) {
-    return device.client->AllDevices().size() > device.client->AddressableDevices().size();
-  });
 }
 
-py::object WrapBuffer(Buffer buffer) {
+py::object WrapBuffer(Buffer&& buffer) {
   BufferObject* object = PyObject_New(BufferObject, buffer_type);
   if (object == nullptr) throw py::error_already_set();
   new (&object->buffer) Buffer(std::move(buffer));

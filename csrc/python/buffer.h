@@ -7,7 +7,7 @@
 
 namespace xlaplug::python {
 
-py::object WrapBuffer(Buffer buffer);
+py::object WrapBuffer(Buffer&& buffer);
 
 // If `object` is not an xlaplug.Buffer, AsBuffer returns null and ToBuffer throws.
 Buffer* AsBuffer(py::handle object);

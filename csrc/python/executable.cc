@@ -12,8 +12,6 @@
 namespace xlaplug::python {
 namespace {
 
-using DescribedShapes = std::vector<std::optional<std::pair<std::string, std::vector<int64_t>>>>;
-
 // The base class of xlaplug.Executable. The call runs in C++, and uses the subclass's `_to_array`
 // and `_on_device` only for the arguments that need them.
 struct Callable {
@@ -27,22 +25,18 @@ const Executable& ExecutableOf(py::handle self) {
   return *slot.value_ptr<Callable>()->executable;
 }
 
-Shapes ToShapes(const DescribedShapes& described) {
-  Shapes shapes;
-  for (const auto& entry : described) {
-    const ElementType* type = entry ? element_types::FromName(entry->first) : nullptr;
-    shapes.push_back(type ? Shape{type, entry->second} : Shape{});
-  }
-  return shapes;
-}
-
-// `arrays` keeps alive the memory that the argument points to.
-Argument ToArgument(py::handle self, size_t index, py::handle value,
-                    Scratch::List<py::array>& arrays) {
-  if (const Buffer* buffer = AsBuffer(value)) return {buffer, {}};
+// `arrays` keeps alive the memory that the result points to.
+HostArray ToHostArgument(py::handle self, size_t index, py::handle value,
+                         Scratch::List<py::array>& arrays) {
   arrays.push_back(IsPlainArray(value) ? py::reinterpret_borrow<py::array>(value)
                                        : py::array(CallMethod(self, "_to_array", index, value)));
-  return {nullptr, ToHostArray(arrays.back())};
+  return ToHostArray(arrays.back());
+}
+
+inline void SetArgument(Argument& argument, py::handle self, size_t index, py::handle value,
+                        Scratch::List<py::array>& arrays) {
+  argument.buffer = AsBuffer(value);
+  if (argument.buffer == nullptr) argument.host = ToHostArgument(self, index, value, arrays);
 }
 
 Scratch::List<Buffer> Run(const Executable& executable, const Scratch::List<Argument>& arguments,
@@ -75,12 +69,12 @@ py::object CallExecutable(py::handle self, py::handle args) {
   }
   const size_t count = PyTuple_GET_SIZE(args.ptr());
   Scratch scratch;
-  auto arguments = scratch.Reserve<Argument>(count);
-  auto arrays = scratch.Reserve<py::array>(0);
+  auto arguments = scratch.Make<Argument>(count);
+  auto arrays = scratch.Reserve<py::array>(count);
   const Buffer* first_buffer = nullptr;
   for (size_t i = 0; i < count; ++i) {
-    arguments.push_back(ToArgument(self, i, PyTuple_GET_ITEM(args.ptr(), i), arrays));
-    if (first_buffer == nullptr) first_buffer = arguments.back().buffer;
+    SetArgument(arguments[i], self, i, PyTuple_GET_ITEM(args.ptr(), i), arrays);
+    if (first_buffer == nullptr) first_buffer = arguments[i].buffer;
   }
 
   std::shared_ptr<Executable> on_other_device;
@@ -111,7 +105,7 @@ py::tuple RunPerDevice(py::handle self, const py::args& args) {
   const size_t devices = executable.devices().size(), count = args.size();
   Scratch scratch;
   auto arguments = scratch.Make<Argument>(devices * count);
-  auto arrays = scratch.Reserve<py::array>(0);
+  auto arrays = scratch.Reserve<py::array>(devices * count);
   // Lists are copied to tuples, because another thread could change them while the GIL is released.
   auto held = scratch.Reserve<py::tuple>(count);
   for (size_t i = 0; i < count; ++i) {
@@ -125,8 +119,8 @@ py::tuple RunPerDevice(py::handle self, const py::args& args) {
           "Pass one for each of exe.devices, in that order.");
     }
     for (size_t device = 0; device < devices; ++device) {
-      arguments[device * count + i] =
-          ToArgument(self, i, PyTuple_GET_ITEM(held.back().ptr(), device), arrays);
+      SetArgument(arguments[device * count + i], self, i,
+                  PyTuple_GET_ITEM(held.back().ptr(), device), arrays);
     }
   }
 
@@ -139,30 +133,7 @@ py::tuple RunPerDevice(py::handle self, const py::args& args) {
 
 }  // namespace
 
-void BindExecutable(py::module_& module) {
-  py::class_<LaunchIds, std::shared_ptr<LaunchIds>>(module, "LaunchIds")
-      .def(py::init<uint32_t>(), py::arg("first"));
-
-  py::class_<Executable, std::shared_ptr<Executable>>(module, "LoadedExecutable")
-      .def("devices", [](const Executable& self) { return self.devices(); })
-      .def("compiled", &Executable::compiled, py::return_value_policy::reference_internal)
-      .def("device_assignment",
-           [](const Executable& self) { return py::bytes(self.DeviceAssignment().value_or("")); })
-      .def("set_launch_ids", &Executable::SetLaunchIds)
-      .def("set_signature", [](Executable& self, const DescribedShapes& parameters,
-                               const DescribedShapes& results, bool donates) {
-        self.SetSignature({ToShapes(parameters), ToShapes(results), donates});
-      });
-
-  module.def("compile", [](std::vector<Device> devices, std::string_view format,
-                           std::string_view code, std::string_view options) {
-    return MakeWithoutGil<Executable>(std::move(devices), Program{format, code, options});
-  });
-  module.def("deserialize",
-             [](std::vector<Device> devices, std::string_view bytes, std::string_view options) {
-               return MakeWithoutGil<Executable>(std::move(devices), Serialized{bytes, options});
-             });
-
+void BindCallable(py::module_& module) {
   py::class_<Callable>(module, "Callable", py::custom_type_setup([](PyHeapTypeObject* type) {
                          type->ht_type.tp_call = CallSlot;
                        }))

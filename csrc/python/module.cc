@@ -14,11 +14,14 @@ PYBIND11_MODULE(_native, module) {
   BindLibrary(module);
   BindBuffer(module);
   BindClient(module);
+  BindBufferFacts(module);
   BindTransfers(module);
+  BindPlainPut(module);
   BindDlpack(module);
-  BindWaiting(module);
+  BindReadyQueue(module);
   BindCompiled(module);
-  BindExecutable(module);
+  BindLoading(module);
+  BindCallable(module);
   BindGathering(module);
 
   // A relay is never deleted: in a forked child, its destructor would stop the parent's thread.

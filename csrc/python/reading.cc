@@ -10,8 +10,7 @@ namespace {
 
 // Returns false if the plugin must make the copy, which is slower because XLA wakes another thread.
 bool CopyDirectly(const Buffer& buffer, void* destination, size_t size) {
-  if (!buffer.IsOnCpu() || !Buffer::Pin::IsSupported(buffer.api()) || !buffer.IsDense())
-    return false;
+  if (!buffer.IsHostArray()) return false;
   std::optional<Buffer::Pin> pin;
   try {
     pin.emplace(buffer);

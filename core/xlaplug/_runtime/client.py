@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+import xlaplug
 from xlaplug import _native
 from xlaplug._base.numbers import check_int
 from xlaplug._discovery.base import DevicePlugin
@@ -29,7 +29,6 @@ from xlaplug._runtime.program_loader import ProgramLoader
 from xlaplug.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
-    from xlaplug._runtime.models.model import Model
     from xlaplug._runtime.peers import Peers
 
 
@@ -51,9 +50,8 @@ class Client:
         self._compiler = compiler
         self._native = native
         self._device_set = DeviceSet(native.devices(), native.all_devices)
-        # The key is the identity, because hashing a device would slow a small transfer by a tenth.
-        self._device_by_identity = {id(device): device for device in self._device_set.devices}
-        self._device_by_identity[id(None)] = self._device_set.devices[0]
+        # The C++ code of `put` reads this attribute.
+        self._plain_put = _native.plain_put(self._device_set.devices)
         self._limiter = CollectiveLimiter(compiler.choice, native)
         self._loader = ProgramLoader(compiler, native, self._device_set, self._check_ranks)
 
@@ -112,6 +110,7 @@ class Client:
         """For each name in `create_options`, a description of where its value came from."""
         return {name: str(setting.source) for name, setting in self._compiler.settings.items()}
 
+    @_native.with_plain_put
     def put(
         self, array: ArrayLike, device: Device | Memory | None = None, *, copy: bool | None = True
     ) -> Buffer:
@@ -137,12 +136,6 @@ class Client:
             SharingError: `copy` is False, but the memory cannot be shared.
             ResourceExhaustedError: The array does not fit in memory.
         """
-        if (
-            type(array) is np.ndarray
-            and copy
-            and (target := self._device_by_identity.get(id(device)))
-        ):
-            return _native.put(array, target, None)
         return transfers.put(array, self._device_set, device, copy)
 
     def from_dlpack(
@@ -264,7 +257,7 @@ class Client:
         flags: Flags | None = None,
         cache: CacheSpec = None,
         max_shapes: int = 32,
-    ) -> "Model":
+    ) -> "xlaplug.Model":
         """Load a model that JAX or PyTorch exported. The first call with each shape compiles it.
 
         Opening a `.pt2` file can run code that is in it, and running any model can. Load only
