@@ -21,11 +21,11 @@ SECONDS_PER_TURN = 0.02
 
 def races():
     """Each with the most that it may take of each rival's time."""
-    yield "run and wait", methodcaller("run", 1), {"C++": 1.5, "JAX": 1 / 3}
-    for arity in (100, 1000):
-        yield f"{arity} in, {arity} out", methodcaller("run", arity), {"C++": 1.25}
-    yield "NumPy in and out", methodcaller("host_to_host"), {"JAX": 1 / 3}
-    yield "put 32 bytes", methodcaller("put"), {"JAX": 1 / 20}
+    yield "run and wait", methodcaller("run", 1), {"C++": 1.2, "JAX": 1 / 3}
+    for arity, aim in ((100, 1.1), (1000, 1.25)):
+        yield f"{arity} in, {arity} out", methodcaller("run", arity), {"C++": aim}
+    yield "NumPy in and out", methodcaller("host_to_host"), {"JAX": 0.25}
+    yield "put 32 bytes", methodcaller("put"), {"C++": 1.3, "JAX": 1 / 20}
     yield "256 MiB and back", methodcaller("round_trip", np.ones(2**26, np.float32)), {"C++": 1.1}
 
 
