@@ -1,7 +1,9 @@
 """A first result imports only what it uses, because imports are most of xlaplug's start-up."""
 
 import sys
+import typing
 
+import xlaplug
 from support.processes import output_of
 from support.programs import DOUBLE
 
@@ -59,3 +61,9 @@ def test_a_program_that_imports_logging_later_gets_the_records():
     )
     assert "select: Chose the plugin cpu" in printed
     assert printed.endswith("A plugin logs \\x1b.\n")
+
+
+def test_annotations_resolve_although_their_classes_are_imported_late():
+    assert typing.get_type_hints(xlaplug.Client.load_model)["return"] is xlaplug.Model
+    for hook in (xlaplug.DevicePlugin.configure_process, xlaplug.DevicePlugin.assigned_chip):
+        assert typing.get_type_hints(hook)["world"] is xlaplug.World

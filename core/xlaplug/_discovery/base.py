@@ -6,11 +6,12 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import xlaplug
 from xlaplug._options.schema import Option
 from xlaplug.errors import UnimplementedError
 
 if TYPE_CHECKING:
-    from xlaplug import Client, World
+    from xlaplug import Client
     from xlaplug.checks import Check, Checkup, Finding
 
 
@@ -180,7 +181,7 @@ class DevicePlugin:
             local_world_size: The number of processes on the host.
         """
 
-    def configure_process(self, world: "World") -> None:
+    def configure_process(self, world: "xlaplug.World") -> None:
         """Call the configure hook that fits `world`. This runs before each client is created.
 
         That is `configure_multiprocess` if it has several ranks. torch_xla calls
@@ -192,7 +193,7 @@ class DevicePlugin:
         else:
             self.configure_single_process()
 
-    def assigned_chip(self, world: "World") -> int | str | None:
+    def assigned_chip(self, world: "xlaplug.World") -> int | str | None:
         """Return the chip that this rank of `world` uses, or None for all.
 
         It is only displayed, by `xlaplug launch --dry-run`. By default, a host's only process has
