@@ -164,7 +164,8 @@ class TestModels:
         with refusing("would unpack to"):
             read_model(with_entry(packed, 24, "<I", 3 * 10**9))
 
-    def test_bytecode_that_crashes_jaxlib(self):
-        """One bit of this artifact is flipped, on which jaxlib 0.10.2 ends with SIGSEGV."""
+    @pytest.mark.parametrize("name", ["crashes_jaxlib.jax", "aborts_jaxlib.jax"])
+    def test_bytecode_that_crashes_jaxlib(self, name):
+        """A few bytes of each are changed, on which jaxlib 0.10.2 ends with SIGSEGV or SIGABRT."""
         with pytest.raises(errors.DataLossError, match="jaxlib cannot read its program"):
-            read_model(Path(__file__).with_name("crashes_jaxlib.jax"))
+            read_model(Path(__file__).with_name(name))

@@ -46,7 +46,11 @@ def _parse(code: bytes) -> bytes:
         with suppress(ValueError):  # The user's own limit is lower.
             resource.setrlimit(kind, (limit, limit))
     try:
-        jaxlib_adapter.to_bytecode(Module(code).ir)
+        module = Module(code)
+        # The bindings abort on some attributes that the parser accepts.
+        module.parameters()
+        module.results()
+        jaxlib_adapter.to_bytecode(module.ir)
     except MemoryError:
         raise FailedPreconditionError("It states sizes that are far beyond its own.") from None
     return b""
