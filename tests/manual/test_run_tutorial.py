@@ -32,5 +32,6 @@ def test_each_step_prints_what_the_page_shows():
         result = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=200)
         output = result.stdout + result.stderr
         assert not XLA_LOG_LINE.search(output), output
-        assert comparable(output) == comparable(shown), command
+        # The page wraps a long line, and indents its rest.
+        assert comparable(output) == comparable(shown.replace("\n    ", " ")), command
         assert result.returncode == (137 if command.endswith("crash") else 0), command
