@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 from support.environments import build_library, forwarding_to
-from support.manual import BLOCKS, blocks_of
+from support.manual import BLOCKS, ROOT, blocks_of
 from support.programs import DOUBLE
 from xlaplug._base.elf import read_elf
 
@@ -39,6 +40,8 @@ def expect_shown(shown, output):
 def test_the_tutorial(shell, site, monkeypatch):
     # No compiler is needed.
     os.environ.update(CC="false", CXX="false", COLUMNS="500")
+    # The reader works in a clone, whose settings for pytest must not reach the new package.
+    shutil.copy(ROOT / "pyproject.toml", ".")
     outputs = {}
     for block in (x for x in BLOCKS if x.page == "write-a-plugin"):
         if block.language == "sh":
@@ -53,6 +56,8 @@ def test_the_tutorial(shell, site, monkeypatch):
         else:
             written = Path("acme/src/acme/__init__.py").read_text()
             assert block.text in re.sub(r" *#.*\n", "", written)
+    (traced,) = (text for command, text in outputs.items() if "trace --record" in command)
+    assert "Incomplete" not in traced
     tests = outputs["pytest acme"]
     passed = int(re.search(r"(\d+) passed", tests)[1])
     assert (passed > 160, "xfailed" in tests) == (True, False)
