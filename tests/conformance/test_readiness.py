@@ -50,6 +50,8 @@ def test_the_report_names_the_rule_that_jax_needs(defective):
     assert "The optimized program has no spmd_output_sharding." in result.stdout
     lines = [line for line in result.stdout.splitlines() if line.startswith("JAX")]
     assert [line.endswith("needs multidevice-9 to pass") for line in lines] == [True, True]
+    # One rule cannot show whether the other frameworks are ready.
+    assert "did not run" not in result.stdout
 
 
 def test_a_plugin_with_one_device_is_not_asked_for_shardings():

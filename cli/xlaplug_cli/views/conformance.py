@@ -58,8 +58,13 @@ def _readiness(row: Mapping[str, Any]) -> str:
 
 
 def _summary(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    from xlaplug.conformance._registry import all_rules
+
+    is_whole_suite = len(report["results"]) == len(all_rules())
     for row in report["readiness"]:
-        yield f"{row['framework']} {row['version']}", _readiness(row)
+        # Whoever chose a few rules knows that the others did not run.
+        if is_whole_suite or row["ready"] is not None:
+            yield f"{row['framework']} {row['version']}", _readiness(row)
     for change in report["changes"] or ():
         text = f"{change['rule']}: {change['before'] or 'not run'} before, {change['after']} now"
         yield "worse" if change["worse"] else "changed", text
