@@ -218,5 +218,6 @@ def _option(option: Option) -> str:
         facts.append(f"at most {option.maximum}")
     text = option.help
     if variables := [f"`{x if isinstance(x, str) else x.name}`" for x in option.env]:
-        text += f" It is also read from {', '.join(variables)}."
+        which = "the first that is set of " if len(variables) > 1 else ""
+        text += f" It is also read from {which}{', '.join(variables)}."
     return bullet(f"`{option.name}` ({'; '.join(facts)})", text)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
 
 
 def _examples(config: MkDocsConfig) -> list[Path]:
@@ -27,6 +28,10 @@ def on_page_markdown(markdown: str, **_: object) -> str:
     return re.sub(r"(\]\((?:\.\./)?examples/\w+)\.py\)", r"\1.md)", markdown)
 
 
-def on_page_content(html: str, **_: object) -> str:
-    """A bar in a table's cell needs a backslash, which Python-Markdown leaves in code."""
+def on_page_content(html: str, page: Page, **_: object) -> str:
+    # The table of contents is narrow, so a member's entry does not repeat the name of its class.
+    for section in (section for title in page.toc for section in title.children):
+        for member in section.children:
+            member.title = member.title.removeprefix(f"{section.title}.")
+    # A bar in a table's cell needs a backslash, which Python-Markdown leaves in code.
     return re.sub(r"<td.*</td>", lambda cell: cell[0].replace("\\|", "|"), html)

@@ -1,1 +1,1 @@
-"""The CPU, CUDA and TPU plugins. They use only the public API, as a vendor's package would."""
+"""The CPU, jaxlib, CUDA and TPU plugins. They use only the public API, as a vendor's would."""

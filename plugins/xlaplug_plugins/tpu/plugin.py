@@ -27,16 +27,16 @@ _SCHEMA = (
         minimum=1,
         env=("XLA_TPU_MAX_INFLIGHT_COMPUTATIONS",),
     ),
-    Option("pinned_host_allocation_mode", str),
+    Option("pinned_host_allocation_mode", str, "With recycle, premapped buffers are used again."),
     Option("premapped_buffer_size", int, "Bytes of host memory to map for transfers.", minimum=0),
     Option("maximum_premapped_buffer_size_for_transfers_in_bytes", int, minimum=0),
-    Option("num_premapped_partitions", int, minimum=0),
+    Option("num_premapped_partitions", int, "How many parts the premapped buffer has.", minimum=0),
     Option("use_tf_pjrt_client", int),
     Option("use_global_tpu_system", bool),
     Option("tpu_allow_async_allocations", bool),
     Option("executable_compatibility_check_on_deserialization", bool),
     Option("throttle_low_priority_host_transfers", bool),
-    Option("skip_megascale_pjrt_client", bool),
+    Option("skip_megascale_pjrt_client", bool, "Do without the client that spans several slices."),
 )
 
 
@@ -44,7 +44,8 @@ class TpuPlugin(DevicePlugin):
     """The plugin `tpu`: Cloud TPUs, through libtpu. It is untested on a TPU.
 
     The library is `TPU_LIBRARY_PATH` if that is set, and otherwise comes from the `tpu` extra.
-    docs/hardware.md explains slices and the metadata service.
+    docs/hardware.md explains slices and the metadata service. XLA names the options that have no
+    description here, but does not document them.
     """
 
     priority = 300
