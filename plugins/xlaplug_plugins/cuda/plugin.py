@@ -11,7 +11,7 @@ from xlaplug_plugins.cuda import generations, gpus, nvidia_wheels
 from xlaplug_plugins.cuda.options import SCHEMA, check_devices, validate, warn_of_missing_devices
 
 if TYPE_CHECKING:
-    from xlaplug import Client, World
+    from xlaplug import Client
     from xlaplug.checks import Check, Checkup, Finding
 
 
@@ -175,7 +175,7 @@ class CudaPlugin(DevicePlugin):
         os.environ["PJRT_LOCAL_PROCESS_RANK"] = str(local_rank)
         os.environ["PJRT_LOCAL_PROCESS_COUNT"] = str(local_world_size)
 
-    def assigned_chip(self, world: "World") -> str | None:
+    def assigned_chip(self, world: "xlaplug.World") -> str | None:
         value = host.getenv("XLAPLUG_CUDA_VISIBLE_DEVICES")
         if value or not (own := _own_devices(world)):
             return value
@@ -219,7 +219,7 @@ class CudaPlugin(DevicePlugin):
         return topologies.describe(name)
 
 
-def _own_devices(world: "World") -> list[int] | None:
+def _own_devices(world: "xlaplug.World") -> list[int] | None:
     if world.local_size == 1:
         return None
     # A scheduler that gives each task one GPU shows it to that task as number 0.

@@ -10,7 +10,6 @@ from xlaplug_plugins.tpu import chips
 from xlaplug_plugins.tpu.slice import BOUNDS_VARIABLES, Slice, parse_index, read_bounds
 
 if TYPE_CHECKING:
-    from xlaplug import World
     from xlaplug.checks import Check, Checkup, Finding
 
 _SCHEMA = (
@@ -131,7 +130,7 @@ class TpuPlugin(DevicePlugin):
         logging.getLogger("xlaplug").debug("Local rank %d sets %s.", local_rank, variables)
         os.environ.update(variables)
 
-    def configure_process(self, world: "World") -> None:
+    def configure_process(self, world: "xlaplug.World") -> None:
         """Give each of a host's processes one chip. A host's only process keeps them all."""
         from xlaplug_plugins.tpu import processes
 
@@ -142,7 +141,7 @@ class TpuPlugin(DevicePlugin):
         else:
             processes.warn_if_world_misses_the_slice(Slice(), world)
 
-    def assigned_chip(self, world: "World") -> str | None:
+    def assigned_chip(self, world: "xlaplug.World") -> str | None:
         return host.getenv("TPU_VISIBLE_CHIPS")
 
     def probe_variables(self) -> dict[str, str]:
