@@ -51,7 +51,10 @@ struct PutMethod {
   PyObject base;
   vectorcallfunc call;
   PyObject* function;
+  PyObject* weak_references;
 };
+
+PyObject* FunctionOf(PyObject* method) { return reinterpret_cast<PutMethod*>(method)->function; }
 
 PyObject* plain_put_name = nullptr;
 
@@ -69,30 +72,33 @@ PyObject* CallPut(PyObject* method, PyObject* const* args, size_t flags, PyObjec
       if (py::object buffer = put->Try(array, device)) return buffer;
     }
     PyObject* result = nullptr;
-    PyObject* function = reinterpret_cast<PutMethod*>(method)->function;
-    ParkIfPythonExits([&] { result = PyObject_Vectorcall(function, args, flags, names); });
+    ParkIfPythonExits(
+        [&] { result = PyObject_Vectorcall(FunctionOf(method), args, flags, names); });
     return py::reinterpret_steal<py::object>(result);
   });
 }
 
+// The class gives out the function itself, which can be pickled and given attributes.
 PyObject* BindPut(PyObject* method, PyObject* client, PyObject*) {
-  return client == nullptr || client == Py_None ? Py_NewRef(method) : PyMethod_New(method, client);
+  if (client == nullptr || client == Py_None) return Py_NewRef(FunctionOf(method));
+  return PyMethod_New(method, client);
 }
 
 // With the function's attributes, `__class__` among them, inspect and mock see a plain method.
 PyObject* AttributeOfPut(PyObject* method, PyObject* name) {
-  return PyObject_GetAttr(reinterpret_cast<PutMethod*>(method)->function, name);
+  return PyObject_GetAttr(FunctionOf(method), name);
 }
 
 // help() bypasses AttributeOfPut.
 PyObject* DocOfPut(PyObject* method, void*) {
-  return PyObject_GetAttrString(reinterpret_cast<PutMethod*>(method)->function, "__doc__");
+  return PyObject_GetAttrString(FunctionOf(method), "__doc__");
 }
 
-// The result lives as long as the class that has it, so it has no destructor.
 py::object WrapPut(py::object function) {
   static PyMemberDef members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(PutMethod, call), READONLY, nullptr}, {}};
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(PutMethod, call), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(PutMethod, weak_references), READONLY, nullptr},
+      {}};
   static PyGetSetDef properties[] = {{"__doc__", DocOfPut, nullptr, nullptr, nullptr}, {}};
   PyType_Slot slots[] = {{Py_tp_getset, properties},
                          {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
@@ -110,6 +116,8 @@ py::object WrapPut(py::object function) {
   auto* method = reinterpret_cast<PutMethod*>(made.ptr());
   method->call = CallPut;
   method->function = function.inc_ref().ptr();
+  // It is never freed, so it needs no destructor to clear its weak references.
+  made.inc_ref();
   return made;
 }
 

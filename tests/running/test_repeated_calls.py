@@ -2,7 +2,9 @@
 
 import inspect
 import itertools
+import pickle
 import pydoc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -72,6 +74,13 @@ def test_put_describes_itself(cpu):
     mocked = mock.create_autospec(xlaplug.Client, instance=True)
     mocked.put(X)
     mocked.put.assert_called_once_with(array=X)
+
+
+def test_put_can_be_handled_as_a_python_method_can(cpu, monkeypatch):
+    assert pickle.loads(pickle.dumps(xlaplug.Client.put)) is xlaplug.Client.put
+    assert_holds(weakref.WeakMethod(cpu.put)()(X), X, cpu.devices[0])
+    monkeypatch.setattr(xlaplug.Client.put, "is_traced", True, raising=False)
+    assert cpu.put.is_traced
 
 
 @pytest.mark.parametrize(("second", "questions"), [("tensor<2x3xf32>", 6), ("tensor<3x2xf32>", 2)])
