@@ -81,8 +81,8 @@ class Scratch {
 
   size_t used_ = 0;
   std::forward_list<std::unique_ptr<std::byte[]>> heap_;
-  // This is enough for a program with 100 parameters and 100 results.
-  alignas(void*) std::byte storage_[16 * 1024];
+  // With more, a call would overflow the smallest stack that Python gives a thread, 32 KiB.
+  alignas(void*) std::byte storage_[12 * 1024];
 };
 
 }  // namespace xlaplug

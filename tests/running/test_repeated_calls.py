@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 
 import xlaplug
+from support.processes import output_of
+from support.programs import DOUBLE
 from xlaplug import _native, errors
 
 X = np.arange(6, dtype=np.float32)
@@ -118,3 +120,16 @@ def test_the_array_protocol_checks_its_arguments(cpu):
     for arguments, named in [((None,) * 3, {}), ((None,), {"dtype": None}), ((), {"order": "C"})]:
         with pytest.raises(TypeError, match="dtype, copy"):
             buffer.__array__(*arguments, **named)
+
+
+def test_a_call_fits_in_the_smallest_stack_of_a_thread():
+    printed = output_of(f"""
+        import threading
+        program = xlaplug.create_client("cpu").compile({DOUBLE!r})
+        def call():
+            print(np.asarray(program(np.ones(8, np.float32))[0]).sum())
+        call()
+        threading.stack_size(max(32 * 1024, os.sysconf("SC_THREAD_STACK_MIN")))
+        threading.Thread(target=call).start()
+    """)
+    assert printed.split() == ["16.0", "16.0"]
