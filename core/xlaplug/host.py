@@ -140,7 +140,12 @@ def find_installed(pattern: str) -> list[Path]:
 
 
 def _search_path() -> list[str]:
-    return list(json.loads(stated)) if (stated := getenv(_SEARCH_PATH_VARIABLE)) else sys.path
+    return list(json.loads(stated)) if (stated := getenv(_SEARCH_PATH_VARIABLE)) else _own_path()
+
+
+def _own_path() -> list[str]:
+    # Python's import skips an entry such as the None of `sys.path.append(os.getenv("UNSET"))`.
+    return [entry for entry in sys.path if isinstance(entry, str | os.PathLike)]
 
 
 def _look_in(path: list[str]) -> None:

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import xlaplug
 from support.machine import Site
 from xlaplug._discovery.entry_points import read_entry_points
 from xlaplug._discovery.packages import EntryPoint, installed_packages
@@ -84,3 +85,10 @@ def test_a_package_that_is_installed_later_is_found(tmp_path):
     (package,) = installed_packages([str(tmp_path)])
     assert package.read_text("entry_points.txt") == "[acme]\nname = os:sep"
     assert EntryPoint("acme", "name", "os:sep", package).load() == os.sep
+
+
+@pytest.mark.parametrize("entry", [None, b"."])
+def test_an_entry_that_python_skips_is_skipped(monkeypatch, entry):
+    plugins = xlaplug.list_plugins()
+    monkeypatch.setattr(sys, "path", [entry, *sys.path])
+    assert xlaplug.list_plugins() == plugins

@@ -1,7 +1,6 @@
 """Gathers the candidates from every source, in order of precedence."""
 
 import re
-import sys
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -49,12 +48,12 @@ def discover() -> Catalog:
 
 
 def _in_order_of_precedence(found_so_far: Catalog) -> Iterator[Candidate]:
-    path = host._search_path()
+    path, own_path = host._search_path(), host._own_path()
     points = entry_points.read_entry_points((entry_points.GROUP, *wheels.GROUPS), path)
-    if path is not sys.path:
+    if path != own_path:
         # The examined environment may lack xlaplug, so the built-in classes are added.
         declared = {(point.name, point.value) for point in points}
-        own = entry_points.read_entry_points([entry_points.GROUP], sys.path)
+        own = entry_points.read_entry_points([entry_points.GROUP], own_path)
         points += [point for point in own if (point.name, point.value) not in declared]
     yield from list(_registered.values())
     yield from environment.named_libraries()
