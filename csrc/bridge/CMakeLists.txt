@@ -1,5 +1,5 @@
 add_library(xlaplug_python MODULE arrays.cc gil.cc object.cc plugin.cc program.cc python_api.cc)
-compile_as_one_unit(xlaplug_python -O1)
+compile_as_one_unit(xlaplug_python -O2)
 target_include_directories(xlaplug_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 # Python keeps pointers into this library, so it is never unloaded.
 target_link_options(xlaplug_python PRIVATE "LINKER:-z,nodelete" "LINKER:--no-undefined"
