@@ -305,3 +305,19 @@ def test_wrong_arguments(machine, arguments, status, message):
     machine.gpus(2)
     result = run_cli("launch", *arguments.split(), COLUMNS=200)
     assert (result.exit_code, message in result.stderr) == (status, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("job.py", "looked up on PATH. Put the interpreter first: python job.py"),
+        ("job.sh", "looked up on PATH. Give its path: ./job.sh"),
+        ("./job.sh", "The file exists, but its interpreter does not."),
+    ],
+)
+def test_a_file_that_exists_is_not_called_missing(tmp_path, monkeypatch, command, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / command).write_bytes(b"#!/bin/sh\r\n")
+    (tmp_path / command).chmod(0o755)
+    result = run_cli("launch", command, COLUMNS=200)
+    assert (result.exit_code, message in result.stderr) == (1, True), result.stderr

@@ -2,6 +2,7 @@ import errno
 import fcntl
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -171,6 +172,13 @@ def cannot_start(program: str, number: int, reason: str) -> errors.Error:
             hint="Check the limits on processes and open files.",
         )
     hint = "Check its name, its permissions and PATH."
+    # The system also says "No such file" of a file that is not on PATH, or lacks its interpreter.
+    if number == errno.ENOENT and shutil.which(program):
+        reason = "The file exists, but its interpreter does not"
+        hint = "Check its #! line, which must not have a Windows line ending."
+    elif number == errno.ENOENT and os.path.isfile(program):
+        reason = "The file is in this folder, but commands are looked up on PATH"
+        hint = f"Give its path: ./{escaping.quote_path(program)}"
     if " " in program and not os.path.exists(program):
         hint = "Give the command and its arguments as separate words, without quotes around all."
     elif program.endswith(".py"):
