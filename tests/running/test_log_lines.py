@@ -46,6 +46,17 @@ def test_jax_on_an_older_xla(site):
     assert (result.stdout, result.stderr) == ("262144.0\n", "")
 
 
+def test_jax_is_quiet_after_xlaplug_has_imported_jaxlib():
+    code = f"""
+        xlaplug.create_client("cpu").compile({DOUBLE!r}, donate=0)
+        print("jaxlib._jax" in sys.modules, "jax" in sys.modules)
+        import jax
+        jax.devices("cpu")
+    """
+    result = run_python(code)
+    assert (result.stdout, result.stderr) == ("True False\n", "")
+
+
 def test_a_newer_xla_keeps_the_fusions_that_the_older_one_would_log():
     code = """
         import jax

@@ -197,8 +197,16 @@ def _is_utf8(text: bytes) -> bool:
 
 
 def _import(submodule: str) -> Any:
+    # jaxlib reads its log level as this extension loads, so a later `import jax` cannot set it.
+    was_loaded = "jaxlib._jax" in sys.modules
+    module = _import_uninterrupted(f"jaxlib.{submodule}")
+    if not was_loaded and "jaxlib._jax" in sys.modules:
+        hide_info_logs()
+    return module
+
+
+def _import_uninterrupted(name: str) -> Any:
     """Delay signals, because jaxlib crashes if a handler raises while its extensions load."""
-    name = f"jaxlib.{submodule}"
     if name in sys.modules or threading.current_thread() is not threading.main_thread():
         return import_module(name)
 
