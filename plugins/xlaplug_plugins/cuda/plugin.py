@@ -11,7 +11,6 @@ from xlaplug_plugins.cuda import generations, gpus, nvidia_wheels
 from xlaplug_plugins.cuda.options import SCHEMA, check_devices, validate, warn_of_missing_devices
 
 if TYPE_CHECKING:
-    from xlaplug import Client
     from xlaplug.checks import Check, Checkup, Finding
 
 
@@ -101,7 +100,7 @@ class CudaPlugin(DevicePlugin):
                 options=["num_nodes"],
             )
 
-    def validate_client(self, client: "Client") -> None:
+    def validate_client(self, client: "xlaplug.Client") -> None:
         """Refuse a client that did not get its `visible_devices`.
 
         Without that option, warn if the client has fewer GPUs than CUDA shows.
