@@ -151,6 +151,17 @@ def test_an_unknown_option_needs_its_type():
     assert call_cli_without_child("info", "cpu", "-o", "newer:int=2").returncode == 0
 
 
+def test_info_shows_the_options_of_a_plugin_without_its_library(monkeypatch):
+    monkeypatch.setattr("xlaplug_plugins.cuda.CudaPlugin.library_candidates", lambda self: {})
+    result = call_cli_without_child("info", "cuda", "-o", "memory_fraction=0.5", "--json")
+    info = document_of(result)
+    values = {option["name"]: option["value"] for option in info["options"]}
+    assert (result.returncode, values["memory_fraction"]) == (1, 0.5)
+    assert "pip install" in info["error"]["hint"]
+    refused = call_cli_without_child("info", "cuda", "-o", "memory_fraction=half")
+    assert "pip install" in refused.stderr
+
+
 def test_info_keeps_what_it_learned_before_a_crash(fake):
     result = call_cli("info", fake, "--json", FAKE_PJRT_FAULT="PJRT_Client_Create:abort")
     info = document_of(result)

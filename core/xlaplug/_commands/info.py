@@ -1,6 +1,7 @@
 """Implements `xlaplug info`, which describes a plugin's library, options and devices."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from xlaplug._base.isolation.child import Report
@@ -11,7 +12,7 @@ from xlaplug._native import Device
 from xlaplug._options.resolution import Setting, variable_name
 from xlaplug._options.values import KIND_NAMES
 from xlaplug._runtime import startup
-from xlaplug.errors import UnimplementedError
+from xlaplug.errors import Error, NotFoundError, UnimplementedError
 
 _EXTENSION_NAMES = {
     0: "GpuCustomCall",
@@ -43,8 +44,17 @@ _EXTENSION_NAMES = {
 def describe(report: Report, plugin: str | None, options: Sequence[str]) -> None:
     """Report after each step, so that a plugin without its hardware is still partly described."""
     choice = select(plugin)
-    report(name=choice.name, origin=str(choice.origin), library=str(choice.library))
-    settings = startup.prepare(choice, command_line_layer(options))
+    report(name=choice.name, origin=str(choice.origin))
+    call = command_line_layer(options)
+    try:
+        report(library=str(choice.library))
+    except NotFoundError:
+        # The class declares the options, so they are known without the library. A bad value must
+        # not hide that the library is missing.
+        with suppress(Error):
+            report(options=_describe_options(choice, choice.configure(call)))
+        raise
+    settings = startup.prepare(choice, call)
     report(options=_describe_options(choice, settings))
 
     library = startup.load(choice, settings)
