@@ -149,13 +149,15 @@ uint32_t Recorder::ThreadId() {
   return this_thread.id;
 }
 
-void Recorder::Add(const Record& record) {
-  Totals& sum = totals(record.function);
-  sum.calls.fetch_add(1, kRelaxed);
-  sum.nanoseconds.fetch_add(record.nanoseconds, kRelaxed);
-  if (record.bytes != 0) sum.bytes.fetch_add(record.bytes, kRelaxed);
-  if (record.status != 0)
-    ++(record.status == PJRT_Error_Code_UNIMPLEMENTED ? sum.unimplemented : sum.errors);
+void Recorder::Add(const Record& record, bool is_nested) {
+  if (!is_nested) {
+    Totals& sum = totals(record.function);
+    sum.calls.fetch_add(1, kRelaxed);
+    sum.nanoseconds.fetch_add(record.nanoseconds, kRelaxed);
+    if (record.bytes != 0) sum.bytes.fetch_add(record.bytes, kRelaxed);
+    if (record.status != 0)
+      ++(record.status == PJRT_Error_Code_UNIMPLEMENTED ? sum.unimplemented : sum.errors);
+  }
 
   // The first quarter keeps the start of the run, and the rest is a ring that keeps its end.
   const uint64_t number = file_->count.fetch_add(1, kRelaxed), kept = capacity_ / 4;

@@ -48,7 +48,8 @@ class Recorder {
   static uint64_t Now();
   static uint32_t ThreadId();
 
-  void Add(const Record& record);
+  // A nested call is kept, but the totals leave it out, because the outer call includes it.
+  void Add(const Record& record, bool is_nested);
   Totals& totals(size_t function) { return file_->totals[function]; }
   // Returns this thread's slot, or null if all slots are taken.
   InFlight* InFlightSlot();

@@ -9,6 +9,9 @@
 namespace xlaplug::layer {
 namespace {
 
+// The plugin of this thread's outermost call.
+thread_local const Plugin* called_plugin = nullptr;
+
 struct ToJson {
   std::string operator()(const std::string& text) const { return Quoted(text); }
   std::string operator()(int64_t number) const { return std::to_string(number); }
@@ -97,6 +100,7 @@ std::optional<std::string> MessageOf(const Plugin& plugin, PJRT_Error* error) {
 TracedCall::TracedCall(Recorder& recorder, const Plugin& plugin, size_t function, const void* args)
     : recorder_(recorder),
       plugin_(plugin),
+      outer_plugin_(called_plugin),
       args_(args),
       record_{Recorder::Now(),
               0,
@@ -106,6 +110,8 @@ TracedCall::TracedCall(Recorder& recorder, const Plugin& plugin, size_t function
               static_cast<uint8_t>(plugin.number),
               0},
       in_flight_(recorder.InFlightSlot()) {
+  // OnReady may run its callback at once, and what that calls is the caller's own work.
+  if (!outer_plugin_ && function != XLAPLUG_INDEX(PJRT_Event_OnReady)) called_plugin = &plugin;
   if (in_flight_ != nullptr) {
     outer_start_ = in_flight_->start.load(kRelaxed);
     outer_function_ = in_flight_->function.load(kRelaxed);
@@ -121,6 +127,7 @@ TracedCall::TracedCall(Recorder& recorder, const Plugin& plugin, size_t function
 }
 
 TracedCall::~TracedCall() {
+  called_plugin = outer_plugin_;
   if (in_flight_ == nullptr) return;
   in_flight_->start.store(outer_start_, kRelaxed);
   in_flight_->function.store(outer_function_, kRelaxed);
@@ -134,7 +141,7 @@ uint64_t TracedCall::Finish(PJRT_Error* error) {
   } else if (args_ != nullptr) {
     record_.bytes = BytesOf(plugin_, record_.function, args_);
   }
-  recorder_.Add(record_);
+  recorder_.Add(record_, is_nested());
   return record_.nanoseconds;
 }
 

@@ -20,6 +20,10 @@ class TracedCall {
   TracedCall& operator=(const TracedCall&) = delete;
   ~TracedCall();
 
+  // Whether another plugin makes this call from within one of its own, as a plugin that is built
+  // on this one does.
+  bool is_nested() const { return outer_plugin_ != nullptr && outer_plugin_ != &plugin_; }
+
   // Returns how long the call took, in nanoseconds.
   uint64_t Finish(PJRT_Error* error);
 
@@ -28,6 +32,7 @@ class TracedCall {
 
   Recorder& recorder_;
   const Plugin& plugin_;
+  const Plugin* outer_plugin_;
   const void* args_;
   Record record_;
   InFlight* in_flight_;

@@ -40,7 +40,11 @@ PJRT_Error* Forward(Wrapped& target, size_t function, void* args) {
 PJRT_Error* ForwardTraced(Wrapped& target, Recorder& recorder, size_t function, void* args) {
   const bool is_readable = AreReadable(function, args);
   TracedCall call(recorder, target.plugin, function, is_readable ? args : nullptr);
-  if (!is_readable || !TimedCall::Follows(function)) {
+  // The timeline must learn of every destroyed handle, because the address may be reused.
+  const bool is_skipped = call.is_nested() && function != XLAPLUG_INDEX(PJRT_Buffer_Destroy) &&
+                          function != XLAPLUG_INDEX(PJRT_Event_Destroy) &&
+                          function != XLAPLUG_INDEX(PJRT_LoadedExecutable_Destroy);
+  if (!is_readable || is_skipped || !TimedCall::Follows(function)) {
     PJRT_Error* error = Forward(target, function, args);
     call.Finish(error);
     return error;

@@ -296,3 +296,25 @@ def test_ranks_that_each_run_trace_keep_each_others_files(caller, fake, tmp_path
     assert Path(document_of(result)["file"]).name == "t-rank2.json"
     for name, title in (("t.json", "rank 0:"), ("t-rank2.json", "rank 2:")):
         assert json.loads(Path(name).read_text())["traceEvents"][0]["args"]["name"][:7] == title
+
+
+def test_a_plugin_that_is_built_on_another_counts_once(run_script):
+    run = run_script("""
+        from xlaplug import sdk
+
+        class Backend(sdk.Backend):
+            def compile(self, program):
+                executable = xlaplug.create_client("cpu").compile(program.text)
+                return lambda x: np.asarray(executable(x)[0])
+
+        class Plugin(sdk.PythonPlugin):
+            backend = Backend
+
+        np.asarray(xlaplug.create_client(Plugin()).compile(code("outer"))(ones)[0])
+        np.asarray(xlaplug.create_client("cpu").compile(code("direct"))(ones)[0])
+    """)
+    rows = sorted((x["name"], x["executions"]) for x in run["programs"])
+    assert rows == [("direct", 1), ("outer", 1)]
+    assert (run["compiles"]["count"], run["executions"]) == (2, 2)
+    assert run["by_name"]["PJRT_LoadedExecutable_Execute"]["calls"] == 2
+    assert sum(x["name"] == "PJRT_LoadedExecutable_Execute" for x in run["events"]) == 3
