@@ -78,6 +78,8 @@ add_library(hot OBJECT ${hot_sources})
 add_library(cold OBJECT ${cold_sources})
 compile_as_one_unit(hot -O2)
 compile_as_one_unit(cold -Og)
+# This saves a jump in each call of Python or libc.
+target_compile_options(hot PRIVATE -fno-plt)
 target_link_libraries(hot PRIVATE pybind11::module)
 target_link_libraries(cold PRIVATE pybind11::module)
 

@@ -1,8 +1,8 @@
 #include "python/arrays.h"
 
 #include <functional>
+#include <map>
 #include <numeric>
-#include <unordered_map>
 
 #include "python/calls.h"
 
@@ -14,8 +14,9 @@ constexpr char kForeignByteOrder = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '
 
 // The GIL guards these. They are never freed, because that would happen after Python has exited.
 PyObject* ndarray_type = nullptr;
-auto& types_by_dtype_class = *new std::unordered_map<PyTypeObject*, const ElementType*>;
-auto& dtypes_by_type = *new std::unordered_map<const ElementType*, py::dtype>;
+// A program uses so few dtypes that a search is faster than hashing.
+auto& types_by_dtype_class = *new std::map<PyTypeObject*, const ElementType*>;
+auto& dtypes_by_type = *new std::map<const ElementType*, py::dtype>;
 
 const ElementType* ToElementType(const py::dtype& dtype) {
   auto known = types_by_dtype_class.find(Py_TYPE(dtype.ptr()));

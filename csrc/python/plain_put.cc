@@ -20,14 +20,14 @@ class PlainPut {
  public:
   explicit PlainPut(const py::tuple& devices) : owners_(devices) {
     for (const py::handle device : devices) devices_[device.ptr()] = device.cast<const Device*>();
-    devices_[Py_None] = devices[0].cast<const Device*>();
+    default_device_ = devices[0].cast<const Device*>();
   }
 
   // Returns null if this is not the usual case.
   py::object Try(py::handle value, py::handle target) {
-    const auto found = devices_.find(target.ptr());
-    if (found == devices_.end() || !IsPlainArray(value)) return {};
-    const Device& device = *found->second;
+    const Device* found = target.is_none() ? default_device_ : Find(target);
+    if (found == nullptr || !IsPlainArray(value)) return {};
+    const Device& device = *found;
     auto array = py::reinterpret_borrow<py::array>(value);
     const HostArray host = ToHostArray(array);
     if (!last_ || last_->device.handle != device.handle || !(last_->shape.view() == host.shape)) {
@@ -40,7 +40,13 @@ class PlainPut {
   }
 
  private:
+  const Device* Find(py::handle target) const {
+    const auto found = devices_.find(target.ptr());
+    return found == devices_.end() ? nullptr : found->second;
+  }
+
   const py::tuple owners_;
+  const Device* default_device_;
   std::unordered_map<PyObject*, const Device*> devices_;
   // A loop usually puts arrays of one shape, and a new spec takes two allocations.
   SharedSpec last_;
