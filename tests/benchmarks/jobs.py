@@ -180,6 +180,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
 
+    # A shell's background job ignores Ctrl-C, and the ranks would inherit that and wait forever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     describe_machine(rounds)
     print(f"{'Joining, fastest round, in ms':32}{'xlaplug':>10}{'JAX':>10}{'ratio':>7}")
     # Each process has many threads, so 1,024 of them come close to a common limit on process ids.
