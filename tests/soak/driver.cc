@@ -95,7 +95,7 @@ std::unique_ptr<Executable> CompileIdentity(const Device& device, bool donates) 
 Buffer Run(const Executable& executable, const Argument& argument) {
   Scratch scratch;
   auto arguments = scratch.Reserve<Argument>(1);
-  arguments.push_back(argument);
+  arguments.emplace_back(argument);
   return std::move(executable.Execute(arguments, scratch).results[0]);
 }
 
