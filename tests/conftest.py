@@ -15,6 +15,7 @@ import pytest
 
 import xlaplug
 from support import vendor_wheels
+from support.browser import chromium
 from support.fake import Fake, FakeBuilder
 from support.gate import Gate, build_handlers
 from support.jobs import Job
@@ -176,3 +177,9 @@ def simulated_libraries(tmp_path_factory):
 @pytest.fixture
 def simulated_driver(simulated_libraries, machine, tmp_path_factory):
     return SimulatedDriver(simulated_libraries, tmp_path_factory.mktemp("cuda") / "calls.jsonl")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as opened:
+        yield opened

@@ -12,7 +12,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from markdown_it import MarkdownIt
 
-from support.browser import chromium
 from support.manual import ROOT, anchors_of
 
 pytest.importorskip("mkdocs", reason="needs the docs extra")
@@ -63,12 +62,6 @@ def test_the_site_reads_the_markdown_as_github_does(built):
         # The two number a repeated heading differently, so neither lets a link lead to one.
         anchors = re.findall(r'<h\d id="(.*?)"', shown)
         assert {x for x in anchors if not re.search(r"_\d+$", x)} == set(anchors_of(text)), page
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -1,13 +1,6 @@
 import pytest
 
-from support.browser import chromium
 from xlaplug._compare.page import write_page
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
 
 
 @pytest.fixture
