@@ -9,6 +9,8 @@ import numpy as np
 
 from xlaplug.errors import FailedPreconditionError
 
+MAX_RANK = 64  # NumPy's limit
+
 # Each key is the name in NumPy or ml_dtypes. Its value is MLIR's name and XLA's PrimitiveType.
 _ELEMENT_TYPES = {
     "bool": ("i1", 1),

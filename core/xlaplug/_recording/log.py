@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xlaplug._base.text import parse_json
-from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType
+from xlaplug._programs.array_type import BY_XLA_NUMBER, MAX_RANK, ArrayType
 from xlaplug._recording.data import StoredArray, digest_of
 from xlaplug._recording.folder import unreadable
 
@@ -15,7 +15,6 @@ _CHECKSUM_LENGTH = 16
 # This holds a call with over a million arguments. A longer line fails its checksum.
 _MAX_LINE_BYTES = 64 << 20
 _DTYPES = frozenset(BY_XLA_NUMBER.values())
-_MAX_RANK = 64  # NumPy's limit
 
 
 class Compile(NamedTuple):
@@ -120,7 +119,7 @@ def _add(log: Log, line: Any) -> None:
 
 def _array(line: Any) -> StoredArray:
     shape, order = tuple(map(_count, line["shape"])), tuple(map(_count, line["minor_to_major"]))
-    fits_numpy = len(shape) <= _MAX_RANK and math.prod(filter(None, shape)) < 2**58
+    fits_numpy = len(shape) <= MAX_RANK and math.prod(filter(None, shape)) < 2**58
     if line["dtype"] not in _DTYPES or not fits_numpy or sorted(order) != list(range(len(shape))):
         raise ValueError(line)
     return StoredArray(ArrayType(line["dtype"], shape), order, _text(line["data"]))

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from xlaplug._native import Buffer
-from xlaplug._programs.array_type import BY_XLA_NUMBER, ArrayType, module_of
+from xlaplug._programs.array_type import BY_XLA_NUMBER, MAX_RANK, ArrayType, module_of
 from xlaplug.errors import Error, InvalidArgumentError, ResourceExhaustedError, SharingError
 
 # A number of each kind can be converted to the kinds that follow it.
 _KINDS = (bool, int, float, complex)
-_MAX_RANK = 64
 _PASS_NUMBERS = "Pass a buffer, an array or numbers."
 # XLA's compiled code assumes this alignment in host memory, and NumPy promises only 16.
 ALIGNMENT = 64
@@ -122,7 +121,7 @@ def _check_nothing_masked(value: object, subject: str, depth: int = 0) -> None:
                 "element(s), and a device array has no mask.",
                 hint="Pass array.filled(value), or pass array.data and array.mask separately.",
             )
-    elif isinstance(value, Sequence) and depth < _MAX_RANK and {*map(type, value)} - {*_KINDS}:
+    elif isinstance(value, Sequence) and depth < MAX_RANK and {*map(type, value)} - {*_KINDS}:
         for item in value:
             _check_nothing_masked(item, subject, depth + 1)
 
@@ -160,7 +159,7 @@ def _convert(numbers: object, expected: ArrayType) -> NDArray[Any]:
 
 
 def _leaves(value: object, depth: int = 0) -> Iterator[object]:
-    if isinstance(value, list | tuple) and depth < _MAX_RANK:
+    if isinstance(value, list | tuple) and depth < MAX_RANK:
         for item in value:
             yield from _leaves(item, depth + 1)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xlaplug._programs import hlo
-from xlaplug._programs.array_type import ArrayType
+from xlaplug._programs.array_type import MAX_RANK, ArrayType
 from xlaplug._programs.protobuf import number_in, submessage, submessages
 from xlaplug.errors import UnimplementedError
 
@@ -17,7 +17,6 @@ _LITERAL_SHAPE, _LITERAL_PARTS, _SHAPE_TYPE, _SHAPE_TUPLE_SHAPES = 1, 10, 2, 4
 _VARINT_FIELDS = {"bool": 2, "int32": 4, "int64": 5, "uint32": 6, "uint64": 7}
 _RAW_FIELDS = (3, 8, 9, 11, 12, 13, *range(15, 34), 35, 36)
 _SHAPE_SIZE_BYTES = 8
-_MAX_RANK = 64  # NumPy's limit
 
 
 def from_proto(literal: memoryview) -> list[NDArray[Any]]:
@@ -66,7 +65,7 @@ def _array_type(shape: memoryview) -> ArrayType:
             "The snapshot has a token, or an array of dynamic shape or of an unknown type.",
             hint="Make the snapshot of a function that takes and returns arrays of fixed shape.",
         )
-    if len(stated.shape) > _MAX_RANK:
+    if len(stated.shape) > MAX_RANK:
         raise ValueError("an array has too many dimensions")
     return stated
 
